@@ -1,0 +1,42 @@
+cmake_minimum_required(VERSION 3.25)
+project(towline VERSION 0.1.0 LANGUAGES CXX)
+
+option(TOWLINE_TESTS "Define the test programs (target: test-programs)" ON)
+option(TOWLINE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 23)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+if(TOWLINE_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -g1
+                      -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+include(GNUInstallDirs)
+include(cmake/dependencies.cmake)
+include(cmake/layer.cmake)
+
+# Lowest layer first. scripts/lint checks that includes point the same way.
+add_subdirectory(config)
+add_subdirectory(proxy/io)
+add_subdirectory(tls)
+add_subdirectory(proxy/pump)
+add_subdirectory(proxy/target)
+add_subdirectory(proxy/route)
+add_subdirectory(proxy/cli)
+
+if(TOWLINE_TESTS)
+  add_subdirectory(tests EXCLUDE_FROM_ALL)
+endif()
+
+install(TARGETS towline)
+install(FILES README.md LICENSE TYPE DOC)
+install(DIRECTORY docs config/examples TYPE DOC)

@@ -1,0 +1,27 @@
+string(TOLOWER ${CMAKE_SYSTEM_NAME} TOWLINE_PLATFORM)
+if(NOT TOWLINE_PLATFORM MATCHES "^(linux|windows)$")
+  message(FATAL_ERROR "towline runs on Linux and Windows, not on ${CMAKE_SYSTEM_NAME}")
+endif()
+
+# The sources of the current folder. Of x_linux.cpp and x_windows.cpp, only this platform's is taken.
+function(towline_sources result)
+  file(GLOB all CONFIGURE_DEPENDS *.cpp)
+  file(GLOB native CONFIGURE_DEPENDS *_${TOWLINE_PLATFORM}.cpp)
+  list(FILTER all EXCLUDE REGEX "_(linux|windows)\\.cpp$")
+  set(${result} ${all} ${native} PARENT_SCOPE)
+endfunction()
+
+function(towline_strict target)
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wsign-conversion
+                                           -Wnon-virtual-dtor -Woverloaded-virtual)
+  set_target_properties(${target} PROPERTIES COMPILE_WARNING_AS_ERROR ON)
+endfunction()
+
+# Makes the current folder the library towline_NAME. Further arguments go to target_link_libraries.
+function(towline_layer name)
+  towline_sources(sources)
+  add_library(towline_${name} STATIC ${sources})
+  target_include_directories(towline_${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_link_libraries(towline_${name} ${ARGN})
+  towline_strict(towline_${name})
+endfunction()

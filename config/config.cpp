@@ -1,0 +1,33 @@
+#include "config/config.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "config/text.hpp"
+
+namespace towline::config {
+
+std::string Allow::text() const {
+  if (any) return "any peer";
+  std::vector<std::string> parts;
+  if (private_peers) parts.emplace_back("private peers (loopback, private, CGNAT and on-link addresses)");
+  for (const auto& network : networks) parts.push_back(network.text());
+  return join(parts);
+}
+
+std::string Route::spell(std::string_view key) const {
+  if (!origin.empty()) return fmt::format("`{}`", key);
+  auto flag = fmt::format("--{}", key == "ports" ? "port" : key);
+  std::ranges::replace(flag, '_', '-');
+  return flag;
+}
+
+std::string Route::targets_text(const PortMap& map) const {
+  std::vector<std::string> parts;
+  parts.reserve(targets.size());
+  for (const auto& target : targets) parts.push_back(target.text(map));
+  return join(parts);
+}
+
+}  // namespace towline::config

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "config/duration.hpp"
+#include "config/ip.hpp"
+#include "config/ports.hpp"
+#include "config/target.hpp"
+
+namespace towline::config {
+
+struct Allow {
+  [[nodiscard]] std::string text() const;
+
+  bool any = false;
+  bool private_peers = false;
+  std::vector<Network> networks;
+};
+
+struct Bind {
+  IpAddress address;
+  bool optional = false;  // left out where the host has no IPv6
+};
+
+struct Target : TargetSpec {
+  [[nodiscard]] std::uint16_t port_for(const PortMap& map) const { return port.value_or(map.target_port()); }
+  [[nodiscard]] std::string text(const PortMap& map) const { return host_and_port(host, port_for(map)); }
+
+  std::string origin;
+};
+
+struct Route {
+  // How this route's user spells a key: `allow` in a file, --allow in flags.
+  [[nodiscard]] std::string spell(std::string_view key) const;
+  // "a:6443, b:6443"
+  [[nodiscard]] std::string targets_text(const PortMap& map) const;
+
+  std::string origin;  // the file and line; empty for flags
+  std::string name;
+  std::vector<PortMap> ports;
+  bool default_ports = false;  // nobody asked for these ports, so one with nothing behind it is no error
+  std::vector<Target> targets;
+  std::vector<Bind> binds;
+  Allow allow;
+  Duration hold = std::chrono::seconds(30);
+  Duration idle_timeout{0};  // zero: none
+  bool reuse_port = false;
+};
+
+struct Config {
+  std::vector<Route> routes;
+  std::optional<std::size_t> max_connections;
+  bool splice = true;
+  Duration drain = std::chrono::seconds(10);
+};
+
+}  // namespace towline::config

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <expected>
+#include <string>
+#include <utility>
+
+namespace towline {
+
+// A failure as the user reads it: what went wrong and why, then what to do about it.
+struct Problem {
+  std::string what;
+  std::string fix;
+};
+
+template <class T>
+using Result = std::expected<T, Problem>;
+
+inline std::unexpected<Problem> problem(std::string what, std::string fix) {
+  return std::unexpected(Problem{.what = std::move(what), .fix = std::move(fix)});
+}
+
+}  // namespace towline

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace towline::config {
+
+// What the user wrote, in flags or in a file, before anything is checked. validate() makes a Config of it.
+
+struct Setting {
+  std::string text;
+  std::string origin;  // for errors: "--hold", or "towline.toml:7: hold"
+};
+
+struct RouteSettings {
+  std::string origin;  // the file and line of the route; empty for flags
+  std::optional<Setting> name;
+  std::vector<Setting> to;
+  std::vector<Setting> ports;
+  std::vector<Setting> presets;
+  std::vector<Setting> bind;
+  std::vector<Setting> allow;
+  std::optional<Setting> hold;
+  std::optional<Setting> idle_timeout;
+  std::optional<Setting> reuse_port;
+};
+
+struct Settings {
+  std::optional<Setting> max_connections;
+  std::optional<Setting> splice;
+  std::optional<Setting> drain;
+  std::vector<RouteSettings> routes;
+};
+
+}  // namespace towline::config

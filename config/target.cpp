@@ -1,0 +1,102 @@
+#include "config/target.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "config/ip.hpp"
+#include "config/ports.hpp"
+#include "config/text.hpp"
+
+namespace towline::config {
+namespace {
+
+constexpr std::size_t kLongestName = 253;
+constexpr std::size_t kLongestLabel = 63;
+constexpr std::string_view kForms = "Write HOST, HOST:PORT or [IPV6]:PORT, such as 172.29.77.2 or controller:6443.";
+
+bool is_plain(std::string_view text) {
+  return !text.empty() && text.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_.") == std::string_view::npos;
+}
+
+bool is_label(std::string_view label) {
+  return !label.empty() && label.size() <= kLongestLabel && !label.starts_with('-');
+}
+
+bool is_host_name(std::string_view name) {
+  if (name.ends_with('.')) name.remove_suffix(1);
+  const auto labels = split(name, '.');
+  // The resolver would read "10.1", "010.0.0.1" or "0x7f" as some address that the user did not mean.
+  const bool numeric =
+      labels.back().find_first_not_of("0123456789") == std::string_view::npos || labels.back().starts_with("0x");
+  return name.size() <= kLongestName && !numeric && std::ranges::all_of(labels, is_label) && is_plain(name);
+}
+
+Result<std::string> parse_host(std::string_view text) {
+  const auto zone = text.find('%');
+  if (const auto address = IpAddress::parse(text.substr(0, zone))) {
+    if (address->is_any()) {
+      return problem(fmt::format("{} stands for every address, so it cannot be dialled", quote(text)),
+                     "Give the address of the controller itself.");
+    }
+    if (zone == std::string_view::npos) return address->text();
+    if (!address->is_v4() && is_plain(lower(text.substr(zone + 1)))) return std::string(text);
+  }
+  if (auto name = lower(text); is_host_name(name)) return name;
+  if (parse_port(text)) {
+    return problem(fmt::format("{} is a port, not a host", quote(text)),
+                   fmt::format("Give the controller's address too, as in HOST:{}.", text));
+  }
+  return problem(fmt::format("{} is neither an IP address nor a host name", quote(text)), std::string(kForms));
+}
+
+Result<TargetSpec> parse_authority(std::string_view text, std::optional<std::uint16_t> implied_port) {
+  auto host = text;
+  std::optional<std::string_view> port;
+  if (text.starts_with('[')) {
+    const auto close = text.find(']');
+    const auto rest = close == std::string_view::npos ? text : text.substr(close + 1);
+    if (!rest.empty() && !rest.starts_with(':')) {
+      return problem(fmt::format("{} is not a target", quote(text)), std::string(kForms));
+    }
+    host = text.substr(1, close - 1);
+    if (!rest.empty()) port = rest.substr(1);
+  } else if (const auto pieces = split(text, ':'); pieces.size() == 2) {
+    host = pieces[0];
+    port = pieces[1];
+  }
+  auto name = parse_host(host);
+  if (!name) return std::unexpected(name.error());
+  if (!port) return TargetSpec{.host = *name, .port = implied_port};
+  const auto number = parse_port(*port);
+  if (!number) return std::unexpected(number.error());
+  return TargetSpec{.host = *name, .port = *number};
+}
+
+Result<TargetSpec> parse_url(std::string_view scheme, std::string_view rest) {
+  const auto authority = rest.substr(0, rest.find_first_of("/?#"));
+  if (scheme == "tcp") return parse_authority(authority, std::nullopt);
+  if (scheme == "http") return parse_authority(authority, 80);
+  if (scheme == "https") return parse_authority(authority, 443);
+  return problem(fmt::format("{} is not a scheme that can be relayed", quote(scheme)),
+                 fmt::format("towline relays TCP. {}", kForms));
+}
+
+}  // namespace
+
+Result<TargetSpec> parse_target(std::string_view text) {
+  text = trim(text);
+  // The text is not repeated here, since it may hold a password.
+  if (text.contains('@')) return problem("a target takes no user name or password", std::string(kForms));
+  if (const auto mark = text.find("://"); mark != std::string_view::npos) {
+    return parse_url(lower(text.substr(0, mark)), text.substr(mark + 3));
+  }
+  if (const auto word = lower(split(text, ':').front()); word == "wsl" || word == "kube" || word == "agent") {
+    return problem(fmt::format("{} is a reserved kind of target, which this version does not have", quote(word)),
+                   fmt::format("Give an address or a name. For a host called {0}, write tcp://{0}.", word));
+  }
+  if (text.ends_with('/')) text.remove_suffix(1);
+  return parse_authority(text, std::nullopt);
+}
+
+}  // namespace towline::config

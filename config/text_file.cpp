@@ -1,0 +1,39 @@
+#include "config/text_file.hpp"
+
+#include <fmt/core.h>
+
+#include <cerrno>
+#include <fstream>
+#include <system_error>
+
+#include "config/encoding.hpp"
+
+namespace towline::config {
+
+Result<std::string> read_text_file(const std::string& path) {
+  static constexpr std::streamsize kLargest = std::streamsize{1024} * 1024;
+  std::error_code ignored;
+  if (std::filesystem::is_directory(to_path(path), ignored)) {
+    return problem(fmt::format("cannot read {}: it is a directory", path), "Name a file in it.");
+  }
+  // Reading, not asking for the size, also bounds a pipe or a device.
+  std::string bytes(kLargest + 1, '\0');
+  std::ifstream file(to_path(path), std::ios::binary);
+  if (!file || file.read(bytes.data(), kLargest + 1).bad()) {
+    return problem(fmt::format("cannot read {}: {}", path, std::generic_category().message(errno)),
+                   "Check the path, and that this user may read the file.");
+  }
+  if (file.gcount() > kLargest) {
+    return problem(fmt::format("{} is larger than 1 MiB", path),
+                   "That is the limit. Check that this is the right file.");
+  }
+  bytes.resize(static_cast<std::size_t>(file.gcount()));
+  auto text = decode_text(bytes);
+  if (text.contains('\0')) {
+    return problem(fmt::format("{} is not a text file", path),
+                   "Check that it is the right file, and save it as UTF-8.");
+  }
+  return text;
+}
+
+}  // namespace towline::config

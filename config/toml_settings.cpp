@@ -1,0 +1,187 @@
+#include "config/toml_settings.hpp"
+
+#include <fmt/core.h>
+#include <toml++/toml.h>
+
+#include <algorithm>
+#include <array>
+#include <variant>
+
+#include "config/text.hpp"
+#include "config/toml_shape.hpp"
+
+namespace towline::config {
+namespace {
+
+template <class Owner>
+struct Key {
+  std::string_view name;
+  std::variant<std::optional<Setting> Owner::*, std::vector<Setting> Owner::*> field;
+};
+
+constexpr std::array<Key<Settings>, 3> kTopKeys{{
+    {"max_connections", &Settings::max_connections},
+    {"splice", &Settings::splice},
+    {"drain", &Settings::drain},
+}};
+
+constexpr std::array<Key<RouteSettings>, 9> kRouteKeys{{
+    {"name", &RouteSettings::name},
+    {"to", &RouteSettings::to},
+    {"ports", &RouteSettings::ports},
+    {"preset", &RouteSettings::presets},
+    {"bind", &RouteSettings::bind},
+    {"allow", &RouteSettings::allow},
+    {"hold", &RouteSettings::hold},
+    {"idle_timeout", &RouteSettings::idle_timeout},
+    {"reuse_port", &RouteSettings::reuse_port},
+}};
+
+constexpr std::string_view kRouteExample =
+    R"(A route is a line [[route]] followed by its keys, such as to = "172.29.77.2".)";
+
+template <class Keys>
+std::vector<std::string> names_of(const Keys& keys) {
+  std::vector<std::string> names;
+  names.reserve(keys.size());
+  for (const auto& key : keys) names.emplace_back(key.name);
+  return names;
+}
+
+std::string fix_for_top_key(std::string_view name) {
+  if (std::ranges::count(kRouteKeys, name, &Key<RouteSettings>::name) > 0) {
+    return "That key belongs to a route. Move it below a [[route]] line.";
+  }
+  auto names = names_of(kTopKeys);
+  names.emplace_back("route");
+  return fmt::format("{}The top-level keys are {}.", suggestion(name, names), join(names));
+}
+
+std::string fix_for_route_key(std::string_view name) {
+  if (std::ranges::count(kTopKeys, name, &Key<Settings>::name) > 0) {
+    return "That key applies to all routes. Move it above the first [[route]] line.";
+  }
+  const auto names = names_of(kRouteKeys);
+  const bool means_target = !suggestion(name, std::vector<std::string>{"target", "backend", "upstream"}).empty();
+  return fmt::format("{}A route's keys are {}.", suggestion(means_target ? "to" : name, names), join(names));
+}
+
+class Reader {
+ public:
+  explicit Reader(std::string file) : file_(std::move(file)) {}
+
+  [[nodiscard]] Result<Settings> read(const toml::table& root) const {
+    Settings settings;
+    for (const auto& [key, value] : root) {
+      const auto done =
+          key == "route" ? read_routes(value, settings) : read_key(key, value, kTopKeys, settings, fix_for_top_key);
+      if (!done) return std::unexpected(done.error());
+    }
+    if (settings.routes.empty()) return problem(fmt::format("{} has no route", file_), std::string(kRouteExample));
+    return settings;
+  }
+
+ private:
+  [[nodiscard]] std::string place(const toml::source_region& region) const {
+    return fmt::format("{}:{}", file_, region.begin.line);
+  }
+
+  Result<void> read_routes(const toml::node& value, Settings& settings) const {
+    if (!value.is_array()) return read_route(value, settings);
+    for (const auto& item : *value.as_array()) {
+      if (auto done = read_route(item, settings); !done) return done;
+    }
+    return {};
+  }
+
+  Result<void> read_route(const toml::node& node, Settings& settings) const {
+    if (!node.is_table())
+      return problem(place(node.source()) + ": route: expected a table", std::string(kRouteExample));
+    auto& route = settings.routes.emplace_back();
+    route.origin = place(node.source());
+    for (const auto& [key, value] : *node.as_table()) {
+      if (auto done = read_key(key, value, kRouteKeys, route, fix_for_route_key); !done) return done;
+    }
+    return {};
+  }
+
+  template <class Owner, std::size_t N>
+  Result<void> read_key(const toml::key& key, const toml::node& value, const std::array<Key<Owner>, N>& keys,
+                        Owner& owner, std::string (*fix)(std::string_view)) const {
+    const auto* known = std::ranges::find(keys, key.str(), &Key<Owner>::name);
+    if (known == keys.end()) {
+      return problem(fmt::format("{}: unknown key {}", place(key.source()), quote(key.str())), fix(key.str()));
+    }
+    return std::visit([&](auto field) { return read_value(key.str(), value, owner.*field); }, known->field);
+  }
+
+  Result<void> read_value(std::string_view key, const toml::node& value, std::optional<Setting>& out) const {
+    auto origin = fmt::format("{}: {}", place(value.source()), key);
+    std::string text;
+    if (value.is_string()) {
+      text = value.as_string()->get();
+    } else if (value.is_integer()) {
+      text = fmt::format("{}", value.as_integer()->get());
+    } else if (value.is_floating_point()) {
+      text = fmt::format("{}", value.as_floating_point()->get());
+    } else if (value.is_boolean()) {
+      text = value.as_boolean()->get() ? "true" : "false";
+    } else {
+      return problem(origin + ": expected a single value", "Write one number, or one text in double quotes.");
+    }
+    out = Setting{.text = std::move(text), .origin = std::move(origin)};
+    return {};
+  }
+
+  Result<void> read_value(std::string_view key, const toml::node& value, std::vector<Setting>& out) const {
+    if (!value.is_array()) return append(key, value, out);
+    // Falling back to the default would be a surprise: `allow = []` would admit every private peer.
+    if (value.as_array()->empty()) {
+      return problem(fmt::format("{}: {}: the list is empty", place(value.source()), key),
+                     "Put a value in it, or remove the line.");
+    }
+    for (const auto& item : *value.as_array()) {
+      if (auto done = append(key, item, out); !done) return done;
+    }
+    return {};
+  }
+
+  Result<void> append(std::string_view key, const toml::node& value, std::vector<Setting>& out) const {
+    std::optional<Setting> item;
+    auto done = read_value(key, value, item);
+    if (item) out.push_back(std::move(*item));
+    return done;
+  }
+
+  std::string file_;
+};
+
+std::unexpected<Problem> syntax_problem(const toml::parse_error& error, std::string_view text,
+                                        const std::string& file) {
+  const auto lines = split(text, '\n');
+  const auto number = std::clamp<std::size_t>(error.source().begin.line, 1, lines.size());
+  const auto line = lines[number - 1];
+  std::string_view fix = R"(TOML wants key = value, text in double quotes and lists in brackets: to = ["a", "b"].)";
+  if (line.contains("\u201c") || line.contains("\u201d") || line.contains("\u2018") || line.contains("\u2019")) {
+    fix = "Replace the curly quotes with straight ones (\").";
+  } else if (error.description().contains("redefine")) {
+    fix = "Give each key once, with a list for several values, and start each route with [[route]].";
+  }
+  return problem(fmt::format("{}:{}: cannot read {}: {}", file, number, quote(line), error.description()),
+                 std::string(fix));
+}
+
+}  // namespace
+
+Result<Settings> parse_toml_settings(std::string_view text, const std::string& file) {
+  if (const auto shape = check_toml_shape(text); !shape) {
+    return problem(fmt::format("{}:{}", file, shape.error().what), shape.error().fix);
+  }
+  try {
+    return Reader(file).read(toml::parse(text));
+  } catch (const toml::parse_error& error) {
+    return syntax_problem(error, text, file);
+  }
+}
+
+}  // namespace towline::config

@@ -1,0 +1,5 @@
+towline_sources(sources)
+add_executable(towline ${sources})
+target_link_libraries(towline PRIVATE towline_route CLI11::CLI11)
+target_compile_definitions(towline PRIVATE TOWLINE_VERSION="${PROJECT_VERSION}")
+towline_strict(towline)

@@ -1,0 +1,163 @@
+// The only file that includes CLI11, which is slow to compile.
+#include "proxy/cli/arguments.hpp"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+
+#include "config/text.hpp"
+#include "proxy/cli/report.hpp"
+
+namespace towline::cli {
+namespace {
+
+using config::Setting;
+
+constexpr std::string_view kForwardExamples = R"(Examples:
+  towline forward 172.29.77.2                       ports 6443, 8132 and 17070
+  towline forward 10.0.0.4 10.0.0.5 --preset k0s    two controllers, in turn
+  towline forward controller.lan -p 16443:6443 --allow 192.168.1.0/24)";
+
+CLI::Option* add_value(CLI::App& app, const std::string& flag, std::optional<Setting>& out, const std::string& help) {
+  const auto store = [&out, flag](const std::string& text) { out = Setting{.text = text, .origin = flag}; };
+  return app.add_option_function<std::string>(flag, store, help);
+}
+
+CLI::Option* add_list(CLI::App& app, const std::string& names, std::vector<Setting>& out, const std::string& help) {
+  const auto origin = names.starts_with('-') ? names.substr(names.find("--")) : std::string();
+  const auto store = [&out, origin](const CLI::results_t& texts) {
+    for (const auto& text : texts) out.push_back({.text = text, .origin = origin});
+    return true;
+  };
+  return app.add_option(names, store, help)->take_all();
+}
+
+void add_switch(CLI::App& app, const std::string& flag, std::optional<Setting>& out, const std::string& value,
+                const std::string& help) {
+  app.add_flag_callback(flag, [&out, flag, value] { out = Setting{.text = value, .origin = flag}; }, help);
+}
+
+void add_route_flags(CLI::App& app, config::RouteSettings& route) {
+  add_list(app, "-p,--port", route.ports, "A port to expose; repeats (default: 6443, 8132, 17070)")
+      ->option_text("LISTEN[:PORT]");
+  add_list(app, "--preset", route.presets, "The ports of k0s, juju, kubeadm, k3s or microk8s; repeats")
+      ->option_text("NAME");
+  add_list(app, "--bind", route.bind, "An address to listen on; repeats (default: all)")->option_text("ADDR");
+  add_list(app, "--allow", route.allow, "Who may connect; repeats (default: private)")->option_text("CIDR|private|any");
+  add_value(app, "--hold", route.hold, "How long a client waits for a target (default: 30s)")->option_text("TIME");
+  add_value(app, "--idle-timeout", route.idle_timeout, "End a connection that is idle this long (default: never)")
+      ->option_text("TIME");
+  add_switch(app, "--reuse-port", route.reuse_port, "true", "Share the ports with other towline processes");
+}
+
+void add_process_flags(CLI::App& app, config::Settings& settings) {
+  add_value(app, "--max-connections", settings.max_connections, "Further clients wait (default: by descriptor limit)")
+      ->option_text("N");
+  add_value(app, "--drain", settings.drain, "How long connections get to finish at a stop (default: 10s)")
+      ->option_text("TIME");
+  add_switch(app, "--no-splice", settings.splice, "false", "Copy bytes instead of splicing them");
+}
+
+void add_common_flags(CLI::App& app, LogFlags& log) {
+  app.add_option("--log-level", log.level, "debug, info, warning, error or off (default: info)")->option_text("LEVEL");
+  app.add_option("--log-format", log.format, "text or json (default: text)")->option_text("FORMAT");
+  app.add_option("--log-file", log.file, "Log to a rotating file instead of stderr")->option_text("FILE");
+  app.add_option("--state-dir", "Where state is kept; forward, run and check keep none")->option_text("DIR");
+}
+
+CLI::App& add_command(CLI::App& app, const std::string& name, const std::string& help, Invocation& invocation,
+                      Exit (*command)(const Invocation&)) {
+  auto& added = *app.add_subcommand(name, help);
+  added.callback([&invocation, command] { invocation.command = command; });
+  return added;
+}
+
+void describe(CLI::App& app, Invocation& invocation, config::RouteSettings& route) {
+  app.get_formatter()->column_width(32);
+  app.allow_extras()->allow_windows_style_options(false)->require_subcommand(0, 1);
+  app.option_defaults()->take_last()->disable_flag_override();
+
+  auto& forward = add_command(app, "forward", "Relay ports to one or more controllers", invocation, serve);
+  add_list(forward, "TARGET", route.to, "HOST, HOST:PORT or [IPV6]:PORT; several take turns")
+      ->expected(1, CLI::detail::expected_max_vector_size)
+      ->allow_extra_args()
+      ->option_text(" ");
+  add_route_flags(forward, route);
+  forward.footer(std::string(kForwardExamples));
+
+  auto& run = add_command(app, "run", "Relay the routes of a TOML file", invocation, serve);
+  auto& verify = add_command(app, "check", "Validate a TOML file, and print its routes", invocation, check);
+  for (auto* command : {&run, &verify}) {
+    command->add_option("FILE", invocation.file, "The configuration")->required()->option_text(" ");
+    command->footer(fmt::format("Example:\n  towline {} towline.toml", command->get_name()));
+  }
+  for (auto* command : {&forward, &run, &verify}) add_process_flags(*command, invocation.settings);
+  for (auto* command : {&forward, &run, &verify, &app}) add_common_flags(*command, invocation.log);
+  app.set_version_flag("--version", "towline " TOWLINE_VERSION, "Print the version and exit");
+  app.footer("Start with:\n  towline forward CONTROLLER-ADDRESS");
+}
+
+const CLI::App& chosen_command(const CLI::App& app) {
+  const auto chosen = app.get_subcommands();
+  return chosen.empty() ? app : chosen_command(*chosen.front());
+}
+
+std::string see_help(const CLI::App& command) {
+  std::string words;
+  for (const auto* level = &command; level != nullptr; level = level->get_parent())
+    words.insert(0, level->get_name() + " ");
+  return fmt::format("See `{}--help`.", words);
+}
+
+Problem unexpected_word(const CLI::App& command, const std::string& word) {
+  std::vector<std::string> known;
+  std::string_view what = "unexpected argument";
+  if (word.starts_with('-')) {
+    what = "unknown flag";
+    for (const auto* option : command.get_options()) {
+      for (const auto& name : option->get_lnames()) known.push_back("--" + name);
+    }
+  } else {
+    for (const auto* child : command.get_subcommands({})) known.push_back(child->get_name());
+    if (!known.empty()) what = "unknown command";
+  }
+  const auto name = word.substr(0, word.find('='));
+  return {.what = fmt::format("{} {}", what, config::quote(name)),
+          .fix = config::suggestion(name, known) + see_help(command)};
+}
+
+}  // namespace
+
+std::expected<Invocation, Exit> parse_arguments(std::vector<std::string> arguments) {
+  Invocation invocation;
+  config::RouteSettings route;
+  CLI::App app("Makes a Kubernetes or Juju controller behind a NAT reachable.", "towline");
+  describe(app, invocation, route);
+  std::ranges::reverse(arguments);  // CLI11 takes them from the back
+  std::optional<Problem> mistake;
+  try {
+    app.parse(arguments);
+  } catch (const CLI::CallForHelp&) {
+    return std::unexpected(print(app.help()));
+  } catch (const CLI::CallForVersion& version) {
+    return std::unexpected(print(fmt::format("{}\n", version.what())));
+  } catch (const CLI::ArgumentMismatch& error) {
+    const std::string_view text = error.what();
+    const bool missing = text.ends_with("missing");
+    mistake =
+        Problem{.what = missing ? fmt::format("{} needs a value", config::split(text, ':').front()) : error.what(),
+                .fix = see_help(chosen_command(app))};
+  } catch (const CLI::ParseError& error) {
+    mistake = Problem{.what = error.what(), .fix = see_help(chosen_command(app))};
+  }
+  auto extra = app.remaining(true);
+  std::erase(extra, "--");
+  if (!extra.empty()) mistake = unexpected_word(chosen_command(app), extra.front());
+  if (!mistake && invocation.command == nullptr) {
+    mistake = Problem{.what = "no command given", .fix = "Try `towline forward CONTROLLER-ADDRESS`. " + see_help(app)};
+  }
+  if (mistake) return std::unexpected(fail(Exit::bad_input, *mistake));
+  if (app.got_subcommand("forward")) invocation.settings.routes.push_back(std::move(route));
+  return invocation;
+}
+
+}  // namespace towline::cli

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "proxy/cli/command.hpp"
+#include "proxy/io/log.hpp"
+
+namespace towline::cli {
+
+Result<log::Options> parse_log_flags(const LogFlags& flags);
+
+// Tells the user why the command ends, and returns `code`.
+Exit fail(Exit code, const Problem& problem, const LogFlags& flags = {});
+
+// Writes a command's result to stdout.
+Exit print(std::string_view text);
+
+}  // namespace towline::cli

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace towline::io {
+
+// An error of the system, under libuv's portable numbering. The default value means "none".
+class Error {
+ public:
+  enum class Kind : std::uint8_t { other, would_block, in_use, no_such_address, denied, no_family, exhausted };
+
+  Error() = default;
+  static Error from_uv(int code) { return Error(code); }
+  // From errno on Linux, and from GetLastError or WSAGetLastError on Windows.
+  static Error from_system(int code);
+  static Error would_block();
+  static Error out_of_memory();
+
+  explicit operator bool() const { return code_ != 0; }
+  [[nodiscard]] Kind kind() const;
+  [[nodiscard]] std::string_view text() const;
+
+ private:
+  explicit Error(int code) : code_(code) {}
+
+  int code_ = 0;
+};
+
+}  // namespace towline::io

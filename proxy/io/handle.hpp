@@ -1,0 +1,40 @@
+#pragma once
+
+#include <uv.h>
+
+#include <memory>
+
+namespace towline::io {
+
+template <class T>
+uv_handle_t* as_handle(T* handle) {
+  return reinterpret_cast<uv_handle_t*>(handle);
+}
+
+// libuv needs a handle's memory until its close has gone round the loop. Callbacks that still come see no `data`.
+template <class T>
+void close_and_delete(T* handle) {
+  handle->data = nullptr;
+  uv_close(as_handle(handle), [](uv_handle_t* closed) { delete reinterpret_cast<T*>(closed); });
+}
+
+template <class T>
+struct HandleCloser {
+  void operator()(T* handle) const { close_and_delete(handle); }
+};
+
+// Owns an initialised libuv handle.
+template <class T>
+using Handle = std::unique_ptr<T, HandleCloser<T>>;
+
+// Null, with the code in `status`, when `init` fails.
+template <class T, class Init>
+Handle<T> make_handle(void* owner, int& status, Init init) {
+  auto handle = std::make_unique<T>();
+  status = init(handle.get());
+  if (status != 0) return nullptr;
+  handle->data = owner;
+  return Handle<T>(handle.release());
+}
+
+}  // namespace towline::io

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+
+#include "proxy/io/loop.hpp"
+
+namespace towline::io {
+
+// Blocking work, off the loop. Each job has a thread of its own: in libuv's pool two hung DNS queries would
+// stall all others, and the exit too.
+class Job {
+ public:
+  explicit Job(Loop& loop) : loop_(loop) {}
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+
+  // Runs `work`, which must own all that it touches, and then `done(result)` on the loop, unless this Job is gone
+  // by then. False when the system has no thread to give.
+  template <class Work, class Done>
+  bool start(Work work, Done done) {
+    return launch([work = std::move(work), done = std::move(done)]() mutable -> Task {
+      return [result = work(), finish = std::move(done)]() mutable { finish(std::move(result)); };
+    });
+  }
+
+  [[nodiscard]] bool running() const { return running_ != nullptr; }
+
+ private:
+  bool launch(std::move_only_function<Task()> work);
+
+  Loop& loop_;
+  std::shared_ptr<Job*> running_;
+};
+
+}  // namespace towline::io

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <expected>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "config/ip.hpp"
+
+namespace towline::io {
+
+// These block, so they belong in a Job.
+
+using Addresses = std::expected<std::vector<config::IpAddress>, std::string>;
+
+// The addresses of a name, in the order that the system prefers; never none.
+Addresses resolve(const std::string& name);
+
+struct Interface {
+  config::Network network;  // the interface's own address, and its link's prefix
+  bool running = false;
+  bool loopback = false;
+};
+
+// Nothing when the system cannot say.
+std::optional<std::vector<Interface>> list_interfaces();
+
+}  // namespace towline::io

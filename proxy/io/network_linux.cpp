@@ -1,0 +1,31 @@
+#include <ifaddrs.h>
+#include <net/if.h>
+
+#include <bit>
+#include <memory>
+
+#include "proxy/io/network.hpp"
+#include "proxy/io/sockaddr.hpp"
+
+namespace towline::io {
+
+// uv_interface_addresses omits an interface with no carrier, such as an unused docker0, whose address is local too.
+std::optional<std::vector<Interface>> list_interfaces() {
+  ifaddrs* first = nullptr;
+  if (getifaddrs(&first) != 0) return std::nullopt;
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
+  std::vector<Interface> interfaces;
+  for (const auto* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    if (entry->ifa_addr == nullptr || entry->ifa_netmask == nullptr) continue;
+    if (entry->ifa_addr->sa_family != AF_INET && entry->ifa_addr->sa_family != AF_INET6) continue;
+    const auto mask = SockAddr::endpoint_of(entry->ifa_netmask).address;
+    unsigned bits = 0;
+    for (const auto byte : mask.bytes()) bits += static_cast<unsigned>(std::popcount(byte));
+    interfaces.push_back({.network = {.address = SockAddr::endpoint_of(entry->ifa_addr).address, .bits = bits},
+                          .running = (entry->ifa_flags & IFF_RUNNING) != 0,
+                          .loopback = (entry->ifa_flags & IFF_LOOPBACK) != 0});
+  }
+  return interfaces;
+}
+
+}  // namespace towline::io

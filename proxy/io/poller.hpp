@@ -1,0 +1,22 @@
+#pragma once
+
+#include <expected>
+#include <memory>
+
+#include "proxy/io/error.hpp"
+
+struct uv_loop_s;
+
+namespace towline::io {
+
+// How this platform waits for sockets and for libuv.
+class Poller {
+ public:
+  static std::expected<std::unique_ptr<Poller>, Error> create(uv_loop_s* loop);
+  virtual ~Poller() = default;
+
+  // Sleeps until something happens, and runs its callbacks.
+  virtual void turn() = 0;
+};
+
+}  // namespace towline::io

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "proxy/io/descriptor_linux.hpp"
+#include "proxy/io/loop.hpp"
+#include "proxy/io/poller.hpp"
+
+namespace towline::io {
+
+class Watch;
+
+// Sockets are watched edge-triggered in an epoll set of our own, in which libuv's set is one more member.
+// libuv's watchers cannot serve a splicing relay: they cost two epoll_ctl calls per change of interest, see no
+// reset while a stream is stalled, and report some resets as a clean end.
+class EpollPoller final : public Poller {
+ public:
+  EpollPoller(uv_loop_s* loop, Descriptor epoll) : loop_(loop), epoll_(std::move(epoll)) {}
+
+  void turn() override;
+
+ private:
+  friend class Watch;
+
+  // An event names a descriptor and a serial number, so one that is stale never reaches the descriptor's next owner.
+  struct Slot {
+    Watch* watch = nullptr;
+    std::uint32_t serial = 0;
+  };
+
+  [[nodiscard]] std::uint64_t token(int fd) const;
+  void dispatch(std::uint64_t token, std::uint32_t events);
+
+  uv_loop_s* loop_;
+  Descriptor epoll_;
+  std::vector<Slot> slots_;
+  std::vector<std::uint64_t> next_turn_;
+  std::vector<std::uint64_t> this_turn_;
+};
+
+// Owns a descriptor, and receives its events.
+class Watch {
+ public:
+  Watch(const Watch&) = delete;
+  Watch& operator=(const Watch&) = delete;
+
+  Error start_watching(std::uint32_t events);
+  [[nodiscard]] int fd() const { return fd_.get(); }
+
+ protected:
+  Watch(Loop& loop, Descriptor fd) : poller_(static_cast<EpollPoller&>(loop.poller())), fd_(std::move(fd)) {}
+  virtual ~Watch();
+
+  // Asks for on_events(0) in the next turn, after other descriptors have had theirs.
+  void call_again();
+
+ private:
+  friend class EpollPoller;
+
+  // May destroy this object.
+  virtual void on_events(std::uint32_t events) = 0;
+
+  EpollPoller& poller_;
+  Descriptor fd_;
+  bool queued_ = false;
+};
+
+}  // namespace towline::io

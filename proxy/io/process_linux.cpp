@@ -1,0 +1,68 @@
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdlib>
+#include <filesystem>
+
+#include "proxy/io/descriptor_linux.hpp"
+#include "proxy/io/process.hpp"
+
+namespace towline::io {
+namespace {
+
+int descriptor_of(Output output) {
+  return output == Output::out ? STDOUT_FILENO : STDERR_FILENO;
+}
+
+std::size_t open_descriptors() {
+  static constexpr std::size_t kGuessWithoutProc = 16;
+  std::error_code error;
+  const std::filesystem::directory_iterator entries("/proc/self/fd", error);
+  return error ? kGuessWithoutProc : static_cast<std::size_t>(std::distance(begin(entries), end(entries)));
+}
+
+}  // namespace
+
+std::vector<std::string> prepare_process(int argc, char** argv) {
+  // splice has no MSG_NOSIGNAL, and a full log file must not end the relay either.
+  for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_IGN);
+  // With stderr closed, a client's socket would get its number, and the log with it.
+  for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0) open("/", O_RDONLY);
+  }
+  return {argv + std::min(argc, 1), argv + argc};
+}
+
+std::size_t free_descriptors() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  const rlimit raised{.rlim_cur = limit.rlim_max, .rlim_max = limit.rlim_max};
+  if (setrlimit(RLIMIT_NOFILE, &raised) == 0) limit = raised;
+  return limit.rlim_cur - std::min<std::size_t>(limit.rlim_cur, open_descriptors());
+}
+
+bool write_output(Output output, std::string_view utf8) {
+  pollfd target{.fd = descriptor_of(output), .events = POLLOUT, .revents = 0};
+  while (!utf8.empty()) {
+    const auto count = retry_interrupted([&] { return write(target.fd, utf8.data(), utf8.size()); });
+    if (count > 0) {
+      utf8.remove_prefix(static_cast<std::size_t>(count));
+    } else if (errno == EAGAIN) {
+      poll(&target, 1, -1);  // a parent may have left the descriptor non-blocking
+    } else {
+      return false;
+    }
+  }
+  return true;
+}
+
+bool shows_colour(Output output) {
+  const char* term = std::getenv("TERM");
+  return isatty(descriptor_of(output)) == 1 && std::getenv("NO_COLOR") == nullptr && term != nullptr &&
+         std::string_view(term) != "dumb";
+}
+
+}  // namespace towline::io

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <expected>
+#include <memory>
+#include <span>
+
+#include "config/ip.hpp"
+#include "proxy/io/error.hpp"
+#include "proxy/io/loop.hpp"
+
+namespace towline::io {
+
+// A silent peer is found dead after 30 + 6 * 5 seconds.
+constexpr std::chrono::seconds kKeepaliveIdle{30};
+constexpr std::chrono::seconds kKeepaliveInterval{5};
+constexpr int kKeepaliveProbes = 6;
+
+struct Transfer {
+  enum Status : std::uint8_t { moved, blocked, ended, failed };
+
+  Status status = blocked;
+  std::size_t bytes = 0;  // not zero exactly when the status is `moved`
+};
+
+class Observer {
+ public:
+  // Something may have changed; try again whatever was blocked. The callee may destroy the caller.
+  virtual void on_ready() = 0;
+
+ protected:
+  ~Observer() = default;
+};
+
+// A TCP connection that never blocks. After an operation has returned `blocked`, the observer is called when it is
+// worth another try. Destroying the socket closes it.
+class Socket {
+ public:
+  // Starts to dial. The observer is called once connected() or error() holds.
+  static std::expected<std::unique_ptr<Socket>, Error> connect(Loop& loop, const config::Endpoint& to);
+
+  Socket() = default;
+  Socket(const Socket&) = delete;
+  Socket& operator=(const Socket&) = delete;
+  virtual ~Socket() = default;
+
+  void observe(Observer& observer) { observer_ = &observer; }
+
+  // Stays true after a failure, since bytes that came before it can still be read.
+  [[nodiscard]] bool connected() const { return connected_; }
+  // The first failure. The system reports it only once, to whichever call comes first.
+  [[nodiscard]] Error error() const { return error_; }
+
+  // Gives every byte that arrived before a failure, and `ended` only for a real FIN.
+  virtual Transfer read(std::span<char> buffer) = 0;
+  virtual Transfer write(std::span<const char> bytes) = 0;
+  // Sends a FIN after the bytes written so far. Repeating it does nothing.
+  virtual void end_writing() = 0;
+  // Bytes written that the peer has not acknowledged, and that a reset could therefore destroy.
+  [[nodiscard]] virtual std::size_t unsent() const = 0;
+  // Has the observer called in the next turn, so that a busy stream can let others go first.
+  virtual void yield() = 0;
+
+  // Whether closing, or the death of this process, sends a reset. It is on for a dialled socket, and off for an
+  // accepted one until the first write.
+  void reset_on_close(bool on) {
+    if (std::exchange(resets_, on) != on) apply_linger(on);
+  }
+
+ protected:
+  void set_connected() { connected_ = true; }
+  void fail(Error error) {
+    if (!error_) error_ = error;
+  }
+  void notify() {
+    if (observer_ != nullptr) observer_->on_ready();
+  }
+
+ private:
+  virtual void apply_linger(bool reset) = 0;
+
+  Observer* observer_ = nullptr;
+  Error error_;
+  bool connected_ = false;
+  bool resets_ = false;
+};
+
+}  // namespace towline::io

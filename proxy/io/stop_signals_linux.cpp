@@ -1,0 +1,27 @@
+#include <csignal>
+#include <vector>
+
+#include "proxy/io/handle.hpp"
+#include "proxy/io/stop_signals.hpp"
+
+namespace towline::io {
+
+struct StopSignals::State {
+  Task callback;
+  std::vector<Handle<uv_signal_t>> handles;
+};
+
+StopSignals::StopSignals(Loop& loop, Task callback) : state_(std::make_unique<State>()) {
+  state_->callback = std::move(callback);
+  for (const int number : {SIGINT, SIGTERM}) {
+    int status = 0;
+    auto handle = make_handle<uv_signal_t>(state_.get(), status, std::bind_front(uv_signal_init, loop.uv()));
+    if (!handle) continue;
+    uv_signal_start(handle.get(), [](uv_signal_t* h, int) { static_cast<State*>(h->data)->callback(); }, number);
+    state_->handles.push_back(std::move(handle));
+  }
+}
+
+StopSignals::~StopSignals() = default;
+
+}  // namespace towline::io

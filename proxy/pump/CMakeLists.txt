@@ -1,0 +1,1 @@
+towline_layer(pump PUBLIC towline_tls)

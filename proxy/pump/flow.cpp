@@ -1,0 +1,95 @@
+#include "proxy/pump/flow.hpp"
+
+#include <cstring>
+
+namespace towline::pump {
+namespace {
+
+constexpr std::size_t kLargeRead = std::size_t{16} * 1024;
+constexpr std::size_t kSmallRead = std::size_t{4} * 1024;
+constexpr std::uint8_t kSmallReadsToCopy = 3;
+constexpr std::size_t kBytesPerTurn = std::size_t{256} * 1024;
+constexpr int kReadsPerTurn = 8;
+
+}  // namespace
+
+void Flow::run(Workspace& workspace) {
+  std::size_t total = 0;
+  for (int reads = 0; state_ == State::open && flush(); ++reads) {
+    if (total >= kBytesPerTurn || reads == kReadsPerTurn) {
+      source_.yield();
+      return;
+    }
+    auto count = splice_once(workspace.pipes);
+    if (count == 0) count = copy_once(workspace.buffer);
+    if (count == 0) return;
+    adapt(count);
+    total += count;
+  }
+}
+
+// False while the sink is full.
+bool Flow::flush() {
+  if (pipe_) {
+    // A short splice can hide an error, so only a refusal ends this.
+    while (pipe_->size() > 0) {
+      const auto result = pipe_->drain(sink_);
+      if (result.status == io::Transfer::blocked) return false;
+      if (result.status == io::Transfer::failed) break;
+      written_ += result.bytes;
+      spliced_ += result.bytes;
+    }
+    pipe_.reset();
+  }
+  if (!write_all(backlog_)) return false;
+  backlog_storage_.reset();
+  return true;
+}
+
+std::size_t Flow::splice_once(PipePool& pipes) {
+  if (small_reads_to_copy_ == 0 || sink_.error() || !io::Pipe::can_fill_from(source_)) return 0;
+  auto pipe = pipes.borrow();
+  if (!pipe || !pipe->fill(source_)) return 0;
+  pipe_ = std::move(pipe);
+  return pipe_->size();
+}
+
+std::size_t Flow::copy_once(std::span<char> buffer) {
+  const auto result = source_.read(buffer);
+  if (result.status == io::Transfer::moved) deliver(buffer.first(result.bytes));
+  if (result.status == io::Transfer::failed) state_ = State::broken;
+  if (result.status == io::Transfer::ended) {
+    sink_.end_writing();
+    state_ = State::ended;
+  }
+  return result.bytes;
+}
+
+void Flow::deliver(std::span<const char> bytes) {
+  if (write_all(bytes)) return;
+  backlog_storage_.reset(static_cast<char*>(std::malloc(bytes.size())));
+  if (!backlog_storage_) {
+    state_ = State::no_memory;
+    return;
+  }
+  std::memcpy(backlog_storage_.get(), bytes.data(), bytes.size());
+  backlog_ = {backlog_storage_.get(), bytes.size()};
+}
+
+// Shortens `bytes` by what was written. False while the sink is full.
+bool Flow::write_all(std::span<const char>& bytes) {
+  while (!bytes.empty()) {
+    const auto result = sink_.write(bytes);
+    if (result.status == io::Transfer::blocked) return false;
+    written_ += result.bytes;
+    bytes = bytes.subspan(result.status == io::Transfer::failed ? bytes.size() : result.bytes);
+  }
+  return true;
+}
+
+void Flow::adapt(std::size_t read_size) {
+  if (read_size >= kLargeRead) small_reads_to_copy_ = kSmallReadsToCopy;
+  if (read_size < kSmallRead && small_reads_to_copy_ > 0) --small_reads_to_copy_;
+}
+
+}  // namespace towline::pump

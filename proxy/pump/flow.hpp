@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+#include <span>
+
+#include "proxy/io/socket.hpp"
+#include "proxy/pump/workspace.hpp"
+
+namespace towline::pump {
+
+// One direction of a stream. It copies while reads are small, splices while they are large, and reads nothing
+// until the last read has been written. Once the sink has failed, it drops what it reads.
+class Flow {
+ public:
+  enum class State : std::uint8_t {
+    open,
+    ended,      // the source's FIN has been passed on
+    broken,     // the source failed, and all that came before has been written
+    no_memory,  // bytes were lost, for want of memory to keep them in
+  };
+
+  Flow(io::Socket& source, io::Socket& sink) : source_(source), sink_(sink) {}
+
+  // Writes bytes that the caller has read from the source, and keeps what the sink cannot take yet.
+  void deliver(std::span<const char> bytes);
+  // Moves what it can, up to a fair share for one turn.
+  void run(Workspace& workspace);
+
+  [[nodiscard]] State state() const { return state_; }
+  [[nodiscard]] std::uint64_t written() const { return written_; }
+  [[nodiscard]] std::uint64_t spliced() const { return spliced_; }
+
+ private:
+  struct Free {
+    void operator()(char* bytes) const { std::free(bytes); }
+  };
+
+  bool flush();
+  std::size_t splice_once(PipePool& pipes);
+  std::size_t copy_once(std::span<char> buffer);
+  bool write_all(std::span<const char>& bytes);
+  void adapt(std::size_t read_size);
+
+  io::Socket& source_;
+  io::Socket& sink_;
+  std::unique_ptr<char, Free> backlog_storage_;
+  std::span<const char> backlog_;
+  PipePool::Lease pipe_;
+  std::uint64_t written_ = 0;
+  std::uint64_t spliced_ = 0;
+  std::uint8_t small_reads_to_copy_ = 0;  // zero: copying
+  State state_ = State::open;
+};
+
+}  // namespace towline::pump

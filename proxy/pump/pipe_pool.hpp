@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "proxy/io/pipe.hpp"
+#include "proxy/io/throttle.hpp"
+
+namespace towline::pump {
+
+// Lends pipes for as long as bytes are in them.
+class PipePool {
+ public:
+  struct GiveBack {
+    void operator()(io::Pipe* pipe) const { pool->take_back(std::unique_ptr<io::Pipe>(pipe)); }
+    PipePool* pool;
+  };
+  using Lease = std::unique_ptr<io::Pipe, GiveBack>;
+
+  // With a `most` of zero nothing is spliced.
+  PipePool(io::Loop& loop, std::size_t most) : loop_(loop), most_(most), shortage_log_(loop) {}
+
+  // Null when there is none to be had; the caller copies instead.
+  Lease borrow();
+
+  [[nodiscard]] bool enabled() const { return most_ > 0; }
+  [[nodiscard]] std::size_t lent() const { return lent_; }
+  [[nodiscard]] std::size_t idle() const { return idle_.size(); }
+  // How often a caller had to copy for want of a pipe.
+  [[nodiscard]] std::uint64_t shortages() const { return shortages_; }
+
+ private:
+  std::unique_ptr<io::Pipe> open();
+  void take_back(std::unique_ptr<io::Pipe> pipe);
+
+  io::Loop& loop_;
+  std::size_t most_;
+  std::size_t lent_ = 0;
+  std::uint64_t shortages_ = 0;
+  std::vector<std::unique_ptr<io::Pipe>> idle_;
+  Duration next_open_{0};
+  log::Throttle shortage_log_;
+};
+
+}  // namespace towline::pump

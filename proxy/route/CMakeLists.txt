@@ -1,0 +1,1 @@
+towline_layer(route PUBLIC towline_target)

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstddef>
+
+namespace towline::route {
+
+// How the free descriptors are shared out, so that an accepted client always finds one for its target.
+struct Budget {
+  static Budget of(std::size_t descriptors, std::size_t listeners);
+
+  std::size_t streams = 0;
+  std::size_t pipes = 0;
+  std::size_t farewells = 0;
+  std::size_t probes = 0;
+};
+
+}  // namespace towline::route

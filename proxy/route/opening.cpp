@@ -1,0 +1,127 @@
+#include "proxy/route/opening.hpp"
+
+namespace towline::route {
+namespace {
+
+using namespace std::chrono_literals;
+using Hello = tls::HelloScanner::State;
+
+// A target can hang up before the hello that it would have ignored has arrived. This long we wait for it.
+constexpr Duration kGraceForFirstByte = 500ms;
+constexpr Duration kGraceForRestOfHello = 5s;
+constexpr std::size_t kReadSize = tls::HelloScanner::kLargestHello;
+
+}  // namespace
+
+Opening::Opening(pump::Workspace& workspace, io::Socket& client, tls::HelloScanner& hello, Port& port, Owner& owner)
+    : workspace_(workspace),
+      client_(client),
+      hello_(hello),
+      owner_(owner),
+      dial_(workspace.loop, port.pool(), port.route().hold, *this),
+      grace_(workspace.loop, [this] { hand_over(); }),
+      idle_(workspace.loop, [this] { owner_.on_not_opened(Failure::idle); }),
+      idle_timeout_(port.route().idle_timeout) {}
+
+void Opening::start() {
+  client_.observe(*this);
+  read_client();
+  dial_.start();
+}
+
+void Opening::cancel() {
+  dial_.cancel();
+  grace_.stop();
+  idle_.stop();
+  target_.reset();
+}
+
+// A held client is not idle: `hold` is its limit.
+void Opening::note_activity() {
+  if (target_ && idle_timeout_ > 0ms) idle_.start(idle_timeout_);
+}
+
+void Opening::on_dialled(std::unique_ptr<io::Socket> socket) {
+  target_ = std::move(socket);
+  target_->observe(*this);
+  target_ended_ = false;
+  sent_ = 0;
+  note_activity();
+  on_ready();
+}
+
+void Opening::on_dial_failed() {
+  owner_.on_not_opened(client_.error() ? Failure::client_left : Failure::no_target);
+}
+
+void Opening::on_ready() {
+  // The target goes first: if it has hung up already, nothing more must be sent to it.
+  if (target_ && !target_ended_) {
+    const auto result = target_->read(workspace_.buffer);
+    if (result.status == io::Transfer::moved) {
+      dial_.confirm();
+      hand_over(std::span(workspace_.buffer).first(result.bytes));
+      return;
+    }
+    target_ended_ = result.status != io::Transfer::blocked;
+  }
+  read_client();
+  if (!target_) {
+    // A dial under way may still deliver what the client sent before its reset.
+    if (client_.error()) dial_.stop_holding();
+  } else if (target_ended_ && !client_.error()) {
+    after_hang_up();
+  } else if (!client_.error() && (hello_.state() == Hello::complete || (hello_.undecided() && !client_ended_))) {
+    send_hello();
+  } else {
+    hand_over();
+  }
+}
+
+void Opening::read_client() {
+  while (!client_ended_ && (hello_.undecided() || hello_.state() == Hello::complete)) {
+    const auto result = client_.read(std::span(workspace_.buffer).first(kReadSize));
+    if (result.status == io::Transfer::blocked) break;
+    const auto bytes = std::span(workspace_.buffer).first(result.bytes);
+    client_ended_ = bytes.empty();
+    hello_.scan(bytes);
+    received_.insert(received_.end(), bytes.begin(), bytes.end());
+    note_activity();
+    grace_.stop();
+  }
+  if (hello_.state() == Hello::not_tls) client_.reset_on_close(true);
+}
+
+void Opening::send_hello() {
+  while (sent_ < received_.size()) {
+    const auto result = target_->write(std::span(received_).subspan(sent_));
+    if (result.status == io::Transfer::blocked) return;
+    if (result.status == io::Transfer::failed) break;
+    sent_ += result.bytes;
+  }
+  if (client_ended_) target_->end_writing();
+  if (target_->error()) target_->yield();  // to read what it may have said first
+}
+
+void Opening::after_hang_up() {
+  if (hello_.state() == Hello::complete || hello_.state() == Hello::followed) {
+    cancel();
+    dial_.redial();
+  } else if (!hello_.undecided() || client_ended_) {
+    hand_over();
+  } else if (!grace_.running()) {
+    grace_.start(hello_.state() == Hello::silent ? kGraceForFirstByte : kGraceForRestOfHello);
+  }
+}
+
+void Opening::hand_over(std::span<const char> from_target) {
+  grace_.stop();
+  idle_.stop();
+  owner_.on_opened({.target = std::move(target_),
+                    .target_endpoint = dial_.chosen().endpoint,
+                    .already_sent = sent_,
+                    .from_client = std::span(received_).subspan(sent_),
+                    .from_target = from_target});
+}
+
+}  // namespace towline::route

@@ -1,0 +1,39 @@
+#include "proxy/route/port.hpp"
+
+#include <algorithm>
+
+namespace towline::route {
+
+Port::Port(io::Loop& loop, const target::ThisHost& this_host, const config::Route& route, const config::PortMap& map,
+           std::vector<target::Target*> targets)
+    : this_host_(this_host),
+      route_(route),
+      map_(map),
+      pool_(loop, this_host, std::move(targets)),
+      refusal_log_(loop),
+      unserved_log_(loop) {}
+
+bool Port::admit(const config::IpAddress& peer) {
+  const auto& allow = route_.allow;
+  if (allow.any || (allow.private_peers && (peer.is_private() || this_host_.on_link(peer))) ||
+      std::ranges::any_of(allow.networks, [&](const auto& network) { return network.contains(peer); })) {
+    return true;
+  }
+  const auto address = peer.text();
+  // A first --allow replaces the default, so the advice has to keep that.
+  const auto fix = route_.origin.empty()
+                       ? fmt::format("add {}--allow {}", allow.private_peers ? "--allow private " : "", address)
+                       : fmt::format(R"(list {}"{}" in `allow` at {})", allow.private_peers ? R"("private" and )" : "",
+                                     address, route_.origin);
+  refusal_log_.write(log::Level::warning,
+                     fmt::format("refused {} on port {}; to admit it, {}", address, map_.listen, fix));
+  return false;
+}
+
+void Port::note_unserved(const config::Endpoint& peer) {
+  unserved_log_.write(log::Level::warning, fmt::format("gave up on {} on port {}: no answer from {} within {} ({})",
+                                                       peer.text(), map_.listen, route_.targets_text(map_),
+                                                       config::duration_text(route_.hold), route_.spell("hold")));
+}
+
+}  // namespace towline::route

@@ -1,0 +1,97 @@
+#include "proxy/route/stream.hpp"
+
+namespace towline::route {
+
+Stream::Stream(Owner& owner, Port& port, io::Listener::Client client)
+    : owner_(owner),
+      port_(port),
+      peer_(client.peer),
+      accepted_at_(owner.workspace().loop.now()),
+      client_(std::move(client.socket)) {}
+
+void Stream::start() {
+  Opening::Owner& self = *this;
+  opening_ = std::make_unique<Opening>(owner_.workspace(), *client_, hello_, port_, self);
+  opening_->start();
+}
+
+void Stream::stop_holding() {
+  if (opening_) opening_->stop_holding();
+}
+
+void Stream::on_opened(Opening::Handover handover) {
+  auto& workspace = owner_.workspace();
+  workspace.loop.dispose(std::move(opening_));
+  target_ = std::move(handover.target);
+  target_endpoint_ = handover.target_endpoint;
+  sent_while_opening_ = handover.already_sent;
+  pump::Pump::Owner& self = *this;
+  pump_ = std::make_unique<pump::Pump>(workspace, *client_, *target_, port_.route().idle_timeout, self);
+  pump_->start(handover.from_client, handover.from_target);
+}
+
+void Stream::on_not_opened(Opening::Failure failure) {
+  switch (failure) {
+    case Opening::Failure::no_target:
+      port_.note_unserved(peer_);
+      close("no target answered");
+      break;
+    case Opening::Failure::client_left:
+      close("client left while held");
+      break;
+    case Opening::Failure::idle:
+      close("idle timeout");
+      break;
+  }
+}
+
+void Stream::on_pump_done(pump::Outcome outcome) {
+  switch (outcome) {
+    case pump::Outcome::clean:
+      close("clean", true);
+      break;
+    case pump::Outcome::client_failed:
+      close(fmt::format("client: {}", client_->error().text()));
+      break;
+    case pump::Outcome::target_failed:
+      close(fmt::format("target: {}", target_->error().text()));
+      break;
+    case pump::Outcome::idle:
+      close("idle timeout");
+      break;
+    case pump::Outcome::no_memory:
+      close("out of memory");
+      break;
+  }
+}
+
+Traffic Stream::traffic() const {
+  if (!pump_) return {};
+  return {.to_target = sent_while_opening_ + pump_->upstream().written(),
+          .to_client = pump_->downstream().written(),
+          .spliced = pump_->upstream().spliced() + pump_->downstream().spliced()};
+}
+
+void Stream::close(std::string_view how, bool clean) {
+  if (opening_) opening_->cancel();
+  if (pump_) pump_->stop();
+  const auto total = traffic();
+  if (log::enabled(log::Level::debug)) {
+    log::debug(R"(stream peer={} port={} target={} to_target={} to_client={} spliced={} ms={} end="{}")", peer_.text(),
+               port_.map().listen, target_endpoint_ ? target_endpoint_->text() : "none", total.to_target,
+               total.to_client, total.spliced, (owner_.workspace().loop.now() - accepted_at_).count(), how);
+  }
+  if (target_) target_->reset_on_close(!clean);
+  target_.reset();
+  // The scanner has not seen what a client sent once the pump had it, so that counts as plain bytes.
+  const bool unscanned = hello_.state() == tls::HelloScanner::State::silent && total.to_target > 0;
+  if (!clean && total.to_client == 0 && !unscanned) {
+    owner_.farewells().add(std::move(client_), hello_);
+  } else {
+    client_->reset_on_close(!clean);
+    client_.reset();
+  }
+  owner_.on_stream_closed(*this, total);
+}
+
+}  // namespace towline::route

@@ -1,0 +1,49 @@
+#include "proxy/route/summary.hpp"
+
+#include <fmt/core.h>
+
+#include "config/text.hpp"
+
+namespace towline::route {
+namespace {
+
+constexpr std::size_t kMostAddressesShown = 8;
+
+std::string reachability(const std::vector<config::IpAddress>& bound, const target::ThisHost& this_host) {
+  std::vector<config::IpAddress> addresses;
+  bool everywhere = false;
+  for (const auto& address : bound) {
+    const auto more = this_host.reachable_at(address);
+    addresses.insert(addresses.end(), more.begin(), more.end());
+    everywhere = everywhere || address.is_any();
+  }
+  if (addresses.empty())
+    return everywhere ? "from this host only, until it has a network address" : "from this host only";
+  if (addresses.size() <= kMostAddressesShown) return "at " + config::list_text(addresses);
+  return fmt::format("at {} and {} more", config::list_text(std::span(addresses).first(kMostAddressesShown)),
+                     addresses.size() - kMostAddressesShown);
+}
+
+}  // namespace
+
+std::vector<std::string> summarise(const config::Route& route, const std::vector<config::IpAddress>& bound,
+                                   const target::ThisHost& this_host) {
+  std::vector<std::string> lines;
+  for (const auto& map : route.ports) {
+    std::vector<config::Endpoint> endpoints;
+    endpoints.reserve(bound.size());
+    for (const auto& address : bound) endpoints.push_back({.address = address, .port = map.listen});
+    lines.push_back(fmt::format("{} -> {}", config::list_text(endpoints), route.targets_text(map)));
+  }
+  lines.push_back("  reachable " + reachability(bound, this_host));
+  lines.push_back(fmt::format("  admits {}; see {}", route.allow.text(), route.spell("allow")));
+  lines.push_back(fmt::format("  holds early clients for {}; {}{}", config::duration_text(route.hold),
+                              route.idle_timeout == Duration{0}
+                                  ? "no idle timeout"
+                                  : "idle timeout " + config::duration_text(route.idle_timeout),
+                              route.reuse_port ? "; shares its ports" : ""));
+  if (!route.name.empty()) lines.insert(lines.begin(), fmt::format("route {}:", route.name));
+  return lines;
+}
+
+}  // namespace towline::route

@@ -1,0 +1,1 @@
+towline_layer(target PUBLIC towline_pump)

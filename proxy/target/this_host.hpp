@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <vector>
+
+#include "proxy/io/job.hpp"
+#include "proxy/io/network.hpp"
+#include "proxy/io/timer.hpp"
+
+namespace towline::target {
+
+// This host's addresses, kept fresh off the loop, and where the relay listens on them.
+class ThisHost {
+ public:
+  explicit ThisHost(io::Loop& loop);
+
+  void add_listener(const config::Endpoint& at) { listeners_.emplace(at.port, at.address); }
+  // A client came in at `address`, so it is ours even if no list says so yet. This ends a loop after one lap.
+  void note_reached_at(const config::IpAddress& address);
+
+  // Whether dialling `to` would reach one of the relay's own listeners.
+  [[nodiscard]] bool leads_back(const config::Endpoint& to) const;
+  [[nodiscard]] bool on_link(const config::IpAddress& peer) const;
+  // The addresses by which other hosts can reach a socket bound to `bound`.
+  [[nodiscard]] std::vector<config::IpAddress> reachable_at(const config::IpAddress& bound) const;
+
+ private:
+  [[nodiscard]] bool owns(const config::IpAddress& address) const;
+  void refresh();
+
+  std::vector<io::Interface> interfaces_;
+  std::vector<config::IpAddress> unlisted_;
+  std::multimap<std::uint16_t, config::IpAddress> listeners_;
+  io::Job job_;
+  io::Timer timer_;
+};
+
+}  // namespace towline::target

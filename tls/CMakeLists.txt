@@ -1,0 +1,1 @@
+towline_layer(tls PUBLIC towline_io)

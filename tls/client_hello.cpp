@@ -1,0 +1,57 @@
+#include "tls/client_hello.hpp"
+
+// RFC 8446: a record is type, version (2 bytes) and length (2); a handshake message is type and length (3).
+namespace towline::tls {
+namespace {
+
+constexpr std::uint8_t kRecordHeaderSize = 5;
+constexpr std::uint32_t kMessageHeaderSize = 4;
+constexpr std::uint8_t kHandshake = 22;
+constexpr std::uint8_t kClientHello = 1;
+constexpr std::uint32_t kLargestRecord = 16384;
+
+}  // namespace
+
+void HelloScanner::scan(std::span<const char> bytes) {
+  for (const char c : bytes) {
+    if (state_ == State::complete) state_ = State::followed;
+    if (!undecided()) return;
+    const auto byte = static_cast<std::uint8_t>(c);
+    state_ = header_seen_ < kRecordHeaderSize ? take_header_byte(byte) : take_message_byte(byte);
+  }
+}
+
+HelloScanner::State HelloScanner::take_header_byte(std::uint8_t byte) {
+  bool valid = true;
+  switch (header_seen_++) {
+    case 0:
+      valid = byte == kHandshake;
+      break;
+    case 1:
+      valid = byte == 3;
+      break;
+    case 2:
+      valid = byte <= 4;
+      break;
+    case 3:
+      record_left_ = std::uint32_t{byte} << 8U;
+      break;
+    default:
+      record_left_ |= byte;
+      valid = record_left_ > 0 && record_left_ <= kLargestRecord;
+  }
+  return valid ? State::partial : misframed();
+}
+
+HelloScanner::State HelloScanner::take_message_byte(std::uint8_t byte) {
+  if (message_seen_ == 0 && byte != kClientHello) return State::not_tls;
+  if (message_seen_ > 0 && message_seen_ < kMessageHeaderSize) body_size_ = (body_size_ << 8U) | byte;
+  ++message_seen_;
+  if (--record_left_ == 0) header_seen_ = 0;
+  if (message_seen_ < kMessageHeaderSize) return State::partial;
+  if (kMessageHeaderSize + body_size_ > kLargestHello) return State::other_tls;
+  if (message_seen_ < kMessageHeaderSize + body_size_) return State::partial;
+  return record_left_ == 0 ? State::complete : State::other_tls;
+}
+
+}  // namespace towline::tls

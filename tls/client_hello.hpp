@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+namespace towline::tls {
+
+// Follows the framing of a client's first bytes, however they are split into segments and records, to tell
+// whether they are exactly one ClientHello. It keeps none of them.
+class HelloScanner {
+ public:
+  static constexpr std::size_t kLargestHello = std::size_t{16} * 1024;
+
+  enum class State : std::uint8_t {
+    silent,     // no byte yet
+    partial,    // the start of a ClientHello
+    complete,   // one ClientHello, and nothing else
+    followed,   // one ClientHello, and then more
+    other_tls,  // it starts as a ClientHello, but is too large or badly framed
+    not_tls,
+  };
+
+  void scan(std::span<const char> bytes);
+  [[nodiscard]] State state() const { return state_; }
+  // Whether more bytes could still leave it at one ClientHello or less.
+  [[nodiscard]] bool undecided() const { return state_ == State::silent || state_ == State::partial; }
+
+ private:
+  State take_header_byte(std::uint8_t byte);
+  State take_message_byte(std::uint8_t byte);
+  [[nodiscard]] State misframed() const { return message_seen_ == 0 ? State::not_tls : State::other_tls; }
+
+  State state_ = State::silent;
+  std::uint8_t header_seen_ = 0;
+  std::uint32_t record_left_ = 0;
+  std::uint32_t message_seen_ = 0;
+  std::uint32_t body_size_ = 0;
+};
+
+}  // namespace towline::tls
