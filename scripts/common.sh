@@ -1,0 +1,57 @@
+# shellcheck shell=bash
+# Shared by the scripts beside it: finds the project, installs packages, builds.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+CACHE=${TOWLINE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/towline}
+# The distribution's own, since that is the one that sees the distribution's packages.
+PYTHON=/usr/bin/python3
+export ROOT CACHE PYTHON PYTHONDONTWRITEBYTECODE=1
+
+as_root() {
+  if ((EUID == 0)); then
+    "$@"
+  elif command -v sudo >/dev/null; then
+    sudo "$@"
+  else
+    echo "error: this needs root, and there is no sudo. As root, run: $*" >&2
+    return 1
+  fi
+}
+
+# install_packages NAME...: those that are missing.
+install_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    echo "note: this is not Debian or Ubuntu; assuming that you have the equivalents of: $*" >&2
+    return
+  fi
+  local name missing=()
+  for name; do
+    [[ $(dpkg-query -Wf '${db:Status-Status}' "$name" 2>/dev/null) == installed* ]] || missing+=("$name")
+  done
+  ((${#missing[@]})) || return 0
+  echo "Installing ${missing[*]}" >&2
+  as_root apt-get update -qq >&2
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+install_build_packages() {
+  install_packages g++ make cmake ninja-build pkg-config libuv1-dev libspdlog-dev libfmt-dev libcli11-dev \
+    libtomlplusplus-dev nlohmann-json3-dev doctest-dev
+}
+
+# configure DIRECTORY [CMAKE_ARGUMENT...]: a directory that exists keeps its generator.
+configure() {
+  local directory=$1 generator=(-G Ninja)
+  shift
+  [[ ! -f $directory/CMakeCache.txt ]] || generator=()
+  cmake -S "$ROOT" -B "$directory" "${generator[@]}" "$@" >/dev/null
+}
+
+# build DIRECTORY TARGET [CMAKE_ARGUMENT...]: writes to stderr only, so that stdout stays towline's.
+build() {
+  local directory=$1 target=$2
+  shift 2
+  install_build_packages
+  configure "$directory" "$@"
+  cmake --build "$directory" --target "$target" --parallel "$(nproc)" >&2
+}

@@ -1,0 +1,23 @@
+"""What a new user runs first."""
+
+import subprocess
+import sys
+
+import pytest
+from support.needs import need_programs
+from support.towline import BINARY, ROOT
+
+pytestmark = pytest.mark.linux
+
+
+def test_the_demonstration_shows_a_request_through_each_port():
+    need_programs("openssl")
+    output = subprocess.check_output([sys.executable, ROOT / "scripts/demo.py", BINARY], text=True)
+    for service in ("Kubernetes API", "konnectivity", "Juju API"):
+        assert f"-> 200 stand-in {service}" in output
+
+
+def test_cmake_installs_a_working_binary(tmp_path):
+    subprocess.run(["cmake", "--install", BINARY.parent, "--prefix", tmp_path], check=True)
+    example = tmp_path / "share/doc/towline/examples/k0s.toml"
+    assert "route k0s:" in subprocess.check_output([tmp_path / "bin/towline", "check", example], text=True)

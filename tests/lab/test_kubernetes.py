@@ -1,0 +1,57 @@
+"""kubectl on a worker reaches a real API server behind a NAT."""
+
+import pytest
+from cluster import CONTROLLER, HOST, Cluster
+from support.wire import noise, wait_for
+
+pytestmark = pytest.mark.linux
+RELAYED = [f"--server=https://{HOST}:6443", "--tls-server-name=kubernetes"]
+
+
+@pytest.fixture
+def lab(tmp_path, cleanup):
+    return Cluster(tmp_path, cleanup)
+
+
+def forward_on_host(lab, start):
+    with lab.host.entered():
+        return start("forward", CONTROLLER, "--log-level", "debug", "--drain", "0s")
+
+
+def test_kubectl_lists_creates_and_watches_only_through_the_relay(lab, start):
+    def on_worker(*args):
+        return lab.kubectl(lab.worker, *args)
+
+    lab.start_api()
+    lab.wait_ready()
+    direct = on_worker("get", "--raw=/readyz", "--request-timeout=2s")
+    assert direct.returncode != 0 and "Unable to connect" in direct.stderr
+    assert "refused" in on_worker(*RELAYED, "get", "namespaces").stderr
+
+    relay = forward_on_host(lab, start)
+    assert f"reachable at {HOST}" in relay.log
+    relay.wait_log(f"target {CONTROLLER}:6443 answers")
+    wait_for(lambda: "namespace/default" in on_worker(*RELAYED, "get", "namespaces", "-o=name").stdout, "the list")
+    # The certificate really is the API server's own, and really is checked.
+    assert f"not {HOST}" in on_worker(RELAYED[0], "get", "namespaces").stderr
+
+    assert on_worker(*RELAYED, "create", "configmap", "first").returncode == 0
+    watch, events = lab.spawn(lab.worker, "kubectl", *RELAYED, "get", "configmaps", "--watch", "-o=name")
+    wait_for(lambda: "configmap/first" in events.read_text(), "the watch to start")
+    large = noise(400_000).hex()
+    (lab.directory / "large").write_text(large)
+    assert on_worker(*RELAYED, "create", "configmap", "second", "--from-file=large").returncode == 0
+    wait_for(lambda: "configmap/second" in events.read_text(), "the watch's event")
+    assert watch.poll() is None
+    stored = on_worker(*RELAYED, "get", "configmap", "second", "-o=jsonpath={.data.large}").stdout
+    assert hash(stored) == hash(large)
+
+
+def test_a_kubectl_that_starts_before_the_api_server_succeeds(lab, start):
+    relay = forward_on_host(lab, start)
+    relay.wait_log(f"target {CONTROLLER}:6443 does not answer")
+    early, output = lab.spawn(lab.worker, "kubectl", *RELAYED, "get", "namespaces")
+    wait_for(lambda: lab.host.run("ss", "-Htn", "sport", "6443", capture_output=True).stdout, "kubectl to connect")
+    lab.start_api()
+    assert early.wait(100) == 0, output.read_text()
+    assert "gave up" not in relay.log  # kubectl retries by itself, which could hide a client that was not held

@@ -1,0 +1,23 @@
+"""What a test needs of the machine. A user's run skips without it; CI must have it."""
+
+import os
+import shutil
+
+import pytest
+
+
+def need(met, reason):
+    if met:
+        return
+    if os.environ.get("CI") == "true":
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+def need_root():
+    need(os.geteuid() == 0, "needs root")
+
+
+def need_programs(*names):
+    for name in names:
+        need(shutil.which(name), f"needs {name}")

@@ -1,0 +1,9 @@
+#define DOCTEST_CONFIG_IMPLEMENT
+#include <doctest/doctest.h>
+
+#include "proxy/io/process.hpp"
+
+int main(int argc, char** argv) {
+  towline::io::prepare_process(argc, argv);
+  return doctest::Context(argc, argv).run();
+}

@@ -1,0 +1,174 @@
+// Two scripted peers talk through a pump over real sockets. TOWLINE_SEED picks the first of the seeds.
+#include <algorithm>
+#include <cstdlib>
+#include <list>
+#include <random>
+
+#include "config/text.hpp"
+#include "proxy/pump/pump.hpp"
+#include "tests/unit/sockets.hpp"
+
+using namespace towline;
+
+namespace {
+
+using Random = std::mt19937_64;
+
+// Spread evenly over the orders of magnitude below 2^bits.
+std::size_t any_size(Random& random, unsigned bits) {
+  const auto bound = std::uint64_t{1} << (random() % (bits + 1));
+  return random() % bound;
+}
+
+std::size_t hash(std::string_view bytes) {
+  return std::hash<std::string_view>{}(bytes);
+}
+
+enum class Ending : std::uint8_t { fin, fin_after_reply, reset_at_once, reset_when_acknowledged };
+
+class Peer final : io::Observer {
+ public:
+  Peer(io::Loop& loop, std::unique_ptr<io::Socket> socket, std::uint64_t seed, Ending how)
+      : ending(how), random_(seed), socket_(std::move(socket)), pause_(loop, [this] { on_ready(); }) {
+    payload.resize(any_size(random_, 24));
+    std::ranges::generate(
+        payload, [state = seed | 1U]() mutable { return static_cast<char>((state *= 0x2545F4914F6CDD1D) >> 56U); });
+    socket_->observe(*this);
+    socket_->yield();
+  }
+
+  [[nodiscard]] bool closed() const { return socket_ == nullptr; }
+
+  Ending ending;
+  std::string payload;
+  std::string received;
+  bool saw_end = false;
+  bool saw_reset = false;
+
+ private:
+  void on_ready() override {
+    if (closed() || pause_.running()) return;
+    if (random_() % 16 == 0) {
+      pause_.start(Duration(random_() % 8));
+      return;
+    }
+    const bool wrote = write_some();
+    if (read_some() || wrote) socket_->yield();
+    if (saw_reset || (saw_end && socket_->error())) return close(true);
+    if (sent_ < payload.size()) return;
+    if (ending == Ending::reset_at_once) return close(true);
+    if (ending == Ending::reset_when_acknowledged)
+      return socket_->unsent() == 0 ? close(true) : pause_.start(Duration{1});
+    if (ending == Ending::fin || saw_end) socket_->end_writing();
+    if (saw_end) close(false);
+  }
+
+  bool write_some() {
+    const auto chunk = std::string_view(payload).substr(sent_, 1 + any_size(random_, 21));
+    const auto count = chunk.empty() ? 0 : socket_->write(chunk).bytes;
+    sent_ += count;
+    return count > 0;
+  }
+
+  bool read_some() {
+    static std::vector<char> buffer(std::size_t{1} << 20U);
+    if (saw_end) return false;
+    const auto result = socket_->read(std::span(buffer).first(1 + any_size(random_, 20)));
+    received.append(buffer.data(), result.bytes);
+    saw_end = result.status == io::Transfer::ended;
+    saw_reset = result.status == io::Transfer::failed;
+    return result.bytes > 0;
+  }
+
+  void close(bool reset) {
+    socket_->reset_on_close(reset);
+    socket_.reset();
+  }
+
+  Random random_;
+  std::unique_ptr<io::Socket> socket_;
+  io::Timer pause_;
+  std::size_t sent_ = 0;
+};
+
+struct Trial final : pump::Pump::Owner {
+  Trial(pump::Workspace& workspace, std::uint64_t number) : seed(number), near(workspace.loop), far(workspace.loop) {
+    Random random(seed);
+    // One end has any ending; the other always sends a FIN, so nobody waits for ever.
+    std::array endings{static_cast<Ending>(random() % 4), Ending::fin};
+    if (random() % 2 == 0) std::swap(endings[0], endings[1]);
+    client.emplace(workspace.loop, std::move(near.dialled), random(), endings[0]);
+    server.emplace(workspace.loop, std::move(far.accepted), random(), endings[1]);
+    joint.emplace(workspace, *near.accepted, *far.dialled, Duration{0}, *this);
+    joint->start({}, {});
+  }
+
+  void on_pump_done(pump::Outcome result) override {
+    outcome = result;
+    for (auto* socket : {&near.accepted, &far.dialled}) {
+      (*socket)->reset_on_close(result != pump::Outcome::clean);
+      socket->reset();
+    }
+  }
+
+  [[nodiscard]] bool over() const { return outcome && client->closed() && server->closed(); }
+
+  std::uint64_t seed;
+  test::Connection near;
+  test::Connection far;
+  std::optional<Peer> client;
+  std::optional<Peer> server;
+  std::optional<pump::Pump> joint;
+  std::optional<pump::Outcome> outcome;
+};
+
+bool aborts(const Peer& peer) {
+  return peer.ending == Ending::reset_at_once || peer.ending == Ending::reset_when_acknowledged;
+}
+
+void check_direction(const Peer& from, const Peer& to) {
+  CHECK(hash(to.received) == hash(std::string_view(from.payload).substr(0, to.received.size())));
+  if (to.saw_end) CHECK(to.received.size() == from.payload.size());
+  if (aborts(to)) return;
+  CHECK(to.saw_end == !aborts(from));
+  CHECK(to.saw_reset == aborts(from));
+  if (from.ending != Ending::reset_at_once) CHECK(to.received.size() == from.payload.size());
+}
+
+// Returns how many bytes were spliced.
+std::uint64_t run_trials(std::size_t most_pipes) {
+  const char* chosen = std::getenv("TOWLINE_SEED");
+  auto seed = config::parse_number(chosen == nullptr ? "1" : chosen).value();
+  const auto loop = io::Loop::create().value();
+  pump::Workspace workspace(*loop, most_pipes);
+  std::uint64_t spliced = 0;
+  for (int batch = 0; batch < 20; ++batch) {
+    // Side by side, so that a pipe or a buffer that leaks between streams shows.
+    std::list<Trial> trials;
+    for (int i = 0; i < 10; ++i) trials.emplace_back(workspace, seed++);
+    test::run_until(*loop, [&] { return std::ranges::all_of(trials, &Trial::over); });
+    for (const auto& trial : trials) {
+      CAPTURE(trial.seed);
+      check_direction(*trial.client, *trial.server);
+      check_direction(*trial.server, *trial.client);
+      if (!aborts(*trial.client) && !aborts(*trial.server)) CHECK(trial.outcome == pump::Outcome::clean);
+      spliced += trial.joint->upstream().spliced() + trial.joint->downstream().spliced();
+    }
+  }
+  CHECK(workspace.pipes.lent() == 0);
+  return spliced;
+}
+
+}  // namespace
+
+TEST_CASE("every stream ends whole or reset: copy pump") {
+  CHECK(run_trials(0) == 0);
+}
+
+TEST_CASE("every stream ends whole or reset: splice pump" * doctest::skip(!io::Pipe::available())) {
+  CHECK(run_trials(32) > 0);
+}
+
+TEST_CASE("every stream ends whole or reset: one pipe for all" * doctest::skip(!io::Pipe::available())) {
+  CHECK(run_trials(1) > 0);
+}
