@@ -1,0 +1,68 @@
+"""The relays that are compared, and their settings. Each has one worker, as towline has one thread."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Site:
+    """Relay each of `ports` from `host` to the same port of `backend`."""
+
+    host: str
+    backend: str
+    ports: Sequence[int]
+    directory: Path
+    towline: str
+
+    def file(self, text: str) -> str:
+        path = self.directory / f"{self.host}.conf"
+        path.write_text(text)
+        return str(path)
+
+
+Commands = list[list[str]]
+
+
+def towline(site: Site, *flags: str) -> Commands:
+    ports = [f"--port={port}" for port in site.ports]
+    return [[site.towline, "forward", site.backend, "--bind", site.host, *ports, *flags]]
+
+
+def haproxy(site: Site, tuning: str, options: str) -> Commands:
+    sections = "".join(f"listen p{port}\n bind {site.host}:{port}\n server s {site.backend}:{port}\n"
+                       for port in site.ports)
+    return [["haproxy", "-db", "-f", site.file(
+        f"global\n nbthread 1\n maxconn 6000\n {tuning}\n"
+        f"defaults\n mode tcp\n timeout connect 5s\n timeout client 1h\n timeout server 1h\n {options}\n{sections}")]]
+
+
+def nginx_command(site: Site, first: str, body: str) -> list[str]:
+    return ["nginx", "-e", "stderr", "-c", site.file(
+        f"{first} daemon off; master_process off; pid {site.directory}/{site.host}.pid; error_log stderr crit;\n"
+        f"events {{ worker_connections 12000; }}\n{body}")]
+
+
+def nginx(site: Site) -> Commands:
+    servers = "".join(f"server {{ listen {site.host}:{port} backlog=4096; proxy_pass {site.backend}:{port}; }}\n"
+                      for port in site.ports)
+    return [nginx_command(site, "load_module /usr/lib/nginx/modules/ngx_stream_module.so;", f"stream {{ {servers} }}")]
+
+
+def socat(site: Site) -> Commands:
+    return [["socat", f"TCP-LISTEN:{port},bind={site.host},fork,reuseaddr,nodelay,backlog=4096",
+             f"TCP:{site.backend}:{port},nodelay"] for port in site.ports]
+
+
+DIRECT, TOWLINE, TUNED_HAPROXY = "direct", "towline", "haproxy-tuned"
+
+RELAYS: dict[str, Callable[[Site], Commands]] = {
+    TOWLINE: towline,
+    "towline-copy": lambda site: towline(site, "--no-splice"),
+    TUNED_HAPROXY: lambda site: haproxy(site, "tune.pipesize 1048576",
+                                        "option splice-request\n option splice-response"),
+    "haproxy": lambda site: haproxy(site, "", "option splice-auto"),
+    "nginx": nginx,
+    "socat": socat,
+}
+PEERS = [name for name in RELAYS if not name.startswith(TOWLINE)]

@@ -1,0 +1,81 @@
+"""Starts the programs of a benchmark, reads what they use, and ends them."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from socket import inet_aton
+
+Address = tuple[str, int]
+
+
+def wait_for(condition: Callable[[], bool], what: str) -> None:
+    deadline = time.monotonic() + 20
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"timed out waiting for {what}")
+        time.sleep(0.01)
+
+
+def listening(address: Address) -> bool:
+    """Asks the kernel, since a trial connection would disturb iperf3."""
+    local = f"{inet_aton(address[0])[::-1].hex()}:{address[1]:04x} 00000000:0000 0A".upper()
+    return local in Path("/proc/net/tcp").read_text()
+
+
+@dataclass(frozen=True)
+class Group:
+    """Running programs, with all their children."""
+
+    leaders: Sequence[int]
+
+    def _members(self) -> Iterator[Path]:
+        pending = list(self.leaders)
+        while pending:
+            pid = pending.pop()
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                pending += map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
+                yield Path(f"/proc/{pid}")
+
+    def _sum(self, read: Callable[[Path], int]) -> int:
+        total = 0
+        for member in self._members():
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                total += read(member)
+        return total
+
+    def cpu_seconds(self) -> float:
+        """User and system time, that of ended children included."""
+        ticks = self._sum(lambda proc: sum(map(int, (proc / "stat").read_text().rsplit(")", 1)[1].split()[11:15])))
+        return ticks / os.sysconf("SC_CLK_TCK")
+
+    def anonymous_kib(self) -> int:
+        return self._sum(lambda proc: int((proc / "smaps_rollup").read_text().split("Anonymous:")[1].split()[0]))
+
+    def descriptors(self) -> int:
+        return self._sum(lambda proc: len(os.listdir(proc / "fd")))
+
+
+@contextlib.contextmanager
+def running(commands: Sequence[Sequence[str]], addresses: Sequence[Address]) -> Iterator[Group]:
+    """Runs the commands, from when all the addresses listen."""
+    with contextlib.ExitStack() as stack:
+        log = stack.enter_context(tempfile.TemporaryFile("w+"))
+        processes = []
+        for command in commands:
+            process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log,
+                                       start_new_session=True)
+            stack.callback(process.wait)
+            stack.callback(os.killpg, process.pid, signal.SIGKILL)
+            processes.append(process)
+        try:
+            wait_for(lambda: all(map(listening, addresses)), f"{commands[0][0]} to listen")
+        except TimeoutError as error:
+            log.seek(0)
+            raise TimeoutError(f"{error}:\n{log.read()}") from None
+        yield Group([process.pid for process in processes])
