@@ -75,6 +75,7 @@ std::size_t utf8_length(std::string_view text) {
 
 std::string decode_text(std::string_view bytes) {
   static constexpr std::string_view kMark = "\ufeff";
+  static constexpr std::string_view kNoBreakSpace = "\u00a0";
   const auto decoded = to_utf8(bytes);
   std::string_view rest = decoded;
   std::string out;
@@ -83,6 +84,11 @@ std::string decode_text(std::string_view bytes) {
     // Files joined with `cat` or `type` have a mark at the start of each part.
     if (rest.starts_with(kMark) && (out.empty() || out.back() == '\n')) {
       rest.remove_prefix(kMark.size());
+      continue;
+    }
+    if (rest.starts_with(kNoBreakSpace)) {
+      out += ' ';
+      rest.remove_prefix(kNoBreakSpace.size());
       continue;
     }
     if (!rest.starts_with("\r\n")) out += rest.front() == '\r' ? '\n' : rest.front();

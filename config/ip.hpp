@@ -24,7 +24,9 @@ class IpAddress {
   [[nodiscard]] std::span<const std::uint8_t> bytes() const { return std::span(bytes_).last(is_v4() ? 4 : 16); }
   [[nodiscard]] std::uint32_t scope() const { return scope_; }
   [[nodiscard]] bool is_v4() const;
-  [[nodiscard]] bool is_any() const { return *this == any_v4() || *this == any_v6(); }
+  [[nodiscard]] bool is_any() const { return *this == wildcard(); }
+  // "Every address" of the same family.
+  [[nodiscard]] IpAddress wildcard() const { return is_v4() ? any_v4() : any_v6(); }
   [[nodiscard]] bool is_loopback() const;
   [[nodiscard]] bool is_link_local() const;
   // Loopback, link-local, RFC 1918, carrier-grade NAT and unique local addresses.

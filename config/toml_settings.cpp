@@ -164,6 +164,8 @@ std::unexpected<Problem> syntax_problem(const toml::parse_error& error, std::str
   std::string_view fix = R"(TOML wants key = value, text in double quotes and lists in brackets: to = ["a", "b"].)";
   if (line.contains("\u201c") || line.contains("\u201d") || line.contains("\u2018") || line.contains("\u2019")) {
     fix = "Replace the curly quotes with straight ones (\").";
+  } else if (line.starts_with("```")) {
+    fix = "Remove the ``` lines, which belong to the page that this was copied from.";
   } else if (error.description().contains("redefine")) {
     fix = "Give each key once, with a list for several values, and start each route with [[route]].";
   }

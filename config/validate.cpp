@@ -102,7 +102,7 @@ Result<void> add_preset(Route& route, std::string_view text, const Setting& /*se
 }
 
 bool covers(const IpAddress& a, const IpAddress& b) {
-  return a == b || (a.is_any() && a.is_v4() == b.is_v4());
+  return a == b || a == b.wildcard();
 }
 
 void merge_bind(Route& route, const Bind& bind) {
@@ -227,18 +227,19 @@ class Claims {
  private:
   Result<void> take(const Route& route, std::uint16_t port, const IpAddress& address) {
     auto& owners = ports_[port];
-    for (const auto& [other, origin] : owners) {
-      if (!covers(other, address) && !covers(address, other)) continue;
-      return at(route.origin, {fmt::format("ports: the route at {} already listens on port {}", *origin, port),
+    auto clash = owners.find(owners.contains(address) ? address : address.wildcard());
+    if (address.is_any()) clash = std::ranges::find_if(owners, [&](const auto& o) { return covers(address, o.first); });
+    if (clash != owners.end()) {
+      return at(route.origin, {fmt::format("ports: the route at {} already listens on port {}", *clash->second, port),
                                "Give this route other `ports`, or give each route its own `bind` address."});
     }
-    owners.emplace_back(address, &route.origin);
+    owners.emplace(address, &route.origin);
     return {};
   }
 
   std::size_t pairs_ = 0;
   std::set<std::string> names_;
-  std::map<std::uint16_t, std::vector<std::pair<IpAddress, const std::string*>>> ports_;
+  std::map<std::uint16_t, std::map<IpAddress, const std::string*>> ports_;
 };
 
 }  // namespace

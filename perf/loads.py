@@ -63,7 +63,8 @@ def bulk(trial: Trial, streams: int) -> Figures:
                        "-P", str(streams))
     cpu = trial.relay.cpu_seconds() - before
     received = json.loads(report)["end"]["sum_received"]
-    figures = {Measure(f"Bulk, {streams} stream{'s' * (streams > 1)} (Gbit/s)", True): received["bits_per_second"] / 1e9}
+    title = f"Bulk, {streams} stream{'s' * (streams > 1)} (Gbit/s)"
+    figures = {Measure(title, True): received["bits_per_second"] / 1e9}
     if streams == 1 and cpu > 0:
         figures[Measure("GB per second of relay CPU", True)] = received["bytes"] / 1e9 / cpu
     return figures
@@ -103,8 +104,9 @@ def idle_streams(trial: Trial) -> Figures:
         memory, descriptors = trial.relay.anonymous_kib(), trial.relay.descriptors()
         for _ in range(IDLE_STREAMS):
             open_stream()
-        return {Measure("KiB per idle stream", False): (trial.relay.anonymous_kib() - memory) / IDLE_STREAMS,
-                Measure("Descriptors per idle stream", False): (trial.relay.descriptors() - descriptors) / IDLE_STREAMS}
+        memory, descriptors = trial.relay.anonymous_kib() - memory, trial.relay.descriptors() - descriptors
+    return {Measure("KiB per idle stream", False): memory / IDLE_STREAMS,
+            Measure("Descriptors per idle stream", False): descriptors / IDLE_STREAMS}
 
 
 TIMED_LOADS: dict[str, Callable[[Trial], Figures]] = {

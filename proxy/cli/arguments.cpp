@@ -18,8 +18,11 @@ constexpr std::string_view kForwardExamples = R"(Examples:
   towline forward controller.lan -p 16443:6443 --allow 192.168.1.0/24)";
 
 CLI::Option* add_value(CLI::App& app, const std::string& flag, std::optional<Setting>& out, const std::string& help) {
-  const auto store = [&out, flag](const std::string& text) { out = Setting{.text = text, .origin = flag}; };
-  return app.add_option_function<std::string>(flag, store, help);
+  const auto store = [&out, flag](const CLI::results_t& texts) {
+    out = Setting{.text = texts.back(), .origin = flag};
+    return true;
+  };
+  return app.add_option(flag, store, help);
 }
 
 CLI::Option* add_list(CLI::App& app, const std::string& names, std::vector<Setting>& out, const std::string& help) {

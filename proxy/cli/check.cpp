@@ -13,6 +13,7 @@ Exit check(const Invocation& invocation) {
   route::Table table(**loop, *config);
   if (const auto sound = table.check(); !sound) return fail(Exit::bad_input, sound.error(), invocation.log);
 
+  const auto most = config->max_connections;
   std::string text;
   for (const auto& route : config->routes) {
     std::vector<config::IpAddress> addresses;
@@ -22,8 +23,7 @@ Exit check(const Invocation& invocation) {
     text += "\n";
   }
   return print(fmt::format("{}valid: splice {}, max_connections {}, drain {}\n", text, config->splice ? "on" : "off",
-                           config->max_connections ? std::to_string(*config->max_connections) : "by descriptor limit",
-                           config::duration_text(config->drain)));
+                           most ? std::to_string(*most) : "by descriptor limit", config::duration_text(config->drain)));
 }
 
 }  // namespace towline::cli

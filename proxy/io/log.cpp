@@ -35,7 +35,7 @@ class StderrSink final : public spdlog::sinks::base_sink<spdlog::details::null_m
     if (colour_) {
       static constexpr std::array<std::string_view, 5> kColours{"", "\x1b[2m", "\x1b[32m", "\x1b[33m", "\x1b[31m"};
       line.insert(message.color_range_end, "\x1b[0m");
-      line.insert(message.color_range_start, kColours.at(message.level));
+      line.insert(message.color_range_start, kColours.at(static_cast<std::size_t>(message.level)));
     }
     io::write_output(io::Output::err, line);
   }

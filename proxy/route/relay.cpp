@@ -131,7 +131,7 @@ void Relay::pause(Entrance& entrance) {
 
 void Relay::resume() {
   // The port that went first goes last next time, so that a busy one cannot take every free place.
-  if (paused_.size() > 1) std::rotate(paused_.begin(), paused_.begin() + 1, paused_.end());
+  if (paused_.size() > 1) std::ranges::rotate(paused_, paused_.begin() + 1);
   for (auto* entrance : std::exchange(paused_, {})) {
     entrance->paused = false;
     entrance->listener->yield();

@@ -49,7 +49,8 @@ void Dial::cancel() {
 }
 
 void Dial::advance() {
-  while (next_ < candidates_.size() && !attempt(next_++)) {
+  while (next_ < candidates_.size()) {
+    if (attempt(next_++)) break;
   }
   if (attempts_.empty()) {
     end_round();

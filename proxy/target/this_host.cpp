@@ -40,11 +40,8 @@ bool ThisHost::owns(const config::IpAddress& address) const {
 }
 
 bool ThisHost::leads_back(const config::Endpoint& to) const {
-  const auto [first, last] = listeners_.equal_range(to.port);
-  return std::any_of(first, last, [&](const auto& listener) {
-    const auto& bound = listener.second;
-    return bound == to.address || (bound.is_any() && bound.is_v4() == to.address.is_v4() && owns(to.address));
-  });
+  return listeners_.contains(to) ||
+         (listeners_.contains({.address = to.address.wildcard(), .port = to.port}) && owns(to.address));
 }
 
 bool ThisHost::on_link(const config::IpAddress& peer) const {

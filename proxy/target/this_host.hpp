@@ -1,7 +1,6 @@
 #pragma once
 
-#include <cstdint>
-#include <map>
+#include <set>
 #include <vector>
 
 #include "proxy/io/job.hpp"
@@ -15,7 +14,7 @@ class ThisHost {
  public:
   explicit ThisHost(io::Loop& loop);
 
-  void add_listener(const config::Endpoint& at) { listeners_.emplace(at.port, at.address); }
+  void add_listener(const config::Endpoint& at) { listeners_.insert(at); }
   // A client came in at `address`, so it is ours even if no list says so yet. This ends a loop after one lap.
   void note_reached_at(const config::IpAddress& address);
 
@@ -31,7 +30,7 @@ class ThisHost {
 
   std::vector<io::Interface> interfaces_;
   std::vector<config::IpAddress> unlisted_;
-  std::multimap<std::uint16_t, config::IpAddress> listeners_;
+  std::set<config::Endpoint> listeners_;
   io::Job job_;
   io::Timer timer_;
 };

@@ -64,7 +64,9 @@ def test_the_examples_are_valid(path):
     CLEAN.replace("[30080]", '"30080"').replace("100", '"100"'),
     CLEAN.replace('["k0s"]', '" K0S "').replace('["127.0.0.2"]', '"127.0.0.2 "'),
     CLEAN.replace("[[route]]", "[route]"),
-], ids=["bom", "crlf", "powershell", "utf-16-be", "no mark", "ansi", "strings", "single values", "one table"])
+    CLEAN.replace(" ", "\u00a0"),
+], ids=["bom", "crlf", "powershell", "utf-16-be", "no mark", "ansi", "strings", "single values", "one table",
+        "web page"])
 def test_a_file_as_people_save_it_reads_like_a_clean_one(check, content):
     expected = check(CLEAN).stdout
     assert "route büro:\n127.0.0.1:6443 -> 127.0.0.2:6443\n" in expected

@@ -99,6 +99,7 @@ TEST_CASE("errors name the line, the key and the fix") {
   CHECK(error("[[route]]\nports=1").starts_with("t.toml:1: the route has no target"));
   CHECK(error("[[route]]\nto = 10.0.0.4").starts_with("t.toml:2: cannot read \"to = 10.0.0.4\""));
   CHECK(error("[[route]]\nto = \u201ca\u201d").contains("curly quotes"));
+  CHECK(error("```toml\n[[route]]\n```").contains("Remove the ``` lines"));
   CHECK(error("route = 1").contains("expected a table"));
   CHECK(error("").starts_with("t.toml has no route"));
 }

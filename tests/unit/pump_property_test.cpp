@@ -54,13 +54,22 @@ class Peer final : io::Observer {
     }
     const bool wrote = write_some();
     if (read_some() || wrote) socket_->yield();
-    if (saw_reset || (saw_end && socket_->error())) return close(true);
-    if (sent_ < payload.size()) return;
-    if (ending == Ending::reset_at_once) return close(true);
-    if (ending == Ending::reset_when_acknowledged)
-      return socket_->unsent() == 0 ? close(true) : pause_.start(Duration{1});
-    if (ending == Ending::fin || saw_end) socket_->end_writing();
-    if (saw_end) close(false);
+    if (saw_reset || (saw_end && socket_->error())) {
+      close(true);
+    } else if (sent_ == payload.size()) {
+      end();
+    }
+  }
+
+  void end() {
+    if (ending == Ending::reset_when_acknowledged && socket_->unsent() > 0) {
+      pause_.start(Duration{1});
+    } else if (ending == Ending::reset_when_acknowledged || ending == Ending::reset_at_once) {
+      close(true);
+    } else {
+      if (ending == Ending::fin || saw_end) socket_->end_writing();
+      if (saw_end) close(false);
+    }
   }
 
   bool write_some() {
