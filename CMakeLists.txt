@@ -21,8 +21,8 @@ if(TOWLINE_SANITIZE)
 endif()
 
 include(GNUInstallDirs)
-include(cmake/dependencies.cmake)
 include(cmake/layer.cmake)
+include(cmake/dependencies_${TOWLINE_PLATFORM}.cmake)
 
 # Lowest layer first. scripts/lint checks that includes point the same way.
 add_subdirectory(config)
@@ -31,6 +31,7 @@ add_subdirectory(tls)
 add_subdirectory(proxy/pump)
 add_subdirectory(proxy/target)
 add_subdirectory(proxy/route)
+add_subdirectory(proxy/admin)
 add_subdirectory(proxy/cli)
 
 if(TOWLINE_TESTS)

@@ -3,10 +3,10 @@ if(NOT TOWLINE_PLATFORM MATCHES "^(linux|windows)$")
   message(FATAL_ERROR "towline runs on Linux and Windows, not on ${CMAKE_SYSTEM_NAME}")
 endif()
 
-# The sources of the current folder. Of x_linux.cpp and x_windows.cpp, only this platform's is taken.
-function(towline_sources result)
-  file(GLOB all CONFIGURE_DEPENDS *.cpp)
-  file(GLOB native CONFIGURE_DEPENDS *_${TOWLINE_PLATFORM}.cpp)
+# The sources of a folder. Of x_linux.cpp and x_windows.cpp, only this platform's is taken.
+function(towline_sources result folder)
+  file(GLOB all CONFIGURE_DEPENDS ${folder}/*.cpp)
+  file(GLOB native CONFIGURE_DEPENDS ${folder}/*_${TOWLINE_PLATFORM}.cpp)
   list(FILTER all EXCLUDE REGEX "_(linux|windows)\\.cpp$")
   set(${result} ${all} ${native} PARENT_SCOPE)
 endfunction()
@@ -19,7 +19,7 @@ endfunction()
 
 # Makes the current folder the library towline_NAME. Further arguments go to target_link_libraries.
 function(towline_layer name)
-  towline_sources(sources)
+  towline_sources(sources ${CMAKE_CURRENT_SOURCE_DIR})
   add_library(towline_${name} STATIC ${sources})
   target_include_directories(towline_${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(towline_${name} ${ARGN})

@@ -16,6 +16,14 @@ std::string Allow::text() const {
   return join(parts);
 }
 
+std::string Target::text(const PortMap& map) const {
+  return kind == Kind::wsl ? fmt::format("{} port {}", name(), port_for(map)) : host_and_port(host, port_for(map));
+}
+
+bool Route::leads_to_wsl() const {
+  return std::ranges::count(targets, Target::Kind::wsl, &Target::kind) > 0;
+}
+
 std::string Route::spell(std::string_view key) const {
   if (!origin.empty()) return fmt::format("`{}`", key);
   auto flag = fmt::format("--{}", key == "ports" ? "port" : key);

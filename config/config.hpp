@@ -28,7 +28,7 @@ struct Bind {
 
 struct Target : TargetSpec {
   [[nodiscard]] std::uint16_t port_for(const PortMap& map) const { return port.value_or(map.target_port()); }
-  [[nodiscard]] std::string text(const PortMap& map) const { return host_and_port(host, port_for(map)); }
+  [[nodiscard]] std::string text(const PortMap& map) const;
 
   std::string origin;
 };
@@ -36,6 +36,7 @@ struct Target : TargetSpec {
 struct Route {
   // How this route's user spells a key: `allow` in a file, --allow in flags.
   [[nodiscard]] std::string spell(std::string_view key) const;
+  [[nodiscard]] bool leads_to_wsl() const;
   // "a:6443, b:6443"
   [[nodiscard]] std::string targets_text(const PortMap& map) const;
 
@@ -55,6 +56,7 @@ struct Config {
   std::vector<Route> routes;
   std::optional<std::size_t> max_connections;
   bool splice = true;
+  bool wsl_keepalive = true;
   Duration drain = std::chrono::seconds(10);
 };
 

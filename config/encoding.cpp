@@ -101,4 +101,9 @@ std::filesystem::path to_path(std::string_view utf8) {
   return std::u8string(utf8.begin(), utf8.end());
 }
 
+std::string path_text(const std::filesystem::path& path) {
+  const auto text = path.u8string();
+  return {text.begin(), text.end()};
+}
+
 }  // namespace towline::config

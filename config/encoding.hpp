@@ -16,5 +16,6 @@ std::string decode_text(std::string_view bytes);
 
 // Strings are UTF-8 throughout; Windows would read a plain one in its ANSI code page.
 std::filesystem::path to_path(std::string_view utf8);
+std::string path_text(const std::filesystem::path& path);
 
 }  // namespace towline::config

@@ -30,6 +30,7 @@ struct Settings {
   std::optional<Setting> max_connections;
   std::optional<Setting> splice;
   std::optional<Setting> drain;
+  std::optional<Setting> wsl_keepalive;
   std::vector<RouteSettings> routes;
 };
 

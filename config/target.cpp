@@ -82,7 +82,26 @@ Result<TargetSpec> parse_url(std::string_view scheme, std::string_view rest) {
                  fmt::format("towline relays TCP. {}", kForms));
 }
 
+Result<TargetSpec> parse_wsl(std::string_view text) {
+  const auto colon = text.find(':');
+  const auto distro = colon == std::string_view::npos ? "" : trim(text.substr(colon + 1));
+  if (parse_number(split(distro, ':').back())) {
+    return problem(fmt::format("{}: a wsl target takes no port", quote(text)),
+                   "Write wsl or wsl:DISTRO, and give the port with --port or `ports`.");
+  }
+  if ((colon != std::string_view::npos && distro.empty()) || distro.starts_with('-') || printable(distro) != distro) {
+    return problem(fmt::format("{} is not a distro's name", quote(distro)),
+                   "Write wsl for the default distro, or wsl:DISTRO with a name from `wsl --list`.");
+  }
+  return TargetSpec{.kind = TargetSpec::Kind::wsl, .host = std::string(distro), .port = std::nullopt};
+}
+
 }  // namespace
+
+std::string TargetSpec::name() const {
+  if (kind == Kind::wsl) return host.empty() ? "wsl" : "wsl:" + host;
+  return host == "wsl" ? "tcp://wsl" : host;
+}
 
 Result<TargetSpec> parse_target(std::string_view text) {
   text = trim(text);
@@ -91,7 +110,9 @@ Result<TargetSpec> parse_target(std::string_view text) {
   if (const auto mark = text.find("://"); mark != std::string_view::npos) {
     return parse_url(lower(text.substr(0, mark)), text.substr(mark + 3));
   }
-  if (const auto word = lower(split(text, ':').front()); word == "wsl" || word == "kube" || word == "agent") {
+  const auto word = lower(split(text, ':').front());
+  if (word == "wsl") return parse_wsl(text);
+  if (word == "kube" || word == "agent") {
     return problem(fmt::format("{} is a reserved kind of target, which this version does not have", quote(word)),
                    fmt::format("Give an address or a name. For a host called {0}, write tcp://{0}.", word));
   }

@@ -10,13 +10,19 @@
 namespace towline::config {
 
 struct TargetSpec {
+  enum class Kind : std::uint8_t { host, wsl };
+
+  // The target as the user would write it, less the port.
+  [[nodiscard]] std::string name() const;
   bool operator==(const TargetSpec&) const = default;
 
-  std::string host;  // a name in lower case, or an address without brackets
+  Kind kind = Kind::host;
+  // A name in lower case, or an address without brackets. For `wsl`, the distro; empty for the default one.
+  std::string host;
   std::optional<std::uint16_t> port;
 };
 
-// HOST, HOST:PORT, [V6], [V6]:PORT, or a tcp://, http:// or https:// URL.
+// HOST, HOST:PORT, [V6], [V6]:PORT, wsl, wsl:DISTRO, or a tcp://, http:// or https:// URL.
 Result<TargetSpec> parse_target(std::string_view text);
 
 }  // namespace towline::config

@@ -105,6 +105,13 @@ std::string quote(std::string_view text) {
   return fmt::format("\"{}{}\"", printable(text.substr(0, kLongestQuote)), text.size() > kLongestQuote ? "..." : "");
 }
 
+std::string one_line(const Problem& problem) {
+  if (problem.fix.empty()) return problem.what;
+  auto text = problem.what + ".";
+  for (const auto line : split(problem.fix, '\n')) text += fmt::format(" {}", line);
+  return text;
+}
+
 std::string suggestion(std::string_view word, std::span<const std::string> known) {
   const auto folded = lower(word.substr(0, kLongestQuote));
   const std::string* best = nullptr;

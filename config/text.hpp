@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "config/problem.hpp"
+
 namespace towline::config {
 
 // Also drops the no-break and zero-width spaces that come along when text is copied from a web page.
@@ -34,6 +36,9 @@ std::string printable(std::string_view text);
 
 // A value for an error message: printable, in quotes, and cut short when long.
 std::string quote(std::string_view text);
+
+// The cause and the fix, for a log.
+std::string one_line(const Problem& problem);
 
 // `Did you mean "x"? ` when `word` is a likely misspelling of one of `known`, otherwise nothing.
 std::string suggestion(std::string_view word, std::span<const std::string> known);

@@ -19,10 +19,11 @@ struct Key {
   std::variant<std::optional<Setting> Owner::*, std::vector<Setting> Owner::*> field;
 };
 
-constexpr std::array<Key<Settings>, 3> kTopKeys{{
+constexpr std::array<Key<Settings>, 4> kTopKeys{{
     {"max_connections", &Settings::max_connections},
     {"splice", &Settings::splice},
     {"drain", &Settings::drain},
+    {"wsl_keepalive", &Settings::wsl_keepalive},
 }};
 
 constexpr std::array<Key<RouteSettings>, 9> kRouteKeys{{

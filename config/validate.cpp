@@ -17,7 +17,7 @@ constexpr std::size_t kMostPairs = 20'000;
 constexpr std::uint64_t kMostConnections = 10'000'000;
 
 std::unexpected<Problem> at(const std::string& origin, const Problem& found) {
-  return problem(origin.empty() ? found.what : fmt::format("{}: {}", origin, found.what), found.fix);
+  return problem(located(origin, found.what), found.fix);
 }
 
 template <class T, class Parse>
@@ -248,7 +248,8 @@ Result<Config> validate(const Settings& settings) {
   Config config;
   for (const auto& step :
        {read(settings.max_connections, config.max_connections, parse_connections),
-        read(settings.splice, config.splice, parse_switch), read(settings.drain, config.drain, parse_duration)}) {
+        read(settings.splice, config.splice, parse_switch), read(settings.drain, config.drain, parse_duration),
+        read(settings.wsl_keepalive, config.wsl_keepalive, parse_switch)}) {
     if (!step) return std::unexpected(step.error());
   }
   config.routes.reserve(settings.routes.size());  // the claims point into the routes

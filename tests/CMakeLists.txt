@@ -1,8 +1,12 @@
-find_package(doctest REQUIRED)
-
-file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
+towline_sources(unit_sources ${CMAKE_CURRENT_SOURCE_DIR}/unit)
 add_executable(unit-tests ${unit_sources})
-target_link_libraries(unit-tests PRIVATE towline_route doctest::doctest)
+target_link_libraries(unit-tests PRIVATE towline_admin doctest::doctest)
 target_compile_options(unit-tests PRIVATE -O1)  # builds much faster
 
 add_custom_target(test-programs DEPENDS towline unit-tests)
+
+if(WIN32)
+  add_executable(stand-in windows/stand_in_windows.cpp)
+  target_link_libraries(stand-in PRIVATE towline_io ws2_32)
+  add_dependencies(test-programs stand-in)
+endif()

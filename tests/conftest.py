@@ -6,8 +6,13 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 from support.network import Network  # noqa: E402
-from support.towline import Towline  # noqa: E402
+from support.towline import WINDOWS, Towline  # noqa: E402
 from support.wire import Server, free_port, fresh_address  # noqa: E402
+
+
+def pytest_collection_modifyitems(items):
+    other_platform = "linux" if WINDOWS else "windows"
+    items[:] = [item for item in items if not item.get_closest_marker(other_platform)]
 
 
 @pytest.fixture
@@ -56,7 +61,7 @@ def forward(start):
     return forward
 
 
-@pytest.fixture(params=["splice", "copy"])
+@pytest.fixture(params=["copy"] if WINDOWS else ["splice", "copy"])
 def pump(request):
     return request.param
 

@@ -13,6 +13,7 @@ namespace {
 using config::Setting;
 
 constexpr std::string_view kForwardExamples = R"(Examples:
+  towline forward wsl                               on Windows: the default WSL distro
   towline forward 172.29.77.2                       ports 6443, 8132 and 17070
   towline forward 10.0.0.4 10.0.0.5 --preset k0s    two controllers, in turn
   towline forward controller.lan -p 16443:6443 --allow 192.168.1.0/24)";
@@ -58,6 +59,8 @@ void add_process_flags(CLI::App& app, config::Settings& settings) {
   add_value(app, "--drain", settings.drain, "How long connections get to finish at a stop (default: 10s)")
       ->option_text("TIME");
   add_switch(app, "--no-splice", settings.splice, "false", "Copy bytes instead of splicing them");
+  add_switch(app, "--no-wsl-keepalive", settings.wsl_keepalive, "false",
+             "Neither start a WSL distro nor keep it running");
 }
 
 void add_common_flags(CLI::App& app, LogFlags& log) {
@@ -74,13 +77,37 @@ CLI::App& add_command(CLI::App& app, const std::string& name, const std::string&
   return added;
 }
 
+void add_service_commands(CLI::App& app, Invocation& invocation) {
+  auto& flags = invocation.service;
+  auto& service = *app.add_subcommand("service", "Install or remove towline as a service");
+  auto& install =
+      add_command(service, "install", "Run a command at boot, or for wsl at logon", invocation, install_service);
+  auto& uninstall = add_command(service, "uninstall", "Remove all that install made", invocation, uninstall_service);
+  auto& run = add_command(service, "run", "How Windows starts an installed service", invocation, run_service);
+  run.group("")->add_flag("--worker", flags.worker);
+  install.add_option("COMMAND", flags.arguments, "After --: forward or run, with its arguments")
+      ->take_all()
+      ->option_text(" ");
+  install.add_flag("--public", flags.public_networks, "Open the Windows firewall on Public networks too");
+  install.footer(
+      "Examples:\n  towline service install -- forward wsl --preset k0s\n"
+      "  towline service install --name lab -- run towline.toml");
+  for (auto* command : {&install, &uninstall, &run}) {
+    command->add_option("--name", flags.name, "Tells several services apart")->option_text("NAME");
+  }
+  for (auto* command : {&install, &uninstall}) {
+    command->add_flag("--dry-run", flags.dry_run, "Print what would be done, and do nothing");
+    add_common_flags(*command, invocation.log);
+  }
+}
+
 void describe(CLI::App& app, Invocation& invocation, config::RouteSettings& route) {
   app.get_formatter()->column_width(32);
   app.allow_extras()->allow_windows_style_options(false)->require_subcommand(0, 1);
   app.option_defaults()->take_last()->disable_flag_override();
 
   auto& forward = add_command(app, "forward", "Relay ports to one or more controllers", invocation, serve);
-  add_list(forward, "TARGET", route.to, "HOST, HOST:PORT or [IPV6]:PORT; several take turns")
+  add_list(forward, "TARGET", route.to, "HOST[:PORT], [IPV6]:PORT or wsl[:DISTRO]; several take turns")
       ->expected(1, CLI::detail::expected_max_vector_size)
       ->allow_extra_args()
       ->option_text(" ");
@@ -95,6 +122,7 @@ void describe(CLI::App& app, Invocation& invocation, config::RouteSettings& rout
   }
   for (auto* command : {&forward, &run, &verify}) add_process_flags(*command, invocation.settings);
   for (auto* command : {&forward, &run, &verify, &app}) add_common_flags(*command, invocation.log);
+  add_service_commands(app, invocation);
   app.set_version_flag("--version", "towline " TOWLINE_VERSION, "Print the version and exit");
   app.footer("Start with:\n  towline forward CONTROLLER-ADDRESS");
 }
@@ -111,6 +139,22 @@ std::string see_help(const CLI::App& command) {
   return fmt::format("See `{}--help`.", words);
 }
 
+// The arguments again, in one spelling, for a service to run with.
+std::vector<std::string> canonical(const CLI::App& app, const CLI::App& command) {
+  std::vector<std::string> words{command.get_name()};
+  for (const auto* level : {&app, &command}) {
+    for (const auto* option : level->get_options()) {
+      const auto name = option->get_name();
+      if (name == "FILE" || name == "--log-file") continue;
+      for (const auto& value : option->results()) {
+        if (option->nonpositional()) words.push_back(name);
+        if (option->get_expected_min() > 0) words.push_back(value);
+      }
+    }
+  }
+  return words;
+}
+
 Problem unexpected_word(const CLI::App& command, const std::string& word) {
   std::vector<std::string> known;
   std::string_view what = "unexpected argument";
@@ -124,8 +168,9 @@ Problem unexpected_word(const CLI::App& command, const std::string& word) {
     if (!known.empty()) what = "unknown command";
   }
   const auto name = word.substr(0, word.find('='));
-  return {.what = fmt::format("{} {}", what, config::quote(name)),
-          .fix = config::suggestion(name, known) + see_help(command)};
+  auto hint = config::suggestion(name, known);
+  if (hint.empty() && command.get_name() == "install") hint = "The service's own command and flags go after --. ";
+  return {.what = fmt::format("{} {}", what, config::quote(name)), .fix = hint + see_help(command)};
 }
 
 }  // namespace
@@ -156,10 +201,14 @@ std::expected<Invocation, Exit> parse_arguments(std::vector<std::string> argumen
   std::erase(extra, "--");
   if (!extra.empty()) mistake = unexpected_word(chosen_command(app), extra.front());
   if (!mistake && invocation.command == nullptr) {
-    mistake = Problem{.what = "no command given", .fix = "Try `towline forward CONTROLLER-ADDRESS`. " + see_help(app)};
+    mistake = Problem{.what = "no command given",
+                      .fix = (app.got_subcommand("service") ? "Say install or uninstall. "
+                                                            : "Try `towline forward CONTROLLER-ADDRESS`. ") +
+                             see_help(chosen_command(app))};
   }
   if (mistake) return std::unexpected(fail(Exit::bad_input, *mistake));
   if (app.got_subcommand("forward")) invocation.settings.routes.push_back(std::move(route));
+  invocation.canonical = canonical(app, chosen_command(app));
   return invocation;
 }
 

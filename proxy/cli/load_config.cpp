@@ -12,7 +12,8 @@ Result<config::Config> load_config(const Invocation& invocation) {
   if (!text) return std::unexpected(text.error());
   auto settings = config::parse_toml_settings(*text, invocation.file);
   if (!settings) return std::unexpected(settings.error());
-  for (const auto field : {&config::Settings::max_connections, &config::Settings::splice, &config::Settings::drain}) {
+  for (const auto field : {&config::Settings::max_connections, &config::Settings::splice, &config::Settings::drain,
+                           &config::Settings::wsl_keepalive}) {
     if (flags.*field) (*settings).*field = flags.*field;
   }
   return config::validate(*settings);

@@ -1,6 +1,7 @@
 #include "proxy/cli/report.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "config/text.hpp"
 #include "proxy/io/process.hpp"
@@ -13,6 +14,15 @@ Result<std::size_t> choose(std::string_view flag, std::string_view text, const s
   if (found != choices.end()) return static_cast<std::size_t>(found - choices.begin());
   return problem(fmt::format("{}: {} is not known", flag, config::quote(text)),
                  fmt::format("{}Choose from {}.", config::suggestion(text, choices), config::join(choices)));
+}
+
+void tell(std::string_view label, std::string_view colour, const Problem& problem) {
+  auto text = io::shows_colour(io::Output::err) ? fmt::format("{}{}\x1b[0m", colour, label) : std::string(label);
+  text += fmt::format(" {}\n", config::printable(problem.what));
+  for (const auto line : std::views::split(problem.fix, '\n')) {
+    text += fmt::format("  {}\n", config::printable({line.begin(), line.end()}));
+  }
+  io::write_output(io::Output::err, text);
 }
 
 }  // namespace
@@ -30,13 +40,15 @@ Exit fail(Exit code, const Problem& problem, const LogFlags& flags) {
   // A log that a program reads, or that goes to a file, gets the reason too. A JSON stderr gets nothing else.
   const auto options = parse_log_flags(flags).value_or(log::Options{});
   if (log::enabled(log::Level::error) && (options.json || !options.file.empty())) {
-    log::at(log::Level::error, "{}. {}", problem.what, problem.fix);
+    log::write(log::Level::error, config::one_line(problem));
     if (options.file.empty()) return code;
   }
-  io::write_output(io::Output::err,
-                   fmt::format("{} {}\n  {}\n", io::shows_colour(io::Output::err) ? "\x1b[31merror:\x1b[0m" : "error:",
-                               config::printable(problem.what), config::printable(problem.fix)));
+  tell("error:", "\x1b[31m", problem);
   return code;
+}
+
+void warn(const Problem& problem) {
+  tell("warning:", "\x1b[33m", problem);
 }
 
 Exit print(std::string_view text) {

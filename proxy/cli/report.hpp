@@ -10,6 +10,8 @@ Result<log::Options> parse_log_flags(const LogFlags& flags);
 // Tells the user why the command ends, and returns `code`.
 Exit fail(Exit code, const Problem& problem, const LogFlags& flags = {});
 
+void warn(const Problem& problem);
+
 // Writes a command's result to stdout.
 Exit print(std::string_view text);
 

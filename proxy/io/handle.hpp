@@ -11,6 +11,11 @@ uv_handle_t* as_handle(T* handle) {
   return reinterpret_cast<uv_handle_t*>(handle);
 }
 
+template <class T>
+uv_stream_t* as_stream(T* handle) {
+  return reinterpret_cast<uv_stream_t*>(handle);
+}
+
 // libuv needs a handle's memory until its close has gone round the loop. Callbacks that still come see no `data`.
 template <class T>
 void close_and_delete(T* handle) {

@@ -20,6 +20,7 @@ class Listener {
   // The observer is called when a client arrives. It must accept until `would_block`, or come back by itself.
   static std::expected<std::unique_ptr<Listener>, Error> open(Loop& loop, const config::Endpoint& at, bool reuse_port,
                                                               Observer& observer);
+  static bool can_share_ports();
   // What to do on this platform about an error of open(), or nothing. `bind` is how the user spells that setting.
   static std::string advice(Error error, const config::Endpoint& at, std::string_view bind);
 

@@ -57,6 +57,10 @@ std::expected<std::unique_ptr<Listener>, Error> Listener::open(Loop& loop, const
   return listener;
 }
 
+bool Listener::can_share_ports() {
+  return true;
+}
+
 std::string Listener::advice(Error error, const config::Endpoint& at, std::string_view bind) {
   if (error.kind() == Error::Kind::in_use) {
     return fmt::format(

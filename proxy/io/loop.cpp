@@ -42,6 +42,16 @@ void Loop::run() {
   stopping_ = false;
 }
 
+void Loop::stop() {
+  stopping_ = true;
+  poller_->stay_awake();
+}
+
+void Loop::defer(Task task) {
+  deferred_.push_back(std::move(task));
+  poller_->stay_awake();
+}
+
 Duration Loop::now() const {
   return Duration(uv_now(uv()));
 }

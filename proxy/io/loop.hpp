@@ -26,10 +26,10 @@ class Loop {
 
   // Returns after stop(), and may then be called again.
   void run();
-  void stop() { stopping_ = true; }
+  void stop();
 
   // Runs `task` once the running callback has returned.
-  void defer(Task task) { deferred_.push_back(std::move(task)); }
+  void defer(Task task);
   // Destroys an object whose own code may be on the stack.
   template <class T>
   void dispose(std::unique_ptr<T> object) {

@@ -1,7 +1,6 @@
 #include <ifaddrs.h>
 #include <net/if.h>
 
-#include <bit>
 #include <memory>
 
 #include "proxy/io/network.hpp"
@@ -18,9 +17,7 @@ std::optional<std::vector<Interface>> list_interfaces() {
   for (const auto* entry = first; entry != nullptr; entry = entry->ifa_next) {
     if (entry->ifa_addr == nullptr || entry->ifa_netmask == nullptr) continue;
     if (entry->ifa_addr->sa_family != AF_INET && entry->ifa_addr->sa_family != AF_INET6) continue;
-    const auto mask = SockAddr::endpoint_of(entry->ifa_netmask).address;
-    unsigned bits = 0;
-    for (const auto byte : mask.bytes()) bits += static_cast<unsigned>(std::popcount(byte));
+    const auto bits = SockAddr::prefix_of(entry->ifa_netmask);
     interfaces.push_back({.network = {.address = SockAddr::endpoint_of(entry->ifa_addr).address, .bits = bits},
                           .running = (entry->ifa_flags & IFF_RUNNING) != 0,
                           .loopback = (entry->ifa_flags & IFF_LOOPBACK) != 0});

@@ -17,6 +17,8 @@ class Poller {
 
   // Sleeps until something happens, and runs its callbacks.
   virtual void turn() = 0;
+  // A callback has left work for after this turn, so the turn must not go to sleep.
+  virtual void stay_awake() {}
 };
 
 }  // namespace towline::io

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,6 +14,13 @@ std::vector<std::string> prepare_process(int argc, char** argv);
 
 // Raises the soft limit on descriptors to the hard one, and returns how many more can be opened.
 std::size_t free_descriptors();
+
+std::filesystem::path own_executable();
+// Root, or an elevated administrator.
+bool is_privileged();
+
+// Tells a service manager that is waiting for it.
+void announce_ready();
 
 enum class Output : std::uint8_t { out, err };
 

@@ -1,5 +1,6 @@
 #include "proxy/io/sockaddr.hpp"
 
+#include <bit>
 #include <cstring>
 
 namespace towline::io {
@@ -32,6 +33,13 @@ SockAddr::SockAddr(const config::Endpoint& endpoint) {
     std::memcpy(&v6.sin6_addr, bytes.data(), sizeof(v6.sin6_addr));
     store(v6);
   }
+}
+
+unsigned SockAddr::prefix_of(const sockaddr* mask) {
+  const auto address = endpoint_of(mask).address;
+  unsigned bits = 0;
+  for (const auto byte : address.bytes()) bits += static_cast<unsigned>(std::popcount(byte));
+  return bits;
 }
 
 config::Endpoint SockAddr::endpoint_of(const sockaddr* address) {

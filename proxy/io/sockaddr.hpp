@@ -13,6 +13,8 @@ class SockAddr {
   explicit SockAddr(const config::Endpoint& endpoint);
 
   static config::Endpoint endpoint_of(const sockaddr* address);
+  // The number of ones in a netmask.
+  static unsigned prefix_of(const sockaddr* mask);
   [[nodiscard]] config::Endpoint endpoint() const { return endpoint_of(get()); }
 
   [[nodiscard]] const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage_); }

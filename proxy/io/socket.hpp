@@ -55,11 +55,14 @@ class Socket {
 
   // Gives every byte that arrived before a failure, and `ended` only for a real FIN.
   virtual Transfer read(std::span<char> buffer) = 0;
+  // After `blocked`, the next call must offer the same bytes.
   virtual Transfer write(std::span<const char> bytes) = 0;
   // Sends a FIN after the bytes written so far. Repeating it does nothing.
   virtual void end_writing() = 0;
   // Bytes written that the peer has not acknowledged, and that a reset could therefore destroy.
   [[nodiscard]] virtual std::size_t unsent() const = 0;
+  // False where the system does not tell, so that unsent() is a guess.
+  static bool knows_unsent();
   // Has the observer called in the next turn, so that a busy stream can let others go first.
   virtual void yield() = 0;
 

@@ -168,6 +168,10 @@ std::size_t LinuxSocket::unsent() const {
   return ioctl(fd(), SIOCOUTQ, &count) == 0 ? static_cast<std::size_t>(count) : 0;
 }
 
+bool Socket::knows_unsent() {
+  return true;
+}
+
 void LinuxSocket::apply_linger(bool reset) {
   const linger value{.l_onoff = reset ? 1 : 0, .l_linger = 0};
   setsockopt(fd(), SOL_SOCKET, SO_LINGER, &value, sizeof(value));

@@ -5,11 +5,12 @@
 namespace towline::route {
 
 Port::Port(io::Loop& loop, const target::ThisHost& this_host, const config::Route& route, const config::PortMap& map,
-           std::vector<target::Target*> targets)
+           std::vector<target::Target*> targets, std::vector<target::Host*> guests)
     : this_host_(this_host),
       route_(route),
       map_(map),
       pool_(loop, this_host, std::move(targets)),
+      guests_(std::move(guests)),
       refusal_log_(loop),
       unserved_log_(loop) {}
 
@@ -18,6 +19,10 @@ bool Port::admit(const config::IpAddress& peer) {
   if (allow.any || (allow.private_peers && (peer.is_private() || this_host_.on_link(peer))) ||
       std::ranges::any_of(allow.networks, [&](const auto& network) { return network.contains(peer); })) {
     return true;
+  }
+  for (auto* guest : guests_) {
+    if (std::ranges::count(guest->addresses(), peer) > 0) return true;
+    if (peer.is_private()) guest->look_again();  // it may be the guest, at a new address
   }
   const auto address = peer.text();
   // A first --allow replaces the default, so the advice has to keep that.

@@ -10,7 +10,7 @@ namespace towline::route {
 class Port {
  public:
   Port(io::Loop& loop, const target::ThisHost& this_host, const config::Route& route, const config::PortMap& map,
-       std::vector<target::Target*> targets);
+       std::vector<target::Target*> targets, std::vector<target::Host*> guests);
 
   [[nodiscard]] const config::Route& route() const { return route_; }
   [[nodiscard]] const config::PortMap& map() const { return map_; }
@@ -25,6 +25,7 @@ class Port {
   const config::Route& route_;
   const config::PortMap& map_;
   target::Pool pool_;
+  std::vector<target::Host*> guests_;  // always admitted: their pods reach the API through the relay
   log::Throttle refusal_log_;
   log::Throttle unserved_log_;
 };

@@ -36,7 +36,9 @@ std::vector<std::string> summarise(const config::Route& route, const std::vector
     lines.push_back(fmt::format("{} -> {}", config::list_text(endpoints), route.targets_text(map)));
   }
   lines.push_back("  reachable " + reachability(bound, this_host));
-  lines.push_back(fmt::format("  admits {}; see {}", route.allow.text(), route.spell("allow")));
+  lines.push_back(fmt::format("  admits {}{}; see {}", route.allow.text(),
+                              route.leads_to_wsl() && !route.allow.any ? ", and the WSL guest" : "",
+                              route.spell("allow")));
   lines.push_back(fmt::format("  holds early clients for {}; {}{}", config::duration_text(route.hold),
                               route.idle_timeout == Duration{0}
                                   ? "no idle timeout"

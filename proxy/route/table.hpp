@@ -14,19 +14,26 @@ class Table {
  public:
   Table(io::Loop& loop, const config::Config& config);
 
-  // Runs the loop until names have resolved, for a second at most, and refuses a target that leads back here.
+  // Refuses what this platform cannot do. Then runs the loop until names have resolved, for a second at most, and
+  // refuses a target that leads back here. It starts nothing.
   Result<void> check();
+  // Looks for WSL guests, which can start them, and waits as check() does. `on_hopeless` gets the reason, now or
+  // later, if one can never be reached.
+  void find_guests(const std::function<void(const Problem&)>& on_hopeless);
 
   std::list<Port>& ports() { return ports_; }
   std::list<target::Target>& targets() { return targets_; }
   target::ThisHost& this_host() { return this_host_; }
 
  private:
+  target::Host& host_of(const config::Target& spec);
   void await_names();
 
   io::Loop& loop_;
+  const config::Config& config_;
   target::ThisHost this_host_;
-  std::map<std::string, target::Host> hosts_;
+  std::map<std::string, std::unique_ptr<target::Host>> hosts_;  // by TargetSpec::name()
+  std::vector<target::Host*> guests_;
   std::list<target::Target> targets_;
   std::list<Port> ports_;
 };

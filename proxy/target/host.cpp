@@ -3,58 +3,90 @@
 #include <algorithm>
 
 #include "config/text.hpp"
+#include "proxy/io/network.hpp"
 
 namespace towline::target {
 namespace {
 
-constexpr std::chrono::seconds kRefresh{5};
-constexpr std::chrono::milliseconds kLeastGap{500};
+using namespace std::chrono_literals;
+
 constexpr unsigned kLogBurst = 4;
+
+Host::Method by_resolver(const std::string& name) {
+  const auto find = [name]() -> Answer {
+    auto found = io::resolve(name);
+    if (found) return std::move(*found);
+    return std::unexpected(Trouble{.problem = {.what = found.error(), .fix = ""}});
+  };
+  return {.find = find, .refresh = 5s, .retry = 5s, .least_gap = 500ms};
+}
 
 }  // namespace
 
-Host::Host(io::Loop& loop, std::string name)
-    : loop_(loop), name_(std::move(name)), job_(loop), timer_(loop, [this] { look(); }), log_(loop, kLogBurst) {
-  if (const auto address = config::IpAddress::parse(name_)) {
-    literal_ = true;
+Host::Host(io::Loop& loop, const std::string& name) : Host(loop, name, by_resolver(name)) {
+  if (const auto address = config::IpAddress::parse(name)) {
+    method_.find = nullptr;
     addresses_ = {*address};
-  } else {
-    look();
   }
 }
 
-std::string_view Host::trouble() const {
-  return error_.empty() ? std::string_view("the name look-up has not finished") : error_;
+Host::Host(io::Loop& loop, std::string name, Method method)
+    : loop_(loop),
+      name_(std::move(name)),
+      method_(std::move(method)),
+      job_(loop),
+      timer_(loop, [this] { look(); }),
+      log_(loop, kLogBurst) {}
+
+void Host::start(std::function<void(const Problem&)> on_hopeless) {
+  on_hopeless_ = std::move(on_hopeless);
+  if (method_.find) look();
 }
 
 void Host::look_again() {
-  if (!literal_ && !looking()) timer_.start(answered_at_ + kLeastGap - loop_.now());
+  if (method_.find && !looking()) timer_.start(answered_at_ + method_.least_gap - loop_.now());
 }
 
 void Host::look() {
   timer_.stop();
-  if (!job_.start([name = name_] { return io::resolve(name); },
-                  [this](io::Addresses found) { take(std::move(found)); })) {
-    take(std::unexpected("there is no thread for the name look-up"));
+  const auto done = [this](Answer answer) {
+    answered_at_ = loop_.now();
+    if (answer) {
+      take(std::move(*answer));
+    } else {
+      take(answer.error());
+    }
+  };
+  if (!job_.start(method_.find, done)) {
+    done(std::unexpected(Trouble{.problem = {.what = "there is no thread for the look-up", .fix = ""}}));
   }
 }
 
-void Host::take(io::Addresses answer) {
-  answered_at_ = loop_.now();
-  timer_.start(kRefresh);
-  const bool was_failing = !error_.empty();
-  error_ = answer ? "" : answer.error();
-  if (!answer) {
-    if (was_failing || addresses_.empty()) return;
-    log_.write(log::Level::warning, fmt::format("cannot resolve {}: {}; keeping its last addresses", name_, error_));
-    return;
-  }
+void Host::take(std::vector<config::IpAddress> found) {
+  if (method_.refresh) timer_.start(*method_.refresh);
   // Name servers shuffle their answers, which is no change.
-  const bool same = std::ranges::is_permutation(*answer, addresses_);
-  if (was_failing || (!same && !addresses_.empty())) {
-    log_.write(log::Level::info, fmt::format("{} now resolves to {}", name_, config::list_text(*answer)));
+  const bool same = std::ranges::is_permutation(found, addresses_);
+  if (trouble_ || !same) {
+    const bool first = !trouble_ && !ever_found_;
+    log_.write(log::Level::info,
+               fmt::format("{} {}resolves to {}", name_, first ? "" : "now ", config::list_text(found)));
   }
-  if (!same) addresses_ = std::move(*answer);
+  if (!same) addresses_ = std::move(found);
+  trouble_.reset();
+  ever_found_ = true;
+  on_found();
+}
+
+void Host::take(const Trouble& trouble) {
+  timer_.start(method_.retry);
+  const bool news = std::exchange(trouble_, trouble.problem.what) != trouble.problem.what;
+  if (trouble.kind != Trouble::Kind::passing) addresses_.clear();
+  if (trouble.kind == Trouble::Kind::hopeless && !ever_found_) {
+    on_hopeless_(trouble.problem);
+  } else if (news) {
+    log_.write(log::Level::warning, fmt::format("cannot resolve {}: {}{}", name_, config::one_line(trouble.problem),
+                                                addresses_.empty() ? "" : "; keeping its last addresses"));
+  }
 }
 
 }  // namespace towline::target

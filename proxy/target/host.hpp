@@ -1,37 +1,72 @@
 #pragma once
 
+#include <expected>
+#include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "config/ip.hpp"
 #include "proxy/io/job.hpp"
-#include "proxy/io/network.hpp"
 #include "proxy/io/throttle.hpp"
 
 namespace towline::target {
 
-// The addresses of a target's host. A name is resolved off the loop, and its last good answer is kept.
+// Why a look-up gave no address.
+struct Trouble {
+  enum class Kind : std::uint8_t {
+    passing,   // it says nothing about the host, so the last addresses stay in use
+    absent,    // the host is not there now
+    hopeless,  // nor will it be, until the user does something
+  };
+
+  Problem problem;
+  Kind kind = Kind::passing;
+};
+
+using Answer = std::expected<std::vector<config::IpAddress>, Trouble>;
+
+// The addresses of a target's host, looked up off the loop, one look-up at a time.
 class Host {
  public:
-  Host(io::Loop& loop, std::string name);
+  struct Method {
+    std::function<Answer()> find;     // it blocks, and owns all that it touches
+    std::optional<Duration> refresh;  // between look-ups that succeed; none: only when asked
+    Duration retry;                   // after one that fails
+    Duration least_gap;               // however often it is asked
+  };
+
+  // An IP address, or a name for the system's resolver.
+  Host(io::Loop& loop, const std::string& name);
+  Host(io::Loop& loop, std::string name, Method method);
+  Host(const Host&) = delete;
+  Host& operator=(const Host&) = delete;
+  virtual ~Host() = default;
+
+  // Begins the first look-up. `on_hopeless` is called if the host turns out so before it has ever been found.
+  void start(std::function<void(const Problem&)> on_hopeless);
+  // After a failed dial: the host may have moved.
+  void look_again();
 
   [[nodiscard]] const std::vector<config::IpAddress>& addresses() const { return addresses_; }
   [[nodiscard]] bool looking() const { return job_.running(); }
   // Why addresses() is empty.
-  [[nodiscard]] std::string_view trouble() const;
-
-  // After a failed dial: the host may have moved.
-  void look_again();
+  [[nodiscard]] std::string trouble() const { return trouble_.value_or("the name look-up has not finished"); }
 
  private:
+  virtual void on_found() {}
   void look();
-  void take(io::Addresses answer);
+  void take(std::vector<config::IpAddress> found);
+  void take(const Trouble& trouble);
 
   io::Loop& loop_;
   std::string name_;
-  bool literal_ = false;
+  Method method_;
+  std::function<void(const Problem&)> on_hopeless_;
   std::vector<config::IpAddress> addresses_;
-  std::string error_;
+  std::optional<std::string> trouble_;
   Duration answered_at_{0};
+  bool ever_found_ = false;
   io::Job job_;
   io::Timer timer_;
   log::Throttle log_;

@@ -39,6 +39,7 @@ class Survey {
   std::size_t at_once_;
   io::Timer timer_;
   std::deque<Target*> waiting_;
+  std::vector<Target*> unresolved_;  // they are dialled once they have an address
   std::list<Probe> probes_;
 };
 

@@ -72,7 +72,6 @@ def test_a_reset_is_passed_on_even_if_the_other_side_never_reads(stream):
     assert relay.stream_line()["end"].startswith("target: ")
 
 
-@pytest.mark.linux
 def test_a_reset_after_a_half_close_is_noticed(stream):
     _, client, target = stream
     talk(client, target)
@@ -91,6 +90,7 @@ def test_writing_to_a_client_that_has_closed_resets_the_target_and_spares_the_re
     assert relay.stream_line()["end"].startswith("client: ")
 
 
+@pytest.mark.linux  # Wine keeps the sockets of a killed process open
 def test_a_killed_relay_truncates_nothing_silently(stream):
     relay, client, target = stream
     talk(client, target)

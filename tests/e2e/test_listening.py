@@ -101,10 +101,10 @@ def test_a_taken_port_exits_1(server):
     assert "Another program has this port" in result.stderr
 
 
-def test_a_missing_address_exits_1(own_network):
-    result = run("forward", "127.0.0.2", "--bind", "192.168.1.20")
+def test_a_missing_address_exits_1():
+    result = run("forward", "127.0.0.2", "--bind", "203.0.113.20")
     assert result.returncode == 1
-    assert "cannot listen on 192.168.1.20:6443" in result.stderr and "does not have that address" in result.stderr
+    assert "cannot listen on 203.0.113.20:6443" in result.stderr and "does not have that address" in result.stderr
 
 
 @pytest.mark.linux

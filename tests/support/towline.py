@@ -11,7 +11,8 @@ from support.wire import PATIENCE, connect, wait_for
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("TOWLINE", ROOT / "build/towline")).resolve()
-COMMAND = [str(BINARY)]
+WINDOWS = BINARY.suffix == ".exe"
+COMMAND = ["wine", str(BINARY)] if WINDOWS else [str(BINARY)]
 
 
 def run(*args, prefix=(), **options):

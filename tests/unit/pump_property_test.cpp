@@ -141,7 +141,8 @@ void check_direction(const Peer& from, const Peer& to) {
   if (aborts(to)) return;
   CHECK(to.saw_end == !aborts(from));
   CHECK(to.saw_reset == aborts(from));
-  if (from.ending != Ending::reset_at_once) CHECK(to.received.size() == from.payload.size());
+  const bool saved = from.ending == Ending::reset_when_acknowledged && io::Socket::knows_unsent();
+  if (saved) CHECK(to.received.size() == from.payload.size());
 }
 
 // Returns how many bytes were spliced.

@@ -1,0 +1,63 @@
+#include "proxy/admin/firewall_rules.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "config/text.hpp"
+
+namespace towline::admin {
+namespace {
+
+constexpr std::size_t kPortsPerRule = 200;
+
+// "localport=..." for each rule that these ports need.
+std::vector<std::string> port_lists(const config::Config& config, bool wsl_only) {
+  std::set<std::uint16_t> ports;
+  for (const auto& route : config.routes) {
+    const bool exposed = std::ranges::any_of(route.binds, [](const auto& bind) { return !bind.address.is_loopback(); });
+    if (!exposed || (wsl_only && !route.leads_to_wsl())) continue;
+    for (const auto& map : route.ports) ports.insert(map.listen);
+  }
+  std::vector<std::string> lists;
+  std::size_t count = 0;
+  for (const auto port : ports) {
+    if (count++ % kPortsPerRule == 0) {
+      lists.push_back(fmt::format("localport={}", port));
+    } else {
+      lists.back() += fmt::format(",{}", port);
+    }
+  }
+  return lists;
+}
+
+}  // namespace
+
+std::vector<Command> add_firewall_rules(const ServiceSpec& spec, const std::string& program,
+                                        const std::optional<config::Network>& wsl_network) {
+  std::vector<Command> commands;
+  const auto add = [&](bool wsl_only, const Command& scope) {
+    for (const auto& ports : port_lists(spec.config, wsl_only)) {
+      auto& command =
+          commands.emplace_back(Command{"netsh", "advfirewall", "firewall", "add", "rule", "name=" + spec.name,
+                                        "dir=in", "action=allow", "program=" + program, "protocol=TCP", ports});
+      command.insert(command.end(), scope.begin(), scope.end());
+    }
+  };
+  add(false, {spec.public_networks ? "profile=any" : "profile=domain,private"});
+  // WSL's adapter counts as Public, and is made anew at each boot, so a rule cannot name it. Its subnet comes from
+  // 172.16/12 unless that is in use.
+  std::string guests = "remoteip=172.16.0.0/12";
+  if (wsl_network && !config::Network::parse("172.16.0.0/12").value_or(*wsl_network).contains(wsl_network->address)) {
+    guests += fmt::format(",{}", wsl_network->text());
+  }
+  add(true, {"profile=public", "interfacetype=lan", guests});
+  return commands;
+}
+
+Command delete_firewall_rules(const std::string& name) {
+  return {"netsh", "advfirewall", "firewall", "delete", "rule", "name=" + name};
+}
+
+}  // namespace towline::admin

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "proxy/admin/service.hpp"
+
+namespace towline::admin {
+
+using Command = std::vector<std::string>;
+
+// The netsh commands that let the exposed ports through Windows Defender Firewall. All rules have the service's
+// name, so one command removes them. `wsl_network` is the subnet that WSL has recorded for its guests, if any.
+std::vector<Command> add_firewall_rules(const ServiceSpec& spec, const std::string& program,
+                                        const std::optional<config::Network>& wsl_network);
+Command delete_firewall_rules(const std::string& name);
+
+}  // namespace towline::admin

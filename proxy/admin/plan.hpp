@@ -1,0 +1,38 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "config/problem.hpp"
+
+namespace towline::admin {
+
+// Changes to this machine, worked out in full before any is made, so that --dry-run shows just what would happen.
+struct Step {
+  std::string description;  // may have several lines
+  std::function<Result<void>()> action;
+  bool essential = true;  // otherwise a failure is only a warning
+};
+
+struct Plan {
+  std::vector<Step> steps;
+  std::vector<std::string> notes;
+  std::optional<Problem> obstacle;  // why it cannot be carried out from here
+};
+
+// `edit` may change the bytes on the way.
+Step copy_step(const std::filesystem::path& from, const std::filesystem::path& to,
+               const std::function<void(std::string&)>& edit = nullptr);
+Step write_step(const std::filesystem::path& path, const std::string& text);
+// A copy of the user's configuration, as UTF-8, for an account that could not read the original.
+Step snapshot_step(const std::filesystem::path& from, const std::filesystem::path& to);
+// Also removes the parent, once that is empty.
+Step remove_directory_step(const std::filesystem::path& directory);
+
+// Runs a system program, given by name, and fails with its words unless it exits 0.
+Result<void> run_tool(std::vector<std::string> arguments, const std::string& fix);
+
+}  // namespace towline::admin

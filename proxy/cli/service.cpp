@@ -1,0 +1,96 @@
+#include "proxy/admin/service.hpp"
+
+#include "config/encoding.hpp"
+#include "config/text.hpp"
+#include "proxy/cli/arguments.hpp"
+#include "proxy/cli/report.hpp"
+
+namespace towline::cli {
+namespace {
+
+constexpr std::size_t kLongestName = 40;
+
+// The name that the system knows. Giving that as --name means the same service.
+Result<std::string> service_name(const std::string& given) {
+  const auto name = config::lower(config::trim(given));
+  if (name.empty() || name.size() > kLongestName ||
+      name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_") != std::string::npos) {
+    return problem(fmt::format("--name: {} cannot be a service's name", config::quote(given)),
+                   fmt::format("Use 1 to {} letters, digits, - and _.", kLongestName));
+  }
+  return name == "towline" || name.starts_with("towline-") ? name : "towline-" + name;
+}
+
+std::filesystem::path absolute(const std::string& path) {
+  std::error_code ignored;
+  return path.empty() ? std::filesystem::path() : std::filesystem::absolute(config::to_path(path), ignored);
+}
+
+std::string indented(std::string_view text) {
+  std::vector<std::string> lines;
+  for (const auto line : config::split(text, '\n')) lines.push_back(config::printable(line));
+  return config::join(lines, "\n    ") + "\n";
+}
+
+Exit carry_out(const admin::Plan& plan, bool dry_run, std::string_view outcome) {
+  if (plan.obstacle && !dry_run) return fail(Exit::failure, *plan.obstacle);
+  for (const auto& step : plan.steps) {
+    print(fmt::format("{} {}", dry_run ? "would" : "-", indented(step.description)));
+    const auto done = dry_run ? Result<void>() : step.action();
+    if (!done && step.essential) return fail(Exit::failure, done.error());
+    if (!done) warn(done.error());
+  }
+  if (plan.obstacle) warn(*plan.obstacle);
+  std::string text = dry_run ? "Nothing was changed.\n" : fmt::format("{}\n", outcome);
+  for (const auto& note : plan.notes) text += indented(note);
+  return print(text);
+}
+
+}  // namespace
+
+Exit install_service(const Invocation& invocation) {
+  const auto& flags = invocation.service;
+  const auto name = service_name(flags.name);
+  if (!name) return fail(Exit::bad_input, name.error());
+  if (flags.arguments.empty()) {
+    return fail(Exit::bad_input, {.what = "the service has no command",
+                                  .fix = "Put it after --, as in: towline service install -- forward 172.29.77.2"});
+  }
+  const auto inner = parse_arguments(flags.arguments);
+  if (!inner) return inner.error();
+  if (inner->command != serve) {
+    return fail(Exit::bad_input, {.what = "that command cannot be a service", .fix = "Use `forward` or `run`."});
+  }
+  if (const auto options = parse_log_flags(inner->log); !options) return fail(Exit::bad_input, options.error());
+  const auto checked = check_config(*inner);
+  if (!checked) return checked.error();
+  const auto plan = admin::plan_install({.name = *name,
+                                         .arguments = inner->canonical,
+                                         .file = absolute(inner->file),
+                                         .log_file = absolute(inner->log.file),
+                                         .config = checked->config,
+                                         .public_networks = flags.public_networks});
+  if (!plan) return fail(Exit::bad_input, plan.error());
+  return carry_out(*plan, flags.dry_run, fmt::format("{} is installed.", *name));
+}
+
+Exit uninstall_service(const Invocation& invocation) {
+  const auto name = service_name(invocation.service.name);
+  if (!name) return fail(Exit::bad_input, name.error());
+  const auto plan = admin::plan_uninstall(*name);
+  if (plan.steps.empty()) return print(fmt::format("{} is not installed.\n", *name));
+  return carry_out(plan, invocation.service.dry_run, fmt::format("{} is removed.", *name));
+}
+
+Exit run_service(const Invocation& invocation) {
+  const auto name = service_name(invocation.service.name);
+  if (!name) return fail(Exit::bad_input, name.error());
+  const auto code = admin::run_service(*name, invocation.service.worker, [](std::vector<std::string> arguments) {
+    const auto result = run_command_line(std::move(arguments), true);
+    log::finish();  // Windows may end the process as soon as it hears that the service has stopped
+    return static_cast<int>(result);
+  });
+  return code ? static_cast<Exit>(*code) : fail(Exit::failure, code.error());
+}
+
+}  // namespace towline::cli

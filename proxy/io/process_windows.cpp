@@ -1,0 +1,73 @@
+#include <array>
+#include <cstdlib>
+
+#include "proxy/io/process.hpp"
+#include "proxy/io/win32_windows.hpp"
+// After windows.h, which it needs.
+#include <shellapi.h>
+
+namespace towline::io {
+namespace {
+
+HANDLE handle_of(Output output) {
+  return GetStdHandle(output == Output::out ? STD_OUTPUT_HANDLE : STD_ERROR_HANDLE);
+}
+
+template <class Char, class Write>
+bool write_all(HANDLE handle, std::basic_string_view<Char> text, Write write) {
+  for (DWORD written = 0; !text.empty(); text.remove_prefix(written)) {
+    if (write(handle, text.data(), static_cast<DWORD>(text.size()), &written, nullptr) == 0 || written == 0)
+      return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+// main's own arguments have been through the ANSI code page.
+std::vector<std::string> prepare_process(int /*argc*/, char** /*argv*/) {
+  int count = 0;
+  auto** words = CommandLineToArgvW(GetCommandLineW(), &count);
+  const win32::LocalMemory owner(static_cast<HLOCAL>(words));
+  std::vector<std::string> arguments;
+  for (int i = 1; i < count; ++i) arguments.push_back(win32::narrow(words[i]));
+  return arguments;
+}
+
+// Handles are all but unlimited. This is two for each of the default 16,384 ephemeral ports, which dials need.
+std::size_t free_descriptors() {
+  return 32768;
+}
+
+std::filesystem::path own_executable() {
+  std::wstring path(32768, L'\0');
+  path.resize(GetModuleFileNameW(nullptr, path.data(), static_cast<DWORD>(path.size())));
+  return path;
+}
+
+bool is_privileged() {
+  std::array<char, SECURITY_MAX_SID_SIZE> administrators{};
+  DWORD size = administrators.size();
+  BOOL member = FALSE;
+  return CreateWellKnownSid(WinBuiltinAdministratorsSid, nullptr, administrators.data(), &size) != 0 &&
+         CheckTokenMembership(nullptr, administrators.data(), &member) != 0 && member != 0;
+}
+
+// A Windows service counts as running from its start, since it may wait any length of time for its port.
+void announce_ready() {}
+
+bool write_output(Output output, std::string_view utf8) {
+  auto* handle = handle_of(output);
+  DWORD mode = 0;
+  if (GetConsoleMode(handle, &mode) == 0) return write_all(handle, utf8, WriteFile);
+  return write_all<wchar_t>(handle, win32::wide(utf8), WriteConsoleW);
+}
+
+bool shows_colour(Output output) {
+  auto* handle = handle_of(output);
+  DWORD mode = 0;
+  return std::getenv("NO_COLOR") == nullptr && GetConsoleMode(handle, &mode) != 0 &&
+         SetConsoleMode(handle, mode | ENABLE_PROCESSED_OUTPUT | ENABLE_VIRTUAL_TERMINAL_PROCESSING) != 0;
+}
+
+}  // namespace towline::io

@@ -1,0 +1,130 @@
+#include "proxy/io/program.hpp"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <csignal>
+#include <mutex>
+
+#include "config/encoding.hpp"
+#include "config/text.hpp"
+#include "proxy/io/error.hpp"
+#include "proxy/io/handle.hpp"
+#include "proxy/io/timer.hpp"
+
+namespace towline::io {
+namespace {
+
+constexpr std::size_t kMostOutput = std::size_t{1024} * 1024;
+constexpr std::size_t kMostWords = 400;
+// A grandchild can keep the pipes open after the program has ended.
+constexpr std::chrono::milliseconds kWaitForOutput{500};
+
+class Run {
+ public:
+  explicit Run(Loop& loop) : loop_(loop), timer_(loop, [this] { on_timer(); }) {}
+
+  std::expected<Finished, std::string> perform(std::vector<std::string> arguments, std::optional<Duration> limit) {
+    if (const int status = spawn(arguments); status != 0) {
+      return std::unexpected(fmt::format("it cannot be started: {}", Error::from_uv(status).text()));
+    }
+    for (auto* pipe : {pipes_[1].get(), pipes_[2].get()}) uv_read_start(as_stream(pipe), lend_buffer, on_read);
+    uv_update_time(loop_.uv());
+    if (limit) timer_.start(*limit);
+    loop_.run();
+    if (killed_ && limit) return std::unexpected(fmt::format("it did not finish in {}", config::duration_text(*limit)));
+    return std::move(result_);
+  }
+
+ private:
+  int spawn(std::vector<std::string>& arguments) {
+    int status = 0;
+    std::array<uv_stdio_container_t, 3> stdio{};
+    for (std::size_t i = 0; i < stdio.size(); ++i) {
+      pipes_[i] =
+          make_handle<uv_pipe_t>(this, status, [&](uv_pipe_t* pipe) { return uv_pipe_init(loop_.uv(), pipe, 0); });
+      if (status != 0) return status;
+      // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): they are bit flags
+      stdio[i].flags = static_cast<uv_stdio_flags>(UV_CREATE_PIPE | (i == 0 ? UV_READABLE_PIPE : UV_WRITABLE_PIPE));
+      stdio[i].data.stream = as_stream(pipes_[i].get());
+    }
+    std::vector<char*> argv;
+    argv.reserve(arguments.size() + 1);
+    for (auto& argument : arguments) argv.push_back(argument.data());
+    argv.push_back(nullptr);
+    uv_process_options_t options{};
+    options.exit_cb = on_exit;
+    options.file = argv.front();
+    options.args = argv.data();
+    options.flags = UV_PROCESS_WINDOWS_HIDE;
+    options.stdio_count = stdio.size();
+    options.stdio = stdio.data();
+    // On Windows, a child that starts meanwhile would inherit this one's pipes.
+    static std::mutex one_at_a_time;
+    const std::scoped_lock lock(one_at_a_time);
+    process_.reset(new uv_process_t{});  // it needs closing even if the spawn fails
+    process_->data = this;
+    return uv_spawn(loop_.uv(), process_.get(), &options);
+  }
+
+  static void lend_buffer(uv_handle_t* handle, std::size_t /*suggested*/, uv_buf_t* buffer) {
+    auto& storage = static_cast<Run*>(handle->data)->buffer_;
+    *buffer = uv_buf_init(storage.data(), static_cast<unsigned>(storage.size()));
+  }
+
+  static void on_read(uv_stream_t* stream, ssize_t count, const uv_buf_t* buffer) {
+    auto* self = static_cast<Run*>(stream->data);
+    if (self == nullptr) return;
+    auto& text = stream == as_stream(self->pipes_[1].get()) ? self->result_.out : self->result_.err;
+    if (count > 0 && text.size() < kMostOutput) text.append(buffer->base, static_cast<std::size_t>(count));
+    if (count < 0 && --self->open_outputs_ == 0 && self->exited_) self->loop_.stop();
+  }
+
+  static void on_exit(uv_process_t* process, std::int64_t code, int signal) {
+    auto* self = static_cast<Run*>(process->data);
+    if (self == nullptr) return;
+    self->exited_ = true;
+    self->result_.exit_code = signal == 0 ? code : 128 + signal;
+    self->timer_.start(self->open_outputs_ == 0 ? Duration{0} : kWaitForOutput);
+  }
+
+  void on_timer() {
+    if (exited_ || std::exchange(killed_, true)) {
+      loop_.stop();
+      return;
+    }
+    uv_process_kill(process_.get(), SIGKILL);
+    timer_.start(kWaitForOutput);
+  }
+
+  Loop& loop_;
+  Timer timer_;
+  std::array<Handle<uv_pipe_t>, 3> pipes_;
+  Handle<uv_process_t> process_;
+  std::array<char, 4096> buffer_{};
+  Finished result_;
+  int open_outputs_ = 2;
+  bool exited_ = false;
+  bool killed_ = false;
+};
+
+}  // namespace
+
+std::expected<Finished, std::string> run_program(const std::vector<std::string>& arguments,
+                                                 std::optional<Duration> limit) {
+  const auto loop = Loop::create();
+  if (!loop) return std::unexpected(loop.error().what);
+  return Run(**loop).perform(arguments, limit);
+}
+
+std::string last_words(const Finished& finished) {
+  const auto text = config::decode_text(finished.out) + "\n" + config::decode_text(finished.err);
+  std::vector<std::string> lines;
+  for (const auto line : config::split(text, '\n')) {
+    if (!line.empty()) lines.emplace_back(line);
+  }
+  if (lines.empty()) return fmt::format("exit code {}", finished.exit_code);
+  return config::printable(config::join(lines, " ").substr(0, kMostWords));
+}
+
+}  // namespace towline::io

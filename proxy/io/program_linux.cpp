@@ -1,0 +1,19 @@
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "config/text.hpp"
+#include "proxy/io/program.hpp"
+
+namespace towline::io {
+
+std::optional<std::string> find_program(const std::string& name) {
+  const char* variable = std::getenv("PATH");
+  for (const auto directory : config::split(variable == nullptr ? "/usr/bin:/bin" : variable, ':')) {
+    auto path = std::string(directory) + "/" + name;
+    if (directory.starts_with('/') && access(path.c_str(), X_OK) == 0) return path;
+  }
+  return std::nullopt;
+}
+
+}  // namespace towline::io

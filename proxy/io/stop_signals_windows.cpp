@@ -1,0 +1,65 @@
+#include "proxy/io/stop_signals_windows.hpp"
+
+#include <mutex>
+
+#include "proxy/io/mailbox.hpp"
+#include "proxy/io/stop_signals.hpp"
+
+namespace towline::io {
+namespace {
+
+struct Requests {
+  std::mutex mutex;
+  std::shared_ptr<Mailbox> mailbox;
+  std::weak_ptr<Task> callback;
+  bool waiting = false;
+};
+
+Requests& requests() {
+  static auto* instance = new Requests;  // never destroyed: a handler's thread can run during the exit
+  return *instance;
+}
+
+BOOL WINAPI on_console_event(DWORD event) {
+  if (event != CTRL_C_EVENT && event != CTRL_BREAK_EVENT && event != CTRL_CLOSE_EVENT) return FALSE;
+  request_stop();
+  // When its window is closed, Windows ends the process as soon as this returns, or after five seconds.
+  if (event == CTRL_CLOSE_EVENT) Sleep(INFINITE);
+  return TRUE;
+}
+
+}  // namespace
+
+void request_stop() {
+  auto& self = requests();
+  const std::scoped_lock lock(self.mutex);
+  self.waiting = !self.mailbox;
+  if (self.waiting) return;
+  self.mailbox->post([callback = self.callback] {
+    if (const auto task = callback.lock()) (*task)();
+  });
+}
+
+struct StopSignals::State {
+  std::shared_ptr<Task> callback;
+};
+
+StopSignals::StopSignals(Loop& loop, Task callback)
+    : state_(std::make_unique<State>(std::make_shared<Task>(std::move(callback)))) {
+  auto& self = requests();
+  std::unique_lock lock(self.mutex);
+  self.mailbox = loop.mailbox();
+  self.callback = state_->callback;
+  const bool waiting = self.waiting;
+  lock.unlock();
+  if (waiting) request_stop();
+  SetConsoleCtrlHandler(on_console_event, TRUE);
+}
+
+StopSignals::~StopSignals() {
+  SetConsoleCtrlHandler(on_console_event, FALSE);
+  const std::scoped_lock lock(requests().mutex);
+  requests().mailbox.reset();
+}
+
+}  // namespace towline::io

@@ -1,0 +1,90 @@
+#include "proxy/io/win32_windows.hpp"
+
+#include <fmt/core.h>
+#include <sddl.h>
+
+#include <array>
+#include <vector>
+
+#include "config/text.hpp"
+
+namespace towline::win32 {
+namespace {
+
+std::string quoted(const std::string& argument) {
+  if (!argument.empty() && argument.find_first_of(" \t\n\"&|<>^()'$;`") == std::string::npos) return argument;
+  std::string out = "\"";
+  std::size_t backslashes = 0;
+  for (const char c : argument) {
+    // Backslashes are special only before a quote.
+    if (c == '"') out.append(backslashes + 1, '\\');
+    backslashes = c == '\\' ? backslashes + 1 : 0;
+    out += c;
+  }
+  return out.append(backslashes, '\\') + '"';
+}
+
+}  // namespace
+
+std::wstring wide(std::string_view utf8) {
+  std::wstring out(utf8.size(), L'\0');
+  const auto size = static_cast<int>(utf8.size());
+  out.resize(static_cast<std::size_t>(MultiByteToWideChar(CP_UTF8, 0, utf8.data(), size, out.data(), size)));
+  return out;
+}
+
+std::string narrow(std::wstring_view utf16) {
+  std::string out(3 * utf16.size(), '\0');
+  const auto size = static_cast<int>(utf16.size());
+  out.resize(static_cast<std::size_t>(
+      WideCharToMultiByte(CP_UTF8, 0, utf16.data(), size, out.data(), 3 * size, nullptr, nullptr)));
+  return out;
+}
+
+std::string error_text(DWORD code) {
+  std::array<wchar_t, 512> buffer{};
+  FormatMessageW(FORMAT_MESSAGE_FROM_SYSTEM | FORMAT_MESSAGE_IGNORE_INSERTS | FORMAT_MESSAGE_MAX_WIDTH_MASK, nullptr,
+                 code, 0, buffer.data(), buffer.size(), nullptr);
+  return fmt::format("{} (error {})", config::trim(narrow(buffer.data())), code);
+}
+
+std::string user_sid() {
+  HANDLE raw = nullptr;
+  if (OpenProcessToken(GetCurrentProcess(), TOKEN_QUERY, &raw) == 0) return {};
+  const Object token(raw);
+  struct {
+    TOKEN_USER user;
+    std::array<char, SECURITY_MAX_SID_SIZE> room;
+  } buffer{};
+  DWORD size = 0;
+  wchar_t* text = nullptr;
+  if (GetTokenInformation(raw, TokenUser, &buffer, sizeof(buffer), &size) == 0 ||
+      ConvertSidToStringSidW(buffer.user.User.Sid, &text) == 0) {
+    return {};
+  }
+  const LocalMemory owner(text);
+  return narrow(text);
+}
+
+LocalMemory security_descriptor(const std::string& sddl) {
+  PSECURITY_DESCRIPTOR descriptor = nullptr;
+  ConvertStringSecurityDescriptorToSecurityDescriptorW(wide(sddl).c_str(), SDDL_REVISION_1, &descriptor, nullptr);
+  return LocalMemory(descriptor);
+}
+
+std::optional<std::string> registry_text(HKEY root, const std::string& key, const std::string& value) {
+  std::array<wchar_t, 2048> buffer{};
+  DWORD size = sizeof(buffer);
+  const auto status =
+      RegGetValueW(root, wide(key).c_str(), wide(value).c_str(), RRF_RT_REG_SZ, nullptr, buffer.data(), &size);
+  return status == ERROR_SUCCESS ? std::optional(narrow(buffer.data())) : std::nullopt;
+}
+
+std::string command_line(std::span<const std::string> arguments) {
+  std::vector<std::string> parts;
+  parts.reserve(arguments.size());
+  for (const auto& argument : arguments) parts.push_back(quoted(argument));
+  return config::join(parts, " ");
+}
+
+}  // namespace towline::win32

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <windows.h>
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <type_traits>
+
+// Small conveniences over the Windows API.
+namespace towline::win32 {
+
+template <class Handle, auto Close>
+struct Closer {
+  void operator()(Handle handle) const { Close(handle); }
+};
+
+template <class Handle, auto Close>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Closer<Handle, Close>>;
+
+using Object = Owned<HANDLE, CloseHandle>;
+using LocalMemory = Owned<HLOCAL, LocalFree>;
+
+std::wstring wide(std::string_view utf8);
+std::string narrow(std::wstring_view utf16);
+std::string error_text(DWORD code = GetLastError());
+
+// Such as "S-1-5-18".
+std::string user_sid();
+// From SDDL; null if that is not valid.
+LocalMemory security_descriptor(const std::string& sddl);
+std::optional<std::string> registry_text(HKEY root, const std::string& key, const std::string& value);
+
+// Quoted so that the program splits it into these arguments again, and cmd.exe sees no operator in it.
+std::string command_line(std::span<const std::string> arguments);
+
+}  // namespace towline::win32

@@ -1,0 +1,28 @@
+#include <sys/utsname.h>
+
+#include <cstdlib>
+
+#include "config/text.hpp"
+#include "proxy/target/wsl_platform.hpp"
+#include "proxy/target/wsl_report.hpp"
+
+namespace towline::target::wsl {
+
+Result<void> check_platform() {
+  utsname system{};
+  uname(&system);
+  // sudo and systemd drop the variable; a kernel of the user's own making lacks the name.
+  if (std::getenv("WSL_DISTRO_NAME") != nullptr || config::lower(system.release).contains("microsoft")) {
+    return problem("this is the WSL guest itself, whose ports the LAN cannot reach",
+                   "Run the Windows build instead, which also works from this shell: towline.exe forward wsl");
+  }
+  return problem("a wsl target needs Windows, and this is Linux",
+                 "Run towline.exe on the Windows host, or give the controller's address. For a host called wsl, "
+                 "write tcp://wsl.");
+}
+
+std::expected<std::string, Trouble> find_launcher() {
+  return std::unexpected(not_installed());
+}
+
+}  // namespace towline::target::wsl

@@ -1,0 +1,20 @@
+#include "proxy/io/win32_windows.hpp"
+#include "proxy/target/wsl_platform.hpp"
+#include "proxy/target/wsl_report.hpp"
+
+namespace towline::target::wsl {
+
+Result<void> check_platform() {
+  return {};
+}
+
+std::expected<std::string, Trouble> find_launcher() {
+  if (win32::user_sid() == "S-1-5-18") return std::unexpected(local_system());
+  auto path = io::find_program("wsl");
+  if (!path) return std::unexpected(not_installed());
+  // Newer versions then write UTF-8 instead of UTF-16.
+  SetEnvironmentVariableW(L"WSL_UTF8", L"1");
+  return *path;
+}
+
+}  // namespace towline::target::wsl

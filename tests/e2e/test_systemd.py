@@ -1,0 +1,162 @@
+"""`towline service` on Linux: in a private view of the file system, with a recording systemctl."""
+
+import os
+import re
+import shlex
+import socket
+import subprocess
+
+import pytest
+from support.needs import need_programs, need_root
+from support.towline import run
+from support.wire import PATIENCE, connect
+
+pytestmark = pytest.mark.linux
+SYSTEMCTL = """#!/bin/sh
+echo "$*" >> "$CALLS"
+case $1 in
+  enable | disable) exec /bin/systemctl --root=/ "$@" ;;
+  restart) [ -z "$RESTART_FAILS" ] || { echo "Job for $2 failed" >&2; exit 1; } ;;
+esac
+"""
+# Changes to these directories land in $0 instead.
+ENTER = """set -e
+for d in etc usr/local; do mount -t overlay -o "lowerdir=/$d,upperdir=$0/$d,workdir=$0/work/$d" overlay /$d; done
+mount --bind "$0/run" /run
+umask 077
+exec "$@"
+"""
+
+
+class Machine:
+    def __init__(self, root):
+        need_root()
+        need_programs("unshare", "mount", "systemctl", "systemd-analyze")
+        self.root = root
+        for directory in ("etc", "usr/local", "work/etc", "work/usr/local", "run/systemd/system", "bin"):
+            (root / directory).mkdir(parents=True)
+        (root / "bin/systemctl").write_text(SYSTEMCTL)
+        (root / "bin/systemctl").chmod(0o755)
+        (root / "calls").touch()
+        self.prefix = ["unshare", "--mount", "sh", "-c", ENTER, root]
+        self.environment = {**os.environ, "PATH": f"{root}/bin:{os.environ['PATH']}", "CALLS": str(root / "calls")}
+        self.unit = root / "etc/systemd/system/towline-t.service"
+
+    def service(self, verb, *args, **options):
+        return run("service", verb, "--name", "T", *args, prefix=self.prefix, env=self.environment, **options)
+
+    def analyze(self, *args):
+        return subprocess.run([*self.prefix, "systemd-analyze", *args, "/etc/systemd/system/towline-t.service"],
+                              capture_output=True, text=True, env={**os.environ, "SYSTEMD_LOG_LEVEL": "debug"})
+
+    def command_as_systemd_reads_it(self):
+        """verify shows it with specifiers expanded, and `$$` still to be halved when it runs."""
+        result = self.analyze("verify", "--recursive-errors=no")
+        assert result.returncode == 0, result.stderr[-3000:]
+        line = re.search(r"Command Line: (.*)", result.stdout)[1]
+        return [word.replace("\\$", "$").replace("$$", "$") for word in shlex.split(line)]
+
+    def calls(self):
+        return (self.root / "calls").read_text().splitlines()
+
+    def files(self):
+        return sorted(str(path.relative_to(self.root)) for top in ("etc", "usr")
+                      for path in (self.root / top).rglob("*") if not path.is_dir())
+
+
+@pytest.fixture
+def machine(tmp_path):
+    return Machine(tmp_path / "machine")
+
+
+def test_install_writes_and_enables_a_valid_hardened_unit_and_uninstall_removes_it(machine):
+    for hold in ("1s", "2s"):
+        result = machine.service("install", "--", "forward", "-p6443", "127.0.0.2", "--bind=127.0.0.1", "--hold", hold,
+                                 "--no-splice", "--drain", "1m")
+        assert result.returncode == 0, result.stderr
+    assert machine.command_as_systemd_reads_it() == [
+        "/usr/local/lib/towline/towline-t/towline", "forward", "127.0.0.2", "--port", "6443", "--bind", "127.0.0.1",
+        "--hold", "2s", "--drain", "1m", "--no-splice"]
+    assert "TimeoutStopSec=65\n" in machine.unit.read_text()
+    assert machine.analyze("security", "--offline=true", "--threshold=20").returncode == 0
+    assert machine.calls()[-3:] == ["daemon-reload", "enable towline-t.service", "restart towline-t.service"]
+    assert "etc/systemd/system/multi-user.target.wants/towline-t.service" in machine.files()
+    as_nobody = [*machine.prefix, "setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+    assert subprocess.run([*as_nobody, "/usr/local/lib/towline/towline-t/towline", "--version"]).returncode == 0
+
+    assert machine.service("uninstall").returncode == 0
+    assert "stop towline-t.service" in machine.calls()
+    assert machine.files() == []
+    assert "is not installed" in machine.service("uninstall").stdout
+
+
+def test_a_file_in_etc_is_used_in_place_and_its_name_stays_one_argument(machine):
+    name = "a \"b\" 'c' %h $HOME ${x} \\n ; é.toml"
+    (machine.root / "etc" / name).write_text('[[route]]\nto = "127.0.0.2"\nbind = "127.0.0.1"')
+    assert machine.service("install", "--", "run", f"/etc/{name}").returncode == 0
+    assert machine.command_as_systemd_reads_it()[1:] == ["run", f"/etc/{name}"]
+    machine.service("uninstall")
+    assert machine.files() == [f"etc/{name}"]
+
+
+def test_any_other_file_is_copied(machine, tmp_path):
+    (tmp_path / "new\nline.toml").write_text('[[route]]\nto = "127.0.0.2"\nbind = "127.0.0.1"', encoding="utf-16")
+    assert machine.service("install", "--", "run", "new\nline.toml", cwd=tmp_path).returncode == 0
+    copy = machine.command_as_systemd_reads_it()[2]
+    assert "-> 127.0.0.2:6443" in run("check", copy, prefix=machine.prefix).stdout
+
+
+def test_a_start_that_fails_leaves_it_installed(machine):
+    machine.environment["RESTART_FAILS"] = "1"
+    result = machine.service("install", "--", "forward", "127.0.0.2:1", "-p", 2)
+    assert result.returncode == 0 and "warning: systemctl failed: Job for" in result.stderr
+    assert "Restart=on-failure" in machine.unit.read_text()
+
+
+@pytest.mark.parametrize("args, code, text", [
+    (["--dry-run", "--", "forward", "127.0.0.2:1", "-p", 2], 0, "ExecStart="),
+    (["--", "forward", "127.0.0.2", "--hold", "x"], 2, "not a duration"),
+    (["--", "forward", "localhost"], 2, "leads back"),
+    (["--", "forward", "127.0.0.2:1", "-p", 2, "--log-file", "x"], 2, "journalctl"),
+    (["--", "run", "missing.toml"], 2, "cannot read"),
+    (["--", "check", "x"], 2, "cannot be a service"),
+    (["forward", "127.0.0.2", "--preset", "k0s"], 2, "go after --"),
+    ([], 2, "has no command"),
+    (["--name", "../x", "--", "forward", "127.0.0.2"], 2, "cannot be a service's name"),
+])
+def test_a_dry_run_or_a_mistake_changes_nothing(machine, args, code, text):
+    result = machine.service("install", *args)
+    assert result.returncode == code and text in result.stdout + result.stderr
+    assert machine.files() == machine.calls() == []
+
+
+def test_a_unit_of_the_users_own_is_left_alone(machine):
+    machine.unit.parent.mkdir(parents=True)
+    machine.unit.write_text("[Service]\n")
+    for args in (["install", "--", "forward", "127.0.0.2:1", "-p", 2], ["uninstall"]):
+        result = machine.service(*args)
+        assert result.returncode == 1 and "was not written by towline" in result.stderr
+    assert machine.unit.read_text() == "[Service]\n"
+
+
+def test_without_systemd_it_says_how_to_turn_it_on_in_wsl(machine):
+    (machine.root / "run/systemd/system").rmdir()
+    result = machine.service("install", "--", "forward", "127.0.0.2:1", "-p", 2)
+    assert result.returncode == 1 and "/etc/wsl.conf" in result.stderr
+
+
+@pytest.mark.parametrize("abstract", [False, True])
+def test_readiness_is_announced_once_the_port_is_open(forward, server, tmp_path, abstract):
+    name = f"{'@' * abstract}{tmp_path}/notify"
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.bind(name.replace("@", "\0"))
+        manager.settimeout(PATIENCE)
+        relay = forward(server(), wait=False, env={**os.environ, "NOTIFY_SOCKET": name})
+        assert manager.recv(100) == b"READY=1"
+    connect(relay.address).close()
+
+
+@pytest.mark.parametrize("variables, text", [({}, "towline.exe"), ({"WSL_DISTRO_NAME": "Ubuntu"}, "guest itself")])
+def test_a_wsl_target_points_to_the_windows_build(variables, text):
+    result = run("forward", "wsl", env={**os.environ, **variables})
+    assert result.returncode == 2 and text in result.stderr

@@ -1,0 +1,25 @@
+#include <doctest/doctest.h>
+
+#include "proxy/io/listener.hpp"
+#include "proxy/io/win32_windows.hpp"
+// After windows.h, which it needs.
+#include <shellapi.h>
+
+using namespace towline;
+
+TEST_CASE("a command line splits into the arguments that it was made from") {
+  const std::vector<std::string> arguments{R"(C:\Program Files\t.exe)", "", R"(a "b" c)", R"(ends in \)", R"(\\"x\y)",
+                                           "a&b", "\u65e5\u672c \U0001F600"};
+  int count = 0;
+  auto** words = CommandLineToArgvW(win32::wide(win32::command_line(arguments)).c_str(), &count);
+  const win32::LocalMemory owner(static_cast<HLOCAL>(words));
+  std::vector<std::string> again;
+  for (const auto* word : std::span(words, static_cast<std::size_t>(count))) again.push_back(win32::narrow(word));
+  CHECK(again == arguments);
+}
+
+TEST_CASE("error 10013 explains reserved port ranges") {
+  const auto advice = io::Listener::advice(io::Error::from_system(10013), {.port = 6443}, "--bind");
+  CHECK(advice.contains("show excludedportrange"));
+  CHECK(advice.contains("startport=6443"));
+}

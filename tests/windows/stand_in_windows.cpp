@@ -1,0 +1,73 @@
+// Plays wsl.exe or netsh.exe. It sends its arguments to the test that listens at STAND_IN_PORT, which sends back an
+// exit code and the output. The connection closes when this process dies, which the test can see.
+//
+// As `stand-in --unelevated PROGRAM ARGUMENT...` it runs a program without the administrators' group instead.
+#include <winsock2.h>
+
+#include <array>
+#include <cstdlib>
+
+#include "proxy/io/process.hpp"
+#include "proxy/io/win32_windows.hpp"
+
+using namespace towline;
+
+namespace {
+
+constexpr int kBroken = 99;
+
+int run_unelevated(std::span<const std::string> command) {
+  std::array<char, SECURITY_MAX_SID_SIZE> administrators{};
+  DWORD size = administrators.size();
+  CreateWellKnownSid(WinBuiltinAdministratorsSid, nullptr, administrators.data(), &size);
+  SID_AND_ATTRIBUTES disabled{.Sid = administrators.data(), .Attributes = 0};
+  HANDLE own = nullptr;
+  HANDLE restricted = nullptr;
+  STARTUPINFOW startup{};
+  GetStartupInfoW(&startup);
+  PROCESS_INFORMATION child{};
+  DWORD code = kBroken;
+  if (OpenProcessToken(GetCurrentProcess(), TOKEN_ALL_ACCESS, &own) != 0 &&
+      CreateRestrictedToken(own, 0, 1, &disabled, 0, nullptr, 0, nullptr, &restricted) != 0 &&
+      CreateProcessAsUserW(restricted, nullptr, win32::wide(win32::command_line(command)).data(), nullptr, nullptr,
+                           TRUE, 0, nullptr, nullptr, &startup, &child) != 0) {
+    WaitForSingleObject(child.hProcess, INFINITE);
+    GetExitCodeProcess(child.hProcess, &code);
+  }
+  return static_cast<int>(code);
+}
+
+int play(const std::vector<std::string>& arguments, const char* port) {
+  WSADATA ignored{};
+  WSAStartup(MAKEWORD(2, 2), &ignored);
+  sockaddr_in address{};
+  address.sin_family = AF_INET;
+  address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+  address.sin_port = htons(static_cast<u_short>(std::strtoul(port, nullptr, 10)));
+  const SOCKET link = socket(AF_INET, SOCK_STREAM, 0);
+  if (connect(link, reinterpret_cast<sockaddr*>(&address), sizeof(address)) != 0) return kBroken;
+
+  const char* utf8 = std::getenv("WSL_UTF8");
+  auto request = io::own_executable().stem().string() + '\0' + (utf8 == nullptr ? "" : utf8);
+  for (const auto& argument : arguments) request += '\0' + argument;
+  request += '\n';
+  send(link, request.data(), static_cast<int>(request.size()), 0);
+
+  std::string reply;
+  std::array<char, 4096> buffer{};
+  for (int count = 0; (count = recv(link, buffer.data(), buffer.size(), 0)) > 0;) {
+    reply.append(buffer.data(), static_cast<std::size_t>(count));
+  }
+  if (reply.empty()) return kBroken;
+  io::write_output(io::Output::out, std::string_view(reply).substr(1));
+  return static_cast<unsigned char>(reply.front());
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const auto arguments = io::prepare_process(argc, argv);
+  if (!arguments.empty() && arguments.front() == "--unelevated") return run_unelevated(std::span(arguments).subspan(1));
+  const char* port = std::getenv("STAND_IN_PORT");
+  return port == nullptr ? kBroken : play(arguments, port);
+}

@@ -1,0 +1,127 @@
+"""The other end of stand_in_windows.cpp: what wsl.exe and netsh.exe answer, and what they were asked."""
+
+import contextlib
+import os
+import random
+import shutil
+import socket
+import subprocess
+import threading
+
+from support.needs import need
+from support.network import Network
+from support.towline import BINARY
+from support.wire import Server, background
+
+STAND_IN = BINARY.with_name("stand-in.exe")
+
+
+class Guest:
+    """A network joined to Wine's, as a WSL guest's is. Scripts run in it under the real /bin/sh."""
+
+    def __init__(self, cleanup):
+        need(os.environ.get("TOWLINE_PRIVATE_NETWORK"), "needs root, for a network of Wine's own")
+        self._cleanup = cleanup
+        self.network = cleanup.enter_context(contextlib.closing(Network()))
+        chance = random.SystemRandom()
+        self._subnet = f"172.{chance.randrange(20, 32)}.{chance.randrange(256)}"
+        self.gateway, self.address = f"{self._subnet}.1", None
+        self.mode, self.has_ip = "nat", True
+        link = f"wsl{chance.randrange(10 ** 9)}"
+        for command in (f"link add {link} type veth peer name eth0 netns {self.network.path}",
+                        f"addr add {self.gateway}/24 dev {link}", f"link set {link} up"):
+            subprocess.run(["ip", *command.split()], check=True)
+        self.network.ip("link set eth0 up")
+        self.boot(2)
+
+    def boot(self, host):
+        self.address = f"{self._subnet}.{host}"
+        self.network.ip("addr flush dev eth0", f"addr add {self.address}/24 dev eth0",
+                        f"route add default via {self.gateway}")
+
+    def serve(self, port=6443):
+        with self.network.entered():
+            return self._cleanup.enter_context(contextlib.closing(Server("0.0.0.0", port))).listen()
+
+    def run(self, command):
+        stand_ins = f"wslinfo() {{ {f'echo {self.mode}' if self.mode else 'return 127'}; }}; hostname() {{ return 1; }}; "
+        if not self.has_ip:
+            stand_ins += "ip() { return 127; }; "
+        result = self.network.run(*command[:-1], stand_ins + command[-1], capture_output=True, text=False, check=False)
+        return result.returncode, result.stdout
+
+
+class StandIns:
+    def __init__(self, directory, cleanup):
+        self.guest = None
+        self.distros = {"docker-desktop": 2, "Ubuntu-24.04": 2}
+        self.default, self.running = "Ubuntu-24.04", {"Ubuntu-24.04"}
+        self.encoding = "utf-16-le"
+        self.error = None  # text that wsl.exe fails with
+        self.hang = False
+        self.netsh_code = 0
+        self.calls = {"wsl": [], "netsh": []}
+        self._open = {"hung": [], "keep-alive": []}
+        self._listener = cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
+        cleanup.callback(self._listener.shutdown, socket.SHUT_RDWR)
+        cleanup.callback(self.shut_down)
+        self.wsl_exe = directory / "wsl.exe"
+        shutil.copy(STAND_IN, self.wsl_exe)
+        self.environment = {**os.environ, "STAND_IN_PORT": str(self._listener.getsockname()[1]),
+                            "WINEPATH": f"Z:{directory}".replace("/", "\\")}
+        background(self._serve)
+
+    def alive(self, kind):
+        """How many such wsl.exe processes there are."""
+        return len(self._open[kind])
+
+    def shut_down(self):
+        """`wsl --shutdown`: every wsl.exe ends."""
+        for link in [*self._open["keep-alive"], *self._open["hung"]]:
+            with contextlib.suppress(OSError):
+                link.sendall(b"\x01")
+                link.shutdown(socket.SHUT_WR)
+
+    def _serve(self):
+        while True:
+            threading.Thread(target=self._answer, args=[self._listener.accept()[0]], daemon=True).start()
+
+    def _answer(self, link):
+        with link, contextlib.suppress(ConnectionError), link.makefile(encoding="utf-8") as request:
+            program, wsl_utf8, *arguments = request.readline()[:-1].split("\0")
+            self.calls[program].append(arguments)
+            if program == "netsh":
+                reply = self.netsh_code, b"said netsh"
+            else:
+                reply = self._wsl(link, arguments) if wsl_utf8 == "1" else (1, b"WSL_UTF8 is not set")
+            if reply:
+                link.sendall(bytes([reply[0]]) + reply[1])
+
+    def _stay(self, kind, link):
+        self._open[kind].append(link)
+        try:
+            link.recv(1)
+        finally:
+            self._open[kind].remove(link)
+
+    def _say(self, code, *lines):
+        return code, "".join(f"{line}\r\n" for line in lines).encode(self.encoding)
+
+    def _wsl(self, link, arguments):
+        if self.hang:
+            return self._stay("hung", link)
+        if self.error:
+            return self._say(255, self.error)
+        if arguments == ["--list", "--verbose"]:
+            return self._say(0, f"  {'NAME':30}{'STATE':16}VERSION", *(
+                f"{'*' if name == self.default else ' '} {name:30}"
+                f"{'Running' if name in self.running else 'Stopped':16}{version}"
+                for name, version in self.distros.items()))
+        if arguments == ["--list", "--running", "--quiet"]:
+            return self._say(0, *self.running)
+        name, rest = (arguments[1], arguments[2:]) if arguments[0] == "--distribution" else (self.default, arguments)
+        known = [each for each in self.distros if each.lower() == name.lower()]
+        if not known or rest[:3] != ["--exec", "/bin/sh", "-c"] or len(rest) != 4:
+            return self._say(255, f"Invalid command line: {arguments}")
+        self.running.add(known[0])
+        return self._stay("keep-alive", link) if rest[3].startswith("read") else self.guest.run(rest[1:])

@@ -1,0 +1,43 @@
+"""What differs in towline.exe."""
+
+import os
+import pty
+import re
+import subprocess
+
+import pytest
+from support.needs import need_programs
+from support.towline import BINARY, COMMAND, run
+
+pytestmark = pytest.mark.windows
+
+
+def test_it_needs_no_library_that_windows_lacks():
+    need_programs("objdump")
+    imports = re.findall(r"DLL Name: (\S+)\.dll", subprocess.check_output(["objdump", "-p", BINARY], text=True))
+    assert "kernel32" in map(str.lower, imports)
+    assert set(map(str.lower, imports)) <= {"advapi32", "dbghelp", "iphlpapi", "kernel32", "msvcrt", "ole32", "psapi",
+                                            "shell32", "user32", "userenv", "ws2_32"}
+
+
+def test_a_taken_port_mentions_portproxy(server):
+    taken = server().listen()
+    error = run("forward", "127.0.0.2:1", "--bind", taken.host, "-p", taken.port).stderr
+    assert "10048" in error and "netsh interface portproxy show all\n" in error
+    assert f"netsh interface portproxy delete v4tov4 listenport={taken.port} listenaddress={taken.host}\n" in error
+
+
+def test_reuse_port_is_refused():
+    result = run("forward", "127.0.0.2", "--reuse-port")
+    assert result.returncode == 2 and "--reuse-port is not possible on Windows" in result.stderr
+
+
+def test_a_console_gets_unicode():
+    ours, theirs = pty.openpty()
+    with open(ours, "rb", buffering=0) as terminal:
+        subprocess.run([*COMMAND, "run", "é日本.toml"], stdin=theirs, stdout=theirs, stderr=theirs, timeout=30)
+        seen = b""
+        while b"Check" not in seen:
+            seen += terminal.read(65536)
+    os.close(theirs)
+    assert "é日本.toml" in seen.decode()
