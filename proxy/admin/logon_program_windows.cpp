@@ -114,8 +114,7 @@ Result<int> supervise(const std::string& name, const std::vector<std::string>& w
     return problem(fmt::format("{} is running already", name), "To restart it, run `towline service install` again.");
   }
   do {
-    const auto finished = io::run_program(worker, std::nullopt);
-    if (finished && finished->exit_code == 0) break;
+    std::ignore = io::run_program(worker, std::nullopt);
   } while (WaitForSingleObject(stop.get(), kRestartMs) == WAIT_TIMEOUT);
   return 0;
 }

@@ -19,7 +19,7 @@ Step register_step(const std::string& name, const std::string& command_line);
 Step start_step(const std::filesystem::path& program, const std::string& command_line);
 Step delete_step(const std::string& name);
 
-// Windows does not restart what it starts at logon, so this runs `worker` again after each failure.
+// Windows does not restart what it starts at logon, so this runs `worker` again until it is asked to stop.
 Result<int> supervise(const std::string& name, const std::vector<std::string>& worker);
 // Runs `body` in that worker, and passes stop_step() on to it.
 int host(const std::string& name, const std::function<int()>& body);

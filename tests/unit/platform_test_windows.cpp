@@ -8,8 +8,8 @@
 using namespace towline;
 
 TEST_CASE("a command line splits into the arguments that it was made from") {
-  const std::vector<std::string> arguments{R"(C:\Program Files\t.exe)", "", R"(a "b" c)", R"(ends in \)", R"(\\"x\y)",
-                                           "a&b", "\u65e5\u672c \U0001F600"};
+  const std::vector<std::string> arguments{
+      R"(C:\Program Files\t.exe)", "", R"(a "b" c)", R"(ends in \)", R"(\\"x\y)", "a&b", "\u65e5\u672c \U0001F600"};
   int count = 0;
   auto** words = CommandLineToArgvW(win32::wide(win32::command_line(arguments)).c_str(), &count);
   const win32::LocalMemory owner(static_cast<HLOCAL>(words));

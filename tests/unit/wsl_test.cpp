@@ -30,7 +30,8 @@ TEST_CASE("the wsl target") {
 
 TEST_CASE("a translated list of distros") {
   const auto distros = wsl::parse_distros(
-      "  NOM       \u00c9TAT        VERSION\r\n  Alpine    En cours d'ex\u00e9cution  1\r\n* Debian    Arr\u00eat\u00e9  2\r\n");
+      "  NOM       \u00c9TAT        VERSION\r\n  Alpine    En cours d'ex\u00e9cution  1\r\n* Debian    "
+      "Arr\u00eat\u00e9  2\r\n");
   REQUIRE(distros.size() == 2);
   CHECK(wsl::choose_distro(distros, "")->name == "Debian");
   CHECK(wsl::choose_distro(distros, "DEBIAN")->name == "Debian");
