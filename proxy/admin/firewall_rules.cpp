@@ -56,8 +56,9 @@ std::vector<Command> add_firewall_rules(const ServiceSpec& spec, const std::stri
   return commands;
 }
 
-Command delete_firewall_rules(const std::string& name) {
-  return {"netsh", "advfirewall", "firewall", "delete", "rule", "name=" + name};
+std::vector<Command> delete_firewall_rules(const std::string& name, const std::string& program) {
+  return {{"netsh", "advfirewall", "firewall", "delete", "rule", "name=" + name},
+          {"netsh", "advfirewall", "firewall", "delete", "rule", "name=all", "program=" + program}};
 }
 
 }  // namespace towline::admin

@@ -41,6 +41,41 @@ void make_windowless(std::string& image) {
       IMAGE_SUBSYSTEM_WINDOWS_GUI;
 }
 
+// Not through libuv, whose children inherit handles: this one would keep a caller's pipes open for months.
+// A child of `parent` gets that process's rights instead of ours.
+bool start_detached(const std::filesystem::path& program, const std::string& command_line, DWORD flags, HANDLE parent) {
+  SIZE_T size = 0;
+  InitializeProcThreadAttributeList(nullptr, 1, 0, &size);
+  std::vector<std::byte> storage(size);
+  STARTUPINFOEXW startup{};
+  startup.StartupInfo.cb = sizeof(startup);
+  startup.lpAttributeList = reinterpret_cast<LPPROC_THREAD_ATTRIBUTE_LIST>(storage.data());
+  if (InitializeProcThreadAttributeList(startup.lpAttributeList, 1, 0, &size) == 0) return false;
+  const win32::Owned<LPPROC_THREAD_ATTRIBUTE_LIST, DeleteProcThreadAttributeList> attributes(startup.lpAttributeList);
+  if (parent != nullptr) {
+    UpdateProcThreadAttribute(attributes.get(), 0, PROC_THREAD_ATTRIBUTE_PARENT_PROCESS, static_cast<void*>(&parent),
+                              sizeof(parent), nullptr, nullptr);
+  }
+  PROCESS_INFORMATION started{};
+  if (CreateProcessW(program.c_str(), win32::wide(command_line).data(), nullptr, nullptr, FALSE,
+                     DETACHED_PROCESS | EXTENDED_STARTUPINFO_PRESENT | flags, nullptr, program.root_path().c_str(),
+                     &startup.StartupInfo, &started) == 0) {
+    return false;
+  }
+  CloseHandle(started.hThread);
+  CloseHandle(started.hProcess);
+  return true;
+}
+
+// This user's Explorer, if there is one.
+win32::Object open_shell() {
+  DWORD id = 0;
+  GetWindowThreadProcessId(GetShellWindow(), &id);
+  win32::Object shell(OpenProcess(PROCESS_CREATE_PROCESS | PROCESS_QUERY_LIMITED_INFORMATION, FALSE, id));
+  if (shell && win32::user_sid(shell.get()) != win32::user_sid()) shell.reset();
+  return shell;
+}
+
 }  // namespace
 
 bool exists(const std::string& name) {
@@ -77,21 +112,15 @@ Step register_step(const std::string& name, const std::string& command_line) {
 
 Step start_step(const std::filesystem::path& program, const std::string& command_line) {
   const auto action = [=]() -> Result<void> {
-    // Not through libuv, whose children inherit handles: this one would keep a caller's pipes open for months.
-    STARTUPINFOW startup{};
-    startup.cb = sizeof(startup);
-    PROCESS_INFORMATION started{};
-    const auto create = [&](DWORD flags) {
-      return CreateProcessW(program.c_str(), win32::wide(command_line).data(), nullptr, nullptr, FALSE,
-                            DETACHED_PROCESS | flags, nullptr, program.root_path().c_str(), &startup, &started) != 0;
-    };
-    // A terminal or an SSH session ends the processes of its job when it closes; not all let one leave.
-    if (!create(CREATE_BREAKAWAY_FROM_JOB) && !create(0)) {
-      return problem("cannot start it: " + win32::error_text(), "A policy or a virus scanner may forbid it.");
+    // Best is a child of Explorer, as at logon, which is not elevated. Next best is to leave the terminal's job,
+    // whose processes end when it closes.
+    const auto shell = open_shell();
+    if ((shell && start_detached(program, command_line, 0, shell.get())) ||
+        start_detached(program, command_line, CREATE_BREAKAWAY_FROM_JOB, nullptr) ||
+        start_detached(program, command_line, 0, nullptr)) {
+      return {};
     }
-    CloseHandle(started.hThread);
-    CloseHandle(started.hProcess);
-    return {};
+    return problem("cannot start it: " + win32::error_text(), "A policy or a virus scanner may forbid it.");
   };
   return {.description = "start it now", .action = action};
 }

@@ -1,7 +1,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <nlohmann/json.hpp>
 
 #include "config/encoding.hpp"
@@ -28,15 +27,12 @@ enum class Kind : std::uint8_t { system, logon };
 constexpr const char* kArgumentsFile = "service.json";
 
 fs::path home_of(Kind kind, const std::string& name) {
-  std::array<wchar_t, MAX_PATH> base{};
-  SHGetFolderPathW(nullptr, (kind == Kind::system ? CSIDL_PROGRAM_FILES : CSIDL_LOCAL_APPDATA) | CSIDL_FLAG_DONT_VERIFY,
-                   nullptr, SHGFP_TYPE_CURRENT, base.data());
-  return fs::path(base.data()) / "towline" / name;
+  return win32::known_folder(kind == Kind::system ? CSIDL_PROGRAM_FILES : CSIDL_LOCAL_APPDATA) / "towline" / name;
 }
 
 bool installed(Kind kind, const std::string& name) {
   std::error_code ignored;
-  return fs::exists(home_of(kind, name) / kArgumentsFile, ignored);
+  return fs::exists(home_of(kind, name), ignored);
 }
 
 bool same_file(const fs::path& a, const fs::path& b) {
@@ -89,20 +85,24 @@ void plan_removal(Plan& plan, Kind kind, const std::string& name) {
 }
 
 // Old rules go first, so that a port that is no longer exposed is closed.
-void plan_firewall(Plan& plan, const std::string& name, const std::vector<Command>& additions) {
-  const auto deletion = delete_firewall_rules(name);
+void plan_firewall(Plan& plan, const std::string& name, const fs::path& program,
+                   const std::vector<Command>& additions) {
+  const auto deletions = delete_firewall_rules(name, path_text(program));
   if (!io::is_privileged()) {
-    auto note =
-        "The firewall is unchanged, since that needs an administrator. In a Command Prompt opened as one, run:\n" +
-        win32::command_line(deletion);
-    for (const auto& command : additions) note += fmt::format("\n{}", win32::command_line(command));
+    std::string note =
+        "The firewall is unchanged, since that needs an administrator. In a Command Prompt opened as one, run:";
+    for (const auto* commands : {&deletions, &additions}) {
+      for (const auto& command : *commands) note += fmt::format("\n{}", win32::command_line(command));
+    }
     plan.notes.push_back(note);
     return;
   }
-  plan.steps.push_back({.description = "run " + win32::command_line(deletion), .action = [deletion]() -> Result<void> {
-                          std::ignore = run_tool(deletion, "");  // it fails when there is no such rule
-                          return {};
-                        }});
+  for (const auto& command : deletions) {
+    plan.steps.push_back({.description = "run " + win32::command_line(command), .action = [command]() -> Result<void> {
+                            std::ignore = run_tool(command, "");  // it fails when there is no such rule
+                            return {};
+                          }});
+  }
   for (const auto& command : additions) {
     plan.steps.push_back(
         {.description = "run " + win32::command_line(command),
@@ -127,7 +127,6 @@ void plan_files(Plan& plan, const ServiceSpec& spec, Kind kind, const fs::path& 
   arguments.insert(arguments.end(), {"--log-file", path_text(log_file)});
   plan.notes.push_back("Its log: " + path_text(log_file));
 
-  // First, because it marks the directory as ours to remove.
   const nlohmann::json stored{{"format", 1}, {"logon", kind == Kind::logon}, {"arguments", arguments}};
   plan.steps.push_back(write_step(home / kArgumentsFile, stored.dump() + "\n"));
   if (!in_place) plan.steps.push_back(snapshot_step(spec.file, copy));
@@ -156,7 +155,7 @@ Result<Plan> plan_install(const ServiceSpec& spec) {
   // Only now, since this program or its configuration may be the old installation's.
   plan_removal(plan, kind == Kind::logon ? Kind::system : Kind::logon, spec.name);
   const auto program = home / "towline.exe";
-  plan_firewall(plan, spec.name, add_firewall_rules(spec, path_text(program), wsl_network()));
+  plan_firewall(plan, spec.name, program, add_firewall_rules(spec, path_text(program), wsl_network()));
   const auto command = win32::command_line(service_command(program, spec.name));
   if (kind == Kind::system) {
     plan.steps.push_back(system_service::register_step(spec.name, command));
@@ -171,8 +170,11 @@ Result<Plan> plan_install(const ServiceSpec& spec) {
 
 Plan plan_uninstall(const std::string& name) {
   Plan plan;
-  for (const auto kind : {Kind::system, Kind::logon}) plan_removal(plan, kind, name);
-  if (!plan.steps.empty()) plan_firewall(plan, name, {});
+  for (const auto kind : {Kind::system, Kind::logon}) {
+    // The directory goes last: while it is there, a failed uninstall can be repeated.
+    if (installed(kind, name)) plan_firewall(plan, name, home_of(kind, name) / "towline.exe", {});
+    plan_removal(plan, kind, name);
+  }
   leave_strangers_alone(plan, name);
   return plan;
 }

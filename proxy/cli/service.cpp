@@ -23,7 +23,9 @@ Result<std::string> service_name(const std::string& given) {
 
 std::filesystem::path absolute(const std::string& path) {
   std::error_code ignored;
-  return path.empty() ? std::filesystem::path() : std::filesystem::absolute(config::to_path(path), ignored);
+  // MinGW's absolute() turns \\server\share into a path on the current drive.
+  const bool as_it_is = path.empty() || path.starts_with(R"(\\)") || path.starts_with("//");
+  return as_it_is ? config::to_path(path) : std::filesystem::absolute(config::to_path(path), ignored);
 }
 
 std::string indented(std::string_view text) {

@@ -32,7 +32,10 @@ class Run {
     uv_update_time(loop_.uv());
     if (limit) timer_.start(*limit);
     loop_.run();
-    if (killed_ && limit) return std::unexpected(fmt::format("it did not finish in {}", config::duration_text(*limit)));
+    if (killed_) {
+      result_.killed_after = limit;
+      result_.exit_code = -1;
+    }
     return std::move(result_);
   }
 
@@ -122,6 +125,9 @@ std::string last_words(const Finished& finished) {
   std::vector<std::string> lines;
   for (const auto line : config::split(text, '\n')) {
     if (!line.empty()) lines.emplace_back(line);
+  }
+  if (finished.killed_after) {
+    lines.insert(lines.begin(), fmt::format("it did not finish in {}.", config::duration_text(*finished.killed_after)));
   }
   if (lines.empty()) return fmt::format("exit code {}", finished.exit_code);
   return config::printable(config::join(lines, " ").substr(0, kMostWords));

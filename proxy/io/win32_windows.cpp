@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 #include <sddl.h>
+#include <shlobj.h>
 
 #include <array>
 #include <vector>
@@ -48,9 +49,9 @@ std::string error_text(DWORD code) {
   return fmt::format("{} (error {})", config::trim(narrow(buffer.data())), code);
 }
 
-std::string user_sid() {
+std::string user_sid(HANDLE process) {
   HANDLE raw = nullptr;
-  if (OpenProcessToken(GetCurrentProcess(), TOKEN_QUERY, &raw) == 0) return {};
+  if (OpenProcessToken(process, TOKEN_QUERY, &raw) == 0) return {};
   const Object token(raw);
   struct {
     TOKEN_USER user;
@@ -70,6 +71,12 @@ LocalMemory security_descriptor(const std::string& sddl) {
   PSECURITY_DESCRIPTOR descriptor = nullptr;
   ConvertStringSecurityDescriptorToSecurityDescriptorW(wide(sddl).c_str(), SDDL_REVISION_1, &descriptor, nullptr);
   return LocalMemory(descriptor);
+}
+
+std::filesystem::path known_folder(int id) {
+  std::array<wchar_t, MAX_PATH> path{};
+  SHGetFolderPathW(nullptr, id | CSIDL_FLAG_DONT_VERIFY, nullptr, SHGFP_TYPE_CURRENT, path.data());
+  return path.data();
 }
 
 std::optional<std::string> registry_text(HKEY root, const std::string& key, const std::string& value) {

@@ -29,9 +29,11 @@ std::string narrow(std::wstring_view utf16);
 std::string error_text(DWORD code = GetLastError());
 
 // Such as "S-1-5-18".
-std::string user_sid();
+std::string user_sid(HANDLE process = GetCurrentProcess());
 // From SDDL; null if that is not valid.
 LocalMemory security_descriptor(const std::string& sddl);
+// `id` is a CSIDL.
+std::filesystem::path known_folder(int id);
 std::optional<std::string> registry_text(HKEY root, const std::string& key, const std::string& value);
 
 // Quoted so that the program splits it into these arguments again, and cmd.exe sees no operator in it.

@@ -21,6 +21,7 @@ class Table {
   // later, if one can never be reached.
   void find_guests(const std::function<void(const Problem&)>& on_hopeless);
 
+  [[nodiscard]] const std::vector<target::Host*>& guests() const { return guests_; }
   std::list<Port>& ports() { return ports_; }
   std::list<target::Target>& targets() { return targets_; }
   target::ThisHost& this_host() { return this_host_; }

@@ -74,6 +74,7 @@ void Host::take(std::vector<config::IpAddress> found) {
   if (!same) addresses_ = std::move(found);
   trouble_.reset();
   ever_found_ = true;
+  hopeless_ = false;
   on_found();
 }
 
@@ -81,7 +82,8 @@ void Host::take(const Trouble& trouble) {
   timer_.start(method_.retry);
   const bool news = std::exchange(trouble_, trouble.problem.what) != trouble.problem.what;
   if (trouble.kind != Trouble::Kind::passing) addresses_.clear();
-  if (trouble.kind == Trouble::Kind::hopeless && !ever_found_) {
+  hopeless_ = trouble.kind == Trouble::Kind::hopeless && !ever_found_;
+  if (hopeless_) {
     on_hopeless_(trouble.problem);
   } else if (news) {
     log_.write(log::Level::warning, fmt::format("cannot resolve {}: {}{}", name_, config::one_line(trouble.problem),

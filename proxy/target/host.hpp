@@ -50,6 +50,9 @@ class Host {
 
   [[nodiscard]] const std::vector<config::IpAddress>& addresses() const { return addresses_; }
   [[nodiscard]] bool looking() const { return job_.running(); }
+  // It has never been found, and the last look-up said that it will not be.
+  [[nodiscard]] bool hopeless() const { return hopeless_; }
+  [[nodiscard]] bool awaits_first_answer() const { return looking() && !ever_found_ && !trouble_; }
   // Why addresses() is empty.
   [[nodiscard]] std::string trouble() const { return trouble_.value_or("the name look-up has not finished"); }
 
@@ -67,6 +70,7 @@ class Host {
   std::optional<std::string> trouble_;
   Duration answered_at_{0};
   bool ever_found_ = false;
+  bool hopeless_ = false;
   io::Job job_;
   io::Timer timer_;
   log::Throttle log_;

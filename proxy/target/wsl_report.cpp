@@ -112,6 +112,8 @@ Trouble explain_failure(const io::Finished& finished) {
   if (says("wsl_e_wsl_optional_component_required", "0x8007019e", "aka.ms/wslinstall")) return not_installed();
   // Without the feature, the wsl.exe of Windows 10 answers everything with its usage.
   if (says("--install") && says("--help") && !says("--exec")) return not_installed();
+  // Current versions print no code for this, only a hint to the list of distros that can be installed.
+  if (says("--list --online") && !says("--exec")) return no_distros();
   return {.problem = {.what = "wsl.exe failed: " + io::last_words(finished), .fix = ""}};
 }
 

@@ -53,14 +53,17 @@ int play(const std::vector<std::string>& arguments, const char* port) {
   request += '\n';
   send(link, request.data(), static_cast<int>(request.size()), 0);
 
-  std::string reply;
+  int code = -1;
   std::array<char, 4096> buffer{};
   for (int count = 0; (count = recv(link, buffer.data(), buffer.size(), 0)) > 0;) {
-    reply.append(buffer.data(), static_cast<std::size_t>(count));
+    std::string_view text(buffer.data(), static_cast<std::size_t>(count));
+    if (code < 0) {
+      code = static_cast<unsigned char>(text.front());
+      text.remove_prefix(1);
+    }
+    io::write_output(io::Output::out, text);
   }
-  if (reply.empty()) return kBroken;
-  io::write_output(io::Output::out, std::string_view(reply).substr(1));
-  return static_cast<unsigned char>(reply.front());
+  return code < 0 ? kBroken : code;
 }
 
 }  // namespace

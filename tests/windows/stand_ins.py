@@ -59,6 +59,8 @@ class StandIns:
         self.encoding = "utf-16-le"
         self.error = None  # text that wsl.exe fails with
         self.hang = False
+        self.gate = threading.Event()  # while it is clear, wsl.exe is slow
+        self.gate.set()
         self.netsh_code = 0
         self.calls = {"wsl": [], "netsh": []}
         self._open = {"hung": [], "keep-alive": []}
@@ -108,7 +110,9 @@ class StandIns:
         return code, "".join(f"{line}\r\n" for line in lines).encode(self.encoding)
 
     def _wsl(self, link, arguments):
+        self.gate.wait(60)
         if self.hang:
+            link.sendall(b"\x01" + self._say(1, self.error)[1] if self.error else b"")
             return self._stay("hung", link)
         if self.error:
             return self._say(255, self.error)

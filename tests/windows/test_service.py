@@ -76,8 +76,12 @@ class Service:
         rules = []
         for call in self.windows.calls["netsh"]:
             settings = dict(word.split("=", 1) for word in call[4:])
-            assert (call[:2], call[3], settings.pop("name")) == (["advfirewall", "firewall"], "rule", self.name)
-            rules = {"add": [*rules, settings], "delete": []}[call[2]]
+            assert (call[:2], call[3]) == (["advfirewall", "firewall"], "rule")
+            if settings["name"] == "all":
+                assert call[2] == "delete" and settings["program"].endswith(rf"\{self.name}\towline.exe")
+            else:
+                assert settings.pop("name") == self.name
+                rules = {"add": [*rules, settings], "delete": []}[call[2]]
         return rules
 
     def assert_gone(self):
@@ -209,6 +213,24 @@ def test_a_wsl_target_starts_at_logon_without_a_console_and_survives_a_crash(ser
     removal.result(PATIENCE)
     service.assert_gone()
     wait_for(lambda: windows.alive("keep-alive") == 0, "the keep-alive to die")
+
+
+def test_in_mirrored_mode_the_logon_program_gives_the_ports_back(service, windows, guest):
+    guest.mode = "mirrored"
+    windows.gate.clear()
+    address, arguments = route_to("wsl")
+    service.ok("install", "--", *arguments)
+    service.wait_log("listening: ")
+    windows.gate.set()
+    service.wait_log("stopped: ")
+    assert "mirrored networking" in service.log() and service.processes()
+    with pytest.raises(ConnectionRefusedError):
+        connect(address)
+
+
+def test_a_network_path_stays_one(service):
+    output = service.ok("install", "--dry-run", "--", "forward", "wsl", "--log-file", r"\\nas.test\logs\t.log").stdout
+    assert r"Its log: \\nas.test\logs\t.log" in output
 
 
 def test_without_elevation_the_firewall_commands_are_printed(service, guest):

@@ -157,6 +157,10 @@ HOPELESS = {
     "wsl 1": (lambda w: w.distros.update({"Ubuntu-24.04": 1}), "WSL 1", "wsl --set-version Ubuntu-24.04 2"),
     "no such distro": (lambda w: w.distros.pop("Ubuntu-24.04"), 'no distro called "Ubuntu-24.04"', "wsl:docker-desktop"),
     "no distro": (failing_with("Error code: Wsl/WSL_E_DEFAULT_DISTRO_NOT_FOUND"), "no WSL distro", "wsl --install"),
+    "no distro, no code": (failing_with("Use 'wsl.exe --list --online' to list available distributions and "
+                                        "'wsl.exe --install <Distro>' to install."), "no WSL distro", "wsl --install"),
+    "prompting wsl.exe": (lambda w: vars(w).update(hang=True, error="https://aka.ms/wslinstall Press any key"),
+                          "WSL is not installed", "wsl --install"),
     "no wsl.exe": (lambda w: w.wsl_exe.unlink(), "WSL is not installed", "wsl --install"),
     "stub wsl.exe": (failing_with("Siehe https://aka.ms/wslinstall"), "WSL is not installed", "wsl --install"),
     "LocalSystem": (failing_with("Wsl/WSL_E_LOCAL_SYSTEM_NOT_SUPPORTED"), "LocalSystem", "service install"),
@@ -172,6 +176,16 @@ def test_what_cannot_work_exits_1_with_the_way_out(windows, guest, case):
     assert result.returncode == 1
     first, rest = result.stderr[result.stderr.index("error: "):].split("\n", 1)
     assert cause in first and fix in rest
+
+
+def test_mirrored_mode_is_named_even_when_the_guest_has_taken_the_port(windows, guest, server, start):
+    guest.mode, taken = "mirrored", server().listen()
+    windows.gate.clear()
+    relay = start("forward", "wsl", "--bind", taken.host, "-p", taken.port, wait=False, env=windows.environment)
+    relay.wait_log("waiting for WSL")
+    windows.gate.set()
+    assert relay.wait() == 1
+    assert "mirrored networking" in relay.log and "portproxy" not in relay.log
 
 
 def test_check_starts_no_distro(windows, tmp_path):
