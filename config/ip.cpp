@@ -42,7 +42,8 @@ IpAddress IpAddress::from_bytes(std::span<const std::uint8_t> bytes, std::uint32
   IpAddress result;
   std::ranges::copy(kMappedPrefix, result.bytes_.begin());
   std::ranges::copy_backward(bytes, result.bytes_.end());
-  result.scope_ = scope;
+  // Elsewhere a scope means nothing, and would make equal addresses differ.
+  if (scope != 0 && result.is_link_local()) result.scope_ = scope;
   return result;
 }
 

@@ -44,8 +44,10 @@ Result<std::string> parse_host(std::string_view text) {
   }
   if (auto name = lower(text); is_host_name(name)) return name;
   if (parse_port(text)) {
-    return problem(fmt::format("{} is a port, not a host", quote(text)),
-                   fmt::format("Give the controller's address too, as in HOST:{}.", text));
+    return problem(
+        fmt::format("{} is a port, not a host", quote(text)),
+        fmt::format("Give the controller's address too, as in HOST:{}. For several ports, repeat -p or use commas.",
+                    text));
   }
   return problem(fmt::format("{} is neither an IP address nor a host name", quote(text)), std::string(kForms));
 }

@@ -155,6 +155,12 @@ std::vector<std::string> canonical(const CLI::App& app, const CLI::App& command)
   return words;
 }
 
+std::string reworded(std::string_view mismatch) {
+  if (mismatch.ends_with("missing")) return fmt::format("{} needs a value", config::split(mismatch, ':').front());
+  if (mismatch.ends_with("override")) return fmt::format("--{} takes no value", config::split(mismatch, ' ').front());
+  return std::string(mismatch);
+}
+
 Problem unexpected_word(const CLI::App& command, const std::string& word) {
   std::vector<std::string> known;
   std::string_view what = "unexpected argument";
@@ -189,11 +195,7 @@ std::expected<Invocation, Exit> parse_arguments(std::vector<std::string> argumen
   } catch (const CLI::CallForVersion& version) {
     return std::unexpected(print(fmt::format("{}\n", version.what())));
   } catch (const CLI::ArgumentMismatch& error) {
-    const std::string_view text = error.what();
-    const bool missing = text.ends_with("missing");
-    mistake =
-        Problem{.what = missing ? fmt::format("{} needs a value", config::split(text, ':').front()) : error.what(),
-                .fix = see_help(chosen_command(app))};
+    mistake = Problem{.what = reworded(error.what()), .fix = see_help(chosen_command(app))};
   } catch (const CLI::ParseError& error) {
     mistake = Problem{.what = error.what(), .fix = see_help(chosen_command(app))};
   }

@@ -19,7 +19,7 @@ Opening::Opening(pump::Workspace& workspace, io::Socket& client, tls::HelloScann
       hello_(hello),
       owner_(owner),
       dial_(workspace.loop, port.pool(), port.route().hold, *this),
-      grace_(workspace.loop, [this] { hand_over(); }),
+      grace_(workspace.loop, [this] { pass_on_hang_up(); }),
       idle_(workspace.loop, [this] { owner_.on_not_opened(Failure::idle); }),
       idle_timeout_(port.route().idle_timeout) {}
 
@@ -74,6 +74,7 @@ void Opening::on_ready() {
   } else if (!client_.error() && (hello_.state() == Hello::complete || (hello_.undecided() && !client_ended_))) {
     send_hello();
   } else {
+    if (hello_.state() == Hello::not_tls) dial_.confirm();  // what it does with a hello is no test of this target
     hand_over();
   }
 }
@@ -104,13 +105,26 @@ void Opening::send_hello() {
 }
 
 void Opening::after_hang_up() {
-  if (hello_.state() == Hello::complete || hello_.state() == Hello::followed) {
+  if (!hang_up_passed_on_ && (hello_.state() == Hello::complete || hello_.state() == Hello::followed)) {
     cancel();
     dial_.redial();
   } else if (!hello_.undecided() || client_ended_) {
     hand_over();
+  } else if (hang_up_passed_on_) {
+    pass_on_hang_up();
   } else if (!grace_.running()) {
     grace_.start(hello_.state() == Hello::silent ? kGraceForFirstByte : kGraceForRestOfHello);
+  }
+}
+
+// The target may only have half-closed. The pump still has to wait: how this client may be ended depends on what it
+// goes on to send.
+void Opening::pass_on_hang_up() {
+  hang_up_passed_on_ = true;
+  if (target_->error()) {
+    hand_over();
+  } else {
+    client_.end_writing();
   }
 }
 

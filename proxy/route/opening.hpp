@@ -50,6 +50,7 @@ class Opening final : io::Observer, target::Dial::Owner {
   void note_activity();
   void send_hello();
   void after_hang_up();
+  void pass_on_hang_up();
   void hand_over(std::span<const char> from_target = {});
 
   pump::Workspace& workspace_;
@@ -65,6 +66,7 @@ class Opening final : io::Observer, target::Dial::Owner {
   Duration idle_timeout_;
   bool client_ended_ = false;
   bool target_ended_ = false;
+  bool hang_up_passed_on_ = false;
 };
 
 }  // namespace towline::route

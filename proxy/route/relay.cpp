@@ -90,10 +90,11 @@ Result<bool> Relay::open(Port& port, const config::Bind& bind) {
 void Relay::accept(Entrance& entrance) {
   for (int count = 0; count < kAcceptsPerTurn; ++count) {
     if (streams_.size() >= most_streams_) {
-      limit_log_.write(log::Level::warning,
-                       fmt::format("all {} connections are in use, so new clients wait; raise max_connections or the "
-                                   "descriptor limit",
-                                   most_streams_));
+      limit_log_.write(
+          log::Level::warning,
+          fmt::format("all {} connections are in use, so further clients will wait; raise max_connections or the "
+                      "descriptor limit",
+                      most_streams_));
       pause(entrance);
       return;
     }

@@ -16,6 +16,7 @@ void Stream::start() {
 }
 
 void Stream::stop_holding() {
+  stopping_ = true;
   if (opening_) opening_->stop_holding();
 }
 
@@ -33,7 +34,7 @@ void Stream::on_opened(Opening::Handover handover) {
 void Stream::on_not_opened(Opening::Failure failure) {
   switch (failure) {
     case Opening::Failure::no_target:
-      port_.note_unserved(peer_);
+      if (!stopping_) port_.note_unserved(peer_);
       close("no target answered");
       break;
     case Opening::Failure::client_left:
@@ -83,9 +84,7 @@ void Stream::close(std::string_view how, bool clean) {
   }
   if (target_) target_->reset_on_close(!clean);
   target_.reset();
-  // The scanner has not seen what a client sent once the pump had it, so that counts as plain bytes.
-  const bool unscanned = hello_.state() == tls::HelloScanner::State::silent && total.to_target > 0;
-  if (!clean && total.to_client == 0 && !unscanned) {
+  if (!clean && total.to_client == 0) {
     owner_.farewells().add(std::move(client_), hello_);
   } else {
     client_->reset_on_close(!clean);

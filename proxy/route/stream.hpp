@@ -55,6 +55,7 @@ class Stream final : Opening::Owner, pump::Pump::Owner {
   Duration accepted_at_;
   std::size_t sent_while_opening_ = 0;
   tls::HelloScanner hello_;
+  bool stopping_ = false;
   std::unique_ptr<io::Socket> client_;
   std::unique_ptr<io::Socket> target_;
   std::unique_ptr<Opening> opening_;

@@ -13,12 +13,17 @@ constexpr std::chrono::seconds kPatienceForNames{1};
 
 Problem loop_problem(const config::Route& route, const config::Target& target, const config::PortMap& map) {
   const auto port = target.port_for(map);
+  const auto other_port = port < 50000 ? port + 10000 : port - 10000;
   return {
       .what = located(target.origin, fmt::format("target {} leads back to this relay, which would listen there itself",
                                                  target.text(map))),
-      .fix = fmt::format("Name the controller's own address, listen on another address with {}, or on another "
-                         "port with {} {}:{}.",
-                         route.spell("bind"), route.spell("ports"), port < 50000 ? port + 10000 : port - 10000, port)};
+      .fix = port == map.listen
+                 ? fmt::format("Name the controller's own address, listen on another address with {}, or on another "
+                               "port with {} {}:{}.",
+                               route.spell("bind"), route.spell("ports"), other_port, port)
+                 : fmt::format("Port {} is one of the exposed ports. Name the controller's own address, or listen on "
+                               "another address with {}.",
+                               port, route.spell("bind"))};
 }
 
 Result<void> check_platform(const config::Route& route) {

@@ -12,6 +12,10 @@ constexpr Duration kConnectTimeout = 4s;
 constexpr Duration kFirstPause = 20ms;
 constexpr Duration kLongestPause = 500ms;
 
+void note_failure(const Candidate& candidate, std::string_view reason) {
+  candidate.target->note_failure(candidate.endpoint.address, reason);
+}
+
 }  // namespace
 
 Dial::Dial(io::Loop& loop, Pool& pool, Duration hold, Owner& owner)
@@ -24,23 +28,25 @@ Dial::Dial(io::Loop& loop, Pool& pool, Duration hold, Owner& owner)
       pause_(kFirstPause) {}
 
 void Dial::start() {
-  candidates_ = pool_.plan();
-  next_ = 0;
-  advance();
+  untried_ = pool_.plan();
+  std::erase_if(untried_,
+                [this](const Candidate& c) { return std::ranges::count(attempts_, c, &Attempt::candidate) > 0; });
+  std::ranges::reverse(untried_);
+  launch();
 }
 
 void Dial::redial() {
-  chosen().target->note_hang_up(chosen().endpoint.address);
-  advance();
+  chosen_.target->note_hang_up(chosen_.endpoint.address);
+  move_on();
 }
 
 void Dial::confirm() const {
-  chosen().target->note_reply(chosen().endpoint.address);
+  chosen_.target->note_reply(chosen_.endpoint.address);
 }
 
 void Dial::stop_holding() {
   deadline_ = loop_.now();
-  if (tried_all_ && timer_.running()) timer_.start(0ms);
+  if (timer_.running()) timer_.start(0ms);
 }
 
 void Dial::cancel() {
@@ -48,19 +54,19 @@ void Dial::cancel() {
   attempts_.clear();
 }
 
-void Dial::advance() {
-  while (next_ < candidates_.size()) {
-    if (attempt(next_++)) break;
-  }
-  if (attempts_.empty()) {
-    end_round();
-  } else {
-    wait(next_ < candidates_.size() ? kHeadStart : kConnectTimeout);
-  }
+// Starts the round's next attempt.
+void Dial::launch() {
+  bool started = false;
+  for (; !started && !untried_.empty(); untried_.pop_back()) started = attempt(untried_.back());
+  next_launch_ = loop_.now() + std::max(started ? kHeadStart : 0ms, untried_.empty() ? pause_ : 0ms);
+  // A target whose name is still being looked up has not had its try.
+  const bool names_pending = pool_.awaiting_names() && loop_.now() < started_ + kConnectTimeout;
+  if (untried_.empty() && !names_pending) first_round_ = false;
+  wait();
 }
 
-bool Dial::attempt(std::size_t index) {
-  const auto& [target, endpoint] = candidates_[index];
+bool Dial::attempt(const Candidate& candidate) {
+  const auto& [target, endpoint] = candidate;
   if (pool_.leads_back(endpoint)) {
     target->note_loop(endpoint.address);
     return false;
@@ -70,13 +76,16 @@ bool Dial::attempt(std::size_t index) {
     if (socket.error().kind() == io::Error::Kind::exhausted) {
       pool_.note_starved(socket.error());
     } else {
-      note_failure(index, socket.error().text());
+      note_failure(candidate, socket.error().text());
     }
     return false;
   }
   target->note_attempt(endpoint.address);
   (*socket)->observe(*this);
-  attempts_.push_back({.socket = std::move(*socket), .candidate = index});
+  attempts_.push_back({.socket = std::move(*socket),
+                       .candidate = candidate,
+                       .expires = loop_.now() + kConnectTimeout,
+                       .first_round = first_round_});
   return true;
 }
 
@@ -84,59 +93,66 @@ void Dial::on_ready() {
   const auto settled =
       std::ranges::find_if(attempts_, [](const Attempt& a) { return a.socket->connected() || a.socket->error(); });
   if (settled == attempts_.end()) return;
-  auto result = std::move(*settled);
-  attempts_.erase(settled);
-  if (result.socket->connected()) {
-    win(std::move(result));
-  } else {
-    note_failure(result.candidate, result.socket->error().text());
-    result.socket.reset();
-    advance();
+  if (settled->socket->connected()) {
+    win(settled);
+    return;
   }
+  note_failure(settled->candidate, settled->socket->error().text());
+  attempts_.erase(settled);
+  move_on();
 }
 
-void Dial::win(Attempt winner) {
-  for (const auto& loser : attempts_) {
-    if (loser.candidate < winner.candidate) note_failure(loser.candidate, "another address was faster to connect");
+// After a failure, the round's next address has no reason to wait.
+void Dial::move_on() {
+  if (!untried_.empty() && may_launch()) {
+    launch();
+    return;
   }
+  next_launch_ = loop_.now() + pause_;
+  wait();
+}
+
+void Dial::win(std::vector<Attempt>::iterator winner) {
+  for (const auto& slower : std::span(attempts_.begin(), winner)) {
+    note_failure(slower.candidate, "another address was faster to connect");
+  }
+  // Those that started later have not had their chance, should the winner hang up.
+  for (const auto& later : std::span(winner + 1, attempts_.end())) {
+    untried_.push_back(later.candidate);
+    first_round_ = first_round_ || later.first_round;
+  }
+  chosen_ = winner->candidate;
+  auto socket = std::move(winner->socket);
   cancel();
-  next_ = winner.candidate + 1;
-  chosen().target->note_connected(chosen().endpoint.address);
-  owner_.on_dialled(std::move(winner.socket));
+  chosen_.target->note_connected(chosen_.endpoint.address);
+  owner_.on_dialled(std::move(socket));
 }
 
 void Dial::on_timer() {
-  if (out_of_time()) {
-    end_round();
-  } else if (attempts_.empty()) {
+  while (!attempts_.empty() && attempts_.front().expires <= loop_.now()) {
+    note_failure(attempts_.front().candidate, "connection timed out");
+    attempts_.erase(attempts_.begin());
+  }
+  if (!may_launch() || loop_.now() < next_launch_) {
+    wait();
+  } else if (untried_.empty()) {
+    pause_ = std::min(pause_ * 2, kLongestPause);
     start();
-  } else if (next_ < candidates_.size()) {
-    advance();
   } else {
-    for (const auto& late : attempts_) note_failure(late.candidate, "connection timed out");
-    end_round();
+    launch();
   }
 }
 
-void Dial::end_round() {
-  attempts_.clear();
-  // A target whose name is still being looked up has not had its try.
-  if (!pool_.awaiting_names() || loop_.now() >= started_ + kConnectTimeout) tried_all_ = true;
-  if (out_of_time()) {
+// Sleeps until the next thing is due, or gives up.
+void Dial::wait() {
+  if (!may_launch() && std::ranges::none_of(attempts_, &Attempt::first_round)) {
     cancel();
     owner_.on_dial_failed();
     return;
   }
-  wait(pause_);
-  pause_ = std::min(pause_ * 2, kLongestPause);
-}
-
-void Dial::wait(Duration delay) {
-  timer_.start(tried_all_ ? std::min(delay, deadline_ - loop_.now()) : delay);
-}
-
-void Dial::note_failure(std::size_t index, std::string_view reason) const {
-  candidates_[index].target->note_failure(candidates_[index].endpoint.address, reason);
+  auto due = attempts_.empty() ? Duration::max() : attempts_.front().expires;
+  if (may_launch()) due = std::min(due, first_round_ ? next_launch_ : std::min(next_launch_, deadline_));
+  timer_.start(due - loop_.now());
 }
 
 }  // namespace towline::target

@@ -9,8 +9,8 @@
 
 namespace towline::target {
 
-// Finds a connection for one client. A round tries every address of the pool, without waiting out a silent one;
-// rounds repeat until `hold` is over. The first round is always finished.
+// Finds a connection for one client. A round tries every address of the pool, and rounds repeat until `hold` is
+// over. Nothing waits for a silent address, but the attempts of the first round are always seen to their end.
 class Dial final : io::Observer {
  public:
   class Owner {
@@ -28,30 +28,31 @@ class Dial final : io::Observer {
   void start();
   // The target that was dialled has hung up without a byte: go on with the next one.
   void redial();
-  // The target that was dialled has sent a byte.
+  // The target that was dialled works.
   void confirm() const;
   // Makes the hold end now.
   void stop_holding();
   void cancel();
 
   // Valid after on_dialled().
-  [[nodiscard]] const Candidate& chosen() const { return candidates_[next_ - 1]; }
+  [[nodiscard]] const Candidate& chosen() const { return chosen_; }
 
  private:
   struct Attempt {
     std::unique_ptr<io::Socket> socket;
-    std::size_t candidate = 0;
+    Candidate candidate;
+    Duration expires;
+    bool first_round = false;
   };
 
   void on_ready() override;
   void on_timer();
-  void advance();
-  bool attempt(std::size_t index);
-  void win(Attempt winner);
-  void end_round();
-  void wait(Duration delay);
-  void note_failure(std::size_t index, std::string_view reason) const;
-  [[nodiscard]] bool out_of_time() const { return tried_all_ && loop_.now() >= deadline_; }
+  void launch();
+  bool attempt(const Candidate& candidate);
+  void move_on();
+  void win(std::vector<Attempt>::iterator winner);
+  void wait();
+  [[nodiscard]] bool may_launch() const { return first_round_ || loop_.now() < deadline_; }
 
   io::Loop& loop_;
   Pool& pool_;
@@ -60,10 +61,11 @@ class Dial final : io::Observer {
   Duration started_;
   Duration deadline_;
   Duration pause_;
-  std::vector<Candidate> candidates_;
-  std::vector<Attempt> attempts_;
-  std::size_t next_ = 0;
-  bool tried_all_ = false;
+  Duration next_launch_{0};
+  std::vector<Candidate> untried_;  // of this round, last first
+  std::vector<Attempt> attempts_;   // oldest first
+  Candidate chosen_;
+  bool first_round_ = true;
 };
 
 }  // namespace towline::target

@@ -13,6 +13,8 @@ class Target;
 
 // One address to dial.
 struct Candidate {
+  bool operator==(const Candidate&) const = default;
+
   Target* target = nullptr;
   config::Endpoint endpoint;
 };

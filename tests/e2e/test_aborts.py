@@ -159,6 +159,17 @@ def test_a_hello_that_comes_after_the_fin_is_drained_for_a_bounded_time(relay_to
     assert not was_reset(client)
 
 
+@pytest.mark.linux
+def test_a_hello_that_comes_long_after_the_target_closed_gets_no_reset(stream):
+    relay, client, target = stream
+    target.close()
+    assert read_to_end(client) == (b"", "fin")
+    client.sendall(client_hello())
+    assert relay.stream_line()["end"].startswith("target: ")
+    relay.wait_asleep()
+    assert not was_reset(client)
+
+
 def test_a_client_that_never_stops_sending_is_not_drained_for_ever(relay_to, server):
     client = relay_to(server(), "--hold", "0s").connect()
     client.sendall(client_hello())

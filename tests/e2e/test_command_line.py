@@ -98,7 +98,7 @@ def test_a_bad_file_exits_2(check, content, message):
     (["forward", "127.0.0.2", "--bind", "127.0.0.1:80"], "--bind: "),
     (["forward", "127.0.0.2", "--allow", "privat"], 'Did you mean "private"?'),
     (["forward", "127.0.0.2", "--hold", "soon"], "not a duration"),
-    (["forward", "127.0.0.2", "--no-splice=false"], "no-splice"),
+    (["forward", "127.0.0.2", "--no-splice=false"], "--no-splice takes no value"),
     (["forward", "127.0.0.2", "--log-level", "loud"], "Choose from debug"),
     (["forward", "127.0.0.2:1", "--preset", "k0s"], "listens on several"),
     (["forward", "a\x1b[2Jb"], r'"a\x1b[2Jb"'),

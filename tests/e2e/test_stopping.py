@@ -44,6 +44,7 @@ def test_held_and_queued_tls_clients_get_a_fin_and_do_not_delay_the_exit(forward
     relay.wait_log("connections are in use")
     relay.interrupt()
     assert relay.wait() == 0
+    assert "gave up" not in relay.log
     for client in clients:
         assert read_to_end(client) == (b"", "fin")
         assert not was_reset(client)

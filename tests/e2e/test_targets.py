@@ -1,9 +1,16 @@
 """Several targets take turns, and a failing one is passed over."""
 
 import collections
+import socket
+from pathlib import Path
 
 from support.towline import run
-from support.wire import free_port, fresh_address, served_by, wait_for
+from support.wire import client_hello, free_port, fresh_address, served_by, talk, wait_for
+
+
+def dials_pending(server):
+    remote = f"{socket.inet_aton(server.host)[::-1].hex()}:{server.port:04x} 02 ".upper()  # 02 is SYN_SENT
+    return Path("/proc/net/tcp").read_text().count(remote)
 
 
 def test_one_client_reaches_every_target_in_turn(forward, server):
@@ -44,6 +51,26 @@ def test_a_target_that_never_answers_times_out(forward, server):
     relay.wait_log("does not answer: connection timed out")
 
 
+def test_a_silent_target_does_not_keep_a_held_client_from_one_that_appears(forward, server):
+    late, silent = server(), server().swallow()
+    relay = forward(late, silent.label, "--hold", "3s")  # less than a dial's time limit
+    client = relay.connect()
+    wait_for(lambda: dials_pending(silent) == 2, "the trial's and the client's dials")
+    relay.wait_asleep()
+    late.listen()
+    talk(client, late.accept())
+
+
+def test_a_plain_server_that_hung_up_on_a_hello_is_healthy_again_at_the_next_plain_stream(forward, server):
+    plain = server().listen()
+    relay = forward(plain, "--hold", "0s")
+    relay.connect().sendall(client_hello())
+    plain.accept().close()
+    relay.wait_log("closes without a byte")
+    served_by(relay, [plain])
+    relay.wait_log(f"target {plain.label} answers", 2)
+
+
 def test_an_ipv6_target(forward, server):
     target = server("::1").listen()
     assert served_by(forward(target), [target]) == 0
@@ -52,7 +79,7 @@ def test_an_ipv6_target(forward, server):
 def test_a_target_that_is_the_relay_itself_is_refused():
     host = fresh_address()
     port = free_port(host)
-    for flags in ([host], ["localhost"], ["[::1]"], [f"::ffff:{host}", "--bind", host],
+    for flags in ([host], ["localhost"], ["[::1]"], ["[::1%1]", "--bind", "::1"], [f"::ffff:{host}", "--bind", host],
                   [host, "--bind", host, "-p", f"{port - 1}:{port}"]):
         result = run("forward", "-p", port, *flags)
         assert result.returncode == 2
