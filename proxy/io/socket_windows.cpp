@@ -191,7 +191,8 @@ Transfer WindowsSocket::write_later(std::span<const char> bytes) {
   const auto buffer = uv_buf_init(pending->bytes.data(), static_cast<unsigned>(bytes.size()));
   const int status = uv_write(&pending->request, as_stream(tcp_.get()), &buffer, 1, [](uv_write_t* done, int result) {
     const std::unique_ptr<Write> owned(static_cast<Write*>(done->data));
-    if (auto* self = owner_of(done->handle)) self->on_written(result);
+    // libuv takes success to mean all bytes. Wine sometimes reports success for none, so the count is read.
+    if (auto* self = owner_of(done->handle)) self->on_written(result, done->u.io.overlapped.InternalHigh);
   });
   if (status != 0) {
     fail_with(Error::from_uv(status));
@@ -203,8 +204,9 @@ Transfer WindowsSocket::write_later(std::span<const char> bytes) {
   return {};
 }
 
-void WindowsSocket::on_written(int status) {
+void WindowsSocket::on_written(int status, std::size_t count) {
   writing_ = false;
+  overlapped_bytes_ = count;
   if (status != 0) fail_with(Error::from_uv(status == UV_ECANCELED ? UV_ECONNRESET : status));
   notify();
 }

@@ -35,7 +35,7 @@ class WindowsSocket final : public Socket, Yielder {
   void await_bytes();
   void on_readable(int status);
   Transfer write_later(std::span<const char> bytes);
-  void on_written(int status);
+  void on_written(int status, std::size_t count);
   void check_half_closed();
   void check_for_reset();
   void fail_with(Error error);

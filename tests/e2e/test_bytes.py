@@ -26,6 +26,16 @@ def test_bulk_in_both_directions_at_once_is_spliced_unless_turned_off(stream, pu
         assert line["spliced"] == "0"
 
 
+def test_no_byte_is_lost_across_many_blocked_writes(relay_to, server):
+    listener = server().listen()
+    client, target = relay_to(listener).connect(), listener.accept()
+    data = noise(16 * MIB)
+    for _ in range(20):
+        upload = background(transfer, client, target, data)
+        transfer(target, client, data)
+        upload.result(PATIENCE)
+
+
 def test_small_messages_go_back_to_being_copied(stream):
     relay, client, target = stream
     transfer(client, target, noise(MIB))
