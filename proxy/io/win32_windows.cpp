@@ -27,6 +27,7 @@ std::string quoted(const std::string& argument) {
 
 }  // namespace
 
+// NOLINTBEGIN(bugprone-suspicious-stringview-data-usage): the size goes along, as an int
 std::wstring wide(std::string_view utf8) {
   std::wstring out(utf8.size(), L'\0');
   const auto size = static_cast<int>(utf8.size());
@@ -41,6 +42,8 @@ std::string narrow(std::wstring_view utf16) {
       WideCharToMultiByte(CP_UTF8, 0, utf16.data(), size, out.data(), 3 * size, nullptr, nullptr)));
   return out;
 }
+
+// NOLINTEND(bugprone-suspicious-stringview-data-usage)
 
 std::string error_text(DWORD code) {
   std::array<wchar_t, 512> buffer{};

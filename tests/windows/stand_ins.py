@@ -44,7 +44,8 @@ class Guest:
             return self._cleanup.enter_context(contextlib.closing(Server("0.0.0.0", port))).listen()
 
     def run(self, command):
-        stand_ins = f"wslinfo() {{ {f'echo {self.mode}' if self.mode else 'return 127'}; }}; hostname() {{ return 1; }}; "
+        wslinfo = f"echo {self.mode}" if self.mode else "return 127"
+        stand_ins = f"wslinfo() {{ {wslinfo}; }}; hostname() {{ return 1; }}; "
         if not self.has_ip:
             stand_ins += "ip() { return 127; }; "
         result = self.network.run(*command[:-1], stand_ins + command[-1], capture_output=True, text=False, check=False)

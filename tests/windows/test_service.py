@@ -141,7 +141,7 @@ def test_it_is_installed_relays_drains_on_stop_and_is_removed(service, server):
 
 def test_it_starts_when_its_port_is_free(service, server):
     listener, squatter = server().listen(), server().listen()
-    service.ok("install", "--", "forward", listener.label, "--bind", squatter.host, "-p", squatter.port, "--drain", "0s")
+    service.ok("install", "--", "forward", listener.label, "--bind", squatter.host, "-p", squatter.port, "--drain=0s")
     service.wait_log("address already in use")
     squatter.close()
     service.wait_log("listening: ")

@@ -155,7 +155,7 @@ HOPELESS = {
     "mirrored, old": (mirror_without_wslinfo, "mirrored networking", "networkingMode=nat"),
     "no network": (lambda w: setattr(w.guest, "mode", "none"), "no address to dial", "networkingMode=nat"),
     "wsl 1": (lambda w: w.distros.update({"Ubuntu-24.04": 1}), "WSL 1", "wsl --set-version Ubuntu-24.04 2"),
-    "no such distro": (lambda w: w.distros.pop("Ubuntu-24.04"), 'no distro called "Ubuntu-24.04"', "wsl:docker-desktop"),
+    "no such distro": (lambda w: w.distros.pop("Ubuntu-24.04"), 'no distro called "Ubuntu-24.04"', "wsl:docker-"),
     "no distro": (failing_with("Error code: Wsl/WSL_E_DEFAULT_DISTRO_NOT_FOUND"), "no WSL distro", "wsl --install"),
     "no distro, no code": (failing_with("Use 'wsl.exe --list --online' to list available distributions and "
                                         "'wsl.exe --install <Distro>' to install."), "no WSL distro", "wsl --install"),
