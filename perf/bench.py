@@ -43,7 +43,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="perf/run", description=__doc__)
     everyone, everything = [DIRECT, *RELAYS], [*loads.TIMED_LOADS, "idle"]
     parser.add_argument("--towline", required=True, help="the binary (default: build/towline)")
-    parser.add_argument("--rounds", type=int, default=9, choices=range(1, 101), metavar="N", help="default: 9")
+    parser.add_argument("--rounds", type=int, default=15, choices=range(1, 101), metavar="N", help="default: 15")
     parser.add_argument("--seconds", type=int, default=1, choices=range(1, 61), metavar="N",
                         help="of each sample (default: 1)")
     parser.add_argument("--only", nargs="+", default=everyone, choices=everyone, help="the contenders")
