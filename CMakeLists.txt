@@ -31,6 +31,7 @@ add_subdirectory(tls)
 add_subdirectory(proxy/pump)
 add_subdirectory(proxy/target)
 add_subdirectory(proxy/route)
+add_subdirectory(proxy/tunnel)
 add_subdirectory(proxy/admin)
 add_subdirectory(proxy/cli)
 

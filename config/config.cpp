@@ -17,11 +17,19 @@ std::string Allow::text() const {
 }
 
 std::string Target::text(const PortMap& map) const {
-  return kind == Kind::wsl ? fmt::format("{} port {}", name(), port_for(map)) : host_and_port(host, port_for(map));
+  return kind != Kind::host ? fmt::format("{} port {}", name(), port_for(map)) : host_and_port(host, port_for(map));
 }
 
 bool Route::leads_to_wsl() const {
   return std::ranges::count(targets, Target::Kind::wsl, &Target::kind) > 0;
+}
+
+bool Route::leads_to_agent() const {
+  return std::ranges::count(targets, Target::Kind::agent, &Target::kind) > 0;
+}
+
+bool Config::has_tunnel() const {
+  return gateway || std::ranges::any_of(routes, [](const Route& route) { return route.agent.has_value(); });
 }
 
 std::string Route::spell(std::string_view key) const {

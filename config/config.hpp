@@ -9,7 +9,9 @@
 #include "config/duration.hpp"
 #include "config/ip.hpp"
 #include "config/ports.hpp"
+#include "config/settings.hpp"
 #include "config/target.hpp"
+#include "config/tunnel.hpp"
 
 namespace towline::config {
 
@@ -33,10 +35,17 @@ struct Target : TargetSpec {
   std::string origin;
 };
 
+// Which gateways an agent serves. With neither list: all that it has joined.
+struct Agent {
+  std::vector<Setting> tokens;
+  std::vector<Setting> token_files;
+};
+
 struct Route {
   // How this route's user spells a key: `allow` in a file, --allow in flags.
   [[nodiscard]] std::string spell(std::string_view key) const;
   [[nodiscard]] bool leads_to_wsl() const;
+  [[nodiscard]] bool leads_to_agent() const;
   // "a:6443, b:6443"
   [[nodiscard]] std::string targets_text(const PortMap& map) const;
 
@@ -50,10 +59,26 @@ struct Route {
   Duration hold = std::chrono::seconds(30);
   Duration idle_timeout{0};  // zero: none
   bool reuse_port = false;
+  Encryption encrypt = Encryption::automatic;
+  Duration resume = std::chrono::seconds(60);
+  std::optional<Agent> agent;  // then it has no binds, and its `listen` ports are those that a gateway may ask for
+};
+
+struct Gateway {
+  [[nodiscard]] std::string spell_listen() const { return origin.empty() ? "--listen" : "`listen`"; }
+
+  std::string origin;
+  std::vector<Bind> binds;
+  std::uint16_t port = kGatewayPort;
 };
 
 struct Config {
+  [[nodiscard]] bool has_tunnel() const;
+
   std::vector<Route> routes;
+  std::optional<Gateway> gateway;
+  std::size_t resume_window = std::size_t{8} << 20U;
+  std::size_t resume_memory = std::size_t{64} << 20U;
   std::optional<std::size_t> max_connections;
   bool splice = true;
   bool wsl_keepalive = true;

@@ -24,6 +24,16 @@ struct RouteSettings {
   std::optional<Setting> hold;
   std::optional<Setting> idle_timeout;
   std::optional<Setting> reuse_port;
+  std::optional<Setting> encrypt;
+  std::optional<Setting> resume;
+  bool agent = false;  // its clients come from a gateway
+  std::vector<Setting> tokens;
+  std::vector<Setting> token_files;
+};
+
+struct GatewaySettings {
+  std::string origin;
+  std::optional<Setting> listen;
 };
 
 struct Settings {
@@ -31,6 +41,9 @@ struct Settings {
   std::optional<Setting> splice;
   std::optional<Setting> drain;
   std::optional<Setting> wsl_keepalive;
+  std::optional<Setting> resume_window;
+  std::optional<Setting> resume_memory;
+  std::optional<GatewaySettings> gateway;
   std::vector<RouteSettings> routes;
 };
 

@@ -7,6 +7,7 @@
 #include "config/ip.hpp"
 #include "config/ports.hpp"
 #include "config/text.hpp"
+#include "config/tunnel.hpp"
 
 namespace towline::config {
 namespace {
@@ -98,23 +99,43 @@ Result<TargetSpec> parse_wsl(std::string_view text) {
   return TargetSpec{.kind = TargetSpec::Kind::wsl, .host = std::string(distro), .port = std::nullopt};
 }
 
+Result<TargetSpec> parse_agent(std::string_view text) {
+  const auto pieces = split(text, ':');
+  TargetSpec spec{.kind = TargetSpec::Kind::agent, .host = "", .port = std::nullopt};
+  if (pieces.size() == 1) return spec;
+  if (pieces.size() > 2 || parse_number(pieces[1])) {
+    return problem(
+        fmt::format("{}: an agent target takes no port", quote(text)),
+        "Write agent or agent:NAME, and give the port in `ports`. For a host called agent, write tcp://agent.");
+  }
+  const auto name = parse_agent_name(pieces[1]);
+  if (!name) return std::unexpected(name.error());
+  spec.host = *name;
+  return spec;
+}
+
 }  // namespace
 
 std::string TargetSpec::name() const {
   if (kind == Kind::wsl) return host.empty() ? "wsl" : "wsl:" + host;
-  return host == "wsl" ? "tcp://wsl" : host;
+  if (kind == Kind::agent) return host.empty() ? "agent" : "agent:" + host;
+  return host == "wsl" || host == "agent" ? "tcp://" + host : host;
 }
 
 Result<TargetSpec> parse_target(std::string_view text) {
   text = trim(text);
   // The text is not repeated here, since it may hold a password.
   if (text.contains('@')) return problem("a target takes no user name or password", std::string(kForms));
+  if (text.starts_with(kTokenPrefix) && text.size() > kLongestLabel) {
+    return problem("that is a token, not a target", "Give it to `towline agent` with --token or --token-file.");
+  }
   if (const auto mark = text.find("://"); mark != std::string_view::npos) {
     return parse_url(lower(text.substr(0, mark)), text.substr(mark + 3));
   }
   const auto word = lower(split(text, ':').front());
   if (word == "wsl") return parse_wsl(text);
-  if (word == "kube" || word == "agent") {
+  if (word == "agent") return parse_agent(text);
+  if (word == "kube") {
     return problem(fmt::format("{} is a reserved kind of target, which this version does not have", quote(word)),
                    fmt::format("Give an address or a name. For a host called {0}, write tcp://{0}.", word));
   }

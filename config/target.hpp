@@ -10,7 +10,7 @@
 namespace towline::config {
 
 struct TargetSpec {
-  enum class Kind : std::uint8_t { host, wsl };
+  enum class Kind : std::uint8_t { host, wsl, agent };
 
   // The target as the user would write it, less the port.
   [[nodiscard]] std::string name() const;
@@ -18,11 +18,12 @@ struct TargetSpec {
 
   Kind kind = Kind::host;
   // A name in lower case, or an address without brackets. For `wsl`, the distro; empty for the default one.
+  // For `agent`, its name; empty for any.
   std::string host;
   std::optional<std::uint16_t> port;
 };
 
-// HOST, HOST:PORT, [V6], [V6]:PORT, wsl, wsl:DISTRO, or a tcp://, http:// or https:// URL.
+// HOST, HOST:PORT, [V6], [V6]:PORT, wsl, wsl:DISTRO, agent, agent:NAME, or a tcp://, http:// or https:// URL.
 Result<TargetSpec> parse_target(std::string_view text);
 
 }  // namespace towline::config

@@ -7,6 +7,7 @@
 #include <charconv>
 
 #include "config/encoding.hpp"
+#include "config/tunnel.hpp"
 
 namespace towline::config {
 namespace {
@@ -102,6 +103,7 @@ std::string printable(std::string_view text) {
 }
 
 std::string quote(std::string_view text) {
+  if (text.contains(kTokenPrefix) && text.size() > kLongestQuote) return "(a token)";
   return fmt::format("\"{}{}\"", printable(text.substr(0, kLongestQuote)), text.size() > kLongestQuote ? "..." : "");
 }
 

@@ -34,7 +34,7 @@ std::optional<std::uint64_t> parse_number(std::string_view text);
 // Control characters and invalid UTF-8 become \xNN, so that the text cannot forge a line or drive a terminal.
 std::string printable(std::string_view text);
 
-// A value for an error message: printable, in quotes, and cut short when long.
+// A value for an error message: printable, in quotes, cut short when long, and never a token.
 std::string quote(std::string_view text);
 
 // The cause and the fix, for a log.

@@ -9,6 +9,7 @@
 
 #include "config/text.hpp"
 #include "config/toml_shape.hpp"
+#include "config/tunnel.hpp"
 
 namespace towline::config {
 namespace {
@@ -19,14 +20,16 @@ struct Key {
   std::variant<std::optional<Setting> Owner::*, std::vector<Setting> Owner::*> field;
 };
 
-constexpr std::array<Key<Settings>, 4> kTopKeys{{
+constexpr std::array<Key<Settings>, 6> kTopKeys{{
     {"max_connections", &Settings::max_connections},
     {"splice", &Settings::splice},
     {"drain", &Settings::drain},
     {"wsl_keepalive", &Settings::wsl_keepalive},
+    {"resume_window", &Settings::resume_window},
+    {"resume_memory", &Settings::resume_memory},
 }};
 
-constexpr std::array<Key<RouteSettings>, 9> kRouteKeys{{
+constexpr std::array<Key<RouteSettings>, 11> kRouteKeys{{
     {"name", &RouteSettings::name},
     {"to", &RouteSettings::to},
     {"ports", &RouteSettings::ports},
@@ -36,7 +39,19 @@ constexpr std::array<Key<RouteSettings>, 9> kRouteKeys{{
     {"hold", &RouteSettings::hold},
     {"idle_timeout", &RouteSettings::idle_timeout},
     {"reuse_port", &RouteSettings::reuse_port},
+    {"encrypt", &RouteSettings::encrypt},
+    {"resume", &RouteSettings::resume},
 }};
+
+constexpr std::array<Key<RouteSettings>, 5> kAgentKeys{{
+    {"token_file", &RouteSettings::token_files},
+    {"to", &RouteSettings::to},
+    {"ports", &RouteSettings::ports},
+    {"preset", &RouteSettings::presets},
+    {"encrypt", &RouteSettings::encrypt},
+}};
+
+constexpr std::array<Key<GatewaySettings>, 1> kGatewayKeys{{{"listen", &GatewaySettings::listen}}};
 
 constexpr std::string_view kRouteExample =
     R"(A route is a line [[route]] followed by its keys, such as to = "172.29.77.2".)";
@@ -54,17 +69,32 @@ std::string fix_for_top_key(std::string_view name) {
     return "That key belongs to a route. Move it below a [[route]] line.";
   }
   auto names = names_of(kTopKeys);
-  names.emplace_back("route");
+  names.insert(names.end(), {"route", "gateway", "agent"});
   return fmt::format("{}The top-level keys are {}.", suggestion(name, names), join(names));
 }
 
-std::string fix_for_route_key(std::string_view name) {
+std::string fix_for_inner_key(std::string_view name, std::string_view owner, const std::vector<std::string>& names) {
   if (std::ranges::count(kTopKeys, name, &Key<Settings>::name) > 0) {
-    return "That key applies to all routes. Move it above the first [[route]] line.";
+    return "That key applies to all routes. Move it above the first [[route]], [gateway] or [[agent]] line.";
   }
-  const auto names = names_of(kRouteKeys);
   const bool means_target = !suggestion(name, std::vector<std::string>{"target", "backend", "upstream"}).empty();
-  return fmt::format("{}A route's keys are {}.", suggestion(means_target ? "to" : name, names), join(names));
+  return fmt::format("{}{} keys are {}.", suggestion(means_target ? "to" : name, names), owner, join(names));
+}
+
+std::string fix_for_route_key(std::string_view name) {
+  return fix_for_inner_key(name, "A route's", names_of(kRouteKeys));
+}
+
+std::string fix_for_agent_key(std::string_view name) {
+  if (name == "token") return "A token is a secret. Keep it in a file of its own, and name that in `token_file`.";
+  return fix_for_inner_key(name, "An agent's", names_of(kAgentKeys));
+}
+
+std::string fix_for_gateway_key(std::string_view name) {
+  if (std::ranges::count(kRouteKeys, name, &Key<RouteSettings>::name) > 0) {
+    return R"(That key belongs to a route. Move it below a [[route]] line that has to = "agent".)";
+  }
+  return fix_for_inner_key(name, "The gateway's", names_of(kGatewayKeys));
 }
 
 class Reader {
@@ -74,9 +104,15 @@ class Reader {
   [[nodiscard]] Result<Settings> read(const toml::table& root) const {
     Settings settings;
     for (const auto& [key, value] : root) {
-      const auto done =
-          key == "route" ? read_routes(value, settings) : read_key(key, value, kTopKeys, settings, fix_for_top_key);
+      const bool section = key == "route" || key == "agent" || key == "gateway";
+      const auto done = section ? read_sections(key.str(), value, settings)
+                                : read_key(key, value, kTopKeys, settings, fix_for_top_key);
       if (!done) return std::unexpected(done.error());
+    }
+    if (settings.gateway && std::ranges::all_of(settings.routes, &RouteSettings::agent)) {
+      auto& route = settings.routes.emplace_back();  // as `towline gateway` has it
+      route.origin = settings.gateway->origin;
+      route.to = {{.text = "agent", .origin = route.origin}};
     }
     if (settings.routes.empty()) return problem(fmt::format("{} has no route", file_), std::string(kRouteExample));
     return settings;
@@ -87,21 +123,38 @@ class Reader {
     return fmt::format("{}:{}", file_, region.begin.line);
   }
 
-  Result<void> read_routes(const toml::node& value, Settings& settings) const {
-    if (!value.is_array()) return read_route(value, settings);
+  Result<void> read_sections(std::string_view kind, const toml::node& value, Settings& settings) const {
+    if (!value.is_array()) return read_section(kind, value, settings);
     for (const auto& item : *value.as_array()) {
-      if (auto done = read_route(item, settings); !done) return done;
+      if (auto done = read_section(kind, item, settings); !done) return done;
     }
     return {};
   }
 
-  Result<void> read_route(const toml::node& node, Settings& settings) const {
-    if (!node.is_table())
-      return problem(place(node.source()) + ": route: expected a table", std::string(kRouteExample));
+  Result<void> read_section(std::string_view kind, const toml::node& node, Settings& settings) const {
+    if (!node.is_table()) {
+      const auto heading = kind == "agent" ? "[[agent]]" : "[gateway]";
+      return problem(fmt::format("{}: {}: expected a table", place(node.source()), kind),
+                     kind == "route" ? std::string(kRouteExample)
+                                     : fmt::format("Write a line {}, followed by its keys.", heading));
+    }
+    if (kind == "gateway") {
+      if (settings.gateway)
+        return problem(place(node.source()) + ": there is a gateway already", "Keep one [gateway].");
+      return read_table(*node.as_table(), kGatewayKeys, settings.gateway.emplace(), fix_for_gateway_key);
+    }
     auto& route = settings.routes.emplace_back();
-    route.origin = place(node.source());
-    for (const auto& [key, value] : *node.as_table()) {
-      if (auto done = read_key(key, value, kRouteKeys, route, fix_for_route_key); !done) return done;
+    route.agent = kind == "agent";
+    if (route.agent) return read_table(*node.as_table(), kAgentKeys, route, fix_for_agent_key);
+    return read_table(*node.as_table(), kRouteKeys, route, fix_for_route_key);
+  }
+
+  template <class Owner, std::size_t N>
+  Result<void> read_table(const toml::table& table, const std::array<Key<Owner>, N>& keys, Owner& owner,
+                          std::string (*fix)(std::string_view)) const {
+    owner.origin = place(table.source());
+    for (const auto& [key, value] : table) {
+      if (auto done = read_key(key, value, keys, owner, fix); !done) return done;
     }
     return {};
   }
@@ -162,6 +215,10 @@ std::unexpected<Problem> syntax_problem(const toml::parse_error& error, std::str
   const auto lines = split(text, '\n');
   const auto number = std::clamp<std::size_t>(error.source().begin.line, 1, lines.size());
   const auto line = lines[number - 1];
+  if (line.contains(kTokenPrefix)) {
+    return problem(fmt::format("{}:{}: this is a token, not TOML", file, number),
+                   "Keep the token in a file of its own, and name that with --token-file or `token_file`.");
+  }
   std::string_view fix = R"(TOML wants key = value, text in double quotes and lists in brackets: to = ["a", "b"].)";
   if (line.contains("\u201c") || line.contains("\u201d") || line.contains("\u2018") || line.contains("\u2019")) {
     fix = "Replace the curly quotes with straight ones (\").";

@@ -178,6 +178,33 @@ Result<void> settle_ports(Route& route) {
   return {};
 }
 
+Result<void> settle_agent(Route& route, const RouteSettings& settings) {
+  if (route.leads_to_agent()) {
+    return at(route.origin, {"an agent's target cannot be an agent",
+                             "Name the controller. For a host called agent, write tcp://agent."});
+  }
+  if (route.targets.empty()) route.targets.emplace_back().host = "localhost";
+  if (!settings.encrypt) route.encrypt = Encryption::never;  // it demands nothing
+  route.hold = Duration{0};                                  // the gateway holds the client
+  route.agent = Agent{.tokens = settings.tokens, .token_files = settings.token_files};
+  return {};
+}
+
+Result<void> settle_listener(Route& route, const RouteSettings& settings) {
+  if (route.targets.empty()) {
+    return at(route.origin, {"the route has no target", route.origin.empty()
+                                                            ? "Name the controller, as in: towline forward 172.29.77.2"
+                                                            : R"(Name the controller, as in: to = "172.29.77.2")"});
+  }
+  if (const auto& unused = settings.encrypt ? settings.encrypt : settings.resume; unused && !route.leads_to_agent()) {
+    return at(unused->origin,
+              {"this is only for a route that leads to an agent", R"(Remove it, or write to = "agent".)"});
+  }
+  if (settings.bind.empty()) bind_both(route, IpAddress::any_v4(), IpAddress::any_v6());
+  if (settings.allow.empty()) (route.leads_to_agent() ? route.allow.any : route.allow.private_peers) = true;
+  return {};
+}
+
 Result<Route> validate_route(const RouteSettings& settings) {
   Route route;
   route.origin = settings.origin;
@@ -189,16 +216,11 @@ Result<Route> validate_route(const RouteSettings& settings) {
         each(settings.ports, add_port_text), each(settings.bind, add_bind), each(settings.allow, add_allow),
         read(settings.hold, route.hold, parse_duration),
         read(settings.idle_timeout, route.idle_timeout, parse_duration),
-        read(settings.reuse_port, route.reuse_port, parse_switch), settle_ports(route)}) {
+        read(settings.reuse_port, route.reuse_port, parse_switch),
+        read(settings.encrypt, route.encrypt, parse_encryption), read(settings.resume, route.resume, parse_duration),
+        settle_ports(route), settings.agent ? settle_agent(route, settings) : settle_listener(route, settings)}) {
     if (!step) return std::unexpected(step.error());
   }
-  if (route.targets.empty()) {
-    return at(route.origin, {"the route has no target", route.origin.empty()
-                                                            ? "Name the controller, as in: towline forward 172.29.77.2"
-                                                            : R"(Name the controller, as in: to = "172.29.77.2")"});
-  }
-  if (settings.bind.empty()) bind_both(route, IpAddress::any_v4(), IpAddress::any_v6());
-  if (settings.allow.empty()) route.allow.private_peers = true;
   return route;
 }
 
@@ -211,6 +233,9 @@ class Claims {
       return at(route.origin,
                 {fmt::format("the routes have over {} pairs of a port and a target or address", kMostPairs),
                  "Share them out among several processes."});
+    }
+    if (route.agent && route.ports.size() > kLongestList) {
+      return at(route.origin, {"the agent offers too many ports", fmt::format("The limit is {}.", kLongestList)});
     }
     if (!route.name.empty() && !names_.insert(route.name).second) {
       return at(route.origin, {fmt::format("name: another route is called {}", quote(route.name)),
@@ -242,6 +267,47 @@ class Claims {
   std::map<std::uint16_t, std::map<IpAddress, const std::string*>> ports_;
 };
 
+Result<Gateway> validate_gateway(const GatewaySettings& settings) {
+  Address listen{.host = "*"};
+  if (const auto given = read(settings.listen, listen, parse_listen); !given) return std::unexpected(given.error());
+  Route holder;
+  if (!add_bind(holder, listen.host, {})) {
+    return at(settings.listen.value_or(Setting{}).origin,
+              {fmt::format("{} is not an IP address", quote(listen.host)),
+               "Write :PORT, or one of this host's addresses as in 192.168.1.20:7443."});
+  }
+  return Gateway{.origin = settings.origin, .binds = holder.binds, .port = listen.port};
+}
+
+bool overlap(const std::vector<Bind>& some, const std::vector<Bind>& others) {
+  return std::ranges::find_first_of(some, others, [](const Bind& a, const Bind& b) {
+           return covers(a.address, b.address) || covers(b.address, a.address);
+         }) != some.end();
+}
+
+Result<void> check_gateway(const Config& config) {
+  const auto tunnelled = std::ranges::find_if(config.routes, &Route::leads_to_agent);
+  if (!config.gateway) {
+    if (tunnelled == config.routes.end()) return {};
+    return at(tunnelled->origin,
+              {"only a gateway can reach an agent",
+               fmt::format("{} For a host called agent, write tcp://agent.",
+                           tunnelled->origin.empty() ? "Use `towline gateway`."
+                                                     : "Add a line [gateway] at the end of the file.")});
+  }
+  const auto& gateway = *config.gateway;
+  if (tunnelled == config.routes.end()) {
+    return at(gateway.origin, {"no route leads to the gateway's agents", R"(Add a [[route]] with to = "agent".)"});
+  }
+  for (const auto& route : config.routes) {
+    if (std::ranges::count(route.ports, gateway.port, &PortMap::listen) == 0 || !overlap(route.binds, gateway.binds))
+      continue;
+    return at(route.origin, {fmt::format("port {} is where the gateway listens for agents", gateway.port),
+                             fmt::format("Change {} or {}.", route.spell("ports"), gateway.spell_listen())});
+  }
+  return {};
+}
+
 }  // namespace
 
 Result<Config> validate(const Settings& settings) {
@@ -249,7 +315,9 @@ Result<Config> validate(const Settings& settings) {
   for (const auto& step :
        {read(settings.max_connections, config.max_connections, parse_connections),
         read(settings.splice, config.splice, parse_switch), read(settings.drain, config.drain, parse_duration),
-        read(settings.wsl_keepalive, config.wsl_keepalive, parse_switch)}) {
+        read(settings.wsl_keepalive, config.wsl_keepalive, parse_switch),
+        read(settings.resume_window, config.resume_window, parse_size),
+        read(settings.resume_memory, config.resume_memory, parse_size)}) {
     if (!step) return std::unexpected(step.error());
   }
   config.routes.reserve(settings.routes.size());  // the claims point into the routes
@@ -260,6 +328,12 @@ Result<Config> validate(const Settings& settings) {
     config.routes.push_back(std::move(*route));
     if (auto claimed = claims.add(config.routes.back()); !claimed) return std::unexpected(claimed.error());
   }
+  if (settings.gateway) {
+    auto gateway = validate_gateway(*settings.gateway);
+    if (!gateway) return std::unexpected(gateway.error());
+    config.gateway = std::move(*gateway);
+  }
+  if (const auto sound = check_gateway(config); !sound) return std::unexpected(sound.error());
   return config;
 }
 

@@ -35,7 +35,7 @@ install_packages() {
 }
 
 install_build_packages() {
-  install_packages g++ make cmake ninja-build pkg-config libuv1-dev libspdlog-dev libfmt-dev libcli11-dev \
+  install_packages g++ make cmake ninja-build pkg-config libuv1-dev libssl-dev libspdlog-dev libfmt-dev libcli11-dev \
     libtomlplusplus-dev nlohmann-json3-dev doctest-dev
 }
 

@@ -1,4 +1,5 @@
 import contextlib
+import os
 import re
 
 import pytest
@@ -7,7 +8,20 @@ pytest.register_assert_rewrite("support")
 
 from support.network import Network  # noqa: E402
 from support.towline import WINDOWS, Towline  # noqa: E402
+from support.tunnel import Gateway, Tunnel  # noqa: E402
 from support.wire import Server, free_port, fresh_address  # noqa: E402
+
+
+for name in [name for name in os.environ if name.upper() in ("HTTPS_PROXY", "NO_PROXY", "TOWLINE_TOKEN")]:
+    del os.environ[name]
+
+
+def pytest_generate_tests(metafunc):
+    marked = metafunc.definition.get_closest_marker
+    if "pump" in metafunc.fixturenames:
+        tunnels = ["tunnel"] if WINDOWS else ["tunnel", "bare tunnel"]
+        metafunc.parametrize("pump", ([] if WINDOWS else ["splice"]) + ["copy"] +
+                             (tunnels if marked("tunnelled") and not marked("direct") else []))
 
 
 def pytest_collection_modifyitems(items):
@@ -35,7 +49,7 @@ def start(cleanup, tmp_path):
         cleanup.callback(lambda: print(relay.log[-20000:]))
         cleanup.callback(relay.close)
         if wait:
-            relay.wait_log("listening: ")
+            relay.wait_log("(listening|ready): ")
         return relay
 
     return start
@@ -61,14 +75,33 @@ def forward(start):
     return forward
 
 
-@pytest.fixture(params=["copy"] if WINDOWS else ["splice", "copy"])
-def pump(request):
-    return request.param
+@pytest.fixture
+def gateway(start, tmp_path):
+    """Makes a Gateway, which does not run yet."""
+    made = []
+
+    def gateway(*flags):
+        made.append(Gateway(start, tmp_path / f"gateway-{len(made)}", flags))
+        return made[-1]
+
+    return gateway
 
 
 @pytest.fixture
-def relay_to(forward, pump):
-    """`forward`, once with each pump."""
+def tunnel(gateway):
+    """As `forward`, but the flags go to a gateway and the Servers to its agent."""
+    def tunnel(*args, **options):
+        outside = gateway(*(arg for arg in args if not isinstance(arg, Server))).start()
+        return Tunnel(outside, outside.join(*(arg for arg in args if isinstance(arg, Server)), **options))
+
+    return tunnel
+
+
+@pytest.fixture
+def relay_to(forward, tunnel, pump):
+    """`forward`, once with each pump. A bare tunnel splices at both ends."""
+    if "tunnel" in pump:
+        return lambda *args: tunnel(*args, *(["--encrypt=never", "--resume=0s"] if pump == "bare tunnel" else []))
     return lambda *args, **options: forward(*args, *(["--no-splice"] if pump == "copy" else []), **options)
 
 

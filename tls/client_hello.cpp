@@ -1,5 +1,7 @@
 #include "tls/client_hello.hpp"
 
+#include "config/bytes.hpp"
+
 // RFC 8446: a record is type, version (2 bytes) and length (2); a handshake message is type and length (3).
 namespace towline::tls {
 namespace {
@@ -9,6 +11,22 @@ constexpr std::uint32_t kMessageHeaderSize = 4;
 constexpr std::uint8_t kHandshake = 22;
 constexpr std::uint8_t kClientHello = 1;
 constexpr std::uint32_t kLargestRecord = 16384;
+
+bool is_sound_body(std::string_view bytes) {
+  config::ByteReader body(bytes);
+  const bool version = body.number<std::uint16_t>() >> 8U == 3;
+  body.take(32);  // the random
+  const bool session = body.counted<std::uint8_t>().size() <= 32;
+  const auto suites = body.counted<std::uint16_t>().size();
+  const bool compression = !body.counted<std::uint8_t>().empty();
+  config::ByteReader extensions(body.rest().empty() ? "" : body.counted<std::uint16_t>());
+  while (extensions.ok() && !extensions.rest().empty()) {
+    extensions.take(2);
+    extensions.counted<std::uint16_t>();
+  }
+  return version && session && suites > 0 && suites % 2 == 0 && compression && extensions.ok() && body.ok() &&
+         body.rest().empty();
+}
 
 }  // namespace
 
@@ -52,6 +70,20 @@ HelloScanner::State HelloScanner::take_message_byte(std::uint8_t byte) {
   if (kMessageHeaderSize + body_size_ > kLargestHello) return State::other_tls;
   if (message_seen_ < kMessageHeaderSize + body_size_) return State::partial;
   return record_left_ == 0 ? State::complete : State::other_tls;
+}
+
+bool starts_with_sound_hello(std::string_view bytes) {
+  HelloScanner scanner;
+  config::ByteReader records(bytes);
+  std::string message;
+  while (scanner.undecided() && records.ok()) {
+    const auto start = records.rest();
+    records.take(kRecordHeaderSize - 2);
+    message += records.counted<std::uint16_t>();
+    scanner.scan(start.substr(0, start.size() - records.rest().size()));
+  }
+  return scanner.state() == HelloScanner::State::complete &&
+         is_sound_body(std::string_view(message).substr(kMessageHeaderSize));
 }
 
 }  // namespace towline::tls

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string_view>
 
 namespace towline::tls {
 
@@ -37,5 +38,8 @@ class HelloScanner {
   std::uint32_t message_seen_ = 0;
   std::uint32_t body_size_ = 0;
 };
+
+// Whether `bytes` start with a whole ClientHello whose fields fit together, not merely with the framing of one.
+bool starts_with_sound_hello(std::string_view bytes);
 
 }  // namespace towline::tls

@@ -12,14 +12,18 @@ namespace {
 
 constexpr std::size_t kPortsPerRule = 200;
 
+bool exposed(const std::vector<config::Bind>& binds) {
+  return std::ranges::any_of(binds, [](const auto& bind) { return !bind.address.is_loopback(); });
+}
+
 // "localport=..." for each rule that these ports need.
 std::vector<std::string> port_lists(const config::Config& config, bool wsl_only) {
   std::set<std::uint16_t> ports;
   for (const auto& route : config.routes) {
-    const bool exposed = std::ranges::any_of(route.binds, [](const auto& bind) { return !bind.address.is_loopback(); });
-    if (!exposed || (wsl_only && !route.leads_to_wsl())) continue;
+    if (!exposed(route.binds) || (wsl_only && !route.leads_to_wsl())) continue;
     for (const auto& map : route.ports) ports.insert(map.listen);
   }
+  if (config.gateway && exposed(config.gateway->binds) && !wsl_only) ports.insert(config.gateway->port);
   std::vector<std::string> lists;
   std::size_t count = 0;
   for (const auto port : ports) {

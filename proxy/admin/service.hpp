@@ -2,22 +2,37 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
 #include "config/config.hpp"
 #include "proxy/admin/plan.hpp"
+#include "proxy/tunnel/pairing.hpp"
 
 namespace towline::admin {
 
 struct ServiceSpec {
   std::string name;                    // "towline" or "towline-NAME"
-  std::vector<std::string> arguments;  // the command and its flags, less the two paths below
+  std::vector<std::string> arguments;  // the command and its flags, less tokens and the paths below
   std::filesystem::path file;          // absolute; empty unless the command is `run`
   std::filesystem::path log_file;      // absolute; empty for the default
   config::Config config;
+  std::filesystem::path user_state;  // where a gateway has been run by hand
+  std::vector<tunnel::Pairing> pairings;
   bool public_networks = false;
 };
+
+// The name that the system knows. Giving that as --name means the same service.
+Result<std::string> service_name(const std::string& given);
+
+std::filesystem::path service_state_directory(const std::string& name, const config::Config& config);
+// Their names, and their state directories.
+std::map<std::string, std::filesystem::path> installed_gateways();
+
+// For both platforms' plans. Tokens go into the service's state directory, and never into its command.
+void plan_keys(Plan& plan, const ServiceSpec& spec);
+void note_kept_keys(Plan& plan, const std::filesystem::path& directory);
 
 // A problem here is one with the arguments.
 Result<Plan> plan_install(const ServiceSpec& spec);

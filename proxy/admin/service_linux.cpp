@@ -21,6 +21,11 @@ fs::path home_of(const std::string& name) {
   return fs::path("/usr/local/lib/towline") / name;
 }
 
+// Where systemd keeps a StateDirectory for a DynamicUser. It hands over to that user whatever it finds there.
+fs::path state_of(const std::string& name) {
+  return fs::path("/var/lib/private") / name;
+}
+
 bool present(const fs::path& path) {
   std::error_code ignored;
   return fs::exists(fs::symlink_status(path, ignored));
@@ -67,6 +72,23 @@ bool systemd_runs() {
 
 }  // namespace
 
+fs::path service_state_directory(const std::string& name, const config::Config& /*config*/) {
+  return state_of(name);
+}
+
+std::map<std::string, fs::path> installed_gateways() {
+  std::map<std::string, fs::path> found;
+  std::error_code error;
+  for (fs::directory_iterator entry(unit_path("").parent_path(), error); !error && entry != fs::directory_iterator();
+       entry.increment(error)) {
+    const std::string name = entry->path().stem();
+    if (service_name(name) != name || entry->path() != unit_path(name)) continue;
+    const auto text = config::read_text_file(entry->path()).value_or("");
+    if (text.starts_with(kUnitMark) && text.contains(fmt::format("\n{}\n", kGatewayMark))) found[name] = state_of(name);
+  }
+  return found;
+}
+
 Result<Plan> plan_install(const ServiceSpec& spec) {
   if (!spec.log_file.empty()) {
     return problem("--log-file: the service may write no file",
@@ -93,8 +115,10 @@ Result<Plan> plan_install(const ServiceSpec& spec) {
     if (!in_place) plan.steps.push_back(snapshot_step(spec.file, copy));
     command.push_back(in_place ? spec.file : copy);
   }
+  if (spec.config.has_tunnel()) command.insert(command.end(), {"--state-dir", "/var/lib/" + spec.name});
+  plan_keys(plan, spec);
   const auto unit = spec.name + ".service";
-  plan.steps.push_back(write_step(unit_path(spec.name), systemd_unit(command, spec.config.drain)));
+  plan.steps.push_back(write_step(unit_path(spec.name), systemd_unit(spec.name, command, spec.config)));
   plan.steps.push_back(systemctl({"daemon-reload"}));
   plan.steps.push_back(systemctl({"enable", unit}));
   plan.steps.push_back(systemctl(
@@ -116,6 +140,7 @@ Plan plan_uninstall(const std::string& name) {
     if (systemd_runs()) plan.steps.push_back(systemctl({"daemon-reload"}));
   }
   if (present(home_of(name))) plan.steps.push_back(remove_directory_step(home_of(name)));
+  note_kept_keys(plan, state_of(name));
   return plan;
 }
 

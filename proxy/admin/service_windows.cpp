@@ -30,6 +30,15 @@ fs::path home_of(Kind kind, const std::string& name) {
   return win32::known_folder(kind == Kind::system ? CSIDL_PROGRAM_FILES : CSIDL_LOCAL_APPDATA) / "towline" / name;
 }
 
+// Beside the homes, so that it outlasts an uninstall.
+fs::path state_of(Kind kind, const std::string& name) {
+  return home_of(kind, "state") / name;
+}
+
+Kind kind_of(const config::Config& config) {
+  return std::ranges::any_of(config.routes, &config::Route::leads_to_wsl) ? Kind::logon : Kind::system;
+}
+
 bool installed(Kind kind, const std::string& name) {
   std::error_code ignored;
   return fs::exists(home_of(kind, name), ignored);
@@ -125,15 +134,23 @@ void plan_files(Plan& plan, const ServiceSpec& spec, Kind kind, const fs::path& 
   if (!spec.file.empty()) arguments.push_back(path_text(in_place ? spec.file : copy));
   const auto log_file = spec.log_file.empty() ? home / "logs" / "towline.log" : spec.log_file;
   arguments.insert(arguments.end(), {"--log-file", path_text(log_file)});
+  if (spec.config.has_tunnel()) {
+    arguments.insert(arguments.end(), {"--state-dir", path_text(state_of(kind, spec.name))});
+    if (kind == Kind::system) plan.steps.push_back(system_service::grant_step(state_of(kind, spec.name), true));
+    plan_keys(plan, spec);
+  }
   plan.notes.push_back("Its log: " + path_text(log_file));
 
-  const nlohmann::json stored{{"format", 1}, {"logon", kind == Kind::logon}, {"arguments", arguments}};
+  const nlohmann::json stored{{"format", 1},
+                              {"logon", kind == Kind::logon},
+                              {"gateway", spec.config.gateway.has_value()},
+                              {"arguments", arguments}};
   plan.steps.push_back(write_step(home / kArgumentsFile, stored.dump() + "\n"));
   if (!in_place) plan.steps.push_back(snapshot_step(spec.file, copy));
   if (const auto self = io::own_executable(), program = home / "towline.exe"; !same_file(self, program)) {
     plan.steps.push_back(kind == Kind::logon ? logon_program::copy_step(self, program) : copy_step(self, program));
   }
-  if (kind == Kind::system) plan.steps.push_back(system_service::grant_step(home / "logs"));
+  if (kind == Kind::system) plan.steps.push_back(system_service::grant_step(home / "logs", false));
 }
 
 std::vector<std::string> service_command(const fs::path& program, const std::string& name) {
@@ -142,8 +159,27 @@ std::vector<std::string> service_command(const fs::path& program, const std::str
 
 }  // namespace
 
+fs::path service_state_directory(const std::string& name, const config::Config& config) {
+  return state_of(kind_of(config), name);
+}
+
+std::map<std::string, fs::path> installed_gateways() {
+  std::map<std::string, fs::path> found;
+  for (const auto kind : {Kind::system, Kind::logon}) {
+    std::error_code error;
+    for (fs::directory_iterator entry(home_of(kind, ""), error); !error && entry != fs::directory_iterator();
+         entry.increment(error)) {
+      const auto name = path_text(entry->path().filename());
+      const auto text = config::read_text_file(path_text(entry->path() / kArgumentsFile)).value_or("");
+      const auto stored = nlohmann::json::parse(text, nullptr, false);
+      if (stored.contains("gateway") && stored["gateway"] == true) found[name] = state_of(kind, name);
+    }
+  }
+  return found;
+}
+
 Result<Plan> plan_install(const ServiceSpec& spec) {
-  const auto kind = std::ranges::any_of(spec.config.routes, &config::Route::leads_to_wsl) ? Kind::logon : Kind::system;
+  const auto kind = kind_of(spec.config);
   const auto home = home_of(kind, spec.name);
   if (kind == Kind::system && !spec.log_file.empty()) {
     return problem("--log-file: the service's account may write only to its own directory",
@@ -174,6 +210,7 @@ Plan plan_uninstall(const std::string& name) {
     // The directory goes last: while it is there, a failed uninstall can be repeated.
     if (installed(kind, name)) plan_firewall(plan, name, home_of(kind, name) / "towline.exe", {});
     plan_removal(plan, kind, name);
+    note_kept_keys(plan, state_of(kind, name));
   }
   leave_strangers_alone(plan, name);
   return plan;

@@ -139,24 +139,28 @@ Step stop_step(const std::string& name) {
   return {.description = fmt::format("stop the service {}, letting its connections drain", name), .action = action};
 }
 
-Step grant_step(const std::filesystem::path& log_directory) {
-  const auto action = [log_directory]() -> Result<void> {
+Step grant_step(const std::filesystem::path& directory, bool secret) {
+  const auto action = [directory, secret]() -> Result<void> {
     std::error_code ignored;
-    std::filesystem::create_directories(log_directory, ignored);
-    const auto descriptor = win32::security_descriptor("D:(A;OICI;0x1301bf;;;LS)");  // "Modify", on all below it
+    std::filesystem::create_directories(directory, ignored);
+    const std::string modify = "(A;OICI;0x1301bf;;;LS)";  // on all below it
+    const auto descriptor =
+        win32::security_descriptor((secret ? "D:P(A;OICI;FA;;;SY)(A;OICI;FA;;;BA)" : "D:") + modify);
     BOOL present = FALSE;
     BOOL defaulted = FALSE;
     ACL* list = nullptr;
     DWORD code = ERROR_INVALID_ACL;
     if (descriptor && GetSecurityDescriptorDacl(descriptor.get(), &present, &list, &defaulted) != 0) {
-      code = SetNamedSecurityInfoW(log_directory.wstring().data(), SE_FILE_OBJECT,
-                                   DACL_SECURITY_INFORMATION | UNPROTECTED_DACL_SECURITY_INFORMATION, nullptr, nullptr,
-                                   list, nullptr);
+      code = SetNamedSecurityInfoW(directory.wstring().data(), SE_FILE_OBJECT,
+                                   DACL_SECURITY_INFORMATION | (secret ? PROTECTED_DACL_SECURITY_INFORMATION
+                                                                       : UNPROTECTED_DACL_SECURITY_INFORMATION),
+                                   nullptr, nullptr, list, nullptr);
     }
     if (code == ERROR_SUCCESS) return {};
-    return problem("cannot prepare the log's directory: " + win32::error_text(code), "Run this as administrator.");
+    return problem(fmt::format("cannot prepare {}: {}", config::path_text(directory), win32::error_text(code)),
+                   "Run this as administrator.");
   };
-  return {.description = "let LocalService write to " + config::path_text(log_directory), .action = action};
+  return {.description = "let LocalService write to " + config::path_text(directory), .action = action};
 }
 
 Step register_step(const std::string& name, const std::string& command_line) {

@@ -12,7 +12,8 @@ namespace towline::admin::system_service {
 bool exists(const std::string& name);
 
 Step stop_step(const std::string& name);
-Step grant_step(const std::filesystem::path& log_directory);
+// A `secret` directory is closed to ordinary users.
+Step grant_step(const std::filesystem::path& directory, bool secret);
 Step register_step(const std::string& name, const std::string& command_line);
 Step start_step(const std::string& name);
 Step delete_step(const std::string& name);

@@ -23,10 +23,13 @@ std::string word(std::string_view argument) {
 
 }  // namespace
 
-std::string systemd_unit(const std::vector<std::string>& command, Duration drain) {
+std::string systemd_unit(const std::string& name, const std::vector<std::string>& command,
+                         const config::Config& config) {
   std::vector<std::string> words;
   words.reserve(command.size());
   for (const auto& argument : command) words.push_back(word(argument));
+  auto state = config.has_tunnel() ? fmt::format("StateDirectory={}\nStateDirectoryMode=0700\n", name) : "";
+  if (config.gateway) state += fmt::format("{}\n", kGatewayMark);
   return fmt::format(R"({}
 [Unit]
 Description=towline relay
@@ -41,7 +44,7 @@ Restart=on-failure
 RestartSec=2
 RestartPreventExitStatus=2
 TimeoutStopSec={}
-
+{}
 DynamicUser=yes
 AmbientCapabilities=CAP_NET_BIND_SERVICE
 CapabilityBoundingSet=CAP_NET_BIND_SERVICE
@@ -70,7 +73,7 @@ UMask=0077
 WantedBy=multi-user.target
 )",
                      kUnitMark, config::join(words, " "),
-                     (std::chrono::ceil<std::chrono::seconds>(drain) + kTimeAfterDrain).count());
+                     (std::chrono::ceil<std::chrono::seconds>(config.drain) + kTimeAfterDrain).count(), state);
 }
 
 }  // namespace towline::admin

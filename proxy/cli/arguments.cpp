@@ -18,6 +18,12 @@ constexpr std::string_view kForwardExamples = R"(Examples:
   towline forward 10.0.0.4 10.0.0.5 --preset k0s    two controllers, in turn
   towline forward controller.lan -p 16443:6443 --allow 192.168.1.0/24)";
 
+constexpr std::string_view kTunnelExamples = R"(Example:
+  towline gateway --preset k0s                          on the host that workers can reach
+  towline invite office --address gateway.example.org   there too: prints a token
+  towline agent --token TOKEN --preset k0s              beside the controller
+  towline revoke office                                 on the gateway, to end it)";
+
 CLI::Option* add_value(CLI::App& app, const std::string& flag, std::optional<Setting>& out, const std::string& help) {
   const auto store = [&out, flag](const CLI::results_t& texts) {
     out = Setting{.text = texts.back(), .origin = flag};
@@ -40,13 +46,25 @@ void add_switch(CLI::App& app, const std::string& flag, std::optional<Setting>& 
   app.add_flag_callback(flag, [&out, flag, value] { out = Setting{.text = value, .origin = flag}; }, help);
 }
 
-void add_route_flags(CLI::App& app, config::RouteSettings& route) {
-  add_list(app, "-p,--port", route.ports, "A port to expose; repeats (default: 6443, 8132, 17070)")
+void add_targets(CLI::App& app, config::RouteSettings& route, const std::string& help) {
+  add_list(app, "TARGET", route.to, help)
+      ->expected(1, CLI::detail::expected_max_vector_size)
+      ->allow_extra_args()
+      ->option_text(" ");
+}
+
+void add_port_flags(CLI::App& app, config::RouteSettings& route, std::string_view verb) {
+  add_list(app, "-p,--port", route.ports, fmt::format("A port to {}; repeats (default: 6443, 8132, 17070)", verb))
       ->option_text("LISTEN[:PORT]");
   add_list(app, "--preset", route.presets, "The ports of k0s, juju, kubeadm, k3s or microk8s; repeats")
       ->option_text("NAME");
+}
+
+void add_route_flags(CLI::App& app, config::RouteSettings& route, std::string_view allowed) {
+  add_port_flags(app, route, "expose");
   add_list(app, "--bind", route.bind, "An address to listen on; repeats (default: all)")->option_text("ADDR");
-  add_list(app, "--allow", route.allow, "Who may connect; repeats (default: private)")->option_text("CIDR|private|any");
+  add_list(app, "--allow", route.allow, fmt::format("Who may connect; repeats (default: {})", allowed))
+      ->option_text("CIDR|private|any");
   add_value(app, "--hold", route.hold, "How long a client waits for a target (default: 30s)")->option_text("TIME");
   add_value(app, "--idle-timeout", route.idle_timeout, "End a connection that is idle this long (default: never)")
       ->option_text("TIME");
@@ -63,11 +81,13 @@ void add_process_flags(CLI::App& app, config::Settings& settings) {
              "Neither start a WSL distro nor keep it running");
 }
 
-void add_common_flags(CLI::App& app, LogFlags& log) {
+void add_common_flags(CLI::App& app, Invocation& invocation) {
+  auto& log = invocation.log;
   app.add_option("--log-level", log.level, "debug, info, warning, error or off (default: info)")->option_text("LEVEL");
   app.add_option("--log-format", log.format, "text or json (default: text)")->option_text("FORMAT");
   app.add_option("--log-file", log.file, "Log to a rotating file instead of stderr")->option_text("FILE");
-  app.add_option("--state-dir", "Where state is kept; forward, run and check keep none")->option_text("DIR");
+  app.add_option("--state-dir", invocation.state_dir, "Where a tunnel's keys are kept (default: with the user's)")
+      ->option_text("DIR");
 }
 
 CLI::App& add_command(CLI::App& app, const std::string& name, const std::string& help, Invocation& invocation,
@@ -85,7 +105,7 @@ void add_service_commands(CLI::App& app, Invocation& invocation) {
   auto& uninstall = add_command(service, "uninstall", "Remove all that install made", invocation, uninstall_service);
   auto& run = add_command(service, "run", "How Windows starts an installed service", invocation, run_service);
   run.group("")->add_flag("--worker", flags.worker);
-  install.add_option("COMMAND", flags.arguments, "After --: forward or run, with its arguments")
+  install.add_option("COMMAND", flags.arguments, "After --: forward, gateway, agent or run, with its arguments")
       ->take_all()
       ->option_text(" ");
   install.add_flag("--public", flags.public_networks, "Open the Windows firewall on Public networks too");
@@ -97,22 +117,72 @@ void add_service_commands(CLI::App& app, Invocation& invocation) {
   }
   for (auto* command : {&install, &uninstall}) {
     command->add_flag("--dry-run", flags.dry_run, "Print what would be done, and do nothing");
-    add_common_flags(*command, invocation.log);
+    add_common_flags(*command, invocation);
   }
 }
 
-void describe(CLI::App& app, Invocation& invocation, config::RouteSettings& route) {
+void add_resume_flags(CLI::App& app, config::Settings& settings) {
+  add_value(app, "--resume-window", settings.resume_window,
+            "Unacknowledged bytes kept per tunnelled stream (default: 8MiB)")
+      ->option_text("SIZE");
+  add_value(app, "--resume-memory", settings.resume_memory, "The same for all streams together (default: 64MiB)")
+      ->option_text("SIZE");
+}
+
+void add_tunnel_commands(CLI::App& app, Invocation& invocation, config::RouteSettings& route,
+                         config::GatewaySettings& listening) {
+  auto& gateway =
+      add_command(app, "gateway", "Expose the ports of controllers whose agents dial in", invocation, serve);
+  add_value(gateway, "--listen", listening.listen, "Where agents connect (default: :7443)")->option_text("ADDR:PORT");
+  add_route_flags(gateway, route, "any");
+  add_value(gateway, "--encrypt", route.encrypt, "auto: the streams that are not TLS already (default)")
+      ->option_text("auto|always|never");
+  add_value(gateway, "--resume", route.resume, "How long a stream outlives its link; 0s: off (default: 60s)")
+      ->option_text("TIME");
+
+  auto& invitation =
+      add_command(app, "invite", "Print a token with which an agent joins this gateway", invocation, invite);
+  auto& revocation = add_command(app, "revoke", "Cut an agent off from this gateway", invocation, revoke);
+  invitation.add_option("--address", invocation.invitation.address, "Where the agent can reach the gateway (required)")
+      ->option_text("HOST[:PORT]");
+  invitation.add_option("--expires", invocation.invitation.expires, "How long the token can be used (default: 24h)")
+      ->option_text("TIME");
+  for (auto* command : {&invitation, &revocation}) {
+    command->add_option("NAME", invocation.invitation.name, "The agent's name")->required()->option_text(" ");
+    command->add_option("--name", invocation.instance, "Which service, if several gateways are installed")
+        ->option_text("SERVICE");
+  }
+
+  auto& agent =
+      add_command(app, "agent", "Offer a controller's ports to a gateway, by dialling out", invocation, serve);
+  add_targets(agent, route, "As for forward (default: localhost)");
+  add_list(agent, "--token-file", route.token_files, "A file with a token; repeats, once per gateway")
+      ->option_text("FILE");
+  add_list(agent, "--token", route.tokens, "The token itself, or set TOWLINE_TOKEN; needed only the first time")
+      ->option_text("TOKEN");
+  add_port_flags(agent, route, "offer");
+  add_value(agent, "--encrypt", route.encrypt, "Demand at least this (default: as the gateway has it)")
+      ->option_text("auto|always");
+  for (auto* command : {&gateway, &agent}) {
+    add_process_flags(*command, invocation.settings);
+    add_resume_flags(*command, invocation.settings);
+  }
+  for (auto* command : {&gateway, &invitation, &revocation, &agent}) {
+    add_common_flags(*command, invocation);
+    command->footer(std::string(kTunnelExamples));
+  }
+}
+
+void describe(CLI::App& app, Invocation& invocation, config::RouteSettings& route, config::GatewaySettings& gateway) {
   app.get_formatter()->column_width(32);
   app.allow_extras()->allow_windows_style_options(false)->require_subcommand(0, 1);
   app.option_defaults()->take_last()->disable_flag_override();
 
   auto& forward = add_command(app, "forward", "Relay ports to one or more controllers", invocation, serve);
-  add_list(forward, "TARGET", route.to, "HOST[:PORT], [IPV6]:PORT or wsl[:DISTRO]; several take turns")
-      ->expected(1, CLI::detail::expected_max_vector_size)
-      ->allow_extra_args()
-      ->option_text(" ");
-  add_route_flags(forward, route);
+  add_targets(forward, route, "HOST[:PORT], [IPV6]:PORT or wsl[:DISTRO]; several take turns");
+  add_route_flags(forward, route, "private");
   forward.footer(std::string(kForwardExamples));
+  add_tunnel_commands(app, invocation, route, gateway);
 
   auto& run = add_command(app, "run", "Relay the routes of a TOML file", invocation, serve);
   auto& verify = add_command(app, "check", "Validate a TOML file, and print its routes", invocation, check);
@@ -121,7 +191,8 @@ void describe(CLI::App& app, Invocation& invocation, config::RouteSettings& rout
     command->footer(fmt::format("Example:\n  towline {} towline.toml", command->get_name()));
   }
   for (auto* command : {&forward, &run, &verify}) add_process_flags(*command, invocation.settings);
-  for (auto* command : {&forward, &run, &verify, &app}) add_common_flags(*command, invocation.log);
+  for (auto* command : {&run, &verify}) add_resume_flags(*command, invocation.settings);
+  for (auto* command : {&forward, &run, &verify, &app}) add_common_flags(*command, invocation);
   add_service_commands(app, invocation);
   app.set_version_flag("--version", "towline " TOWLINE_VERSION, "Print the version and exit");
   app.footer("Start with:\n  towline forward CONTROLLER-ADDRESS");
@@ -145,7 +216,7 @@ std::vector<std::string> canonical(const CLI::App& app, const CLI::App& command)
   for (const auto* level : {&app, &command}) {
     for (const auto* option : level->get_options()) {
       const auto name = option->get_name();
-      if (name == "FILE" || name == "--log-file") continue;
+      if (name == "FILE" || name == "--log-file" || name == "--state-dir" || name.starts_with("--token")) continue;
       for (const auto& value : option->results()) {
         if (option->nonpositional()) words.push_back(name);
         if (option->get_expected_min() > 0) words.push_back(value);
@@ -184,8 +255,9 @@ Problem unexpected_word(const CLI::App& command, const std::string& word) {
 std::expected<Invocation, Exit> parse_arguments(std::vector<std::string> arguments) {
   Invocation invocation;
   config::RouteSettings route;
+  config::GatewaySettings gateway;
   CLI::App app("Makes a Kubernetes or Juju controller behind a NAT reachable.", "towline");
-  describe(app, invocation, route);
+  describe(app, invocation, route, gateway);
   std::ranges::reverse(arguments);  // CLI11 takes them from the back
   std::optional<Problem> mistake;
   try {
@@ -209,7 +281,13 @@ std::expected<Invocation, Exit> parse_arguments(std::vector<std::string> argumen
                              see_help(chosen_command(app))};
   }
   if (mistake) return std::unexpected(fail(Exit::bad_input, *mistake));
-  if (app.got_subcommand("forward")) invocation.settings.routes.push_back(std::move(route));
+  route.agent = app.got_subcommand("agent");
+  if (app.got_subcommand("gateway")) {
+    invocation.settings.gateway = gateway;
+    route.to = {{.text = "agent", .origin = ""}};
+  }
+  if (app.got_subcommand("forward") || invocation.settings.gateway || route.agent)
+    invocation.settings.routes.push_back(std::move(route));
   invocation.canonical = canonical(app, chosen_command(app));
   return invocation;
 }

@@ -1,7 +1,8 @@
 #include "config/text.hpp"
 #include "proxy/cli/report.hpp"
+#include "proxy/cli/state.hpp"
 #include "proxy/route/summary.hpp"
-#include "proxy/route/table.hpp"
+#include "proxy/tunnel/gateway.hpp"
 
 namespace towline::cli {
 
@@ -10,7 +11,7 @@ std::expected<Checked, Exit> check_config(const Invocation& invocation) {
   if (!config) return std::unexpected(fail(Exit::bad_input, config.error(), invocation.log));
   const auto loop = io::Loop::create();
   if (!loop) return std::unexpected(fail(Exit::failure, loop.error(), invocation.log));
-  route::Table table(**loop, *config);
+  route::Table table(**loop, *config, tunnel::Gateway::sources(nullptr));
   if (const auto sound = table.check(); !sound)
     return std::unexpected(fail(Exit::bad_input, sound.error(), invocation.log));
 
@@ -21,6 +22,7 @@ std::expected<Checked, Exit> check_config(const Invocation& invocation) {
     for (const auto& bind : route.binds) addresses.push_back(bind.address);
     text += config::join(route::summarise(route, addresses, table.this_host()), "\n") + "\n\n";
   }
+  if (config->gateway) text += fmt::format("agents connect to port {}\n\n", config->gateway->port);
   return Checked{.config = *config, .routes = text};
 }
 
@@ -28,10 +30,15 @@ Exit check(const Invocation& invocation) {
   const auto checked = check_config(invocation);
   if (!checked) return checked.error();
   const auto& config = checked->config;
+  const auto state = load_state(invocation, config);
+  if (!state) return state.error();
+  auto text = checked->routes;
+  for (const auto& pairing : state->pairings) {
+    text += fmt::format("serves the gateway {} as {}\n", pairing.enrolment.address.text(), pairing.enrolment.name);
+  }
   const auto most = config.max_connections;
-  return print(fmt::format("{}valid: splice {}, max_connections {}, drain {}\n", checked->routes,
-                           config.splice ? "on" : "off", most ? std::to_string(*most) : "by descriptor limit",
-                           config::duration_text(config.drain)));
+  return print(fmt::format("{}valid: splice {}, max_connections {}, drain {}\n", text, config.splice ? "on" : "off",
+                           most ? std::to_string(*most) : "by descriptor limit", config::duration_text(config.drain)));
 }
 
 }  // namespace towline::cli

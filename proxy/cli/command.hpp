@@ -24,6 +24,12 @@ struct ServiceFlags {
   bool worker = false;
 };
 
+struct InvitationFlags {
+  std::string name;
+  std::string address;
+  std::string expires = "24h";
+};
+
 // A command line, parsed but not yet checked.
 struct Invocation {
   Exit (*command)(const Invocation&) = nullptr;
@@ -31,8 +37,11 @@ struct Invocation {
   config::Settings settings;  // from flags
   LogFlags log;
   ServiceFlags service;
-  std::vector<std::string> canonical;  // the command, its flags and targets; without FILE and --log-file
-  bool unattended = false;             // it runs as a Windows service
+  InvitationFlags invitation;
+  std::string state_dir;
+  std::optional<std::string> instance;  // --name, where it picks a service
+  std::vector<std::string> canonical;   // the command, its flags and targets; without paths and tokens
+  bool unattended = false;              // it runs as a Windows service
 };
 
 Exit run_command_line(std::vector<std::string> arguments, bool unattended);
@@ -48,9 +57,11 @@ struct Checked {
 // All that can be checked without binding or dialling. A problem has been reported when this returns.
 std::expected<Checked, Exit> check_config(const Invocation& invocation);
 
-// `forward` and `run`.
+// `forward`, `gateway`, `agent` and `run`.
 Exit serve(const Invocation& invocation);
 Exit check(const Invocation& invocation);
+Exit invite(const Invocation& invocation);
+Exit revoke(const Invocation& invocation);
 Exit install_service(const Invocation& invocation);
 Exit uninstall_service(const Invocation& invocation);
 Exit run_service(const Invocation& invocation);

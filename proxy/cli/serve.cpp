@@ -2,26 +2,31 @@
 
 #include "config/text.hpp"
 #include "proxy/cli/report.hpp"
+#include "proxy/cli/state.hpp"
 #include "proxy/io/process.hpp"
 #include "proxy/io/stop_signals.hpp"
-#include "proxy/route/relay.hpp"
+#include "proxy/tunnel/tunnels.hpp"
 
 namespace towline::cli {
 namespace {
 
 constexpr std::chrono::seconds kRetryListening{1};
+constexpr std::chrono::milliseconds kLingerPoll{5};
 
 // Relays until it is told to stop. `unattended`, it outwaits what would otherwise end it.
 class Server {
  public:
-  Server(io::Loop& loop, const config::Config& config, route::Table& table, bool unattended)
+  Server(io::Loop& loop, const config::Config& config, route::Table& table, tunnel::Tunnels& tunnels,
+         const Invocation& invocation)
       : loop_(loop),
         config_(config),
         table_(table),
-        unattended_(unattended),
+        tunnels_(tunnels),
+        unattended_(invocation.unattended),
+        invite_flags_(invocation.state_dir.empty() ? "" : fmt::format(" --state-dir \"{}\"", invocation.state_dir)),
         retry_(loop, [this] { loop_.stop(); }),
         signals_(loop, [this] {
-          stopping_ = true;
+          drain_until_ = loop_.now() + (std::exchange(stopping_, true) ? Duration{0} : config_.drain);
           wind_down();
         }) {}
 
@@ -31,19 +36,50 @@ class Server {
       // In WSL's mirrored mode the guest needs these very ports.
       if (std::ranges::any_of(table_.guests(), &target::Host::hopeless) || !listen()) retry_.start(kRetryListening);
       loop_.run();
-      retry_.stop();
+      linger();
+      tunnels_.close();
       relay_.reset();
     }
     return result_;
   }
 
  private:
+  // A stream that has closed here may still have bytes on their way through a tunnel.
+  void linger() {
+    while (tunnels_.streams() > 0 && loop_.now() < drain_until_) {
+      retry_.start(kLingerPoll);
+      loop_.run();
+    }
+    retry_.stop();
+  }
+
+  void start_tunnels() {
+    std::function<void(const Problem&)> on_hopeless;
+    if (!unattended_) on_hopeless = [this](const Problem& found) { on_problem(found); };
+    tunnels_.start(table_, *relay_, on_hopeless);
+    if (!tunnels_.awaits_first_invitation() || !io::is_terminal(io::Output::err)) return;
+    const auto addresses = table_.this_host().reachable_at(config_.gateway->binds.front().address);
+    log::info("no agent has been invited yet. In another terminal here, run:");
+    log::info("  towline invite NAME --address {}{}",
+              config::host_and_port(
+                  addresses.size() == 1 && !addresses.front().is_private() ? addresses.front().text() : "THIS-HOST",
+                  config_.gateway->port),
+              invite_flags_);
+    log::info("and then, beside the controller:");
+    log::info("  towline agent --token TOKEN");
+  }
+
   bool listen() {
-    const auto bound = relay_.emplace(loop_, config_, table_, io::free_descriptors()).listen();
+    const auto free = io::free_descriptors();
+    auto bound = tunnels_.listen(free);
+    if (bound)
+      bound = relay_.emplace(loop_, config_, table_, free - std::min(free, tunnels_.descriptors(free))).listen();
     if (bound) {
+      start_tunnels();
       io::announce_ready();
       return true;
     }
+    tunnels_.close();
     relay_.reset();
     if (std::ranges::none_of(table_.guests(), &target::Host::awaits_first_answer)) {
       on_problem(bound.error());
@@ -69,7 +105,10 @@ class Server {
   io::Loop& loop_;
   const config::Config& config_;
   route::Table& table_;
+  tunnel::Tunnels& tunnels_;
   bool unattended_;
+  std::string invite_flags_;
+  Duration drain_until_{0};
   bool stopping_ = false;
   std::string logged_;
   Result<void> result_;
@@ -85,9 +124,13 @@ Exit serve(const Invocation& invocation) {
   if (!config) return fail(Exit::bad_input, config.error(), invocation.log);
   const auto loop = io::Loop::create();
   if (!loop) return fail(Exit::failure, loop.error(), invocation.log);
-  route::Table table(**loop, *config);
+  auto state = load_state(invocation, *config);
+  if (!state) return state.error();
+  const auto tunnels = tunnel::Tunnels::prepare(**loop, *config, state->directory, std::move(state->pairings));
+  if (!tunnels) return fail(Exit::failure, tunnels.error(), invocation.log);
+  route::Table table(**loop, *config, (*tunnels)->sources());
   if (const auto sound = table.check(); !sound) return fail(Exit::bad_input, sound.error(), invocation.log);
-  const auto result = Server(**loop, *config, table, invocation.unattended).run();
+  const auto result = Server(**loop, *config, table, **tunnels, invocation).run();
   return result ? Exit::success : fail(Exit::failure, result.error(), invocation.log);
 }
 

@@ -4,22 +4,12 @@
 #include "config/text.hpp"
 #include "proxy/cli/arguments.hpp"
 #include "proxy/cli/report.hpp"
+#include "proxy/cli/state.hpp"
+#include "proxy/io/private_file.hpp"
+#include "proxy/io/process.hpp"
 
 namespace towline::cli {
 namespace {
-
-constexpr std::size_t kLongestName = 40;
-
-// The name that the system knows. Giving that as --name means the same service.
-Result<std::string> service_name(const std::string& given) {
-  const auto name = config::lower(config::trim(given));
-  if (name.empty() || name.size() > kLongestName ||
-      name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_") != std::string::npos) {
-    return problem(fmt::format("--name: {} cannot be a service's name", config::quote(given)),
-                   fmt::format("Use 1 to {} letters, digits, - and _.", kLongestName));
-  }
-  return name == "towline" || name.starts_with("towline-") ? name : "towline-" + name;
-}
 
 std::filesystem::path absolute(const std::string& path) {
   std::error_code ignored;
@@ -48,36 +38,55 @@ Exit carry_out(const admin::Plan& plan, bool dry_run, std::string_view outcome) 
   return print(text);
 }
 
+// What the service has already, and then what the user has made by hand, before typing sudo.
+std::expected<State, Exit> state_for_service(const std::string& name, Invocation inner, const config::Config& config) {
+  if (!config.has_tunnel()) return State{};
+  std::error_code ignored;
+  if (const auto before_sudo = io::sudo_user_state_directory();
+      inner.state_dir.empty() && std::filesystem::exists(before_sudo, ignored)) {
+    inner.state_dir = config::path_text(before_sudo);
+  }
+  const auto own = tunnel::read_enrolments(admin::service_state_directory(name, config));
+  if (!own && io::is_privileged()) return std::unexpected(fail(Exit::failure, own.error()));
+  return load_state(inner, config, own.value_or(std::vector<tunnel::Enrolment>()));
+}
+
 }  // namespace
 
 Exit install_service(const Invocation& invocation) {
   const auto& flags = invocation.service;
-  const auto name = service_name(flags.name);
+  const auto name = admin::service_name(flags.name);
   if (!name) return fail(Exit::bad_input, name.error());
   if (flags.arguments.empty()) {
     return fail(Exit::bad_input, {.what = "the service has no command",
                                   .fix = "Put it after --, as in: towline service install -- forward 172.29.77.2"});
   }
-  const auto inner = parse_arguments(flags.arguments);
+  auto inner = parse_arguments(flags.arguments);
   if (!inner) return inner.error();
   if (inner->command != serve) {
-    return fail(Exit::bad_input, {.what = "that command cannot be a service", .fix = "Use `forward` or `run`."});
+    return fail(Exit::bad_input,
+                {.what = "that command cannot be a service", .fix = "Use `forward`, `gateway`, `agent` or `run`."});
   }
   if (const auto options = parse_log_flags(inner->log); !options) return fail(Exit::bad_input, options.error());
   const auto checked = check_config(*inner);
   if (!checked) return checked.error();
+  if (inner->state_dir.empty()) inner->state_dir = invocation.state_dir;
+  const auto state = state_for_service(*name, *inner, checked->config);
+  if (!state) return state.error();
   const auto plan = admin::plan_install({.name = *name,
                                          .arguments = inner->canonical,
                                          .file = absolute(inner->file),
                                          .log_file = absolute(inner->log.file),
                                          .config = checked->config,
+                                         .user_state = state->directory,
+                                         .pairings = state->pairings,
                                          .public_networks = flags.public_networks});
   if (!plan) return fail(Exit::bad_input, plan.error());
   return carry_out(*plan, flags.dry_run, fmt::format("{} is installed.", *name));
 }
 
 Exit uninstall_service(const Invocation& invocation) {
-  const auto name = service_name(invocation.service.name);
+  const auto name = admin::service_name(invocation.service.name);
   if (!name) return fail(Exit::bad_input, name.error());
   const auto plan = admin::plan_uninstall(*name);
   if (plan.steps.empty()) return print(fmt::format("{} is not installed.\n", *name));
@@ -85,7 +94,7 @@ Exit uninstall_service(const Invocation& invocation) {
 }
 
 Exit run_service(const Invocation& invocation) {
-  const auto name = service_name(invocation.service.name);
+  const auto name = admin::service_name(invocation.service.name);
   if (!name) return fail(Exit::bad_input, name.error());
   const auto code = admin::run_service(*name, invocation.service.worker, [](std::vector<std::string> arguments) {
     const auto result = run_command_line(std::move(arguments), true);

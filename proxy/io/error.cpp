@@ -16,6 +16,22 @@ Error Error::out_of_memory() {
   return Error(UV_ENOMEM);
 }
 
+Error Error::reset() {
+  return Error(UV_ECONNRESET);
+}
+
+Error Error::aborted() {
+  return Error(UV_ECONNABORTED);
+}
+
+Error Error::timed_out() {
+  return Error(UV_ETIMEDOUT);
+}
+
+Error Error::protocol() {
+  return Error(UV_EPROTO);
+}
+
 Error::Kind Error::kind() const {
   switch (code_) {
     case UV_EAGAIN:

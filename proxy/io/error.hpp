@@ -16,6 +16,10 @@ class Error {
   static Error from_system(int code);
   static Error would_block();
   static Error out_of_memory();
+  static Error reset();
+  static Error aborted();
+  static Error timed_out();
+  static Error protocol();
 
   explicit operator bool() const { return code_ != 0; }
   [[nodiscard]] Kind kind() const;

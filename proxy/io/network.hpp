@@ -25,4 +25,7 @@ struct Interface {
 // Nothing when the system cannot say.
 std::optional<std::vector<Interface>> list_interfaces();
 
+// The same text for two processes exactly when they share their addresses and ports. Empty when that is unknown.
+std::string network_identity();
+
 }  // namespace towline::io

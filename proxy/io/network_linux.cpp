@@ -1,6 +1,8 @@
 #include <ifaddrs.h>
 #include <net/if.h>
 
+#include <filesystem>
+#include <fstream>
 #include <memory>
 
 #include "proxy/io/network.hpp"
@@ -23,6 +25,14 @@ std::optional<std::vector<Interface>> list_interfaces() {
                           .loopback = (entry->ifa_flags & IFF_LOOPBACK) != 0});
   }
   return interfaces;
+}
+
+std::string network_identity() {
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  std::error_code error;
+  const auto network = std::filesystem::read_symlink("/proc/self/ns/net", error);
+  return boot.empty() || error ? "" : boot + network.native();
 }
 
 }  // namespace towline::io

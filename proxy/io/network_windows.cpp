@@ -1,5 +1,6 @@
 #include "proxy/io/network.hpp"
 #include "proxy/io/sockaddr.hpp"
+#include "proxy/io/win32_windows.hpp"
 
 namespace towline::io {
 
@@ -16,6 +17,14 @@ std::optional<std::vector<Interface>> list_interfaces() {
   }
   uv_free_interface_addresses(entries, count);
   return interfaces;
+}
+
+std::string network_identity() {
+  // Cloned machines can share their id and their name, but hardly all their addresses too.
+  auto identity = win32::registry_text(HKEY_LOCAL_MACHINE, R"(Software\Microsoft\Cryptography)", "MachineGuid");
+  if (!identity) return {};
+  for (const auto& link : list_interfaces().value_or(std::vector<Interface>())) *identity += link.network.text();
+  return *identity;
 }
 
 }  // namespace towline::io

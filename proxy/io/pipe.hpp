@@ -14,8 +14,6 @@ class Pipe {
   static bool available();
   // Null when there is no descriptor for one, or no quota for one that is large enough to beat copying.
   static std::unique_ptr<Pipe> open();
-  // Whether `source` may have bytes that fill() can take now.
-  static bool can_fill_from(const Socket& source);
 
   virtual ~Pipe() = default;
   // The pipe must be empty. False when nothing moved; only Socket::read can tell why.

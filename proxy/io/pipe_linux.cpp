@@ -2,8 +2,8 @@
 
 #include <array>
 
+#include "proxy/io/descriptor_linux.hpp"
 #include "proxy/io/pipe.hpp"
-#include "proxy/io/socket_linux.hpp"
 
 namespace towline::io {
 namespace {
@@ -22,12 +22,12 @@ class LinuxPipe final : public Pipe {
   }
 
   bool fill(Socket& source) override {
-    size_ = static_cast<LinuxSocket&>(source).splice_into(write_end_.get(), kBestSize).bytes;
+    size_ = source.splice_into(write_end_.get(), kBestSize).bytes;
     return size_ > 0;
   }
 
   Transfer drain(Socket& sink) override {
-    const auto result = static_cast<LinuxSocket&>(sink).splice_from(read_end_.get(), size_);
+    const auto result = sink.splice_from(read_end_.get(), size_);
     size_ -= result.bytes;
     return result;
   }
@@ -52,10 +52,6 @@ std::unique_ptr<Pipe> Pipe::open() {
   auto pipe = std::make_unique<LinuxPipe>(ends[0], ends[1]);
   if (!pipe->grow()) return nullptr;
   return pipe;
-}
-
-bool Pipe::can_fill_from(const Socket& source) {
-  return static_cast<const LinuxSocket&>(source).can_splice();
 }
 
 }  // namespace towline::io

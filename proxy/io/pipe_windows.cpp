@@ -11,8 +11,4 @@ std::unique_ptr<Pipe> Pipe::open() {
   return nullptr;
 }
 
-bool Pipe::can_fill_from(const Socket& /*source*/) {
-  return false;
-}
-
 }  // namespace towline::io

@@ -15,6 +15,9 @@ std::vector<std::string> prepare_process(int argc, char** argv);
 // Raises the soft limit on descriptors to the hard one, and returns how many more can be opened.
 std::size_t free_descriptors();
 
+// Empty when it is not set.
+std::string environment(const char* name);
+
 std::filesystem::path own_executable();
 // Root, or an elevated administrator.
 bool is_privileged();
@@ -26,6 +29,7 @@ enum class Output : std::uint8_t { out, err };
 
 // Blocks until all is written. False when nobody reads any more.
 bool write_output(Output output, std::string_view utf8);
+bool is_terminal(Output output);
 bool shows_colour(Output output);
 
 }  // namespace towline::io

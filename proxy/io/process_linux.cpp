@@ -46,6 +46,11 @@ std::size_t free_descriptors() {
   return limit.rlim_cur - std::min<std::size_t>(limit.rlim_cur, open_descriptors());
 }
 
+std::string environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
 std::filesystem::path own_executable() {
   std::error_code ignored;
   return std::filesystem::read_symlink("/proc/self/exe", ignored);
@@ -58,8 +63,7 @@ bool is_privileged() {
 // sd_notify(3) documents this protocol as stable, so that programs need not link libsystemd.
 void announce_ready() {
   static constexpr std::string_view kMessage = "READY=1";
-  const char* variable = std::getenv("NOTIFY_SOCKET");
-  const std::string_view path = variable == nullptr ? "" : variable;
+  const auto path = environment("NOTIFY_SOCKET");
   sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
   if (path.empty() || path.size() >= sizeof(address.sun_path)) return;
   std::ranges::copy(path, address.sun_path);
@@ -85,9 +89,13 @@ bool write_output(Output output, std::string_view utf8) {
   return true;
 }
 
+bool is_terminal(Output output) {
+  return isatty(descriptor_of(output)) == 1;
+}
+
 bool shows_colour(Output output) {
   const char* term = std::getenv("TERM");
-  return isatty(descriptor_of(output)) == 1 && std::getenv("NO_COLOR") == nullptr && term != nullptr &&
+  return is_terminal(output) && std::getenv("NO_COLOR") == nullptr && term != nullptr &&
          std::string_view(term) != "dumb";
 }
 

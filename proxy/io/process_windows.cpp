@@ -39,6 +39,11 @@ std::size_t free_descriptors() {
   return 32768;
 }
 
+std::string environment(const char* name) {
+  const wchar_t* value = _wgetenv(win32::wide(name).c_str());
+  return value == nullptr ? "" : win32::narrow(value);
+}
+
 std::filesystem::path own_executable() {
   std::wstring path(32768, L'\0');
   path.resize(GetModuleFileNameW(nullptr, path.data(), static_cast<DWORD>(path.size())));
@@ -61,6 +66,11 @@ bool write_output(Output output, std::string_view utf8) {
   DWORD mode = 0;
   if (GetConsoleMode(handle, &mode) == 0) return write_all(handle, utf8, WriteFile);
   return write_all<wchar_t>(handle, win32::wide(utf8), WriteConsoleW);
+}
+
+bool is_terminal(Output output) {
+  DWORD mode = 0;
+  return GetConsoleMode(handle_of(output), &mode) != 0;
 }
 
 bool shows_colour(Output output) {

@@ -6,6 +6,8 @@
 #include <expected>
 #include <memory>
 #include <span>
+#include <string_view>
+#include <utility>
 
 #include "config/ip.hpp"
 #include "proxy/io/error.hpp"
@@ -34,10 +36,17 @@ class Observer {
   ~Observer() = default;
 };
 
-// A TCP connection that never blocks. After an operation has returned `blocked`, the observer is called when it is
-// worth another try. Destroying the socket closes it.
+// A TCP connection, or a stream that behaves like one. It never blocks. After an operation has returned `blocked`, the
+// observer is called when it is worth another try. Destroying the socket closes it.
 class Socket {
  public:
+  // A connection that another host makes for us takes bytes before it exists.
+  enum class Reach : std::uint8_t {
+    reached,
+    pending,
+    refused,  // no byte has reached anybody, so all may be sent elsewhere
+  };
+
   // Starts to dial. The observer is called once connected() or error() holds.
   static std::expected<std::unique_ptr<Socket>, Error> connect(Loop& loop, const config::Endpoint& to);
 
@@ -47,6 +56,7 @@ class Socket {
   virtual ~Socket() = default;
 
   void observe(Observer& observer) { observer_ = &observer; }
+  void ignore() { observer_ = nullptr; }
 
   // Stays true after a failure, since bytes that came before it can still be read.
   [[nodiscard]] bool connected() const { return connected_; }
@@ -61,10 +71,25 @@ class Socket {
   virtual void end_writing() = 0;
   // Bytes written that the peer has not acknowledged, and that a reset could therefore destroy.
   [[nodiscard]] virtual std::size_t unsent() const = 0;
+  // Grows whenever the network delivers, even too little to be read yet. Zero if read() shows all that.
+  [[nodiscard]] virtual std::uint64_t arrivals() const { return 0; }
   // False where the system does not tell, so that unsent() is a guess.
   static bool knows_unsent();
   // Has the observer called in the next turn, so that a busy stream can let others go first.
   virtual void yield() = 0;
+  // Whether a reset waits behind the unsent bytes, instead of destroying them.
+  [[nodiscard]] virtual bool resets_in_order() const { return false; }
+
+  [[nodiscard]] virtual Reach reach() const { return Reach::reached; }
+  [[nodiscard]] virtual std::string_view refusal() const { return error_.text(); }
+  // Tells a client that its target has been reached.
+  virtual void note_reached() {}
+
+  // For Pipe. A `splice_into` that moves nothing leaves it to read() to tell why.
+  [[nodiscard]] virtual bool can_splice_into() const { return false; }
+  [[nodiscard]] virtual bool can_splice_from() const { return false; }
+  virtual Transfer splice_into(int /*pipe*/, std::size_t /*most*/) { return {}; }
+  virtual Transfer splice_from(int /*pipe*/, std::size_t /*count*/) { return {.status = Transfer::failed}; }
 
   // Whether closing, or the death of this process, sends a reset. It is on for a dialled socket, and off for an
   // accepted one until the first write.
@@ -73,6 +98,7 @@ class Socket {
   }
 
  protected:
+  [[nodiscard]] bool resets() const { return resets_; }
   void set_connected() { connected_ = true; }
   void fail(Error error) {
     if (!error_) error_ = error;

@@ -25,9 +25,10 @@ class LinuxSocket final : public Socket, public Watch {
   void yield() override { call_again(); }
 
   // splice stops for good at an urgent byte, where it reports EAGAIN or even an end.
-  [[nodiscard]] bool can_splice() const { return readable_ && !urgent_ && !splice_refused_; }
-  Transfer splice_into(int pipe, std::size_t most);
-  Transfer splice_from(int pipe, std::size_t count);
+  [[nodiscard]] bool can_splice_into() const override { return readable_ && !urgent_ && !splice_refused_; }
+  [[nodiscard]] bool can_splice_from() const override { return true; }
+  Transfer splice_into(int pipe, std::size_t most) override;
+  Transfer splice_from(int pipe, std::size_t count) override;
 
  private:
   void on_events(std::uint32_t events) override;

@@ -22,6 +22,13 @@ StopSignals::StopSignals(Loop& loop, Task callback) : state_(std::make_unique<St
   }
 }
 
-StopSignals::~StopSignals() = default;
+StopSignals::~StopSignals() {
+  // libuv puts the default action back, with which a late signal would turn a clean exit into a kill.
+  for (auto& handle : state_->handles) {
+    const int number = handle->signum;
+    handle.reset();
+    std::signal(number, SIG_IGN);
+  }
+}
 
 }  // namespace towline::io

@@ -56,8 +56,8 @@ StopSignals::StopSignals(Loop& loop, Task callback)
   SetConsoleCtrlHandler(on_console_event, TRUE);
 }
 
+// The handler stays, so that a late Ctrl-C does not turn a clean exit into a kill.
 StopSignals::~StopSignals() {
-  SetConsoleCtrlHandler(on_console_event, FALSE);
   const std::scoped_lock lock(requests().mutex);
   requests().mailbox.reset();
 }

@@ -25,4 +25,8 @@ bool Timer::running() const {
   return handle_ != nullptr && uv_is_active(as_handle(handle_)) != 0;
 }
 
+Duration Timer::left() const {
+  return Duration(uv_timer_get_due_in(handle_));
+}
+
 }  // namespace towline::io

@@ -18,6 +18,8 @@ class Timer {
   void start(Duration delay);
   void stop();
   [[nodiscard]] bool running() const;
+  // Until it fires; it must be running.
+  [[nodiscard]] Duration left() const;
 
  private:
   Loop& loop_;

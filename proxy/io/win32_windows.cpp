@@ -1,5 +1,6 @@
 #include "proxy/io/win32_windows.hpp"
 
+#include <aclapi.h>
 #include <fmt/core.h>
 #include <sddl.h>
 #include <shlobj.h>
@@ -74,6 +75,17 @@ LocalMemory security_descriptor(const std::string& sddl) {
   PSECURITY_DESCRIPTOR descriptor = nullptr;
   ConvertStringSecurityDescriptorToSecurityDescriptorW(wide(sddl).c_str(), SDDL_REVISION_1, &descriptor, nullptr);
   return LocalMemory(descriptor);
+}
+
+bool has_own_access_list(const std::filesystem::path& path) {
+  PSECURITY_DESCRIPTOR descriptor = nullptr;
+  GetNamedSecurityInfoW(path.c_str(), SE_FILE_OBJECT, DACL_SECURITY_INFORMATION, nullptr, nullptr, nullptr, nullptr,
+                        &descriptor);
+  const LocalMemory owner(descriptor);
+  SECURITY_DESCRIPTOR_CONTROL control = 0;
+  DWORD revision = 0;
+  return owner && GetSecurityDescriptorControl(descriptor, &control, &revision) != 0 &&
+         (control & SE_DACL_PROTECTED) != 0;
 }
 
 std::filesystem::path known_folder(int id) {

@@ -32,6 +32,8 @@ std::string error_text(DWORD code = GetLastError());
 std::string user_sid(HANDLE process = GetCurrentProcess());
 // From SDDL; null if that is not valid.
 LocalMemory security_descriptor(const std::string& sddl);
+// Whether it takes no rights from its parent.
+bool has_own_access_list(const std::filesystem::path& path);
 // `id` is a CSIDL.
 std::filesystem::path known_folder(int id);
 std::optional<std::string> registry_text(HKEY root, const std::string& key, const std::string& value);

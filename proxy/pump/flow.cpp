@@ -47,7 +47,7 @@ bool Flow::flush() {
 }
 
 std::size_t Flow::splice_once(PipePool& pipes) {
-  if (small_reads_to_copy_ == 0 || sink_.error() || !io::Pipe::can_fill_from(source_)) return 0;
+  if (small_reads_to_copy_ == 0 || sink_.error() || !source_.can_splice_into() || !sink_.can_splice_from()) return 0;
   auto pipe = pipes.borrow();
   if (!pipe || !pipe->fill(source_)) return 0;
   pipe_ = std::move(pipe);

@@ -66,7 +66,8 @@ void Pump::salvage() {
   note_writes();
   note_acknowledgements();
   const auto stalled = now - last_progress_;
-  if (survivor.error() || stalled >= kSalvagePatience || (saved.state() != Flow::State::open && unsent_ == 0)) {
+  const bool delivered = saved.state() != Flow::State::open && (unsent_ == 0 || survivor.resets_in_order());
+  if (survivor.error() || stalled >= kSalvagePatience || delivered) {
     finish(failure_);
   } else {
     timer_.start(std::clamp(stalled / 2, kFastestPoll, kSlowestPoll));

@@ -4,6 +4,7 @@ namespace towline::route {
 namespace {
 
 using namespace std::chrono_literals;
+using Reach = io::Socket::Reach;
 using Hello = tls::HelloScanner::State;
 
 // A target can hang up before the hello that it would have ignored has arrived. This long we wait for it.
@@ -46,6 +47,9 @@ void Opening::on_dialled(std::unique_ptr<io::Socket> socket) {
   target_->observe(*this);
   target_ended_ = false;
   sent_ = 0;
+  sent_past_hello_ = false;
+  pending_ = target_->reach() != Reach::reached;
+  if (!pending_) client_.note_reached();
   note_activity();
   on_ready();
 }
@@ -54,7 +58,27 @@ void Opening::on_dial_failed() {
   owner_.on_not_opened(client_.error() ? Failure::client_left : Failure::no_target);
 }
 
+// False once the target's socket is like any other.
+bool Opening::await_reach() {
+  if (target_->reach() == Reach::refused) {
+    const std::string reason(target_->refusal());
+    cancel();
+    dial_.refused(reason);
+    return true;
+  }
+  if (target_->reach() == Reach::reached) dial_.reached();
+  pending_ = target_->reach() == Reach::pending && !target_->error() && !client_.error();
+  if (!pending_) return false;
+  // Not waiting for the agent's answer saves a round trip.
+  read_client();
+  sent_past_hello_ = !hello_.undecided() && hello_.state() != Hello::complete;
+  send_received();
+  if (client_.error()) hand_over();
+  return true;
+}
+
 void Opening::on_ready() {
+  if (target_ && pending_ && await_reach()) return;
   // The target goes first: if it has hung up already, nothing more must be sent to it.
   if (target_ && !target_ended_) {
     const auto result = target_->read(workspace_.buffer);
@@ -72,7 +96,7 @@ void Opening::on_ready() {
   } else if (target_ended_ && !client_.error()) {
     after_hang_up();
   } else if (!client_.error() && (hello_.state() == Hello::complete || (hello_.undecided() && !client_ended_))) {
-    send_hello();
+    send_received();
   } else {
     if (hello_.state() == Hello::not_tls) dial_.confirm();  // what it does with a hello is no test of this target
     hand_over();
@@ -93,7 +117,8 @@ void Opening::read_client() {
   if (hello_.state() == Hello::not_tls) client_.reset_on_close(true);
 }
 
-void Opening::send_hello() {
+void Opening::send_received() {
+  const bool sound = !target_->error();
   while (sent_ < received_.size()) {
     const auto result = target_->write(std::span(received_).subspan(sent_));
     if (result.status == io::Transfer::blocked) return;
@@ -101,11 +126,12 @@ void Opening::send_hello() {
     sent_ += result.bytes;
   }
   if (client_ended_) target_->end_writing();
-  if (target_->error()) target_->yield();  // to read what it may have said first
+  if (sound && target_->error()) target_->yield();  // to read what it may have said first
 }
 
 void Opening::after_hang_up() {
-  if (!hang_up_passed_on_ && (hello_.state() == Hello::complete || hello_.state() == Hello::followed)) {
+  const bool has_hello = hello_.state() == Hello::complete || hello_.state() == Hello::followed;
+  if (has_hello && !hang_up_passed_on_ && !sent_past_hello_) {
     cancel();
     dial_.redial();
   } else if (!hello_.undecided() || client_ended_) {
@@ -132,7 +158,7 @@ void Opening::hand_over(std::span<const char> from_target) {
   grace_.stop();
   idle_.stop();
   owner_.on_opened({.target = std::move(target_),
-                    .target_endpoint = dial_.chosen().endpoint,
+                    .chosen = dial_.chosen(),
                     .already_sent = sent_,
                     .from_client = std::span(received_).subspan(sent_),
                     .from_target = from_target});

@@ -12,12 +12,13 @@
 namespace towline::route {
 
 // A stream for as long as it can still change targets unseen: while its client is held, and while all that the
-// client has sent is (part of) one TLS hello and the target has sent nothing.
+// client has sent is (part of) one TLS hello and the target has sent nothing. Through a tunnel, also until the agent
+// has reached its own target.
 class Opening final : io::Observer, target::Dial::Owner {
  public:
   struct Handover {
     std::unique_ptr<io::Socket> target;
-    config::Endpoint target_endpoint;
+    target::Candidate chosen;
     std::size_t already_sent = 0;
     std::span<const char> from_client;  // read, and not yet sent
     std::span<const char> from_target;
@@ -48,7 +49,8 @@ class Opening final : io::Observer, target::Dial::Owner {
   void on_dial_failed() override;
   void read_client();
   void note_activity();
-  void send_hello();
+  bool await_reach();
+  void send_received();
   void after_hang_up();
   void pass_on_hang_up();
   void hand_over(std::span<const char> from_target = {});
@@ -64,6 +66,8 @@ class Opening final : io::Observer, target::Dial::Owner {
   std::vector<char> received_;
   std::size_t sent_ = 0;
   Duration idle_timeout_;
+  bool pending_ = false;
+  bool sent_past_hello_ = false;  // while it was pending
   bool client_ended_ = false;
   bool target_ended_ = false;
   bool hang_up_passed_on_ = false;

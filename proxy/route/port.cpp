@@ -36,9 +36,14 @@ bool Port::admit(const config::IpAddress& peer) {
 }
 
 void Port::note_unserved(const config::Endpoint& peer) {
-  unserved_log_.write(log::Level::warning, fmt::format("gave up on {} on port {}: no answer from {} within {} ({})",
+  if (route_.agent) return;  // the gateway is still holding the client
+  std::string why;
+  for (const auto* target : pool_.targets()) {
+    if (target->source().places().empty()) why = "; " + target->source().trouble();
+  }
+  unserved_log_.write(log::Level::warning, fmt::format("gave up on {} on port {}: no answer from {} within {} ({}){}",
                                                        peer.text(), map_.listen, route_.targets_text(map_),
-                                                       config::duration_text(route_.hold), route_.spell("hold")));
+                                                       config::duration_text(route_.hold), route_.spell("hold"), why));
 }
 
 }  // namespace towline::route

@@ -2,6 +2,7 @@
 
 #include "config/config.hpp"
 #include "proxy/io/throttle.hpp"
+#include "proxy/target/host.hpp"
 #include "proxy/target/pool.hpp"
 
 namespace towline::route {

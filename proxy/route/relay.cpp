@@ -19,8 +19,9 @@ std::size_t count_listeners(const config::Config& config) {
   return count;
 }
 
-Problem listen_problem(const config::Route& route, const config::Endpoint& at, io::Error error) {
-  const auto bind = route.spell("bind");
+}  // namespace
+
+Problem listen_problem(const config::Endpoint& at, io::Error error, const std::string& bind, const std::string& ports) {
   auto fix = io::Listener::advice(error, at, bind);
   if (error.kind() == Kind::no_such_address || error.kind() == Kind::no_family) {
     fix = fmt::format(
@@ -28,12 +29,10 @@ Problem listen_problem(const config::Route& route, const config::Endpoint& at, i
   } else if (error.kind() == Kind::exhausted) {
     fix = "Raise this process's limit on descriptors, or expose fewer ports.";
   } else if (fix.empty()) {
-    fix = fmt::format("Check {} and {}.", bind, route.spell("ports"));
+    fix = bind == ports ? fmt::format("Check {}.", bind) : fmt::format("Check {} and {}.", bind, ports);
   }
   return {.what = fmt::format("cannot listen on {}: {}", at.text(), error.text()), .fix = fix};
 }
-
-}  // namespace
 
 Relay::Relay(io::Loop& loop, const config::Config& config, Table& table, std::size_t free_descriptors)
     : loop_(loop),
@@ -65,8 +64,8 @@ Result<void> Relay::listen() {
     log::warning("max_connections is lowered to {}, which is what the descriptor limit allows; raise that limit",
                  most_streams_);
   }
-  log::info("listening: {} pump, at most {} connections", workspace_.pipes.enabled() ? "splice" : "copy",
-            most_streams_);
+  log::info("{}: {} pump, at most {} connections", entrances_.empty() ? "ready" : "listening",
+            workspace_.pipes.enabled() ? "splice" : "copy", most_streams_);
   survey_.emplace(loop_, table_.this_host(), budget_.probes);
   for (auto& target : table_.targets()) survey_->add(target);
   return {};
@@ -84,7 +83,7 @@ Result<bool> Relay::open(Port& port, const config::Bind& bind) {
   entrances_.pop_back();
   const auto kind = listener.error().kind();
   if (bind.optional && (kind == Kind::no_family || kind == Kind::no_such_address)) return false;
-  return std::unexpected(listen_problem(port.route(), at, listener.error()));
+  return std::unexpected(listen_problem(at, listener.error(), port.route().spell("bind"), port.route().spell("ports")));
 }
 
 void Relay::accept(Entrance& entrance) {
@@ -119,6 +118,15 @@ void Relay::serve(Port& port, io::Listener::Client client) {
     farewells_.add(std::move(client.socket), {});
     return;
   }
+  start_stream(port, std::move(client));
+}
+
+std::string_view Relay::why_not_serving() const {
+  if (state_ != State::running) return "it is stopping";
+  return streams_.size() < most_streams_ ? "" : "all its connections are in use";
+}
+
+void Relay::start_stream(Port& port, io::Listener::Client client) {
   Stream::Owner& self = *this;
   auto owned = std::make_unique<Stream>(self, port, std::move(client));
   auto* stream = owned.get();

@@ -12,6 +12,9 @@
 
 namespace towline::route {
 
+// Why an address of this host cannot be listened on. `bind` and `ports` are how the user spells those settings.
+Problem listen_problem(const config::Endpoint& at, io::Error error, const std::string& bind, const std::string& ports);
+
 // Owns the listeners and the streams of a Table's routes.
 class Relay final : Stream::Owner {
  public:
@@ -21,6 +24,10 @@ class Relay final : Stream::Owner {
   Result<void> listen();
   // The first call stops accepting and drains; a second cuts what is left. The loop is stopped once all is closed.
   void stop();
+  // Why a client that comes through a tunnel cannot be served now; empty if it can.
+  [[nodiscard]] std::string_view why_not_serving() const;
+  // For a client that has been admitted.
+  void start_stream(Port& port, io::Listener::Client client);
 
  private:
   enum class State : std::uint8_t { running, draining, stopped };

@@ -24,7 +24,7 @@ void Stream::on_opened(Opening::Handover handover) {
   auto& workspace = owner_.workspace();
   workspace.loop.dispose(std::move(opening_));
   target_ = std::move(handover.target);
-  target_endpoint_ = handover.target_endpoint;
+  chosen_ = std::move(handover.chosen);
   sent_while_opening_ = handover.already_sent;
   pump::Pump::Owner& self = *this;
   pump_ = std::make_unique<pump::Pump>(workspace, *client_, *target_, port_.route().idle_timeout, self);
@@ -79,7 +79,7 @@ void Stream::close(std::string_view how, bool clean) {
   const auto total = traffic();
   if (log::enabled(log::Level::debug)) {
     log::debug(R"(stream peer={} port={} target={} to_target={} to_client={} spliced={} ms={} end="{}")", peer_.text(),
-               port_.map().listen, target_endpoint_ ? target_endpoint_->text() : "none", total.to_target,
+               port_.map().listen, chosen_.target != nullptr ? chosen_.text() : "none", total.to_target,
                total.to_client, total.spliced, (owner_.workspace().loop.now() - accepted_at_).count(), how);
   }
   if (target_) target_->reset_on_close(!clean);

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
 
 #include "proxy/io/listener.hpp"
 #include "proxy/pump/pump.hpp"
@@ -51,7 +50,7 @@ class Stream final : Opening::Owner, pump::Pump::Owner {
   Owner& owner_;
   Port& port_;
   config::Endpoint peer_;
-  std::optional<config::Endpoint> target_endpoint_;
+  target::Candidate chosen_;
   Duration accepted_at_;
   std::size_t sent_while_opening_ = 0;
   tls::HelloScanner hello_;

@@ -30,11 +30,16 @@ std::vector<std::string> summarise(const config::Route& route, const std::vector
                                    const target::ThisHost& this_host) {
   std::vector<std::string> lines;
   for (const auto& map : route.ports) {
+    if (route.agent) {
+      lines.push_back(fmt::format("offers port {} -> {}", map.listen, route.targets_text(map)));
+      continue;
+    }
     std::vector<config::Endpoint> endpoints;
     endpoints.reserve(bound.size());
     for (const auto& address : bound) endpoints.push_back({.address = address, .port = map.listen});
     lines.push_back(fmt::format("{} -> {}", config::list_text(endpoints), route.targets_text(map)));
   }
+  if (route.agent) return lines;
   lines.push_back("  reachable " + reachability(bound, this_host));
   lines.push_back(fmt::format("  admits {}{}; see {}", route.allow.text(),
                               route.leads_to_wsl() && !route.allow.any ? ", and the WSL guest" : "",
@@ -44,6 +49,12 @@ std::vector<std::string> summarise(const config::Route& route, const std::vector
                                   ? "no idle timeout"
                                   : "idle timeout " + config::duration_text(route.idle_timeout),
                               route.reuse_port ? "; shares its ports" : ""));
+  if (route.leads_to_agent()) {
+    lines.push_back(fmt::format("  encrypts {}; {}", config::encryption_meaning(route.encrypt),
+                                route.resume == Duration{0}
+                                    ? "does not resume streams"
+                                    : "resumes streams within " + config::duration_text(route.resume)));
+  }
   if (!route.name.empty()) lines.insert(lines.begin(), fmt::format("route {}:", route.name));
   return lines;
 }

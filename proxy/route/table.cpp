@@ -39,7 +39,8 @@ Result<void> check_platform(const config::Route& route) {
 
 }  // namespace
 
-Table::Table(io::Loop& loop, const config::Config& config) : loop_(loop), config_(config), this_host_(loop) {
+Table::Table(io::Loop& loop, const config::Config& config, const Agents& agents)
+    : loop_(loop), config_(config), this_host_(loop) {
   std::map<std::string, target::Target*> by_label;
   for (const auto& route : config.routes) {
     for (const auto& map : route.ports) {
@@ -47,6 +48,12 @@ Table::Table(io::Loop& loop, const config::Config& config) : loop_(loop), config
       std::vector<target::Target*> members;
       std::vector<target::Host*> guests;
       for (const auto& spec : route.targets) {
+        if (spec.kind == config::Target::Kind::agent) {
+          auto& source = *agents_.emplace_back(agents(route, spec, spec.port_for(map)));
+          members.push_back(
+              &agent_targets_.emplace_back(loop, source, spec.text(map), spec.port_for(map), route.default_ports));
+          continue;
+        }
         auto& host = host_of(spec);
         if (spec.kind == config::Target::Kind::wsl) guests.push_back(&host);
         auto*& shared = by_label[spec.text(map)];
@@ -89,6 +96,7 @@ Result<void> Table::check() {
   await_names();
   for (const auto& port : ports_) {
     for (const auto& spec : port.route().targets) {
+      if (spec.kind == config::Target::Kind::agent) continue;
       for (const auto& address : host_of(spec).addresses()) {
         if (!this_host_.leads_back({.address = address, .port = spec.port_for(port.map())})) continue;
         return std::unexpected(loop_problem(port.route(), spec, port.map()));

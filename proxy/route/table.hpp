@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <list>
 #include <map>
 #include <string>
@@ -12,7 +13,11 @@ namespace towline::route {
 // The routes of a Config as live objects. It binds nothing. The Config must outlive it.
 class Table {
  public:
-  Table(io::Loop& loop, const config::Config& config);
+  // Makes the source of an `agent` target, for one port of one route.
+  using Agents =
+      std::function<std::unique_ptr<target::Source>(const config::Route&, const config::Target&, std::uint16_t)>;
+
+  Table(io::Loop& loop, const config::Config& config, const Agents& agents);
 
   // Refuses what this platform cannot do. Then runs the loop until names have resolved, for a second at most, and
   // refuses a target that leads back here. It starts nothing.
@@ -23,6 +28,7 @@ class Table {
 
   [[nodiscard]] const std::vector<target::Host*>& guests() const { return guests_; }
   std::list<Port>& ports() { return ports_; }
+  // Those that this host dials itself.
   std::list<target::Target>& targets() { return targets_; }
   target::ThisHost& this_host() { return this_host_; }
 
@@ -35,6 +41,8 @@ class Table {
   target::ThisHost this_host_;
   std::map<std::string, std::unique_ptr<target::Host>> hosts_;  // by TargetSpec::name()
   std::vector<target::Host*> guests_;
+  std::vector<std::unique_ptr<target::Source>> agents_;
+  std::list<target::Target> agent_targets_;
   std::list<target::Target> targets_;
   std::list<Port> ports_;
 };

@@ -13,7 +13,7 @@ constexpr Duration kFirstPause = 20ms;
 constexpr Duration kLongestPause = 500ms;
 
 void note_failure(const Candidate& candidate, std::string_view reason) {
-  candidate.target->note_failure(candidate.endpoint.address, reason);
+  candidate.target->note_failure(candidate.place, reason);
 }
 
 }  // namespace
@@ -36,12 +36,21 @@ void Dial::start() {
 }
 
 void Dial::redial() {
-  chosen_.target->note_hang_up(chosen_.endpoint.address);
+  chosen_.target->note_hang_up(chosen_.place);
+  move_on();
+}
+
+void Dial::reached() const {
+  chosen_.target->note_connected(chosen_.place);
+}
+
+void Dial::refused(std::string_view reason) {
+  note_failure(chosen_, reason);
   move_on();
 }
 
 void Dial::confirm() const {
-  chosen_.target->note_reply(chosen_.endpoint.address);
+  chosen_.target->note_reply(chosen_.place);
 }
 
 void Dial::stop_holding() {
@@ -66,12 +75,13 @@ void Dial::launch() {
 }
 
 bool Dial::attempt(const Candidate& candidate) {
-  const auto& [target, endpoint] = candidate;
-  if (pool_.leads_back(endpoint)) {
-    target->note_loop(endpoint.address);
+  const auto& [target, place] = candidate;
+  if (std::ranges::count(target->source().places(), place) == 0) return false;  // gone since the round began
+  if (const auto endpoint = candidate.endpoint(); endpoint && pool_.leads_back(*endpoint)) {
+    target->note_loop(place);
     return false;
   }
-  auto socket = io::Socket::connect(loop_, endpoint);
+  auto socket = target->source().connect(place, target->port());
   if (!socket) {
     if (socket.error().kind() == io::Error::Kind::exhausted) {
       pool_.note_starved(socket.error());
@@ -80,7 +90,7 @@ bool Dial::attempt(const Candidate& candidate) {
     }
     return false;
   }
-  target->note_attempt(endpoint.address);
+  target->note_attempt(place);
   (*socket)->observe(*this);
   attempts_.push_back({.socket = std::move(*socket),
                        .candidate = candidate,
@@ -124,7 +134,7 @@ void Dial::win(std::vector<Attempt>::iterator winner) {
   chosen_ = winner->candidate;
   auto socket = std::move(winner->socket);
   cancel();
-  chosen_.target->note_connected(chosen_.endpoint.address);
+  if (socket->reach() == io::Socket::Reach::reached) reached();
   owner_.on_dialled(std::move(socket));
 }
 

@@ -15,7 +15,7 @@ class Dial final : io::Observer {
  public:
   class Owner {
    public:
-    // Both can come from within start() or redial(). The Dial must outlive them.
+    // Both can come from within start(), redial() or refused(). The Dial must outlive them.
     virtual void on_dialled(std::unique_ptr<io::Socket> socket) = 0;
     virtual void on_dial_failed() = 0;
 
@@ -28,6 +28,9 @@ class Dial final : io::Observer {
   void start();
   // The target that was dialled has hung up without a byte: go on with the next one.
   void redial();
+  // How it ended for a socket whose reach was pending. After a refusal the next target is dialled.
+  void reached() const;
+  void refused(std::string_view reason);
   // The target that was dialled works.
   void confirm() const;
   // Makes the hold end now.

@@ -26,7 +26,7 @@ Host::Method by_resolver(const std::string& name) {
 Host::Host(io::Loop& loop, const std::string& name) : Host(loop, name, by_resolver(name)) {
   if (const auto address = config::IpAddress::parse(name)) {
     method_.find = nullptr;
-    addresses_ = {*address};
+    set_addresses({*address});
   }
 }
 
@@ -45,6 +45,15 @@ void Host::start(std::function<void(const Problem&)> on_hopeless) {
 
 void Host::look_again() {
   if (method_.find && !looking()) timer_.start(answered_at_ + method_.least_gap - loop_.now());
+}
+
+Connection Host::connect(const Place& place, std::uint16_t port) {
+  return io::Socket::connect(loop_, {.address = std::get<config::IpAddress>(place), .port = port});
+}
+
+void Host::set_addresses(std::vector<config::IpAddress> addresses) {
+  addresses_ = std::move(addresses);
+  places_.assign(addresses_.begin(), addresses_.end());
 }
 
 void Host::look() {
@@ -71,7 +80,7 @@ void Host::take(std::vector<config::IpAddress> found) {
     log_.write(log::Level::info,
                fmt::format("{} {}resolves to {}", name_, first ? "" : "now ", config::list_text(found)));
   }
-  if (!same) addresses_ = std::move(found);
+  if (!same) set_addresses(std::move(found));
   trouble_.reset();
   ever_found_ = true;
   hopeless_ = false;
@@ -81,7 +90,7 @@ void Host::take(std::vector<config::IpAddress> found) {
 void Host::take(const Trouble& trouble) {
   timer_.start(method_.retry);
   const bool news = std::exchange(trouble_, trouble.problem.what) != trouble.problem.what;
-  if (trouble.kind != Trouble::Kind::passing) addresses_.clear();
+  if (trouble.kind != Trouble::Kind::passing) set_addresses({});
   hopeless_ = trouble.kind == Trouble::Kind::hopeless && !ever_found_;
   if (hopeless_) {
     on_hopeless_(trouble.problem);

@@ -9,6 +9,7 @@
 #include "config/ip.hpp"
 #include "proxy/io/job.hpp"
 #include "proxy/io/throttle.hpp"
+#include "proxy/target/source.hpp"
 
 namespace towline::target {
 
@@ -27,7 +28,7 @@ struct Trouble {
 using Answer = std::expected<std::vector<config::IpAddress>, Trouble>;
 
 // The addresses of a target's host, looked up off the loop, one look-up at a time.
-class Host {
+class Host : public Source {
  public:
   struct Method {
     std::function<Answer()> find;     // it blocks, and owns all that it touches
@@ -39,26 +40,24 @@ class Host {
   // An IP address, or a name for the system's resolver.
   Host(io::Loop& loop, const std::string& name);
   Host(io::Loop& loop, std::string name, Method method);
-  Host(const Host&) = delete;
-  Host& operator=(const Host&) = delete;
-  virtual ~Host() = default;
 
   // Begins the first look-up. `on_hopeless` is called if the host turns out so before it has ever been found.
   void start(std::function<void(const Problem&)> on_hopeless);
-  // After a failed dial: the host may have moved.
-  void look_again();
+  void look_again() override;
+  Connection connect(const Place& place, std::uint16_t port) override;
 
+  [[nodiscard]] const std::vector<Place>& places() const override { return places_; }
   [[nodiscard]] const std::vector<config::IpAddress>& addresses() const { return addresses_; }
-  [[nodiscard]] bool looking() const { return job_.running(); }
+  [[nodiscard]] bool looking() const override { return job_.running(); }
   // It has never been found, and the last look-up said that it will not be.
   [[nodiscard]] bool hopeless() const { return hopeless_; }
   [[nodiscard]] bool awaits_first_answer() const { return looking() && !ever_found_ && !trouble_; }
-  // Why addresses() is empty.
-  [[nodiscard]] std::string trouble() const { return trouble_.value_or("the name look-up has not finished"); }
+  [[nodiscard]] std::string trouble() const override { return trouble_.value_or("the name look-up has not finished"); }
 
  private:
   virtual void on_found() {}
   void look();
+  void set_addresses(std::vector<config::IpAddress> addresses);
   void take(std::vector<config::IpAddress> found);
   void take(const Trouble& trouble);
 
@@ -67,6 +66,7 @@ class Host {
   Method method_;
   std::function<void(const Problem&)> on_hopeless_;
   std::vector<config::IpAddress> addresses_;
+  std::vector<Place> places_;  // the same again
   std::optional<std::string> trouble_;
   Duration answered_at_{0};
   bool ever_found_ = false;

@@ -15,7 +15,7 @@ std::vector<Candidate> Pool::plan() {
   for (std::size_t i = 0; i < count; ++i) {
     auto& target = *targets_[(first + i) % count];
     for (const auto& candidate : target.candidates(i == 0)) {
-      (target.resting(candidate.endpoint.address) ? resting : awake).push_back(candidate);
+      (target.resting(candidate.place) ? resting : awake).push_back(candidate);
     }
   }
   awake.insert(awake.end(), resting.begin(), resting.end());
@@ -24,7 +24,7 @@ std::vector<Candidate> Pool::plan() {
 
 bool Pool::awaiting_names() const {
   return std::ranges::any_of(targets_,
-                             [](const Target* t) { return t->host().addresses().empty() && t->host().looking(); });
+                             [](const Target* t) { return t->source().places().empty() && t->source().looking(); });
 }
 
 void Pool::note_starved(io::Error error) {

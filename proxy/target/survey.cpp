@@ -10,8 +10,8 @@ void Survey::add(Target& target) {
 void Survey::launch() {
   probes_.remove_if([](const Probe& probe) { return probe.done(); });
   std::erase_if(unresolved_, [this](Target* target) {
-    if (!target->host().addresses().empty()) waiting_.push_back(target);
-    return !target->host().addresses().empty();
+    if (!target->source().places().empty()) waiting_.push_back(target);
+    return !target->source().places().empty();
   });
   if (!unresolved_.empty()) timer_.start(std::chrono::seconds(1));
   for (; !waiting_.empty() && probes_.size() < at_once_; waiting_.pop_front()) {
@@ -32,7 +32,7 @@ void Survey::Probe::on_dialled(std::unique_ptr<io::Socket> socket) {
 }
 
 void Survey::Probe::on_dial_failed() {
-  if (auto& target = *pool_.targets().front(); target.host().addresses().empty()) {
+  if (auto& target = *pool_.targets().front(); target.source().places().empty()) {
     target.note_unresolved();
     survey_.unresolved_.push_back(&target);
   }

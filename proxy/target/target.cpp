@@ -12,82 +12,93 @@ constexpr unsigned kLogBurst = 4;
 
 }  // namespace
 
-Target::Target(io::Loop& loop, Host& host, std::string label, std::uint16_t port, bool optional)
-    : loop_(loop), host_(host), label_(std::move(label)), port_(port), optional_(optional), log_(loop, kLogBurst) {}
+std::optional<config::Endpoint> Candidate::endpoint() const {
+  const auto* address = std::get_if<config::IpAddress>(&place);
+  if (address == nullptr) return std::nullopt;
+  return config::Endpoint{.address = *address, .port = target->port()};
+}
 
-bool Target::resting(const config::IpAddress& address) const {
-  const auto found = failures_.find(address);
+std::string Candidate::text() const {
+  if (const auto to = endpoint()) return to->text();
+  return fmt::format("agent:{}:{}", std::get<std::string>(place), target->port());
+}
+
+Target::Target(io::Loop& loop, Source& source, std::string label, std::uint16_t port, bool optional)
+    : loop_(loop), source_(source), label_(std::move(label)), port_(port), optional_(optional), log_(loop, kLogBurst) {}
+
+bool Target::resting(const Place& place) const {
+  const auto found = failures_.find(place);
   return found != failures_.end() && loop_.now() < found->second.rest_until;
 }
 
 bool Target::awake() const {
-  return !std::ranges::all_of(host_.addresses(), [this](const auto& address) { return resting(address); });
+  return !std::ranges::all_of(source_.places(), [this](const auto& place) { return resting(place); });
 }
 
 std::vector<Candidate> Target::candidates(bool leading) {
   std::vector<Candidate> result;
-  for (const auto& address : host_.addresses()) {
-    result.push_back({.target = this, .endpoint = {.address = address, .port = port_}});
+  for (const auto& place : source_.places()) {
+    result.push_back({.target = this, .place = place});
   }
-  if (result.empty()) host_.look_again();
-  const auto rested = std::ranges::partition(result, [this](const auto& c) { return !resting(c.endpoint.address); });
+  if (result.empty()) source_.look_again();
+  const auto rested = std::ranges::partition(result, [this](const auto& c) { return !resting(c.place); });
   if (const auto count = result.size() - rested.size(); leading && count > 0) {
     std::rotate(result.begin(), result.begin() + static_cast<std::ptrdiff_t>(turn_++ % count), rested.begin());
   }
   return result;
 }
 
-Target::Failure& Target::rest(const config::IpAddress& address) {
+Target::Failure& Target::rest(const Place& place) {
   const auto now = loop_.now();
-  std::erase_if(failures_, [this](const auto& old) { return std::ranges::count(host_.addresses(), old.first) == 0; });
-  auto& failure = failures_.try_emplace(address, Failure{.since = now}).first->second;
+  std::erase_if(failures_, [this](const auto& old) { return std::ranges::count(source_.places(), old.first) == 0; });
+  auto& failure = failures_.try_emplace(place, Failure{.since = now}).first->second;
   failure.rest_until = now + std::clamp(now - failure.since, kShortestRest, kLongestRest);
   return failure;
 }
 
-void Target::note_attempt(const config::IpAddress& address) {
+void Target::note_attempt(const Place& place) {
   // One client finds out whether it is back, while the others still avoid it.
-  if (failures_.contains(address)) rest(address);
+  if (failures_.contains(place)) rest(place);
 }
 
-void Target::note_connected(const config::IpAddress& address) {
-  const auto found = failures_.find(address);
-  if (found == failures_.end() || !found->second.hangs_up) note_reply(address);
+void Target::note_connected(const Place& place) {
+  const auto found = failures_.find(place);
+  if (found == failures_.end() || !found->second.hangs_up) note_reply(place);
 }
 
-void Target::note_reply(const config::IpAddress& address) {
-  failures_.erase(address);
+void Target::note_reply(const Place& place) {
+  failures_.erase(place);
   if (std::exchange(state_, State::up) != State::up)
     log_.write(log::Level::info, fmt::format("target {} answers", label_));
 }
 
-void Target::note_failure(const config::IpAddress& address, std::string_view reason) {
-  rest(address).hangs_up = false;
+void Target::note_failure(const Place& place, std::string_view reason) {
+  rest(place).hangs_up = false;
   report_down(reason);
 }
 
-void Target::note_hang_up(const config::IpAddress& address) {
-  rest(address).hangs_up = true;
+void Target::note_hang_up(const Place& place) {
+  rest(place).hangs_up = true;
   report_down("it accepts, and closes without a byte");
 }
 
-void Target::note_loop(const config::IpAddress& address) {
-  host_.look_again();
-  if (std::exchange(rest(address).loops, true)) return;
+void Target::note_loop(const Place& place) {
+  source_.look_again();
+  if (std::exchange(rest(place).loops, true)) return;
   state_ = State::down;
   log_.write(log::Level::error,
              fmt::format("target {} now leads back to this relay, at {}, so it is not dialled there; "
                          "point it at the controller itself",
-                         label_, address.text()));
+                         label_, Candidate{.target = this, .place = place}.text()));
 }
 
 void Target::note_unresolved() {
-  report_down(host_.trouble());
+  report_down(source_.trouble());
 }
 
 void Target::report_down(std::string_view reason) {
-  host_.look_again();
-  const bool all_fail = std::ranges::all_of(host_.addresses(), [this](const auto& a) { return failures_.contains(a); });
+  source_.look_again();
+  const bool all_fail = std::ranges::all_of(source_.places(), [this](const auto& a) { return failures_.contains(a); });
   if (!all_fail || state_ == State::down) return;
   const bool expected = optional_ && state_ == State::unknown;
   state_ = State::down;

@@ -2,43 +2,49 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "proxy/target/host.hpp"
+#include "proxy/io/throttle.hpp"
+#include "proxy/target/source.hpp"
 
 namespace towline::target {
 
 class Target;
 
-// One address to dial.
+// One place to dial.
 struct Candidate {
   bool operator==(const Candidate&) const = default;
+  // Nothing for an agent.
+  [[nodiscard]] std::optional<config::Endpoint> endpoint() const;
+  [[nodiscard]] std::string text() const;
 
   Target* target = nullptr;
-  config::Endpoint endpoint;
+  Place place;
 };
 
-// One port of one host, with what dials have shown of its health. It logs each change.
+// One port of one source, with what dials have shown of its health. It logs each change.
 class Target {
  public:
   // Nothing is wrong when an `optional` target does not answer.
-  Target(io::Loop& loop, Host& host, std::string label, std::uint16_t port, bool optional);
+  Target(io::Loop& loop, Source& source, std::string label, std::uint16_t port, bool optional);
 
   [[nodiscard]] const std::string& label() const { return label_; }
-  [[nodiscard]] Host& host() const { return host_; }
-  [[nodiscard]] bool resting(const config::IpAddress& address) const;
+  [[nodiscard]] std::uint16_t port() const { return port_; }
+  [[nodiscard]] Source& source() const { return source_; }
+  [[nodiscard]] bool resting(const Place& place) const;
   [[nodiscard]] bool awake() const;
-  // Its addresses, starting at a different one each time that it leads.
+  // Its places, starting at a different one each time that it leads.
   [[nodiscard]] std::vector<Candidate> candidates(bool leading);
 
-  void note_attempt(const config::IpAddress& address);
-  void note_connected(const config::IpAddress& address);
-  void note_failure(const config::IpAddress& address, std::string_view reason);
-  void note_loop(const config::IpAddress& address);
+  void note_attempt(const Place& place);
+  void note_connected(const Place& place);
+  void note_failure(const Place& place, std::string_view reason);
+  void note_loop(const Place& place);
   // It accepted, and then closed without a byte. Until note_reply(), accepting no longer counts as health.
-  void note_hang_up(const config::IpAddress& address);
-  void note_reply(const config::IpAddress& address);
+  void note_hang_up(const Place& place);
+  void note_reply(const Place& place);
   void note_unresolved();
 
  private:
@@ -51,17 +57,17 @@ class Target {
     bool loops = false;
   };
 
-  Failure& rest(const config::IpAddress& address);
+  Failure& rest(const Place& place);
   void report_down(std::string_view reason);
 
   io::Loop& loop_;
-  Host& host_;
+  Source& source_;
   std::string label_;
   std::uint16_t port_;
   bool optional_;
   State state_ = State::unknown;
   std::size_t turn_ = 0;
-  std::map<config::IpAddress, Failure> failures_;
+  std::map<Place, Failure> failures_;
   log::Throttle log_;
 };
 

@@ -7,6 +7,8 @@ import pytest
 from support.wire import (MIB, PATIENCE, background, client_hello, fill, noise, read_exactly, read_to_end, reset, same,
                           talk, transfer, wait_for, wait_until_acknowledged, was_reset)
 
+pytestmark = pytest.mark.tunnelled
+
 
 @pytest.mark.parametrize("size", [0, 100, 50_000])
 @pytest.mark.parametrize("side", ["client", "target"])
@@ -149,6 +151,7 @@ def test_a_tls_client_that_has_received_a_byte_gets_the_reset(stream):
 
 
 @pytest.mark.linux
+@pytest.mark.direct
 def test_a_hello_that_comes_after_the_fin_is_drained_for_a_bounded_time(relay_to, server):
     relay = relay_to(server(), "--hold", "0s")
     idle = relay.descriptors("socket")

@@ -6,6 +6,8 @@ import pytest
 from support.wire import (MIB, PATIENCE, background, noise, read_exactly, read_to_end, same, send_and_end, talk,
                           transfer, wait_until_acknowledged)
 
+pytestmark = pytest.mark.tunnelled
+
 
 def test_bulk_in_both_directions_at_once_is_spliced_unless_turned_off(stream, pump):
     relay, client, target = stream
@@ -19,8 +21,8 @@ def test_bulk_in_both_directions_at_once_is_spliced_unless_turned_off(stream, pu
     line = relay.stream_line()
     assert (line["to_target"], line["to_client"], line["end"]) == (str(len(up)), str(len(down)), "clean")
     assert line["peer"] == "%s:%d" % client.getsockname()
-    assert line["target"] == "%s:%d" % target.getsockname()
-    if pump == "splice":
+    assert line["target"] == (f"agent:office:{relay.address[1]}" if "tunnel" in pump else "%s:%d" % target.getsockname())
+    if pump in ("splice", "bare tunnel"):
         assert int(line["spliced"]) > 0.9 * (len(up) + len(down))
     else:
         assert line["spliced"] == "0"

@@ -6,6 +6,7 @@ import pytest
 from support.wire import (MIB, background, client_hello, is_dialled, noise, read_exactly, read_to_end, reset, same,
                           send_and_end, talk, wait_for)
 
+pytestmark = pytest.mark.tunnelled
 HELLO = client_hello()
 
 
@@ -40,7 +41,7 @@ def test_the_hold_is_served_in_full(relay_to, server):
 def test_a_held_client_that_resets_is_dropped(relay_to, server):
     relay = relay_to(server(), "--hold", "1h")
     reset(relay.connect())
-    assert relay.stream_line()["end"] == "client left while held"
+    assert relay.stream_line()["end"] in ("client left while held", "client: connection reset by peer")
 
 
 @pytest.mark.parametrize("hang_up", [socket.socket.close, reset], ids=["close", "reset"])

@@ -32,6 +32,7 @@ def ask(client):
         return read_to_end(client)
 
 
+@pytest.mark.tunnelled
 def test_a_stalled_stream_sleeps_delays_no_other_and_loses_nothing(relay_to, server):
     listener = server().listen()
     relay = relay_to(listener)
@@ -176,6 +177,7 @@ def test_running_out_of_descriptors_only_delays_a_client(relay_to, server, spare
 
 
 @pytest.mark.parametrize("talks, end", [(True, "reset"), (False, "fin")])
+@pytest.mark.tunnelled
 def test_an_idle_timeout_ends_a_quiet_stream_and_spares_a_busy_one(relay_to, server, talks, end):
     listener = server().listen()
     relay = relay_to(listener, "--idle-timeout", "1s")

@@ -1,6 +1,8 @@
 """A real etcd and kube-apiserver behind a NAT, in three networks with no way out.
 
     worker 192.168.77.20 --LAN-- 192.168.77.10 host 172.29.77.1 --NAT-- 172.29.77.2 controller
+
+For a tunnel, the gateway runs on the worker's side, and the agent beside the controller.
 """
 
 import contextlib
@@ -22,21 +24,27 @@ table ip lab {
 """
 
 
-class Cluster:
-    def __init__(self, directory, cleanup):
-        need_programs("etcd", "kube-apiserver", "kubectl", "nft", "openssl", "setpriv")
-        self.directory, self._cleanup = directory, cleanup
+class Networks:
+    def __init__(self, cleanup):
+        need_programs("nft")
         self.worker, self.host, self.controller = (cleanup.enter_context(contextlib.closing(Network())) for _ in "123")
         self._link("lan", HOST, self.worker, WORKER)
         self._link("inside", GATEWAY, self.controller, CONTROLLER)
         self.host.run("sh", "-c", "echo 1 > /proc/sys/net/ipv4/ip_forward")
         self.host.run("nft", "-f", "-", input=NAT)
-        self._make_credentials()
 
     def _link(self, name, host_address, other, other_address):
         self.host.ip(f"link add {name} type veth peer name eth0 netns {other.path}",
                      f"addr add {host_address}/24 dev {name}", f"link set {name} up")
         other.ip(f"addr add {other_address}/24 dev eth0", "link set eth0 up", f"route add default via {host_address}")
+
+
+class Cluster(Networks):
+    def __init__(self, directory, cleanup):
+        need_programs("etcd", "kube-apiserver", "kubectl", "openssl", "setpriv")
+        super().__init__(cleanup)
+        self.directory, self._cleanup = directory, cleanup
+        self._make_credentials()
 
     def _certificate(self, name, subject, *extensions):
         signer = [] if name == "ca" else ["-CA", "ca.crt", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE"]

@@ -15,6 +15,11 @@ WINDOWS = BINARY.suffix == ".exe"
 COMMAND = ["wine", str(BINARY)] if WINDOWS else [str(BINARY)]
 
 
+def native(path):
+    """The path as towline's platform spells it."""
+    return "Z:" + str(path).replace("/", "\\") if WINDOWS else str(path)
+
+
 def run(*args, prefix=(), **options):
     """For a command that ends by itself."""
     return subprocess.run([*prefix, *COMMAND, *map(str, args)], capture_output=True, text=True, timeout=PATIENCE,

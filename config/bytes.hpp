@@ -1,0 +1,54 @@
+#pragma once
+
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+namespace towline::config {
+
+// Takes big-endian fields from the front of some bytes. Past their end it gives zeros, and is no longer ok().
+class ByteReader {
+ public:
+  explicit ByteReader(std::string_view bytes) : rest_(bytes) {}
+
+  std::string_view take(std::size_t count) {
+    ok_ = ok_ && count <= rest_.size();
+    const auto taken = rest_.substr(0, ok_ ? count : 0);
+    rest_.remove_prefix(taken.size());
+    return taken;
+  }
+
+  template <std::unsigned_integral T>
+  T number() {
+    T value = 0;
+    for (const char byte : take(sizeof(T))) value = static_cast<T>((value * 256U) + static_cast<unsigned char>(byte));
+    return value;
+  }
+
+  // Bytes that follow their count.
+  template <std::unsigned_integral Count>
+  std::string_view counted() {
+    return take(number<Count>());
+  }
+
+  template <std::size_t N>
+  void fill(std::array<char, N>& out) {
+    take(N).copy(out.data(), N);
+  }
+
+  [[nodiscard]] bool ok() const { return ok_; }
+  [[nodiscard]] std::string_view rest() const { return rest_; }
+
+ private:
+  std::string_view rest_;
+  bool ok_ = true;
+};
+
+template <std::unsigned_integral T>
+void append_number(std::string& out, T value) {
+  for (auto index = sizeof(T); index-- > 0;) out += static_cast<char>(value >> (8 * index));
+}
+
+}  // namespace towline::config

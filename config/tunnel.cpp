@@ -1,0 +1,83 @@
+#include "config/tunnel.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "config/ports.hpp"
+#include "config/target.hpp"
+#include "config/text.hpp"
+
+namespace towline::config {
+namespace {
+
+constexpr std::size_t kLongestName = 40;
+constexpr std::uint64_t kKiB = 1024;
+constexpr std::uint64_t kLeastSize = 64 * kKiB;
+constexpr std::uint64_t kLargestSize = kKiB * kKiB * kKiB;
+
+std::uint64_t size_of_unit(std::string_view unit) {
+  if (unit.empty() || unit == "b") return 1;
+  std::uint64_t size = kKiB;
+  for (const char letter : {'k', 'm', 'g'}) {
+    const auto rest = unit.substr(1);
+    if (unit.starts_with(letter) && (rest.empty() || rest == "b" || rest == "i" || rest == "ib")) return size;
+    size *= kKiB;
+  }
+  return 0;
+}
+
+}  // namespace
+
+Result<Encryption> parse_encryption(std::string_view text) {
+  const std::vector<std::string> words{"never", "auto", "always"};
+  const auto found = std::ranges::find(words, lower(text));
+  if (found != words.end()) return static_cast<Encryption>(found - words.begin());
+  return problem(fmt::format("{} is not a way to encrypt", quote(text)),
+                 suggestion(text, words) + "Write auto, always or never.");
+}
+
+std::string_view encryption_meaning(Encryption encryption) {
+  if (encryption == Encryption::automatic) return "the streams that are not TLS already";
+  return encryption == Encryption::always ? "every stream" : "no stream, unless the agent demands it";
+}
+
+Result<std::size_t> parse_size(std::string_view text) {
+  const auto digits = text.substr(0, text.find_first_not_of("0123456789"));
+  const auto count = std::min(parse_number(digits).value_or(0), kLargestSize + 1);
+  const auto size = count * size_of_unit(lower(trim(text.substr(digits.size()))));
+  if (size >= kLeastSize && size <= kLargestSize) return size;
+  return problem(fmt::format("{} is not a size from 64KiB to 1GiB", quote(text)),
+                 "Write a whole number and a unit, such as 8MiB.");
+}
+
+Result<std::string> parse_agent_name(std::string_view text) {
+  auto name = lower(trim(text));
+  if (!name.empty() && name.size() <= kLongestName && !name.starts_with('-') && !name.starts_with('.') &&
+      !parse_number(name) && name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_.") == std::string::npos) {
+    return name;
+  }
+  return problem(
+      fmt::format("{} cannot be an agent's name", quote(text)),
+      fmt::format("Use 1 to {} letters, digits, dots, - and _, and not digits alone, such as office.", kLongestName));
+}
+
+Result<Address> parse_gateway_address(std::string_view text) {
+  text = trim(text);
+  const auto spec = parse_target(text.contains("://") ? std::string(text) : fmt::format("tcp://{}", text));
+  if (!spec) return problem(spec.error().what, "Write the HOST or HOST:PORT at which the agent can reach the gateway.");
+  return Address{.host = spec->host, .port = spec->port.value_or(kGatewayPort)};
+}
+
+Result<Address> parse_listen(std::string_view text) {
+  if (IpAddress::parse(text) || text.ends_with(']')) return Address{.host = std::string(text)};
+  const auto colon = text.rfind(':');
+  if (colon == std::string_view::npos && !parse_number(text)) return Address{.host = std::string(text)};
+  const auto port = parse_port(text.substr(colon + 1));  // all of it, without a colon
+  if (!port) return problem(port.error().what, "Write :PORT or ADDRESS:PORT, such as :7443.");
+  const auto host = colon == std::string_view::npos ? "" : trim(text.substr(0, colon));
+  return Address{.host = std::string(host.empty() ? "*" : host), .port = *port};
+}
+
+}  // namespace towline::config

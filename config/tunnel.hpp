@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "config/ip.hpp"
+#include "config/problem.hpp"
+
+// The values that only a tunnel has.
+namespace towline::config {
+
+constexpr std::uint16_t kGatewayPort = 7443;
+constexpr std::string_view kTokenPrefix = "tl1_";
+
+// Weakest first: of the gateway's wish and the agent's, the greater holds.
+enum class Encryption : std::uint8_t { never, automatic, always };
+
+Result<Encryption> parse_encryption(std::string_view text);
+std::string_view encryption_meaning(Encryption encryption);
+
+// "8MiB", "512 kb" or a number of bytes, from 64 KiB to 1 GiB. KB and KiB both mean 1,024 bytes.
+Result<std::size_t> parse_size(std::string_view text);
+
+// In lower case.
+Result<std::string> parse_agent_name(std::string_view text);
+
+struct Address {
+  [[nodiscard]] std::string text() const { return host_and_port(host, port); }
+
+  std::string host;
+  std::uint16_t port = kGatewayPort;
+};
+
+// HOST[:PORT]
+Result<Address> parse_gateway_address(std::string_view text);
+// [ADDRESS][:PORT], or a port alone. The host is "*" when none is given, and is not checked.
+Result<Address> parse_listen(std::string_view text);
+
+}  // namespace towline::config

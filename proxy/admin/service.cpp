@@ -1,0 +1,62 @@
+#include "proxy/admin/service.hpp"
+
+#include <fmt/core.h>
+
+#include "config/encoding.hpp"
+#include "config/text.hpp"
+
+namespace towline::admin {
+namespace {
+
+constexpr std::size_t kLongestName = 40;
+
+Result<void> carry_roster(const std::filesystem::path& from, const std::filesystem::path& to) {
+  const auto own = tunnel::read_roster(to);
+  if (!own || *own) return own ? Result<void>() : std::unexpected(own.error());
+  const auto users = tunnel::read_roster(from);
+  if (!users) return std::unexpected(users.error());
+  const auto written = tunnel::change_roster(to, [&](tunnel::Roster& roster) { roster = users->value_or(roster); });
+  return written ? Result<void>() : std::unexpected(written.error());
+}
+
+}  // namespace
+
+Result<std::string> service_name(const std::string& given) {
+  const auto name = config::lower(config::trim(given));
+  if (name.empty() || name.size() > kLongestName ||
+      name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_") != std::string::npos) {
+    return problem(fmt::format("--name: {} cannot be a service's name", config::quote(given)),
+                   fmt::format("Use 1 to {} letters, digits, - and _.", kLongestName));
+  }
+  return name == "towline" || name.starts_with("towline-") ? name : "towline-" + name;
+}
+
+void plan_keys(Plan& plan, const ServiceSpec& spec) {
+  const auto directory = service_state_directory(spec.name, spec.config);
+  const auto shown = config::path_text(directory);
+  if (spec.config.gateway) {
+    plan.steps.push_back(
+        {.description = fmt::format("keep the gateway's key in {}; if none is there, take the one in {}, or make one",
+                                    shown, config::path_text(spec.user_state)),
+         .action = [from = spec.user_state, directory] { return carry_roster(from, directory); }});
+    plan.notes.emplace_back("Without --state-dir, `towline invite` and `towline revoke` now act on this service.");
+  }
+  for (const auto& pairing : spec.pairings) {
+    plan.steps.push_back({.description = fmt::format("keep the key of agent {} for the gateway {} in {}",
+                                                     pairing.enrolment.name, pairing.enrolment.address.text(), shown),
+                          .action = [directory, enrolment = pairing.enrolment] {
+                            return tunnel::write_enrolment(directory, enrolment);
+                          }});
+    if (pairing.proxy)
+      plan.notes.emplace_back("A service does not inherit HTTPS_PROXY from this terminal. Set it for the service too.");
+  }
+}
+
+void note_kept_keys(Plan& plan, const std::filesystem::path& directory) {
+  std::error_code ignored;
+  if (!std::filesystem::exists(directory, ignored)) return;
+  plan.notes.push_back(fmt::format("Its keys stay in {}, for the next install. Delete that to be rid of them.",
+                                   config::path_text(directory)));
+}
+
+}  // namespace towline::admin

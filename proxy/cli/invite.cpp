@@ -1,0 +1,56 @@
+#include "config/encoding.hpp"
+#include "config/text.hpp"
+#include "proxy/cli/report.hpp"
+#include "proxy/cli/state.hpp"
+#include "proxy/io/process.hpp"
+#include "proxy/tunnel/roster.hpp"
+
+namespace towline::cli {
+namespace {
+
+Exit bad_flag(const std::string& flag, const Problem& found) {
+  return fail(Exit::bad_input, {.what = located(flag, found.what), .fix = found.fix});
+}
+
+}  // namespace
+
+Exit invite(const Invocation& invocation) {
+  const auto& flags = invocation.invitation;
+  const auto name = config::parse_agent_name(flags.name);
+  if (!name) return bad_flag("", name.error());
+  if (flags.address.empty()) {
+    return bad_flag("", {.what = "--address is required",
+                         .fix = "Give the HOST or HOST:PORT at which the agent can reach the gateway."});
+  }
+  const auto address = config::parse_gateway_address(flags.address);
+  if (!address) return bad_flag("--address", address.error());
+  const auto life = config::parse_duration(flags.expires);
+  if (!life) return bad_flag("--expires", life.error());
+  if (*life == Duration{0})
+    return bad_flag("--expires", {.what = "the token would be of no use", .fix = "Give it up to 365d."});
+  const auto directory = gateway_directory(invocation);
+  if (!directory) return directory.error();
+
+  const auto token = tunnel::invite(*directory, *name, *address, *life);
+  if (!token) return fail(Exit::failure, token.error());
+  const auto printed = print(token->text() + "\n");
+  // PowerShell takes anything on a redirected stderr for an error.
+  if (printed == Exit::success && io::is_terminal(io::Output::err)) {
+    io::write_output(io::Output::err,
+                     fmt::format("This token works once, within {}, for the gateway whose state is in {}.\nBeside the "
+                                 "controller, run: towline agent --token TOKEN\n",
+                                 config::duration_text(*life), config::printable(config::path_text(*directory))));
+  }
+  return printed;
+}
+
+Exit revoke(const Invocation& invocation) {
+  const auto name = config::parse_agent_name(invocation.invitation.name);
+  if (!name) return bad_flag("", name.error());
+  const auto directory = gateway_directory(invocation);
+  if (!directory) return directory.error();
+  if (const auto revoked = tunnel::revoke(*directory, *name); !revoked) return fail(Exit::failure, revoked.error());
+  return print(fmt::format("{} is revoked. A running gateway cuts it off within seconds.\n", *name));
+}
+
+}  // namespace towline::cli

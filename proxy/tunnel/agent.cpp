@@ -1,0 +1,242 @@
+#include "proxy/tunnel/agent.hpp"
+
+#include <algorithm>
+
+#include "config/encoding.hpp"
+#include "config/text.hpp"
+#include "proxy/io/network.hpp"
+#include "proxy/tunnel/timers.hpp"
+
+namespace towline::tunnel {
+namespace {
+
+constexpr std::size_t kMostLogins = 6;
+constexpr std::size_t kMostLinksDialled = 128;
+
+const config::Address& first_hop(const Pairing& pairing) {
+  return pairing.proxy ? pairing.proxy->address : pairing.enrolment.address;
+}
+
+}  // namespace
+
+Agent::Agent(io::Loop& loop, RetentionPool& pool, Setting setting, Pairing pairing, tls::Identity identity,
+             std::function<void(const Problem&)> on_hopeless)
+    : Peer(loop, pool, "gateway " + pairing.enrolment.address.text()),
+      setting_(std::move(setting)),
+      pairing_(std::move(pairing)),
+      identity_(std::move(identity)),
+      on_hopeless_(std::move(on_hopeless)),
+      login_{.process = tls::random_secret(),
+             .secret = pairing_.enrolment.secret,
+             .window = static_cast<std::uint32_t>(setting_.config.resume_window),
+             .encrypt = route().encrypt,
+             .ports = {}},
+      network_(tls::sha256(io::network_identity())),
+      host_(loop, first_hop(pairing_).host),
+      pause_(timers::kFirstRetry),
+      jitter_(std::random_device()()),
+      writer_(loop),
+      call_timer_(loop, [this] { call(); }),
+      call_log_(loop, 8) {
+  for (auto& port : setting_.table.ports()) {
+    if (&port.route() != &route()) continue;
+    ports_[port.map().listen] = &port;
+    login_.ports.push_back(port.map().listen);
+  }
+  host_.start([](const Problem& /*never*/) {});
+  call_timer_.start(Duration{0});
+}
+
+Call::Plan Agent::plan(const config::Endpoint& to) const {
+  return {.to = to,
+          .proxy = pairing_.proxy ? &*pairing_.proxy : nullptr,
+          .identity = &identity_,
+          .gateway = pairing_.enrolment.gateway,
+          .preamble = {},
+          .login = std::nullopt};
+}
+
+// Calls overlap, so that none that hangs delays the first to get through.
+void Agent::call() {
+  const auto& addresses = host_.addresses();
+  if (addresses.empty()) {
+    if (host_.awaits_first_answer()) {
+      call_timer_.start(timers::kFirstRetry / 10);
+    } else {
+      retry(host_.trouble());
+    }
+    return;
+  }
+  if (logins_.size() >= kMostLogins) {
+    const auto silent = std::ranges::find_if(logins_, [](const auto& each) { return !each.second.connected(); });
+    logins_.erase(silent == logins_.end() ? logins_.begin() : silent);
+    complain(log::Level::warning, "cannot connect: no answer; trying until it works");
+    host_.look_again();
+  }
+  const bool under_way = std::ranges::any_of(logins_, [](const auto& each) { return each.second.connected(); });
+  call_after(under_way ? timers::kLongestRetry : timers::kNextSyn);
+  const config::Endpoint to{.address = addresses[next_address_++ % addresses.size()], .port = first_hop(pairing_).port};
+  auto login = plan(to);
+  login.login = login_;
+  const auto number = ++last_login_;
+  logins_.try_emplace(number, loop(), std::move(login), [this, number, to](Call::Outcome outcome) {
+    logins_.erase(number);
+    on_answer(to, std::move(outcome));
+  });
+}
+
+void Agent::on_answer(const config::Endpoint& to, Call::Outcome outcome) {
+  using Kind = Call::Failure::Kind;
+  const auto file = config::path_text(setting_.directory / pairing_.enrolment.file_name());
+  const auto invite_again = fmt::format(
+      "On the gateway, run `towline invite {} --address ADDRESS`, and give the agent that token.{}",
+      pairing_.enrolment.name, pairing_.enrolment.used ? fmt::format("\nTo leave this gateway, delete {}.", file) : "");
+  if (!outcome) {
+    const auto& [reason, kind] = outcome.error();
+    // Another of the name's addresses may be the right one.
+    if (kind == Kind::network || next_address_ % std::max<std::size_t>(host_.addresses().size(), 1) != 0) {
+      retry(reason);
+    } else if (kind == Kind::other_version) {
+      on_refusal({.what = reason, .fix = "Upgrade the older towline."}, false);
+    } else {
+      on_refusal({.what = reason,
+                  .fix = "Check that the address leads to the gateway, and that the gateway has the same --state-dir "
+                         "as `invite` had.\n" +
+                         invite_again},
+                 true);
+    }
+  } else if (const auto* accepted = std::get_if<Welcome>(&outcome->frame)) {
+    welcome(to, std::move(outcome->wire), *accepted);
+  } else if (const auto* goodbye = std::get_if<Goodbye>(&outcome->frame);
+             goodbye != nullptr && goodbye->cause == Goodbye::not_enrolled) {
+    end_session("it has refused this agent");
+    on_refusal({.what = "it refuses this agent: " + goodbye->reason, .fix = invite_again}, true);
+  } else {
+    retry(goodbye != nullptr ? goodbye->reason : "it did not answer the login");
+  }
+}
+
+void Agent::welcome(const config::Endpoint& to, Wire wire, const Welcome& welcome) {
+  call_timer_.stop();
+  logins_.clear();
+  links_.clear();  // their tickets have died with the last login
+  complaint_.clear();
+  hopeless_ = false;
+  reached_at_ = to;
+  welcomed_at_ = loop().now();
+  next_address_ =
+      static_cast<std::size_t>(std::ranges::find(host_.addresses(), to.address) - host_.addresses().begin());
+  if (std::exchange(session_id_, welcome.session) != welcome.session || session() == nullptr) {
+    begin_session({.role = Role::agent, .window = setting_.config.resume_window, .their_window = welcome.window});
+  }
+  if (welcome.network == network_) {
+    for (const auto& listener : welcome.listeners) setting_.table.this_host().add_listener(listener);
+  }
+  adopt(std::move(wire));
+  confirm_enrolment();
+  call_log_.write(log::Level::info,
+                  fmt::format("{}: connected as {}{}", label(), pairing_.enrolment.name,
+                              pairing_.proxy ? ", through the proxy " + pairing_.proxy->address.text() : ""));
+}
+
+void Agent::confirm_enrolment() {
+  auto& enrolment = pairing_.enrolment;
+  if (enrolment.secret.empty()) return;
+  enrolment.used = tls::sha256(std::exchange(enrolment.secret, {}));
+  login_.secret.clear();
+  // Should this fail, the next start offers the secret again, and the gateway knows the key.
+  writer_.start([directory = setting_.directory, enrolment] { return write_enrolment(directory, enrolment); },
+                [this](const Result<void>& written) {
+                  if (!written) note(log::Level::warning, config::one_line(written.error()));
+                });
+}
+
+void Agent::on_refusal(const Problem& refusal, bool lasting) {
+  logins_.clear();
+  call_after(timers::kRetryAfterRefusal);
+  hopeless_ = lasting && !login_.secret.empty();
+  if (hopeless_) on_hopeless_({.what = fmt::format("{}: {}", label(), refusal.what), .fix = refusal.fix});
+  if (!hopeless_) complain(log::Level::error, config::one_line(refusal));
+}
+
+void Agent::retry(const std::string& reason) {
+  host_.look_again();
+  if (next_address_ % std::max<std::size_t>(host_.addresses().size(), 1) != 0) {
+    call_after(timers::kFirstRetry / 10);
+    return;
+  }
+  complain(log::Level::warning,
+           fmt::format("cannot connect{}: {}; trying until it works",
+                       pairing_.proxy ? " through the proxy " + pairing_.proxy->address.text() : "", reason));
+  call_after(std::exchange(pause_, std::min(2 * pause_, timers::kLongestRetry)));
+}
+
+// From half of `delay` to all of it, so that agents that lost one gateway together do not return together.
+void Agent::call_after(Duration delay) {
+  call_timer_.start(Duration(std::uniform_int_distribution<Duration::rep>(delay.count() / 2, delay.count())(jitter_)));
+}
+
+void Agent::complain(log::Level level, const std::string& text) {
+  if (std::exchange(complaint_, text) != text) call_log_.write(level, fmt::format("{}: {}", label(), text));
+}
+
+// A silent link is kept while a new one is dialled: it may only be slow.
+void Agent::on_change() {
+  if (online()) {
+    call_timer_.stop();
+    logins_.clear();
+    return;
+  }
+  // A link that is cut as soon as it is made must not become a busy loop.
+  pause_ = loop().now() - welcomed_at_ > timers::kHeartbeat ? timers::kFirstRetry
+                                                            : std::min(2 * pause_, timers::kLongestRetry);
+  call_after(pause_);
+}
+
+void Agent::on_goodbye(const Goodbye& goodbye) {
+  links_.clear();
+  pause_ = timers::kFirstRetry;
+  call_after(goodbye.cause == Goodbye::replaced ? timers::kRetryAfterRefusal : pause_);
+}
+
+void Agent::on_ticket(const Ticket& ticket) {
+  if (links_.size() >= kMostLinksDialled || (!ticket.sealed && route().encrypt == config::Encryption::always)) {
+    session()->spares().discard(ticket.link);
+    return;
+  }
+  auto link = plan(reached_at_);
+  link.preamble = {.kind = Preamble::data, .value = ticket.value};
+  if (!ticket.sealed) link.identity = nullptr;
+  links_.try_emplace(ticket.link, loop(), std::move(link), [this, ticket](Call::Outcome outcome) {
+    links_.erase(ticket.link);
+    if (session() == nullptr) return;
+    if (outcome) {
+      session()->spares().add({.id = ticket.link, .sealed = ticket.sealed, .socket = std::move(outcome->wire.socket())},
+                              outcome->nonce);
+      return;
+    }
+    if (online())
+      call_log_.write(log::Level::warning,
+                      fmt::format("{}: cannot open a data link: {}", label(), outcome.error().reason));
+    session()->spares().discard(ticket.link);
+  });
+}
+
+void Agent::on_open(const Open& open) {
+  const auto port = ports_.find(open.port);
+  if (port == ports_.end()) {
+    note(log::Level::warning,
+         fmt::format("refused a stream to port {0}, which this agent does not offer; to offer it, add {0} to {1}",
+                     open.port, route().spell("ports")));
+    session()->refuse(open, "it does not offer that port");
+  } else if (const auto reason = setting_.relay.why_not_serving(); !reason.empty()) {
+    session()->refuse(open, std::string(reason));
+  } else {
+    auto demanded = open;
+    demanded.encrypt = std::max(open.encrypt, route().encrypt);
+    setting_.relay.start_stream(*port->second,
+                                {.socket = session()->accept(demanded), .peer = reached_at_, .dialled = {}});
+  }
+}
+
+}  // namespace towline::tunnel

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "config/tunnel.hpp"
+
+namespace towline::tunnel {
+
+// An HTTP proxy through which an agent reaches its gateway, with CONNECT (RFC 9110, 9.3.6).
+struct HttpProxy {
+  // From the values of HTTPS_PROXY and NO_PROXY; nothing when `gateway` is to be dialled directly.
+  static Result<std::optional<HttpProxy>> choose(std::string_view url, std::string_view exceptions,
+                                                 const config::Address& gateway);
+  static Result<std::optional<HttpProxy>> from_environment(const config::Address& gateway);
+  // Nothing if `head`, the answer up to its empty line, lets the connection through.
+  static std::optional<std::string> objection(std::string_view head);
+
+  config::Address address;
+  std::string request;  // it may hold a password
+};
+
+}  // namespace towline::tunnel

@@ -1,0 +1,132 @@
+#include "proxy/tunnel/pairing.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "config/encoding.hpp"
+#include "config/text.hpp"
+#include "config/text_file.hpp"
+#include "proxy/tunnel/token.hpp"
+#include "tls/identity.hpp"
+
+namespace towline::tunnel {
+namespace {
+
+class Matcher {
+ public:
+  Matcher(const std::vector<Enrolment>& stored, std::filesystem::path base) : stored_(stored), base_(std::move(base)) {}
+
+  Result<void> add_token(std::size_t route, const config::Setting& given, const std::string& file = "") {
+    const auto token = Token::parse(given.text);
+    if (!token) return problem(located(given.origin, token.error().what), token.error().fix);
+    Pairing pairing;
+    pairing.route = route;
+    auto& enrolment = pairing.enrolment;
+    enrolment.name = token->name;
+    enrolment.gateway = token->fingerprint;
+    const auto known = std::ranges::find(stored_, enrolment.file_name(), &Enrolment::file_name);
+    enrolment.private_key = tls::Identity::generate();
+    pairing.created = known == stored_.end();
+    if (!pairing.created) enrolment = *known;
+    const auto secret = tls::view(token->secret);
+    const bool fresh = enrolment.used != tls::sha256(secret) && enrolment.secret != secret;
+    pairing.changed = fresh || (!file.empty() && file != enrolment.token_file);
+    if (fresh) {
+      enrolment.secret = secret;
+      enrolment.address = token->address;
+    }
+    if (!file.empty()) enrolment.token_file = file;
+    return add(std::move(pairing), given.origin);
+  }
+
+  Result<void> add_file(std::size_t route, const config::Setting& given) {
+    const std::string file(config::trim(given.text));
+    const auto path = config::path_text(base_ / config::to_path(file));
+    if (file.starts_with(config::kTokenPrefix) && Token::parse(file)) {
+      return problem(located(given.origin, "that is a token, not a file"),
+                     "Save it in a file and name that, or give it with --token.");
+    }
+    const auto text = config::read_text_file(path);
+    if (text) return add_token(route, {.text = *text, .origin = path}, file);
+    // A used token may have been deleted, and a service is not given the file at all.
+    bool found = false;
+    for (const auto& enrolment : stored_) {
+      if (file.empty() || enrolment.token_file != file) continue;
+      if (auto added = add({.route = route, .enrolment = enrolment, .proxy = std::nullopt}, given.origin); !added)
+        return added;
+      found = true;
+    }
+    if (found) return {};
+    return problem(located(given.origin, text.error().what), text.error().fix);
+  }
+
+  Result<void> add_the_rest(std::size_t route, const std::string& origin) {
+    const auto before = pairings.size();
+    for (const auto& enrolment : stored_) {
+      if (find(enrolment) == pairings.end())
+        pairings.push_back({.route = route, .enrolment = enrolment, .proxy = std::nullopt});
+    }
+    if (pairings.size() > before) return {};
+    return problem(
+        located(origin, "the agent has no token, and has joined no gateway"),
+        fmt::format(
+            "On the gateway, run `towline invite NAME --address ITS-ADDRESS`.\nGive what that prints {}.",
+            origin.empty() ? "with --token, --token-file or TOWLINE_TOKEN" : "in a file, named by `token_file`"));
+  }
+
+  std::vector<Pairing> pairings;
+
+ private:
+  std::vector<Pairing>::iterator find(const Enrolment& enrolment) {
+    return std::ranges::find(pairings, enrolment.file_name(), [](const Pairing& p) { return p.enrolment.file_name(); });
+  }
+
+  Result<void> add(Pairing pairing, const std::string& origin) {
+    if (find(pairing.enrolment) != pairings.end()) {
+      return problem(located(origin, fmt::format("there is a token for {} at that gateway already",
+                                                 config::quote(pairing.enrolment.name))),
+                     "Keep the newer one, or invite a second name.");
+    }
+    pairings.push_back(std::move(pairing));
+    return {};
+  }
+
+  const std::vector<Enrolment>& stored_;
+  std::filesystem::path base_;
+};
+
+Result<void> match(Matcher& matcher, const config::Config& config) {
+  std::vector<std::size_t> without_token;
+  for (std::size_t index = 0; index < config.routes.size(); ++index) {
+    const auto& agent = config.routes[index].agent;
+    if (!agent) continue;
+    for (const auto& token : agent->tokens) {
+      if (auto added = matcher.add_token(index, token); !added) return added;
+    }
+    for (const auto& file : agent->token_files) {
+      if (auto added = matcher.add_file(index, file); !added) return added;
+    }
+    if (agent->tokens.empty() && agent->token_files.empty()) without_token.push_back(index);
+  }
+  for (const auto index : without_token) {
+    if (auto added = matcher.add_the_rest(index, config.routes[index].origin); !added) return added;
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<std::vector<Pairing>> find_pairings(const config::Config& config, const std::vector<Enrolment>& stored,
+                                           const std::filesystem::path& base) {
+  Matcher matcher(stored, base);
+  if (const auto matched = match(matcher, config); !matched) return std::unexpected(matched.error());
+  for (auto& pairing : matcher.pairings) {
+    auto proxy = HttpProxy::from_environment(pairing.enrolment.address);
+    if (!proxy) return std::unexpected(proxy.error());
+    pairing.proxy = std::move(*proxy);
+  }
+  return std::move(matcher.pairings);
+}
+
+}  // namespace towline::tunnel

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <algorithm>
+
+#include "config/config.hpp"
+#include "proxy/tunnel/lobby.hpp"
+#include "proxy/tunnel/peer.hpp"
+
+namespace towline::tunnel {
+
+// An enrolled agent, as its gateway sees it.
+class RemoteAgent final : public Peer {
+ public:
+  RemoteAgent(io::Loop& loop, RetentionPool& pool, const config::Config& config, std::string name,
+              const tls::Digest& key);
+
+  // A login from the same process keeps its streams. One from another resets them.
+  void log_in(Lobby::Guest guest, const Login& login, Welcome welcome);
+  // Takes the guest's link if the ticket is one of this agent's.
+  bool redeem(Lobby::Guest& guest, const tls::Secret& ticket);
+
+  [[nodiscard]] const tls::Digest& key() const { return key_; }
+  [[nodiscard]] bool offers(std::uint16_t port) const {
+    return login_.ports.end() != std::ranges::find(login_.ports, port);
+  }
+  // It must be online.
+  std::unique_ptr<io::Socket> open(const config::Route& route, std::uint16_t port);
+
+ private:
+  [[nodiscard]] Session::Terms terms() const;
+  [[nodiscard]] std::vector<const config::Route*> routes() const;
+  [[nodiscard]] std::string offer_text() const;
+
+  const config::Config& config_;
+  std::string name_;
+  tls::Digest key_;
+  Login login_;
+  tls::Secret session_id_{};
+  log::Throttle login_log_;
+};
+
+}  // namespace towline::tunnel

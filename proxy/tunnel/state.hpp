@@ -1,0 +1,55 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "config/tunnel.hpp"
+#include "tls/crypto.hpp"
+
+// The files of the state directory. All of this blocks. A file that cannot be understood is never written to.
+namespace towline::tunnel {
+
+// A name that the gateway has invited. Of a token's secret only the digest is kept.
+struct Member {
+  bool operator==(const Member&) const = default;
+
+  std::string name;
+  std::optional<tls::Digest> key;         // once it has enrolled
+  std::optional<tls::Digest> used;        // the secret with which it did
+  std::optional<tls::Digest> invitation;  // a secret that has not been used
+  std::int64_t expires = 0;               // in seconds since 1970
+};
+
+// The gateway's file.
+struct Roster {
+  bool operator==(const Roster&) const = default;
+
+  std::string private_key;
+  std::vector<Member> members;
+};
+
+std::filesystem::path roster_path(const std::filesystem::path& directory);
+// Nothing when there is no such file.
+Result<std::optional<Roster>> read_roster(const std::filesystem::path& directory);
+// Under the directory's lock. A roster that is missing is made, with a new key.
+Result<Roster> change_roster(const std::filesystem::path& directory, const std::function<void(Roster&)>& change);
+
+// An agent's file, one for each gateway.
+struct Enrolment {
+  [[nodiscard]] std::string file_name() const;
+
+  std::string name;
+  config::Address address;
+  tls::Digest gateway{};
+  std::string private_key;
+  std::string secret;               // until the gateway has confirmed it
+  std::optional<tls::Digest> used;  // the last that it has
+  std::string token_file;           // as the user wrote it, so that it may be deleted
+};
+
+Result<std::vector<Enrolment>> read_enrolments(const std::filesystem::path& directory);
+Result<void> write_enrolment(const std::filesystem::path& directory, const Enrolment& enrolment);
+
+}  // namespace towline::tunnel

@@ -1,0 +1,93 @@
+#include "proxy/tunnel/tunnels.hpp"
+
+#include <algorithm>
+
+#include "config/encoding.hpp"
+#include "config/text.hpp"
+
+namespace towline::tunnel {
+namespace {
+
+constexpr std::size_t kLeastVisitors = 4;
+constexpr std::size_t kMostVisitors = 256;
+constexpr std::size_t kForLinks = 256;
+
+std::size_t visitors_for(std::size_t free) {
+  return std::clamp(free / 8, kLeastVisitors, kMostVisitors);
+}
+
+}  // namespace
+
+Tunnels::Tunnels(io::Loop& loop, const config::Config& config, std::filesystem::path directory)
+    : loop_(loop), config_(config), directory_(std::move(directory)), pool_(config.resume_memory), refusal_log_(loop) {}
+
+Result<std::unique_ptr<Tunnels>> Tunnels::prepare(io::Loop& loop, const config::Config& config,
+                                                  const std::filesystem::path& directory,
+                                                  std::vector<Pairing> pairings) {
+  std::unique_ptr<Tunnels> self(new Tunnels(loop, config, directory));
+  for (auto& pairing : pairings) {
+    auto identity = tls::Identity::load(pairing.enrolment.private_key);
+    if (!identity) return std::unexpected(identity.error());
+    const auto written = pairing.changed ? write_enrolment(directory, pairing.enrolment) : Result<void>();
+    if (!written) return std::unexpected(written.error());
+    self->pairings_.emplace_back(std::move(pairing), std::move(*identity));
+  }
+  if (!config.gateway) return self;
+  auto roster = open_roster(directory);
+  if (!roster) return std::unexpected(roster.error());
+  auto identity = tls::Identity::load(roster->private_key);
+  if (!identity) return std::unexpected(identity.error());
+  self->gateway_ =
+      std::make_unique<Gateway>(loop, self->pool_, config, directory, std::move(*roster), std::move(*identity));
+  return self;
+}
+
+std::size_t Tunnels::descriptors(std::size_t free) const {
+  return (gateway_ ? visitors_for(free) : 0) + (config_.has_tunnel() ? std::min(free / 4, kForLinks) : 0);
+}
+
+Result<void> Tunnels::listen(std::size_t free_descriptors) {
+  if (!gateway_) return {};
+  const auto bound = gateway_->listen(visitors_for(free_descriptors));
+  if (!bound) return std::unexpected(bound.error());
+  const auto enrolled =
+      std::ranges::count_if(gateway_->members(), [](const Member& member) { return member.key.has_value(); });
+  log::info("agents connect to {}; {} enrolled in {}", config::list_text(*bound), enrolled,
+            config::path_text(directory_));
+  return {};
+}
+
+void Tunnels::start(route::Table& table, route::Relay& relay, const std::function<void(const Problem&)>& on_hopeless) {
+  for (const auto& entry : pairings_) {
+    agents_.emplace_back(
+        loop_, pool_, Agent::Setting{.config = config_, .table = table, .relay = relay, .directory = directory_},
+        entry.first, entry.second,
+        [this, &entry, on_hopeless](const Problem& refusal) { on_refused(entry.first, refusal, on_hopeless); });
+  }
+}
+
+void Tunnels::on_refused(const Pairing& pairing, const Problem& refusal,
+                         const std::function<void(const Problem&)>& on_hopeless) {
+  if (gateway_ || !on_hopeless || !std::ranges::all_of(agents_, &Agent::hopeless)) {
+    refusal_log_.write(log::Level::error, config::one_line(refusal));
+    return;
+  }
+  // A key that was made for this very attempt would only make a later start without a token complain.
+  std::error_code ignored;
+  if (pairing.created) std::filesystem::remove(directory_ / pairing.enrolment.file_name(), ignored);
+  on_hopeless(refusal);
+}
+
+std::size_t Tunnels::streams() const {
+  auto count = gateway_ ? gateway_->streams() : 0;
+  for (const auto& agent : agents_) count += agent.streams();
+  return count;
+}
+
+void Tunnels::close() {
+  for (auto& agent : agents_) agent.say_goodbye({.cause = Goodbye::stopping, .reason = "the agent has stopped"});
+  agents_.clear();
+  if (gateway_) gateway_->close();
+}
+
+}  // namespace towline::tunnel

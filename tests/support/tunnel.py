@@ -1,0 +1,82 @@
+"""A gateway and its agents, as real processes."""
+
+import contextlib
+import re
+
+from support.towline import native, run
+from support.wire import free_port, fresh_address
+
+
+class Gateway:
+    """It keeps its addresses and its state from one start() to the next."""
+
+    def __init__(self, start, directory, flags):
+        self._start, self.directory, self.flags = start, directory, flags
+        self.state = directory / "state"
+        self.address = (host := fresh_address(), free_port(host))
+        self.door = (host := fresh_address(), free_port(host))
+        self.process = None
+        directory.mkdir()
+
+    def start(self, **options):
+        self.process = self._start("gateway", "--listen", "%s:%d" % self.door, "--bind", self.address[0], "-p",
+                                   self.address[1], "--state-dir", native(self.state), "--log-level=debug", *self.flags,
+                                   **options)
+        self.process.address = self.address
+        return self
+
+    def __getattr__(self, name):
+        return getattr(self.process, name)
+
+    def command(self, *args):
+        return run(*args, "--state-dir", native(self.state))
+
+    def invite(self, name="office", *flags, via=None):
+        result = self.command("invite", name, "--address", "%s:%d" % (via or self.door), *flags)
+        assert (result.returncode, result.stderr) == (0, "")
+        return result.stdout.strip()
+
+    def agent(self, *args, home="office", **options):
+        """Starts an agent that offers this gateway's port."""
+        return self._start("agent", "-p", self.address[1], "--state-dir", native(self.directory / home),
+                           "--log-level=debug", *args, **options)
+
+    def join(self, *servers, name="office", via=None, flags=(), **options):
+        """Invites and starts an agent, and clears away the connection with which it tries each Server."""
+        logins = self.log.count(f"agent {name}: connected")
+        agent = self.agent("--token", self.invite(name, via=via), *(each.label for each in servers), *flags, home=name,
+                           **options)
+        for each in servers:
+            if each.listening:
+                each.accept().close()
+            agent.wait_log(f"target {re.escape(each.label)} (answers|does not answer)")
+        self.wait_log(f"agent {name}: connected", logins + 1)
+        agent.wait_log("connected as")
+        return agent
+
+
+class Tunnel:
+    """A gateway and one agent, in the role of one relay."""
+
+    def __init__(self, gateway, agent):
+        self.gateway, self.agent = gateway, agent
+
+    def __getattr__(self, name):
+        return getattr(self.gateway, name)
+
+    def wait_log(self, pattern, count=1):
+        """Only the agent knows its targets."""
+        return (self.agent if pattern.startswith("target 127.") else self.gateway).wait_log(pattern, count)
+
+    def wait_asleep(self):
+        self.agent.wait_asleep()
+        self.gateway.wait_asleep()
+
+    @contextlib.contextmanager
+    def frozen(self):
+        with self.gateway.frozen(), self.agent.frozen():
+            yield
+
+    def kill(self):
+        self.gateway.kill()
+        self.agent.kill()

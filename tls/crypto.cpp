@@ -1,0 +1,66 @@
+#include "tls/crypto.hpp"
+
+#include <fmt/core.h>
+#include <openssl/crypto.h>
+#include <openssl/evp.h>
+#include <openssl/rand.h>
+
+#include <cstdlib>
+
+namespace towline::tls {
+namespace {
+
+unsigned char* raw(char* bytes) {
+  return reinterpret_cast<unsigned char*>(bytes);
+}
+
+const unsigned char* raw(const char* bytes) {
+  return reinterpret_cast<const unsigned char*>(bytes);
+}
+
+}  // namespace
+
+// Going on with a secret or a digest of zeros would be worse than a crash.
+Secret random_secret() {
+  Secret secret{};
+  if (RAND_bytes(raw(secret.data()), secret.size()) != 1) std::abort();
+  return secret;
+}
+
+Digest sha256(std::string_view bytes) {
+  Digest digest{};
+  if (EVP_Digest(bytes.data(), bytes.size(), raw(digest.data()), nullptr, EVP_sha256(), nullptr) != 1) std::abort();
+  return digest;
+}
+
+bool same_secret(std::string_view a, std::string_view b) {
+  return a.size() == b.size() && CRYPTO_memcmp(a.data(), b.data(), a.size()) == 0;
+}
+
+std::string to_hex(std::string_view bytes) {
+  std::string text;
+  for (const char byte : bytes) text += fmt::format("{:02x}", static_cast<unsigned char>(byte));
+  return text;
+}
+
+std::string to_base64(std::string_view bytes) {
+  std::string text((4 * (bytes.size() / 3)) + 5, '\0');
+  text.resize(
+      static_cast<std::size_t>(EVP_EncodeBlock(raw(text.data()), raw(bytes.begin()), static_cast<int>(bytes.size()))));
+  return text;
+}
+
+std::optional<std::string> from_base64(std::string text) {
+  while (text.ends_with('=')) text.pop_back();
+  const auto size = text.size() * 3 / 4;
+  // OpenSSL would skip spaces at the ends, and take = in the middle for a digit.
+  if (text.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/") != std::string::npos)
+    return std::nullopt;
+  text.append((4 - (text.size() % 4)) % 4, '=');
+  std::string bytes(text.size(), '\0');
+  if (EVP_DecodeBlock(raw(bytes.data()), raw(text.data()), static_cast<int>(text.size())) < 0) return std::nullopt;
+  bytes.resize(size);
+  return bytes;
+}
+
+}  // namespace towline::tls

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "config/problem.hpp"
+#include "tls/crypto.hpp"
+
+struct ssl_ctx_st;
+struct x509_st;
+
+namespace towline::tls {
+
+// The SHA-256 of a certificate's Ed25519 key; nothing for any other kind.
+std::optional<Digest> fingerprint_of(const x509_st* certificate);
+
+// An Ed25519 key, ready for TLS 1.3 in either role. Its certificate is only the key's envelope: both sides must show
+// one, any is accepted, and the caller then compares the peer's fingerprint with the one that it has pinned.
+class Identity {
+ public:
+  // A new private key, as 32 bytes.
+  static std::string generate();
+  static Result<Identity> load(std::string_view private_key);
+
+  [[nodiscard]] const Digest& fingerprint() const { return fingerprint_; }
+  [[nodiscard]] ssl_ctx_st* context() const { return context_.get(); }
+
+ private:
+  std::shared_ptr<ssl_ctx_st> context_;
+  Digest fingerprint_{};
+};
+
+}  // namespace towline::tls

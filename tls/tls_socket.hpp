@@ -1,0 +1,57 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "proxy/io/socket.hpp"
+#include "tls/identity.hpp"
+
+struct bio_method_st;
+struct ssl_st;
+
+namespace towline::tls {
+
+// TLS over another socket. It is connected() once the handshake is done, which reads and writes also drive. The caller
+// must check peer() before it trusts what it reads or writes anything secret.
+class TlsSocket final : public io::Socket, io::Observer {
+ public:
+  enum class Role : std::uint8_t { client, server };
+
+  // `unread` has been read from `inner` already.
+  TlsSocket(const Identity& identity, Role role, std::unique_ptr<io::Socket> inner, std::string unread = {});
+
+  // False while the handshake is under way, and after it has failed.
+  bool shake_hands();
+  [[nodiscard]] std::optional<Digest> peer() const;
+
+  io::Transfer read(std::span<char> buffer) override;
+  io::Transfer write(std::span<const char> bytes) override;
+  void end_writing() override;
+  [[nodiscard]] std::size_t unsent() const override { return outgoing_.size() - flushed_ + inner_->unsent(); }
+  [[nodiscard]] std::uint64_t arrivals() const override { return arrivals_; }
+  void yield() override { inner_->yield(); }
+
+ private:
+  struct Free {
+    void operator()(ssl_st* ssl) const;
+  };
+
+  static bio_method_st* transport();
+  void on_ready() override;
+  void apply_linger(bool reset) override { inner_->reset_on_close(reset); }
+  io::Transfer pull(std::span<char> buffer);
+  io::Transfer::Status explain(int result);
+  bool flush();
+
+  std::unique_ptr<io::Socket> inner_;
+  std::unique_ptr<ssl_st, Free> ssl_;
+  std::string unread_;
+  std::string outgoing_;  // records, gathered so that several leave in one call
+  std::size_t flushed_ = 0;
+  std::uint64_t arrivals_ = 0;
+  io::Transfer::Status input_ = io::Transfer::moved;  // `ended` or `failed` once it is over
+  bool ending_ = false;
+};
+
+}  // namespace towline::tls
