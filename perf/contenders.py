@@ -1,27 +1,38 @@
 """The relays that are compared, and their settings. Each has one worker, as towline has one thread."""
 
+import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from processes import Address
+
 
 @dataclass(frozen=True)
 class Site:
-    """Relay each of `ports` from `host` to the same port of `backend`."""
+    """Relay each of `ports` from `host` to the same port of `backend`.
+
+    One half of a tunnel listens at `door`, which the other half reaches as `far_door`.
+    """
 
     host: str
+    door: str
+    far_door: str
     backend: str
     ports: Sequence[int]
     directory: Path
     towline: str
 
     def file(self, text: str) -> str:
-        path = self.directory / f"{self.host}.conf"
-        path.write_text(text)
-        return str(path)
+        with tempfile.NamedTemporaryFile("w", dir=self.directory, suffix=".conf", delete=False) as file:
+            file.write(text)
+        return file.name
+
+    def addresses(self) -> list[Address]:
+        return [(self.host, port) for port in self.ports]
 
 
-Commands = list[list[str]]
+Commands = list[list[str] | Address]
 
 
 def towline(site: Site, *flags: str) -> Commands:
@@ -29,12 +40,16 @@ def towline(site: Site, *flags: str) -> Commands:
     return [[site.towline, "forward", site.backend, "--bind", site.host, *ports, *flags]]
 
 
-def haproxy(site: Site, tuning: str, options: str) -> Commands:
-    sections = "".join(f"listen p{port}\n bind {site.host}:{port}\n server s {site.backend}:{port}\n"
-                       for port in site.ports)
-    return [["haproxy", "-db", "-f", site.file(
+def haproxy_command(site: Site, tuning: str, options: str, hops: list[tuple[str, str]]) -> list[str]:
+    sections = "".join(f"listen p{number}\n bind {at}\n server s {to}\n" for number, (at, to) in enumerate(hops))
+    return ["haproxy", "-db", "-f", site.file(
         f"global\n nbthread 1\n maxconn 6000\n {tuning}\n"
-        f"defaults\n mode tcp\n timeout connect 5s\n timeout client 1h\n timeout server 1h\n {options}\n{sections}")]]
+        f"defaults\n mode tcp\n timeout connect 5s\n timeout client 1h\n timeout server 1h\n {options}\n{sections}")]
+
+
+def haproxy(site: Site, tuning: str, options: str) -> Commands:
+    hops = [(f"{site.host}:{port}", f"{site.backend}:{port}") for port in site.ports]
+    return [haproxy_command(site, tuning, options, hops)]
 
 
 def nginx_command(site: Site, first: str, body: str) -> list[str]:
@@ -54,15 +69,12 @@ def socat(site: Site) -> Commands:
              f"TCP:{site.backend}:{port},nodelay"] for port in site.ports]
 
 
-DIRECT, TOWLINE, TUNED_HAPROXY = "direct", "towline", "haproxy-tuned"
+DIRECT, TUNED_HAPROXY = "direct", "haproxy-tuned"
 
-RELAYS: dict[str, Callable[[Site], Commands]] = {
-    TOWLINE: towline,
-    "towline-copy": lambda site: towline(site, "--no-splice"),
+PEERS: dict[str, Callable[[Site], Commands]] = {
     TUNED_HAPROXY: lambda site: haproxy(site, "tune.pipesize 1048576",
                                         "option splice-request\n option splice-response"),
     "haproxy": lambda site: haproxy(site, "", "option splice-auto"),
     "nginx": nginx,
     "socat": socat,
 }
-PEERS = [name for name in RELAYS if not name.startswith(TOWLINE)]

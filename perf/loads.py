@@ -42,6 +42,14 @@ def servers(site: Site) -> Commands:
                                     f"server {{ listen {site.host}:{HTTP} backlog=4096; return 200 ok; }} }}")]
 
 
+def await_answer(trial: Trial) -> None:
+    """A tunnel listens before its two halves have met."""
+    with socket.create_connection((trial.host, HTTP), timeout=10) as client:
+        client.sendall(b"GET / HTTP/1.0\r\n\r\n")
+        if not client.recv(4096).startswith(b"HTTP/1.1 200"):
+            raise RuntimeError("a first request got no answer")
+
+
 def output_of(trial: Trial, *command: str) -> str:
     result = subprocess.run(command, capture_output=True, text=True, timeout=trial.seconds + 30)
     if result.returncode != 0:

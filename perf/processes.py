@@ -1,6 +1,7 @@
 """Starts the programs of a benchmark, reads what they use, and ends them."""
 
 import contextlib
+import functools
 import os
 import signal
 import subprocess
@@ -62,20 +63,22 @@ class Group:
 
 
 @contextlib.contextmanager
-def running(commands: Sequence[Sequence[str]], addresses: Sequence[Address]) -> Iterator[Group]:
-    """Runs the commands, from when all the addresses listen."""
+def running(steps: Sequence[list[str] | Address]) -> Iterator[Group]:
+    """Starts each command, and waits at each address until it listens."""
     with contextlib.ExitStack() as stack:
         log = stack.enter_context(tempfile.TemporaryFile("w+"))
         processes = []
-        for command in commands:
-            process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log,
-                                       start_new_session=True)
-            stack.callback(process.wait)
-            stack.callback(os.killpg, process.pid, signal.SIGKILL)
-            processes.append(process)
-        try:
-            wait_for(lambda: all(map(listening, addresses)), f"{commands[0][0]} to listen")
-        except TimeoutError as error:
-            log.seek(0)
-            raise TimeoutError(f"{error}:\n{log.read()}") from None
+        for step in steps:
+            if isinstance(step, list):
+                process = subprocess.Popen(step, stdin=subprocess.DEVNULL, stdout=log, stderr=log,
+                                           start_new_session=True)
+                stack.callback(process.wait)
+                stack.callback(os.killpg, process.pid, signal.SIGKILL)
+                processes.append(process)
+                continue
+            try:
+                wait_for(functools.partial(listening, step), f"{step} to listen")
+            except TimeoutError as error:
+                log.seek(0)
+                raise TimeoutError(f"{error}:\n{log.read()}") from None
         yield Group([process.pid for process in processes])

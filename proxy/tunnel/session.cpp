@@ -214,7 +214,8 @@ void Session::settle(Lane& lane) {
 void Session::remove(Lane& lane) {
   const auto stream = lane.open().stream;
   if (const auto& fate = lane.fate()) {
-    if (terms_.role == Role::agent && fate->refused && !lane.ledger().mine().has(Status::reached)) refuse(lane.open(), fate->reason);
+    if (terms_.role == Role::agent && fate->refused && !lane.ledger().mine().has(Status::reached))
+      refuse(lane.open(), fate->reason);
     send(Forget{.stream = stream});
     if (!fate->reason.empty() && !fate->refused) owner_.note(log::Level::warning, "reset a stream: " + fate->reason);
   }

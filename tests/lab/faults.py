@@ -4,11 +4,11 @@ import time
 
 from cluster import HOST
 
-# As on a router: nothing gets in unasked, and nothing answers for a connection that it has forgotten.
+# As on a strict router: nothing gets in unasked, and a connection that it has forgotten dies without a sign.
 SHUT = """
 table ip shut {
   chain input { type filter hook input priority 0; iifname lan drop; }
-  chain forward { type filter hook forward priority 0; ct state invalid drop; }
+  chain forward { type filter hook forward priority 0; ct state invalid drop; ct state new tcp flags != syn drop; }
 }
 """
 BLACKOUT = "table ip blackout { chain forward { type filter hook forward priority -1; drop; }; }"
@@ -36,10 +36,11 @@ def black_out(lab):
 
 def reset_links(lab):
     """Each end gets a reset for the next packet that it sends on a link that exists now."""
-    rules = lab.host.run("conntrack", "-U", "-p", "tcp", "--dport", "7443", "--mark", "1", capture_output=True)
-    assert "dport=7443" in rules.stdout
-    lab.host.run("nft", "-f", "-", input="""table ip cut { chain forward {
-        type filter hook forward priority -1; meta l4proto tcp ct mark 1 reject with tcp reset; }; }""")
+    listed = lab.controller.run("ss", "-Htn", "dport", "7443", capture_output=True).stdout
+    ports = ", ".join(line.split()[3].split(":")[1] for line in listed.splitlines())
+    rules = "".join(f"tcp {side} {{ {ports} }} reject with tcp reset;" for side in ("sport", "dport"))
+    lab.host.run("nft", "-f", "-", input="table ip cut { chain forward { type filter hook forward priority -1; %s }; }"
+                 % rules)
 
 
 FAULTS = [forget_connections, change_address, black_out, reset_links]

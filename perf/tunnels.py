@@ -1,0 +1,67 @@
+"""The tunnels that are compared, and their settings."""
+
+import getpass
+import subprocess
+from pathlib import Path
+
+from contenders import Commands, Site, haproxy_command
+
+DOOR = 25300
+SSH = "ssh-R"
+
+
+def towline(site: Site, *flags: str) -> Commands:
+    common = [*(f"--port={port}" for port in site.ports), f"--state-dir={site.directory / site.host}"]
+    token = subprocess.run([site.towline, "invite", "bench", f"--address={site.far_door}:{DOOR}", common[-1]],
+                           check=True, capture_output=True, text=True).stdout
+    return [[site.towline, "gateway", f"--listen={site.door}:{DOOR}", f"--bind={site.host}", *common, *flags],
+            (site.door, DOOR), [site.towline, "agent", site.backend, f"--token={token}", *common]]
+
+
+def made_once(path: Path, *command: str) -> Path:
+    if not path.exists():
+        subprocess.run(command, cwd=path.parent, check=True, capture_output=True)
+    return path
+
+
+def certificate(site: Site) -> Path:
+    return made_once(site.directory / "pair.pem", "openssl", "req", "-x509", "-newkey", "ed25519", "-nodes",
+                     "-subj", "/CN=pair", "-keyout", "pair.pem", "-out", "pair.pem")
+
+
+def ssh(site: Site) -> Commands:
+    key = made_once(site.directory / "ssh", "ssh-keygen", "-t", "ed25519", "-N", "", "-f", "ssh")
+    server = site.file(f"ListenAddress {site.door}:{DOOR}\nHostKey {key}\nAuthorizedKeysFile {key}.pub\nPidFile none\n"
+                       "StrictModes no\nGatewayPorts clientspecified\nAuthenticationMethods publickey\n")
+    known = site.file(f"[{site.far_door}]:{DOOR} {Path(f'{key}.pub').read_text()}")
+    forwards = [f"-R{site.host}:{port}:{site.backend}:{port}" for port in site.ports]
+    return [["/usr/sbin/sshd", "-Def", server], (site.door, DOOR),
+            ["ssh", "-N", "-F/dev/null", "-caes128-gcm@openssh.com", f"-i{key}", f"-oUserKnownHostsFile={known}",
+             "-oBatchMode=yes", f"-p{DOOR}", *forwards, f"{getpass.getuser()}@{site.far_door}"]]
+
+
+def stunnel(site: Site) -> Commands:
+    def side(role: str, hops: list[tuple[str, str]]) -> list[str]:
+        pem = certificate(site)
+        return ["stunnel", site.file(
+            f"foreground = quiet\npid =\nsyslog = no\nsocket = l:TCP_NODELAY=1\nsocket = r:TCP_NODELAY=1\n{role}\n"
+            f"cert = {pem}\nCAfile = {pem}\nverifyPeer = yes\nciphersuites = TLS_AES_128_GCM_SHA256\n"
+            + "".join(f"[{at}]\naccept = {at}\nconnect = {to}\n" for at, to in hops))]
+
+    return [side("", [(f"{site.door}:{port + 100}", f"{site.backend}:{port}") for port in site.ports]),
+            (site.door, site.ports[-1] + 100),
+            side("client = yes", [(f"{site.host}:{port}", f"{site.far_door}:{port + 100}") for port in site.ports])]
+
+
+def haproxy(site: Site) -> Commands:
+    def side(hops: list[tuple[str, str]]) -> list[str]:
+        suite = "ciphersuites TLS_AES_128_GCM_SHA256"
+        return haproxy_command(site, f"ssl-default-bind-{suite}\n ssl-default-server-{suite}", "", hops)
+
+    tls = f"ssl crt {certificate(site)} ca-file {certificate(site)} verify required"
+    return [side([(f"{site.door}:{port + 100} {tls}", f"{site.backend}:{port}") for port in site.ports]),
+            (site.door, site.ports[-1] + 100),
+            side([(f"{site.host}:{port}", f"{site.far_door}:{port + 100} {tls}") for port in site.ports])]
+
+
+PEERS = {SSH: ssh, "stunnel": stunnel, "haproxy-tls": haproxy}
