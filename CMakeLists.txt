@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(towline VERSION 0.1.0 LANGUAGES CXX)
 
 option(TOWLINE_TESTS "Define the test programs (target: test-programs)" ON)
+option(TOWLINE_UNIFIED "Compile each folder as one unit, which is faster from scratch" OFF)
 option(TOWLINE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)

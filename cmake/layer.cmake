@@ -3,11 +3,26 @@ if(NOT TOWLINE_PLATFORM MATCHES "^(linux|windows)$")
   message(FATAL_ERROR "towline runs on Linux and Windows, not on ${CMAKE_SYSTEM_NAME}")
 endif()
 
+# Replaces the files in the variable `sources` by one that includes them all, so that the standard library's headers
+# are read once. Clang's analyzer looks into included sources only from a file called UnifiedSource*.
+function(towline_unify sources suffix)
+  if(NOT TOWLINE_UNIFIED OR NOT ${sources})
+    return()
+  endif()
+  list(TRANSFORM ${sources} REPLACE ".+" "#include \"\\0\"  // NOLINT(bugprone-suspicious-include)\n" OUTPUT_VARIABLE lines)
+  string(JOIN "" text ${lines})
+  set(unit ${CMAKE_CURRENT_BINARY_DIR}/UnifiedSource${suffix}.cpp)
+  file(CONFIGURE OUTPUT ${unit} CONTENT "${text}")
+  set(${sources} ${unit} PARENT_SCOPE)
+endfunction()
+
 # The sources of a folder. Of x_linux.cpp and x_windows.cpp, only this platform's is taken.
 function(towline_sources result folder)
   file(GLOB all CONFIGURE_DEPENDS ${folder}/*.cpp)
   file(GLOB native CONFIGURE_DEPENDS ${folder}/*_${TOWLINE_PLATFORM}.cpp)
   list(FILTER all EXCLUDE REGEX "_(linux|windows)\\.cpp$")
+  towline_unify(all "")
+  towline_unify(native _${TOWLINE_PLATFORM})
   set(${result} ${all} ${native} PARENT_SCOPE)
 endfunction()
 

@@ -12,7 +12,7 @@
 namespace towline::config {
 namespace {
 
-constexpr std::size_t kLongestName = 253;
+constexpr std::size_t kLongestHostName = 253;
 constexpr std::size_t kLongestLabel = 63;
 constexpr std::string_view kForms = "Write HOST, HOST:PORT or [IPV6]:PORT, such as 172.29.77.2 or controller:6443.";
 
@@ -30,7 +30,7 @@ bool is_host_name(std::string_view name) {
   // The resolver would read "10.1", "010.0.0.1" or "0x7f" as some address that the user did not mean.
   const bool numeric =
       labels.back().find_first_not_of("0123456789") == std::string_view::npos || labels.back().starts_with("0x");
-  return name.size() <= kLongestName && !numeric && std::ranges::all_of(labels, is_label) && is_plain(name);
+  return name.size() <= kLongestHostName && !numeric && std::ranges::all_of(labels, is_label) && is_plain(name);
 }
 
 Result<std::string> parse_host(std::string_view text) {

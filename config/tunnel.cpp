@@ -12,7 +12,7 @@
 namespace towline::config {
 namespace {
 
-constexpr std::size_t kLongestName = 40;
+constexpr std::size_t kLongestAgentName = 40;
 constexpr std::uint64_t kKiB = 1024;
 constexpr std::uint64_t kLeastSize = 64 * kKiB;
 constexpr std::uint64_t kLargestSize = kKiB * kKiB * kKiB;
@@ -54,13 +54,13 @@ Result<std::size_t> parse_size(std::string_view text) {
 
 Result<std::string> parse_agent_name(std::string_view text) {
   auto name = lower(trim(text));
-  if (!name.empty() && name.size() <= kLongestName && !name.starts_with('-') && !name.starts_with('.') &&
+  if (!name.empty() && name.size() <= kLongestAgentName && !name.starts_with('-') && !name.starts_with('.') &&
       !parse_number(name) && name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_.") == std::string::npos) {
     return name;
   }
-  return problem(
-      fmt::format("{} cannot be an agent's name", quote(text)),
-      fmt::format("Use 1 to {} letters, digits, dots, - and _, and not digits alone, such as office.", kLongestName));
+  return problem(fmt::format("{} cannot be an agent's name", quote(text)),
+                 fmt::format("Use 1 to {} letters, digits, dots, - and _, and not digits alone, such as office.",
+                             kLongestAgentName));
 }
 
 Result<Address> parse_gateway_address(std::string_view text) {

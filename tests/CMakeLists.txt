@@ -1,7 +1,14 @@
 towline_sources(unit_sources ${CMAKE_CURRENT_SOURCE_DIR}/unit)
-add_executable(unit-tests ${unit_sources})
+add_executable(unit-tests unit_main.cpp ${unit_sources})
 target_link_libraries(unit-tests PRIVATE towline_admin doctest::doctest)
 target_compile_options(unit-tests PRIVATE -O1)  # builds much faster
+
+configure_file(.clang-tidy .clang-tidy COPYONLY)  # for the unified source
+
+# For the linter. scripts/fuzz builds them, with clang.
+file(GLOB fuzzers fuzz/*.cpp)
+add_library(fuzzers OBJECT ${fuzzers})
+target_link_libraries(fuzzers PRIVATE towline_tunnel)
 
 add_custom_target(test-programs DEPENDS towline unit-tests)
 

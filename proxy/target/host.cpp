@@ -10,7 +10,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr unsigned kLogBurst = 4;
+constexpr unsigned kLookUpLogBurst = 4;
 
 Host::Method by_resolver(const std::string& name) {
   const auto find = [name]() -> Answer {
@@ -36,7 +36,7 @@ Host::Host(io::Loop& loop, std::string name, Method method)
       method_(std::move(method)),
       job_(loop),
       timer_(loop, [this] { look(); }),
-      log_(loop, kLogBurst) {}
+      log_(loop, kLookUpLogBurst) {}
 
 void Host::start(std::function<void(const Problem&)> on_hopeless) {
   on_hopeless_ = std::move(on_hopeless);

@@ -18,7 +18,7 @@ constexpr Duration kListLimit = 10s;
 constexpr Duration kBootLimit = 30s;
 // Below WSL's 15 s, so that the distro does not stop in between.
 constexpr Duration kShortestPause = 1s;
-constexpr Duration kLongestPause = 10s;
+constexpr Duration kLongestRestartPause = 10s;
 
 std::expected<std::string, Trouble> ask_wsl(Arguments arguments, std::optional<Duration> limit) {
   const auto launcher = wsl::find_launcher();
@@ -99,8 +99,9 @@ void WslGuest::hold() {
 }
 
 void WslGuest::on_released(const std::string& why) {
-  pause_ = loop_.now() - held_since_ > kLongestPause ? kShortestPause
-                                                     : std::clamp(pause_ * 2, kShortestPause, kLongestPause);
+  pause_ = loop_.now() - held_since_ > kLongestRestartPause
+               ? kShortestPause
+               : std::clamp(pause_ * 2, kShortestPause, kLongestRestartPause);
   log_.write(log::Level::warning, fmt::format("the keep-alive of {} ended ({}); starting it again", spec_.name(), why));
   restart_.start(pause_);
   look_again();  // the guest may come back at another address

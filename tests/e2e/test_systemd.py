@@ -21,7 +21,7 @@ esac
 """
 # Changes to these directories land in $0 instead.
 ENTER = """set -e
-for d in etc usr/local; do mount -t overlay -o "lowerdir=/$d,upperdir=$0/$d,workdir=$0/work/$d" overlay /$d; done
+for d in etc usr/local var/lib; do mount -t overlay -o "lowerdir=/$d,upperdir=$0/$d,workdir=$0/work/$d" overlay /$d; done
 mount --bind "$0/run" /run
 umask 077
 exec "$@"
@@ -33,7 +33,8 @@ class Machine:
         need_root()
         need_programs("unshare", "mount", "systemctl", "systemd-analyze")
         self.root = root
-        for directory in ("etc", "usr/local", "work/etc", "work/usr/local", "run/systemd/system", "bin"):
+        for directory in ("etc", "usr/local", "var/lib", "work/etc", "work/usr/local", "work/var/lib",
+                          "run/systemd/system", "bin"):
             (root / directory).mkdir(parents=True)
         (root / "bin/systemctl").write_text(SYSTEMCTL)
         (root / "bin/systemctl").chmod(0o755)
@@ -128,6 +129,52 @@ def test_a_dry_run_or_a_mistake_changes_nothing(machine, args, code, text):
     result = machine.service("install", *args)
     assert result.returncode == code and text in result.stdout + result.stderr
     assert machine.files() == machine.calls() == []
+
+
+@pytest.mark.parametrize("how", ["--token", "--token-file", "TOWLINE_TOKEN", "run", "joined by hand"])
+def test_an_agents_token_goes_into_its_state_and_never_into_its_unit(machine, gateway, start, tmp_path, how):
+    outside = gateway().start()
+    token, home = outside.invite(), tmp_path / "office"
+    (tmp_path / "token").write_text(token)
+    (tmp_path / "agent.toml").write_text('[[agent]]\ntoken_file = "token"\nto = "127.0.0.2:1"')
+    args = {"--token": [f"--token={token}"], "--token-file": ["--token-file", "token"]}.get(how, [])
+    machine.environment["TOWLINE_TOKEN"] = token if how == "TOWLINE_TOKEN" else ""
+    if how == "joined by hand":
+        by_hand = start("agent", "127.0.0.2:1", "--token", token, "--state-dir", home)
+        by_hand.wait_log("connected as")
+        by_hand.close()
+    command = ["run", "agent.toml"] if how == "run" else ["agent", "127.0.0.2:1", *args]
+    result = machine.service("install", "--", *command, "--state-dir", home, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert token[-20:] not in machine.unit.read_text() + result.stdout and "token" not in machine.unit.read_text()
+    assert machine.analyze("security", "--offline=true", "--threshold=20").returncode == 0
+
+    (tmp_path / "token").unlink()
+    (machine.root / "var/lib/towline-t").symlink_to("private/towline-t")  # as systemd does
+    start(*machine.command_as_systemd_reads_it()[1:], prefix=machine.prefix).wait_log("connected as office")
+
+
+def test_invite_finds_the_service_which_has_the_key_that_the_user_made(machine, gateway, start, tmp_path):
+    outside = gateway()
+    early = outside.invite("early")
+    assert machine.service("install", "--", "gateway", "--listen", "%s:%d" % outside.door, "--bind", outside.address[0],
+                           "--state-dir", outside.state).returncode == 0
+    state = machine.root / "var/lib/private/towline-t"
+    assert "StateDirectory=towline-t\n" in machine.unit.read_text()
+    os.chown(state, 61234, 61234)  # as systemd does
+    (machine.root / "var/lib/towline-t").symlink_to("private/towline-t")
+    start(*machine.command_as_systemd_reads_it()[1:], prefix=machine.prefix)
+
+    invite = ["invite", "late", "--address", "%s:%d" % outside.door]
+    late = run(*invite, prefix=machine.prefix).stdout
+    assert (state / "gateway.json").stat().st_uid == 61234
+    for name, token in (("early", early), ("late", late)):
+        outside.agent("127.0.0.2", "--token", token, home=name).wait_log(f"connected as {name}")
+    unprivileged = subprocess.run([*machine.prefix, "setpriv", "--reuid=65534", "--regid=65534", "--clear-groups",
+                                   "/usr/local/lib/towline/towline-t/towline", *invite], capture_output=True, text=True)
+    assert unprivileged.returncode == 1 and "sudo" in unprivileged.stderr
+    assert run("revoke", "early", "--name", "t", prefix=machine.prefix).returncode == 0
+    assert "keys stay in /var/lib/private/towline-t" in machine.service("uninstall").stdout
 
 
 def test_a_unit_of_the_users_own_is_left_alone(machine):

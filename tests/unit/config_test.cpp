@@ -17,12 +17,12 @@ Result<Config> load(std::string_view text) {
   return settings ? validate(*settings) : std::unexpected(settings.error());
 }
 
-Route route(const std::string& keys) {
+Route only_route(const std::string& keys) {
   return load("[[route]]\n" + keys).value().routes.at(0);
 }
 
 std::string mapping(const std::string& keys) {
-  const auto parsed = route(keys);
+  const auto parsed = only_route(keys);
   std::vector<std::string> parts;
   parts.reserve(parsed.ports.size());
   for (const auto& map : parsed.ports) parts.push_back(std::to_string(map.listen) + ">" + parsed.targets_text(map));
@@ -68,10 +68,10 @@ TEST_CASE("a target's port") {
 }
 
 TEST_CASE("a given allow list replaces the default") {
-  const auto allow = route("to='a'\nallow='10.0.0.0/8'").allow;
+  const auto allow = only_route("to='a'\nallow='10.0.0.0/8'").allow;
   CHECK_FALSE(allow.private_peers);
   CHECK(allow.text() == "10.0.0.0/8");
-  CHECK(route("to='a'\nallow=' Any '").allow.any);
+  CHECK(only_route("to='a'\nallow=' Any '").allow.any);
   CHECK(error("[[route]]\nto='a'\nallow=[]").contains("t.toml:3: allow: the list is empty"));
   CHECK(error("[[route]]\nto='a'\nallow=''").contains("not a network"));
 }
@@ -81,7 +81,7 @@ TEST_CASE("routes may not share a socket or a name") {
   CHECK(error(first).starts_with("t.toml:6: ports: the route at t.toml:1 already listens on port 1"));
   CHECK(error(first + "bind='127.0.0.2'") == "accepted");
   CHECK(error(first + "bind='::1'\nname='x'").contains("another route is called \"x\""));
-  CHECK(route("to='a'\nbind=['127.0.0.1', '0.0.0.0', '0.0.0.0']").binds.size() == 1);
+  CHECK(only_route("to='a'\nbind=['127.0.0.1', '0.0.0.0', '0.0.0.0']").binds.size() == 1);
 }
 
 TEST_CASE("errors name the line, the key and the fix") {

@@ -256,3 +256,20 @@ def test_a_service_of_another_program_is_left_alone(service):
     result = service.command("install", "--", *route_to("127.0.0.2:1")[1])
     assert result.returncode == 1 and "was not installed by towline" in result.stderr
     assert wine("sc", "delete", service.name).returncode == 0
+
+
+def test_a_gateway_and_an_agent_run_as_services_without_a_token_in_either(service, windows, server, cleanup):
+    listener, door = server().listen(), (host := fresh_address(), free_port(host))
+    address, route = route_to("")
+    service.ok("install", "--", "gateway", "--listen", "%s:%d" % door, *route[2:])
+    token = wine(towline.BINARY, "invite", "office", "--address", "%s:%d" % door).stdout.strip()
+    agent = Service(windows)
+    cleanup.callback(agent.ok, "uninstall")
+    agent.ok("install", "--", "agent", listener.label, "-p", address[1], "--token", token)
+    assert "token" not in (agent.homes()[0] / "service.json").read_text()
+    service.wait_log("agent office: connected")
+    exchange(address, listener)
+
+
+def test_a_gateways_own_port_is_opened_in_the_firewall(service):
+    assert "localport=6443,7443 " in service.ok("install", "--dry-run", "--", "gateway", "-p", 6443).stdout
