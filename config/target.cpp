@@ -126,7 +126,7 @@ Result<TargetSpec> parse_target(std::string_view text) {
   text = trim(text);
   // The text is not repeated here, since it may hold a password.
   if (text.contains('@')) return problem("a target takes no user name or password", std::string(kForms));
-  if (text.starts_with(kTokenPrefix) && text.size() > kLongestLabel) {
+  if (resembles_token(text)) {
     return problem("that is a token, not a target", "Give it to `towline agent` with --token or --token-file.");
   }
   if (const auto mark = text.find("://"); mark != std::string_view::npos) {

@@ -103,7 +103,7 @@ std::string printable(std::string_view text) {
 }
 
 std::string quote(std::string_view text) {
-  if (text.contains(kTokenPrefix) && text.size() > kLongestQuote) return "(a token)";
+  if (resembles_token(text)) return "(a token)";
   return fmt::format("\"{}{}\"", printable(text.substr(0, kLongestQuote)), text.size() > kLongestQuote ? "..." : "");
 }
 

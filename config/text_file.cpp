@@ -15,7 +15,7 @@ namespace towline::config {
 Result<std::string> read_text_file(const std::string& path) {
   static constexpr std::size_t kLargest = std::size_t{1024} * 1024;
   std::error_code ignored;
-  if (path.starts_with(kTokenPrefix) && !std::filesystem::exists(to_path(path), ignored)) {
+  if (resembles_token(path) && !std::filesystem::exists(to_path(path), ignored)) {
     return problem("that is a token, not a file", "Give it to `towline agent` with --token.");
   }
   if (std::filesystem::is_directory(to_path(path), ignored)) {

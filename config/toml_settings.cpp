@@ -215,7 +215,7 @@ std::unexpected<Problem> syntax_problem(const toml::parse_error& error, std::str
   const auto lines = split(text, '\n');
   const auto number = std::clamp<std::size_t>(error.source().begin.line, 1, lines.size());
   const auto line = lines[number - 1];
-  if (line.contains(kTokenPrefix)) {
+  if (resembles_token(line)) {
     return problem(fmt::format("{}:{}: this is a token, not TOML", file, number),
                    "Keep the token in a file of its own, and name that with --token-file or `token_file`.");
   }

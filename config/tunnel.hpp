@@ -14,6 +14,9 @@ namespace towline::config {
 constexpr std::uint16_t kGatewayPort = 7443;
 constexpr std::string_view kTokenPrefix = "tl1_";
 
+// For text that must not be repeated in a message.
+bool resembles_token(std::string_view text);
+
 // Weakest first: of the gateway's wish and the agent's, the greater holds.
 enum class Encryption : std::uint8_t { never, automatic, always };
 

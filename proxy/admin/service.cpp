@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "config/encoding.hpp"
 #include "config/text.hpp"
 
@@ -40,6 +42,14 @@ void plan_keys(Plan& plan, const ServiceSpec& spec) {
                                     shown, config::path_text(spec.user_state)),
          .action = [from = spec.user_state, directory] { return carry_roster(from, directory); }});
     plan.notes.emplace_back("Without --state-dir, `towline invite` and `towline revoke` now act on this service.");
+  }
+  // Its command names no token, so it would go on serving them, with the new targets.
+  for (const auto& old : tunnel::read_enrolments(directory).value_or(std::vector<tunnel::Enrolment>())) {
+    const auto is_it = [&](const tunnel::Pairing& pairing) { return pairing.enrolment.file_name() == old.file_name(); };
+    if (spec.pairings.empty() || std::ranges::any_of(spec.pairings, is_it)) continue;
+    plan.steps.push_back({.description = fmt::format("leave the gateway {}; its key stays as {}.left",
+                                                     old.address.text(), old.file_name()),
+                          .action = [directory, old] { return tunnel::set_aside(directory, old); }});
   }
   for (const auto& pairing : spec.pairings) {
     plan.steps.push_back({.description = fmt::format("keep the key of agent {} for the gateway {} in {}",

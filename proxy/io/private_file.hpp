@@ -21,7 +21,7 @@ class PrivateDirectory {
   static Result<std::unique_ptr<PrivateDirectory>> lock(const std::filesystem::path& path);
   virtual ~PrivateDirectory() = default;
 
-  // After a crash the file is the old or the new one. It belongs to whoever owns the directory.
+  // After a crash the file is the old or the new one. It keeps its owner; a new one gets the directory's.
   virtual Result<void> replace(const std::string& name, std::string_view bytes) = 0;
 };
 

@@ -51,7 +51,7 @@ class LinuxDirectory final : public PrivateDirectory {
     unlinkat(fd_.get(), draft.c_str(), 0);
     const Descriptor file(openat(fd_.get(), draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
     struct stat owner{};
-    if (file && fstat(fd_.get(), &owner) == 0 &&
+    if (file && (fstatat(fd_.get(), name.c_str(), &owner, AT_SYMLINK_NOFOLLOW) == 0 || fstat(fd_.get(), &owner) == 0) &&
         (!is_privileged() || owner.st_uid == 0 || fchown(file.get(), owner.st_uid, owner.st_gid) == 0) &&
         write_all(file.get(), bytes) && fsync(file.get()) == 0 &&
         renameat(fd_.get(), draft.c_str(), fd_.get(), name.c_str()) == 0) {

@@ -125,7 +125,7 @@ void Opening::send_received() {
     if (result.status == io::Transfer::failed) break;
     sent_ += result.bytes;
   }
-  if (client_ended_) target_->end_writing();
+  if (client_ended_ && !client_.error()) target_->end_writing();
   if (sound && target_->error()) target_->yield();  // to read what it may have said first
 }
 

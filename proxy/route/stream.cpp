@@ -84,7 +84,8 @@ void Stream::close(std::string_view how, bool clean) {
   }
   if (target_) target_->reset_on_close(!clean);
   target_.reset();
-  if (!clean && total.to_client == 0) {
+  // Only the gateway can spare a tunnelled client the reset: bytes that it has sent may still be on their way here.
+  if (!clean && total.to_client == 0 && !port_.route().agent) {
     owner_.farewells().add(std::move(client_), hello_);
   } else {
     client_->reset_on_close(!clean);

@@ -53,7 +53,8 @@ Call::Plan Agent::plan(const config::Endpoint& to) const {
           .identity = &identity_,
           .gateway = pairing_.enrolment.gateway,
           .preamble = {},
-          .login = std::nullopt};
+          .login = std::nullopt,
+          .before_login = nullptr};
 }
 
 // Calls overlap, so that none that hangs delays the first to get through.
@@ -68,17 +69,20 @@ void Agent::call() {
     return;
   }
   if (logins_.size() >= kMostLogins) {
-    const auto silent = std::ranges::find_if(logins_, [](const auto& each) { return !each.second.connected(); });
-    logins_.erase(silent == logins_.end() ? logins_.begin() : silent);
+    logins_.erase(std::next(logins_.begin()));  // on a very slow path, the oldest is the nearest to its end
     complain(log::Level::warning, "cannot connect: no answer; trying until it works");
     host_.look_again();
   }
-  const bool under_way = std::ranges::any_of(logins_, [](const auto& each) { return each.second.connected(); });
-  call_after(under_way ? timers::kLongestRetry : timers::kNextSyn);
+  call_after(timers::kNextSyn);
   const config::Endpoint to{.address = addresses[next_address_++ % addresses.size()], .port = first_hop(pairing_).port};
   auto login = plan(to);
   login.login = login_;
   const auto number = ++last_login_;
+  // But only one logs in at a time: a second login would replace the link that the first has just won.
+  login.before_login = [this, number, began = loop().now()] {
+    std::erase_if(logins_, [number](const auto& other) { return other.first != number; });
+    call_timer_.start(timers::kHeartbeat + (2 * (loop().now() - began)));
+  };
   logins_.try_emplace(number, loop(), std::move(login), [this, number, to](Call::Outcome outcome) {
     logins_.erase(number);
     on_answer(to, std::move(outcome));

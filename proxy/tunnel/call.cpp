@@ -74,7 +74,10 @@ bool Call::shake_hands() {
     return fail("it has another key than the gateway that made the token", Failure::Kind::other_key);
   }
   wire_.send(plan_.preamble.encode());
-  if (plan_.login) wire_.send(*plan_.login);
+  if (plan_.login) {
+    plan_.before_login();
+    wire_.send(*plan_.login);
+  }
   stage_ = Stage::preamble;
   return true;
 }

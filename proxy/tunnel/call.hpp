@@ -17,6 +17,7 @@ class Call final : io::Observer {
     tls::Digest gateway{};
     Preamble preamble;
     std::optional<Login> login;
+    std::function<void()> before_login;  // it must not destroy this Call
   };
 
   struct Answer {
@@ -36,8 +37,6 @@ class Call final : io::Observer {
 
   // `done` is called once, never from within this, and may destroy the Call.
   Call(io::Loop& loop, Plan plan, std::function<void(Outcome)> done);
-
-  [[nodiscard]] bool connected() const { return stage_ != Stage::dialling; }
 
  private:
   enum class Stage : std::uint8_t { dialling, proxy, handshake, preamble, answer };

@@ -147,7 +147,8 @@ std::optional<Status> Lane::report(bool routine) {
 void Lane::give_up(io::Error error, std::string reason, bool refused) {
   if (fate_) return;
   // Without a link, no byte can have left.
-  const bool unsent = ledger_.mine().generation == 0;
+  const bool unsent =
+      ledger_.mine().generation == 0 && !ledger_.mine().has(Status::reached) && !ledger_.theirs().has(Status::reached);
   fate_ = Fate{.error = error, .reason = std::move(reason), .refused = refused || unsent};
   drop_link(false);
   wake_later();

@@ -31,33 +31,30 @@ class Matcher {
     if (!pairing.created) enrolment = *known;
     const auto secret = tls::view(token->secret);
     const bool fresh = enrolment.used != tls::sha256(secret) && enrolment.secret != secret;
-    pairing.changed = fresh || (!file.empty() && file != enrolment.token_file);
-    if (fresh) {
-      enrolment.secret = secret;
-      enrolment.address = token->address;
+    const auto* last = last_from(file);
+    const bool new_to_file = !file.empty() && (last == nullptr || last->file_name() != enrolment.file_name());
+    pairing.changed = fresh || new_to_file || enrolment.address.text() != token->address.text();
+    enrolment.address = token->address;
+    if (fresh) enrolment.secret = secret;
+    if (new_to_file) {
+      enrolment.token_file = file;
+      enrolment.token_serial = last == nullptr ? 0 : last->token_serial + 1;
     }
-    if (!file.empty()) enrolment.token_file = file;
     return add(std::move(pairing), given.origin);
   }
 
   Result<void> add_file(std::size_t route, const config::Setting& given) {
     const std::string file(config::trim(given.text));
     const auto path = config::path_text(base_ / config::to_path(file));
-    if (file.starts_with(config::kTokenPrefix) && Token::parse(file)) {
+    if (Token::parse(file)) {
       return problem(located(given.origin, "that is a token, not a file"),
                      "Save it in a file and name that, or give it with --token.");
     }
     const auto text = config::read_text_file(path);
     if (text) return add_token(route, {.text = *text, .origin = path}, file);
     // A used token may have been deleted, and a service is not given the file at all.
-    bool found = false;
-    for (const auto& enrolment : stored_) {
-      if (file.empty() || enrolment.token_file != file) continue;
-      if (auto added = add({.route = route, .enrolment = enrolment, .proxy = std::nullopt}, given.origin); !added)
-        return added;
-      found = true;
-    }
-    if (found) return {};
+    if (const auto* last = last_from(file))
+      return add({.route = route, .enrolment = *last, .proxy = std::nullopt}, given.origin);
     return problem(located(given.origin, text.error().what), text.error().fix);
   }
 
@@ -78,6 +75,15 @@ class Matcher {
   std::vector<Pairing> pairings;
 
  private:
+  [[nodiscard]] const Enrolment* last_from(const std::string& file) const {
+    const Enrolment* last = nullptr;
+    for (const auto& each : stored_) {
+      if (!file.empty() && each.token_file == file && (last == nullptr || each.token_serial > last->token_serial))
+        last = &each;
+    }
+    return last;
+  }
+
   std::vector<Pairing>::iterator find(const Enrolment& enrolment) {
     return std::ranges::find(pairings, enrolment.file_name(), [](const Pairing& p) { return p.enrolment.file_name(); });
   }

@@ -24,7 +24,7 @@ void Session::connect() {
   spares_.clear();
   connected_ = true;
   silent_ = false;
-  heard_at_ = next_beat_ = owner_.now();
+  heard_at_ = next_beat_ = had_plain_link_at_ = owner_.now();
   round_trip_ = Duration{0};
   for (const auto stream : unanswered_) send(lanes_.at(stream).open());
   for (auto& [stream, lane] : lanes_) {
@@ -66,7 +66,7 @@ void Session::receive(const Frame& frame) {
   if (const auto* ticket = std::get_if<Ticket>(&frame); ticket != nullptr && !gateway) owner_.on_ticket(*ticket);
   if (const auto* claim = std::get_if<Claim>(&frame); claim != nullptr && gateway) take(*claim);
   if (const auto* refusal = std::get_if<Refuse>(&frame); refusal != nullptr && gateway) take(*refusal);
-  if (const auto* discard = std::get_if<Discard>(&frame)) spares_.take_discard(discard->link, owner_.now());
+  if (const auto* discard = std::get_if<Discard>(&frame)) spares_.take_discard(discard->link);
   if (const auto* ping = std::get_if<Ping>(&frame)) send(Pong{.stamp = ping->stamp});
   if (const auto* pong = std::get_if<Pong>(&frame)) {
     const auto elapsed = static_cast<std::uint64_t>(owner_.now().count()) - pong->stamp;
@@ -155,7 +155,7 @@ Duration Session::tick() {
     if (terms_.role == Role::gateway) spares_.weed(now);
   }
   // Close to the limit of silence, a heartbeat's wait would be much of what is left for mending.
-  watch_ = online() && silence() > timers::kHiccup;
+  watch_ = online() && (silence() > timers::kHiccup || !waiting_[0].empty());
   for (auto& [stream, lane] : lanes_) {
     const bool was_linked = lane.ledger().linked();
     watch_ = lane.tick({.now = now - asleep_, .round_trip = round_trip_, .online = online()}) || watch_;
@@ -214,8 +214,7 @@ void Session::settle(Lane& lane) {
 void Session::remove(Lane& lane) {
   const auto stream = lane.open().stream;
   if (const auto& fate = lane.fate()) {
-    if (terms_.role == Role::agent && fate->refused && !lane.ledger().mine().has(Status::reached))
-      refuse(lane.open(), fate->reason);
+    if (terms_.role == Role::agent && fate->refused) refuse(lane.open(), fate->reason);
     send(Forget{.stream = stream});
     if (!fate->reason.empty() && !fate->refused) owner_.note(log::Level::warning, "reset a stream: " + fate->reason);
   }
@@ -226,20 +225,34 @@ void Session::remove(Lane& lane) {
 
 void Session::give_links() {
   if (terms_.role != Role::gateway || !online()) return;
-  for (const bool sealed : {false, true}) {
-    auto& queue = waiting_.at(sealed ? 1 : 0);
-    for (; !queue.empty(); queue.erase(queue.begin())) {
-      auto& lane = lanes_.at(*queue.begin());
-      if (lane.wanted_link() != sealed) continue;
-      auto link = spares_.take_any(sealed);
-      if (!link) break;
-      const auto generation = lane.ledger().mine().generation + 1;
-      if (generation > 1)
-        owner_.note(log::Level::debug, fmt::format("stream {} goes on over a new link", lane.open().stream));
-      lane.attach(generation, std::move(*link));
-    }
-    const auto ready = sealed ? terms_.sealed_spares : terms_.plain_spares;
-    spares_.order(sealed, ready + std::min(queue.size(), kMostOrderedForWaiting), owner_.now());
+  const auto now = owner_.now();
+  const auto& [for_plain, for_sealed] = waiting_;
+  if (spares_.has(false)) had_plain_link_at_ = now;
+  serve_queue(false, false);
+  serve_queue(true, true);
+  const bool fall_back = !for_plain.empty() && now - had_plain_link_at_ > timers::kWaitForPlainLink + (4 * round_trip_);
+  if (fall_back && spares_.has(true)) {
+    owner_.note(log::Level::warning,
+                "unencrypted links do not get through, so streams take encrypted ones; if a firewall insists on TLS, "
+                "set encrypt to always");
+    serve_queue(false, true);
+  }
+  watch_ = watch_ || !for_plain.empty();
+  const auto more = [](std::size_t waiting) { return std::min(waiting, kMostOrderedForWaiting); };
+  spares_.order(false, terms_.plain_spares + more(for_plain.size()), now);
+  spares_.order(true, terms_.sealed_spares + more(for_sealed.size() + (fall_back ? for_plain.size() : 0)), now);
+}
+
+void Session::serve_queue(bool wants_sealed, bool sealed) {
+  for (auto& queue = waiting_.at(wants_sealed ? 1 : 0); !queue.empty(); queue.erase(queue.begin())) {
+    auto& lane = lanes_.at(*queue.begin());
+    if (lane.wanted_link() != wants_sealed) continue;
+    auto link = spares_.take_any(sealed);
+    if (!link) return;
+    const auto generation = lane.ledger().mine().generation + 1;
+    if (generation > 1)
+      owner_.note(log::Level::debug, fmt::format("stream {} goes on over a new link", lane.open().stream));
+    lane.attach(generation, std::move(*link));
   }
 }
 

@@ -84,6 +84,7 @@ class Session final : Lane::Owner {
   void settle(Lane& lane);
   void remove(Lane& lane);
   void give_links();
+  void serve_queue(bool wants_sealed, bool sealed);
 
   Owner& owner_;
   RetentionPool& pool_;
@@ -97,6 +98,7 @@ class Session final : Lane::Owner {
   std::set<std::uint16_t> refusing_;           // ports whose streams get no link until their target is reached
   StreamId last_stream_ = 0;
   Duration heard_at_{0};
+  Duration had_plain_link_at_{0};
   Duration next_beat_{0};
   Duration ticked_at_{0};
   Duration asleep_{0};  // in all, which is not held against streams

@@ -13,7 +13,13 @@ constexpr std::size_t kMostAtAgent = 1024;
 }  // namespace
 
 void Spares::order(bool sealed, std::size_t count, Duration now) {
-  if (resting(now)) return;
+  auto& rest = rests_.at(sealed ? 1 : 0);
+  if (std::exchange(rest.due, false) && now >= rest.until) {
+    const bool again = now < rest.until + timers::kLongestRetry && rest.length > Duration{0};
+    rest.length = again ? std::min(2 * rest.length, timers::kLongestRetry) : timers::kAfterFailedLink;
+    rest.until = now + rest.length;
+  }
+  if (now < rest.until) return;
   auto have = static_cast<std::size_t>(
       std::ranges::count(entries_, sealed, [](const auto& e) { return e.second.link.sealed; }));
   for (; have < count; ++have) {
@@ -46,13 +52,18 @@ bool Spares::claim(const Claim& claim, Duration now) {
   if (found == entries_.end() || found->second.stage == Stage::spare) return true;
   auto& entry = found->second;
   if (entry.stage != Stage::answered || !tls::same_secret(tls::view(entry.secret), tls::view(claim.nonce))) {
-    rest_until_ = now + timers::kAfterFailedLink;
+    note_failure(entry);
     discard(claim.link);
     return false;
   }
   entry.stage = Stage::spare;
   entry.since = now;
   return true;
+}
+
+bool Spares::has(bool sealed) const {
+  return std::ranges::any_of(
+      entries_, [sealed](const auto& e) { return e.second.stage == Stage::spare && e.second.link.sealed == sealed; });
 }
 
 std::optional<Link> Spares::take_any(bool sealed) {
@@ -85,8 +96,8 @@ Link Spares::take(LinkId id) {
   return node ? std::move(node.mapped().link) : Link{.id = id, .sealed = false, .socket = nullptr};
 }
 
-void Spares::take_discard(LinkId id, Duration now) {
-  if (entries_.erase(id) > 0) rest_until_ = now + timers::kAfterFailedLink;
+void Spares::take_discard(LinkId id) {
+  if (const auto node = entries_.extract(id)) note_failure(node.mapped());
 }
 
 void Spares::discard(LinkId id) {
@@ -97,6 +108,7 @@ void Spares::discard(LinkId id) {
 void Spares::Entry::on_ready() {
   char byte = 0;
   if (link.socket->error() || (!expects_bytes && link.socket->read({&byte, 1}).status != io::Transfer::blocked)) {
+    owner.note_failure(*this);
     owner.discard(link.id);
   }
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <map>
 
@@ -25,7 +26,10 @@ class Spares {
   std::optional<Link> take_any(bool sealed);
   // Drops the tickets that have expired, and the links that were spare before `stale_before`.
   void weed(Duration now, Duration stale_before = Duration::min());
-  [[nodiscard]] bool resting(Duration now) const { return now < rest_until_; }
+  [[nodiscard]] bool resting(Duration now) const {
+    return std::ranges::any_of(rests_, [now](const Rest& rest) { return rest.due || now < rest.until; });
+  }
+  [[nodiscard]] bool has(bool sealed) const;
 
   // For the agent.
   void add(Link link, const tls::Secret& nonce);
@@ -34,11 +38,20 @@ class Spares {
 
   // Drops a link, and tells the other end.
   void discard(LinkId id);
-  void take_discard(LinkId id, Duration now);
-  void clear() { entries_.clear(); }
+  void take_discard(LinkId id);
+  void clear() {
+    entries_.clear();
+    rests_ = {};
+  }
 
  private:
   enum class Stage : std::uint8_t { ordered, answered, spare };
+
+  struct Rest {
+    Duration until{0};
+    Duration length{0};
+    bool due = false;
+  };
 
   struct Entry final : io::Observer {
     Entry(Spares& all, Link held) : owner(all), link(std::move(held)) {}
@@ -52,10 +65,12 @@ class Spares {
     bool expects_bytes = false;
   };
 
+  void note_failure(const Entry& entry) { rests_.at(entry.link.sealed ? 1 : 0).due = !entry.expects_bytes; }
+
   Send send_;
   std::map<LinkId, Entry> entries_;
   LinkId last_id_ = 0;
-  Duration rest_until_{0};
+  std::array<Rest, 2> rests_;  // from ordering plain links, and sealed ones
 };
 
 }  // namespace towline::tunnel

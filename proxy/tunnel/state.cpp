@@ -124,7 +124,8 @@ Enrolment to_enrolment(const Json& file) {
           .private_key = key_of(file),
           .secret = bytes_at(file, "secret"),
           .used = digest_at(file, "used"),
-          .token_file = file.at("token_file").get<std::string>()};
+          .token_file = file.at("token_file").get<std::string>(),
+          .token_serial = file.at("token_serial").get<std::uint64_t>()};
 }
 
 bool is_missing(const fs::path& path) {
@@ -179,6 +180,15 @@ Result<std::vector<Enrolment>> read_enrolments(const fs::path& directory) {
   return all;
 }
 
+Result<void> set_aside(const fs::path& directory, const Enrolment& enrolment) {
+  const auto path = directory / enrolment.file_name();
+  std::error_code error;
+  fs::rename(path, fs::path(path) += ".left", error);
+  if (!error) return {};
+  return problem(fmt::format("cannot rename {}: {}", config::path_text(path), error.message()),
+                 "Move it away by hand.");
+}
+
 Result<void> write_enrolment(const fs::path& directory, const Enrolment& enrolment) {
   const auto held = io::PrivateDirectory::lock(directory);
   if (!held) return std::unexpected(held.error());
@@ -187,7 +197,8 @@ Result<void> write_enrolment(const fs::path& directory, const Enrolment& enrolme
                                                             {"gateway", text_of(enrolment.gateway)},
                                                             {"secret", tls::to_base64(enrolment.secret)},
                                                             {"used", text_of(enrolment.used)},
-                                                            {"token_file", enrolment.token_file}},
+                                                            {"token_file", enrolment.token_file},
+                                                            {"token_serial", enrolment.token_serial}},
                                                            enrolment.private_key));
 }
 

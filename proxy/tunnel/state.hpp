@@ -47,9 +47,12 @@ struct Enrolment {
   std::string secret;               // until the gateway has confirmed it
   std::optional<tls::Digest> used;  // the last that it has
   std::string token_file;           // as the user wrote it, so that it may be deleted
+  std::uint64_t token_serial = 0;   // of enrolments with the same token_file, the highest has that file's last token
 };
 
 Result<std::vector<Enrolment>> read_enrolments(const std::filesystem::path& directory);
+// Renames its file, so that it is no longer read.
+Result<void> set_aside(const std::filesystem::path& directory, const Enrolment& enrolment);
 Result<void> write_enrolment(const std::filesystem::path& directory, const Enrolment& enrolment);
 
 }  // namespace towline::tunnel

@@ -22,9 +22,10 @@ constexpr Duration kLastChance = 30s;
 constexpr Duration kGiveUpOnControl = 30s;
 constexpr Duration kRestOfHello = 1s;  // after which the stream is encrypted like any other
 
-constexpr Duration kHandshake = 10s;  // from connecting to being logged in, or to a claimed link
-constexpr Duration kStaleSpare = 1s;  // older spare links are presumed to have died with a silent one
-constexpr Duration kAfterFailedLink = 250ms;
+constexpr Duration kHandshake = 10s;          // from connecting to being logged in, or to a claimed link
+constexpr Duration kStaleSpare = 1s;          // older spare links are presumed to have died with a silent one
+constexpr Duration kAfterFailedLink = 250ms;  // it doubles, up to kLongestRetry
+constexpr Duration kWaitForPlainLink = 1s;    // then a stream takes a sealed one, which some firewalls insist on
 
 constexpr Duration kFirstRetry = 100ms;
 constexpr Duration kLongestRetry = 2s;

@@ -73,6 +73,29 @@ def test_a_token_works_as_people_save_it_and_its_file_may_then_go(outside, nowhe
         path.unlink(missing_ok=True)
 
 
+def test_a_token_file_that_is_gone_stands_for_its_last_token_alone(gateway, nowhere, tmp_path):
+    first, second, path = gateway().start(), gateway().start(), tmp_path / "token"
+    tokens = {each: each.invite() for each in (first, second)}
+    (tmp_path / "agent.toml").write_text(f'[[agent]]\ntoken_file = "token"\nto = "{nowhere}"\nports = 1')
+    for current in (first, second, first):
+        path.write_text(tokens[current])
+        agent = first.agent(nowhere, "--token-file", "token", cwd=tmp_path)
+        agent.wait_log("connected as")
+        agent.close()
+        path.unlink()
+        served = run("check", "agent.toml", "--state-dir", native(first.directory / "office"), cwd=tmp_path).stdout
+        assert [line for line in served.splitlines() if "serves" in line] == [
+            "serves the gateway %s:%d as office" % current.door]
+
+
+def test_the_old_token_undoes_a_new_one_with_a_wrong_address(outside, nowhere, server):
+    good = outside.invite()
+    for token, outcome in ((good, "connected as"), (None, "cannot connect"), (good, "connected as")):
+        agent = outside.agent(nowhere, "--token", token or outside.invite(via=server().address))
+        agent.wait_log(outcome)
+        agent.close()
+
+
 def test_a_used_a_replaced_and_an_expired_token_are_each_refused_with_their_cause(outside, nowhere):
     replaced, used = outside.invite(), outside.invite()
     expired = outside.invite("late", "--expires", "1ms")
@@ -95,6 +118,7 @@ def test_a_bad_or_misplaced_token_is_bad_usage_and_is_not_repeated(gateway, tmp_
     for args, cause in ((["--token", token[:-9]], "cut off or mistyped"), (["--token", typo], "cut off or mistyped"),
                         (["--token", "office"], "not a token"), ([token], "a token, not a target"),
                         (["--token-file", token], "a token, not a file"), (["-p", token], "(a token)"),
+                        (["--token-file", f"'{token[:-1]}'"], "a token, not a file"),
                         (["--token", token, "--token", token], "already")):
         message = refused_agent(outside, *args, code=2)
         assert cause in message and token[-30:-10] not in message
@@ -209,11 +233,15 @@ def test_state_is_private_by_default_and_root_keeps_its_owner(gateway, tmp_path)
     assert run("invite", "a", "--address", "127.0.0.1", env=environment, umask=0).returncode == 0
     state = tmp_path / "home/.local/state/towline"
     assert [path.stat().st_mode & 0o777 for path in (state, *state.iterdir())] == [0o700, 0o600]
-    os.chown(state, 54321, 54322)
+    os.chown(state / "gateway.json", 54321, 54322)
     (state / "gateway.json.new").symlink_to(tmp_path / "victim")
     assert run("revoke", "a", env=environment).returncode == 0
     assert [(path.stat().st_uid, path.stat().st_gid) for path in state.iterdir()] == [(54321, 54322)]
     assert not (tmp_path / "victim").exists()
+    (state / "gateway.json").unlink()
+    os.chown(state, 54323, 54323)
+    assert run("invite", "a", "--address", "127.0.0.1", env=environment).returncode == 0
+    assert (state / "gateway.json").stat().st_uid == 54323
 
 
 @pytest.mark.linux

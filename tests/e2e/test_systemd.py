@@ -154,6 +154,15 @@ def test_an_agents_token_goes_into_its_state_and_never_into_its_unit(machine, ga
     start(*machine.command_as_systemd_reads_it()[1:], prefix=machine.prefix).wait_log("connected as office")
 
 
+def test_installing_an_agent_for_another_gateway_leaves_the_first(machine, gateway, tmp_path):
+    for outside in (gateway(), gateway()):
+        assert machine.service("install", "--", "agent", "127.0.0.2", "--token", outside.invite(), "--state-dir",
+                               tmp_path / "none").returncode == 0
+    kept, = (machine.root / "var/lib/private/towline-t").glob("*.json")
+    assert "%s:%d" % outside.door in kept.read_text()
+    assert len(list(kept.parent.glob("*.json.left"))) == 1
+
+
 def test_invite_finds_the_service_which_has_the_key_that_the_user_made(machine, gateway, start, tmp_path):
     outside = gateway()
     early = outside.invite("early")
@@ -161,7 +170,7 @@ def test_invite_finds_the_service_which_has_the_key_that_the_user_made(machine, 
                            "--state-dir", outside.state).returncode == 0
     state = machine.root / "var/lib/private/towline-t"
     assert "StateDirectory=towline-t\n" in machine.unit.read_text()
-    os.chown(state, 61234, 61234)  # as systemd does
+    subprocess.run(["chown", "-R", "61234", state], check=True)  # as systemd does
     (machine.root / "var/lib/towline-t").symlink_to("private/towline-t")
     start(*machine.command_as_systemd_reads_it()[1:], prefix=machine.prefix)
 

@@ -84,6 +84,37 @@ def test_stale_spare_links_cost_a_client_no_byte(behind, resume):
     assert "goes on over a new link" in outside.log
 
 
+def test_a_target_that_resets_before_a_delayed_request_arrives_is_no_clean_end(behind):
+    outside, path, listener = behind()
+    wait_for(lambda: sum(len(link.down) > 0 for link in path.links) == 17, "the spare links")
+    outside.joined.wait_asleep()
+    path.open = False
+    path.silence_data_links()
+    client = outside.connect()
+    client.sendall(b"PUT important")
+    reset(listener.accept())
+    assert read_to_end(client) == (b"", "reset")
+
+
+def test_a_very_slow_path_takes_one_login(gateway, server, cleanup):
+    outside, listener = gateway().start(), server().listen()
+    path = cleanup.enter_context(contextlib.closing(Middlebox(outside.door)))
+    path.delay = 0.45
+    outside.join(listener, via=path.address)
+    open_stream(outside, listener, HELLO)
+    assert outside.log.count("connected from") == 1 and "lost" not in outside.log
+
+
+def test_a_firewall_that_insists_on_tls_gets_it_and_is_not_hammered(gateway, server, cleanup):
+    outside, listener = gateway().start(), server().listen()
+    path = cleanup.enter_context(contextlib.closing(Middlebox(outside.door)))
+    path.only_tls = True
+    outside.join(listener, via=path.address)
+    open_stream(outside, listener, HELLO)
+    outside.wait_log("unencrypted links do not get through.*set encrypt to always")
+    assert 0 < path.refused < 150
+
+
 @pytest.mark.parametrize("resume, cause", [("1s", "no link for too long"), ("0s", "resume is off")])
 def test_past_resume_both_ends_are_reset(behind, resume, cause):
     outside, path, listener = behind("--resume", resume)

@@ -4,15 +4,16 @@ import contextlib
 import socket
 import struct
 import threading
+import time
 
 from support.wire import Server, background, connect
 
 
 class Link:
-    def __init__(self, inside, outside):
+    def __init__(self, inside, outside, delay):
         self.sockets = (inside, outside)
         self.up, self.down = bytearray(), bytearray()
-        self.silent = False
+        self.silent, self._delay = False, delay
         for sock in self.sockets:
             sock.settimeout(None)
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
@@ -23,6 +24,7 @@ class Link:
     def _carry(self, source, sink, record):
         with contextlib.suppress(OSError):
             while chunk := source.recv(65536):
+                time.sleep(self._delay)
                 if not self.silent:
                     record += chunk
                     sink.sendall(chunk)
@@ -42,9 +44,10 @@ class Link:
 class Middlebox:
     """With `proxy`, a function from a request's head to the answer, it is an HTTP proxy that leads only to `to`."""
 
-    def __init__(self, to, proxy=None, **where):
+    def __init__(self, to, proxy=None):
         self.to, self.links, self.open, self._proxy = to, [], True, proxy
-        self._server = Server(**where).listen()
+        self.delay, self.only_tls, self.refused = 0, False, 0
+        self._server = Server().listen()
         self._server.socket.settimeout(None)
         self.address = self._server.address
         background(self._serve)
@@ -55,13 +58,14 @@ class Middlebox:
             inside.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             with contextlib.suppress(OSError):
                 if self.open and self._lets_through(inside):
-                    self.links.append(Link(inside, connect(self.to)))
+                    self.links.append(Link(inside, connect(self.to), self.delay))
                     continue
+            self.refused += 1
             inside.close()
 
     def _lets_through(self, inside):
         if self._proxy is None:
-            return True
+            return not self.only_tls or inside.recv(1, socket.MSG_PEEK) == b"\x16"
         head = b""
         while not head.endswith(b"\r\n\r\n") and (chunk := inside.recv(4096)):
             head += chunk
