@@ -22,7 +22,7 @@ std::expected<Checked, Exit> check_config(const Invocation& invocation) {
     for (const auto& bind : route.binds) addresses.push_back(bind.address);
     text += config::join(route::summarise(route, addresses, table.this_host()), "\n") + "\n\n";
   }
-  if (config->gateway) text += fmt::format("agents connect to port {}\n\n", config->gateway->port);
+  if (const auto& gateway = config->gateway) text += fmt::format("agents connect to port {}\n\n", gateway->port);
   return Checked{.config = *config, .routes = text};
 }
 

@@ -53,29 +53,28 @@ class Server {
     retry_.stop();
   }
 
-  void start_tunnels() {
+  void start_tunnels(route::Relay& relay) {
     std::function<void(const Problem&)> on_hopeless;
     if (!unattended_) on_hopeless = [this](const Problem& found) { on_problem(found); };
-    tunnels_.start(table_, *relay_, on_hopeless);
-    if (!tunnels_.awaits_first_invitation() || !io::is_terminal(io::Output::err)) return;
-    const auto addresses = table_.this_host().reachable_at(config_.gateway->binds.front().address);
+    tunnels_.start(table_, relay, on_hopeless);
+    const auto& gateway = config_.gateway;
+    if (!gateway || !tunnels_.awaits_first_invitation() || !io::is_terminal(io::Output::err)) return;
+    // Which address the agent can reach is only certain when there is one, and it is public.
+    const auto addresses = table_.this_host().reachable_at(gateway->binds.front().address);
+    const auto host = addresses.size() == 1 && !addresses.front().is_private() ? addresses.front().text() : "THIS-HOST";
     log::info("no agent has been invited yet. In another terminal here, run:");
-    log::info("  towline invite NAME --address {}{}",
-              config::host_and_port(
-                  addresses.size() == 1 && !addresses.front().is_private() ? addresses.front().text() : "THIS-HOST",
-                  config_.gateway->port),
-              invite_flags_);
+    log::info("  towline invite NAME --address {}{}", config::host_and_port(host, gateway->port), invite_flags_);
     log::info("and then, beside the controller:");
     log::info("  towline agent --token TOKEN");
   }
 
   bool listen() {
     const auto free = io::free_descriptors();
+    auto& relay = relay_.emplace(loop_, config_, table_, free - std::min(free, tunnels_.descriptors(free)));
     auto bound = tunnels_.listen(free);
-    if (bound)
-      bound = relay_.emplace(loop_, config_, table_, free - std::min(free, tunnels_.descriptors(free))).listen();
+    if (bound) bound = relay.listen();
     if (bound) {
-      start_tunnels();
+      start_tunnels(relay);
       io::announce_ready();
       return true;
     }

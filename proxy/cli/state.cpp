@@ -55,6 +55,7 @@ std::expected<fs::path, Exit> gateway_directory(const Invocation& invocation) {
   if (services.empty()) return own_directory(invocation);
   if (services.size() > 1) {
     std::vector<std::string> names;
+    names.reserve(services.size());
     for (const auto& service : services) names.push_back(service.first);
     return std::unexpected(fail(Exit::bad_input, {.what = "several gateways are installed: " + config::join(names),
                                                   .fix = "Choose one with --name."}));

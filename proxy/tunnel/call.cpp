@@ -84,26 +84,28 @@ bool Call::shake_hands() {
 
 bool Call::read_preamble() {
   wire_.flush();
-  const auto preamble = wire_.read_preamble();
-  if (!preamble) return fail(preamble.error());
-  if (!*preamble) return false;
-  if ((*preamble)->version != kVersion) {
-    return fail(fmt::format("it speaks version {} of the tunnel protocol, and this agent version {}",
-                            (*preamble)->version, kVersion),
+  const auto received = wire_.read_preamble();
+  if (!received) return fail(received.error());
+  const auto& preamble = *received;
+  if (!preamble) return false;
+  if (preamble->version != kVersion) {
+    return fail(fmt::format("it speaks version {} of the tunnel protocol, and this agent version {}", preamble->version,
+                            kVersion),
                 Failure::Kind::other_version);
   }
-  plan_.preamble = **preamble;
+  plan_.preamble = *preamble;
   stage_ = Stage::answer;
   return true;
 }
 
 void Call::read_answer() {
-  auto frame = plan_.login ? wire_.read_frame() : Frame();
-  if (!frame) fail(frame.error());
-  if (!frame || !*frame) return;
+  const auto received = plan_.login ? wire_.read_frame() : Frame();
+  if (!received) fail(received.error());
+  auto frame = received.value_or(std::nullopt);
+  if (!frame) return;
   wire_.socket()->ignore();
-  std::exchange(done_,
-                nullptr)(Answer{.wire = std::move(wire_), .nonce = plan_.preamble.value, .frame = std::move(**frame)});
+  const auto done = std::exchange(done_, nullptr);
+  done(Answer{.wire = std::move(wire_), .nonce = plan_.preamble.value, .frame = std::move(*frame)});
 }
 
 bool Call::fail(std::string reason, Failure::Kind kind) {

@@ -98,18 +98,19 @@ bool Lobby::sniff(Visitor& visitor) {
 void Lobby::advance(Visitor& visitor) {
   if (!visitor.spoke && !sniff(visitor)) return;
   auto& wire = visitor.guest.wire;
-  if (!visitor.preamble) {
-    const auto preamble = wire.read_preamble();
-    if (!preamble) turn_away(visitor, preamble.error());
-    if (preamble && *preamble) greet(visitor, **preamble);
+  if (!visitor.greeted) {
+    const auto received = wire.read_preamble();
+    if (!received) turn_away(visitor, received.error());
+    if (const auto preamble = received.value_or(std::nullopt)) greet(visitor, *preamble);
     return;
   }
-  const auto frame = wire.read_frame();
-  if (frame && !*frame) return;
-  if (const auto* login = frame ? std::get_if<Login>(&**frame) : nullptr) {
+  const auto received = wire.read_frame();
+  const auto frame = received.value_or(Frame());
+  if (!frame) return;
+  if (const auto* login = std::get_if<Login>(&*frame)) {
     owner_.on_login(leave(visitor), *login);
   } else {
-    turn_away(visitor, frame ? "it did not log in" : frame.error());
+    turn_away(visitor, received ? "it did not log in" : received.error());
   }
 }
 
@@ -126,7 +127,7 @@ void Lobby::greet(Visitor& visitor, const Preamble& preamble) {
     std::ignore = guest.wire.read_frame();
     leave(visitor).wire.hang_up();
   } else if (control) {
-    visitor.preamble = preamble;
+    visitor.greeted = true;
     advance(visitor);
   } else if (preamble.kind == Preamble::data && (visitor.tls == nullptr || guest.key)) {
     owner_.on_data_link(leave(visitor), preamble.value);

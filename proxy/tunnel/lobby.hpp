@@ -53,8 +53,8 @@ class Lobby {
     Guest guest;
     Duration deadline;
     tls::TlsSocket* tls = nullptr;
-    std::optional<Preamble> preamble;
     bool spoke = false;
+    bool greeted = false;
   };
 
   void accept(Door& door);

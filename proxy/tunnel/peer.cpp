@@ -51,20 +51,21 @@ void Peer::adopt(Wire wire) {
 
 void Peer::on_ready() {
   for (int count = 0; count < kFramesPerTurn; ++count) {
-    const auto frame = wire_.read_frame();
-    if (!frame) {
-      lose_link(frame.error());
+    const auto received = wire_.read_frame();
+    if (!received) {
+      lose_link(received.error());
       return;
     }
-    if (!*frame) break;
-    if (const auto* goodbye = std::get_if<Goodbye>(&**frame)) {
+    const auto& frame = *received;
+    if (!frame) break;
+    if (const auto* goodbye = std::get_if<Goodbye>(&*frame)) {
       link_log_.write(goodbye->cause == Goodbye::stopping ? log::Level::info : log::Level::error,
                       fmt::format("{}: disconnected: {}", label_, goodbye->reason));
       end_session("it has disconnected");
       on_goodbye(*goodbye);
       return;
     }
-    session_->receive(**frame);
+    session_->receive(*frame);
     if (count + 1 == kFramesPerTurn) wire_.socket()->yield();
   }
   note_change("");

@@ -4,7 +4,6 @@
 
 #include "config/encoding.hpp"
 #include "config/text.hpp"
-#include "proxy/io/log.hpp"
 #include "proxy/tunnel/timers.hpp"
 #include "tls/identity.hpp"
 
@@ -41,14 +40,15 @@ void enrol(Roster& roster, const tls::Digest& key, const tls::Digest& secret) {
 
 // A stranger's attempts cost a reading, and never a write.
 Result<Roster> read_and_enrol(const fs::path& directory, const std::string& private_key, const Attempts& attempts) {
-  auto found = read_roster(directory);
+  const auto found = read_roster(directory);
   if (!found) return std::unexpected(found.error());
-  if (!*found || (*found)->private_key != private_key) {
+  auto present = found->value_or(Roster{});
+  if (present.private_key != private_key) {
     return problem(fmt::format("{} is gone, or has another key", config::path_text(roster_path(directory))),
                    "Restore it, or restart the gateway.");
   }
-  if (std::ranges::none_of(attempts, [&](const auto& attempt) { return invited(**found, attempt.second) != nullptr; }))
-    return **found;
+  if (std::ranges::none_of(attempts, [&](const auto& attempt) { return invited(present, attempt.second) != nullptr; }))
+    return present;
   return change_roster(directory, [&](Roster& roster) {
     for (const auto& [key, secret] : attempts) enrol(roster, key, secret);
   });
@@ -59,7 +59,8 @@ Result<Roster> read_and_enrol(const fs::path& directory, const std::string& priv
 Result<Roster> open_roster(const fs::path& directory) {
   const auto found = read_roster(directory);
   if (!found) return std::unexpected(found.error());
-  return *found ? **found : change_roster(directory, [](Roster& /*as it is*/) {});
+  const auto& present = *found;
+  return present ? *present : change_roster(directory, [](Roster& /*as it is*/) {});
 }
 
 Result<Token> invite(const fs::path& directory, const std::string& name, const config::Address& address,
@@ -106,6 +107,7 @@ LiveRoster::LiveRoster(io::Loop& loop, fs::path directory, Roster roster, io::Ta
     : directory_(std::move(directory)),
       roster_(std::move(roster)),
       on_change_(std::move(on_change)),
+      trouble_log_(loop),
       job_(loop),
       timer_(loop, [this] { work(); }) {
   timer_.start(timers::kReadRoster);
@@ -145,7 +147,7 @@ void LiveRoster::work() {
 void LiveRoster::finish(const Result<Roster>& found, const std::vector<Request>& requests) {
   const auto trouble = found ? "" : config::one_line(found.error());
   if (std::exchange(trouble_, trouble) != trouble && !found)
-    log::at(log::Level::error, "{} Until then, the agents stay as they were.", trouble);
+    trouble_log_.write(log::Level::error, trouble + " Until then, the agents stay as they were.");
   if (found && *found != roster_) {
     roster_ = *found;
     on_change_();

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "proxy/io/job.hpp"
-#include "proxy/io/timer.hpp"
+#include "proxy/io/throttle.hpp"
 #include "proxy/tunnel/state.hpp"
 #include "proxy/tunnel/token.hpp"
 
@@ -49,6 +49,7 @@ class LiveRoster {
   io::Task on_change_;
   std::vector<Request> requests_;
   std::string trouble_;
+  log::Throttle trouble_log_;
   io::Job job_;  // one at a time, so that an old reading never replaces a newer one
   io::Timer timer_;
 };

@@ -21,7 +21,8 @@ def test_bulk_in_both_directions_at_once_is_spliced_unless_turned_off(stream, pu
     line = relay.stream_line()
     assert (line["to_target"], line["to_client"], line["end"]) == (str(len(up)), str(len(down)), "clean")
     assert line["peer"] == "%s:%d" % client.getsockname()
-    assert line["target"] == (f"agent:office:{relay.address[1]}" if "tunnel" in pump else "%s:%d" % target.getsockname())
+    dialled = ("agent:office", relay.address[1]) if "tunnel" in pump else target.getsockname()
+    assert line["target"] == "%s:%d" % dialled
     if pump in ("splice", "bare tunnel"):
         assert int(line["spliced"]) > 0.9 * (len(up) + len(down))
     else:

@@ -21,8 +21,8 @@ esac
 """
 # Changes to these directories land in $0 instead.
 ENTER = """set -e
-for d in etc usr/local var/lib; do mount -t overlay -o "lowerdir=/$d,upperdir=$0/$d,workdir=$0/work/$d" overlay /$d; done
-mount --bind "$0/run" /run
+for d in etc usr/local; do mount -t overlay -o "lowerdir=/$d,upperdir=$0/$d,workdir=$0/work/$d" overlay /$d; done
+for d in run var/lib; do mount --bind "$0/$d" /$d; done
 umask 077
 exec "$@"
 """
@@ -33,8 +33,7 @@ class Machine:
         need_root()
         need_programs("unshare", "mount", "systemctl", "systemd-analyze")
         self.root = root
-        for directory in ("etc", "usr/local", "var/lib", "work/etc", "work/usr/local", "work/var/lib",
-                          "run/systemd/system", "bin"):
+        for directory in ("etc", "usr/local", "var/lib", "work/etc", "work/usr/local", "run/systemd/system", "bin"):
             (root / directory).mkdir(parents=True)
         (root / "bin/systemctl").write_text(SYSTEMCTL)
         (root / "bin/systemctl").chmod(0o755)

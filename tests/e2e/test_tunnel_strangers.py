@@ -34,7 +34,7 @@ def enrolled(outside, impostor):
     return impostor
 
 
-@pytest.mark.parametrize("sent", [b"GET / HTTP/1.1\r\nHost: gateway\r\n\r\n", noise(5000), speak.preamble(speak.CONTROL),
+@pytest.mark.parametrize("sent", [b"GET / HTTP/1.1\r\nHost: gate\r\n\r\n", noise(5000), speak.preamble(speak.CONTROL),
                                   speak.preamble(speak.DATA)], ids=["http", "noise", "no tls", "no ticket"])
 def test_a_stranger_gets_nothing(outside, sent):
     with connect(outside.door) as stranger:

@@ -237,7 +237,7 @@ class SimulatedTunnel {
       if (now < path_back_) continue;
       if (stormy && dice.one_in(20)) present(ticket);  // an observer is faster
       auto link = present(ticket);
-      std::string answer = link.second->to[1].pull(tunnel::Preamble::kSize, Duration::max());
+      const auto answer = link.second->to[1].pull(tunnel::Preamble::kSize, Duration::max());
       if (const auto preamble = tunnel::Preamble::decode(answer)) {
         agent.session.spares().add({.id = ticket.link, .sealed = ticket.sealed, .socket = std::move(link.first)},
                                    preamble->value);
