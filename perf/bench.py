@@ -52,7 +52,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="perf/run", description=__doc__)
     parser.add_argument("suite", nargs="?", default="relay", choices=SUITES, help="it comes first (default: relay)")
     parser.add_argument("--towline", required=True, help="the binary, which perf/run gives")
-    parser.add_argument("--rounds", type=int, default=15, choices=range(1, 101), metavar="N", help="default: 15")
+    parser.add_argument("--rounds", type=int, default=12, choices=range(1, 101), metavar="N", help="default: 12")
     parser.add_argument("--seconds", type=int, default=1, choices=range(1, 61), metavar="N",
                         help="of each sample (default: 1)")
     name = sys.argv[1] if sys.argv[1:] and sys.argv[1] in SUITES else "relay"
@@ -75,8 +75,9 @@ def main() -> None:
         for number in range(options.rounds):
             print(f"round {number + 1} of {options.rounds}", file=sys.stderr)
             for key, load in bench.suite.loads.items():
-                for name in random.sample(options.only, len(options.only)) if key in options.loads else []:
-                    bench.measure(name, load)
+                for _ in range(loads.SAMPLES_PER_ROUND.get(key, 1) if key in options.loads else 0):
+                    for name in random.sample(options.only, len(options.only)):
+                        bench.measure(name, load)
         # socat would need a process for each stream.
         for name in options.only if "idle" in options.loads else []:
             if name not in (DIRECT, "socat"):

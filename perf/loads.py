@@ -124,3 +124,5 @@ TIMED_LOADS: dict[str, Callable[[Trial], Figures]] = {
     "requests": lambda trial: http(trial, "Requests/s, 64 connections"),
     "connections": lambda trial: http(trial, "New connections/s", "-H", "Connection: close"),
 }
+# Here the relays lie within a few percent of each other, and one sample differs from the next by 15%.
+SAMPLES_PER_ROUND = {"latency": 2, "requests": 5}

@@ -8,6 +8,8 @@ from contenders import Commands, Site, haproxy_command
 
 DOOR = 25300
 SSH = "ssh-R"
+# A system's own OpenSSL settings can choose a slow key exchange, which towline never uses.
+STOCK_OPENSSL = ["env", "OPENSSL_CONF=/dev/null"]
 
 
 def towline(site: Site, *flags: str) -> Commands:
@@ -43,7 +45,7 @@ def ssh(site: Site) -> Commands:
 def stunnel(site: Site) -> Commands:
     def side(role: str, hops: list[tuple[str, str]]) -> list[str]:
         pem = certificate(site)
-        return ["stunnel", site.file(
+        return [*STOCK_OPENSSL, "stunnel", site.file(
             f"foreground = quiet\npid =\nsyslog = no\nsocket = l:TCP_NODELAY=1\nsocket = r:TCP_NODELAY=1\n{role}\n"
             f"cert = {pem}\nCAfile = {pem}\nverifyPeer = yes\nciphersuites = TLS_AES_128_GCM_SHA256\n"
             + "".join(f"[{at}]\naccept = {at}\nconnect = {to}\n" for at, to in hops))]
@@ -56,7 +58,8 @@ def stunnel(site: Site) -> Commands:
 def haproxy(site: Site) -> Commands:
     def side(hops: list[tuple[str, str]]) -> list[str]:
         suite = "ciphersuites TLS_AES_128_GCM_SHA256"
-        return haproxy_command(site, f"ssl-default-bind-{suite}\n ssl-default-server-{suite}", "", hops)
+        tuning = f"ssl-default-bind-{suite}\n ssl-default-server-{suite}"
+        return [*STOCK_OPENSSL, *haproxy_command(site, tuning, "", hops)]
 
     tls = f"ssl crt {certificate(site)} ca-file {certificate(site)} verify required"
     return [side([(f"{site.door}:{port + 100} {tls}", f"{site.backend}:{port}") for port in site.ports]),
