@@ -86,6 +86,7 @@ Gateway::Gateway(io::Loop& loop, RetentionPool& pool, const config::Config& conf
 
 Result<std::vector<config::Endpoint>> Gateway::listen(std::size_t capacity) {
   Lobby::Owner& self = *this;
+  lobby_capacity_ = capacity;
   return lobby_.emplace(loop_, identity_, capacity, self).listen(config_.gateway.value_or(config::Gateway{}));
 }
 
@@ -120,7 +121,7 @@ void Gateway::admit(Lobby::Guest guest, const tls::Digest& key, const Login& log
     return;
   }
   auto& agent = agents_[*verdict];
-  if (!agent) agent = std::make_unique<RemoteAgent>(loop_, pool_, config_, *verdict, key);
+  if (!agent) agent = std::make_unique<RemoteAgent>(loop_, pool_, config_, *verdict, key, lobby_capacity_);
   agent->log_in(std::move(guest), login, welcome_);
 }
 

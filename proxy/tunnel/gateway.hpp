@@ -43,6 +43,7 @@ class Gateway final : Lobby::Owner {
   // Here, not in the roster's callbacks, which another thread may be the last to hold.
   std::map<std::uint64_t, Lobby::Guest> applicants_;
   std::uint64_t last_applicant_ = 0;
+  std::size_t lobby_capacity_ = 0;
   LiveRoster roster_;
   std::optional<Lobby> lobby_;
 };

@@ -13,8 +13,13 @@ constexpr std::size_t kMostPortsShown = 12;
 }  // namespace
 
 RemoteAgent::RemoteAgent(io::Loop& loop, RetentionPool& pool, const config::Config& config, std::string name,
-                         const tls::Digest& key)
-    : Peer(loop, pool, "agent " + name), config_(config), name_(std::move(name)), key_(key), login_log_(loop, 8) {}
+                         const tls::Digest& key, std::size_t lobby_capacity)
+    : Peer(loop, pool, "agent " + name),
+      config_(config),
+      name_(std::move(name)),
+      key_(key),
+      lobby_capacity_(lobby_capacity),
+      login_log_(loop, 8) {}
 
 std::vector<const config::Route*> RemoteAgent::routes() const {
   std::vector<const config::Route*> found;
@@ -30,6 +35,8 @@ std::vector<const config::Route*> RemoteAgent::routes() const {
 
 Session::Terms RemoteAgent::terms() const {
   Session::Terms terms{.role = Role::gateway, .window = config_.resume_window, .their_window = login_.window};
+  // Or its own links would push each other out of the lobby.
+  terms.links_at_once = std::clamp<std::size_t>(lobby_capacity_ / 3, 1, terms.links_at_once);
   for (const auto* route : routes()) {
     const auto encrypt = std::max(route->encrypt, login_.encrypt);
     if (encrypt != Encryption::always) terms.plain_spares = kSpares;

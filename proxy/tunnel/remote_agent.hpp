@@ -12,7 +12,7 @@ namespace towline::tunnel {
 class RemoteAgent final : public Peer {
  public:
   RemoteAgent(io::Loop& loop, RetentionPool& pool, const config::Config& config, std::string name,
-              const tls::Digest& key);
+              const tls::Digest& key, std::size_t lobby_capacity);
 
   // A login from the same process keeps its streams. One from another resets them.
   void log_in(Lobby::Guest guest, const Login& login, Welcome welcome);
@@ -34,6 +34,7 @@ class RemoteAgent final : public Peer {
   const config::Config& config_;
   std::string name_;
   tls::Digest key_;
+  std::size_t lobby_capacity_;
   Login login_;
   tls::Secret session_id_{};
   log::Throttle login_log_;

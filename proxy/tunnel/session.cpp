@@ -17,7 +17,7 @@ Session::Session(Owner& owner, RetentionPool& pool, const Terms& terms)
     : owner_(owner),
       pool_(pool),
       terms_(terms),
-      spares_([this](const Frame& frame) { send(frame); }),
+      spares_([this](const Frame& frame) { send(frame); }, terms.links_at_once),
       ticked_at_(owner.now()) {}
 
 void Session::connect() {
@@ -152,7 +152,11 @@ Duration Session::tick() {
   if (beat) {
     next_beat_ = now + timers::kHeartbeat;
     if (online()) send(Ping{.stamp = static_cast<std::uint64_t>(now.count())});
-    if (terms_.role == Role::gateway) spares_.weed(now);
+  }
+  if (beat && terms_.role == Role::gateway) {
+    spares_.weed(now);
+    spares_.trim(false, terms_.plain_spares, now);
+    spares_.trim(true, terms_.sealed_spares, now);
   }
   // Close to the limit of silence, a heartbeat's wait would be much of what is left for mending.
   watch_ = online() && (silence() > timers::kHiccup || !waiting_[0].empty());

@@ -38,6 +38,7 @@ class Session final : Lane::Owner {
     // How many links the gateway keeps ready.
     std::size_t plain_spares = 0;
     std::size_t sealed_spares = 0;
+    std::size_t links_at_once = 64;  // of each kind, being dialled
   };
 
   Session(Owner& owner, RetentionPool& pool, const Terms& terms);

@@ -20,9 +20,14 @@ void Spares::order(bool sealed, std::size_t count, Duration now) {
     rest.until = now + rest.length;
   }
   if (now < rest.until) return;
-  auto have = static_cast<std::size_t>(
-      std::ranges::count(entries_, sealed, [](const auto& e) { return e.second.link.sealed; }));
-  for (; have < count; ++have) {
+  std::size_t have = 0;
+  std::size_t under_way = 0;
+  for (const auto& [id, entry] : entries_) {
+    if (entry.link.sealed != sealed) continue;
+    ++have;
+    if (entry.stage != Stage::spare) ++under_way;
+  }
+  for (; have < count && under_way < at_once_; ++have, ++under_way) {
     const auto id = ++last_id_;
     auto& entry = entries_.try_emplace(id, *this, Link{.id = id, .sealed = sealed, .socket = nullptr}).first->second;
     entry.secret = tls::random_secret();
@@ -79,6 +84,15 @@ void Spares::weed(Duration now, Duration stale_before) {
     if (entry.since < stale_before || (entry.stage != Stage::spare && now - entry.since > timers::kHandshake))
       discard(id);
   }
+}
+
+void Spares::trim(bool sealed, std::size_t count, Duration now) {
+  std::vector<LinkId> idle;
+  for (const auto& [id, entry] : std::views::reverse(entries_)) {
+    if (entry.stage == Stage::spare && entry.link.sealed == sealed && now - entry.since > timers::kStaleSpare)
+      idle.push_back(id);
+  }
+  for (; idle.size() > count; idle.pop_back()) discard(idle.back());
 }
 
 void Spares::add(Link link, const tls::Secret& nonce) {

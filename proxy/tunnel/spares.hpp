@@ -14,7 +14,8 @@ class Spares {
  public:
   using Send = std::function<void(const Frame&)>;
 
-  explicit Spares(Send send) : send_(std::move(send)) {}
+  // `at_once` is how many links of a kind may be on their way.
+  Spares(Send send, std::size_t at_once) : send_(std::move(send)), at_once_(at_once) {}
 
   // For the gateway. It asks for links until `count` of this kind are spare or on their way.
   void order(bool sealed, std::size_t count, Duration now);
@@ -26,6 +27,8 @@ class Spares {
   std::optional<Link> take_any(bool sealed);
   // Drops the tickets that have expired, and the links that were spare before `stale_before`.
   void weed(Duration now, Duration stale_before = Duration::min());
+  // Drops the idle links past `count` that a burst has left, since each takes a descriptor at both ends.
+  void trim(bool sealed, std::size_t count, Duration now);
   [[nodiscard]] bool resting(Duration now) const {
     return std::ranges::any_of(rests_, [now](const Rest& rest) { return rest.due || now < rest.until; });
   }
@@ -68,6 +71,7 @@ class Spares {
   void note_failure(const Entry& entry) { rests_.at(entry.link.sealed ? 1 : 0).due = !entry.expects_bytes; }
 
   Send send_;
+  std::size_t at_once_;
   std::map<LinkId, Entry> entries_;
   LinkId last_id_ = 0;
   std::array<Rest, 2> rests_;  // from ordering plain links, and sealed ones

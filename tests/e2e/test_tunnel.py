@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import os
+import resource
 import socket
 
 import pytest
@@ -292,7 +293,22 @@ def test_closed_streams_leave_no_descriptor_and_a_crowd_is_served(tunnel, server
         client.close()
     for process in (pair.gateway, pair.agent):
         process.stream_line(len(clients))
-        wait_for(lambda: process.descriptors("socket") <= 3 + 2 * (8 + 32), "the sockets to be closed")
+        wait_for(lambda: process.descriptors("socket") <= 3 + 2 * 8, "all but the spare links to be closed")
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("short", ["gateway", "agent"])
+def test_a_crowd_far_past_either_ends_descriptor_limit_is_served_in_turn(gateway, server, short):
+    limited = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))}
+    outside, listener = gateway("--hold", "1h").start(**(limited if short == "gateway" else {})), server().listen()
+    outside.join(listener, **(limited if short == "agent" else {}))
+    clients = [outside.connect() for _ in range(80)]
+    for number, client in enumerate(clients):
+        send_and_end(client, b"%d" % number)
+    for _ in clients:
+        with listener.accept() as target:
+            target.sendall(read_to_end(target)[0])
+    assert [read_to_end(client) for client in clients] == [(b"%d" % number, "fin") for number in range(80)]
 
 
 def test_the_agent_dials_through_a_proxy_unless_no_proxy_names_the_gateway(gateway, server, cleanup):
