@@ -40,7 +40,9 @@ class Towline:
 
     @property
     def log(self):
-        return self.log_path.read_text(errors="replace")
+        """Whole lines only: a read can catch the last one half written."""
+        text = self.log_path.read_text(errors="replace")
+        return text[:text.rfind("\n") + 1]
 
     def wait_log(self, pattern, count=1):
         """The last of at least `count` matches."""
