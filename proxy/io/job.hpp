@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <thread>
 
 #include "proxy/io/loop.hpp"
 
@@ -13,6 +14,7 @@ class Job {
   explicit Job(Loop& loop) : loop_(loop) {}
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
+  ~Job();
 
   // Runs `work`, which must own all that it touches, and then `done(result)` on the loop, unless this Job is gone
   // by then. False when the system has no thread to give.
@@ -30,6 +32,7 @@ class Job {
 
   Loop& loop_;
   std::shared_ptr<Job*> running_;
+  std::thread thread_;
 };
 
 }  // namespace towline::io

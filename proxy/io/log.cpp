@@ -135,11 +135,13 @@ bool finish() {
   auto drain = std::make_shared<std::packaged_task<void()>>([&self] { self.queue.reset(); });
   auto drained = drain->get_future();
   try {
-    std::thread([drain] { (*drain)(); }).detach();
+    std::thread thread([drain] { (*drain)(); });
+    const bool done = drained.wait_for(kLastWait) == std::future_status::ready;
+    done ? thread.join() : thread.detach();  // see Job
+    return done;
   } catch (const std::system_error&) {
     return false;
   }
-  return drained.wait_for(kLastWait) == std::future_status::ready;
 }
 
 bool enabled(Level level) {

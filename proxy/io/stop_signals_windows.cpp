@@ -4,14 +4,18 @@
 
 #include "proxy/io/mailbox.hpp"
 #include "proxy/io/stop_signals.hpp"
+#include "proxy/io/win32_windows.hpp"
 
 namespace towline::io {
 namespace {
+
+constexpr DWORD kWaitForHandlerMs = 1000;
 
 struct Requests {
   std::mutex mutex;
   std::shared_ptr<Mailbox> mailbox;
   std::weak_ptr<Task> callback;
+  win32::Object handler_thread;
   bool waiting = false;
 };
 
@@ -22,6 +26,10 @@ Requests& requests() {
 
 BOOL WINAPI on_console_event(DWORD event) {
   if (event != CTRL_C_EVENT && event != CTRL_BREAK_EVENT && event != CTRL_CLOSE_EVENT) return FALSE;
+  if (event != CTRL_CLOSE_EVENT) {
+    const std::scoped_lock lock(requests().mutex);
+    requests().handler_thread.reset(OpenThread(SYNCHRONIZE, FALSE, GetCurrentThreadId()));
+  }
   request_stop();
   // When its window is closed, Windows ends the process as soon as this returns, or after five seconds.
   if (event == CTRL_CLOSE_EVENT) Sleep(INFINITE);
@@ -58,8 +66,11 @@ StopSignals::StopSignals(Loop& loop, Task callback)
 
 // The handler stays, so that a late Ctrl-C does not turn a clean exit into a kill.
 StopSignals::~StopSignals() {
-  const std::scoped_lock lock(requests().mutex);
+  std::unique_lock lock(requests().mutex);
   requests().mailbox.reset();
+  const auto thread = std::move(requests().handler_thread);
+  lock.unlock();
+  if (thread) WaitForSingleObject(thread.get(), kWaitForHandlerMs);  // see Job
 }
 
 }  // namespace towline::io

@@ -93,6 +93,7 @@ def test_a_target_that_resets_before_a_delayed_request_arrives_is_no_clean_end(b
     path.silence_data_links()
     client = outside.connect()
     client.sendall(b"PUT important")
+    outside.wait_log("target agent port .* answers")  # on Windows, an earlier reset would fail the dial itself
     reset(listener.accept())
     assert read_to_end(client) == (b"", "reset")
 
