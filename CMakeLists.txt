@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(towline VERSION 0.1.0 LANGUAGES CXX)
+project(towline VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TOWLINE_TESTS "Define the test programs (target: test-programs)" ON)
 option(TOWLINE_UNIFIED "Compile each folder as one unit, which is faster from scratch" OFF)
@@ -25,16 +25,20 @@ endif()
 include(GNUInstallDirs)
 include(cmake/layer.cmake)
 include(cmake/dependencies_${TOWLINE_PLATFORM}.cmake)
+include(cmake/llhttp.cmake)
 
 # Lowest layer first. scripts/lint checks that includes point the same way.
 add_subdirectory(config)
 add_subdirectory(proxy/io)
 add_subdirectory(tls)
+add_subdirectory(proxy/http)
+add_subdirectory(proxy/kube)
 add_subdirectory(proxy/pump)
 add_subdirectory(proxy/target)
 add_subdirectory(proxy/route)
 add_subdirectory(proxy/tunnel)
 add_subdirectory(proxy/admin)
+add_subdirectory(proxy/cluster)
 add_subdirectory(proxy/cli)
 
 if(TOWLINE_TESTS)

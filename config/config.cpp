@@ -32,6 +32,12 @@ bool Config::has_tunnel() const {
   return gateway || std::ranges::any_of(routes, [](const Route& route) { return route.agent.has_value(); });
 }
 
+bool Config::leads_to_kube() const {
+  return std::ranges::any_of(routes, [](const Route& route) {
+    return std::ranges::count(route.targets, Target::Kind::kube, &Target::kind) > 0;
+  });
+}
+
 std::string Route::spell(std::string_view key) const {
   if (!origin.empty()) return fmt::format("`{}`", key);
   auto flag = fmt::format("--{}", key == "ports" ? "port" : key);

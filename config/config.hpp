@@ -72,11 +72,20 @@ struct Gateway {
   std::uint16_t port = kGatewayPort;
 };
 
+// Which cluster `kube:` targets are in. What is empty is found as kubectl finds it.
+struct Kube {
+  std::string kubeconfig;
+  std::string context;
+  bool direct = false;
+};
+
 struct Config {
   [[nodiscard]] bool has_tunnel() const;
+  [[nodiscard]] bool leads_to_kube() const;
 
   std::vector<Route> routes;
   std::optional<Gateway> gateway;
+  Kube kube;
   std::size_t resume_window = std::size_t{8} << 20U;
   std::size_t resume_memory = std::size_t{64} << 20U;
   std::optional<std::size_t> max_connections;

@@ -1,6 +1,6 @@
 #include "config/encoding.hpp"
 
-#include <cstdint>
+#include <algorithm>
 
 namespace towline::config {
 namespace {
@@ -47,13 +47,21 @@ std::string from_utf8_or_latin1(std::string_view bytes) {
   return out;
 }
 
-std::string to_utf8(std::string_view bytes) {
-  if (bytes.starts_with("\xff\xfe")) return from_utf16(bytes, false);
-  if (bytes.starts_with("\xfe\xff")) return from_utf16(bytes, true);
+// Of one whole UTF-8 character.
+std::uint32_t code_of(std::string_view character) {
+  auto code = byte_at(character, 0) & (character.size() == 1 ? 0x7fU : 0x7fU >> character.size());
+  for (std::size_t i = 1; i < character.size(); ++i) code = (code << 6U) | (byte_at(character, i) & 0x3fU);
+  return code;
+}
+
+SavedText::Encoding encoding_of(std::string_view raw) {
+  using enum SavedText::Encoding;
+  if (raw.starts_with("\xff\xfe")) return utf16_little;
+  if (raw.starts_with("\xfe\xff")) return utf16_big;
   // Without a mark, UTF-16 shows in the zero half of its ASCII characters.
-  const auto zero = bytes.find('\0');
-  if (zero < 2 && bytes.size() % 2 == 0) return from_utf16(bytes, zero == 0);
-  return from_utf8_or_latin1(bytes);
+  const auto zero = raw.find('\0');
+  if (zero >= 2 || raw.size() % 2 != 0) return bytes;
+  return zero == 0 ? utf16_big : utf16_little;
 }
 
 }  // namespace
@@ -64,19 +72,41 @@ std::size_t utf8_length(std::string_view text) {
   if (first < 0x80) return 1;
   const std::size_t length = 2U + (first >= 0xe0 ? 1U : 0U) + (first >= 0xf0 ? 1U : 0U);
   if (first < 0xc2 || first > 0xf4 || text.size() < length) return 0;
-  auto code = first & (0x7fU >> length);
   for (std::size_t i = 1; i < length; ++i) {
     if ((byte_at(text, i) & 0xc0U) != 0x80) return 0;
-    code = (code << 6U) | (byte_at(text, i) & 0x3fU);
   }
+  const auto code = code_of(text.substr(0, length));
   const bool overlong = (length == 3 && code < 0x800) || (length == 4 && code < 0x10000);
   return overlong || code > 0x10ffff || (code >= 0xd800 && code < 0xe000) ? 0 : length;
+}
+
+SavedText SavedText::open(std::string_view bytes) {
+  const auto encoding = encoding_of(bytes);
+  if (encoding == Encoding::bytes) return {.text = std::string(bytes)};
+  return {.text = from_utf16(bytes, encoding == Encoding::utf16_big), .encoding = encoding};
+}
+
+std::string SavedText::save() const {
+  if (encoding == Encoding::bytes) return text;
+  std::string out;
+  const auto append_unit = [&](std::uint32_t unit) {
+    out += static_cast<char>(encoding == Encoding::utf16_big ? unit >> 8U : unit);
+    out += static_cast<char>(encoding == Encoding::utf16_big ? unit : unit >> 8U);
+  };
+  for (std::string_view rest = text; !rest.empty();) {
+    const auto character = rest.substr(0, std::max<std::size_t>(utf8_length(rest), 1));
+    const auto code = code_of(character);
+    if (code >= 0x10000) append_unit(0xd800 + ((code - 0x10000) >> 10U));
+    append_unit(code >= 0x10000 ? 0xdc00 + (code & 0x3ffU) : code);
+    rest.remove_prefix(character.size());
+  }
+  return out;
 }
 
 std::string decode_text(std::string_view bytes) {
   static constexpr std::string_view kMark = "\ufeff";
   static constexpr std::string_view kNoBreakSpace = "\u00a0";
-  const auto decoded = to_utf8(bytes);
+  const auto decoded = from_utf8_or_latin1(SavedText::open(bytes).text);
   std::string_view rest = decoded;
   std::string out;
   out.reserve(rest.size());

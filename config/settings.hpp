@@ -43,6 +43,9 @@ struct Settings {
   std::optional<Setting> wsl_keepalive;
   std::optional<Setting> resume_window;
   std::optional<Setting> resume_memory;
+  std::optional<Setting> kubeconfig;
+  std::optional<Setting> context;
+  std::optional<Setting> kube_direct;
   std::optional<GatewaySettings> gateway;
   std::vector<RouteSettings> routes;
 };

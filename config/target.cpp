@@ -114,12 +114,32 @@ Result<TargetSpec> parse_agent(std::string_view text) {
   return spec;
 }
 
+Result<TargetSpec> parse_kube(std::string_view text) {
+  const auto pieces = split(text, ':');
+  if (pieces.size() > 2) {
+    return problem(fmt::format("{}: a kube target takes no port", quote(text)),
+                   "Write kube:NAMESPACE/SERVICE, and give the Service's port with --port or `ports`.");
+  }
+  const auto path = pieces.size() == 2 ? lower(pieces[1]) : "";
+  const auto names = split(path, '/');
+  if (names.size() != 2 || !std::ranges::all_of(names, [](auto name) {
+        return is_label(name) && is_plain(name) && name.find_first_of("._") == std::string_view::npos;
+      })) {
+    return problem(fmt::format("{} does not name a Service", quote(text)),
+                   "Write kube:NAMESPACE/SERVICE, such as kube:controller-lab/controller-service. For a host called "
+                   "kube, write tcp://kube.");
+  }
+  return TargetSpec{
+      .kind = TargetSpec::Kind::kube, .host = fmt::format("{}/{}", names[0], names[1]), .port = std::nullopt};
+}
+
 }  // namespace
 
 std::string TargetSpec::name() const {
   if (kind == Kind::wsl) return host.empty() ? "wsl" : "wsl:" + host;
   if (kind == Kind::agent) return host.empty() ? "agent" : "agent:" + host;
-  return host == "wsl" || host == "agent" ? "tcp://" + host : host;
+  if (kind == Kind::kube) return "kube:" + host;
+  return host == "wsl" || host == "agent" || host == "kube" ? "tcp://" + host : host;
 }
 
 Result<TargetSpec> parse_target(std::string_view text) {
@@ -135,12 +155,14 @@ Result<TargetSpec> parse_target(std::string_view text) {
   const auto word = lower(split(text, ':').front());
   if (word == "wsl") return parse_wsl(text);
   if (word == "agent") return parse_agent(text);
-  if (word == "kube") {
-    return problem(fmt::format("{} is a reserved kind of target, which this version does not have", quote(word)),
-                   fmt::format("Give an address or a name. For a host called {0}, write tcp://{0}.", word));
-  }
+  if (word == "kube") return parse_kube(text);
   if (text.ends_with('/')) text.remove_suffix(1);
   return parse_authority(text, std::nullopt);
+}
+
+Result<TargetSpec> parse_address(std::string_view text) {
+  text = trim(text);
+  return parse_target(text.contains("://") ? std::string(text) : fmt::format("tcp://{}", text));
 }
 
 }  // namespace towline::config

@@ -107,6 +107,15 @@ std::string quote(std::string_view text) {
   return fmt::format("\"{}{}\"", printable(text.substr(0, kLongestQuote)), text.size() > kLongestQuote ? "..." : "");
 }
 
+std::string shell_word(std::string_view text) {
+  if (!text.empty() &&
+      lower(text).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_./:=,+@") == std::string::npos)
+    return std::string(text);
+  std::string word = "'";
+  for (const char c : text) word += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
+  return word + "'";
+}
+
 std::string one_line(const Problem& problem) {
   if (problem.fix.empty()) return problem.what;
   auto text = problem.what + ".";

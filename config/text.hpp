@@ -37,6 +37,9 @@ std::string printable(std::string_view text);
 // A value for an error message: printable, in quotes, cut short when long, and never a token.
 std::string quote(std::string_view text);
 
+// Quoted, where it needs to be, as one word for a POSIX shell.
+std::string shell_word(std::string_view text);
+
 // The cause and the fix, for a log.
 std::string one_line(const Problem& problem);
 

@@ -20,13 +20,16 @@ struct Key {
   std::variant<std::optional<Setting> Owner::*, std::vector<Setting> Owner::*> field;
 };
 
-constexpr std::array<Key<Settings>, 6> kTopKeys{{
+constexpr std::array<Key<Settings>, 9> kTopKeys{{
     {"max_connections", &Settings::max_connections},
     {"splice", &Settings::splice},
     {"drain", &Settings::drain},
     {"wsl_keepalive", &Settings::wsl_keepalive},
     {"resume_window", &Settings::resume_window},
     {"resume_memory", &Settings::resume_memory},
+    {"kubeconfig", &Settings::kubeconfig},
+    {"context", &Settings::context},
+    {"kube_direct", &Settings::kube_direct},
 }};
 
 constexpr std::array<Key<RouteSettings>, 11> kRouteKeys{{

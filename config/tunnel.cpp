@@ -71,8 +71,7 @@ Result<std::string> parse_agent_name(std::string_view text) {
 }
 
 Result<Address> parse_gateway_address(std::string_view text) {
-  text = trim(text);
-  const auto spec = parse_target(text.contains("://") ? std::string(text) : fmt::format("tcp://{}", text));
+  const auto spec = parse_address(text);
   if (!spec) return problem(spec.error().what, "Write the HOST or HOST:PORT at which the agent can reach the gateway.");
   return Address{.host = spec->host, .port = spec->port.value_or(kGatewayPort)};
 }

@@ -22,6 +22,11 @@ Result<std::size_t> parse_connections(std::string_view text) {
                  "Leave it out to allow as many connections as the descriptor limit does.");
 }
 
+Result<std::string> parse_text(std::string_view text) {
+  if (!text.empty()) return std::string(text);
+  return problem("the value is empty", "Give one, or leave the setting out.");
+}
+
 // What the routes so far have taken: names, and addresses by port.
 class Claims {
  public:
@@ -115,7 +120,10 @@ Result<Config> validate(const Settings& settings) {
         read(settings.splice, config.splice, parse_switch), read(settings.drain, config.drain, parse_duration),
         read(settings.wsl_keepalive, config.wsl_keepalive, parse_switch),
         read(settings.resume_window, config.resume_window, parse_size),
-        read(settings.resume_memory, config.resume_memory, parse_size)}) {
+        read(settings.resume_memory, config.resume_memory, parse_size),
+        read(settings.kubeconfig, config.kube.kubeconfig, parse_text),
+        read(settings.context, config.kube.context, parse_text),
+        read(settings.kube_direct, config.kube.direct, parse_switch)}) {
     if (!step) return std::unexpected(step.error());
   }
   config.routes.reserve(settings.routes.size());  // the claims point into the routes

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-LAYERS = ["config", "proxy/io", "tls", "proxy/pump", "proxy/target", "proxy/route", "proxy/tunnel", "proxy/admin",
-          "proxy/cluster", "proxy/cli"]
+LAYERS = ["config", "proxy/io", "tls", "proxy/http", "proxy/kube", "proxy/pump", "proxy/target", "proxy/route",
+          "proxy/tunnel", "proxy/admin", "proxy/cluster", "proxy/cli"]
 SOCKET_HEADERS = re.compile(r"#include <(sys/socket|sys/epoll|netinet/\w+|netdb|winsock2|ws2tcpip)\.h>")
 
 

@@ -34,9 +34,11 @@ install_packages() {
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+LIBRARIES=(libuv1-dev libssl-dev libspdlog-dev libfmt-dev libcli11-dev libtomlplusplus-dev nlohmann-json3-dev doctest-dev
+  libyaml-dev libwslay-dev zlib1g-dev node-llhttp)
+
 install_build_packages() {
-  install_packages g++ make cmake ninja-build pkg-config libuv1-dev libssl-dev libspdlog-dev libfmt-dev libcli11-dev \
-    libtomlplusplus-dev nlohmann-json3-dev doctest-dev
+  install_packages g++ make cmake ninja-build pkg-config "${LIBRARIES[@]}"
 }
 
 # configure DIRECTORY [CMAKE_ARGUMENT...]: a directory that exists keeps its generator.

@@ -1,6 +1,6 @@
 towline_sources(unit_sources ${CMAKE_CURRENT_SOURCE_DIR}/unit)
 add_executable(unit-tests unit_main.cpp ${unit_sources})
-target_link_libraries(unit-tests PRIVATE towline_admin doctest::doctest)
+target_link_libraries(unit-tests PRIVATE towline_cluster doctest::doctest)
 target_compile_options(unit-tests PRIVATE -O1)  # builds much faster
 
 configure_file(.clang-tidy .clang-tidy COPYONLY)  # for the unified source

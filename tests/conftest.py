@@ -6,13 +6,14 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
+from support.https import Https  # noqa: E402
 from support.network import Network  # noqa: E402
 from support.towline import WINDOWS, Towline  # noqa: E402
 from support.tunnel import Gateway, Tunnel  # noqa: E402
 from support.wire import Server, free_port, fresh_address  # noqa: E402
 
 
-for name in [name for name in os.environ if name.upper() in ("HTTPS_PROXY", "NO_PROXY", "TOWLINE_TOKEN")]:
+for name in [name for name in os.environ if re.match("HTTPS_PROXY|NO_PROXY|TOWLINE_TOKEN|KUBE", name.upper())]:
     del os.environ[name]
 
 
@@ -39,6 +40,12 @@ def cleanup():
 def server(cleanup):
     """Makes a Server, which does not listen yet."""
     return lambda *args: cleanup.enter_context(contextlib.closing(Server(*args)))
+
+
+@pytest.fixture
+def https(cleanup):
+    """Starts an Https."""
+    return lambda *args, **options: cleanup.enter_context(contextlib.closing(Https(*args, **options)))
 
 
 @pytest.fixture

@@ -9,10 +9,10 @@ namespace {
 constexpr long kLargestCertificate = 4096;
 
 using Key = std::unique_ptr<EVP_PKEY, decltype(&EVP_PKEY_free)>;
-using Certificate = std::unique_ptr<X509, decltype(&X509_free)>;
+using Envelope = std::unique_ptr<X509, decltype(&X509_free)>;
 
-Certificate envelope_for(EVP_PKEY* key) {
-  Certificate certificate(X509_new(), X509_free);
+Envelope envelope_for(EVP_PKEY* key) {
+  Envelope certificate(X509_new(), X509_free);
   auto* raw = certificate.get();
   const bool made = raw != nullptr && ASN1_INTEGER_set(X509_get_serialNumber(raw), 1) == 1 &&
                     X509_NAME_add_entry_by_txt(X509_get_subject_name(raw), "CN", MBSTRING_ASC,
@@ -63,7 +63,7 @@ Result<Identity> Identity::load(std::string_view private_key) {
       EVP_PKEY_new_raw_private_key(EVP_PKEY_ED25519, nullptr,
                                    reinterpret_cast<const unsigned char*>(private_key.data()), private_key.size()),
       EVP_PKEY_free);
-  const auto certificate = key ? envelope_for(key.get()) : Certificate(nullptr, X509_free);
+  const auto certificate = key ? envelope_for(key.get()) : Envelope(nullptr, X509_free);
   const auto fingerprint = fingerprint_of(certificate.get());
   Identity identity;
   identity.context_.reset(SSL_CTX_new(TLS_method()), SSL_CTX_free);

@@ -2,6 +2,7 @@
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>
+#include <openssl/x509v3.h>
 
 #include <algorithm>
 
@@ -28,7 +29,7 @@ BIO_METHOD* TlsSocket::transport() {
     auto* made = BIO_meth_new(BIO_get_new_index() | BIO_TYPE_SOURCE_SINK, "towline");
     if (made == nullptr) return made;
     BIO_meth_set_write(made, [](BIO* bio, const char* bytes, int size) {
-      owner_of(bio).outgoing_.append(bytes, static_cast<std::size_t>(size));
+      owner_of(bio).outgoing_.append({bytes, static_cast<std::size_t>(size)});
       return size;
     });
     BIO_meth_set_read(made, [](BIO* bio, char* buffer, int size) {
@@ -44,7 +45,30 @@ BIO_METHOD* TlsSocket::transport() {
 }
 
 TlsSocket::TlsSocket(const Identity& identity, Role role, std::unique_ptr<io::Socket> inner, std::string unread)
-    : inner_(std::move(inner)), ssl_(SSL_new(identity.context())), unread_(std::move(unread)) {
+    : TlsSocket(identity.context(), role, std::move(inner), std::move(unread)) {}
+
+TlsSocket::TlsSocket(const Client& client, const std::string& server, std::string_view protocol,
+                     std::unique_ptr<io::Socket> inner)
+    : TlsSocket(client.context(), Role::client, std::move(inner), {}) {
+  if (error()) return;
+  const auto offer = std::string(1, static_cast<char>(protocol.size())).append(protocol);
+  auto name = server.substr(0, server.find('%'));
+  if (name.ends_with('.')) name.pop_back();
+  auto* demands = SSL_get0_param(ssl_.get());
+  X509_VERIFY_PARAM_set_hostflags(demands, X509_CHECK_FLAG_NEVER_CHECK_SUBJECT | X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+  const bool named = config::IpAddress::parse(name)
+                         ? X509_VERIFY_PARAM_set1_ip_asc(demands, name.c_str()) == 1
+                         : SSL_set_tlsext_host_name(ssl_.get(), name.c_str()) == 1 &&
+                               X509_VERIFY_PARAM_set1_host(demands, name.data(), name.size()) == 1;
+  if (!named || SSL_set_alpn_protos(ssl_.get(), reinterpret_cast<const unsigned char*>(offer.data()),
+                                    static_cast<unsigned>(offer.size())) != 0) {
+    fail(io::Error::protocol());
+    input_ = Transfer::failed;
+  }
+}
+
+TlsSocket::TlsSocket(SSL_CTX* context, Role role, std::unique_ptr<io::Socket> inner, std::string unread)
+    : inner_(std::move(inner)), ssl_(SSL_new(context)), unread_(std::move(unread)) {
   inner_->observe(*this);
   reset_on_close(true);
   auto* bio = ssl_ && transport() != nullptr ? BIO_new(transport()) : nullptr;
@@ -76,6 +100,21 @@ std::optional<Digest> TlsSocket::peer() const {
   return connected() ? fingerprint_of(SSL_get0_peer_certificate(ssl_.get())) : std::nullopt;
 }
 
+std::optional<Certificate> TlsSocket::certificate() const {
+  auto* shown = connected() ? SSL_get0_peer_certificate(ssl_.get()) : nullptr;
+  return shown == nullptr ? std::nullopt : std::optional(Certificate(shown));
+}
+
+std::string_view TlsSocket::distrust() const {
+  if (!ssl_ || SSL_get_verify_mode(ssl_.get()) == SSL_VERIFY_NONE) return {};
+  const auto result = SSL_get_verify_result(ssl_.get());
+  return result == X509_V_OK ? "" : X509_verify_cert_error_string(result);
+}
+
+std::string_view TlsSocket::refusal() const {
+  return reason_ == nullptr ? error().text() : reason_;
+}
+
 Transfer TlsSocket::pull(std::span<char> buffer) {
   if (!unread_.empty()) {
     const auto count = unread_.copy(buffer.data(), buffer.size());
@@ -94,6 +133,7 @@ Transfer::Status TlsSocket::explain(int result) {
   const int reason = SSL_get_error(ssl_.get(), result);
   if (reason == SSL_ERROR_WANT_READ) return Transfer::blocked;
   input_ = reason == SSL_ERROR_ZERO_RETURN ? Transfer::ended : Transfer::failed;
+  if (input_ == Transfer::failed && !error()) reason_ = ERR_reason_error_string(ERR_peek_error());
   if (input_ == Transfer::failed) fail(io::Error::protocol());
   ERR_clear_error();
   return input_;
@@ -135,16 +175,9 @@ void TlsSocket::end_writing() {
 
 // False while the inner socket is full.
 bool TlsSocket::flush() {
-  while (flushed_ < outgoing_.size()) {
-    const auto result = inner_->write(std::span(outgoing_).subspan(flushed_));
-    if (result.status == Transfer::blocked) return false;
-    flushed_ += result.bytes;
-    if (result.status != Transfer::failed) continue;
-    fail(inner_->error());
-    break;
-  }
-  std::string().swap(outgoing_);  // an idle link holds no buffer
-  flushed_ = 0;
+  const bool waiting = outgoing_.size() > 0;
+  if (!outgoing_.flush(*inner_)) return false;
+  if (waiting) fail(inner_->error());
   if (ending_) inner_->end_writing();
   return true;
 }

@@ -4,7 +4,9 @@
 #include <optional>
 #include <string>
 
-#include "proxy/io/socket.hpp"
+#include "proxy/io/outbox.hpp"
+#include "tls/certificate.hpp"
+#include "tls/client.hpp"
 #include "tls/identity.hpp"
 
 struct bio_method_st;
@@ -12,23 +14,31 @@ struct ssl_st;
 
 namespace towline::tls {
 
-// TLS over another socket. It is connected() once the handshake is done, which reads and writes also drive. The caller
-// must check peer() before it trusts what it reads or writes anything secret.
+// TLS over another socket. It is connected() once the handshake is done, which reads and writes also drive.
 class TlsSocket final : public io::Socket, io::Observer {
  public:
   enum class Role : std::uint8_t { client, server };
 
-  // `unread` has been read from `inner` already.
+  // `unread` has been read from `inner` already. The caller must check peer() before it trusts what it reads or writes
+  // anything secret.
   TlsSocket(const Identity& identity, Role role, std::unique_ptr<io::Socket> inner, std::string unread = {});
+  // `server` is the name or address that the certificate must have. `protocol` is offered through ALPN.
+  TlsSocket(const Client& client, const std::string& server, std::string_view protocol,
+            std::unique_ptr<io::Socket> inner);
 
   // False while the handshake is under way, and after it has failed.
   bool shake_hands();
   [[nodiscard]] std::optional<Digest> peer() const;
+  [[nodiscard]] std::optional<Certificate> certificate() const;
+  // Why the server's certificate was refused; empty if it was not.
+  [[nodiscard]] std::string_view distrust() const;
+  // Adds OpenSSL's reason.
+  [[nodiscard]] std::string_view refusal() const override;
 
   io::Transfer read(std::span<char> buffer) override;
   io::Transfer write(std::span<const char> bytes) override;
   void end_writing() override;
-  [[nodiscard]] std::size_t unsent() const override { return outgoing_.size() - flushed_ + inner_->unsent(); }
+  [[nodiscard]] std::size_t unsent() const override { return outgoing_.size() + inner_->unsent(); }
   [[nodiscard]] std::uint64_t arrivals() const override { return arrivals_; }
   void yield() override { inner_->yield(); }
 
@@ -37,6 +47,7 @@ class TlsSocket final : public io::Socket, io::Observer {
     void operator()(ssl_st* ssl) const;
   };
 
+  TlsSocket(ssl_ctx_st* context, Role role, std::unique_ptr<io::Socket> inner, std::string unread);
   static bio_method_st* transport();
   void on_ready() override;
   void apply_linger(bool reset) override { inner_->reset_on_close(reset); }
@@ -47,8 +58,8 @@ class TlsSocket final : public io::Socket, io::Observer {
   std::unique_ptr<io::Socket> inner_;
   std::unique_ptr<ssl_st, Free> ssl_;
   std::string unread_;
-  std::string outgoing_;  // records, gathered so that several leave in one call
-  std::size_t flushed_ = 0;
+  io::Outbox outgoing_;  // records, gathered so that several leave in one call
+  const char* reason_ = nullptr;
   std::uint64_t arrivals_ = 0;
   io::Transfer::Status input_ = io::Transfer::moved;  // `ended` or `failed` once it is over
   bool ending_ = false;

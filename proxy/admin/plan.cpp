@@ -96,15 +96,15 @@ Step snapshot_step(const fs::path& from, const fs::path& to) {
           .action = action};
 }
 
-Step remove_directory_step(const fs::path& directory) {
+Step remove_step(const fs::path& path) {
   const auto action = [=]() -> Result<void> {
-    const auto error = patiently([&](std::error_code& failure) { fs::remove_all(directory, failure); });
-    if (error) return file_problem("remove", directory, error);
+    const auto error = patiently([&](std::error_code& failure) { fs::remove_all(path, failure); });
+    if (error) return file_problem("remove", path, error);
     std::error_code not_empty;
-    fs::remove(directory.parent_path(), not_empty);
+    fs::remove(path.parent_path(), not_empty);
     return {};
   };
-  return {.description = "remove " + path_text(directory), .action = action};
+  return {.description = "remove " + path_text(path), .action = action};
 }
 
 Result<void> run_tool(std::vector<std::string> arguments, const std::string& fix) {

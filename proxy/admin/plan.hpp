@@ -29,8 +29,8 @@ Step copy_step(const std::filesystem::path& from, const std::filesystem::path& t
 Step write_step(const std::filesystem::path& path, const std::string& text);
 // A copy of the user's configuration, as UTF-8, for an account that could not read the original.
 Step snapshot_step(const std::filesystem::path& from, const std::filesystem::path& to);
-// Also removes the parent, once that is empty.
-Step remove_directory_step(const std::filesystem::path& directory);
+// A file or a whole directory. Also removes the parent, once that is empty.
+Step remove_step(const std::filesystem::path& path);
 
 // Runs a system program, given by name, and fails with its words unless it exits 0.
 Result<void> run_tool(std::vector<std::string> arguments, const std::string& fix);

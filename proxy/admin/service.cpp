@@ -6,6 +6,7 @@
 
 #include "config/encoding.hpp"
 #include "config/text.hpp"
+#include "proxy/io/private_file.hpp"
 
 namespace towline::admin {
 namespace {
@@ -19,6 +20,19 @@ Result<void> carry_roster(const std::filesystem::path& from, const std::filesyst
   if (!users) return std::unexpected(users.error());
   const auto written = tunnel::change_roster(to, [&](tunnel::Roster& roster) { roster = users->value_or(roster); });
   return written ? Result<void>() : std::unexpected(written.error());
+}
+
+void plan_kubeconfig(Plan& plan, const kube::Kubeconfig& kubeconfig, const std::filesystem::path& directory) {
+  plan.steps.push_back({.description = fmt::format("keep the context {} of {}, with its credentials, in {}\nAfter a "
+                                                   "change to the original, install again.",
+                                                   config::quote(kubeconfig.context), config::join(kubeconfig.files),
+                                                   config::path_text(directory)),
+                        .action = [directory, text = kubeconfig.flattened()] {
+                          const auto locked = io::PrivateDirectory::lock(directory);
+                          return locked ? (*locked)->replace(kKubeconfigCopy, text) : std::unexpected(locked.error());
+                        }});
+  if (kubeconfig.plugin)
+    plan.notes.emplace_back("The kubeconfig's plug-in will run under the service's account, without your logins.");
 }
 
 }  // namespace
@@ -36,6 +50,7 @@ Result<std::string> service_name(const std::string& given) {
 void plan_keys(Plan& plan, const ServiceSpec& spec) {
   const auto directory = service_state_directory(spec.name, spec.config);
   const auto shown = config::path_text(directory);
+  if (spec.has_kubeconfig()) plan_kubeconfig(plan, spec.kubeconfig, directory);
   if (spec.config.gateway) {
     plan.steps.push_back(
         {.description = fmt::format("keep the gateway's key in {}; if none is there, take the one in {}, or make one",
@@ -62,9 +77,15 @@ void plan_keys(Plan& plan, const ServiceSpec& spec) {
   }
 }
 
-void note_kept_keys(Plan& plan, const std::filesystem::path& directory) {
+void plan_leftovers(Plan& plan, const std::filesystem::path& directory) {
   std::error_code ignored;
   if (!std::filesystem::exists(directory, ignored)) return;
+  if (const auto copy = directory / kKubeconfigCopy; std::filesystem::exists(copy, ignored)) {
+    const bool has_keys = !tunnel::read_enrolments(directory).value_or(std::vector<tunnel::Enrolment>(1)).empty() ||
+                          tunnel::read_roster(directory).value_or(tunnel::Roster()).has_value();
+    plan.steps.push_back(remove_step(copy));
+    if (!has_keys) return;
+  }
   plan.notes.push_back(fmt::format("Its keys stay in {}, for the next install. Delete that to be rid of them.",
                                    config::path_text(directory)));
 }

@@ -8,11 +8,18 @@
 
 #include "config/config.hpp"
 #include "proxy/admin/plan.hpp"
+#include "proxy/kube/kubeconfig.hpp"
 #include "proxy/tunnel/pairing.hpp"
 
 namespace towline::admin {
 
+// In a service's state directory.
+constexpr const char* kKubeconfigCopy = "kubeconfig";
+
 struct ServiceSpec {
+  [[nodiscard]] bool has_kubeconfig() const { return !kubeconfig.files.empty(); }
+  [[nodiscard]] bool has_state() const { return config.has_tunnel() || has_kubeconfig(); }
+
   std::string name;                    // "towline" or "towline-NAME"
   std::vector<std::string> arguments;  // the command and its flags, less tokens and the paths below
   std::filesystem::path file;          // absolute; empty unless the command is `run`
@@ -20,6 +27,7 @@ struct ServiceSpec {
   config::Config config;
   std::filesystem::path user_state;  // where a gateway has been run by hand
   std::vector<tunnel::Pairing> pairings;
+  kube::Kubeconfig kubeconfig;  // with no files, it needs none
   bool public_networks = false;
 };
 
@@ -30,9 +38,10 @@ std::filesystem::path service_state_directory(const std::string& name, const con
 // Their names, and their state directories.
 std::map<std::string, std::filesystem::path> installed_gateways();
 
-// For both platforms' plans. Tokens go into the service's state directory, and never into its command.
+// For both platforms' plans. Tokens and a kubeconfig go into the service's state directory, and never into its command.
 void plan_keys(Plan& plan, const ServiceSpec& spec);
-void note_kept_keys(Plan& plan, const std::filesystem::path& directory);
+// Removes the copy of a kubeconfig, and says what stays.
+void plan_leftovers(Plan& plan, const std::filesystem::path& directory);
 
 // A problem here is one with the arguments.
 Result<Plan> plan_install(const ServiceSpec& spec);

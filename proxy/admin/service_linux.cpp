@@ -116,6 +116,8 @@ Result<Plan> plan_install(const ServiceSpec& spec) {
     command.push_back(in_place ? spec.file : copy);
   }
   if (spec.config.has_tunnel()) command.insert(command.end(), {"--state-dir", "/var/lib/" + spec.name});
+  if (spec.has_kubeconfig())
+    command.insert(command.end(), {"--kubeconfig", fs::path("/var/lib") / spec.name / kKubeconfigCopy});
   plan_keys(plan, spec);
   const auto unit = spec.name + ".service";
   plan.steps.push_back(write_step(unit_path(spec.name), systemd_unit(spec.name, command, spec.config)));
@@ -139,8 +141,8 @@ Plan plan_uninstall(const std::string& name) {
                           }});
     if (systemd_runs()) plan.steps.push_back(systemctl({"daemon-reload"}));
   }
-  if (present(home_of(name))) plan.steps.push_back(remove_directory_step(home_of(name)));
-  note_kept_keys(plan, state_of(name));
+  if (present(home_of(name))) plan.steps.push_back(remove_step(home_of(name)));
+  plan_leftovers(plan, state_of(name));
   return plan;
 }
 

@@ -90,7 +90,7 @@ void plan_removal(Plan& plan, Kind kind, const std::string& name) {
   if (kind == Kind::logon && logon_program::exists(name)) plan.steps.push_back(logon_program::delete_step(name));
   const auto home = home_of(kind, name);
   if (same_file(io::own_executable(), home / "towline.exe")) plan.steps.push_back(step_aside(home / "towline.exe"));
-  plan.steps.push_back(remove_directory_step(home));
+  plan.steps.push_back(remove_step(home));
 }
 
 // Old rules go first, so that a port that is no longer exposed is closed.
@@ -134,7 +134,9 @@ void plan_files(Plan& plan, const ServiceSpec& spec, Kind kind, const fs::path& 
   if (!spec.file.empty()) arguments.push_back(path_text(in_place ? spec.file : copy));
   const auto log_file = spec.log_file.empty() ? home / "logs" / "towline.log" : spec.log_file;
   arguments.insert(arguments.end(), {"--log-file", path_text(log_file)});
-  if (spec.config.has_tunnel()) {
+  if (spec.has_kubeconfig())
+    arguments.insert(arguments.end(), {"--kubeconfig", path_text(state_of(kind, spec.name) / kKubeconfigCopy)});
+  if (spec.has_state()) {
     arguments.insert(arguments.end(), {"--state-dir", path_text(state_of(kind, spec.name))});
     if (kind == Kind::system) plan.steps.push_back(system_service::grant_step(state_of(kind, spec.name), true));
     plan_keys(plan, spec);
@@ -210,7 +212,7 @@ Plan plan_uninstall(const std::string& name) {
     // The directory goes last: while it is there, a failed uninstall can be repeated.
     if (installed(kind, name)) plan_firewall(plan, name, home_of(kind, name) / "towline.exe", {});
     plan_removal(plan, kind, name);
-    note_kept_keys(plan, state_of(kind, name));
+    plan_leftovers(plan, state_of(kind, name));
   }
   leave_strangers_alone(plan, name);
   return plan;

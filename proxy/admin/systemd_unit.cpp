@@ -28,7 +28,8 @@ std::string systemd_unit(const std::string& name, const std::vector<std::string>
   std::vector<std::string> words;
   words.reserve(command.size());
   for (const auto& argument : command) words.push_back(word(argument));
-  auto state = config.has_tunnel() ? fmt::format("StateDirectory={}\nStateDirectoryMode=0700\n", name) : "";
+  const bool has_state = config.has_tunnel() || config.leads_to_kube();
+  auto state = has_state ? fmt::format("StateDirectory={}\nStateDirectoryMode=0700\n", name) : "";
   if (config.gateway) state += fmt::format("{}\n", kGatewayMark);
   return fmt::format(R"({}
 [Unit]

@@ -1,5 +1,5 @@
 towline_sources(sources ${CMAKE_CURRENT_SOURCE_DIR})
 add_executable(towline ${sources})
-target_link_libraries(towline PRIVATE towline_admin CLI11::CLI11)
+target_link_libraries(towline PRIVATE towline_cluster CLI11::CLI11)
 target_compile_definitions(towline PRIVATE TOWLINE_VERSION="${PROJECT_VERSION}")
 towline_strict(towline)

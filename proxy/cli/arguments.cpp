@@ -16,6 +16,7 @@ constexpr std::string_view kForwardExamples = R"(Examples:
   towline forward wsl                               on Windows: the default WSL distro
   towline forward 172.29.77.2                       ports 6443, 8132 and 17070
   towline forward 10.0.0.4 10.0.0.5 --preset k0s    two controllers, in turn
+  towline forward kube:lab/web -p 8443:443          a Service, through the API server
   towline forward controller.lan -p 16443:6443 --allow 192.168.1.0/24)";
 
 constexpr std::string_view kTunnelExamples = R"(Example:
@@ -23,6 +24,15 @@ constexpr std::string_view kTunnelExamples = R"(Example:
   towline invite office --address gateway.example.org   there too: prints a token
   towline agent --token TOKEN --preset k0s              beside the controller
   towline revoke office                                 on the gateway, to end it)";
+
+constexpr std::string_view kBootstrapExamples = R"(Examples:
+  towline bootstrap juju --address 192.168.1.20 -- juju bootstrap mycloud lab
+  towline bootstrap k0s --address 192.168.1.20 --to wsl --config k0s.yaml -- \
+      wsl -u root k0s controller --config k0s.yaml)";
+
+constexpr std::string_view kUsualPorts = "default: 6443, 8132, 17070";
+// Flags in this group are not the relay's.
+constexpr const char* kBootstrapGroup = "Bootstrap";
 
 CLI::Option* add_value(CLI::App& app, const std::string& flag, std::optional<Setting>& out, const std::string& help) {
   const auto store = [&out, flag](const CLI::results_t& texts) {
@@ -53,15 +63,16 @@ void add_targets(CLI::App& app, config::RouteSettings& route, const std::string&
       ->option_text(" ");
 }
 
-void add_port_flags(CLI::App& app, config::RouteSettings& route, std::string_view verb) {
-  add_list(app, "-p,--port", route.ports, fmt::format("A port to {}; repeats (default: 6443, 8132, 17070)", verb))
+void add_port_flags(CLI::App& app, config::RouteSettings& route, std::string_view verb,
+ std::string_view usual = kUsualPorts) {
+  add_list(app, "-p,--port", route.ports, fmt::format("A port to {}; repeats ({})", verb, usual))
       ->option_text("LISTEN[:PORT]");
   add_list(app, "--preset", route.presets, "The ports of k0s, juju, kubeadm, k3s or microk8s; repeats")
       ->option_text("NAME");
 }
 
-void add_route_flags(CLI::App& app, config::RouteSettings& route, std::string_view allowed) {
-  add_port_flags(app, route, "expose");
+void add_route_flags(CLI::App& app, config::RouteSettings& route, std::string_view allowed, std::string_view usual = kUsualPorts) {
+  add_port_flags(app, route, "expose", usual);
   add_list(app, "--bind", route.bind, "An address to listen on; repeats (default: all)")->option_text("ADDR");
   add_list(app, "--allow", route.allow, fmt::format("Who may connect; repeats (default: {})", allowed))
       ->option_text("CIDR|private|any");
@@ -69,6 +80,17 @@ void add_route_flags(CLI::App& app, config::RouteSettings& route, std::string_vi
   add_value(app, "--idle-timeout", route.idle_timeout, "End a connection that is idle this long (default: never)")
       ->option_text("TIME");
   add_switch(app, "--reuse-port", route.reuse_port, "true", "Share the ports with other towline processes");
+}
+
+void add_kubeconfig_flags(CLI::App& app, config::Settings& settings, const std::string& help) {
+  add_value(app, "--kubeconfig", settings.kubeconfig, help)->option_text("FILE");
+  add_value(app, "--context", settings.context, "The kubeconfig's context (default: the current one)")
+      ->option_text("NAME");
+}
+
+void add_kube_flags(CLI::App& app, config::Settings& settings) {
+  add_kubeconfig_flags(app, settings, "For kube: targets (default: as kubectl finds it)");
+  add_switch(app, "--kube-direct", settings.kube_direct, "true", "Dial pods' own addresses, as a node can");
 }
 
 void add_process_flags(CLI::App& app, config::Settings& settings) {
@@ -161,6 +183,7 @@ void add_tunnel_commands(CLI::App& app, Invocation& invocation, config::RouteSet
   add_list(agent, "--token", route.tokens, "The token itself, or set TOWLINE_TOKEN; needed only the first time")
       ->option_text("TOKEN");
   add_port_flags(agent, route, "offer");
+  add_kube_flags(agent, invocation.settings);
   add_value(agent, "--encrypt", route.encrypt, "Demand at least this (default: as the gateway has it)")
       ->option_text("auto|always");
   for (auto* command : {&gateway, &agent}) {
@@ -173,15 +196,57 @@ void add_tunnel_commands(CLI::App& app, Invocation& invocation, config::RouteSet
   }
 }
 
+void add_cluster_commands(CLI::App& app, Invocation& invocation, config::RouteSettings& route) {
+  auto& flags = invocation.cluster;
+  auto& examine = add_command(app, "doctor", "Check that a controller works from this host", invocation, doctor);
+  examine.add_option("ADDR", flags.address, "The relay's address or name")->required()->option_text(" ");
+  add_port_flags(examine, route, "check");
+  add_kubeconfig_flags(examine, invocation.settings, "Also check its CA, and what the cluster advertises");
+  examine.add_flag("--json", flags.json, "Print JSON");
+  examine.footer(
+      "Run it where the worker or client is. Example:\n  towline doctor 192.168.1.20 --kubeconfig admin.conf");
+
+  auto& edit = add_command(app, "rewrite", "Point a cluster's or a client's file at the relay", invocation, rewrite);
+  edit.add_option("FILE", invocation.file, "The file, or - for stdin")->required()->option_text(" ");
+  auto& start = add_command(app, "bootstrap", "Relay while a command sets a controller up", invocation, bootstrap);
+  start.add_option("KIND", flags.kind, "juju, k0s or kubeadm")->required()->option_text(" ");
+  start.add_option("COMMAND", flags.command, "After --: the command, with its arguments")->take_all()->option_text(" ");
+  for (auto* command : {&edit, &start}) {
+    command->add_option("--address", flags.address, "Where workers and clients reach the relay (required)")
+        ->option_text("HOST[:PORT]");
+  }
+  edit.add_flag("--in-place", flags.in_place, "Change the file, and keep a backup, instead of printing it");
+  add_value(edit, "--context", invocation.settings.context, "Of a kubeconfig (default: the current one)")
+      ->option_text("NAME");
+  edit.add_option("--controller", flags.controller, "Of Juju's (default: the current one)")->option_text("NAME");
+  edit.footer(
+      "It knows k0s.yaml, k0sctl.yaml, kubeadm's configuration, a kubeconfig, a k0s join token and Juju's\n"
+      "controllers.yaml. Example:\n  towline rewrite k0s.yaml --address 192.168.1.20 --in-place");
+
+  add_list(start, "--to", route.to, "The controller, as for forward; required for k0s and kubeadm")
+      ->option_text("TARGET");
+  start.add_option("--config", flags.config, "Rewritten first (default: the command's own --config)")
+      ->option_text("FILE");
+  start.add_flag("--once", flags.once, "Exit when the command has succeeded");
+  start.add_flag("--dry-run", flags.dry_run, "Print the plan, and do nothing");
+  for (auto* option : start.get_options()) option->group(kBootstrapGroup);
+  add_route_flags(start, route, "private", "besides those of KIND");
+  add_kube_flags(start, invocation.settings);
+  add_process_flags(start, invocation.settings);
+  start.footer(std::string(kBootstrapExamples));
+  for (auto* command : {&examine, &edit, &start}) add_common_flags(*command, invocation);
+}
+
 void describe(CLI::App& app, Invocation& invocation, config::RouteSettings& route, config::GatewaySettings& gateway) {
   app.get_formatter()->column_width(32);
   app.allow_extras()->allow_windows_style_options(false)->require_subcommand(0, 1);
   app.option_defaults()->take_last()->disable_flag_override();
 
   auto& forward = add_command(app, "forward", "Relay ports to one or more controllers", invocation, serve);
-  add_targets(forward, route, "HOST[:PORT], [IPV6]:PORT or wsl[:DISTRO]; several take turns");
+  add_targets(forward, route, "HOST[:PORT], wsl[:DISTRO] or kube:NAMESPACE/SERVICE; several take turns");
   add_route_flags(forward, route, "private");
   forward.footer(std::string(kForwardExamples));
+  add_cluster_commands(app, invocation, route);
   add_tunnel_commands(app, invocation, route, gateway);
 
   auto& run = add_command(app, "run", "Relay the routes of a TOML file", invocation, serve);
@@ -190,7 +255,10 @@ void describe(CLI::App& app, Invocation& invocation, config::RouteSettings& rout
     command->add_option("FILE", invocation.file, "The configuration")->required()->option_text(" ");
     command->footer(fmt::format("Example:\n  towline {} towline.toml", command->get_name()));
   }
-  for (auto* command : {&forward, &run, &verify}) add_process_flags(*command, invocation.settings);
+  for (auto* command : {&forward, &run, &verify}) {
+    add_kube_flags(*command, invocation.settings);
+    add_process_flags(*command, invocation.settings);
+  }
   for (auto* command : {&run, &verify}) add_resume_flags(*command, invocation.settings);
   for (auto* command : {&forward, &run, &verify, &app}) add_common_flags(*command, invocation);
   add_service_commands(app, invocation);
@@ -216,7 +284,9 @@ std::vector<std::string> canonical(const CLI::App& app, const CLI::App& command)
   for (const auto* level : {&app, &command}) {
     for (const auto* option : level->get_options()) {
       const auto name = option->get_name();
-      if (name == "FILE" || name == "--log-file" || name == "--state-dir" || name.starts_with("--token")) continue;
+      if (name == "FILE" || name == "--log-file" || name == "--state-dir" || name == "--kubeconfig" ||
+          name.starts_with("--token") || option->get_group() == kBootstrapGroup)
+        continue;
       for (const auto& value : option->results()) {
         if (option->nonpositional()) words.push_back(name);
         if (option->get_expected_min() > 0) words.push_back(value);
@@ -247,6 +317,7 @@ Problem unexpected_word(const CLI::App& command, const std::string& word) {
   const auto name = word.substr(0, word.find('='));
   auto hint = config::suggestion(name, known);
   if (hint.empty() && command.get_name() == "install") hint = "The service's own command and flags go after --. ";
+  if (hint.empty() && command.get_name() == "bootstrap") hint = "The command and its own flags go after --. ";
   return {.what = fmt::format("{} {}", what, config::quote(name)), .fix = hint + see_help(command)};
 }
 
@@ -286,7 +357,8 @@ std::expected<Invocation, Exit> parse_arguments(std::vector<std::string> argumen
     invocation.settings.gateway = gateway;
     route.to = {{.text = "agent", .origin = ""}};
   }
-  if (app.got_subcommand("forward") || invocation.settings.gateway || route.agent)
+  if (app.got_subcommand("forward") || app.got_subcommand("doctor") || app.got_subcommand("bootstrap") ||
+      invocation.settings.gateway || route.agent)
     invocation.settings.routes.push_back(std::move(route));
   invocation.canonical = canonical(app, chosen_command(app));
   return invocation;

@@ -9,9 +9,11 @@ namespace towline::cli {
 std::expected<Checked, Exit> check_config(const Invocation& invocation) {
   const auto config = load_config(invocation);
   if (!config) return std::unexpected(fail(Exit::bad_input, config.error(), invocation.log));
+  const auto kubeconfig = kubeconfig_for(*config);
+  if (!kubeconfig) return std::unexpected(fail(Exit::bad_input, kubeconfig.error(), invocation.log));
   const auto loop = io::Loop::create();
   if (!loop) return std::unexpected(fail(Exit::failure, loop.error(), invocation.log));
-  route::Table table(**loop, *config, tunnel::Gateway::sources(nullptr));
+  route::Table table(**loop, *config, tunnel::Gateway::sources(nullptr), *kubeconfig);
   if (const auto sound = table.check(); !sound)
     return std::unexpected(fail(Exit::bad_input, sound.error(), invocation.log));
 
@@ -23,7 +25,8 @@ std::expected<Checked, Exit> check_config(const Invocation& invocation) {
     text += config::join(route::summarise(route, addresses, table.this_host()), "\n") + "\n\n";
   }
   if (const auto& gateway = config->gateway) text += fmt::format("agents connect to port {}\n\n", gateway->port);
-  return Checked{.config = *config, .routes = text};
+  if (config->leads_to_kube()) text += kubeconfig->summary() + "\n\n";
+  return Checked{.config = *config, .kubeconfig = *kubeconfig, .routes = text};
 }
 
 Exit check(const Invocation& invocation) {

@@ -5,10 +5,12 @@
 
 #include "config/config.hpp"
 #include "config/settings.hpp"
+#include "proxy/kube/kubeconfig.hpp"
 
 namespace towline::cli {
 
-enum class Exit : std::uint8_t { success = 0, failure = 1, bad_input = 2 };
+// `bootstrap` passes on any code of its command.
+enum class Exit : std::int32_t { success = 0, failure = 1, bad_input = 2 };
 
 struct LogFlags {
   std::string level = "info";
@@ -30,6 +32,19 @@ struct InvitationFlags {
   std::string expires = "24h";
 };
 
+// For `doctor`, `rewrite` and `bootstrap`.
+struct ClusterFlags {
+  std::string address;
+  std::string controller;
+  std::string kind;
+  std::string config;
+  std::vector<std::string> command;
+  bool json = false;
+  bool in_place = false;
+  bool once = false;
+  bool dry_run = false;
+};
+
 // A command line, parsed but not yet checked.
 struct Invocation {
   Exit (*command)(const Invocation&) = nullptr;
@@ -38,6 +53,7 @@ struct Invocation {
   LogFlags log;
   ServiceFlags service;
   InvitationFlags invitation;
+  ClusterFlags cluster;
   std::string state_dir;
   std::optional<std::string> instance;  // --name, where it picks a service
   std::vector<std::string> canonical;   // the command, its flags and targets; without paths and tokens
@@ -49,8 +65,14 @@ Exit run_command_line(std::vector<std::string> arguments, bool unattended);
 // The Config that the file and the flags describe together; flags win.
 Result<config::Config> load_config(const Invocation& invocation);
 
+// An empty one, unless there is a `kube:` target.
+Result<kube::Kubeconfig> kubeconfig_for(const config::Config& config);
+// --address, or doctor's ADDR.
+Result<config::TargetSpec> parse_relay_address(const std::string& text, const std::string& origin);
+
 struct Checked {
   config::Config config;
+  kube::Kubeconfig kubeconfig;
   std::string routes;  // for people to read
 };
 
@@ -60,6 +82,9 @@ std::expected<Checked, Exit> check_config(const Invocation& invocation);
 // `forward`, `gateway`, `agent` and `run`.
 Exit serve(const Invocation& invocation);
 Exit check(const Invocation& invocation);
+Exit doctor(const Invocation& invocation);
+Exit rewrite(const Invocation& invocation);
+Exit bootstrap(const Invocation& invocation);
 Exit invite(const Invocation& invocation);
 Exit revoke(const Invocation& invocation);
 Exit install_service(const Invocation& invocation);

@@ -1,5 +1,7 @@
 #include <algorithm>
 
+#include "config/encoding.hpp"
+#include "config/text.hpp"
 #include "config/text_file.hpp"
 #include "config/toml_settings.hpp"
 #include "config/validate.hpp"
@@ -16,9 +18,14 @@ Result<config::Settings> load_settings(const Invocation& invocation) {
   if (!text) return std::unexpected(text.error());
   auto settings = config::parse_toml_settings(*text, invocation.file);
   if (!settings) return std::unexpected(settings.error());
+  if (auto& kubeconfig = settings->kubeconfig; kubeconfig && !config::trim(kubeconfig->text).empty()) {
+    const auto directory = config::to_path(invocation.file).parent_path();
+    kubeconfig->text = config::path_text(directory / config::to_path(config::trim(kubeconfig->text)));
+  }
   for (const auto field :
        {&config::Settings::max_connections, &config::Settings::splice, &config::Settings::drain,
-        &config::Settings::wsl_keepalive, &config::Settings::resume_window, &config::Settings::resume_memory}) {
+        &config::Settings::wsl_keepalive, &config::Settings::resume_window, &config::Settings::resume_memory,
+        &config::Settings::kubeconfig, &config::Settings::context, &config::Settings::kube_direct}) {
     if (flags.*field) (*settings).*field = flags.*field;
   }
   return settings;
@@ -36,6 +43,20 @@ Result<config::Config> load_config(const Invocation& invocation) {
   if (!token.empty() && agent != settings->routes.end())
     agent->tokens.push_back({.text = token, .origin = "TOWLINE_TOKEN"});
   return config::validate(*settings);
+}
+
+Result<kube::Kubeconfig> kubeconfig_for(const config::Config& config) {
+  return config.leads_to_kube() ? kube::load_kubeconfig(config.kube) : kube::Kubeconfig();
+}
+
+Result<config::TargetSpec> parse_relay_address(const std::string& text, const std::string& origin) {
+  static constexpr const char* kFix = "Give the HOST or HOST:PORT at which workers and clients reach the relay.";
+  if (config::trim(text).empty()) return problem(origin + " is required", kFix);
+  const auto address = config::parse_address(text);
+  if (!address) return problem(located(origin, address.error().what), kFix);
+  if (address->host.contains('%'))
+    return problem(located(origin, "an address with a zone means nothing on another host"), kFix);
+  return address;
 }
 
 }  // namespace towline::cli

@@ -2,6 +2,7 @@
 
 #include "proxy/cli/arguments.hpp"
 #include "proxy/cli/report.hpp"
+#include "proxy/io/job.hpp"
 #include "proxy/io/process.hpp"
 
 namespace towline::cli {
@@ -21,6 +22,6 @@ Exit run_command_line(std::vector<std::string> arguments, bool unattended) {
 // NOLINTNEXTLINE(bugprone-exception-escape): CLI11 throws while flags are declared only if they clash
 int main(int argc, char** argv) {
   const auto code = static_cast<int>(towline::cli::run_command_line(towline::io::prepare_process(argc, argv), false));
-  if (!towline::log::finish()) std::_Exit(code);
+  if (!towline::log::finish() || towline::io::Job::any_abandoned()) std::_Exit(code);
   return code;
 }

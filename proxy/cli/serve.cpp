@@ -1,10 +1,11 @@
+#include "proxy/cli/serve.hpp"
+
 #include <algorithm>
 
 #include "config/text.hpp"
 #include "proxy/cli/report.hpp"
 #include "proxy/cli/state.hpp"
 #include "proxy/io/process.hpp"
-#include "proxy/io/stop_signals.hpp"
 #include "proxy/tunnel/tunnels.hpp"
 
 namespace towline::cli {
@@ -17,21 +18,21 @@ constexpr std::chrono::milliseconds kLingerPoll{5};
 class Server {
  public:
   Server(io::Loop& loop, const config::Config& config, route::Table& table, tunnel::Tunnels& tunnels,
-         const Invocation& invocation)
+         const Invocation& invocation, const MakeCompanion& make_companion)
       : loop_(loop),
         config_(config),
         table_(table),
         tunnels_(tunnels),
+        make_companion_(make_companion),
         unattended_(invocation.unattended),
         invite_flags_(invocation.state_dir.empty() ? "" : fmt::format(" --state-dir \"{}\"", invocation.state_dir)),
         retry_(loop, [this] { loop_.stop(); }),
-        signals_(loop, [this] {
-          drain_until_ = loop_.now() + (std::exchange(stopping_, true) ? Duration{0} : config_.drain);
-          wind_down();
+        signals_(loop, [this](io::Stop how) {
+          if (!companion_ || !companion_->takes(how)) stop();
         }) {}
 
   Result<void> run() {
-    table_.find_guests([this](const Problem& found) { on_problem(found); });
+    table_.start_searches([this](const Problem& found) { on_problem(found); });
     while (!stopping_) {
       // In WSL's mirrored mode the guest needs these very ports.
       if (std::ranges::any_of(table_.guests(), &target::Host::hopeless) || !listen()) retry_.start(kRetryListening);
@@ -44,6 +45,21 @@ class Server {
   }
 
  private:
+  void stop() {
+    drain_until_ = loop_.now() + (std::exchange(stopping_, true) ? Duration{0} : config_.drain);
+    wind_down();
+  }
+
+  void start_companion() {
+    if (!make_companion_ || companion_) return;
+    auto made = make_companion_(loop_, [this] { stop(); });
+    if (made) {
+      companion_ = std::move(*made);
+    } else {
+      on_problem(made.error());
+    }
+  }
+
   // A stream that has closed here may still have bytes on their way through a tunnel.
   void linger() {
     while (tunnels_.streams() > 0 && loop_.now() < drain_until_) {
@@ -76,6 +92,7 @@ class Server {
     if (bound) {
       start_tunnels(relay);
       io::announce_ready();
+      start_companion();
       return true;
     }
     tunnels_.close();
@@ -105,6 +122,7 @@ class Server {
   const config::Config& config_;
   route::Table& table_;
   tunnel::Tunnels& tunnels_;
+  const MakeCompanion& make_companion_;
   bool unattended_;
   std::string invite_flags_;
   Duration drain_until_{0};
@@ -112,6 +130,7 @@ class Server {
   std::string logged_;
   Result<void> result_;
   std::optional<route::Relay> relay_;
+  std::unique_ptr<Companion> companion_;
   io::Timer retry_;
   io::StopSignals signals_;
 };
@@ -119,17 +138,24 @@ class Server {
 }  // namespace
 
 Exit serve(const Invocation& invocation) {
+  return serve_with(invocation, nullptr);
+}
+
+Exit serve_with(const Invocation& invocation, const MakeCompanion& make_companion) {
   const auto config = load_config(invocation);
   if (!config) return fail(Exit::bad_input, config.error(), invocation.log);
+  const auto kubeconfig = kubeconfig_for(*config);
+  if (!kubeconfig) return fail(Exit::bad_input, kubeconfig.error(), invocation.log);
+  if (config->leads_to_kube() && !make_companion) log::info("{}", kubeconfig->summary());
   const auto loop = io::Loop::create();
   if (!loop) return fail(Exit::failure, loop.error(), invocation.log);
   auto state = load_state(invocation, *config);
   if (!state) return state.error();
   const auto tunnels = tunnel::Tunnels::prepare(**loop, *config, state->directory, std::move(state->pairings));
   if (!tunnels) return fail(Exit::failure, tunnels.error(), invocation.log);
-  route::Table table(**loop, *config, (*tunnels)->sources());
+  route::Table table(**loop, *config, (*tunnels)->sources(), *kubeconfig);
   if (const auto sound = table.check(); !sound) return fail(Exit::bad_input, sound.error(), invocation.log);
-  const auto result = Server(**loop, *config, table, **tunnels, invocation).run();
+  const auto result = Server(**loop, *config, table, **tunnels, invocation, make_companion).run();
   return result ? Exit::success : fail(Exit::failure, result.error(), invocation.log);
 }
 

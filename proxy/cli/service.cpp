@@ -80,6 +80,7 @@ Exit install_service(const Invocation& invocation) {
                                          .config = checked->config,
                                          .user_state = state->directory,
                                          .pairings = state->pairings,
+                                         .kubeconfig = checked->kubeconfig,
                                          .public_networks = flags.public_networks});
   if (!plan) return fail(Exit::bad_input, plan.error());
   return carry_out(*plan, flags.dry_run, fmt::format("{} is installed.", *name));

@@ -16,6 +16,10 @@ Error Error::out_of_memory() {
   return Error(UV_ENOMEM);
 }
 
+Error Error::refused() {
+  return Error(UV_ECONNREFUSED);
+}
+
 Error Error::reset() {
   return Error(UV_ECONNRESET);
 }
@@ -44,6 +48,14 @@ Error::Kind Error::kind() const {
       return Kind::denied;
     case UV_EAFNOSUPPORT:
       return Kind::no_family;
+    case UV_ECONNREFUSED:
+      return Kind::refused;
+    case UV_ETIMEDOUT:
+      return Kind::timed_out;
+    case UV_ENETUNREACH:
+      return Kind::no_network;
+    case UV_EEXIST:
+      return Kind::exists;
     case UV_EMFILE:
     case UV_ENFILE:
     case UV_ENOBUFS:

@@ -8,7 +8,19 @@ namespace towline::io {
 // An error of the system, under libuv's portable numbering. The default value means "none".
 class Error {
  public:
-  enum class Kind : std::uint8_t { other, would_block, in_use, no_such_address, denied, no_family, exhausted };
+  enum class Kind : std::uint8_t {
+    other,
+    would_block,
+    in_use,
+    no_such_address,
+    denied,
+    no_family,
+    exhausted,
+    refused,
+    timed_out,
+    no_network,
+    exists
+  };
 
   Error() = default;
   static Error from_uv(int code) { return Error(code); }
@@ -16,6 +28,7 @@ class Error {
   static Error from_system(int code);
   static Error would_block();
   static Error out_of_memory();
+  static Error refused();
   static Error reset();
   static Error aborted();
   static Error timed_out();

@@ -1,17 +1,36 @@
 #include "proxy/io/job.hpp"
 
+#include <atomic>
 #include <system_error>
 
 #include "proxy/io/mailbox.hpp"
 
 namespace towline::io {
+namespace {
+
+std::atomic<bool>& abandoned() {
+  static std::atomic<bool> flag = false;
+  return flag;
+}
+
+}  // namespace
 
 Job::~Job() {
-  if (thread_.joinable()) thread_.detach();
+  abandon();
+}
+
+void Job::abandon() {
+  if (!thread_.joinable()) return;
+  thread_.detach();
+  abandoned() = true;
+}
+
+bool Job::any_abandoned() {
+  return abandoned();
 }
 
 bool Job::launch(std::move_only_function<Task()> work) {
-  if (thread_.joinable()) thread_.detach();
+  abandon();
   running_ = std::make_shared<Job*>(this);
   try {
     thread_ =

@@ -27,7 +27,11 @@ class Job {
 
   [[nodiscard]] bool running() const { return running_ != nullptr; }
 
+  // Such work may still be using OpenSSL, so the process must then skip its exit handlers.
+  static bool any_abandoned();
+
  private:
+  void abandon();
   bool launch(std::move_only_function<Task()> work);
 
   Loop& loop_;

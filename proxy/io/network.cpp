@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <memory>
 
+#include "proxy/io/job.hpp"
 #include "proxy/io/sockaddr.hpp"
+#include "proxy/io/timer.hpp"
 
 namespace towline::io {
 
@@ -22,6 +24,24 @@ Addresses resolve(const std::string& name) {
   }
   if (addresses.empty()) return std::unexpected("the name has no usable address");
   return addresses;
+}
+
+Addresses resolve(const std::string& name, Duration limit) {
+  if (const auto address = config::IpAddress::parse(name)) return std::vector{*address};
+  const auto made = Loop::create();
+  if (!made) return std::unexpected(made.error().what);
+  auto& loop = **made;
+  Addresses result = std::unexpected("the name look-up timed out");
+  Timer deadline(loop, [&loop] { loop.stop(); });
+  deadline.start(limit);
+  Job job(loop);
+  const auto done = [&](Addresses found) {
+    result = std::move(found);
+    loop.stop();
+  };
+  if (!job.start([name] { return resolve(name); }, done)) return std::unexpected("there is no thread for the look-up");
+  loop.run();
+  return result;
 }
 
 }  // namespace towline::io

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "config/duration.hpp"
 #include "config/ip.hpp"
 
 namespace towline::io {
@@ -15,6 +16,8 @@ using Addresses = std::expected<std::vector<config::IpAddress>, std::string>;
 
 // The addresses of a name, in the order that the system prefers; never none.
 Addresses resolve(const std::string& name);
+// Also takes an address, and gives up after `limit`.
+Addresses resolve(const std::string& name, Duration limit);
 
 struct Interface {
   config::Network network;  // the interface's own address, and its link's prefix

@@ -32,15 +32,6 @@ fs::path home_of(const passwd* user) {
   return user == nullptr ? "" : user->pw_dir;
 }
 
-bool write_all(int fd, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const auto count = retry_interrupted([&] { return write(fd, bytes.data(), bytes.size()); });
-    if (count <= 0) return false;
-    bytes.remove_prefix(static_cast<std::size_t>(count));
-  }
-  return true;
-}
-
 class LinuxDirectory final : public PrivateDirectory {
  public:
   LinuxDirectory(fs::path path, Descriptor fd) : path_(std::move(path)), fd_(std::move(fd)) {}

@@ -11,28 +11,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kTries = 500;
-constexpr DWORD kPauseMs = 10;
-
 std::unexpected<Problem> failure(std::string_view verb, const fs::path& path, DWORD code = GetLastError()) {
   return problem(fmt::format("cannot {} {}: {}", verb, config::path_text(path), win32::error_text(code)),
                  "Check that the disk has room and that this user may write there, or choose a --state-dir.");
-}
-
-// For as long as another process, perhaps a virus scanner, has the file open.
-template <class Operation>
-bool patiently(Operation operation) {
-  for (int tries = 0; !operation(); ++tries) {
-    if (tries == kTries || (GetLastError() != ERROR_SHARING_VIOLATION && GetLastError() != ERROR_ACCESS_DENIED))
-      return false;
-    Sleep(kPauseMs);
-  }
-  return true;
-}
-
-win32::Object open_alone(const fs::path& path, DWORD how, SECURITY_ATTRIBUTES* security = nullptr) {
-  auto* handle = CreateFileW(path.c_str(), GENERIC_WRITE, 0, security, how, FILE_ATTRIBUTE_NORMAL, nullptr);
-  return win32::Object(handle == INVALID_HANDLE_VALUE ? nullptr : handle);
 }
 
 // For this user, the system and administrators.
@@ -56,17 +37,10 @@ class WindowsDirectory final : public PrivateDirectory {
     const auto path = path_ / config::to_path(name);
     const auto draft = fs::path(path) += ".new";
     DeleteFileW(draft.c_str());
-    auto file = open_alone(draft, CREATE_NEW, win32::has_own_access_list(path_) ? nullptr : Privacy().get());
-    DWORD count = 0;
-    const bool written = file &&
-                         WriteFile(file.get(), bytes.data(), static_cast<DWORD>(bytes.size()), &count, nullptr) != 0 &&
-                         count == bytes.size() && FlushFileBuffers(file.get()) != 0;
+    auto file = win32::open_alone(draft, CREATE_NEW, win32::has_own_access_list(path_) ? nullptr : Privacy().get());
+    const bool written = file && win32::write_through(file.get(), bytes);
     if (written) file.reset();
-    if (written && patiently([&] {
-          return MoveFileExW(draft.c_str(), path.c_str(), MOVEFILE_REPLACE_EXISTING | MOVEFILE_WRITE_THROUGH) != 0;
-        })) {
-      return {};
-    }
+    if (written && win32::move_over(draft, path)) return {};
     const auto code = GetLastError();
     file.reset();
     DeleteFileW(draft.c_str());
@@ -97,7 +71,7 @@ Result<std::unique_ptr<PrivateDirectory>> PrivateDirectory::lock(const fs::path&
       return failure("create", path);
   }
   win32::Object held;
-  if (!patiently([&] { return (held = open_alone(path / "lock", OPEN_ALWAYS)) != nullptr; }))
+  if (!win32::patiently([&] { return (held = win32::open_alone(path / "lock", OPEN_ALWAYS)) != nullptr; }))
     return failure("lock", path);
   return std::make_unique<WindowsDirectory>(path, std::move(held));
 }

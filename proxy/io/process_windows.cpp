@@ -1,3 +1,6 @@
+#include <fcntl.h>
+#include <io.h>
+
 #include <array>
 #include <cstdlib>
 
@@ -26,6 +29,7 @@ bool write_all(HANDLE handle, std::basic_string_view<Char> text, Write write) {
 
 // main's own arguments have been through the ANSI code page.
 std::vector<std::string> prepare_process(int /*argc*/, char** /*argv*/) {
+  _setmode(0, _O_BINARY);  // stdin's line ends must reach `rewrite` as they are
   int count = 0;
   auto** words = CommandLineToArgvW(GetCommandLineW(), &count);
   const win32::LocalMemory owner(static_cast<HLOCAL>(words));

@@ -5,6 +5,7 @@
 #include <array>
 #include <csignal>
 #include <mutex>
+#include <span>
 
 #include "config/encoding.hpp"
 #include "config/text.hpp"
@@ -20,14 +21,88 @@ constexpr std::size_t kMostWords = 400;
 // A grandchild can keep the pipes open after the program has ended.
 constexpr std::chrono::milliseconds kWaitForOutput{500};
 
+std::vector<char*> pointers_to(std::vector<std::string>& strings) {
+  std::vector<char*> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (auto& string : strings) pointers.push_back(string.data());
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+std::vector<std::string> environment_with(Variables variables) {
+  uv_env_item_t* items = nullptr;
+  int count = 0;
+  uv_os_environ(&items, &count);
+  for (const auto& item : std::span(items, static_cast<std::size_t>(count))) variables.emplace(item.name, item.value);
+  uv_os_free_environ(items, count);
+  std::vector<std::string> entries;
+  for (const auto& [name, value] : variables) entries.push_back(fmt::format("{}={}", name, value));
+  return entries;
+}
+
+int spawn_process(Loop& loop, Handle<uv_process_t>& process, void* owner, uv_process_options_t options,
+                  std::vector<std::string>& arguments) {
+  auto argv = pointers_to(arguments);
+  options.file = argv.front();
+  options.args = argv.data();
+  // On Windows, a child that starts meanwhile would inherit this one's pipes.
+  static std::mutex one_at_a_time;
+  const std::scoped_lock lock(one_at_a_time);
+  process.reset(new uv_process_t{});  // it needs closing even if the spawn fails
+  process->data = owner;
+  return uv_spawn(loop.uv(), process.get(), &options);
+}
+
+std::unexpected<std::string> not_started(int status) {
+  return std::unexpected(fmt::format("it cannot be started: {}", Error::from_uv(status).text()));
+}
+
+std::int64_t exit_code_of(std::int64_t code, int signal) {
+  return signal == 0 ? code : 128 + signal;
+}
+
+class TerminalChild final : public Child {
+ public:
+  explicit TerminalChild(std::function<void(int)> on_exit) : on_exit_(std::move(on_exit)) {}
+  ~TerminalChild() override { signal(SIGTERM); }
+
+  int spawn(Loop& loop, std::vector<std::string>& arguments) {
+    std::array<uv_stdio_container_t, 3> stdio{};
+    for (std::size_t i = 0; i < stdio.size(); ++i) {
+      stdio[i].flags = UV_INHERIT_FD;
+      stdio[i].data.fd = static_cast<int>(i);
+    }
+    uv_process_options_t options{};
+    options.exit_cb = [](uv_process_t* process, std::int64_t code, int number) {
+      auto* self = static_cast<TerminalChild*>(process->data);
+      if (self == nullptr) return;
+      self->running_ = false;
+      self->on_exit_(static_cast<int>(exit_code_of(code, number)));
+    };
+    options.stdio_count = stdio.size();
+    options.stdio = stdio.data();
+    const int status = spawn_process(loop, process_, this, options, arguments);
+    running_ = status == 0;
+    return status;
+  }
+
+  void signal(int number) override {
+    if (running_) uv_process_kill(process_.get(), number);
+  }
+
+ private:
+  std::function<void(int)> on_exit_;
+  Handle<uv_process_t> process_;
+  bool running_ = false;
+};
+
 class Run {
  public:
   explicit Run(Loop& loop) : loop_(loop), timer_(loop, [this] { on_timer(); }) {}
 
-  std::expected<Finished, std::string> perform(std::vector<std::string> arguments, std::optional<Duration> limit) {
-    if (const int status = spawn(arguments); status != 0) {
-      return std::unexpected(fmt::format("it cannot be started: {}", Error::from_uv(status).text()));
-    }
+  std::expected<Finished, std::string> perform(std::vector<std::string> arguments, std::optional<Duration> limit,
+                                               const Variables& variables) {
+    if (const int status = spawn(arguments, variables); status != 0) return not_started(status);
     for (auto* pipe : {pipes_[1].get(), pipes_[2].get()}) uv_read_start(as_stream(pipe), lend_buffer, on_read);
     uv_update_time(loop_.uv());
     if (limit) timer_.start(*limit);
@@ -40,7 +115,7 @@ class Run {
   }
 
  private:
-  int spawn(std::vector<std::string>& arguments) {
+  int spawn(std::vector<std::string>& arguments, const Variables& variables) {
     int status = 0;
     std::array<uv_stdio_container_t, 3> stdio{};
     for (std::size_t i = 0; i < stdio.size(); ++i) {
@@ -51,23 +126,15 @@ class Run {
       stdio[i].flags = static_cast<uv_stdio_flags>(UV_CREATE_PIPE | (i == 0 ? UV_READABLE_PIPE : UV_WRITABLE_PIPE));
       stdio[i].data.stream = as_stream(pipes_[i].get());
     }
-    std::vector<char*> argv;
-    argv.reserve(arguments.size() + 1);
-    for (auto& argument : arguments) argv.push_back(argument.data());
-    argv.push_back(nullptr);
     uv_process_options_t options{};
     options.exit_cb = on_exit;
-    options.file = argv.front();
-    options.args = argv.data();
     options.flags = UV_PROCESS_WINDOWS_HIDE;
     options.stdio_count = stdio.size();
     options.stdio = stdio.data();
-    // On Windows, a child that starts meanwhile would inherit this one's pipes.
-    static std::mutex one_at_a_time;
-    const std::scoped_lock lock(one_at_a_time);
-    process_.reset(new uv_process_t{});  // it needs closing even if the spawn fails
-    process_->data = this;
-    return uv_spawn(loop_.uv(), process_.get(), &options);
+    auto environment = environment_with(variables);
+    auto entries = pointers_to(environment);
+    if (!variables.empty()) options.env = entries.data();
+    return spawn_process(loop_, process_, this, options, arguments);
   }
 
   static void lend_buffer(uv_handle_t* handle, std::size_t /*suggested*/, uv_buf_t* buffer) {
@@ -87,7 +154,7 @@ class Run {
     auto* self = static_cast<Run*>(process->data);
     if (self == nullptr) return;
     self->exited_ = true;
-    self->result_.exit_code = signal == 0 ? code : 128 + signal;
+    self->result_.exit_code = exit_code_of(code, signal);
     self->timer_.start(self->open_outputs_ == 0 ? Duration{0} : kWaitForOutput);
   }
 
@@ -114,10 +181,17 @@ class Run {
 }  // namespace
 
 std::expected<Finished, std::string> run_program(const std::vector<std::string>& arguments,
-                                                 std::optional<Duration> limit) {
+                                                 std::optional<Duration> limit, const Variables& variables) {
   const auto loop = Loop::create();
   if (!loop) return std::unexpected(loop.error().what);
-  return Run(**loop).perform(arguments, limit);
+  return Run(**loop).perform(arguments, limit, variables);
+}
+
+std::expected<std::unique_ptr<Child>, std::string> Child::start(Loop& loop, std::vector<std::string> arguments,
+                                                                std::function<void(int)> on_exit) {
+  auto child = std::make_unique<TerminalChild>(std::move(on_exit));
+  if (const int status = child->spawn(loop, arguments); status != 0) return not_started(status);
+  return child;
 }
 
 std::string last_words(const Finished& finished) {

@@ -2,13 +2,17 @@
 
 #include <cstdint>
 #include <expected>
+#include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "config/duration.hpp"
+#include "proxy/io/loop.hpp"
 
 namespace towline::io {
+
+using Variables = std::map<std::string, std::string>;
 
 struct Finished {
   std::int64_t exit_code = 0;
@@ -19,12 +23,27 @@ struct Finished {
 
 // Runs a program to its end, without a shell or a window. It blocks, so on a loop it belongs in a Job. The program
 // gets a stdin that stays open and empty, and is killed after `limit`; on Windows it also dies with this process.
-// Output past 1 MiB is dropped. The error says why it did not start.
+// Output past 1 MiB is dropped. `variables` are added to its environment. The error says why it did not start.
 std::expected<Finished, std::string> run_program(const std::vector<std::string>& arguments,
-                                                 std::optional<Duration> limit);
+                                                 std::optional<Duration> limit, const Variables& variables = {});
 
 // What the program said, decoded, on one line and cut short.
 std::string last_words(const Finished& finished);
+
+// A program that shares this process's terminal. Destroying this while it runs asks it to end.
+class Child {
+ public:
+  // `on_exit` gets its exit code, or 128 and the signal's number.
+  static std::expected<std::unique_ptr<Child>, std::string> start(Loop& loop, std::vector<std::string> arguments,
+                                                                  std::function<void(int)> on_exit);
+  virtual ~Child() = default;
+
+  // On Windows, any signal kills it.
+  virtual void signal(int number) = 0;
+};
+
+// As the user of this platform would type it.
+std::string shell_line(const std::vector<std::string>& arguments);
 
 // The full path of a system program. The current directory is never searched.
 std::optional<std::string> find_program(const std::string& name);

@@ -7,6 +7,13 @@
 
 namespace towline::io {
 
+std::string shell_line(const std::vector<std::string>& arguments) {
+  std::vector<std::string> words;
+  words.reserve(arguments.size());
+  for (const auto& argument : arguments) words.push_back(config::shell_word(argument));
+  return config::join(words, " ");
+}
+
 std::optional<std::string> find_program(const std::string& name) {
   const char* variable = std::getenv("PATH");
   for (const auto directory : config::split(variable == nullptr ? "/usr/bin:/bin" : variable, ':')) {

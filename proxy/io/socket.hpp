@@ -44,7 +44,8 @@ class Socket {
   enum class Reach : std::uint8_t {
     reached,
     pending,
-    refused,  // no byte has reached anybody, so all may be sent elsewhere
+    unproven,  // only a reply will show that anybody is there
+    refused,   // no byte has reached anybody, so all may be sent elsewhere
   };
 
   // Starts to dial. The observer is called once connected() or error() holds.

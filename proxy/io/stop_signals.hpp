@@ -1,15 +1,23 @@
 #pragma once
 
+#include <cstdint>
+#include <functional>
 #include <memory>
 
 #include "proxy/io/loop.hpp"
 
 namespace towline::io {
 
+enum class Stop : std::uint8_t {
+  keyboard,  // the terminal's other programs have it too
+  interrupt,
+  terminate,
+};
+
 // Calls back, on the loop, each time the process is asked to stop.
 class StopSignals {
  public:
-  StopSignals(Loop& loop, Task callback);
+  StopSignals(Loop& loop, std::function<void(Stop)> callback);
   StopSignals(const StopSignals&) = delete;
   StopSignals& operator=(const StopSignals&) = delete;
   ~StopSignals();

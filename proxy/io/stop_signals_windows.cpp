@@ -14,7 +14,7 @@ constexpr DWORD kWaitForHandlerMs = 1000;
 struct Requests {
   std::mutex mutex;
   std::shared_ptr<Mailbox> mailbox;
-  std::weak_ptr<Task> callback;
+  std::weak_ptr<std::function<void(Stop)>> callback;
   win32::Object handler_thread;
   bool waiting = false;
 };
@@ -44,16 +44,16 @@ void request_stop() {
   self.waiting = !self.mailbox;
   if (self.waiting) return;
   self.mailbox->post([callback = self.callback] {
-    if (const auto task = callback.lock()) (*task)();
+    if (const auto task = callback.lock()) (*task)(Stop::keyboard);
   });
 }
 
 struct StopSignals::State {
-  std::shared_ptr<Task> callback;
+  std::shared_ptr<std::function<void(Stop)>> callback;
 };
 
-StopSignals::StopSignals(Loop& loop, Task callback)
-    : state_(std::make_unique<State>(std::make_shared<Task>(std::move(callback)))) {
+StopSignals::StopSignals(Loop& loop, std::function<void(Stop)> callback)
+    : state_(std::make_unique<State>(std::make_shared<std::function<void(Stop)>>(std::move(callback)))) {
   auto& self = requests();
   std::unique_lock lock(self.mutex);
   self.mailbox = loop.mailbox();

@@ -77,14 +77,18 @@ LocalMemory security_descriptor(const std::string& sddl) {
   return LocalMemory(descriptor);
 }
 
-bool has_own_access_list(const std::filesystem::path& path) {
+LocalMemory access_list(const std::filesystem::path& path) {
   PSECURITY_DESCRIPTOR descriptor = nullptr;
   GetNamedSecurityInfoW(path.c_str(), SE_FILE_OBJECT, DACL_SECURITY_INFORMATION, nullptr, nullptr, nullptr, nullptr,
                         &descriptor);
-  const LocalMemory owner(descriptor);
+  return LocalMemory(descriptor);
+}
+
+bool has_own_access_list(const std::filesystem::path& path) {
+  const auto descriptor = access_list(path);
   SECURITY_DESCRIPTOR_CONTROL control = 0;
   DWORD revision = 0;
-  return owner && GetSecurityDescriptorControl(descriptor, &control, &revision) != 0 &&
+  return descriptor && GetSecurityDescriptorControl(descriptor.get(), &control, &revision) != 0 &&
          (control & SE_DACL_PROTECTED) != 0;
 }
 
@@ -100,6 +104,33 @@ std::optional<std::string> registry_text(HKEY root, const std::string& key, cons
   const auto status =
       RegGetValueW(root, wide(key).c_str(), wide(value).c_str(), RRF_RT_REG_SZ, nullptr, buffer.data(), &size);
   return status == ERROR_SUCCESS ? std::optional(narrow(buffer.data())) : std::nullopt;
+}
+
+bool patiently(const std::function<bool()>& operation) {
+  static constexpr int kTries = 500;
+  static constexpr DWORD kPauseMs = 10;
+  for (int tries = 0; !operation(); ++tries) {
+    if (tries == kTries || (GetLastError() != ERROR_SHARING_VIOLATION && GetLastError() != ERROR_ACCESS_DENIED))
+      return false;
+    Sleep(kPauseMs);
+  }
+  return true;
+}
+
+Object open_alone(const std::filesystem::path& path, DWORD how, SECURITY_ATTRIBUTES* security) {
+  auto* handle = CreateFileW(path.c_str(), GENERIC_WRITE, 0, security, how, FILE_ATTRIBUTE_NORMAL, nullptr);
+  return Object(handle == INVALID_HANDLE_VALUE ? nullptr : handle);
+}
+
+bool write_through(HANDLE file, std::string_view bytes) {
+  DWORD count = 0;
+  return WriteFile(file, bytes.data(), static_cast<DWORD>(bytes.size()), &count, nullptr) != 0 &&
+         count == bytes.size() && FlushFileBuffers(file) != 0;
+}
+
+bool move_over(const std::filesystem::path& from, const std::filesystem::path& to) {
+  return patiently(
+      [&] { return MoveFileExW(from.c_str(), to.c_str(), MOVEFILE_REPLACE_EXISTING | MOVEFILE_WRITE_THROUGH) != 0; });
 }
 
 std::string command_line(std::span<const std::string> arguments) {

@@ -48,7 +48,7 @@ void Opening::on_dialled(std::unique_ptr<io::Socket> socket) {
   target_ended_ = false;
   sent_ = 0;
   sent_past_hello_ = false;
-  pending_ = target_->reach() != Reach::reached;
+  pending_ = target_->reach() == Reach::pending || target_->reach() == Reach::refused;
   if (!pending_) client_.note_reached();
   note_activity();
   on_ready();
@@ -131,9 +131,11 @@ void Opening::send_received() {
 
 void Opening::after_hang_up() {
   const bool has_hello = hello_.state() == Hello::complete || hello_.state() == Hello::followed;
-  if (has_hello && !hang_up_passed_on_ && !sent_past_hello_) {
+  const bool refused = target_->reach() == Reach::refused;
+  if ((has_hello || refused) && !hang_up_passed_on_ && !sent_past_hello_) {
+    const std::string reason(refused ? target_->refusal() : "it accepts, and closes without a byte");
     cancel();
-    dial_.redial();
+    dial_.redial(reason);
   } else if (!hello_.undecided() || client_ended_) {
     hand_over();
   } else if (hang_up_passed_on_) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "proxy/io/listener.hpp"
+#include "proxy/target/kube_service.hpp"
 #include "proxy/target/wsl_guest.hpp"
 #include "proxy/target/wsl_platform.hpp"
 
@@ -39,8 +40,8 @@ Result<void> check_platform(const config::Route& route) {
 
 }  // namespace
 
-Table::Table(io::Loop& loop, const config::Config& config, const Agents& agents)
-    : loop_(loop), config_(config), this_host_(loop) {
+Table::Table(io::Loop& loop, const config::Config& config, const Agents& agents, kube::Kubeconfig kubeconfig)
+    : loop_(loop), config_(config), kubeconfig_(std::move(kubeconfig)), this_host_(loop) {
   std::map<std::string, target::Target*> by_label;
   for (const auto& route : config.routes) {
     for (const auto& map : route.ports) {
@@ -73,6 +74,10 @@ target::Host& Table::host_of(const config::Target& spec) {
   if (spec.kind == config::Target::Kind::wsl) {
     host = std::make_unique<target::WslGuest>(loop_, spec, config_.wsl_keepalive);
     guests_.push_back(host.get());
+    searches_.push_back(host.get());
+  } else if (spec.kind == config::Target::Kind::kube) {
+    host = std::make_unique<target::KubeService>(loop_, spec, config_.kube, kubeconfig_);
+    searches_.push_back(host.get());
   } else {
     host = std::make_unique<target::Host>(loop_, spec.host);
     host->start([](const Problem& /*never*/) {});
@@ -106,9 +111,9 @@ Result<void> Table::check() {
   return {};
 }
 
-void Table::find_guests(const std::function<void(const Problem&)>& on_hopeless) {
-  for (auto* guest : guests_) guest->start(on_hopeless);
-  if (!guests_.empty()) await_names();
+void Table::start_searches(const std::function<void(const Problem&)>& on_hopeless) {
+  for (auto* host : searches_) host->start(on_hopeless);
+  if (!searches_.empty()) await_names();
 }
 
 }  // namespace towline::route

@@ -35,8 +35,8 @@ void Dial::start() {
   launch();
 }
 
-void Dial::redial() {
-  chosen_.target->note_hang_up(chosen_.place);
+void Dial::redial(std::string_view reason) {
+  chosen_.target->note_hang_up(chosen_.place, reason);
   move_on();
 }
 
@@ -77,16 +77,16 @@ void Dial::launch() {
 bool Dial::attempt(const Candidate& candidate) {
   const auto& [target, place] = candidate;
   if (std::ranges::count(target->source().places(), place) == 0) return false;  // gone since the round began
-  if (const auto endpoint = candidate.endpoint(); endpoint && pool_.leads_back(*endpoint)) {
+  if (const auto endpoint = target->source().endpoint(place, target->port()); endpoint && pool_.leads_back(*endpoint)) {
     target->note_loop(place);
     return false;
   }
   auto socket = target->source().connect(place, target->port());
   if (!socket) {
-    if (socket.error().kind() == io::Error::Kind::exhausted) {
-      pool_.note_starved(socket.error());
+    if (socket.error().error.kind() == io::Error::Kind::exhausted) {
+      pool_.note_starved(socket.error().error);
     } else {
-      note_failure(candidate, socket.error().text());
+      note_failure(candidate, socket.error().reason);
     }
     return false;
   }
@@ -107,7 +107,7 @@ void Dial::on_ready() {
     win(settled);
     return;
   }
-  note_failure(settled->candidate, settled->socket->error().text());
+  note_failure(settled->candidate, settled->socket->refusal());
   attempts_.erase(settled);
   move_on();
 }

@@ -27,7 +27,7 @@ class Dial final : io::Observer {
 
   void start();
   // The target that was dialled has hung up without a byte: go on with the next one.
-  void redial();
+  void redial(std::string_view reason);
   // How it ended for a socket whose reach was pending. After a refusal the next target is dialled.
   void reached() const;
   void refused(std::string_view reason);

@@ -10,7 +10,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr unsigned kLookUpLogBurst = 4;
+constexpr unsigned kLookUpLogBurst = 8;
 
 Host::Method by_resolver(const std::string& name) {
   const auto find = [name]() -> Answer {
@@ -49,6 +49,14 @@ void Host::look_again() {
 
 Connection Host::connect(const Place& place, std::uint16_t port) {
   return io::Socket::connect(loop_, {.address = std::get<config::IpAddress>(place), .port = port});
+}
+
+std::optional<config::Endpoint> Host::endpoint(const Place& place, std::uint16_t port) const {
+  return config::Endpoint{.address = std::get<config::IpAddress>(place), .port = port};
+}
+
+std::string Host::describe(const Place& place, std::uint16_t port) const {
+  return config::host_and_port(std::get<config::IpAddress>(place).text(), port);
 }
 
 void Host::set_addresses(std::vector<config::IpAddress> addresses) {
@@ -92,8 +100,11 @@ void Host::take(const Trouble& trouble) {
   const bool news = std::exchange(trouble_, trouble.problem.what) != trouble.problem.what;
   if (trouble.kind != Trouble::Kind::passing) set_addresses({});
   hopeless_ = trouble.kind == Trouble::Kind::hopeless && !ever_found_;
+  awaited_ = trouble.kind == Trouble::Kind::awaited;
   if (hopeless_) {
     on_hopeless_(trouble.problem);
+  } else if (news && awaited_) {
+    log_.write(log::Level::info, fmt::format("waiting for {}: {}", name_, config::one_line(trouble.problem)));
   } else if (news) {
     log_.write(log::Level::warning, fmt::format("cannot resolve {}: {}{}", name_, config::one_line(trouble.problem),
                                                 addresses_.empty() ? "" : "; keeping its last addresses"));

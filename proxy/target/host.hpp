@@ -18,7 +18,8 @@ struct Trouble {
   enum class Kind : std::uint8_t {
     passing,   // it says nothing about the host, so the last addresses stay in use
     absent,    // the host is not there now
-    hopeless,  // nor will it be, until the user does something
+    awaited,   // the same, and that is to be expected
+    hopeless,  // it will not be there until the user does something
   };
 
   Problem problem;
@@ -45,11 +46,14 @@ class Host : public Source {
   void start(std::function<void(const Problem&)> on_hopeless);
   void look_again() override;
   Connection connect(const Place& place, std::uint16_t port) override;
+  [[nodiscard]] std::optional<config::Endpoint> endpoint(const Place& place, std::uint16_t port) const override;
+  [[nodiscard]] std::string describe(const Place& place, std::uint16_t port) const override;
 
   [[nodiscard]] const std::vector<Place>& places() const override { return places_; }
   [[nodiscard]] const std::vector<config::IpAddress>& addresses() const { return addresses_; }
   [[nodiscard]] bool looking() const override { return job_.running(); }
   // It has never been found, and the last look-up said that it will not be.
+  [[nodiscard]] bool awaited() const override { return awaited_ && !ever_found_; }
   [[nodiscard]] bool hopeless() const { return hopeless_; }
   [[nodiscard]] bool awaits_first_answer() const { return looking() && !ever_found_ && !trouble_; }
   [[nodiscard]] std::string trouble() const override { return trouble_.value_or("the name look-up has not finished"); }
@@ -71,6 +75,7 @@ class Host : public Source {
   Duration answered_at_{0};
   bool ever_found_ = false;
   bool hopeless_ = false;
+  bool awaited_ = false;
   io::Job job_;
   io::Timer timer_;
   log::Throttle log_;

@@ -2,6 +2,7 @@
 
 #include <expected>
 #include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -12,7 +13,16 @@ namespace towline::target {
 
 // An address, or the name of an agent.
 using Place = std::variant<config::IpAddress, std::string>;
-using Connection = std::expected<std::unique_ptr<io::Socket>, io::Error>;
+
+struct NotDialled {
+  NotDialled(io::Error failure) : error(failure), reason(failure.text()) {}
+  explicit NotDialled(std::string why) : reason(std::move(why)) {}
+
+  io::Error error;
+  std::string reason;
+};
+
+using Connection = std::expected<std::unique_ptr<io::Socket>, NotDialled>;
 
 // Where a target's connections come from.
 class Source {
@@ -25,8 +35,16 @@ class Source {
   [[nodiscard]] virtual const std::vector<Place>& places() const = 0;
   // Why there is no place.
   [[nodiscard]] virtual std::string trouble() const = 0;
+  // It has had no place yet, which is as expected, and it has said so.
+  [[nodiscard]] virtual bool awaited() const { return false; }
   // As Socket::connect.
   virtual Connection connect(const Place& place, std::uint16_t port) = 0;
+  // What connect() dials, if that is the place itself.
+  [[nodiscard]] virtual std::optional<config::Endpoint> endpoint(const Place& /*place*/, std::uint16_t /*port*/) const {
+    return std::nullopt;
+  }
+  // For the log.
+  [[nodiscard]] virtual std::string describe(const Place& place, std::uint16_t port) const = 0;
 
   // After a failed dial: the places may have changed.
   virtual void look_again() {}

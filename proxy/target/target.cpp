@@ -12,15 +12,8 @@ constexpr unsigned kLogBurst = 4;
 
 }  // namespace
 
-std::optional<config::Endpoint> Candidate::endpoint() const {
-  const auto* address = std::get_if<config::IpAddress>(&place);
-  if (address == nullptr) return std::nullopt;
-  return config::Endpoint{.address = *address, .port = target->port()};
-}
-
 std::string Candidate::text() const {
-  if (const auto to = endpoint()) return to->text();
-  return fmt::format("agent:{}:{}", std::get<std::string>(place), target->port());
+  return target->source().describe(place, target->port());
 }
 
 Target::Target(io::Loop& loop, Source& source, std::string label, std::uint16_t port, bool optional)
@@ -77,9 +70,9 @@ void Target::note_failure(const Place& place, std::string_view reason) {
   report_down(reason);
 }
 
-void Target::note_hang_up(const Place& place) {
+void Target::note_hang_up(const Place& place, std::string_view reason) {
   rest(place).hangs_up = true;
-  report_down("it accepts, and closes without a byte");
+  report_down(reason);
 }
 
 void Target::note_loop(const Place& place) {
@@ -99,7 +92,7 @@ void Target::note_unresolved() {
 void Target::report_down(std::string_view reason) {
   source_.look_again();
   const bool all_fail = std::ranges::all_of(source_.places(), [this](const auto& a) { return failures_.contains(a); });
-  if (!all_fail || state_ == State::down) return;
+  if (!all_fail || state_ == State::down || source_.awaited()) return;
   const bool expected = optional_ && state_ == State::unknown;
   state_ = State::down;
   log_.write(expected ? log::Level::info : log::Level::warning,

@@ -16,8 +16,6 @@ class Target;
 // One place to dial.
 struct Candidate {
   bool operator==(const Candidate&) const = default;
-  // Nothing for an agent.
-  [[nodiscard]] std::optional<config::Endpoint> endpoint() const;
   [[nodiscard]] std::string text() const;
 
   Target* target = nullptr;
@@ -43,7 +41,7 @@ class Target {
   void note_failure(const Place& place, std::string_view reason);
   void note_loop(const Place& place);
   // It accepted, and then closed without a byte. Until note_reply(), accepting no longer counts as health.
-  void note_hang_up(const Place& place);
+  void note_hang_up(const Place& place, std::string_view reason);
   void note_reply(const Place& place);
   void note_unresolved();
 

@@ -49,6 +49,10 @@ class Gateway::AgentSource final : public target::Source {
     return gateway_->agents_.at(std::get<std::string>(place))->open(route_, port);
   }
 
+  [[nodiscard]] std::string describe(const target::Place& place, std::uint16_t port) const override {
+    return fmt::format("agent:{}:{}", std::get<std::string>(place), port);
+  }
+
  private:
   [[nodiscard]] std::vector<target::Place> connected(bool offering) const {
     std::vector<target::Place> names;

@@ -3,34 +3,26 @@
 import socket
 
 import pytest
-from support.needs import need_programs
+from support.resolver import Resolver
 from support.wire import next_dialled, read_to_end, served_by, talk
 
 pytestmark = pytest.mark.linux
-MOUNT = 'for f in hosts nsswitch.conf resolv.conf; do mount --bind "$0/$f" /etc/$f || exit; done; exec "$@"'
 
 
-class Resolver:
+class Names(Resolver):
     def __init__(self, directory, start):
-        self.directory, self._start = directory, start
-        (directory / "nsswitch.conf").write_text("hosts: files dns\n")
-        (directory / "resolv.conf").write_text("nameserver 127.0.0.1\noptions timeout:30 attempts:5\n")
-        self.point()
-
-    def point(self, *addresses):
-        (self.directory / "hosts").write_text("".join(f"{address} controller\n" for address in addresses))
+        super().__init__(directory)
+        self._start = start
 
     def forward(self, *args):
-        prefix = ["env", "RESOLV_MULTI=on", "unshare", "--mount", "sh", "-c", MOUNT, self.directory]
-        relay = self._start("forward", "--bind", "127.0.0.1", "-p", 6443, *args, prefix=prefix)
+        relay = self._start("forward", "--bind", "127.0.0.1", "-p", 6443, *args, prefix=self.prefix)
         relay.address = ("127.0.0.1", 6443)
         return relay
 
 
 @pytest.fixture
 def names(own_network, start, tmp_path):
-    need_programs("unshare", "mount")
-    return Resolver(tmp_path, start)
+    return Names(tmp_path, start)
 
 
 def test_a_client_is_held_until_the_name_exists(names, server):

@@ -6,15 +6,25 @@ For a tunnel, the gateway runs on the worker's side, and the agent beside the co
 """
 
 import contextlib
-import json
 import os
 import subprocess
 
+import yaml
 from support.needs import need_programs
 from support.network import Network
+from support.pki import Identity, kubeconfig
 from support.wire import wait_for
 
 WORKER, HOST, GATEWAY, CONTROLLER = "192.168.77.20", "192.168.77.10", "172.29.77.1", "172.29.77.2"
+
+API_SERVER = [
+    "kube-apiserver", "--etcd-servers=http://127.0.0.1:2379", f"--advertise-address={CONTROLLER}",
+    "--tls-cert-file=pki/apiserver.crt", "--tls-private-key-file=pki/apiserver.key", "--client-ca-file=pki/ca.crt",
+    "--authorization-mode=Node,RBAC", "--enable-bootstrap-token-auth", "--service-cluster-ip-range=10.96.0.0/24",
+    "--service-account-issuer=https://kubernetes", "--service-account-key-file=pki/sa.key",
+    "--service-account-signing-key-file=pki/sa.key", "--kubelet-client-certificate=pki/admin.crt",
+    "--kubelet-client-key=pki/admin.key", "--kubelet-preferred-address-types=InternalIP", "--allow-privileged",
+    "--shutdown-send-retry-after"]  # so that it does not wait for watches to end
 
 NAT = """
 table ip lab {
@@ -40,55 +50,72 @@ class Networks:
 
 
 class Cluster(Networks):
+    """`directory` stands for kubeadm's /etc/kubernetes."""
+
     def __init__(self, directory, cleanup):
-        need_programs("etcd", "kube-apiserver", "kubectl", "openssl", "setpriv")
+        need_programs("etcd", "kube-apiserver", "kubectl", "setpriv")
         super().__init__(cleanup)
-        self.directory, self._cleanup = directory, cleanup
-        self._make_credentials()
-
-    def _certificate(self, name, subject, *extensions):
-        signer = [] if name == "ca" else ["-CA", "ca.crt", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE"]
-        subprocess.run(["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", subject, *signer,
-                        "-keyout", f"{name}.key", "-out", f"{name}.crt", *(f"-addext={each}" for each in extensions)],
-                       cwd=self.directory, check=True, capture_output=True)
-
-    def _make_credentials(self):
-        self._certificate("ca", "/CN=lab")
-        self._certificate("admin", "/O=system:masters/CN=admin", "extendedKeyUsage=clientAuth")
+        self.directory, self.cleanup = directory, cleanup
+        for name in ("pki", "manifests"):
+            (directory / name).mkdir()
+        self.ca = Identity(directory / "pki/ca", "CN=kubernetes")
         # As after a default install, it does not name the host.
-        self._certificate("server", "/CN=kube-apiserver", f"subjectAltName=DNS:kubernetes,IP:{CONTROLLER}")
-        (self.directory / "kubeconfig").write_text(json.dumps({
-            "apiVersion": "v1", "kind": "Config", "current-context": "lab",
-            "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "admin"}}],
-            "clusters": [{"name": "lab",
-                          "cluster": {"server": f"https://{CONTROLLER}:6443", "certificate-authority": "ca.crt"}}],
-            "users": [{"name": "admin", "user": {"client-certificate": "admin.crt", "client-key": "admin.key"}}],
-        }))
+        self.ca.issue("apiserver", "CN=kube-apiserver", "kubernetes", "10.96.0.1", CONTROLLER)
+        self.ca.issue("sa", "CN=service-accounts")
+        self.kubeconfig = self.make_kubeconfig("admin", "CN=admin,O=system:masters")
+        self._manifest = directory / "manifests/kube-apiserver.yaml"
+        self._manifest.write_text(yaml.safe_dump({"spec": {"containers": [{"command": API_SERVER}]}}))
+
+    def make_kubeconfig(self, name, subject, *names):
+        self.ca.issue(name, subject, *names)
+        user = {"client-certificate": f"pki/{name}.crt", "client-key": f"pki/{name}.key"}
+        path = self.directory / f"{name}.conf"
+        path.write_text(yaml.safe_dump(kubeconfig(f"https://{CONTROLLER}:6443", "pki/ca.crt", user)))
+        return path
 
     def spawn(self, network, *command):
         """The process, and the file with its output. It dies with the test, even one that is killed."""
         path = self.directory / f"{command[0]}-{len(list(self.directory.iterdir()))}.log"
         with network.entered(), open(path, "wb") as log:
             process = subprocess.Popen(["setpriv", "--pdeathsig=KILL", *command], cwd=self.directory,
-                                       env=self._environment(), stdin=subprocess.DEVNULL, stdout=log, stderr=log)
-        self._cleanup.callback(process.wait)
-        self._cleanup.callback(process.kill)
+                                       env=self.environment(), stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        self.cleanup.callback(process.wait)
+        self.cleanup.callback(process.kill)
         return process, path
 
-    def _environment(self):
-        return {"PATH": os.environ["PATH"], "HOME": str(self.directory), "KUBECONFIG": "kubeconfig"}
+    def environment(self):
+        return {"PATH": os.environ["PATH"], "HOME": str(self.directory), "KUBECONFIG": str(self.kubeconfig)}
+
+    def run(self, network, *command, **options):
+        return network.run(*command, cwd=self.directory, env=self.environment(), check=False, capture_output=True,
+                           **options)
 
     def kubectl(self, network, *args):
-        return network.run("kubectl", *args, cwd=self.directory, env=self._environment(), check=False,
-                           capture_output=True)
+        return self.run(network, "kubectl", *args)
+
+    def must(self, *command, on=None, **options):
+        result = self.run(on or self.controller, *command, **options)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
 
     def start_api(self):
         self.spawn(self.controller, "etcd", "--data-dir=etcd", "--unsafe-no-fsync")
-        self.spawn(self.controller, "kube-apiserver", "--etcd-servers=http://127.0.0.1:2379",
-                   f"--advertise-address={CONTROLLER}", "--tls-cert-file=server.crt",
-                   "--tls-private-key-file=server.key", "--client-ca-file=ca.crt", "--authorization-mode=RBAC",
-                   "--service-cluster-ip-range=10.96.0.0/24", "--service-account-issuer=https://kubernetes",
-                   "--service-account-key-file=server.key", "--service-account-signing-key-file=server.key")
+        self._run_manifest()
+
+    def _run_manifest(self):
+        self._command = self._manifest_command()
+        self._api = self.spawn(self.controller, *self._command)[0]
+
+    def _manifest_command(self):
+        return yaml.safe_load(self._manifest.read_text())["spec"]["containers"][0]["command"]
+
+    def follow_manifest(self):
+        """As a kubelet would."""
+        if self._manifest_command() != self._command:
+            self._api.terminate()
+            self._api.wait(100)
+            self._run_manifest()
+            self.wait_ready()
 
     def wait_ready(self):
         wait_for(lambda: self.kubectl(self.controller, "get", "--raw=/readyz").stdout == "ok", "the API server", 100)

@@ -22,8 +22,8 @@ def native(path):
 
 def run(*args, prefix=(), **options):
     """For a command that ends by itself."""
-    return subprocess.run([*prefix, *COMMAND, *map(str, args)], capture_output=True, text=True, timeout=PATIENCE,
-                          stdin=subprocess.DEVNULL, **options)
+    options = {"text": True, **({} if "input" in options else {"stdin": subprocess.DEVNULL}), **options}
+    return subprocess.run([*prefix, *COMMAND, *map(str, args)], capture_output=True, timeout=PATIENCE, **options)
 
 
 class Towline:

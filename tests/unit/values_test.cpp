@@ -69,10 +69,11 @@ TEST_CASE("targets as people write them") {
 }
 
 TEST_CASE("what is not a target") {
-  for (const auto* bad :
-       {"",        "10.0.0.256", "10.0.1",  "010.0.0.1",   "0x7f000001", "6443",      "host:",   "host:0",
-        ":6443",   "[::1",       "[::1]x",  "a b",         "a. b",       "a..b",      "-a",      "a;b",
-        "0.0.0.0", "[::]:1",     "udp://a", "10.0.0.0/24", "agent:6443", "Agent:x:1", "kube:a/b"}) {
+  for (const auto* bad : {"",           "10.0.0.256",  "10.0.1",     "010.0.0.1", "0x7f000001", "6443",
+                          "host:",      "host:0",      ":6443",      "[::1",      "[::1]x",     "a b",
+                          "a. b",       "a..b",        "-a",         "a;b",       "0.0.0.0",    "[::]:1",
+                          "udp://a",    "10.0.0.0/24", "agent:6443", "Agent:x:1", "kube",       "kube:a",
+                          "kube:a/b:1", "kube:a/b/c",  "kube:../b",  "kube:a/b?x"}) {
     CAPTURE(bad);
     CHECK(target(bad).starts_with("error: "));
   }

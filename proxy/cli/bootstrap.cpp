@@ -1,0 +1,243 @@
+#include <algorithm>
+
+#include "config/text.hpp"
+#include "proxy/cli/report.hpp"
+#include "proxy/cli/rewrite.hpp"
+#include "proxy/cli/supervisor.hpp"
+#include "proxy/cluster/juju_command.hpp"
+#include "proxy/cluster/ports.hpp"
+
+namespace towline::cli {
+namespace {
+
+using Planning = std::expected<void, Exit>;
+
+std::unexpected<Exit> refuse(const Problem& found) {
+  return std::unexpected(fail(Exit::bad_input, found));
+}
+
+// The file that k0s, k0sctl or kubeadm is told to read. -c means something else to `sh` and `ssh`.
+std::string config_named_in(const std::vector<std::string>& command) {
+  bool in_k0s = false;
+  for (std::size_t i = 0; i < command.size(); ++i) {
+    const auto& word = command[i];
+    if (word.starts_with("--config=")) return word.substr(word.find('=') + 1);
+    if (i + 1 < command.size() && (word == "--config" || (in_k0s && word == "-c"))) return command[i + 1];
+    const auto program = config::to_path(word).stem();
+    in_k0s = in_k0s || program == "k0s" || program == "k0sctl";
+  }
+  return "";
+}
+
+class Bootstrap {
+ public:
+  explicit Bootstrap(Invocation invocation)
+      : invocation_(std::move(invocation)),
+        kind_(config::lower(config::trim(flags().kind))),
+        command_(flags().command) {}
+
+  Exit run() {
+    if (const auto planned = plan(); !planned) return planned.error();
+    const auto checked = check_config(invocation_);
+    if (!checked) return checked.error();
+    const auto& route = checked->config.routes.front();
+    if (const auto equal = kind_ == "juju" ? check_equal_ports(route) : Result<void>(); !equal)
+      return refuse(equal.error()).error();
+    for (const auto& warning : warnings_) warn(warning);
+    const auto service = service_line(*checked);
+    if (flags().dry_run) return print(describe(*checked, service));
+
+    std::optional<int> code;
+    const auto served = serve_with(invocation_, [&](io::Loop& loop, std::function<void()> stop) {
+      return launch(*checked,
+                    std::make_unique<Supervisor>(loop, supervision(*checked, service), std::move(stop), code));
+    });
+    if (code.value_or(0) == 0) return served;
+    return fail(static_cast<Exit>(*code),
+                {.what = fmt::format("the command ended with exit code {}", *code),
+                 .fix = "The relay has stopped. Mend what the command reports, and run this again."},
+                invocation_.log);
+  }
+
+ private:
+  [[nodiscard]] const ClusterFlags& flags() const { return invocation_.cluster; }
+  config::RouteSettings& route() { return invocation_.settings.routes.front(); }
+
+  Planning plan() {
+    const std::vector<std::string> kinds{"juju", "k0s", "kubeadm"};
+    if (std::ranges::count(kinds, kind_) == 0) {
+      return refuse({.what = fmt::format("{} cannot be bootstrapped", config::quote(flags().kind)),
+                     .fix = fmt::format("{}Choose from {}.", config::suggestion(kind_, kinds), config::join(kinds))});
+    }
+    const auto address = parse_relay_address(flags().address, "--address");
+    if (!address) return refuse(address.error());
+    address_ = *address;
+    if (command_.empty())
+      return refuse({.what = "there is no command to run", .fix = "Put it after --. See `towline bootstrap --help`."});
+    if (auto planned = kind_ == "juju" ? plan_juju() : plan_kubernetes(); !planned) return planned;
+    add_ports();
+    return {};
+  }
+
+  Planning plan_juju() {
+    if (!flags().config.empty())
+      return refuse(
+          {.what = "--config is for k0s and kubeadm", .fix = "Give Juju's own --config in its command, after --."});
+    auto juju = cluster::plan_juju_bootstrap(command_, address_);
+    if (!juju) return refuse(juju.error());
+    command_ = juju->command;
+    warnings_ = juju->warnings;
+    api_ = {.listen = address_.port.value_or(juju->port), .target = juju->port};
+    if (route().to.empty()) route().to.push_back({.text = juju->target(), .origin = ""});
+    // Juju knows a kubeconfig's contexts as clouds.
+    if (auto& context = invocation_.settings.context; !context) {
+      const auto named = kube::load_kubeconfig(
+          {.kubeconfig = invocation_.settings.kubeconfig.value_or(config::Setting()).text, .context = juju->cloud});
+      if (named && !named->files.empty()) context = {.text = juju->cloud, .origin = ""};
+    }
+    return {};
+  }
+
+  Planning plan_kubernetes() {
+    if (route().to.empty())
+      return refuse({.what = "--to is required",
+                     .fix = "Say where the controller will run, as in --to wsl or --to 172.29.77.2."});
+    api_ = {.listen = address_.port.value_or(cluster::kApiPort), .target = cluster::kApiPort};
+    const auto file = flags().config.empty() ? config_named_in(command_) : flags().config;
+    if (file == "-" && !flags().config.empty())
+      return refuse({.what = "--config needs a file, not stdin", .fix = "Name the file."});
+    std::error_code ignored;
+    if (flags().config.empty() && !std::filesystem::is_regular_file(config::to_path(file), ignored)) {
+      warnings_.push_back(
+          {.what = file.empty()
+                       ? "no configuration is named, so none is rewritten"
+                       : fmt::format("the command's {} is no file here, so it is not rewritten", config::quote(file)),
+           .fix = fmt::format(
+               "The controller must certify and advertise {}. If it does not yet, give --config FILE before --.",
+               address_.host)});
+      return {};
+    }
+    auto revision = revise({.file = file, .address = address_, .context = "", .controller = ""});
+    if (!revision) return std::unexpected(revision.error());
+    if (revision->after.kind != (kind_ == "k0s" ? cluster::FileKind::k0s : cluster::FileKind::kubeadm))
+      return refuse({.what = fmt::format("{} is not a configuration of {}", file, kind_),
+                     .fix = "Check the file, and the word after `bootstrap`."});
+    warnings_ = revision->after.warnings;
+    api_ = revision->after.api.value_or(api_);
+    revision_ = std::move(*revision);
+    return {};
+  }
+
+  // The preset's, with the API's as the address and the configuration have it.
+  void add_ports() {
+    const auto preset = config::parse_preset(kind_).value_or(std::vector{api_});
+    if (api_.listen == preset.front().listen && api_.target_port() == api_.listen) {
+      route().presets.push_back({.text = kind_, .origin = ""});
+      port_words_ = {"--preset", kind_};
+      return;
+    }
+    std::vector<std::string> ports{api_.listen == api_.target_port()
+                                       ? std::to_string(api_.listen)
+                                       : fmt::format("{}:{}", api_.listen, api_.target_port())};
+    for (const auto& other : std::span(preset).subspan(1)) ports.push_back(std::to_string(other.listen));
+    port_words_ = {"-p", config::join(ports, ",")};
+    route().ports.push_back({.text = port_words_.back(), .origin = "--address"});
+  }
+
+  [[nodiscard]] Result<void> check_equal_ports(const config::Route& checked) const {
+    const auto port = api_.target_port();
+    for (const auto& map : checked.ports) {
+      const auto target = checked.targets.front().port_for(map);
+      if ((map.listen == port) == (target == port)) continue;
+      return problem(fmt::format("port {} would lead to {}, but Juju always dials the controller's own api-port",
+                                 map.listen, target),
+                     fmt::format("Use {} on both sides. For another port, give juju --config api-port=PORT.", port));
+    }
+    return {};
+  }
+
+  [[nodiscard]] std::string service_line(const Checked& checked) const {
+    std::vector<std::string> words{"towline", "service", "install", "--", "forward"};
+    for (const auto& target : invocation_.settings.routes.front().to) words.push_back(target.text);
+    words.insert(words.end(), port_words_.begin(), port_words_.end());
+    words.insert(words.end(), invocation_.canonical.begin() + 1, invocation_.canonical.end());
+    // sudo brings another home, and the current context can change.
+    if (const auto& [files, context] = std::tie(checked.kubeconfig.files, checked.kubeconfig.context); !files.empty()) {
+      std::error_code ignored;
+      if (files.size() == 1)
+        words.insert(
+            words.end(),
+            {"--kubeconfig", config::path_text(std::filesystem::absolute(config::to_path(files.front()), ignored))});
+      if (std::ranges::count(words, "--context") == 0) words.insert(words.end(), {"--context", context});
+    }
+    return config::printable(io::shell_line(words));
+  }
+
+  [[nodiscard]] std::string command_line() const { return config::printable(io::shell_line(command_)); }
+
+  static std::string context_line(const Checked& checked) {
+    return checked.config.leads_to_kube() ? checked.kubeconfig.summary() + "\n" : "";
+  }
+
+  [[nodiscard]] std::string describe(const Checked& checked, const std::string& service) const {
+    auto text = fmt::format("would relay:\n{}", checked.routes);
+    if (revision_ && !revision_->after.changes.empty())
+      text += fmt::format("would rewrite {}:\n{}", config::printable(revision_->file), revision_->changes());
+    return fmt::format(
+        "{}would run: {}\nwould run doctor on {} when the API answers\nwould suggest: {}\nNothing was changed.\n", text,
+        command_line(), address_.host, service);
+  }
+
+  [[nodiscard]] Supervision supervision(const Checked& checked, const std::string& service) const {
+    const auto& relayed = checked.config.routes.front();
+    Supervision plan;
+    plan.command = command_;
+    plan.once = flags().once;
+    const auto& bound = relayed.binds.front().address;
+    plan.bound = bound.is_any() ? config::IpAddress::loopback_v4() : bound;
+    auto& examination = plan.examination;
+    examination.host = address_.host;
+    examination.ports = config::parse_preset(kind_).value_or(std::vector{api_});
+    examination.ports.front() = api_;
+    examination.expected = cluster::distribution_called(kind_);
+    examination.on_relay_host = true;
+    if (kind_ != "juju" && invocation_.settings.kubeconfig) plan.kube = checked.config.kube;
+    plan.success = "The command succeeded.\n";
+    if (kind_ == "kubeadm") {
+      plan.success += fmt::format(
+          "The kubernetes Endpoints are a step by hand. For that, run on a worker:\n  towline doctor {} --kubeconfig "
+          "admin.conf\n",
+          config::shell_word(config::host_and_port(address_.host, api_.listen)));
+    }
+    plan.success += fmt::format("To make the relay permanent, {}run as root or administrator:\n  {}\n",
+                                plan.once ? "" : "stop this one, and ", service);
+    if (!plan.once) plan.success += "Still relaying; Ctrl-C stops.\n";
+    return plan;
+  }
+
+  // Only now that the ports are had is the file changed. No client has been accepted yet, so blocking delays none.
+  Result<std::unique_ptr<Companion>> launch(const Checked& checked, std::unique_ptr<Supervisor> supervisor) const {
+    const auto saved = revision_ ? revision_->save() : "";
+    if (!saved) return std::unexpected(saved.error());
+    print(fmt::format("{}{}running: {}\n", *saved, context_line(checked), command_line()));
+    if (const auto started = supervisor->start(); !started) return std::unexpected(started.error());
+    return supervisor;
+  }
+
+  Invocation invocation_;
+  std::string kind_;
+  std::vector<std::string> command_;
+  config::TargetSpec address_;
+  config::PortMap api_;
+  std::vector<std::string> port_words_;
+  std::optional<Revision> revision_;
+  std::vector<Problem> warnings_;
+};
+
+}  // namespace
+
+Exit bootstrap(const Invocation& invocation) {
+  return Bootstrap(invocation).run();
+}
+
+}  // namespace towline::cli

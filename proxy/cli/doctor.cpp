@@ -1,0 +1,51 @@
+#include "proxy/cluster/doctor.hpp"
+
+#include <algorithm>
+
+#include "config/text.hpp"
+#include "proxy/cli/report.hpp"
+
+namespace towline::cli {
+namespace {
+
+Result<cluster::Examination> plan_examination(Invocation invocation) {
+  const auto address = parse_relay_address(invocation.cluster.address, "ADDR");
+  if (!address) return std::unexpected(address.error());
+  // The flags are read as those of a route to the address.
+  auto& flags = invocation.settings.routes.front();
+  flags.to = {{.text = "tcp://" + address->host, .origin = "ADDR"}};
+  auto config = load_config(invocation);
+  if (!config) return std::unexpected(config.error());
+  const auto& route = config->routes.front();
+  cluster::Examination examination;
+  examination.host = address->host;
+  examination.default_ports = route.default_ports && !address->port;
+  if (!route.default_ports || !address->port) examination.ports = route.ports;
+  if (address->port && std::ranges::count(examination.ports, *address->port, &config::PortMap::listen) == 0)
+    examination.ports.insert(examination.ports.begin(), {.listen = *address->port, .target = std::nullopt});
+  if (examination.ports.size() > cluster::kMostExaminedPorts) {
+    return problem(fmt::format("that is {} ports", examination.ports.size()),
+                   fmt::format("doctor checks up to {} at a time.", cluster::kMostExaminedPorts));
+  }
+  if (flags.presets.size() == 1)
+    examination.expected = cluster::distribution_called(config::lower(config::trim(flags.presets.front().text)));
+  // The default one may be for any cluster, so only one that is asked for is used.
+  if (invocation.settings.kubeconfig || invocation.settings.context) {
+    auto kubeconfig = kube::load_kubeconfig(config->kube);
+    if (!kubeconfig) return std::unexpected(kubeconfig.error());
+    examination.kubeconfig = std::move(*kubeconfig);
+  }
+  return examination;
+}
+
+}  // namespace
+
+Exit doctor(const Invocation& invocation) {
+  const auto examination = plan_examination(invocation);
+  if (!examination) return fail(Exit::bad_input, examination.error());
+  const auto report = cluster::examine(*examination);
+  const auto printed = print(invocation.cluster.json ? report.json() : report.text());
+  return report.ok() ? printed : Exit::failure;
+}
+
+}  // namespace towline::cli

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "config/encoding.hpp"
+#include "proxy/cli/command.hpp"
+#include "proxy/cluster/rewrite.hpp"
+
+namespace towline::cli {
+
+// A file, and what it is to become.
+struct Revision {
+  // One on each line, indented.
+  [[nodiscard]] std::string changes() const;
+  // Saves it, if it differs. Returns what to tell the user.
+  [[nodiscard]] Result<std::string> save() const;
+
+  std::string file;
+  std::string before;
+  config::SavedText::Encoding encoding = config::SavedText::Encoding::bytes;
+  cluster::Rewritten after;
+};
+
+// It writes nothing. A problem has been reported when this returns.
+std::expected<Revision, Exit> revise(cluster::RewriteRequest request);
+
+}  // namespace towline::cli

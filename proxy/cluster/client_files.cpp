@@ -1,0 +1,119 @@
+// The files that tell a client where its cluster is.
+#include <fmt/core.h>
+
+#include "config/ip.hpp"
+#include "config/text.hpp"
+#include "proxy/cluster/ports.hpp"
+#include "proxy/cluster/recipe.hpp"
+#include "proxy/kube/kubeconfig.hpp"
+
+namespace towline::cluster {
+namespace {
+
+std::unexpected<Refusal> none_chosen(const Recipe& recipe, std::string_view what, const std::string& name,
+                                     const std::vector<std::string>& known) {
+  return recipe.refuse(name.empty() ? fmt::format("it has no current {}", what)
+                                    : fmt::format("it has no {} {}", what, config::quote(name)),
+                       known.empty() ? "Check that this is the right file."
+                                     : fmt::format("{}Choose with --{} from {}.", config::suggestion(name, known), what,
+                                                   config::join(known)));
+}
+
+std::expected<Path, Refusal> chosen_cluster(const Recipe& recipe) {
+  const auto& contexts = recipe.at({"contexts"});
+  const auto& clusters = recipe.at({"clusters"});
+  const auto& name = recipe.request.context.empty() ? recipe.at({"current-context"}).text : recipe.request.context;
+  if (name.empty() && clusters.items().size() == 1) return Path{"clusters", std::size_t{0}, "cluster"};
+  const auto context = kube::find_entry(contexts, name);
+  if (!context) {
+    std::vector<std::string> known;
+    for (const auto* entry : contexts.items()) known.push_back((*entry)["name"].text);
+    return none_chosen(recipe, "context", name, known);
+  }
+  const auto& wanted = recipe.at({"contexts", *context, "context", "cluster"}).text;
+  if (const auto cluster = kube::find_entry(clusters, wanted)) return Path{"clusters", *cluster, "cluster"};
+  return recipe.refuse(
+      fmt::format("the context {} names the cluster {}, which is missing", config::quote(name), config::quote(wanted)),
+      "Give the file that has that cluster, or choose another context with --context.");
+}
+
+// Returns the host that it had.
+std::expected<std::string, Refusal> move_server(Recipe& recipe, const Path& cluster) {
+  static constexpr std::string_view kScheme = "https://";
+  auto url = config::trim(recipe.at(cluster / "server").text);
+  if (!config::lower(url).starts_with(kScheme))
+    return recipe.refuse("the cluster's server is not an https:// URL", "Write server: https://HOST:PORT.");
+  url.remove_prefix(kScheme.size());
+  const auto slash = std::min(url.find('/'), url.size());
+  const auto old = Written::parse(url.substr(0, slash));
+  const auto& address = recipe.request.address;
+  Written moved{.host = address.host, .port = address.port ? std::to_string(*address.port) : old.port};
+  if (moved.port.empty()) moved.port = "443";
+  recipe.set(cluster / "server", fmt::format("{}{}{}", kScheme, moved.text(), url.substr(slash)));
+  return old.host;
+}
+
+}  // namespace
+
+Planned plan_kubeconfig(Recipe& recipe) {
+  const auto cluster = chosen_cluster(recipe);
+  const auto old = cluster ? move_server(recipe, *cluster) : std::unexpected(cluster.error());
+  if (!old) return std::unexpected(old.error());
+  if (recipe.at(*cluster / "insecure-skip-tls-verify").is_true()) {
+    recipe.warn("this cluster's certificate is not verified, before or after",
+                "To verify it, replace insecure-skip-tls-verify by the cluster's certificate-authority.");
+  }
+  if (!recipe.at(*cluster / "tls-server-name").text.empty()) return {};
+  // A name that passed before still does. An address is no name to send, but every API server is called this.
+  const bool named = !config::IpAddress::parse(*old) && config::parse_address(*old) && *old != "localhost" &&
+                     config::lower(*old) != recipe.request.address.host;
+  recipe.set(*cluster / "tls-server-name", named ? *old : "kubernetes");
+  return {};
+}
+
+Planned plan_join_token(Recipe& recipe) {
+  const auto cluster = chosen_cluster(recipe);
+  const auto old = cluster ? move_server(recipe, *cluster) : std::unexpected(cluster.error());
+  if (!old) return std::unexpected(old.error());
+  const auto& host = recipe.request.address.host;
+  recipe.warn(
+      fmt::format("the token alone is not enough: the controller must certify and advertise {} too", host),
+      fmt::format(
+          "Run `towline rewrite k0s.yaml --address {} --in-place` there, and restart k0s. That mends the "
+          "certificate,\nkube-proxy, konnectivity and the Endpoints. A worker that has joined ignores a new token.",
+          host));
+  return {};
+}
+
+Planned plan_juju(Recipe& recipe) {
+  const auto& controllers = recipe.at({"controllers"});
+  std::vector<std::string> known;
+  for (std::size_t i = 0; i < controllers.children.size(); i += 2) known.push_back(controllers.children[i]->text);
+  auto name = recipe.request.controller.empty() ? recipe.at({"current-controller"}).text : recipe.request.controller;
+  if (name.empty() && known.size() == 1) name = known.front();
+  if (controllers[name].kind != yaml::Node::Kind::mapping) return none_chosen(recipe, "controller", name, known);
+
+  const Path endpoints{"controllers", name, "api-endpoints"};
+  const auto& address = recipe.request.address;
+  auto port =
+      address.port ? std::to_string(*address.port) : Written::parse(recipe.at(endpoints / std::size_t{0}).text).port;
+  if (port.empty()) port = std::to_string(kJujuPort);
+  const auto endpoint = Written{.host = address.host, .port = port}.text();
+  if (!controllers[name]["proxy-config"].children.empty()) {
+    return recipe.refuse(
+        fmt::format("the controller {} has a proxy-config, so Juju does not dial its api-endpoints",
+                    config::quote(name)),
+        fmt::format("That holds a credential, so it is yours to remove. Make these changes by hand:\n"
+                    "  remove controllers.{0}.proxy-config\n  add {1} to controllers.{0}.api-endpoints",
+                    config::printable(name), endpoint),
+        true);
+  }
+  recipe.add(endpoints, endpoint, Edit::Kind::prepend);
+  if (const auto ip = config::IpAddress::parse(address.host); ip && (ip->is_loopback() || ip->is_link_local())) {
+    recipe.warn("Juju may drop a loopback or link-local address at its next login",
+                "Give the relay's LAN address or name.");
+  }
+  return {};
+}
+
+}  // namespace towline::cluster

@@ -1,0 +1,123 @@
+// The files from which k0s and kubeadm make a cluster.
+#include <fmt/core.h>
+
+#include <map>
+
+#include "config/ip.hpp"
+#include "config/text.hpp"
+#include "proxy/cluster/ports.hpp"
+#include "proxy/cluster/recipe.hpp"
+
+namespace towline::cluster {
+namespace {
+
+std::string or_else(const std::string& text, const std::string& fallback) {
+  return text.empty() ? fallback : text;
+}
+
+// The address's own port, or else the one that the file has clients dial, or else the API server's.
+std::string settle_port(Recipe& recipe, const Path& advertised, const std::string& inside) {
+  const auto& given = recipe.request.address.port;
+  auto outside = given ? std::to_string(*given) : or_else(Written::parse(recipe.at(advertised).text).port, inside);
+  const auto listen = config::parse_port(outside);
+  const auto target = config::parse_port(inside);
+  if (listen && target) recipe.result.api = {.listen = *listen, .target = *target};
+  return outside;
+}
+
+// k0s refuses externalAddress beside node-local load balancing, but advertises `address` without binding it.
+Planned plan_balanced_k0s(Recipe& recipe, const Path& api, bool equal_ports, bool for_k0sctl) {
+  const auto& host = recipe.request.address.host;
+  const auto refuse = [&](std::string_view what, std::string_view fix) {
+    return recipe.refuse(fmt::format("with node-local load balancing, {}", what),
+                         fmt::format("{}, or turn nodeLocalLoadBalancing off.", fix));
+  };
+  if (!config::IpAddress::parse(host))
+    return refuse("k0s can advertise only an IP address", "Give the relay's IP address");
+  if (!equal_ports) return refuse("k0s can advertise only its own port", "Let the relay listen on that port");
+  if (recipe.at(api / "onlyBindToAddress").is_true())
+    return refuse("the relay's address goes in api.address, which k0s would try to bind", "Remove onlyBindToAddress");
+  if (!recipe.at(api / "externalAddress").text.empty())
+    return refuse("k0s refuses api.externalAddress", "Remove that key");
+  recipe.move_address(api / "address", "", api / "sans");
+  if (for_k0sctl) {
+    recipe.warn("node-local load balancing is on, so api.address is set, which k0sctl may replace by the host's own",
+                "Check with `towline doctor --kubeconfig` after `k0sctl apply`, or turn nodeLocalLoadBalancing off.");
+  }
+  return {};
+}
+
+}  // namespace
+
+Planned plan_k0s(Recipe& recipe, bool for_k0sctl) {
+  const bool nested = recipe.at({"apiVersion"}).text.starts_with("k0sctl.");
+  const auto spec = nested ? Path{"spec", "k0s", "config", "spec"} : Path{"spec"};
+  const auto api = spec / "api";
+  const auto inside = or_else(recipe.at(api / "port").text, std::to_string(kApiPort));
+  const auto outside = settle_port(recipe, api / "externalAddress", inside);
+  const bool equal = outside == inside;
+  if (const auto agents = Written::parse(recipe.at(spec / "konnectivity" / "externalAddress").text).host;
+      !agents.empty() && agents != recipe.request.address.host) {
+    recipe.warn(fmt::format("konnectivity's agents still dial {}", config::quote(agents)),
+                "Unless workers can reach that, remove konnectivity.externalAddress.");
+  }
+  if (recipe.at(spec / "network" / "controlPlaneLoadBalancing" / "enabled").is_true()) {
+    recipe.warn(
+        "with control plane load balancing, the kubernetes Endpoints keep the controllers' own addresses",
+        "Unless workers can reach those, turn controlPlaneLoadBalancing off, and give the relay every controller.");
+  }
+  if (recipe.at(spec / "network" / "nodeLocalLoadBalancing" / "enabled").is_true())
+    return plan_balanced_k0s(recipe, api, equal, for_k0sctl);
+  if (!equal && for_k0sctl) {
+    return recipe.refuse(
+        fmt::format("k0sctl cannot use port {} outside and {} inside", outside, inside),
+        fmt::format("Let the relay listen on {0}, and give --address with :{0}; or set api.port to {1}.", inside,
+                    outside));
+  }
+  if (!equal) {
+    recipe.warn(
+        fmt::format("port {} differs from the API's own, {}", outside, inside),
+        "That needs k0s 1.31.13, 1.32.10, 1.33.6, 1.34.1 or later, and controller tokens then get the wrong port.\n"
+        "Equal ports avoid both.");
+  }
+  recipe.move_address(api / "externalAddress", equal ? "" : outside, api / "sans");
+  return {};
+}
+
+Planned plan_kubeadm(Recipe& recipe) {
+  std::map<std::string, std::size_t> kinds;
+  for (std::size_t i = 0; i < recipe.documents.size(); ++i) {
+    const auto& root = *recipe.documents[i];
+    if (root["apiVersion"].text.starts_with("kubeadm.") && !kinds.emplace(root["kind"].text, i).second)
+      return recipe.refuse(fmt::format("it has {} twice", config::quote(root["kind"].text)), "Keep one of them.");
+  }
+  auto inside = std::to_string(kApiPort);
+  if (kinds.contains("InitConfiguration")) {
+    recipe.document = kinds.at("InitConfiguration");
+    inside = or_else(recipe.at({"localAPIEndpoint", "bindPort"}).text, inside);
+    if (kinds.emplace("ClusterConfiguration", recipe.documents.size()).second) {
+      recipe.appendix =
+          fmt::format("---\napiVersion: {}\nkind: ClusterConfiguration\n", recipe.at({"apiVersion"}).text);
+      recipe.documents.push_back(std::make_shared<yaml::Node>());
+    }
+  }
+  if (kinds.contains("JoinConfiguration")) {
+    recipe.document = kinds.at("JoinConfiguration");
+    const Path endpoint{"discovery", "bootstrapToken", "apiServerEndpoint"};
+    if (!recipe.at(endpoint).text.empty()) {
+      recipe.set(endpoint,
+                 Written{.host = recipe.request.address.host, .port = settle_port(recipe, endpoint, inside)}.text());
+      if (!kinds.contains("ClusterConfiguration")) return {};
+    }
+  }
+  if (!kinds.contains("ClusterConfiguration")) {
+    return recipe.refuse("it is kubeadm's, but does not say where the API is",
+                         "Give the file that has the ClusterConfiguration, or the kubeconfig that discovery reads.");
+  }
+  recipe.document = kinds.at("ClusterConfiguration");
+  const Path endpoint{"controlPlaneEndpoint"};
+  recipe.move_address(endpoint, settle_port(recipe, endpoint, inside), {"apiServer", "certSANs"});
+  return {};
+}
+
+}  // namespace towline::cluster

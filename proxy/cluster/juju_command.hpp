@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "config/target.hpp"
+
+namespace towline::cluster {
+
+struct JujuBootstrap {
+  [[nodiscard]] std::string target() const { return "kube:controller-" + controller + "/controller-service"; }
+
+  std::string cloud;
+  std::string controller;
+  std::uint16_t port = 0;
+  std::vector<std::string> command;  // with the settings that make it dial the relay
+  std::vector<Problem> warnings;
+};
+
+// Reads a `juju bootstrap` command, and the files of its --config flags.
+Result<JujuBootstrap> plan_juju_bootstrap(std::vector<std::string> command, const config::TargetSpec& address);
+
+}  // namespace towline::cluster

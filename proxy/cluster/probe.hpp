@@ -1,0 +1,52 @@
+#pragma once
+
+#include <chrono>
+#include <future>
+#include <system_error>
+
+#include "proxy/http/exchange.hpp"
+
+// Asking a port what it is. All of this blocks, and sends no credentials.
+namespace towline::cluster {
+
+enum class Role : std::uint8_t { other, api, konnectivity, join, juju };
+
+// By the controller's own port.
+Role role_of(std::uint16_t port);
+
+class Deadline {
+ public:
+  explicit Deadline(Duration span) : end_(std::chrono::steady_clock::now() + span) {}
+
+  // What is left, but no more than `most`.
+  [[nodiscard]] Duration within(Duration most) const;
+
+ private:
+  std::chrono::steady_clock::time_point end_;
+};
+
+// A GET that takes any certificate; with no path, the handshake alone.
+http::Outcome ask(const config::Endpoint& to, const std::string& host, const std::string& path, Duration limit);
+
+struct Probe {
+  config::Endpoint to;
+  Role role = Role::other;  // as expected, or else as found
+  http::Outcome outcome;    // of the role's health check
+};
+
+Probe probe(const config::Endpoint& to, const std::string& host, Role expected, const Deadline& deadline);
+
+// Why nothing was heard: "refused", "timed out", and so on.
+std::string silence_text(const http::Outcome& outcome);
+
+// Runs `work` beside its caller, or when it is waited for if the system has no thread to give.
+template <class Work>
+auto beside(const Work& work) {
+  try {
+    return std::async(std::launch::async, work);
+  } catch (const std::system_error&) {
+    return std::async(std::launch::deferred, work);
+  }
+}
+
+}  // namespace towline::cluster

@@ -1,0 +1,166 @@
+#include "proxy/cluster/verdicts.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+
+#include "config/text.hpp"
+
+namespace towline::cluster {
+namespace {
+
+using Status = Check::Status;
+using Stage = http::Outcome::Stage;
+
+constexpr std::size_t kMostNamesShown = 12;
+constexpr std::string_view kMtuFix =
+    "large packets are lost on the way (an MTU black hole): lower the MTU of the VPN or WSL interface, to 1350 say.";
+
+std::string_view role_name(Role role) {
+  static constexpr std::array kNames{"a server", "the Kubernetes API", "konnectivity", "the k0s join API", "Juju"};
+  return kNames.at(static_cast<std::size_t>(role));
+}
+
+std::string silence_fix(const http::Outcome& outcome, std::uint16_t port) {
+  const auto kind = outcome.error.kind();
+  if (outcome.stage != Stage::connecting && kind == io::Error::Kind::timed_out)
+    return fmt::format("Either the relay's target is missing: see the relay's log, and start the controller.\nOr {}",
+                       kMtuFix);
+  if (outcome.stage != Stage::connecting)
+    return "Either the relay's target is missing, or the relay does not --allow this host. Its log says which.";
+  if (kind == io::Error::Kind::refused)
+    return fmt::format(
+        "Nothing listens there. Start the relay, with -p {} or a --preset that has it, and check its --bind.", port);
+  return fmt::format(
+      "Check the address, and let TCP port {} through every firewall on the way. On Windows, `towline service "
+      "install` opens it.",
+      port);
+}
+
+// What is wrong with a server that has sent something.
+std::optional<Problem> fault_of(const Probe& probe) {
+  const auto& outcome = probe.outcome;
+  const auto name = role_name(probe.role);
+  const auto wrong = [&](std::string_view why) {
+    return Problem{.what = fmt::format("answers, but not as {}: {}", name, why),
+                   .fix = "Check where the relay sends this port, and that no other program has it."};
+  };
+  if (probe.role == Role::other) return std::nullopt;
+  if (outcome.error.kind() == io::Error::Kind::timed_out)
+    return Problem{.what = "starts to answer, and stalls",
+                   .fix = fmt::format("Either the controller is overloaded, or {}", kMtuFix)};
+  // konnectivity may ask for a client's certificate, once it has shown its own.
+  if (probe.role == Role::konnectivity || probe.role == Role::join)
+    return outcome.certificate ? std::nullopt : std::optional(wrong(outcome.reason));
+  if (!outcome.done()) return wrong(outcome.reason);
+  const int status = outcome.response.status;
+  if (status >= 500) {
+    const auto lines = config::split(outcome.response.body, '\n');
+    const auto failed = std::ranges::find_if(lines, [](std::string_view line) { return line.starts_with("[-]"); });
+    return Problem{.what = fmt::format("{} is not ready: {} {}", name, status,
+                                       config::quote(failed == lines.end() ? lines.front() : *failed)),
+                   .fix = "The relay works. Wait for the controller to start, or read its log."};
+  }
+  // Older Juju controllers have no /health.
+  const bool old_juju =
+      probe.role == Role::juju && outcome.certificate && outcome.certificate->covers("juju-apiserver");
+  if (status == 200 || status == 401 || status == 403 || old_juju) return std::nullopt;
+  return wrong(fmt::format("status {}", status));
+}
+
+std::string good_news(const Probe& probe, Distribution distribution) {
+  const int status = probe.outcome.response.status;
+  if (probe.role == Role::juju && status == 200) return "Juju is running";
+  auto text = fmt::format("{} answers", role_name(probe.role));
+  if (probe.role != Role::api) return text;
+  if (distribution != Distribution::unknown) text += fmt::format(" ({})", distribution_name(distribution));
+  return text + (status == 200 ? " and is ready" : fmt::format("; its {} means alive", status));
+}
+
+std::string day_text(tls::Certificate::Time time) {
+  const std::chrono::year_month_day day(std::chrono::floor<std::chrono::days>(time));
+  return fmt::format("{}-{:02}-{:02}", static_cast<int>(day.year()), static_cast<unsigned>(day.month()),
+                     static_cast<unsigned>(day.day()));
+}
+
+tls::Certificate::Time time_now() {
+  return std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now());
+}
+
+}  // namespace
+
+Check judge_port(const config::PortMap& map, std::span<const Probe> probes, bool required, Distribution distribution) {
+  const auto line = [&](Status status, std::string detail, std::string fix = "") {
+    return Check{.status = status,
+                 .name = fmt::format("port {}", map.listen),
+                 .detail = std::move(detail),
+                 .fix = std::move(fix)};
+  };
+  const auto live = std::ranges::find_if(probes, [](const Probe& probe) { return probe.outcome.heard; });
+  if (live == probes.end()) {
+    const auto& furthest = *std::ranges::max_element(probes, {}, [](const Probe& probe) {
+      return std::pair(probe.outcome.stage, probe.outcome.error.kind() != io::Error::Kind::no_network);
+    });
+    const auto how = silence_text(furthest.outcome);
+    if (!required)
+      return line(Status::note, fmt::format("{}; no fault unless you use {}", how, role_name(furthest.role)));
+    const auto fix = silence_fix(furthest.outcome, map.listen);
+    if (furthest.role != Role::konnectivity) return line(Status::failed, how, fix);
+    return line(
+        Status::failed, how + R"(; without konnectivity, kubectl logs and exec say "No agent available")",
+        fix + "\n`k0s controller --single` has no konnectivity, and takes no workers: use --enable-worker instead.");
+  }
+  std::vector<std::string> dead;
+  for (const auto& probe : probes) {
+    const auto at = probes.size() > 1 ? probe.to.address.text() + " " : "";
+    if (!probe.outcome.heard) {
+      // Clients pass over these at once.
+      if (probe.outcome.error.kind() != io::Error::Kind::no_network &&
+          !(probe.to.address.is_loopback() && probe.to.address.is_v4() != live->to.address.is_v4()))
+        dead.push_back(fmt::format("{}({})", at, silence_text(probe.outcome)));
+    } else if (const auto fault = fault_of(probe)) {
+      return line(Status::failed, at + fault->what, fault->fix);
+    }
+  }
+  if (dead.empty()) return line(Status::ok, good_news(*live, distribution));
+  return line(
+      Status::failed,
+      fmt::format("{} answers, but the name also has a dead address: {}", live->to.address.text(), config::join(dead)),
+      "Remove it from the DNS record or the hosts file, or start a relay there. Some clients try no second address.");
+}
+
+bool is_in_date(const tls::Certificate& certificate) {
+  return certificate.not_before() <= time_now() && time_now() <= certificate.not_after();
+}
+
+std::vector<Check> judge_certificate(const tls::Certificate& certificate, Role role, const Remedies& remedies) {
+  std::vector<Check> checks;
+  const auto add = [&](Status status, std::string detail, std::string fix = "") {
+    checks.push_back({.status = status, .name = "certificate", .detail = std::move(detail), .fix = std::move(fix)});
+  };
+  if (role != Role::juju && !certificate.covers(remedies.host)) {
+    auto names = certificate.names();
+    if (names.size() > kMostNamesShown) {
+      names.resize(kMostNamesShown);
+      names.emplace_back("...");
+    }
+    add(Status::failed,
+        fmt::format("it does not name {}, only {}", remedies.host, names.empty() ? "its subject" : config::join(names)),
+        remedies.certificate_names(certificate));
+  }
+  if (!is_in_date(certificate)) {
+    add(Status::failed,
+        time_now() < certificate.not_before() ? "it is not valid before " + day_text(certificate.not_before())
+                                              : "it expired on " + day_text(certificate.not_after()),
+        (role == Role::juju ? Remedies() : remedies).certificate_dates());
+  }
+  if (checks.empty()) {
+    add(Status::ok, fmt::format("{}, and lasts until {}",
+                                role == Role::juju ? "Juju's needs no change for a relay" : "it names " + remedies.host,
+                                day_text(certificate.not_after())));
+  }
+  return checks;
+}
+
+}  // namespace towline::cluster

@@ -1,0 +1,109 @@
+#include "proxy/http/message.hpp"
+
+#include <fmt/core.h>
+#include <llhttp.h>
+
+#include <cctype>
+#include <utility>
+
+#include "config/text.hpp"
+
+namespace towline::http {
+namespace {
+
+constexpr std::size_t kLargestResponse = std::size_t{4} << 20U;
+
+template <class Keep>
+std::string encoded_unless(std::string_view text, Keep keep) {
+  std::string encoded;
+  for (const char c : text) {
+    const auto byte = static_cast<unsigned char>(c);
+    encoded += keep(byte) ? std::string(1, c) : fmt::format("%{:02X}", byte);
+  }
+  return encoded;
+}
+
+std::string visible(std::string_view text, unsigned char lowest) {
+  return encoded_unless(text, [lowest](unsigned char c) { return c >= lowest && c < 0x7f; });
+}
+
+}  // namespace
+
+std::string percent_encoded(std::string_view text) {
+  return encoded_unless(text, [](unsigned char c) { return std::isalnum(c) != 0 || c == '-' || c == '.' || c == '_'; });
+}
+
+std::string get_request(std::string_view authority, std::string_view path, Headers headers) {
+  headers.emplace("Connection", "close");
+  headers.emplace("User-Agent", "towline");
+  auto request = fmt::format("GET {} HTTP/1.1\r\nHost: {}\r\n", visible(path, '!'), visible(authority, '!'));
+  for (const auto& [name, value] : headers) request += fmt::format("{}: {}\r\n", name, visible(value, ' '));
+  return request + "\r\n";
+}
+
+std::string Response::header(const std::string& lower_case_name) const {
+  const auto found = headers.find(lower_case_name);
+  return found == headers.end() ? "" : found->second;
+}
+
+struct ResponseReader::Parser {
+  static Parser& of(llhttp_t* http) { return *static_cast<Parser*>(http->data); }
+
+  template <std::string Parser::* Field>
+  static int collect(llhttp_t* http, const char* at, std::size_t length) {
+    (of(http).*Field).append(at, length);
+    return HPE_OK;
+  }
+
+  Parser() {
+    llhttp_settings_init(&settings);
+    settings.on_header_field = collect<&Parser::name>;
+    settings.on_header_value = collect<&Parser::value>;
+    settings.on_body = collect<&Parser::body>;
+    settings.on_header_value_complete = [](llhttp_t* source) -> int {
+      auto& self = of(source);
+      self.headers[config::lower(std::exchange(self.name, {}))] = config::trim(std::exchange(self.value, {}));
+      return HPE_OK;
+    };
+    settings.on_message_complete = [](llhttp_t* source) -> int {
+      of(source).complete = true;
+      return HPE_PAUSED;
+    };
+    llhttp_init(&http, HTTP_RESPONSE, &settings);
+    http.data = this;
+  }
+
+  llhttp_settings_t settings{};
+  llhttp_t http{};
+  std::string name;
+  std::string value;
+  std::string body;
+  Headers headers;
+  std::size_t size = 0;
+  bool complete = false;
+};
+
+ResponseReader::ResponseReader() : parser_(std::make_unique<Parser>()) {}
+
+ResponseReader::~ResponseReader() = default;
+
+ResponseReader::State ResponseReader::feed(std::string_view& bytes) {
+  parser_->size += bytes.size();
+  if (parser_->size > kLargestResponse) return State::too_large;
+  const auto result = llhttp_execute(&parser_->http, bytes.begin(), bytes.size());
+  if (!parser_->complete) return result == HPE_OK ? State::partial : State::malformed;
+  bytes = {llhttp_get_error_pos(&parser_->http), bytes.end()};
+  return State::complete;
+}
+
+ResponseReader::State ResponseReader::finish() {
+  llhttp_finish(&parser_->http);
+  return parser_->complete ? State::complete : State::partial;
+}
+
+Response ResponseReader::take() {
+  return {
+      .status = parser_->http.status_code, .headers = std::move(parser_->headers), .body = std::move(parser_->body)};
+}
+
+}  // namespace towline::http

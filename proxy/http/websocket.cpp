@@ -1,0 +1,123 @@
+#include "proxy/http/websocket.hpp"
+
+#include <sys/types.h>
+#include <wslay/wslay.h>
+
+#include <algorithm>
+#include <array>
+
+#include "tls/crypto.hpp"
+
+namespace towline::http {
+namespace {
+
+using io::Transfer;
+
+constexpr std::string_view kAcceptSuffix = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";  // RFC 6455
+constexpr std::array<char, 2> kNormalClosure{'\x03', '\xe8'};
+constexpr int kEmptyFramesPerTurn = 64;
+
+}  // namespace
+
+Upgrade::Upgrade(std::string protocol)
+    : protocol_(std::move(protocol)), key_(tls::to_base64(tls::view(tls::random_secret()))) {}
+
+Headers Upgrade::headers() const {
+  return {{"Connection", "Upgrade"},
+          {"Upgrade", "websocket"},
+          {"Sec-WebSocket-Version", "13"},
+          {"Sec-WebSocket-Key", key_},
+          {"Sec-WebSocket-Protocol", protocol_}};
+}
+
+bool Upgrade::granted_by(const Response& response) const {
+  return response.status == 101 && response.header("sec-websocket-protocol") == protocol_ &&
+         response.header("sec-websocket-accept") == tls::to_base64(tls::sha1(key_ + std::string(kAcceptSuffix)));
+}
+
+void WebSocket::Free::operator()(wslay_frame_context* frames) const {
+  wslay_frame_context_free(frames);
+}
+
+WebSocket::WebSocket(io::Socket& socket, std::string unread) : socket_(socket), unread_(std::move(unread)) {
+  static constexpr wslay_frame_callbacks kCallbacks{
+      .send_callback = [](const std::uint8_t* bytes, std::size_t size, int, void* self) -> ssize_t {
+        static_cast<WebSocket*>(self)->outgoing_.append({reinterpret_cast<const char*>(bytes), size});
+        return static_cast<ssize_t>(size);
+      },
+      .recv_callback = [](std::uint8_t* buffer, std::size_t size, int, void* self) -> ssize_t {
+        return static_cast<WebSocket*>(self)->pull({reinterpret_cast<char*>(buffer), size});
+      },
+      .genmask_callback =
+          [](std::uint8_t* mask, std::size_t size, void*) {
+            std::copy_n(tls::random_secret().begin(), size, mask);
+            return 0;
+          }};
+  wslay_frame_context* made = nullptr;
+  if (wslay_frame_context_init(&made, &kCallbacks, this) == 0) frames_.reset(made);
+}
+
+std::ptrdiff_t WebSocket::pull(std::span<char> buffer) {
+  auto count = unread_.copy(buffer.data(), buffer.size());
+  unread_.erase(0, count);
+  if (count == 0) {
+    const auto result = socket_.read(buffer);
+    input_ = result.status;
+    count = result.bytes;
+  }
+  return static_cast<std::ptrdiff_t>(count);
+}
+
+WebSocket::Piece WebSocket::receive() {
+  for (int turns = 0; turns < kEmptyFramesPerTurn; ++turns) {
+    wslay_frame_iocb frame{};
+    input_ = Transfer::moved;
+    const auto result = frames_ ? wslay_frame_recv(frames_.get(), &frame) : int{WSLAY_ERR_NOMEM};
+    if (result == WSLAY_ERR_WANT_READ && input_ == Transfer::moved) continue;  // part of a header
+    if (result == WSLAY_ERR_WANT_READ && input_ == Transfer::blocked) return {};
+    if (result < 0 || frame.rsv != 0) return {.status = Transfer::failed, .bytes = {}};
+    if (frame.opcode == WSLAY_CONNECTION_CLOSE) return {.status = Transfer::ended, .bytes = {}};
+
+    const std::string_view bytes(reinterpret_cast<const char*>(frame.data), frame.data_length);
+    const bool starts_frame = left_in_frame_ == 0;
+    left_in_frame_ = (starts_frame ? frame.payload_length : left_in_frame_) - bytes.size();
+    if (frame.opcode == WSLAY_PING) ping_ += bytes;
+    if (frame.opcode == WSLAY_PING && left_in_frame_ == 0) {
+      if (flush()) send_frame(WSLAY_PONG, ping_, {});  // or unread answers would pile up
+      ping_.clear();
+    }
+    if (wslay_is_ctrl_frame(frame.opcode)) continue;
+    if (starts_frame && frame.opcode != WSLAY_CONTINUATION_FRAME) message_started_ = false;
+    if (!bytes.empty())
+      return {.status = Transfer::moved, .bytes = bytes, .starts_message = !std::exchange(message_started_, true)};
+  }
+  socket_.yield();
+  return {};
+}
+
+void WebSocket::send(std::span<const char> head, std::span<const char> rest) {
+  send_frame(WSLAY_BINARY_FRAME, head, rest);
+}
+
+void WebSocket::close() {
+  send_frame(WSLAY_CONNECTION_CLOSE, kNormalClosure, {});
+}
+
+void WebSocket::send_frame(std::uint8_t opcode, std::span<const char> head, std::span<const char> rest) {
+  if (!frames_) return;
+  const auto send_part = [&](std::span<const char> part) {
+    wslay_frame_iocb frame{.fin = 1,
+                           .rsv = 0,
+                           .opcode = opcode,
+                           .payload_length = head.size() + rest.size(),
+                           .mask = 1,
+                           .data = reinterpret_cast<const std::uint8_t*>(part.data()),
+                           .data_length = part.size()};
+    wslay_frame_send(frames_.get(), &frame);
+  };
+  send_part(head);
+  if (!rest.empty()) send_part(rest);
+  flush();
+}
+
+}  // namespace towline::http

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "proxy/http/message.hpp"
+#include "proxy/io/outbox.hpp"
+
+struct wslay_frame_context;
+
+namespace towline::http {
+
+// What a client asks for, and expects back.
+class Upgrade {
+ public:
+  explicit Upgrade(std::string protocol);
+
+  [[nodiscard]] Headers headers() const;
+  [[nodiscard]] bool granted_by(const Response& response) const;
+
+ private:
+  std::string protocol_;
+  std::string key_;
+};
+
+// A client's end of an open WebSocket. Messages pass in pieces, so none is ever held whole.
+class WebSocket {
+ public:
+  struct Piece {
+    io::Transfer::Status status = io::Transfer::blocked;  // `ended`: the server's Close has come
+    std::string_view bytes;                               // until the next call; never empty when `moved`
+    bool starts_message = false;
+  };
+
+  // `unread` has been read from `socket` already.
+  WebSocket(io::Socket& socket, std::string unread);
+
+  Piece receive();
+  // These keep what the socket cannot take yet.
+  void send(std::span<const char> head, std::span<const char> rest);
+  void close();
+  // False while the socket is full.
+  bool flush() { return outgoing_.flush(socket_); }
+  [[nodiscard]] std::size_t unsent() const { return outgoing_.size() + socket_.unsent(); }
+
+ private:
+  struct Free {
+    void operator()(wslay_frame_context* frames) const;
+  };
+
+  std::ptrdiff_t pull(std::span<char> buffer);
+  void send_frame(std::uint8_t opcode, std::span<const char> head, std::span<const char> rest);
+
+  io::Socket& socket_;
+  std::string unread_;
+  std::unique_ptr<wslay_frame_context, Free> frames_;
+  io::Outbox outgoing_;
+  std::string ping_;
+  std::uint64_t left_in_frame_ = 0;
+  io::Transfer::Status input_ = io::Transfer::moved;  // of the socket's last read
+  bool message_started_ = false;
+};
+
+}  // namespace towline::http

@@ -1,0 +1,160 @@
+#include "proxy/kube/credentials.hpp"
+
+#include <fmt/core.h>
+
+#include <iomanip>
+#include <sstream>
+
+#include "config/encoding.hpp"
+#include "config/text.hpp"
+#include "proxy/kube/json.hpp"
+#include "tls/crypto.hpp"
+
+namespace towline::kube {
+namespace {
+
+namespace chrono = std::chrono;
+
+// Longer than the time between two look-ups, so that no stream meets an expired token.
+constexpr chrono::seconds kRenewBefore{15};
+constexpr std::size_t kLongestMessage = 300;
+
+// RFC 3339
+std::optional<chrono::sys_seconds> parse_time(const std::string& text) {
+  std::tm time{};
+  if (!(std::istringstream(text) >> std::get_time(&time, "%Y-%m-%dT%H:%M:%S"))) return std::nullopt;
+  const auto seconds_of = [](const std::tm& t) {
+    return chrono::seconds((t.tm_hour * 3600) + (t.tm_min * 60) + t.tm_sec);
+  };
+  const auto local =
+      chrono::sys_days(chrono::year(time.tm_year + 1900) / (time.tm_mon + 1) / time.tm_mday) + seconds_of(time);
+  const auto sign = text.find_first_of("+-", text.find('T'));
+  std::tm zone{};
+  if (sign == std::string::npos) return local;
+  std::istringstream(text.substr(sign + 1)) >> std::get_time(&zone, "%H:%M");
+  return text[sign] == '+' ? local - seconds_of(zone) : local + seconds_of(zone);
+}
+
+Json cluster_json(const Kubeconfig& kubeconfig) {
+  Json cluster{{"server", "https://" + kubeconfig.server.address.text() + kubeconfig.server.prefix}};
+  if (!kubeconfig.server_name.empty()) cluster["tls-server-name"] = kubeconfig.server_name;
+  if (!kubeconfig.tls.verify) cluster["insecure-skip-tls-verify"] = true;
+  if (!kubeconfig.tls.authority.empty())
+    cluster["certificate-authority-data"] = tls::to_base64(kubeconfig.tls.authority);
+  return cluster;
+}
+
+Json list_of_one(const std::string& name, const char* kind, Json entry) {
+  return Json::array({Json{{"name", name}, {kind, std::move(entry)}}});
+}
+
+}  // namespace
+
+std::string Kubeconfig::flattened() const {
+  Json user{{"token", token},
+            {"client-certificate-data", tls::to_base64(tls.certificate)},
+            {"client-key-data", tls::to_base64(tls.key)}};
+  if (plugin) {
+    auto& exec = user["exec"];
+    exec["apiVersion"] = plugin->api_version;
+    exec["command"] = io::find_program(plugin->command.front()).value_or(plugin->command.front());
+    exec["args"] = std::vector(plugin->command.begin() + 1, plugin->command.end());
+    exec["provideClusterInfo"] = plugin->wants_cluster;
+    exec["interactiveMode"] = "Never";
+    for (const auto& [name, value] : plugin->variables) exec["env"].push_back({{"name", name}, {"value", value}});
+  }
+  const Json whole{{"apiVersion", "v1"},
+                   {"kind", "Config"},
+                   {"current-context", context},
+                   {"contexts", list_of_one(context, "context", {{"cluster", "cluster"}, {"user", "user"}})},
+                   {"clusters", list_of_one("cluster", "cluster", cluster_json(*this))},
+                   {"users", list_of_one("user", "user", user)}};
+  return json_text(whole, 2) + "\n";
+}
+
+http::Call Access::call(const std::string& path, http::Headers headers) const {
+  if (!token.empty()) headers["Authorization"] = "Bearer " + token;
+  return {.to = to,
+          .tls = tls,
+          .server = name_to_verify,
+          .request = http::get_request(server.address.text(), server.prefix + path, std::move(headers))};
+}
+
+Result<Credentials::Issued> Credentials::issue(const Kubeconfig& kubeconfig, const Plugin& plugin, Duration limit) {
+  auto command = plugin.command;
+  const auto failure = [name = config::quote(command.front())](std::string_view why) {
+    return problem(fmt::format("the kubeconfig's plug-in {} failed: {}", name, why),
+                   "Check that kubectl works with this context, without asking anything.");
+  };
+  if (!config::to_path(command.front()).has_parent_path()) {
+    const auto path = io::find_program(command.front());
+    if (!path) return failure("it is not in PATH");
+    command.front() = *path;
+  }
+  Json request{{"apiVersion", plugin.api_version}, {"kind", "ExecCredential"}, {"spec", {{"interactive", false}}}};
+  if (plugin.wants_cluster) request["spec"]["cluster"] = cluster_json(kubeconfig);
+  auto variables = plugin.variables;
+  variables["KUBERNETES_EXEC_INFO"] = json_text(request);
+  auto finished = io::run_program(command, limit, variables);
+  if (!finished) return failure(finished.error());
+  const auto reply = parse_json(config::decode_text(std::exchange(finished->out, {})));  // it must not reach the log
+  if (finished->exit_code != 0) return failure(io::last_words(*finished));
+  const auto field = [&](const char* key) { return text_of(member(reply, "status", key)); };
+  Issued issued{.token = field("token"),
+                .certificate = field("clientCertificateData"),
+                .key = field("clientKeyData"),
+                .expires = parse_time(field("expirationTimestamp"))};
+  if (issued.token.empty() && issued.certificate.empty()) return failure("it printed no credentials");
+  return issued;
+}
+
+Result<Access> Credentials::access(const Kubeconfig& kubeconfig, Duration limit) {
+  auto options = kubeconfig.tls;
+  auto token = kubeconfig.token;
+  if (kubeconfig.plugin && token.empty() && options.certificate.empty()) {
+    const auto soon = chrono::floor<chrono::seconds>(chrono::system_clock::now()) + kRenewBefore;
+    if (!issued_ || issued_->expires.value_or(soon) < soon) {
+      auto issued = issue(kubeconfig, *kubeconfig.plugin, limit);
+      if (!issued) return std::unexpected(issued.error());
+      issued_ = std::move(*issued);
+    }
+    token = issued_->token;
+    options.certificate = issued_->certificate;
+    options.key = issued_->key;
+  }
+  if (!client_ || options != options_) {
+    auto made = tls::Client::create(options);
+    if (!made) return problem(made.error(), "Check that kubectl works with this context.");
+    client_ = std::move(*made);
+    options_ = std::move(options);
+  }
+  return Access{.to = {},
+                .server = kubeconfig.server,
+                .name_to_verify = kubeconfig.name_to_verify(),
+                .tls = *client_,
+                .token = token};
+}
+
+Problem explain_refusal(const http::Response& response, std::string_view verb, std::string_view resource,
+                        std::string_view space) {
+  if (response.status == 401) {
+    return {.what = "the API server does not accept the kubeconfig's credentials",
+            .fix = "Log in again, or get the kubeconfig from the cluster again."};
+  }
+  const auto status = parse_json(response.body);
+  auto message = text_of(member(status, "message"));
+  if (response.status != 403) {
+    if (message.empty()) message = config::trim(response.body);
+    return {.what = fmt::format("the API server answers {}: {}", response.status,
+                                config::printable(message.substr(0, kLongestMessage))),
+            .fix = ""};
+  }
+  // Since Kubernetes 1.35, a port-forward's GET needs `create` too.
+  const bool forwarding = resource == "pods/portforward";
+  if (forwarding && message.contains("cannot create")) verb = "create";
+  return {.what = fmt::format("RBAC denies the verb {} on {} in the namespace {}", verb, resource, space),
+          .fix = fmt::format("Bind the kubeconfig's user to a Role there that allows {} on {}.",
+                             forwarding ? "get and create" : verb, resource)};
+}
+
+}  // namespace towline::kube

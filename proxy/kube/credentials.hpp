@@ -1,0 +1,49 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+
+#include "proxy/http/exchange.hpp"
+#include "proxy/kube/kubeconfig.hpp"
+
+namespace towline::kube {
+
+// All that a request to one API server needs.
+struct Access {
+  [[nodiscard]] http::Call call(const std::string& path, http::Headers headers = {}) const;
+
+  config::Endpoint to;
+  Server server;
+  std::string name_to_verify;
+  tls::Client tls;
+  std::string token;
+};
+
+// Keeps what a plug-in has printed until it expires.
+class Credentials {
+ public:
+  // The caller fills in `to`. It blocks while a plug-in runs, for `limit` at most.
+  Result<Access> access(const Kubeconfig& kubeconfig, Duration limit);
+  // The server has refused them.
+  void forget() { issued_.reset(); }
+
+ private:
+  struct Issued {
+    std::string token;
+    std::string certificate;
+    std::string key;
+    std::optional<std::chrono::sys_seconds> expires;
+  };
+
+  static Result<Issued> issue(const Kubeconfig& kubeconfig, const Plugin& plugin, Duration limit);
+
+  std::optional<Issued> issued_;
+  tls::Client::Options options_;
+  std::optional<tls::Client> client_;  // made from options_
+};
+
+// Why the API server did not grant a request for `resource`, and what to do.
+Problem explain_refusal(const http::Response& response, std::string_view verb, std::string_view resource,
+                        std::string_view space);
+
+}  // namespace towline::kube

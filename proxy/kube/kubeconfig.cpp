@@ -1,0 +1,237 @@
+#include "proxy/kube/kubeconfig.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "config/encoding.hpp"
+#include "config/text.hpp"
+#include "config/text_file.hpp"
+#include "proxy/io/process.hpp"
+#include "tls/crypto.hpp"
+
+namespace towline::kube {
+namespace {
+
+namespace fs = std::filesystem;
+using config::quote;
+
+constexpr std::string_view kServiceAccount = "/var/run/secrets/kubernetes.io/serviceaccount/";
+constexpr char kListSeparator = fs::path::preferred_separator == '/' ? ':' : ';';
+
+bool file_exists(std::string_view path) {
+  std::error_code ignored;
+  return fs::exists(config::to_path(path), ignored);
+}
+
+std::vector<std::string> default_files() {
+  std::vector<std::string> files;
+  if (const auto list = io::environment("KUBECONFIG"); !list.empty()) {
+    for (const auto path : config::split(list, kListSeparator)) {
+      if (file_exists(path)) files.emplace_back(path);
+    }
+    return files.empty() ? std::vector{list} : files;  // for the error
+  }
+  for (const auto* variable : {"HOME", "USERPROFILE"}) {
+    const auto home = io::environment(variable);
+    const auto path = config::path_text(config::to_path(home) / ".kube" / "config");
+    if (!home.empty() && file_exists(path)) return {path};
+  }
+  return {};
+}
+
+Result<void> read_trimmed(const std::string& path, std::string& out) {
+  const auto text = config::read_text_file(path);
+  if (!text) return std::unexpected(text.error());
+  out = config::trim(*text);
+  return {};
+}
+
+Result<Kubeconfig> load_in_cluster() {
+  const auto host = io::environment("KUBERNETES_SERVICE_HOST");
+  const auto port = config::parse_port(io::environment("KUBERNETES_SERVICE_PORT"));
+  if (host.empty() || !port) {
+    return problem("there is no kubeconfig", "Name one with --kubeconfig or KUBECONFIG, or put it in ~/.kube/config.");
+  }
+  Kubeconfig result;
+  result.server.address = {.host = host, .port = *port};
+  for (const auto& step : {read_trimmed(fmt::format("{}token", kServiceAccount), result.token),
+                           read_trimmed(fmt::format("{}ca.crt", kServiceAccount), result.tls.authority)}) {
+    if (!step) return problem(step.error().what, "Give this pod a service account token, or use --kubeconfig.");
+  }
+  return result;
+}
+
+// A context, cluster or user, and the file that defines it.
+struct Entry {
+  [[nodiscard]] const yaml::Node& operator[](std::string_view key) const { return (*node)[key]; }
+
+  [[nodiscard]] std::string beside(const std::string& path) const {
+    return config::path_text(config::to_path(file).parent_path() / config::to_path(path));
+  }
+
+  // From `key`-data, or else from the file that `key` names.
+  Result<void> read(const std::string& key, std::string& out) const {
+    auto data = (*this)[key + "-data"].text;
+    if (data.empty()) return (*this)[key].text.empty() ? Result<void>() : read_trimmed(beside((*this)[key].text), out);
+    std::erase_if(data, [](char c) { return c == ' ' || c == '\n'; });
+    const auto bytes = tls::from_base64(data);
+    if (!bytes) {
+      return problem(fmt::format("{}: {}-data is not base64", file, key),
+                     "Use the whole kubeconfig; `kubectl config view` hides this value unless it is given --raw.");
+    }
+    out = *bytes;
+    return {};
+  }
+
+  const yaml::Node* node = nullptr;
+  std::string file;
+};
+
+// As in kubectl, the first file that has a name or a value wins.
+class Merged {
+ public:
+  Result<void> add(const std::string& file) {
+    const auto text = config::read_text_file(file);
+    const auto documents = text ? yaml::parse(*text, file) : std::unexpected(text.error());
+    if (!documents) return std::unexpected(documents.error());
+    if (documents->empty()) return {};
+    const auto& root = *roots_.emplace_back(documents->front(), file).first;
+    if (current.empty()) current = root["current-context"].text;
+    for (const auto* context : root["contexts"].items()) contexts.push_back((*context)["name"].text);
+    return {};
+  }
+
+  [[nodiscard]] std::optional<Entry> find(const std::string& kind, const std::string& name) const {
+    for (const auto& [root, file] : roots_) {
+      const auto& list = (*root)[kind + "s"];
+      if (const auto index = find_entry(list, name)) return Entry{.node = &(*list.items()[*index])[kind], .file = file};
+    }
+    return std::nullopt;
+  }
+
+  std::string current;
+  std::vector<std::string> contexts;
+
+ private:
+  std::vector<std::pair<yaml::NodePtr, std::string>> roots_;
+};
+
+Result<void> read_cluster(const Entry& cluster, Kubeconfig& out) {
+  const auto server = Server::parse(cluster["server"].text);
+  if (!server) {
+    return problem(fmt::format("{}: the cluster's server is not an https:// URL", cluster.file),
+                   "Write server: https://HOST:PORT.");
+  }
+  if (!cluster["proxy-url"].text.empty()) {
+    return problem(fmt::format("{}: the cluster has a proxy-url, which towline cannot use", cluster.file),
+                   "Use a context that reaches the API server directly.");
+  }
+  out.server = *server;
+  out.server_name = cluster["tls-server-name"].text;
+  out.tls.verify = !cluster["insecure-skip-tls-verify"].is_true();
+  return cluster.read("certificate-authority", out.tls.authority);
+}
+
+Plugin read_plugin(const Entry& user) {
+  const auto& exec = user["exec"];
+  const auto& program = exec["command"].text;
+  Plugin plugin{.api_version = exec["apiVersion"].text,
+                .command = {program},
+                .variables = {},
+                .wants_cluster = exec["provideClusterInfo"].is_true()};
+  std::error_code ignored;
+  if (config::to_path(program).has_parent_path())
+    plugin.command.front() = config::path_text(fs::absolute(config::to_path(user.beside(program)), ignored));
+  for (const auto* argument : exec["args"].items()) plugin.command.push_back(argument->text);
+  for (const auto* entry : exec["env"].items()) plugin.variables[(*entry)["name"].text] = (*entry)["value"].text;
+  return plugin;
+}
+
+Result<void> read_user(const Entry& user, Kubeconfig& out) {
+  for (const auto* key : {"auth-provider", "username", "as"}) {
+    if (user[key].text.empty() && user[key].children.empty()) continue;
+    return problem(fmt::format("{}: the user has `{}`, which towline cannot use", user.file, key),
+                   "Use a client certificate, a token or an exec plug-in.");
+  }
+  out.token = config::trim(user["token"].text);
+  if (!user["exec"]["command"].text.empty()) out.plugin = read_plugin(user);
+  const auto& token_file = user["tokenFile"].text;
+  for (const auto& step : {user.read("client-certificate", out.tls.certificate), user.read("client-key", out.tls.key),
+                           token_file.empty() ? Result<void>() : read_trimmed(user.beside(token_file), out.token)}) {
+    if (!step) return step;
+  }
+  return {};
+}
+
+Result<void> read_context(const Merged& merged, Kubeconfig& out) {
+  const auto where = config::join(out.files);
+  const auto context = merged.find("context", out.context);
+  if (!context) {
+    return problem(out.context.empty() ? fmt::format("{} has no current context", where)
+                                       : fmt::format("{} has no context {}", where, quote(out.context)),
+                   out.contexts.empty()
+                       ? "Check that it is a kubeconfig."
+                       : fmt::format("{}Choose with --context from {}.", config::suggestion(out.context, out.contexts),
+                                     config::join(out.contexts)));
+  }
+  for (const auto& [kind, read] : {std::pair{"cluster", &read_cluster}, std::pair{"user", &read_user}}) {
+    const auto& name = (*context)[kind].text;
+    if (name.empty() && read == read_user) continue;
+    const auto entry = merged.find(kind, name);
+    if (!entry) {
+      return problem(fmt::format("{}: the context {} names the {} {}, which is missing", where, quote(out.context),
+                                 kind, quote(name)),
+                     "Add it, or choose another context with --context.");
+    }
+    if (auto done = read(*entry, out); !done) return done;
+  }
+  if (const auto usable = tls::Client::create(out.tls); !usable)
+    return problem(fmt::format("{}: {}", where, usable.error()), "Get the kubeconfig from the cluster again.");
+  return {};
+}
+
+}  // namespace
+
+std::optional<Server> Server::parse(std::string_view url) {
+  static constexpr std::string_view kScheme = "https://";
+  url = config::trim(url);
+  if (config::lower(url).starts_with(kScheme)) url.remove_prefix(kScheme.size());
+  const auto slash = std::min(url.find('/'), url.size());
+  auto authority = std::string(url.substr(0, slash));
+  if (authority.starts_with("0.0.0.0:")) authority.replace(0, authority.find(':'), "127.0.0.1");  // as k3d writes it
+  const auto spec = config::parse_address(authority);
+  if (!spec || url.contains("://")) return std::nullopt;
+  url.remove_prefix(slash);
+  while (url.ends_with('/')) url.remove_suffix(1);
+  return Server{.address = {.host = spec->host, .port = spec->port.value_or(443)}, .prefix = std::string(url)};
+}
+
+std::string Kubeconfig::summary() const {
+  if (files.empty()) return "kube context: this pod's service account";
+  return config::printable(
+      fmt::format("kube context: {} at {}, from {}", context, server.address.text(), config::join(files)));
+}
+
+std::optional<std::size_t> find_entry(const yaml::Node& list, std::string_view name) {
+  const auto entries = list.items();
+  const auto found = std::ranges::find(entries, name, [](const yaml::Node* e) -> auto& { return (*e)["name"].text; });
+  if (found == entries.end()) return std::nullopt;
+  return static_cast<std::size_t>(found - entries.begin());
+}
+
+Result<Kubeconfig> load_kubeconfig(const config::Kube& choice) {
+  Kubeconfig result;
+  result.files = choice.kubeconfig.empty() ? default_files() : std::vector{choice.kubeconfig};
+  if (result.files.empty()) return load_in_cluster();
+  Merged merged;
+  for (const auto& file : result.files) {
+    if (const auto added = merged.add(file); !added) return std::unexpected(added.error());
+  }
+  result.contexts = merged.contexts;
+  result.context = choice.context.empty() ? merged.current : choice.context;
+  if (const auto read = read_context(merged, result); !read) return std::unexpected(read.error());
+  return result;
+}
+
+}  // namespace towline::kube

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "proxy/http/websocket.hpp"
+#include "proxy/io/timer.hpp"
+#include "proxy/kube/credentials.hpp"
+
+namespace towline::kube {
+
+// A connection to a pod, through the API server's port-forward. It is connected() once the server has agreed, which is
+// before the pod is dialled.
+class PortForward final : public io::Socket, io::Observer {
+ public:
+  // `dialled` is connecting to `access.to`.
+  PortForward(io::Loop& loop, std::unique_ptr<io::Socket> dialled, const Access& access, std::string space,
+              const std::string& pod, std::uint16_t port);
+
+  io::Transfer read(std::span<char> buffer) override;
+  io::Transfer write(std::span<const char> bytes) override;
+  // The protocol cannot say this. Once the pod has been quiet for a while, both directions are closed.
+  void end_writing() override;
+  [[nodiscard]] std::size_t unsent() const override { return websocket_ ? websocket_->unsent() : 0; }
+  void yield() override;
+  [[nodiscard]] Reach reach() const override { return pod_refused_ ? Reach::refused : Reach::unproven; }
+  [[nodiscard]] std::string_view refusal() const override { return reason_.empty() ? error().text() : reason_; }
+
+ private:
+  void on_ready() override;
+  void apply_linger(bool reset) override;
+  void finish_upgrade(const http::Outcome& outcome);
+  io::Transfer::Status receive();
+  void finish_input(io::Transfer::Status status);
+  void on_quiet();
+
+  std::string space_;
+  http::Upgrade upgrade_;
+  std::unique_ptr<http::Exchange> exchange_;
+  std::unique_ptr<io::Socket> socket_;
+  std::unique_ptr<http::WebSocket> websocket_;
+  io::Timer quiet_;
+  std::string_view unread_;
+  std::string reason_;
+  std::array<std::size_t, 2> preface_{2, 2};  // each channel starts with the port's number
+  std::size_t channel_ = 0;
+  io::Transfer::Status input_ = io::Transfer::moved;  // `ended` or `failed` once it is over
+  bool hungry_ = false;
+  bool heard_ = false;
+  bool full_ = false;
+  bool closing_ = false;
+  bool pod_refused_ = false;
+};
+
+}  // namespace towline::kube

@@ -1,0 +1,117 @@
+#include "proxy/kube/service.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "config/text.hpp"
+#include "proxy/io/network.hpp"
+#include "proxy/kube/json.hpp"
+
+namespace towline::kube {
+namespace {
+
+using namespace std::chrono_literals;
+using Miss = ServiceFinder::Miss;
+
+constexpr Duration kRequestLimit = 10s;
+constexpr Duration kPluginLimit = 60s;
+constexpr int kMostPods = 50;
+
+std::unexpected<Miss> missed(std::string what, std::string fix, bool not_yet = false) {
+  return std::unexpected(Miss{.problem = {.what = std::move(what), .fix = std::move(fix)}, .not_yet = not_yet});
+}
+
+std::string selector_of(const Json& service) {
+  std::vector<std::string> terms;
+  for (const auto& [label, value] : member(service, "spec", "selector").items())
+    terms.push_back(fmt::format("{}={}", label, text_of(value)));
+  return config::join(terms, ",");
+}
+
+std::uint16_t pod_port(const Json& pod, const Json& service_port) {
+  const auto& wanted = member(service_port, "targetPort");
+  if (!wanted.is_string()) return port_of(port_of(wanted) == 0 ? member(service_port, "port") : wanted);
+  for (const auto& container : member(pod, "spec", "containers")) {
+    for (const auto& port : member(container, "ports")) {
+      if (text_of(member(port, "name")) == text_of(wanted)) return port_of(member(port, "containerPort"));
+    }
+  }
+  return 0;
+}
+
+bool is_ready(const Json& pod) {
+  return std::ranges::any_of(member(pod, "status", "conditions"), [](const Json& condition) {
+    return text_of(member(condition, "type")) == "Ready" && text_of(member(condition, "status")) == "True";
+  });
+}
+
+// Those that are ready, or else all that run: a Juju controller is dialled before it is ready.
+std::vector<Pod> usable_pods(const Json& service, const Json& list) {
+  std::vector<Pod> ready;
+  std::vector<Pod> starting;
+  for (const auto& item : member(list, "items")) {
+    const auto address = config::IpAddress::parse(text_of(member(item, "status", "podIP")));
+    if (!address || !member(item, "metadata", "deletionTimestamp").is_null()) continue;
+    auto& pod = (is_ready(item) ? ready : starting).emplace_back();
+    pod.name = text_of(member(item, "metadata", "name"));
+    pod.address = *address;
+    for (const auto& port : member(service, "spec", "ports")) {
+      const auto protocol = text_of(member(port, "protocol"));
+      if (const auto own = pod_port(item, port); own != 0 && (protocol.empty() || protocol == "TCP"))
+        pod.ports[port_of(member(port, "port"))] = own;
+    }
+  }
+  return ready.empty() ? starting : ready;
+}
+
+}  // namespace
+
+ServiceFinder::ServiceFinder(config::Kube choice, Kubeconfig kubeconfig, std::string space, std::string name)
+    : choice_(std::move(choice)), kubeconfig_(std::move(kubeconfig)), space_(std::move(space)), name_(std::move(name)) {
+  choice_.context = kubeconfig_.context;  // so that `kubectl config use-context` does not move the route
+}
+
+std::expected<http::Response, Miss> ServiceFinder::get(Access& access, std::string_view verb, std::string_view resource,
+                                                       const std::string& rest) {
+  const auto& server = access.server.address;
+  const auto addresses = access.to.port != 0 ? std::vector{access.to.address} : io::resolve(server.host);
+  if (!addresses) return missed(fmt::format("the API server {}: {}", server.text(), addresses.error()), "");
+  http::Outcome outcome;
+  for (const auto& address : *addresses) {
+    access.to = {.address = address, .port = server.port};
+    outcome =
+        http::fetch(access.call(fmt::format("/api/v1/namespaces/{}/{}{}", space_, resource, rest)), kRequestLimit);
+    if (outcome.heard) break;
+  }
+  if (!outcome.done()) {
+    return missed(fmt::format("the API server {}: {}", server.text(), outcome.reason),
+                  outcome.distrusted ? "Check the kubeconfig's certificate-authority and tls-server-name." : "");
+  }
+  const int status = outcome.response.status;
+  if (status == 200) return outcome.response;
+  if (status == 404) return missed("the Service does not exist yet", "", true);
+  if (status == 401) credentials_.forget();
+  return std::unexpected(Miss{.problem = explain_refusal(outcome.response, verb, resource, space_)});
+}
+
+std::expected<ServiceFinder::Found, Miss> ServiceFinder::find() {
+  // Tokens and certificates are rotated. A file that is being written is no reason to stop.
+  if (auto fresh = load_kubeconfig(choice_)) kubeconfig_ = std::move(*fresh);
+  auto access = credentials_.access(kubeconfig_, kPluginLimit);
+  if (!access) return std::unexpected(Miss{.problem = access.error()});
+  const auto described = get(*access, "get", "services", "/" + name_);
+  if (!described) return std::unexpected(described.error());
+  const auto service = parse_json(described->body);
+  const auto selector = selector_of(service);
+  if (selector.empty()) return missed("the Service has no selector", "Name one that leads to pods.", true);
+  const auto listed = get(*access, "list", "pods",
+                          fmt::format("?labelSelector={}&fieldSelector=status.phase%3DRunning&limit={}",
+                                      http::percent_encoded(selector), kMostPods));
+  if (!listed) return std::unexpected(listed.error());
+  auto pods = usable_pods(service, parse_json(listed->body));
+  if (pods.empty()) return missed("the Service has no running pod yet", "", true);
+  return Found{.access = std::move(*access), .pods = std::move(pods)};
+}
+
+}  // namespace towline::kube

@@ -1,0 +1,11 @@
+#include <openssl/x509.h>
+
+#include "tls/client.hpp"
+
+namespace towline::tls {
+
+void trust_system_authorities(X509_STORE* store) {
+  X509_STORE_set_default_paths(store);
+}
+
+}  // namespace towline::tls
