@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(towline VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TOWLINE_TESTS "Define the test programs (target: test-programs)" ON)
-option(TOWLINE_UNIFIED "Compile each folder as one unit, which is faster from scratch" OFF)
+option(TOWLINE_UNIFIED "Compile each folder as one unit, which is faster from scratch" ON)
 option(TOWLINE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -41,7 +41,13 @@ add_subdirectory(proxy/admin)
 add_subdirectory(proxy/cluster)
 add_subdirectory(proxy/cli)
 
+# No byte of a stream passes through these, and they build in half the time this way.
+foreach(target towline_admin towline_cluster towline)
+  target_compile_options(${target} PRIVATE -O1)
+endforeach()
+
 if(TOWLINE_TESTS)
+  include(cmake/lint.cmake)
   add_subdirectory(tests EXCLUDE_FROM_ALL)
 endif()
 

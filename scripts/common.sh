@@ -18,12 +18,21 @@ as_root() {
   fi
 }
 
+# wait_turn NAME: until this shell ends, others that ask for NAME wait.
+wait_turn() {
+  local lock
+  mkdir -p "$CACHE"
+  exec {lock}>"$CACHE/$1.lock"
+  flock "$lock"
+}
+
 # install_packages NAME...: those that are missing.
-install_packages() {
+install_packages() (
   if ! command -v dpkg-query >/dev/null; then
     echo "note: this is not Debian or Ubuntu; assuming that you have the equivalents of: $*" >&2
     return
   fi
+  wait_turn packages
   local name missing=()
   for name; do
     [[ $(dpkg-query -Wf '${db:Status-Status}' "$name" 2>/dev/null) == installed* ]] || missing+=("$name")
@@ -32,7 +41,7 @@ install_packages() {
   echo "Installing ${missing[*]}" >&2
   as_root apt-get update -qq >&2
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
-}
+)
 
 LIBRARIES=(libuv1-dev libssl-dev libspdlog-dev libfmt-dev libcli11-dev libtomlplusplus-dev nlohmann-json3-dev doctest-dev
   libyaml-dev libwslay-dev zlib1g-dev node-llhttp)

@@ -64,14 +64,15 @@ void add_targets(CLI::App& app, config::RouteSettings& route, const std::string&
 }
 
 void add_port_flags(CLI::App& app, config::RouteSettings& route, std::string_view verb,
- std::string_view usual = kUsualPorts) {
+                    std::string_view usual = kUsualPorts) {
   add_list(app, "-p,--port", route.ports, fmt::format("A port to {}; repeats ({})", verb, usual))
       ->option_text("LISTEN[:PORT]");
   add_list(app, "--preset", route.presets, "The ports of k0s, juju, kubeadm, k3s or microk8s; repeats")
       ->option_text("NAME");
 }
 
-void add_route_flags(CLI::App& app, config::RouteSettings& route, std::string_view allowed, std::string_view usual = kUsualPorts) {
+void add_route_flags(CLI::App& app, config::RouteSettings& route, std::string_view allowed,
+                     std::string_view usual = kUsualPorts) {
   add_port_flags(app, route, "expose", usual);
   add_list(app, "--bind", route.bind, "An address to listen on; repeats (default: all)")->option_text("ADDR");
   add_list(app, "--allow", route.allow, fmt::format("Who may connect; repeats (default: {})", allowed))

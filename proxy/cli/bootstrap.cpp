@@ -21,7 +21,7 @@ std::string config_named_in(const std::vector<std::string>& command) {
   bool in_k0s = false;
   for (std::size_t i = 0; i < command.size(); ++i) {
     const auto& word = command[i];
-    if (word.starts_with("--config=")) return word.substr(word.find('=') + 1);
+    if (word.starts_with("--config=") || (in_k0s && word.starts_with("-c="))) return word.substr(word.find('=') + 1);
     if (i + 1 < command.size() && (word == "--config" || (in_k0s && word == "-c"))) return command[i + 1];
     const auto program = config::to_path(word).stem();
     in_k0s = in_k0s || program == "k0s" || program == "k0sctl";
@@ -52,15 +52,17 @@ class Bootstrap {
       return launch(*checked,
                     std::make_unique<Supervisor>(loop, supervision(*checked, service), std::move(stop), code));
     });
-    if (code.value_or(0) == 0) return served;
-    return fail(static_cast<Exit>(*code),
-                {.what = fmt::format("the command ended with exit code {}", *code),
+    const int status = code.value_or(0);
+    if (status == 0) return served;
+    return fail(static_cast<Exit>(status),
+                {.what = fmt::format("the command ended with exit code {}", status),
                  .fix = "The relay has stopped. Mend what the command reports, and run this again."},
                 invocation_.log);
   }
 
  private:
   [[nodiscard]] const ClusterFlags& flags() const { return invocation_.cluster; }
+  config::PortMap& api() { return ports_.front().map; }
   config::RouteSettings& route() { return invocation_.settings.routes.front(); }
 
   Planning plan() {
@@ -74,6 +76,8 @@ class Bootstrap {
     address_ = *address;
     if (command_.empty())
       return refuse({.what = "there is no command to run", .fix = "Put it after --. See `towline bootstrap --help`."});
+    std::ranges::transform(config::parse_preset(kind_).value_or(std::vector<config::PortMap>()),
+                           std::back_inserter(ports_), cluster::Port::usual);
     if (auto planned = kind_ == "juju" ? plan_juju() : plan_kubernetes(); !planned) return planned;
     add_ports();
     return {};
@@ -87,7 +91,7 @@ class Bootstrap {
     if (!juju) return refuse(juju.error());
     command_ = juju->command;
     warnings_ = juju->warnings;
-    api_ = {.listen = address_.port.value_or(juju->port), .target = juju->port};
+    api() = {.listen = address_.port.value_or(juju->port), .target = juju->port};
     if (route().to.empty()) route().to.push_back({.text = juju->target(), .origin = ""});
     // Juju knows a kubeconfig's contexts as clouds.
     if (auto& context = invocation_.settings.context; !context) {
@@ -102,7 +106,7 @@ class Bootstrap {
     if (route().to.empty())
       return refuse({.what = "--to is required",
                      .fix = "Say where the controller will run, as in --to wsl or --to 172.29.77.2."});
-    api_ = {.listen = address_.port.value_or(cluster::kApiPort), .target = cluster::kApiPort};
+    api() = {.listen = address_.port.value_or(cluster::kApiPort), .target = cluster::kApiPort};
     const auto file = flags().config.empty() ? config_named_in(command_) : flags().config;
     if (file == "-" && !flags().config.empty())
       return refuse({.what = "--config needs a file, not stdin", .fix = "Name the file."});
@@ -123,29 +127,33 @@ class Bootstrap {
       return refuse({.what = fmt::format("{} is not a configuration of {}", file, kind_),
                      .fix = "Check the file, and the word after `bootstrap`."});
     warnings_ = revision->after.warnings;
-    api_ = revision->after.api.value_or(api_);
+    for (auto& port : ports_) {
+      if (revision->after.ports.contains(port.role)) port.map = revision->after.ports.at(port.role);
+    }
+    if (const auto read = config_named_in(command_);
+        !read.empty() && config::to_path(read).filename() != config::to_path(file).filename())
+      warnings_.push_back(
+          {.what = fmt::format("the command reads {}, but {} is rewritten", config::quote(read), config::quote(file)),
+           .fix = "Check that they are one file."});
     revision_ = std::move(*revision);
     return {};
   }
 
-  // The preset's, with the API's as the address and the configuration have it.
   void add_ports() {
-    const auto preset = config::parse_preset(kind_).value_or(std::vector{api_});
-    if (api_.listen == preset.front().listen && api_.target_port() == api_.listen) {
-      route().presets.push_back({.text = kind_, .origin = ""});
-      port_words_ = {"--preset", kind_};
-      return;
+    std::vector<std::string> texts;
+    bool as_preset = true;
+    for (const auto& [map, role] : ports_) {
+      const bool equal = map.listen == map.target_port();
+      texts.push_back(equal ? std::to_string(map.listen) : fmt::format("{}:{}", map.listen, map.target_port()));
+      as_preset =
+          as_preset && equal && cluster::Port::usual(map).role == role && map.listen != cluster::kMicrok8sApiPort;
     }
-    std::vector<std::string> ports{api_.listen == api_.target_port()
-                                       ? std::to_string(api_.listen)
-                                       : fmt::format("{}:{}", api_.listen, api_.target_port())};
-    for (const auto& other : std::span(preset).subspan(1)) ports.push_back(std::to_string(other.listen));
-    port_words_ = {"-p", config::join(ports, ",")};
-    route().ports.push_back({.text = port_words_.back(), .origin = "--address"});
+    port_words_ = {as_preset ? "--preset" : "-p", as_preset ? kind_ : config::join(texts, ",")};
+    (as_preset ? route().presets : route().ports).push_back({.text = port_words_.back(), .origin = ""});
   }
 
   [[nodiscard]] Result<void> check_equal_ports(const config::Route& checked) const {
-    const auto port = api_.target_port();
+    const auto port = ports_.front().map.target_port();
     for (const auto& map : checked.ports) {
       const auto target = checked.targets.front().port_for(map);
       if ((map.listen == port) == (target == port)) continue;
@@ -197,8 +205,7 @@ class Bootstrap {
     plan.bound = bound.is_any() ? config::IpAddress::loopback_v4() : bound;
     auto& examination = plan.examination;
     examination.host = address_.host;
-    examination.ports = config::parse_preset(kind_).value_or(std::vector{api_});
-    examination.ports.front() = api_;
+    examination.ports = ports_;
     examination.expected = cluster::distribution_called(kind_);
     examination.on_relay_host = true;
     if (kind_ != "juju" && invocation_.settings.kubeconfig) plan.kube = checked.config.kube;
@@ -207,16 +214,19 @@ class Bootstrap {
       plan.success += fmt::format(
           "The kubernetes Endpoints are a step by hand. For that, run on a worker:\n  towline doctor {} --kubeconfig "
           "admin.conf\n",
-          config::shell_word(config::host_and_port(address_.host, api_.listen)));
+          config::shell_word(config::host_and_port(address_.host, ports_.front().map.listen)));
     }
     plan.success += fmt::format("To make the relay permanent, {}run as root or administrator:\n  {}\n",
                                 plan.once ? "" : "stop this one, and ", service);
+    if (checked.kubeconfig.files.size() > 1)
+      plan.success += "That needs KUBECONFIG as it is now, which sudo keeps only with -E.\n";
     if (!plan.once) plan.success += "Still relaying; Ctrl-C stops.\n";
     return plan;
   }
 
   // Only now that the ports are had is the file changed. No client has been accepted yet, so blocking delays none.
-  Result<std::unique_ptr<Companion>> launch(const Checked& checked, std::unique_ptr<Supervisor> supervisor) const {
+  [[nodiscard]] Result<std::unique_ptr<Companion>> launch(const Checked& checked,
+                                                          std::unique_ptr<Supervisor> supervisor) const {
     const auto saved = revision_ ? revision_->save() : "";
     if (!saved) return std::unexpected(saved.error());
     print(fmt::format("{}{}running: {}\n", *saved, context_line(checked), command_line()));
@@ -228,7 +238,7 @@ class Bootstrap {
   std::string kind_;
   std::vector<std::string> command_;
   config::TargetSpec address_;
-  config::PortMap api_;
+  std::vector<cluster::Port> ports_;  // the API's first
   std::vector<std::string> port_words_;
   std::optional<Revision> revision_;
   std::vector<Problem> warnings_;

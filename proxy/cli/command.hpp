@@ -9,7 +9,7 @@
 
 namespace towline::cli {
 
-// `bootstrap` passes on any code of its command.
+// NOLINTNEXTLINE(performance-enum-size): `bootstrap` passes on any code of its command
 enum class Exit : std::int32_t { success = 0, failure = 1, bad_input = 2 };
 
 struct LogFlags {

@@ -19,10 +19,12 @@ Result<cluster::Examination> plan_examination(Invocation invocation) {
   const auto& route = config->routes.front();
   cluster::Examination examination;
   examination.host = address->host;
-  examination.default_ports = route.default_ports && !address->port;
-  if (!route.default_ports || !address->port) examination.ports = route.ports;
-  if (address->port && std::ranges::count(examination.ports, *address->port, &config::PortMap::listen) == 0)
-    examination.ports.insert(examination.ports.begin(), {.listen = *address->port, .target = std::nullopt});
+  const auto port = address->port;
+  examination.default_ports = route.default_ports && !port;
+  auto maps = route.default_ports && port ? std::vector<config::PortMap>() : route.ports;
+  if (port && std::ranges::count(maps, *port, &config::PortMap::listen) == 0)
+    maps.insert(maps.begin(), {.listen = *port, .target = std::nullopt});
+  std::ranges::transform(maps, std::back_inserter(examination.ports), cluster::Port::usual);
   if (examination.ports.size() > cluster::kMostExaminedPorts) {
     return problem(fmt::format("that is {} ports", examination.ports.size()),
                    fmt::format("doctor checks up to {} at a time.", cluster::kMostExaminedPorts));

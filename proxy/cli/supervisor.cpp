@@ -1,5 +1,6 @@
 #include "proxy/cli/supervisor.hpp"
 
+#include <algorithm>
 #include <csignal>
 
 #include "config/text.hpp"
@@ -11,6 +12,7 @@ namespace towline::cli {
 namespace {
 
 using namespace std::chrono_literals;
+using Status = cluster::Check::Status;
 
 constexpr Duration kKnockLimit = 2s;
 constexpr Duration kBetweenKnocks = 500ms;
@@ -24,23 +26,31 @@ bool api_answers(const Supervision& plan) {
   auto addresses = io::resolve(host, kKnockLimit).value_or(std::vector<config::IpAddress>());
   addresses.push_back(plan.bound);
   for (const auto& address : addresses) {
-    const auto outcome = cluster::probe({.address = address, .port = port.listen}, host,
-                                        cluster::role_of(port.target_port()), cluster::Deadline(kKnockLimit))
-                             .outcome;
+    const auto outcome =
+        cluster::probe({.address = address, .port = port.map.listen}, host, port.role, cluster::Deadline(kKnockLimit))
+            .outcome;
     if (outcome.stage != http::Outcome::Stage::connecting) return outcome.heard;
   }
   return false;
 }
 
-cluster::Report examine(Supervision plan) {
-  if (plan.kube) {
-    if (auto kubeconfig = kube::load_kubeconfig(*plan.kube)) plan.examination.kubeconfig = std::move(*kubeconfig);
+// A kubeconfig that cannot be read is no fault until the command has had its chance to write it.
+cluster::Report examine(Supervision plan, bool command_ended) {
+  const auto kubeconfig = plan.kube ? kube::load_kubeconfig(*plan.kube) : kube::Kubeconfig();
+  if (plan.kube && kubeconfig) plan.examination.kubeconfig = *kubeconfig;
+  auto report = cluster::examine(plan.examination);
+  if (!kubeconfig) {
+    report.checks.push_back({.status = command_ended ? Status::failed : Status::note,
+                             .name = "kubeconfig",
+                             .detail = kubeconfig.error().what,
+                             .fix = kubeconfig.error().fix});
   }
-  return cluster::examine(plan.examination);
+  return report;
 }
 
-void show(const cluster::Report& report) {
-  print(fmt::format("\ntowline doctor {}:\n{}\n", report.address, report.text()));
+// Details can differ from one look to the next while nothing changes.
+bool same_news(const cluster::Check& a, const cluster::Check& b) {
+  return a.name == b.name && a.status == b.status && a.fix == b.fix;
 }
 
 }  // namespace
@@ -84,36 +94,36 @@ void Supervisor::on_exit(int code) {
 
 void Supervisor::step() {
   if (over_ || job_.running()) return;
-  code_ ? conclude() : watch();
-}
-
-void Supervisor::watch() {
-  const auto work = [plan = plan_, first = !shown_]() -> std::optional<cluster::Report> {
-    if (!api_answers(plan)) return std::nullopt;
-    auto report = examine(plan);
-    if (first || report.ok()) show(report);
+  const bool ended = code_.has_value();
+  const bool concluding = ended && !concluded_;
+  const auto work = [plan = plan_, shown = shown_, ended, concluding] {
+    std::optional<cluster::Report> report;
+    if ((concluding && plan.once) || api_answers(plan)) report = examine(plan, ended);
+    if (report && (!shown || !std::ranges::equal(report->checks, shown->checks, same_news)))
+      print(fmt::format("\ntowline doctor {}:\n{}\n", report->address, report->text()));
+    if (concluding) print((report ? "" : "The API does not answer yet; doctor runs when it does.\n") + plan.success);
     return report;
   };
-  const auto done = [this](const std::optional<cluster::Report>& report) {
-    if (report && (!shown_ || report->ok())) shown_ = report;
-    if (code_) {
-      step();
-    } else if (!shown_ || (!shown_->ok() && ++failures_ < kMostExaminations)) {
-      pause_.start(shown_ ? kBetweenExaminations : kBetweenKnocks);
-    }
-  };
-  if (!job_.start(work, done)) pause_.start(kBetweenKnocks);
+  if (!job_.start(work, [this, concluding](const auto& report) { take(report, concluding); }))
+    pause_.start(kBetweenKnocks);
 }
 
-void Supervisor::conclude() {
-  const auto work = [plan = plan_, shown = shown_] {
-    if (const auto report = examine(plan); !shown || report.checks != shown->checks) show(report);
-    return print(plan.success);
-  };
-  over_ = job_.start(work, [this](Exit /*printed*/) {
-    if (plan_.once) stop_();
-  });
-  if (!over_) pause_.start(kBetweenKnocks);
+void Supervisor::take(const std::optional<cluster::Report>& report, bool concluded) {
+  if (report) shown_ = report;
+  if (concluded) {
+    concluded_ = true;
+    failures_ = 0;
+  }
+  if (over_) return;
+  if (concluded && plan_.once) {
+    stop_();
+  } else if (code_ && !concluded_) {
+    step();
+  } else if (!report) {
+    pause_.start(kBetweenKnocks);
+  } else if (!report->ok() && ++failures_ < kMostExaminations) {
+    pause_.start(kBetweenExaminations);
+  }
 }
 
 }  // namespace towline::cli

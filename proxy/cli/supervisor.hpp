@@ -30,8 +30,7 @@ class Supervisor final : public Companion {
  private:
   void on_exit(int code);
   void step();
-  void watch();
-  void conclude();
+  void take(const std::optional<cluster::Report>& report, bool concluded);
 
   io::Loop& loop_;
   Supervision plan_;
@@ -41,6 +40,7 @@ class Supervisor final : public Companion {
   std::optional<cluster::Report> shown_;
   int failures_ = 0;
   bool interrupted_ = false;
+  bool concluded_ = false;
   bool over_ = false;
   io::Job job_;
   io::Timer pause_;

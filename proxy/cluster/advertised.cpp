@@ -16,6 +16,7 @@ using kube::text_of;
 using Status = Check::Status;
 
 constexpr std::chrono::seconds kStepLimit{3};
+constexpr std::chrono::seconds kPluginTime{5};
 constexpr std::size_t kMostAdvertised = 16;
 
 // Where a cluster writes its API's address.
@@ -75,30 +76,45 @@ bool is_local(const config::Address& address) {
   return ip ? ip->is_loopback() : address.host == "localhost";
 }
 
+// Private addresses repeat, so what answers at one may be a stranger. Empty if it is this cluster.
+std::string greet(const Api& api, const kube::Access* access, const config::Endpoint& to, const std::string& name,
+                  Duration limit) {
+  const auto outcome =
+      access != nullptr
+          ? http::fetch({.to = to, .tls = access->tls, .server = access->name_to_verify, .request = ""}, limit)
+          : ask(to, api.remedies.host, "", limit);
+  if (!outcome.heard) return silence_text(outcome);
+  if (outcome.distrusted || !outcome.certificate || outcome.certificate->issuer() != api.certificate.issuer())
+    return "another server";
+  return name.empty() || outcome.certificate->covers(name) ? "" : "its certificate does not name that";
+}
+
 // What is wrong with it; empty if nothing.
-std::string try_address(const Api& api, const config::Address& address, const Deadline& deadline) {
+std::string try_address(const Api& api, const Notice& notice, const kube::Access* access,
+                        const config::Address& address, const Deadline& deadline) {
   const auto& relay = api.remedies;
   const bool is_relay = address.host == relay.host || address.host == relay.api.address.text();
   if (is_relay && address.port == relay.api.port) return "";
   if (!is_relay && api.on_relay_host) return "not the relay";
   const auto resolved = io::resolve(address.host, deadline.within(kStepLimit));
   if (!resolved) return "the name does not resolve";
-  std::vector<std::future<http::Outcome>> attempts;
+  const auto name = &notice == &kEndpoints ? "" : address.host;  // pods verify the Service's
+  std::vector<std::future<std::string>> attempts;
   for (const auto& ip : std::span(*resolved).first(std::min(resolved->size(), kMostAdvertised))) {
-    attempts.push_back(beside(
-        [&, ip] { return ask({.address = ip, .port = address.port}, address.host, "", deadline.within(kStepLimit)); }));
+    attempts.push_back(beside([&, ip] {
+      return greet(api, access, {.address = ip, .port = address.port}, name, deadline.within(kStepLimit));
+    }));
   }
   std::string fault;
   for (auto& attempt : attempts) {
-    const auto outcome = attempt.get();
-    if (outcome.certificate) return "";
-    fault = outcome.heard ? "no TLS" : silence_text(outcome);
+    fault = attempt.get();
+    if (fault.empty()) break;
   }
   return fault;
 }
 
-Check check_addresses(const Api& api, const Notice& notice, const std::vector<config::Address>& addresses,
-                      const Deadline& deadline) {
+Check check_addresses(const Api& api, const Notice& notice, const kube::Access* access,
+                      const std::vector<config::Address>& addresses, const Deadline& deadline) {
   const auto line = [&](Status status, std::string detail, std::string fix = "") {
     return Check{.status = status, .name = notice.name, .detail = std::move(detail), .fix = std::move(fix)};
   };
@@ -107,7 +123,8 @@ Check check_addresses(const Api& api, const Notice& notice, const std::vector<co
                 fmt::format("dials {}, which needs a balancer on each worker", config::list_text(addresses)));
   std::vector<std::future<std::string>> attempts;
   attempts.reserve(addresses.size());
-  for (const auto& address : addresses) attempts.push_back(beside([&] { return try_address(api, address, deadline); }));
+  for (const auto& address : addresses)
+    attempts.push_back(beside([&] { return try_address(api, notice, access, address, deadline); }));
   std::vector<std::string> faults;
   for (std::size_t i = 0; i < addresses.size(); ++i) {
     if (const auto fault = attempts[i].get(); !fault.empty())
@@ -131,7 +148,7 @@ std::optional<Check> check_notice(const Api& api, const Notice& notice, const ku
   const int status = outcome.response.status;
   const auto object = kube::parse_json(outcome.response.body);
   if (status == 200 && (access != nullptr || member(object, "data", notice.key).is_string()))
-    return check_addresses(api, notice, addresses_in(notice, object), deadline);
+    return check_addresses(api, notice, access, addresses_in(notice, object), deadline);
   if (access == nullptr) return std::nullopt;
   if (status == 404)
     return Check{.status = Status::note, .name = notice.name, .detail = "this cluster has none", .fix = ""};
@@ -150,13 +167,16 @@ std::expected<kube::Access, Check> log_in(const Api& api, const kube::Kubeconfig
     return std::unexpected(
         Check{.status = Status::failed, .name = "kubeconfig", .detail = found.what, .fix = found.fix});
   };
-  auto access = kube::Credentials().access(kubeconfig, deadline.within(kStepLimit));
+  auto access = kube::Credentials().access(kubeconfig, deadline.within(kPluginTime));
   if (!access) return failure(access.error());
   access->to = api.remedies.api;
   for (const auto& name : {api.remedies.host, std::string("kubernetes")}) {
     if (!api.certificate.covers(access->name_to_verify)) access->name_to_verify = name;
   }
   const auto outcome = http::fetch(access->call("/api"), deadline.within(kStepLimit));
+  if (!outcome.done() && !outcome.distrusted)
+    return failure({.what = "a request with its credentials failed: " + outcome.reason,
+                    .fix = "Try again, and see the API server's log."});
   if (!outcome.done()) {
     return failure(
         {.what = fmt::format("{} is not the server that its CA expects: {}", api.remedies.host, outcome.reason),
@@ -173,7 +193,11 @@ Check describe_kubeconfig(const Api& api, const kube::Kubeconfig& kubeconfig) {
               .detail = kubeconfig.tls.verify ? "its CA signed the certificate"
                                               : "it skips verification, so the CA is not checked",
               .fix = ""};
-  if (kubeconfig.server.address.text() != relay && !api.on_relay_host && kubeconfig.files.size() == 1) {
+  if (kubeconfig.tls.verify && !kubeconfig.server_name.empty() && !api.certificate.covers(kubeconfig.server_name)) {
+    check.status = Status::failed;
+    check.detail = fmt::format("the certificate does not have its tls-server-name, {}", kubeconfig.server_name);
+    check.fix = "Change that to kubernetes, which every API server is called.";
+  } else if (kubeconfig.server.address.text() != relay && !api.on_relay_host && kubeconfig.files.size() == 1) {
     check.fix = fmt::format("It dials {}. To go through the relay:\n  {}", kubeconfig.server.address.text(),
                             io::shell_line({"towline", "rewrite", kubeconfig.files.front(), "--context",
                                             kubeconfig.context, "--address", relay, "--in-place"}));

@@ -41,9 +41,9 @@ std::expected<Path, Refusal> chosen_cluster(const Recipe& recipe) {
 std::expected<std::string, Refusal> move_server(Recipe& recipe, const Path& cluster) {
   static constexpr std::string_view kScheme = "https://";
   auto url = config::trim(recipe.at(cluster / "server").text);
-  if (!config::lower(url).starts_with(kScheme))
+  if (config::lower(url).starts_with(kScheme)) url.remove_prefix(kScheme.size());
+  if (url.empty() || url.contains("://"))
     return recipe.refuse("the cluster's server is not an https:// URL", "Write server: https://HOST:PORT.");
-  url.remove_prefix(kScheme.size());
   const auto slash = std::min(url.find('/'), url.size());
   const auto old = Written::parse(url.substr(0, slash));
   const auto& address = recipe.request.address;
@@ -75,13 +75,20 @@ Planned plan_join_token(Recipe& recipe) {
   const auto cluster = chosen_cluster(recipe);
   const auto old = cluster ? move_server(recipe, *cluster) : std::unexpected(cluster.error());
   if (!old) return std::unexpected(old.error());
-  const auto& host = recipe.request.address.host;
+  const auto& address = recipe.request.address;
+  const bool for_controller = kube::find_entry(recipe.at({"users"}), "controller-bootstrap").has_value();
+  if (for_controller && address.port == kApiPort) {
+    return recipe.refuse(fmt::format("a controller joins through the join API, not through port {}", kApiPort),
+                         "Give --address without a port.");
+  }
+  const auto advertised =
+      address.port && !for_controller ? config::host_and_port(address.host, *address.port) : address.host;
   recipe.warn(
-      fmt::format("the token alone is not enough: the controller must certify and advertise {} too", host),
+      fmt::format("the token alone is not enough: the controller must certify and advertise {} too", advertised),
       fmt::format(
           "Run `towline rewrite k0s.yaml --address {} --in-place` there, and restart k0s. That mends the "
           "certificate,\nkube-proxy, konnectivity and the Endpoints. A worker that has joined ignores a new token.",
-          host));
+          config::shell_word(advertised)));
   return {};
 }
 

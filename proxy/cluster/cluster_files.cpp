@@ -12,7 +12,7 @@ namespace towline::cluster {
 namespace {
 
 std::string or_else(const std::string& text, const std::string& fallback) {
-  return text.empty() ? fallback : text;
+  return text.empty() || text == "0" ? fallback : text;
 }
 
 // The address's own port, or else the one that the file has clients dial, or else the API server's.
@@ -21,7 +21,7 @@ std::string settle_port(Recipe& recipe, const Path& advertised, const std::strin
   auto outside = given ? std::to_string(*given) : or_else(Written::parse(recipe.at(advertised).text).port, inside);
   const auto listen = config::parse_port(outside);
   const auto target = config::parse_port(inside);
-  if (listen && target) recipe.result.api = {.listen = *listen, .target = *target};
+  if (listen && target) recipe.result.ports[Role::api] = {.listen = *listen, .target = *target};
   return outside;
 }
 
@@ -56,6 +56,11 @@ Planned plan_k0s(Recipe& recipe, bool for_k0sctl) {
   const auto inside = or_else(recipe.at(api / "port").text, std::to_string(kApiPort));
   const auto outside = settle_port(recipe, api / "externalAddress", inside);
   const bool equal = outside == inside;
+  for (const auto& [role, path] : {std::pair{Role::konnectivity, spec / "konnectivity" / "agentPort"},
+                                   std::pair{Role::join, api / "k0sApiPort"}}) {
+    if (const auto port = config::parse_port(recipe.at(path).text))
+      recipe.result.ports[role] = {.listen = *port, .target = std::nullopt};
+  }
   if (const auto agents = Written::parse(recipe.at(spec / "konnectivity" / "externalAddress").text).host;
       !agents.empty() && agents != recipe.request.address.host) {
     recipe.warn(fmt::format("konnectivity's agents still dial {}", config::quote(agents)),

@@ -18,7 +18,7 @@ constexpr std::string_view kKubeadmPki = "/etc/kubernetes/pki";
 // One change mends all that k0s certifies and advertises.
 std::string k0s_remedy(const Remedies& at) {
   return fmt::format(
-      "On the controller (with k0sctl, rewrite k0sctl.yaml and apply it instead):\n"
+      "On the controller, rewrite the file that k0s reads and restart it; or rewrite k0sctl.yaml and apply that:\n"
       "  towline rewrite /etc/k0s/k0s.yaml --address {} --in-place\n  k0s stop && k0s start",
       config::shell_word(at.api.port == kApiPort ? at.host : config::host_and_port(at.host, at.api.port)));
 }

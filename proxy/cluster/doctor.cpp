@@ -62,13 +62,12 @@ class Doctor {
     return true;
   }
 
-  std::vector<std::future<Probe>> start_probes(const config::PortMap& map) {
+  std::vector<std::future<Probe>> start_probes(const Port& port) {
     std::vector<std::future<Probe>> started;
     started.reserve(addresses_.size());
     for (const auto& address : addresses_) {
-      started.push_back(beside([this, map, address] {
-        auto found =
-            probe({.address = address, .port = map.listen}, given_.host, role_of(map.target_port()), deadline_);
+      started.push_back(beside([this, port, address] {
+        auto found = probe({.address = address, .port = port.map.listen}, given_.host, port.role, deadline_);
         // It need not wait for the ports that stay silent.
         if (found.role == Role::api && found.outcome.done() && found.outcome.certificate && !api_found_.exchange(true))
           look_into_api(found.to, *found.outcome.certificate);
@@ -85,7 +84,7 @@ class Doctor {
     if (seen != Distribution::unknown) remedies_.distribution = seen;
     remedies_.api = at;
     if (remedies_.distribution == Distribution::k0s &&
-        std::ranges::count(given_.ports, kKonnectivityPort, &config::PortMap::target_port) == 0)
+        std::ranges::count(given_.ports, Role::konnectivity, &Port::role) == 0)
       unasked_ = start_probes(kKonnectivity);
     if (!is_in_date(certificate)) return;
     inside_ = check_advertised({.remedies = remedies_,
@@ -102,7 +101,7 @@ class Doctor {
     };
     std::vector<std::vector<std::future<Probe>>> started;
     started.reserve(ports_.size());
-    for (const auto& map : ports_) started.push_back(start_probes(map));
+    for (const auto& port : ports_) started.push_back(start_probes(port));
     for (auto& pending : started) collect(pending);
     if (unasked_.empty()) return;
     ports_.push_back(kKonnectivity);
@@ -115,12 +114,12 @@ class Doctor {
     };
     const bool anything = std::ranges::any_of(probes_, heard);
     for (std::size_t i = 0; i < ports_.size(); ++i) {
-      const auto role = role_of(ports_[i].target_port());
+      const auto role = ports_[i].role;
       // With nothing there at all, the first port stands for them all. konnectivity is no use without its API.
       const bool required = !given_.default_ports || (!anything && i == 0) ||
                             (role == Role::konnectivity && remedies_.distribution == Distribution::k0s) ||
                             (role == Role::api && (given_.kubeconfig || heard(probes_[1])));
-      add(judge_port(ports_[i], probes_[i], required, remedies_.distribution));
+      add(judge_port(ports_[i].map.listen, probes_[i], required, remedies_.distribution));
     }
     if (remedies_.api.port == 0) remedies_.api.port = kApiPort;
     for (const auto& port : probes_) {
@@ -130,6 +129,12 @@ class Doctor {
       }
     }
     for (auto& check : inside_) add(std::move(check));
+    if (given_.kubeconfig && !api_found_ && report_.ok()) {
+      add({.status = Check::Status::failed,
+           .name = "kubeconfig",
+           .detail = "no Kubernetes API is on these ports, so nothing was checked with it",
+           .fix = "Name the API's port. One that looks like something else is given as -p PORT:6443."});
+    }
   }
 
   // k0s shows one certificate on three ports.
@@ -146,12 +151,13 @@ class Doctor {
       report_.not_checked.emplace_back("firewalls, for which run `towline doctor` on another host");
   }
 
-  static constexpr config::PortMap kKonnectivity{.listen = kKonnectivityPort, .target = std::nullopt};
+  static constexpr Port kKonnectivity{.map = {.listen = kKonnectivityPort, .target = std::nullopt},
+                                      .role = Role::konnectivity};
 
   const Examination& given_;
   const Deadline deadline_{kWholeLimit};
   std::vector<config::IpAddress> addresses_;
-  std::vector<config::PortMap> ports_;
+  std::vector<Port> ports_;
   std::vector<std::vector<Probe>> probes_;  // by port, then by address
   Report report_;
   // The one probe that sets the flag owns the rest until it is collected.

@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "config/ports.hpp"
 #include "proxy/cluster/distribution.hpp"
+#include "proxy/cluster/ports.hpp"
 #include "proxy/cluster/report.hpp"
 #include "proxy/kube/kubeconfig.hpp"
 
@@ -13,7 +13,7 @@ constexpr std::size_t kMostExaminedPorts = 16;
 
 struct Examination {
   std::string host;
-  std::vector<config::PortMap> ports;
+  std::vector<Port> ports;
   bool default_ports = false;
   Distribution expected = Distribution::unknown;  // for one that does not show what it is
   std::optional<kube::Kubeconfig> kubeconfig;

@@ -90,6 +90,12 @@ Result<std::map<std::string, std::string>> read_juju_settings(const std::vector<
   return given;
 }
 
+bool lists_address(std::string list, const config::IpAddress& address) {
+  std::erase_if(list, [](char c) { return std::string_view("[]\"'").contains(c); });
+  return std::ranges::any_of(config::split(list, ','),
+                             [&](auto item) { return config::IpAddress::parse(item) == address; });
+}
+
 }  // namespace
 
 Result<JujuBootstrap> plan_juju_bootstrap(std::vector<std::string> command, const config::TargetSpec& address) {
@@ -130,12 +136,15 @@ Result<JujuBootstrap> plan_juju_bootstrap(std::vector<std::string> command, cons
     if (added) command.insert(command.end(), {"--config", fmt::format("{}={}", key, value)});
     return entry->second;
   };
-  if (config::lower(supply(kServiceType, "loadbalancer")) == "cluster") {
-    plan.warnings.push_back({.what = "with controller-service-type=cluster, juju itself will not use the relay",
-                             .fix = "Leave that setting out, unless the relay is only for other clients."});
-  } else if (const auto ips = supply(
-                 kExternalIps, ip->is_v4() ? fmt::format("[{}]", address.host) : fmt::format("[\"{}\"]", address.host));
-             !ips.contains(address.host)) {
+  const auto type = config::lower(supply(kServiceType, "loadbalancer"));
+  if (type != "loadbalancer") {
+    plan.warnings.push_back({.what = fmt::format("with {}={}, juju {}", kServiceType, type,
+                                                 type == "external" ? "dials only controller-external-name"
+                                                                    : "itself will not use the relay"),
+                             .fix = "Leave that setting out, unless that is what you want."});
+  }
+  if (type != "cluster" &&
+      !lists_address(supply(kExternalIps, fmt::format("[{0}{1}{0}]", ip->is_v4() ? "" : "\"", address.host)), *ip)) {
     plan.warnings.push_back({.what = fmt::format("the command's {} does not have {}", kExternalIps, address.host),
                              .fix = "Leave that setting out, unless its address leads to this relay too."});
   }

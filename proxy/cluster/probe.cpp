@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "proxy/cluster/ports.hpp"
 #include "proxy/kube/json.hpp"
 
 namespace towline::cluster {
@@ -16,17 +15,10 @@ Role role_from(const http::Outcome& outcome) {
   if (!outcome.certificate) return Role::other;
   if (outcome.certificate->covers(kJujuName)) return Role::juju;
   const auto kind = kube::text_of(kube::member(kube::parse_json(outcome.response.body), "kind"));
-  return outcome.done() && (kind == "Status" || outcome.certificate->covers("kubernetes")) ? Role::api : Role::other;
+  return kind == "Status" || outcome.certificate->covers("kubernetes") ? Role::api : Role::other;
 }
 
 }  // namespace
-
-Role role_of(std::uint16_t port) {
-  if (port == kApiPort || port == kMicrok8sApiPort) return Role::api;
-  if (port == kKonnectivityPort) return Role::konnectivity;
-  if (port == kJoinPort) return Role::join;
-  return port == kJujuPort ? Role::juju : Role::other;
-}
 
 Duration Deadline::within(Duration most) const {
   return std::clamp(std::chrono::duration_cast<Duration>(end_ - std::chrono::steady_clock::now()), Duration{1}, most);

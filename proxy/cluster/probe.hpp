@@ -4,15 +4,11 @@
 #include <future>
 #include <system_error>
 
+#include "proxy/cluster/ports.hpp"
 #include "proxy/http/exchange.hpp"
 
 // Asking a port what it is. All of this blocks, and sends no credentials.
 namespace towline::cluster {
-
-enum class Role : std::uint8_t { other, api, konnectivity, join, juju };
-
-// By the controller's own port.
-Role role_of(std::uint16_t port);
 
 class Deadline {
  public:

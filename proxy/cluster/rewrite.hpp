@@ -1,11 +1,11 @@
 #pragma once
 
-#include <optional>
+#include <map>
 #include <string>
 #include <vector>
 
-#include "config/ports.hpp"
 #include "config/target.hpp"
+#include "proxy/cluster/ports.hpp"
 
 namespace towline::cluster {
 
@@ -23,7 +23,7 @@ struct Rewritten {
   std::string text;
   std::vector<std::string> changes;
   std::vector<Problem> warnings;
-  std::optional<config::PortMap> api;  // where a cluster's configuration has clients dial, and the API server listen
+  std::map<Role, config::PortMap> ports;  // those that a cluster's configuration sets
 };
 
 struct Refusal {

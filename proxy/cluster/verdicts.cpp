@@ -46,10 +46,10 @@ std::optional<Problem> fault_of(const Probe& probe) {
     return Problem{.what = fmt::format("answers, but not as {}: {}", name, why),
                    .fix = "Check where the relay sends this port, and that no other program has it."};
   };
-  if (probe.role == Role::other) return std::nullopt;
-  if (outcome.error.kind() == io::Error::Kind::timed_out)
+  if (outcome.error.kind() == io::Error::Kind::timed_out && (probe.role != Role::other || outcome.certificate))
     return Problem{.what = "starts to answer, and stalls",
                    .fix = fmt::format("Either the controller is overloaded, or {}", kMtuFix)};
+  if (probe.role == Role::other) return std::nullopt;
   // konnectivity may ask for a client's certificate, once it has shown its own.
   if (probe.role == Role::konnectivity || probe.role == Role::join)
     return outcome.certificate ? std::nullopt : std::optional(wrong(outcome.reason));
@@ -90,12 +90,10 @@ tls::Certificate::Time time_now() {
 
 }  // namespace
 
-Check judge_port(const config::PortMap& map, std::span<const Probe> probes, bool required, Distribution distribution) {
+Check judge_port(std::uint16_t port, std::span<const Probe> probes, bool required, Distribution distribution) {
   const auto line = [&](Status status, std::string detail, std::string fix = "") {
-    return Check{.status = status,
-                 .name = fmt::format("port {}", map.listen),
-                 .detail = std::move(detail),
-                 .fix = std::move(fix)};
+    return Check{
+        .status = status, .name = fmt::format("port {}", port), .detail = std::move(detail), .fix = std::move(fix)};
   };
   const auto live = std::ranges::find_if(probes, [](const Probe& probe) { return probe.outcome.heard; });
   if (live == probes.end()) {
@@ -105,24 +103,28 @@ Check judge_port(const config::PortMap& map, std::span<const Probe> probes, bool
     const auto how = silence_text(furthest.outcome);
     if (!required)
       return line(Status::note, fmt::format("{}; no fault unless you use {}", how, role_name(furthest.role)));
-    const auto fix = silence_fix(furthest.outcome, map.listen);
+    const auto fix = silence_fix(furthest.outcome, port);
     if (furthest.role != Role::konnectivity) return line(Status::failed, how, fix);
-    return line(
-        Status::failed, how + R"(; without konnectivity, kubectl logs and exec say "No agent available")",
-        fix + "\n`k0s controller --single` has no konnectivity, and takes no workers: use --enable-worker instead.");
+    return line(Status::failed, how + R"(; without konnectivity, kubectl logs and exec say "No agent available")",
+                fix +
+                    "\nIf konnectivity is on another port, give doctor -p PORT:8132.\n`k0s controller --single` has no "
+                    "konnectivity, and takes no workers: use --enable-worker instead.");
   }
   std::vector<std::string> dead;
   for (const auto& probe : probes) {
     const auto at = probes.size() > 1 ? probe.to.address.text() + " " : "";
     if (!probe.outcome.heard) {
       // Clients pass over these at once.
-      if (probe.outcome.error.kind() != io::Error::Kind::no_network &&
-          !(probe.to.address.is_loopback() && probe.to.address.is_v4() != live->to.address.is_v4()))
+      const bool other_localhost =
+          probe.to.address.is_loopback() && probe.to.address.is_v4() != live->to.address.is_v4();
+      if (probe.outcome.error.kind() != io::Error::Kind::no_network && !other_localhost)
         dead.push_back(fmt::format("{}({})", at, silence_text(probe.outcome)));
     } else if (const auto fault = fault_of(probe)) {
       return line(Status::failed, at + fault->what, fault->fix);
     }
   }
+  if (dead.empty() && live->role == Role::other)
+    return line(Status::note, "a server answers, which is neither the Kubernetes API nor Juju");
   if (dead.empty()) return line(Status::ok, good_news(*live, distribution));
   return line(
       Status::failed,

@@ -184,7 +184,7 @@ class Splicer {
   std::string add_item(const Node& list) {
     const auto item = list.children.empty() ? value_like() : value_like(list.children.back()->style);
     if (in_flow_) return add_to_flow(list, 1, item);
-    const auto dash = text_.rfind('-', list.children.front()->begin - 1);
+    const auto dash = list.decorated ? text_.rfind('-', list.children.front()->begin - 1) : list.begin;
     const auto start = new_line(dash - (text_.find_last_of("\r\n", dash) + 1));
     if (edit_.kind == Edit::Kind::prepend) return text_.insert(dash, fmt::format("- {}{}", item, start));
     return text_.insert(end_of_line(list.end), fmt::format("{}- {}", start, item));

@@ -68,6 +68,13 @@ std::ptrdiff_t WebSocket::pull(std::span<char> buffer) {
   return static_cast<std::ptrdiff_t>(count);
 }
 
+void WebSocket::answer_ping(std::string_view piece) {
+  ping_ += piece;
+  if (left_in_frame_ > 0) return;
+  if (flush()) send_frame(WSLAY_PONG, ping_, {});  // or unread answers would pile up
+  ping_.clear();
+}
+
 WebSocket::Piece WebSocket::receive() {
   for (int turns = 0; turns < kEmptyFramesPerTurn; ++turns) {
     wslay_frame_iocb frame{};
@@ -81,11 +88,7 @@ WebSocket::Piece WebSocket::receive() {
     const std::string_view bytes(reinterpret_cast<const char*>(frame.data), frame.data_length);
     const bool starts_frame = left_in_frame_ == 0;
     left_in_frame_ = (starts_frame ? frame.payload_length : left_in_frame_) - bytes.size();
-    if (frame.opcode == WSLAY_PING) ping_ += bytes;
-    if (frame.opcode == WSLAY_PING && left_in_frame_ == 0) {
-      if (flush()) send_frame(WSLAY_PONG, ping_, {});  // or unread answers would pile up
-      ping_.clear();
-    }
+    if (frame.opcode == WSLAY_PING) answer_ping(bytes);
     if (wslay_is_ctrl_frame(frame.opcode)) continue;
     if (starts_frame && frame.opcode != WSLAY_CONTINUATION_FRAME) message_started_ = false;
     if (!bytes.empty())

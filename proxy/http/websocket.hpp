@@ -50,6 +50,7 @@ class WebSocket {
   };
 
   std::ptrdiff_t pull(std::span<char> buffer);
+  void answer_ping(std::string_view piece);
   void send_frame(std::uint8_t opcode, std::span<const char> head, std::span<const char> rest);
 
   io::Socket& socket_;

@@ -61,6 +61,7 @@ void Target::note_connected(const Place& place) {
 
 void Target::note_reply(const Place& place) {
   failures_.erase(place);
+  ever_up_ = true;
   if (std::exchange(state_, State::up) != State::up)
     log_.write(log::Level::info, fmt::format("target {} answers", label_));
 }
@@ -92,8 +93,9 @@ void Target::note_unresolved() {
 void Target::report_down(std::string_view reason) {
   source_.look_again();
   const bool all_fail = std::ranges::all_of(source_.places(), [this](const auto& a) { return failures_.contains(a); });
-  if (!all_fail || state_ == State::down || source_.awaited()) return;
-  const bool expected = optional_ && state_ == State::unknown;
+  if (!all_fail || source_.awaited()) return;
+  if (std::exchange(reason_, reason) == reason && state_ == State::down) return;
+  const bool expected = optional_ && !ever_up_;
   state_ = State::down;
   log_.write(expected ? log::Level::info : log::Level::warning,
              fmt::format("target {} does not answer: {}{}", label_, reason,

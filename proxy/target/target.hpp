@@ -64,6 +64,8 @@ class Target {
   std::uint16_t port_;
   bool optional_;
   State state_ = State::unknown;
+  bool ever_up_ = false;
+  std::string reason_;  // why it was last down
   std::size_t turn_ = 0;
   std::map<Place, Failure> failures_;
   log::Throttle log_;

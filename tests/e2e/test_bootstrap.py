@@ -95,6 +95,17 @@ def test_doctor_runs_beside_a_command_that_has_the_terminal(stage, https, server
 
 
 @pytest.mark.linux
+def test_an_api_that_comes_after_the_command_is_examined_and_each_change_shown(stage, https):
+    stage.start("kubeadm", "--kubeconfig", stage.directory / "missing", "--", "true")
+    assert "doctor runs when it does" in stage.shown("Still relaying")
+    identity = Identity(stage.directory / "ca", "CN=any").issue("api", "CN=any", stage.host)
+    api = https(identity, {"/readyz": (500, "[-]etcd")}, stage.controller, 6443)
+    assert "FAIL  kubeconfig: cannot read" in stage.shown("is not ready")
+    api.pages["/readyz"] = (200, "ok")
+    stage.shown("and is ready")
+
+
+@pytest.mark.linux
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_goes_to_the_command_which_keeps_the_relay(stage, server, number):
     script = "import signal as s; s.pthread_sigmask(s.SIG_BLOCK, {2, 15}); print('up', 1, flush=True);" \
@@ -119,10 +130,10 @@ def test_a_missing_program_is_named(stage):
     assert result.returncode == 1 and 'cannot run "no-such-program"' in result.stderr
 
 
-def test_a_dry_run_shows_the_files_own_port_and_changes_nothing(stage):
-    stage.file.write_text(K0S + "spec: {api: {port: 7443}}")
+def test_a_dry_run_shows_the_files_own_ports_and_changes_nothing(stage):
+    stage.file.write_text(K0S + "spec: {api: {port: 7443}, konnectivity: {agentPort: 8134}}")
     result = run("bootstrap", "k0s", *stage.flags, "--dry-run", "--", "k0s", "controller", "-c", native(stage.file))
-    assert f"{stage.host}:7443 -> {stage.controller}:7443" in result.stdout and "-p 7443,8132,9443" in result.stdout
+    assert f"{stage.host}:7443 -> {stage.controller}:7443" in result.stdout and "-p 7443,8134,9443" in result.stdout
     assert f"add {stage.host} to spec.api.sans" in result.stdout and os.listdir(stage.directory) == ["cluster.yaml"]
 
 
@@ -151,6 +162,13 @@ def test_jujus_command_gets_what_it_lacks(juju, tmp_path, command, added, contex
     assert f"kube context: {context} " in plan
     assert f"forward kube:controller-lab/controller-service --preset juju --kubeconfig {tmp_path}/config " \
            f"--context {context}" in plan
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("setting, warning", [("controller-external-ips=[192.0.2.100]", "does not have 192.0.2.10\n"),
+                                              ("controller-service-type=external", "only controller-external-name")])
+def test_a_setting_that_passes_the_relay_by_gets_a_warning(juju, setting, warning):
+    assert warning in juju(f"bootstrap k8s lab --config {setting}").stderr
 
 
 def test_jujus_own_port_is_relayed(juju):

@@ -53,7 +53,8 @@ def doctor(*args, **options):
 
 def advertising(host, port):
     inner = f"clusters:\n- cluster:\n    server: https://{host}:{port}\n"
-    return {CLUSTER_INFO: (200, {"data": {"kubeconfig": inner}}), KUBE_PROXY: (200, {"data": {"kubeconfig.conf": inner}}),
+    return {CLUSTER_INFO: (200, {"data": {"kubeconfig": inner}}),
+            KUBE_PROXY: (200, {"data": {"kubeconfig.conf": inner}}),
             ENDPOINTS: (200, {"subsets": [{"addresses": [{"ip": host}], "ports": [{"port": port}]}]})}
 
 
@@ -172,6 +173,21 @@ def test_what_the_cluster_advertises_must_answer(api, host, with_kubeconfig):
     served.pages[ENDPOINTS] = (403, {})
     report, failed = doctor(host, *with_kubeconfig)
     assert not failed and "RBAC denies the verb get on endpoints" in report["checks"][-1]["detail"]
+
+
+def test_a_stranger_at_an_advertised_address_is_not_the_cluster(api, https, host, with_kubeconfig, tmp_path):
+    stranger = https(Identity(tmp_path / "other", "CN=kubernetes").issue("theirs", "CN=x", host, "kubernetes"))
+    api({**READY, **advertising(stranger.host, stranger.port)})
+    failed = doctor(host, *with_kubeconfig)[1]
+    assert "(another server)" in failed["cluster-info"] and "(another server)" in failed["Endpoints"]
+
+
+def test_a_kubeconfig_is_never_passed_unchecked(api, host, with_kubeconfig, tmp_path):
+    api({}, names=[host], port=7443, otherwise=(503, "busy"))
+    assert "no Kubernetes API" in doctor(f"{host}:7443", *with_kubeconfig)[1]["kubeconfig"]
+    api()
+    (tmp_path / "config").write_text(json.dumps(kubeconfig(f"https://{host}:6443", **{"tls-server-name": "old.lan"})))
+    assert "tls-server-name, old.lan" in doctor(host, *with_kubeconfig)[1]["kubeconfig"]
 
 
 def test_credentials_go_only_to_the_kubeconfigs_cluster(api, host, with_kubeconfig, tmp_path):

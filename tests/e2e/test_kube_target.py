@@ -142,8 +142,12 @@ def test_a_replaced_pod_is_followed(api, ready):
     (f"{PODS}/web-0/portforward", "cannot create resource", "create on pods/portforward")])
 def test_a_denial_names_the_verb(api, relay, path, message, named):
     api.create()
+    api.served.pages[path] = (500, {"message": "No agent available"})
+    started = relay()
+    started.wait_log("No agent available")
     api.served.pages[path] = (403, {"message": message})
-    assert relay().wait_log(f"warning .*RBAC denies the verb {named} in the namespace lab")
+    started.connect()
+    assert started.wait_log(f"warning .*RBAC denies the verb {named} in the namespace lab")
 
 
 def test_a_server_with_another_name_gets_no_token(api, relay):

@@ -82,6 +82,8 @@ SHAPES = {
                      "spec:\n  api:\n    externalAddress: @ # set me\n    sans:\n      - @\n"),
     "quotes": ("spec:\n  api:\n    externalAddress: 'a.lan'\n    sans:\n    - \"a.lan\" # first\n",
                "spec:\n  api:\n    externalAddress: '@'\n    sans:\n    - \"a.lan\" # first\n    - \"@\"\n"),
+    "comment after a dash": ("spec:\n  api:\n    externalAddress: @\n    sans:\n    - # a-b\n      c\n",
+                             "spec:\n  api:\n    externalAddress: @\n    sans:\n    - # a-b\n      c\n    - @\n"),
     "flow list": ("spec:\n  api:\n    sans: [a, ${B}] # é\n",
                   "spec:\n  api:\n    sans: [a, ${B}, @] # é\n    externalAddress: @\n"),
     "flow over lines": ("spec:\n  api:\n    externalAddress: @\n    sans: [\n      a, # x\n      b # y\n    ]\n",
@@ -133,6 +135,7 @@ def test_kubeadm():
     names = f"apiServer:\n  certSANs:\n    - {ADDR}\n"
     assert rewritten(cluster) == f"{cluster}controlPlaneEndpoint: {ADDR}:6443\n{names}"
     assert rewritten(init) == f"{init}---\n{cluster}controlPlaneEndpoint: {ADDR}:7443\n{names}"
+    assert f"{ADDR}:6443" in rewritten(init.replace("7443", "0"))
     assert rewritten(cluster + 'controlPlaneEndpoint: "old:${PORT:-1}"\n') == \
         f'{cluster}controlPlaneEndpoint: "{ADDR}:${{PORT:-1}}"\n{names}'
     join = KUBEADM % "Join" + "discovery:\n  bootstrapToken:\n    apiServerEndpoint: 172.29.77.2:6443\n"
@@ -170,7 +173,8 @@ def test_juju_dials_the_relay_first():
     (K0S + "spec: {api: {externalAddress: old.lan}}", ADDR, 'no longer name "old.lan"'),
     (K0S + "spec: {api: {externalAddress: '${A}'}}", ADDR, "the variable"),
     (K0S + "spec: {konnectivity: {externalAddress: 'old.lan:1'}}", ADDR, 'still dial "old.lan"'),
-    (JUJU, "127.0.0.1", "may drop a loopback")])
+    (token()[1], f"{ADDR}:7001", f"--address {ADDR}:7001 --in-place"),
+    (JUJU, "127.0.0.1", "may drop a loopback")], ids=range(6))
 def test_warnings(text, address, warning):
     result = piped(text, address=address)
     assert result.returncode == 0 and warning in result.stderr

@@ -84,7 +84,8 @@ def start_node(lab):
     lab.make_kubeconfig("kubelet", "CN=system:node:node,O=system:nodes", CONTROLLER)
     (var / "image.tar").write_bytes(_image())
     (var / "containerd.toml").write_text(CONTAINERD)
-    (var / "lib/cni.d/lo.conflist").write_text('{"cniVersion": "0.4.0", "name": "lo", "plugins": [{"type": "loopback"}]}')
+    (var / "lib/cni.d/lo.conflist").write_text(
+        json.dumps({"cniVersion": "0.4.0", "name": "lo", "plugins": [{"type": "loopback"}]}))
     (var / "kubelet.json").write_text(json.dumps({
         "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration", "cgroupDriver": "cgroupfs",
         "authentication": {"x509": {"clientCAFile": str(lab.ca.crt)}}, "failSwapOn": False, "resolvConf": "",
