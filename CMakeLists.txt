@@ -43,8 +43,11 @@ add_subdirectory(proxy/cli)
 
 # No byte of a stream passes through these, and they build in half the time this way.
 foreach(target towline_admin towline_cluster towline)
-  target_compile_options(${target} PRIVATE -O1)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
 endforeach()
+if(TOWLINE_STATIC_LIBRARIES)
+  include(cmake/static.cmake)
+endif()
 
 if(TOWLINE_TESTS)
   include(cmake/lint.cmake)
@@ -54,3 +57,8 @@ endif()
 install(TARGETS towline)
 install(FILES README.md LICENSE TYPE DOC)
 install(DIRECTORY docs config/examples TYPE DOC)
+if(NOT WIN32)
+  install(FILES ${PROJECT_BINARY_DIR}/towline.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+  install(FILES scripts/deploy/completion.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions
+          RENAME towline)
+endif()

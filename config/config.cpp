@@ -28,6 +28,16 @@ bool Route::leads_to_agent() const {
   return std::ranges::count(targets, Target::Kind::agent, &Target::kind) > 0;
 }
 
+Health Route::health_for(const PortMap& map) const {
+  static constexpr std::uint16_t kApi = 6443;
+  static constexpr std::uint16_t kKonnectivity = 8132;  // it speaks only gRPC
+  const auto leads_to = [&](std::uint16_t port) {
+    return std::ranges::all_of(targets, [&](const Target& target) { return target.port_for(map) == port; });
+  };
+  if (!health) return {.kind = targets.size() > 1 && leads_to(kApi) ? Health::Kind::https : Health::Kind::off};
+  return health->kind == Health::Kind::https && leads_to(kKonnectivity) ? Health{.kind = Health::Kind::tls} : *health;
+}
+
 bool Config::has_tunnel() const {
   return gateway || std::ranges::any_of(routes, [](const Route& route) { return route.agent.has_value(); });
 }

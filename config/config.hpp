@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "config/duration.hpp"
+#include "config/health.hpp"
 #include "config/ip.hpp"
 #include "config/ports.hpp"
 #include "config/settings.hpp"
@@ -24,6 +25,8 @@ struct Allow {
 };
 
 struct Bind {
+  bool operator==(const Bind&) const = default;
+
   IpAddress address;
   bool optional = false;  // left out where the host has no IPv6
 };
@@ -46,6 +49,7 @@ struct Route {
   [[nodiscard]] std::string spell(std::string_view key) const;
   [[nodiscard]] bool leads_to_wsl() const;
   [[nodiscard]] bool leads_to_agent() const;
+  [[nodiscard]] Health health_for(const PortMap& map) const;
   // "a:6443, b:6443"
   [[nodiscard]] std::string targets_text(const PortMap& map) const;
 
@@ -61,13 +65,18 @@ struct Route {
   bool reuse_port = false;
   Encryption encrypt = Encryption::automatic;
   Duration resume = std::chrono::seconds(60);
+  std::optional<Health> health;
+  Duration health_interval = std::chrono::seconds(2);
+  bool reset_when_down = false;
+  bool proxy_protocol = false;
   std::optional<Agent> agent;  // then it has no binds, and its `listen` ports are those that a gateway may ask for
 };
 
-struct Gateway {
-  [[nodiscard]] std::string spell_listen() const { return origin.empty() ? "--listen" : "`listen`"; }
+// A port of towline's own: a gateway's, or that of the metrics.
+struct Listen {
+  bool operator==(const Listen&) const = default;
 
-  std::string origin;
+  std::string spelling;  // of the setting
   std::vector<Bind> binds;
   std::uint16_t port = kGatewayPort;
 };
@@ -84,11 +93,13 @@ struct Config {
   [[nodiscard]] bool leads_to_kube() const;
 
   std::vector<Route> routes;
-  std::optional<Gateway> gateway;
+  std::optional<Listen> gateway;
+  std::optional<Listen> metrics;
   Kube kube;
   std::size_t resume_window = std::size_t{8} << 20U;
   std::size_t resume_memory = std::size_t{64} << 20U;
   std::optional<std::size_t> max_connections;
+  std::optional<std::size_t> max_per_client;
   bool splice = true;
   bool wsl_keepalive = true;
   Duration drain = std::chrono::seconds(10);

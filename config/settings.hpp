@@ -26,6 +26,10 @@ struct RouteSettings {
   std::optional<Setting> reuse_port;
   std::optional<Setting> encrypt;
   std::optional<Setting> resume;
+  std::optional<Setting> health;
+  std::optional<Setting> health_interval;
+  std::optional<Setting> reset_when_down;
+  std::optional<Setting> proxy_protocol;
   bool agent = false;  // its clients come from a gateway
   std::vector<Setting> tokens;
   std::vector<Setting> token_files;
@@ -38,6 +42,8 @@ struct GatewaySettings {
 
 struct Settings {
   std::optional<Setting> max_connections;
+  std::optional<Setting> max_per_client;
+  std::optional<Setting> metrics;
   std::optional<Setting> splice;
   std::optional<Setting> drain;
   std::optional<Setting> wsl_keepalive;

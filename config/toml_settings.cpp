@@ -20,8 +20,10 @@ struct Key {
   std::variant<std::optional<Setting> Owner::*, std::vector<Setting> Owner::*> field;
 };
 
-constexpr std::array<Key<Settings>, 9> kTopKeys{{
+constexpr std::array<Key<Settings>, 11> kTopKeys{{
     {"max_connections", &Settings::max_connections},
+    {"max_per_client", &Settings::max_per_client},
+    {"metrics", &Settings::metrics},
     {"splice", &Settings::splice},
     {"drain", &Settings::drain},
     {"wsl_keepalive", &Settings::wsl_keepalive},
@@ -32,7 +34,7 @@ constexpr std::array<Key<Settings>, 9> kTopKeys{{
     {"kube_direct", &Settings::kube_direct},
 }};
 
-constexpr std::array<Key<RouteSettings>, 11> kRouteKeys{{
+constexpr std::array<Key<RouteSettings>, 15> kRouteKeys{{
     {"name", &RouteSettings::name},
     {"to", &RouteSettings::to},
     {"ports", &RouteSettings::ports},
@@ -44,14 +46,22 @@ constexpr std::array<Key<RouteSettings>, 11> kRouteKeys{{
     {"reuse_port", &RouteSettings::reuse_port},
     {"encrypt", &RouteSettings::encrypt},
     {"resume", &RouteSettings::resume},
+    {"health", &RouteSettings::health},
+    {"health_interval", &RouteSettings::health_interval},
+    {"reset_when_down", &RouteSettings::reset_when_down},
+    {"proxy_protocol", &RouteSettings::proxy_protocol},
 }};
 
-constexpr std::array<Key<RouteSettings>, 5> kAgentKeys{{
+constexpr std::array<Key<RouteSettings>, 9> kAgentKeys{{
     {"token_file", &RouteSettings::token_files},
     {"to", &RouteSettings::to},
     {"ports", &RouteSettings::ports},
     {"preset", &RouteSettings::presets},
     {"encrypt", &RouteSettings::encrypt},
+    {"health", &RouteSettings::health},
+    {"health_interval", &RouteSettings::health_interval},
+    {"reset_when_down", &RouteSettings::reset_when_down},
+    {"proxy_protocol", &RouteSettings::proxy_protocol},
 }};
 
 constexpr std::array<Key<GatewaySettings>, 1> kGatewayKeys{{{"listen", &GatewaySettings::listen}}};

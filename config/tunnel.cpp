@@ -76,10 +76,11 @@ Result<Address> parse_gateway_address(std::string_view text) {
   return Address{.host = spec->host, .port = spec->port.value_or(kGatewayPort)};
 }
 
-Result<Address> parse_listen(std::string_view text) {
-  if (IpAddress::parse(text) || text.ends_with(']')) return Address{.host = std::string(text)};
+Result<Address> parse_listen(std::string_view text, std::uint16_t usual_port) {
+  if (IpAddress::parse(text) || text.ends_with(']')) return Address{.host = std::string(text), .port = usual_port};
   const auto colon = text.rfind(':');
-  if (colon == std::string_view::npos && !parse_number(text)) return Address{.host = std::string(text)};
+  if (colon == std::string_view::npos && !parse_number(text))
+    return Address{.host = std::string(text), .port = usual_port};
   const auto port = parse_port(text.substr(colon + 1));  // all of it, without a colon
   if (!port) return problem(port.error().what, "Write :PORT or ADDRESS:PORT, such as :7443.");
   const auto host = colon == std::string_view::npos ? "" : trim(text.substr(0, colon));

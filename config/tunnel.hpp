@@ -39,6 +39,6 @@ struct Address {
 // HOST[:PORT]
 Result<Address> parse_gateway_address(std::string_view text);
 // [ADDRESS][:PORT], or a port alone. The host is "*" when none is given, and is not checked.
-Result<Address> parse_listen(std::string_view text);
+Result<Address> parse_listen(std::string_view text, std::uint16_t usual_port = kGatewayPort);
 
 }  // namespace towline::config

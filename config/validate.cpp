@@ -70,16 +70,19 @@ class Claims {
   std::map<std::uint16_t, std::map<IpAddress, const std::string*>> ports_;
 };
 
-Result<Gateway> validate_gateway(const GatewaySettings& settings) {
-  Address listen{.host = "*"};
-  if (const auto given = read(settings.listen, listen, parse_listen); !given) return std::unexpected(given.error());
+// `listen` has what the user may leave out.
+Result<Listen> validate_listen(const std::optional<Setting>& setting, Address listen, std::string spelling) {
+  const auto usual = listen.port;
+  const auto origin = setting.value_or(Setting{}).origin;
+  if (const auto given = read(setting, listen, [usual](auto text) { return parse_listen(text, usual); }); !given)
+    return std::unexpected(given.error());
   const auto binds = parse_bind(listen.host);
-  if (!binds) {
-    return at(settings.listen.value_or(Setting{}).origin,
-              {fmt::format("{} is not an IP address", quote(listen.host)),
-               "Write :PORT, or one of this host's addresses as in 192.168.1.20:7443."});
+  const auto example = usual == 0 ? "127.0.0.1:9464" : "192.168.1.20:7443";
+  if (!binds || listen.port == 0) {
+    return at(origin, {fmt::format("{} {}", quote(listen.host), binds ? "has no port" : "is not an IP address"),
+                       fmt::format("Write :PORT, or one of this host's addresses as in {}.", example)});
   }
-  return Gateway{.origin = settings.origin, .binds = *binds, .port = listen.port};
+  return Listen{.spelling = std::move(spelling), .binds = *binds, .port = listen.port};
 }
 
 bool overlap(const std::vector<Bind>& some, const std::vector<Bind>& others) {
@@ -88,7 +91,16 @@ bool overlap(const std::vector<Bind>& some, const std::vector<Bind>& others) {
          }) != some.end();
 }
 
-Result<void> check_gateway(const Config& config) {
+Result<void> check_own_port(const Config& config, const Listen& own, std::string_view purpose) {
+  for (const auto& route : config.routes) {
+    if (std::ranges::count(route.ports, own.port, &PortMap::listen) == 0 || !overlap(route.binds, own.binds)) continue;
+    return at(route.origin, {fmt::format("port {} is where {}", own.port, purpose),
+                             fmt::format("Change {} or {}.", route.spell("ports"), own.spelling)});
+  }
+  return {};
+}
+
+Result<void> check_gateway(const Config& config, const std::string& origin) {
   const auto tunnelled = std::ranges::find_if(config.routes, &Route::leads_to_agent);
   if (!config.gateway) {
     if (tunnelled == config.routes.end()) return {};
@@ -100,15 +112,9 @@ Result<void> check_gateway(const Config& config) {
   }
   const auto& gateway = *config.gateway;
   if (tunnelled == config.routes.end()) {
-    return at(gateway.origin, {"no route leads to the gateway's agents", R"(Add a [[route]] with to = "agent".)"});
+    return at(origin, {"no route leads to the gateway's agents", R"(Add a [[route]] with to = "agent".)"});
   }
-  for (const auto& route : config.routes) {
-    if (std::ranges::count(route.ports, gateway.port, &PortMap::listen) == 0 || !overlap(route.binds, gateway.binds))
-      continue;
-    return at(route.origin, {fmt::format("port {} is where the gateway listens for agents", gateway.port),
-                             fmt::format("Change {} or {}.", route.spell("ports"), gateway.spell_listen())});
-  }
-  return {};
+  return check_own_port(config, gateway, "the gateway listens for agents");
 }
 
 }  // namespace
@@ -117,6 +123,7 @@ Result<Config> validate(const Settings& settings) {
   Config config;
   for (const auto& step :
        {read(settings.max_connections, config.max_connections, parse_connections),
+        read(settings.max_per_client, config.max_per_client, parse_connections),
         read(settings.splice, config.splice, parse_switch), read(settings.drain, config.drain, parse_duration),
         read(settings.wsl_keepalive, config.wsl_keepalive, parse_switch),
         read(settings.resume_window, config.resume_window, parse_size),
@@ -135,11 +142,20 @@ Result<Config> validate(const Settings& settings) {
     if (auto claimed = claims.add(config.routes.back()); !claimed) return std::unexpected(claimed.error());
   }
   if (settings.gateway) {
-    auto gateway = validate_gateway(*settings.gateway);
+    auto gateway = validate_listen(settings.gateway->listen, {.host = "*"},
+                                   settings.gateway->origin.empty() ? "--listen" : "`listen`");
     if (!gateway) return std::unexpected(gateway.error());
     config.gateway = std::move(*gateway);
   }
-  if (const auto sound = check_gateway(config); !sound) return std::unexpected(sound.error());
+  if (const auto& given = settings.metrics) {
+    auto metrics =
+        validate_listen(given, {.host = "*", .port = 0}, given->origin.starts_with('-') ? "--metrics" : "`metrics`");
+    const auto free = metrics ? check_own_port(config, *metrics, "the metrics are") : std::unexpected(metrics.error());
+    if (!free) return std::unexpected(free.error());
+    config.metrics = std::move(*metrics);
+  }
+  if (const auto sound = check_gateway(config, settings.gateway.value_or(GatewaySettings()).origin); !sound)
+    return std::unexpected(sound.error());
   return config;
 }
 

@@ -140,6 +140,16 @@ Result<void> settle_ports(Route& route) {
   return {};
 }
 
+Result<void> check_health(const Route& route, const RouteSettings& settings) {
+  const auto& needy = route.reset_when_down ? settings.reset_when_down : settings.health_interval;
+  if (!needy || route.health || std::ranges::any_of(route.ports, [&](const PortMap& map) {
+        return route.health_for(map).kind != Health::Kind::off;
+      }))
+    return {};
+  return at(needy->origin,
+            {"this route has no health check", fmt::format("Give it one with {}.", route.spell("health"))});
+}
+
 Result<void> settle_agent(Route& route, const RouteSettings& settings) {
   if (route.leads_to_agent()) {
     return at(route.origin, {"an agent's target cannot be an agent",
@@ -195,7 +205,12 @@ Result<Route> validate_route(const RouteSettings& settings) {
         read(settings.idle_timeout, route.idle_timeout, parse_duration),
         read(settings.reuse_port, route.reuse_port, parse_switch),
         read(settings.encrypt, route.encrypt, parse_encryption), read(settings.resume, route.resume, parse_duration),
-        settle_ports(route), settings.agent ? settle_agent(route, settings) : settle_listener(route, settings)}) {
+        read(settings.health, route.health, parse_health),
+        read(settings.health_interval, route.health_interval, parse_health_interval),
+        read(settings.reset_when_down, route.reset_when_down, parse_switch),
+        read(settings.proxy_protocol, route.proxy_protocol, parse_switch), settle_ports(route),
+        check_health(route, settings),
+        settings.agent ? settle_agent(route, settings) : settle_listener(route, settings)}) {
     if (!step) return std::unexpected(step.error());
   }
   return route;

@@ -2,6 +2,7 @@
 # Shared by the scripts beside it: finds the project, installs packages, builds.
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+SCRIPT=$(realpath "$0")
 CACHE=${TOWLINE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/towline}
 # The distribution's own, since that is the one that sees the distribution's packages.
 PYTHON=/usr/bin/python3
@@ -49,6 +50,36 @@ LIBRARIES=(libuv1-dev libssl-dev libspdlog-dev libfmt-dev libcli11-dev libtomlpl
 install_build_packages() {
   install_packages g++ make cmake ninja-build pkg-config "${LIBRARIES[@]}"
 }
+
+# cached NAME PACKAGE...: a directory named after the running script and the libraries, so that a change makes a new one.
+cached() {
+  echo "$CACHE/$1-$({ dpkg-query -W "${LIBRARIES[@]}" "${@:2}" && cat "$SCRIPT"; } | sha256sum | cut -c1-12)"
+}
+
+# fetch_source PACKAGE: unpacks the distribution's signed source into ./PACKAGE, with an apt state of its own.
+fetch_source() {
+  local file version apt=(apt-get -qq -o Dir::Etc::SourceList=/dev/null -o "Dir::Etc::SourceParts=$PWD/parts"
+    -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD/cache" -o "APT::Sandbox::User=$(id -un)")
+  mkdir -p parts lists/partial cache/archives/partial
+  for file in /etc/apt/sources.list /etc/apt/sources.list.d/*.{list,sources}; do
+    [[ ! -f $file ]] || sed -E 's/^Types:.*/Types: deb-src/; /^deb-src /d; s/^deb /deb-src /' "$file" >"parts/${file##*/}"
+  done
+  "${apt[@]}" update || true # a third-party repository may have no sources
+  # The newest that downloads whole: an index can list files that its mirror lacks.
+  for version in $(apt-cache "${apt[@]:2}" madison "$1" | awk '/Sources$/ { print $3 }' | sort -rV); do
+    rm -f ./*.dsc
+    if "${apt[@]}" source --download-only "$1=$version"; then
+      echo "Using $1 $version"
+      dpkg-source -q --no-check -x ./*.dsc "$1"
+      return
+    fi
+  done
+  echo "error: cannot download the source package $1. Check that apt's mirror has sources." >&2
+  return 1
+}
+
+# Unpacks ./aria2, which has its author's copy of wslay. Some mirrors lack wslay's own source package.
+fetch_wslay() { fetch_source aria2; }
 
 # configure DIRECTORY [CMAKE_ARGUMENT...]: a directory that exists keeps its generator.
 configure() {

@@ -6,8 +6,10 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
+from support.echo import Echo  # noqa: E402
 from support.https import Https  # noqa: E402
 from support.network import Network  # noqa: E402
+from support.operated import Operated  # noqa: E402
 from support.towline import WINDOWS, Towline  # noqa: E402
 from support.tunnel import Gateway, Tunnel  # noqa: E402
 from support.wire import Server, free_port, fresh_address  # noqa: E402
@@ -28,6 +30,12 @@ def pytest_generate_tests(metafunc):
 def pytest_collection_modifyitems(items):
     other_platform = "linux" if WINDOWS else "windows"
     items[:] = [item for item in items if not item.get_closest_marker(other_platform)]
+    # The lab's tests are long, so they start early, and far enough apart to go to different workers.
+    lab = [item for item in items if item.path.parent.name == "lab"]
+    rest = [item for item in items if item not in lab]
+    for number, item in enumerate(lab):
+        rest.insert(number * len(items) // (4 * len(lab)), item)
+    items[:] = rest
 
 
 @pytest.fixture
@@ -40,6 +48,12 @@ def cleanup():
 def server(cleanup):
     """Makes a Server, which does not listen yet."""
     return lambda *args: cleanup.enter_context(contextlib.closing(Server(*args)))
+
+
+@pytest.fixture
+def echo(cleanup):
+    """Starts an Echo."""
+    return lambda greeting=b"a": cleanup.enter_context(contextlib.closing(Echo(greeting)))
 
 
 @pytest.fixture
@@ -80,6 +94,12 @@ def forward(start):
         return relay
 
     return forward
+
+
+@pytest.fixture
+def operated(start, tmp_path):
+    """Makes an Operated, which does not run yet."""
+    return lambda: Operated(start, tmp_path)
 
 
 @pytest.fixture

@@ -23,7 +23,9 @@ std::vector<std::string> port_lists(const config::Config& config, bool wsl_only)
     if (!exposed(route.binds) || (wsl_only && !route.leads_to_wsl())) continue;
     for (const auto& map : route.ports) ports.insert(map.listen);
   }
-  if (config.gateway && exposed(config.gateway->binds) && !wsl_only) ports.insert(config.gateway->port);
+  for (const auto& own : {config.gateway, config.metrics}) {
+    if (own && exposed(own->binds) && !wsl_only) ports.insert(own->port);
+  }
   std::vector<std::string> lists;
   std::size_t count = 0;
   for (const auto port : ports) {

@@ -31,6 +31,8 @@ std::string systemd_unit(const std::string& name, const std::vector<std::string>
   const bool has_state = config.has_tunnel() || config.leads_to_kube();
   auto state = has_state ? fmt::format("StateDirectory={}\nStateDirectoryMode=0700\n", name) : "";
   if (config.gateway) state += fmt::format("{}\n", kGatewayMark);
+  const auto reload =
+      command.at(1) == "run" ? fmt::format("ExecReload={} reload --name $MAINPID\n", words.front()) : "";
   return fmt::format(R"({}
 [Unit]
 Description=towline relay
@@ -41,6 +43,7 @@ StartLimitIntervalSec=0
 [Service]
 Type=notify
 ExecStart={}
+{}WatchdogSec=30
 Restart=on-failure
 RestartSec=2
 RestartPreventExitStatus=2
@@ -73,7 +76,7 @@ UMask=0077
 [Install]
 WantedBy=multi-user.target
 )",
-                     kUnitMark, config::join(words, " "),
+                     kUnitMark, config::join(words, " "), reload,
                      (std::chrono::ceil<std::chrono::seconds>(config.drain) + kTimeAfterDrain).count(), state);
 }
 

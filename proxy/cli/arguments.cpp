@@ -71,6 +71,16 @@ void add_port_flags(CLI::App& app, config::RouteSettings& route, std::string_vie
       ->option_text("NAME");
 }
 
+void add_target_flags(CLI::App& app, config::RouteSettings& route) {
+  add_value(app, "--health", route.health, "off, tcp, tls or https[:/PATH] (default: https for several on 6443)")
+      ->option_text("CHECK");
+  add_value(app, "--health-interval", route.health_interval, "The pause between checks (default: 2s)")
+      ->option_text("TIME");
+  add_switch(app, "--reset-when-down", route.reset_when_down, "true",
+             "Reset the streams of a target that fails two checks");
+  add_switch(app, "--proxy-protocol", route.proxy_protocol, "true", "Tell targets the client's address, by PROXY v2");
+}
+
 void add_route_flags(CLI::App& app, config::RouteSettings& route, std::string_view allowed,
                      std::string_view usual = kUsualPorts) {
   add_port_flags(app, route, "expose", usual);
@@ -81,6 +91,7 @@ void add_route_flags(CLI::App& app, config::RouteSettings& route, std::string_vi
   add_value(app, "--idle-timeout", route.idle_timeout, "End a connection that is idle this long (default: never)")
       ->option_text("TIME");
   add_switch(app, "--reuse-port", route.reuse_port, "true", "Share the ports with other towline processes");
+  add_target_flags(app, route);
 }
 
 void add_kubeconfig_flags(CLI::App& app, config::Settings& settings, const std::string& help) {
@@ -97,6 +108,9 @@ void add_kube_flags(CLI::App& app, config::Settings& settings) {
 void add_process_flags(CLI::App& app, config::Settings& settings) {
   add_value(app, "--max-connections", settings.max_connections, "Further clients wait (default: by descriptor limit)")
       ->option_text("N");
+  add_value(app, "--max-per-client", settings.max_per_client, "Connections from one address (default: no limit)")
+      ->option_text("N");
+  add_value(app, "--metrics", settings.metrics, "Serve /metrics, /healthz and /readyz there")->option_text("ADDR:PORT");
   add_value(app, "--drain", settings.drain, "How long connections get to finish at a stop (default: 10s)")
       ->option_text("TIME");
   add_switch(app, "--no-splice", settings.splice, "false", "Copy bytes instead of splicing them");
@@ -135,6 +149,8 @@ void add_service_commands(CLI::App& app, Invocation& invocation) {
   install.footer(
       "Examples:\n  towline service install -- forward wsl --preset k0s\n"
       "  towline service install --name lab -- run towline.toml");
+  uninstall.footer("Example:\n  towline service uninstall --name lab");
+  service.footer("Example:\n  towline service install -- forward 172.29.77.2");
   for (auto* command : {&install, &uninstall, &run}) {
     command->add_option("--name", flags.name, "Tells several services apart")->option_text("NAME");
   }
@@ -184,6 +200,7 @@ void add_tunnel_commands(CLI::App& app, Invocation& invocation, config::RouteSet
   add_list(agent, "--token", route.tokens, "The token itself, or set TOWLINE_TOKEN; needed only the first time")
       ->option_text("TOKEN");
   add_port_flags(agent, route, "offer");
+  add_target_flags(agent, route);
   add_kube_flags(agent, invocation.settings);
   add_value(agent, "--encrypt", route.encrypt, "Demand at least this (default: as the gateway has it)")
       ->option_text("auto|always");
@@ -203,7 +220,7 @@ void add_cluster_commands(CLI::App& app, Invocation& invocation, config::RouteSe
   examine.add_option("ADDR", flags.address, "The relay's address or name")->required()->option_text(" ");
   add_port_flags(examine, route, "check");
   add_kubeconfig_flags(examine, invocation.settings, "Also check its CA, and what the cluster advertises");
-  examine.add_flag("--json", flags.json, "Print JSON");
+  examine.add_flag("--json", invocation.json, "Print JSON");
   examine.footer(
       "Run it where the worker or client is. Example:\n  towline doctor 192.168.1.20 --kubeconfig admin.conf");
 
@@ -238,6 +255,25 @@ void add_cluster_commands(CLI::App& app, Invocation& invocation, config::RouteSe
   for (auto* command : {&examine, &edit, &start}) add_common_flags(*command, invocation);
 }
 
+void add_operator_commands(CLI::App& app, Invocation& invocation) {
+  auto& show = add_command(app, "status", "Show a running relay's routes, targets and load", invocation, status);
+  show.add_flag("--json", invocation.json, "Print JSON");
+  show.add_flag("--watch", invocation.watch, "Show it again every second");
+  show.footer("Examples:\n  towline status --watch\n  sudo towline status --name lab --json");
+  auto& again = add_command(app, "reload", "Have a running relay read its file again", invocation, reload);
+  again.footer("No stream is cut, and a bad file changes nothing. Example:\n  towline reload");
+  for (auto* command : {&show, &again}) {
+    command->add_option("--name", invocation.instance, "Which one, by name or pid, if several run")
+        ->option_text("NAME");
+    add_common_flags(*command, invocation);
+  }
+  for (const auto* name : {"forward", "bootstrap", "gateway", "agent", "run"}) {
+    app.get_subcommand(name)
+        ->add_option("--name", invocation.instance, "For status and reload (default: towline)")
+        ->option_text("NAME");
+  }
+}
+
 void describe(CLI::App& app, Invocation& invocation, config::RouteSettings& route, config::GatewaySettings& gateway) {
   app.get_formatter()->column_width(32);
   app.allow_extras()->allow_windows_style_options(false)->require_subcommand(0, 1);
@@ -262,6 +298,7 @@ void describe(CLI::App& app, Invocation& invocation, config::RouteSettings& rout
   }
   for (auto* command : {&run, &verify}) add_resume_flags(*command, invocation.settings);
   for (auto* command : {&forward, &run, &verify, &app}) add_common_flags(*command, invocation);
+  add_operator_commands(app, invocation);
   add_service_commands(app, invocation);
   app.set_version_flag("--version", "towline " TOWLINE_VERSION, "Print the version and exit");
   app.footer("Start with:\n  towline forward CONTROLLER-ADDRESS");
@@ -285,8 +322,8 @@ std::vector<std::string> canonical(const CLI::App& app, const CLI::App& command)
   for (const auto* level : {&app, &command}) {
     for (const auto* option : level->get_options()) {
       const auto name = option->get_name();
-      if (name == "FILE" || name == "--log-file" || name == "--state-dir" || name == "--kubeconfig" ||
-          name.starts_with("--token") || option->get_group() == kBootstrapGroup)
+      if (name == "FILE" || name == "--log-file" || name == "--state-dir" || name == "--name" ||
+          name == "--kubeconfig" || name.starts_with("--token") || option->get_group() == kBootstrapGroup)
         continue;
       for (const auto& value : option->results()) {
         if (option->nonpositional()) words.push_back(name);

@@ -166,6 +166,7 @@ class Bootstrap {
 
   [[nodiscard]] std::string service_line(const Checked& checked) const {
     std::vector<std::string> words{"towline", "service", "install", "--", "forward"};
+    if (const auto& name = invocation_.instance) words.insert(words.end() - 2, {"--name", *name});
     for (const auto& target : invocation_.settings.routes.front().to) words.push_back(target.text);
     words.insert(words.end(), port_words_.begin(), port_words_.end());
     words.insert(words.end(), invocation_.canonical.begin() + 1, invocation_.canonical.end());

@@ -13,7 +13,9 @@ std::expected<Checked, Exit> check_config(const Invocation& invocation) {
   if (!kubeconfig) return std::unexpected(fail(Exit::bad_input, kubeconfig.error(), invocation.log));
   const auto loop = io::Loop::create();
   if (!loop) return std::unexpected(fail(Exit::failure, loop.error(), invocation.log));
-  route::Table table(**loop, *config, tunnel::Gateway::sources(nullptr), *kubeconfig);
+  route::Commons commons(**loop, tunnel::Gateway::sources(nullptr));
+  route::Table table(commons, *config, *kubeconfig);
+  route::await_names(**loop, [&] { return table.looking(); });
   if (const auto sound = table.check(); !sound)
     return std::unexpected(fail(Exit::bad_input, sound.error(), invocation.log));
 
@@ -22,9 +24,10 @@ std::expected<Checked, Exit> check_config(const Invocation& invocation) {
     std::vector<config::IpAddress> addresses;
     addresses.reserve(route.binds.size());
     for (const auto& bind : route.binds) addresses.push_back(bind.address);
-    text += config::join(route::summarise(route, addresses, table.this_host()), "\n") + "\n\n";
+    text += config::join(route::summarise(route, addresses, commons.this_host), "\n") + "\n\n";
   }
   if (const auto& gateway = config->gateway) text += fmt::format("agents connect to port {}\n\n", gateway->port);
+  if (const auto& metrics = config->metrics) text += fmt::format("metrics are on port {}\n\n", metrics->port);
   if (config->leads_to_kube()) text += kubeconfig->summary() + "\n\n";
   return Checked{.config = *config, .kubeconfig = *kubeconfig, .routes = text};
 }

@@ -39,7 +39,6 @@ struct ClusterFlags {
   std::string kind;
   std::string config;
   std::vector<std::string> command;
-  bool json = false;
   bool in_place = false;
   bool once = false;
   bool dry_run = false;
@@ -55,9 +54,11 @@ struct Invocation {
   InvitationFlags invitation;
   ClusterFlags cluster;
   std::string state_dir;
-  std::optional<std::string> instance;  // --name, where it picks a service
+  std::optional<std::string> instance;  // --name
   std::vector<std::string> canonical;   // the command, its flags and targets; without paths and tokens
-  bool unattended = false;              // it runs as a Windows service
+  bool json = false;
+  bool watch = false;
+  bool unattended = false;  // it runs as a Windows service
 };
 
 Exit run_command_line(std::vector<std::string> arguments, bool unattended);
@@ -82,6 +83,8 @@ std::expected<Checked, Exit> check_config(const Invocation& invocation);
 // `forward`, `gateway`, `agent` and `run`.
 Exit serve(const Invocation& invocation);
 Exit check(const Invocation& invocation);
+Exit status(const Invocation& invocation);
+Exit reload(const Invocation& invocation);
 Exit doctor(const Invocation& invocation);
 Exit rewrite(const Invocation& invocation);
 Exit bootstrap(const Invocation& invocation);

@@ -46,7 +46,7 @@ Exit doctor(const Invocation& invocation) {
   const auto examination = plan_examination(invocation);
   if (!examination) return fail(Exit::bad_input, examination.error());
   const auto report = cluster::examine(*examination);
-  const auto printed = print(invocation.cluster.json ? report.json() : report.text());
+  const auto printed = print(invocation.json ? report.json() : report.text());
   return report.ok() ? printed : Exit::failure;
 }
 

@@ -3,6 +3,10 @@
 #include <algorithm>
 
 #include "config/text.hpp"
+#include "proxy/admin/control.hpp"
+#include "proxy/admin/metrics_server.hpp"
+#include "proxy/admin/service.hpp"
+#include "proxy/cli/reloader.hpp"
 #include "proxy/cli/report.hpp"
 #include "proxy/cli/state.hpp"
 #include "proxy/io/process.hpp"
@@ -17,36 +21,75 @@ constexpr std::chrono::milliseconds kLingerPoll{5};
 // Relays until it is told to stop. `unattended`, it outwaits what would otherwise end it.
 class Server {
  public:
-  Server(io::Loop& loop, const config::Config& config, route::Table& table, tunnel::Tunnels& tunnels,
-         const Invocation& invocation, const MakeCompanion& make_companion)
-      : loop_(loop),
-        config_(config),
-        table_(table),
+  Server(route::Commons& commons, std::unique_ptr<route::Table> table, const config::Config& first,
+         tunnel::Tunnels& tunnels, const Invocation& invocation, std::string name, const MakeCompanion& make_companion)
+      : loop_(commons.loop),
+        commons_(commons),
+        table_(std::move(table)),
         tunnels_(tunnels),
+        invocation_(invocation),
+        name_(std::move(name)),
         make_companion_(make_companion),
-        unattended_(invocation.unattended),
-        invite_flags_(invocation.state_dir.empty() ? "" : fmt::format(" --state-dir \"{}\"", invocation.state_dir)),
-        retry_(loop, [this] { loop_.stop(); }),
-        signals_(loop, [this](io::Stop how) {
-          if (!companion_ || !companion_->takes(how)) stop();
-        }) {}
+        started_(loop_.now()),
+        retry_(loop_, [this] { loop_.stop(); }),
+        reloader_(commons, invocation, first, [this](std::unique_ptr<route::Table>& fresh) { return adopt(fresh); }),
+        signals_(
+            loop_,
+            [this](io::Stop how) {
+              if (!companion_ || !companion_->takes(how)) stop();
+            },
+            [this] { reloader_.request([](const auto& /*logged*/) {}); }),
+        control_(
+            loop_, name_, [this] { return look(true); }, [this](auto done) { reloader_.request(std::move(done)); }) {}
 
   Result<void> run() {
-    table_.start_searches([this](const Problem& found) { on_problem(found); });
+    table_->start_searches([this](const Problem& found) { on_problem(found); });
+    if (table_->config().leads_to_kube() || !table_->guests().empty())
+      route::await_names(loop_, [this] { return table_->looking(); });
     while (!stopping_) {
       // In WSL's mirrored mode the guest needs these very ports.
-      if (std::ranges::any_of(table_.guests(), &target::Host::hopeless) || !listen()) retry_.start(kRetryListening);
+      if (std::ranges::any_of(table_->guests(), &target::Host::hopeless) || !listen()) retry_.start(kRetryListening);
       loop_.run();
       linger();
-      tunnels_.close();
-      relay_.reset();
+      close();
     }
     return result_;
   }
 
  private:
+  Result<void> adopt(std::unique_ptr<route::Table>& fresh) {
+    if (stopping_) return problem("towline is stopping", "Start it again.");
+    if (auto followed = relay_ ? relay_->follow(*fresh) : Result<void>(); !followed) return followed;
+    tunnels_.follow(fresh->config());
+    table_.swap(fresh);
+    table_->start_searches([](const Problem& found) { log::write(log::Level::error, config::one_line(found)); });
+    return {};
+  }
+
+  admin::Snapshot look(bool refresh) {
+    admin::Snapshot snapshot;
+    snapshot.name = name_;
+    snapshot.version = TOWLINE_VERSION;
+    snapshot.file = invocation_.file;
+    snapshot.command = config::trim(fmt::format("{} {}", config::join(invocation_.canonical, " "), invocation_.file));
+    snapshot.uptime = loop_.now() - started_;
+    snapshot.reloads = reloader_.successes();
+    snapshot.failed_reloads = reloader_.failures();
+    snapshot.reload_error = reloader_.error();
+    snapshot.why_not_ready = logged_.empty() ? "it does not listen yet" : logged_;
+    if (relay_ && refresh) relay_->refresh_health();
+    snapshot.look_at(relay_ ? &*relay_ : nullptr, tunnels_.states());
+    return snapshot;
+  }
+
+  void close() {
+    tunnels_.close();
+    metrics_.reset();
+    relay_.reset();
+  }
+
   void stop() {
-    drain_until_ = loop_.now() + (std::exchange(stopping_, true) ? Duration{0} : config_.drain);
+    drain_until_ = loop_.now() + (std::exchange(stopping_, true) ? Duration{0} : table_->config().drain);
     wind_down();
   }
 
@@ -71,33 +114,38 @@ class Server {
 
   void start_tunnels(route::Relay& relay) {
     std::function<void(const Problem&)> on_hopeless;
-    if (!unattended_) on_hopeless = [this](const Problem& found) { on_problem(found); };
-    tunnels_.start(table_, relay, on_hopeless);
-    const auto& gateway = config_.gateway;
+    if (!invocation_.unattended) on_hopeless = [this](const Problem& found) { on_problem(found); };
+    tunnels_.start(relay, on_hopeless);
+    const auto& gateway = table_->config().gateway;
     if (!gateway || !tunnels_.awaits_first_invitation() || !io::is_terminal(io::Output::err)) return;
     // Which address the agent can reach is only certain when there is one, and it is public.
-    const auto addresses = table_.this_host().reachable_at(gateway->binds.front().address);
+    const auto addresses = commons_.this_host.reachable_at(gateway->binds.front().address);
     const auto host = addresses.size() == 1 && !addresses.front().is_private() ? addresses.front().text() : "THIS-HOST";
     log::info("no agent has been invited yet. In another terminal here, run:");
-    log::info("  towline invite NAME --address {}{}", config::host_and_port(host, gateway->port), invite_flags_);
+    log::info("  towline invite NAME --address {}{}", config::host_and_port(host, gateway->port),
+              invocation_.state_dir.empty() ? "" : fmt::format(" --state-dir \"{}\"", invocation_.state_dir));
     log::info("and then, beside the controller:");
     log::info("  towline agent --token TOKEN");
   }
 
   bool listen() {
     const auto free = io::free_descriptors();
-    auto& relay = relay_.emplace(loop_, config_, table_, free - std::min(free, tunnels_.descriptors(free)));
+    const auto& metrics = table_->config().metrics;
+    const auto reserved =
+        tunnels_.descriptors(free) + (metrics ? admin::MetricsServer::kMostScrapers + metrics->binds.size() : 0);
+    auto& relay = relay_.emplace(commons_, *table_, free - std::min(free, reserved));
     auto bound = tunnels_.listen(free);
+    if (bound && metrics)
+      bound = metrics_.emplace(loop_, [this](bool refresh) { return look(refresh); }).listen(*metrics);
     if (bound) bound = relay.listen();
     if (bound) {
       start_tunnels(relay);
-      io::announce_ready();
+      io::tell_service_manager("READY=1");
       start_companion();
       return true;
     }
-    tunnels_.close();
-    relay_.reset();
-    if (std::ranges::none_of(table_.guests(), &target::Host::awaits_first_answer)) {
+    close();
+    if (std::ranges::none_of(table_->guests(), &target::Host::awaits_first_answer)) {
       on_problem(bound.error());
     } else if (std::exchange(logged_, "waiting") != "waiting") {
       log::info("{}; waiting for WSL, which may tell why", bound.error().what);
@@ -107,7 +155,7 @@ class Server {
 
   void on_problem(const Problem& found) {
     if (stopping_) return;
-    if (!unattended_) {
+    if (!invocation_.unattended) {
       result_ = std::unexpected(found);
       stopping_ = true;
     } else if (std::exchange(logged_, found.what) != found.what) {
@@ -119,20 +167,24 @@ class Server {
   void wind_down() { relay_ ? relay_->stop() : loop_.stop(); }
 
   io::Loop& loop_;
-  const config::Config& config_;
-  route::Table& table_;
+  route::Commons& commons_;
+  std::unique_ptr<route::Table> table_;
   tunnel::Tunnels& tunnels_;
+  const Invocation& invocation_;
+  std::string name_;
   const MakeCompanion& make_companion_;
-  bool unattended_;
-  std::string invite_flags_;
+  Duration started_;
   Duration drain_until_{0};
   bool stopping_ = false;
   std::string logged_;
   Result<void> result_;
   std::optional<route::Relay> relay_;
+  std::optional<admin::MetricsServer> metrics_;
   std::unique_ptr<Companion> companion_;
   io::Timer retry_;
+  Reloader reloader_;
   io::StopSignals signals_;
+  admin::Control control_;
 };
 
 }  // namespace
@@ -142,6 +194,8 @@ Exit serve(const Invocation& invocation) {
 }
 
 Exit serve_with(const Invocation& invocation, const MakeCompanion& make_companion) {
+  const auto name = admin::service_name(invocation.instance.value_or("towline"));
+  if (!name) return fail(Exit::bad_input, name.error(), invocation.log);
   const auto config = load_config(invocation);
   if (!config) return fail(Exit::bad_input, config.error(), invocation.log);
   const auto kubeconfig = kubeconfig_for(*config);
@@ -153,9 +207,11 @@ Exit serve_with(const Invocation& invocation, const MakeCompanion& make_companio
   if (!state) return state.error();
   const auto tunnels = tunnel::Tunnels::prepare(**loop, *config, state->directory, std::move(state->pairings));
   if (!tunnels) return fail(Exit::failure, tunnels.error(), invocation.log);
-  route::Table table(**loop, *config, (*tunnels)->sources(), *kubeconfig);
-  if (const auto sound = table.check(); !sound) return fail(Exit::bad_input, sound.error(), invocation.log);
-  const auto result = Server(**loop, *config, table, **tunnels, invocation, make_companion).run();
+  route::Commons commons(**loop, (*tunnels)->sources());
+  auto table = std::make_unique<route::Table>(commons, *config, *kubeconfig);
+  route::await_names(**loop, [&] { return table->looking(); });
+  if (const auto sound = table->check(); !sound) return fail(Exit::bad_input, sound.error(), invocation.log);
+  const auto result = Server(commons, std::move(table), *config, **tunnels, invocation, *name, make_companion).run();
   return result ? Exit::success : fail(Exit::failure, result.error(), invocation.log);
 }
 

@@ -67,12 +67,15 @@ Exit install_service(const Invocation& invocation) {
     return fail(Exit::bad_input,
                 {.what = "that command cannot be a service", .fix = "Use `forward`, `gateway`, `agent` or `run`."});
   }
+  if (inner->instance)
+    return fail(Exit::bad_input, {.what = "a service's command takes no --name", .fix = "Put --name before the --."});
   if (const auto options = parse_log_flags(inner->log); !options) return fail(Exit::bad_input, options.error());
   const auto checked = check_config(*inner);
   if (!checked) return checked.error();
   if (inner->state_dir.empty()) inner->state_dir = invocation.state_dir;
   const auto state = state_for_service(*name, *inner, checked->config);
   if (!state) return state.error();
+  if (*name != "towline") inner->canonical.insert(inner->canonical.end(), {"--name", *name});
   const auto plan = admin::plan_install({.name = *name,
                                          .arguments = inner->canonical,
                                          .file = absolute(inner->file),

@@ -106,4 +106,28 @@ Response ResponseReader::take() {
       .status = parser_->http.status_code, .headers = std::move(parser_->headers), .body = std::move(parser_->body)};
 }
 
+std::optional<Request> parse_request(std::string_view bytes) {
+  std::string target;
+  llhttp_settings_t settings{};
+  settings.on_url = [](llhttp_t* source, const char* at, std::size_t length) -> int {
+    static_cast<std::string*>(source->data)->append(at, length);
+    return HPE_OK;
+  };
+  settings.on_message_complete = [](llhttp_t* /*source*/) -> int { return HPE_PAUSED; };
+  llhttp_t http{};
+  llhttp_init(&http, HTTP_REQUEST, &settings);
+  http.data = &target;
+  const auto result = llhttp_execute(&http, bytes.begin(), bytes.size());
+  if (result == HPE_OK) return std::nullopt;
+  if (result != HPE_PAUSED || (http.method != HTTP_GET && http.method != HTTP_HEAD)) return Request();
+  return Request{.head = http.method == HTTP_HEAD, .path = target.substr(0, target.find('?'))};
+}
+
+std::string response_to(const Request& request, int status, std::string_view type, std::string_view body) {
+  static const std::map<int, std::string_view> reasons{
+      {200, "OK"}, {400, "Bad Request"}, {404, "Not Found"}, {503, "Service Unavailable"}};
+  return fmt::format("HTTP/1.1 {} {}\r\nContent-Type: {}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n{}", status,
+                     reasons.contains(status) ? reasons.at(status) : "", type, body.size(), request.head ? "" : body);
+}
+
 }  // namespace towline::http

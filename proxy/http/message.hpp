@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -42,5 +43,14 @@ class ResponseReader {
   struct Parser;
   std::unique_ptr<Parser> parser_;
 };
+
+struct Request {
+  bool head = false;
+  std::string path;  // without its query; empty unless it is a GET or a HEAD
+};
+
+// Nothing while it is incomplete.
+std::optional<Request> parse_request(std::string_view bytes);
+std::string response_to(const Request& request, int status, std::string_view type, std::string_view body);
 
 }  // namespace towline::http

@@ -21,6 +21,8 @@ class Descriptor {
 
   explicit operator bool() const { return fd_ >= 0; }
   [[nodiscard]] int get() const { return fd_; }
+  // Something else has taken it over.
+  void release() { fd_ = -1; }
 
  private:
   int fd_;

@@ -22,8 +22,10 @@ std::filesystem::path own_executable();
 // Root, or an elevated administrator.
 bool is_privileged();
 
-// Tells a service manager that is waiting for it.
-void announce_ready();
+std::uint64_t process_id();
+
+// A message of sd_notify(3), if a service manager is waiting for such.
+void tell_service_manager(std::string_view message);
 
 enum class Output : std::uint8_t { out, err };
 

@@ -1,5 +1,7 @@
 #include <fcntl.h>
+#include <nss.h>
 #include <poll.h>
+#include <sys/auxv.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -31,6 +33,11 @@ std::size_t open_descriptors() {
 std::vector<std::string> prepare_process(int argc, char** argv) {
   // splice has no MSG_NOSIGNAL, and a full log file must not end the relay either.
   for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_IGN);
+  // A static program must not load the host's name-service modules, which are made for another C library.
+  if (getauxval(AT_BASE) == 0) {
+    __nss_configure_lookup("hosts", "files dns");
+    __nss_configure_lookup("passwd", "files");
+  }
   // With stderr closed, a client's socket would get its number, and the log with it.
   for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0) open("/", O_RDONLY);
@@ -60,9 +67,12 @@ bool is_privileged() {
   return geteuid() == 0;
 }
 
+std::uint64_t process_id() {
+  return static_cast<std::uint64_t>(getpid());
+}
+
 // sd_notify(3) documents this protocol as stable, so that programs need not link libsystemd.
-void announce_ready() {
-  static constexpr std::string_view kMessage = "READY=1";
+void tell_service_manager(std::string_view message) {
   const auto path = environment("NOTIFY_SOCKET");
   sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
   if (path.empty() || path.size() >= sizeof(address.sun_path)) return;
@@ -70,7 +80,8 @@ void announce_ready() {
   if (path.front() == '@') address.sun_path[0] = '\0';
   const Descriptor fd(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
   if (!fd) return;
-  sendto(fd.get(), kMessage.data(), kMessage.size(), MSG_NOSIGNAL, reinterpret_cast<const sockaddr*>(&address),
+  sendto(fd.get(), message.data(), message.size(), MSG_NOSIGNAL | MSG_DONTWAIT,
+         reinterpret_cast<const sockaddr*>(&address),
          static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + path.size()));
 }
 

@@ -63,7 +63,11 @@ bool is_privileged() {
 }
 
 // A Windows service counts as running from its start, since it may wait any length of time for its port.
-void announce_ready() {}
+void tell_service_manager(std::string_view /*message*/) {}
+
+std::uint64_t process_id() {
+  return GetCurrentProcessId();
+}
 
 bool write_output(Output output, std::string_view utf8) {
   auto* handle = handle_of(output);

@@ -14,10 +14,10 @@ enum class Stop : std::uint8_t {
   terminate,
 };
 
-// Calls back, on the loop, each time the process is asked to stop.
+// Calls back, on the loop, each time the process is asked to stop, or by SIGHUP to reload.
 class StopSignals {
  public:
-  StopSignals(Loop& loop, std::function<void(Stop)> callback);
+  StopSignals(Loop& loop, std::function<void(Stop)> callback, std::function<void()> on_reload);
   StopSignals(const StopSignals&) = delete;
   StopSignals& operator=(const StopSignals&) = delete;
   ~StopSignals();

@@ -52,7 +52,7 @@ struct StopSignals::State {
   std::shared_ptr<std::function<void(Stop)>> callback;
 };
 
-StopSignals::StopSignals(Loop& loop, std::function<void(Stop)> callback)
+StopSignals::StopSignals(Loop& loop, std::function<void(Stop)> callback, std::function<void()> /*on_reload*/)
     : state_(std::make_unique<State>(std::make_shared<std::function<void(Stop)>>(std::move(callback)))) {
   auto& self = requests();
   std::unique_lock lock(self.mutex);

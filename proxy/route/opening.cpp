@@ -1,5 +1,7 @@
 #include "proxy/route/opening.hpp"
 
+#include <algorithm>
+
 namespace towline::route {
 namespace {
 
@@ -14,12 +16,14 @@ constexpr std::size_t kReadSize = tls::HelloScanner::kLargestHello;
 
 }  // namespace
 
-Opening::Opening(pump::Workspace& workspace, io::Socket& client, tls::HelloScanner& hello, Port& port, Owner& owner)
+Opening::Opening(pump::Workspace& workspace, io::Socket& client, tls::HelloScanner& hello, Port& port,
+                 const target::Caller& caller, Owner& owner)
     : workspace_(workspace),
       client_(client),
       hello_(hello),
+      port_(port),
       owner_(owner),
-      dial_(workspace.loop, port.pool(), port.route().hold, *this),
+      dial_(workspace.loop, port.pool(), port.route().hold, caller, *this),
       grace_(workspace.loop, [this] { pass_on_hang_up(); }),
       idle_(workspace.loop, [this] { owner_.on_not_opened(Failure::idle); }),
       idle_timeout_(port.route().idle_timeout) {}
@@ -37,6 +41,21 @@ void Opening::cancel() {
   target_.reset();
 }
 
+bool Opening::move_on() {
+  const bool replayable = hello_.state() == Hello::complete || hello_.state() == Hello::silent;
+  if (!replayable || hang_up_passed_on_ || sent_past_hello_ ||
+      std::ranges::none_of(port_.pool().targets(), &target::Target::awake))
+    return false;
+  cancel();
+  dial_.start_over();
+  return true;
+}
+
+void Opening::note_reached() {
+  if (began_) port_.counters().dial_times.add(std::chrono::steady_clock::now() - *began_);
+  began_.reset();
+}
+
 // A held client is not idle: `hold` is its limit.
 void Opening::note_activity() {
   if (target_ && idle_timeout_ > 0ms) idle_.start(idle_timeout_);
@@ -49,7 +68,10 @@ void Opening::on_dialled(std::unique_ptr<io::Socket> socket) {
   sent_ = 0;
   sent_past_hello_ = false;
   pending_ = target_->reach() == Reach::pending || target_->reach() == Reach::refused;
-  if (!pending_) client_.note_reached();
+  if (!pending_) {
+    client_.note_reached();
+    note_reached();
+  }
   note_activity();
   on_ready();
 }
@@ -66,7 +88,10 @@ bool Opening::await_reach() {
     dial_.refused(reason);
     return true;
   }
-  if (target_->reach() == Reach::reached) dial_.reached();
+  if (target_->reach() == Reach::reached) {
+    dial_.reached();
+    note_reached();
+  }
   pending_ = target_->reach() == Reach::pending && !target_->error() && !client_.error();
   if (!pending_) return false;
   // Not waiting for the agent's answer saves a round trip.

@@ -37,11 +37,17 @@ class Opening final : io::Observer, target::Dial::Owner {
   };
 
   // It feeds `hello` what it reads from the client.
-  Opening(pump::Workspace& workspace, io::Socket& client, tls::HelloScanner& hello, Port& port, Owner& owner);
+  Opening(pump::Workspace& workspace, io::Socket& client, tls::HelloScanner& hello, Port& port,
+          const target::Caller& caller, Owner& owner);
 
   void start();
   void stop_holding() { dial_.stop_holding(); }
   void cancel();
+  // Gives up on a silent target for another, if that loses nothing.
+  bool move_on();
+
+  [[nodiscard]] bool held() const { return !target_ || pending_; }
+  [[nodiscard]] bool uses(const target::Candidate& candidate) const { return target_ && dial_.chosen() == candidate; }
 
  private:
   void on_ready() override;
@@ -49,6 +55,7 @@ class Opening final : io::Observer, target::Dial::Owner {
   void on_dial_failed() override;
   void read_client();
   void note_activity();
+  void note_reached();
   bool await_reach();
   void send_received();
   void after_hang_up();
@@ -58,6 +65,7 @@ class Opening final : io::Observer, target::Dial::Owner {
   pump::Workspace& workspace_;
   io::Socket& client_;
   tls::HelloScanner& hello_;
+  Port& port_;
   Owner& owner_;
   target::Dial dial_;
   io::Timer grace_;
@@ -66,6 +74,8 @@ class Opening final : io::Observer, target::Dial::Owner {
   std::vector<char> received_;
   std::size_t sent_ = 0;
   Duration idle_timeout_;
+  std::optional<std::chrono::steady_clock::time_point> began_ =
+      std::chrono::steady_clock::now();  // until it is counted
   bool pending_ = false;
   bool sent_past_hello_ = false;  // while it was pending
   bool client_ended_ = false;

@@ -7,11 +7,7 @@
 namespace towline::route {
 namespace {
 
-using Kind = io::Error::Kind;
-
-constexpr int kAcceptsPerTurn = 32;
-constexpr int kAcceptsAtClose = 4096;
-constexpr std::chrono::milliseconds kPauseAfterError{100};
+constexpr std::chrono::seconds kFreshHealth{2};
 
 std::size_t count_listeners(const config::Config& config) {
   std::size_t count = 0;
@@ -21,104 +17,126 @@ std::size_t count_listeners(const config::Config& config) {
 
 }  // namespace
 
-Problem listen_problem(const config::Endpoint& at, io::Error error, const std::string& bind, const std::string& ports) {
-  auto fix = io::Listener::advice(error, at, bind);
-  if (error.kind() == Kind::no_such_address || error.kind() == Kind::no_family) {
-    fix = fmt::format(
-        "This host does not have that address. Give {} one that it has, or leave it out to listen on all.", bind);
-  } else if (error.kind() == Kind::exhausted) {
-    fix = "Raise this process's limit on descriptors, or expose fewer ports.";
-  } else if (fix.empty()) {
-    fix = bind == ports ? fmt::format("Check {}.", bind) : fmt::format("Check {} and {}.", bind, ports);
-  }
-  return {.what = fmt::format("cannot listen on {}: {}", at.text(), error.text()), .fix = fix};
+Relay::Relay(Commons& commons, const Table& table, std::size_t free_descriptors)
+    : loop_(commons.loop),
+      commons_(commons),
+      table_(&table),
+      free_descriptors_(free_descriptors),
+      budget_(Budget::of(free_descriptors, count_listeners(table.config()))),
+      workspace_(loop_, table.config().splice && io::Pipe::available() ? budget_.pipes : 0),
+      farewells_(workspace_, budget_.farewells, [this] { finish_if_empty(); }),
+      entrances_(loop_, *this),
+      drain_timer_(loop_, [this] { cut_streams(); }),
+      limit_log_(loop_),
+      cap_log_(loop_) {
+  commons.on_fall = [this](const target::Fall& fall) { on_fall(fall); };
 }
 
-Relay::Relay(io::Loop& loop, const config::Config& config, Table& table, std::size_t free_descriptors)
-    : loop_(loop),
-      config_(config),
-      table_(table),
-      budget_(Budget::of(free_descriptors, count_listeners(config))),
-      most_streams_(std::min(budget_.streams, config.max_connections.value_or(budget_.streams))),
-      workspace_(loop, config.splice && io::Pipe::available() ? budget_.pipes : 0),
-      farewells_(workspace_, budget_.farewells, [this] { finish_if_empty(); }),
-      resume_timer_(loop, [this] { resume(); }),
-      drain_timer_(loop, [this] { cut_streams(); }),
-      limit_log_(loop) {}
-
 Result<void> Relay::listen() {
-  std::map<const config::Route*, std::vector<config::IpAddress>> bound;
-  for (auto& port : table_.ports()) {
-    auto& addresses = bound[&port.route()];
-    addresses.clear();
-    for (const auto& bind : port.route().binds) {
-      const auto opened = open(port, bind);
-      if (!opened) return std::unexpected(opened.error());
-      if (*opened) addresses.push_back(bind.address);
-    }
-  }
-  for (const auto& route : config_.routes) {
-    for (const auto& line : summarise(route, bound[&route], table_.this_host())) log::info("{}", line);
-  }
-  if (config_.max_connections > most_streams_) {
-    log::warning("max_connections is lowered to {}, which is what the descriptor limit allows; raise that limit",
-                 most_streams_);
-  }
+  if (auto opened = entrances_.follow(*table_); !opened) return opened;
+  describe(*table_, nullptr);
+  take_limits();
   log::info("{}: {} pump, at most {} connections", entrances_.empty() ? "ready" : "listening",
             workspace_.pipes.enabled() ? "splice" : "copy", most_streams_);
-  survey_.emplace(loop_, table_.this_host(), budget_.probes);
-  for (auto& target : table_.targets()) survey_->add(target);
+  survey_.emplace(loop_, commons_.this_host, budget_.probes);
+  watch_targets();
   return {};
 }
 
-// False for an optional address that this host cannot have.
-Result<bool> Relay::open(Port& port, const config::Bind& bind) {
-  const config::Endpoint at{.address = bind.address, .port = port.map().listen};
-  auto& entrance = entrances_.emplace_back(*this, port);
-  auto listener = io::Listener::open(loop_, at, port.route().reuse_port, entrance);
-  if (listener) {
-    entrance.listener = std::move(*listener);
-    return true;
-  }
-  entrances_.pop_back();
-  const auto kind = listener.error().kind();
-  if (bind.optional && (kind == Kind::no_family || kind == Kind::no_such_address)) return false;
-  return std::unexpected(listen_problem(at, listener.error(), port.route().spell("bind"), port.route().spell("ports")));
+Result<void> Relay::follow(const Table& table) {
+  if (auto opened = entrances_.follow(table); !opened) return opened;
+  describe(table, std::exchange(table_, &table));
+  budget_.streams = Budget::of(free_descriptors_, count_listeners(table.config())).streams;
+  take_limits();
+  watch_targets();
+  entrances_.resume();
+  return {};
 }
 
-void Relay::accept(Entrance& entrance) {
-  for (int count = 0; count < kAcceptsPerTurn; ++count) {
-    if (streams_.size() >= most_streams_) {
-      limit_log_.write(
-          log::Level::warning,
-          fmt::format("all {} connections are in use, so further clients will wait; raise max_connections or the "
-                      "descriptor limit",
-                      most_streams_));
-      pause(entrance);
-      return;
+// Logs each route, unless it reads the same in `except`.
+void Relay::describe(const Table& table, const Table* except) {
+  const auto lines_of = [this](const config::Route& route) {
+    std::vector<config::IpAddress> bound;
+    for (const auto& bind : route.binds) {
+      if (entrances_.has({.address = bind.address, .port = route.ports.front().listen})) bound.push_back(bind.address);
     }
-    auto client = entrance.listener->accept();
-    if (client) {
-      serve(entrance.port, std::move(*client));
-      continue;
+    return summarise(route, bound, commons_.this_host);
+  };
+  std::set<std::vector<std::string>> known;
+  if (except != nullptr) std::ranges::transform(except->config().routes, std::inserter(known, known.end()), lines_of);
+  for (const auto& route : table.config().routes) {
+    if (const auto lines = lines_of(route); !known.contains(lines)) {
+      for (const auto& line : lines) log::info("{}", line);
     }
-    if (client.error().kind() == Kind::would_block) return;
-    limit_log_.write(log::Level::warning, fmt::format("cannot accept on port {} for now: {}; new clients wait",
-                                                      entrance.port.map().listen, client.error().text()));
-    pause(entrance);
-    resume_timer_.start(kPauseAfterError);
-    return;
   }
-  entrance.listener->yield();
 }
 
-void Relay::serve(Port& port, io::Listener::Client client) {
-  table_.this_host().note_reached_at(client.dialled);
-  if (!port.admit(client.peer.address)) {
+void Relay::take_limits() {
+  const auto& config = table_->config();
+  commons_.this_host.set_listeners(table_->listeners());
+  most_streams_ = std::min(budget_.streams, config.max_connections.value_or(budget_.streams));
+  if (config.max_connections > most_streams_) {
+    log::warning("max_connections is lowered to {}, which is what the descriptor limit allows; raise that limit",
+                 most_streams_);
+  }
+  per_client_.clear();
+  for (const auto& [stream, owned] : streams_) {
+    if (config.max_per_client && !stream->port().route().agent) ++per_client_[stream->peer().address];
+  }
+}
+
+void Relay::watch_targets() {
+  for (const auto& port : table_->ports()) {
+    for (const auto& [target, check, kind] : port->members()) {
+      if (check) check->start();
+      if (!check && survey_ && kind != config::Target::Kind::agent && target->state() == target::Target::State::unknown)
+        survey_->add(target);
+    }
+  }
+}
+
+void Relay::refresh_health() {
+  for (const auto& port : table_->ports()) {
+    for (const auto& [target, check, kind] : port->members()) {
+      const bool stale = target->age() > kFreshHealth || target->state() == target::Target::State::unknown;
+      if (!check && survey_ && stale && !target->source().places().empty()) survey_->add(target);
+    }
+  }
+}
+
+bool Relay::full() {
+  if (streams_.size() < most_streams_) return false;
+  limit_log_.write(
+      log::Level::warning,
+      fmt::format("all {} connections are in use, so further clients will wait; raise max_connections or the "
+                  "descriptor limit",
+                  most_streams_));
+  return true;
+}
+
+void Relay::on_client(const std::shared_ptr<Port>& port, io::Listener::Client client) {
+  commons_.this_host.note_reached_at(client.dialled);
+  if (streams_.size() >= most_streams_ || !port->admit(client.peer.address) || !under_cap(*port, client.peer.address)) {
     farewells_.add(std::move(client.socket), {});
     return;
   }
-  start_stream(port, std::move(client));
+  const target::Caller caller{.peer = client.peer, .dialled = {.address = client.dialled, .port = port->map().listen}};
+  start_stream(port, std::move(client), caller);
+}
+
+// Counts the client in, if so.
+bool Relay::under_cap(Port& port, const config::IpAddress& peer) {
+  const auto cap = table_->config().max_per_client;
+  if (!cap) return true;
+  if (auto& count = per_client_[peer]; count < *cap) {
+    ++count;
+    return true;
+  }
+  ++port.counters().over_cap;
+  cap_log_.write(log::Level::warning,
+                 fmt::format("refused {} on port {}: it has {} connections; to admit more, raise max_per_client",
+                             peer.text(), port.map().listen, *cap));
+  return false;
 }
 
 std::string_view Relay::why_not_serving() const {
@@ -126,35 +144,33 @@ std::string_view Relay::why_not_serving() const {
   return streams_.size() < most_streams_ ? "" : "all its connections are in use";
 }
 
-void Relay::start_stream(Port& port, io::Listener::Client client) {
+void Relay::start_stream(std::shared_ptr<Port> port, io::Listener::Client client, target::Caller caller) {
   Stream::Owner& self = *this;
-  auto owned = std::make_unique<Stream>(self, port, std::move(client));
+  caller.announced = caller.announced || port->route().proxy_protocol;
+  auto owned = std::make_unique<Stream>(self, std::move(port), std::move(client));
   auto* stream = owned.get();
   streams_.emplace(stream, std::move(owned));
-  stream->start();
-}
-
-void Relay::pause(Entrance& entrance) {
-  if (!std::exchange(entrance.paused, true)) paused_.push_back(&entrance);
-}
-
-void Relay::resume() {
-  // The port that went first goes last next time, so that a busy one cannot take every free place.
-  if (paused_.size() > 1) std::ranges::rotate(paused_, paused_.begin() + 1);
-  for (auto* entrance : std::exchange(paused_, {})) {
-    entrance->paused = false;
-    entrance->listener->yield();
-  }
+  stream->start(caller);
 }
 
 void Relay::on_stream_closed(Stream& stream, const Traffic& traffic) {
   ++streams_closed_;
-  traffic_.to_target += traffic.to_target;
-  traffic_.to_client += traffic.to_client;
-  traffic_.spliced += traffic.spliced;
+  traffic_ += traffic;
+  if (const auto count = per_client_.find(stream.peer().address);
+      count != per_client_.end() && !stream.port().route().agent && --count->second == 0)
+    per_client_.erase(count);
   loop_.dispose(std::move(streams_.extract(&stream).mapped()));
-  resume();
+  entrances_.resume();
   finish_if_empty();
+}
+
+void Relay::on_fall(const target::Fall& fall) {
+  std::vector<Stream*> affected;
+  for (const auto& [stream, owned] : streams_) {
+    if (stream->uses(fall.candidate)) affected.push_back(stream);
+  }
+  const auto cut = std::ranges::count_if(affected, [&](Stream* stream) { return stream->leave(fall); });
+  if (cut > 0) log::warning("reset {} streams of {}, which is down", cut, fall.candidate.text());
 }
 
 void Relay::stop() {
@@ -164,32 +180,16 @@ void Relay::stop() {
     return;
   }
   survey_.reset();
-  close_entrances();
+  entrances_.close();
   state_ = State::draining;
+  const auto drain = table_->config().drain;
   if (!streams_.empty()) {
     log::info("stopping: {} open connections have {} to finish; a second signal cuts them", streams_.size(),
-              config::duration_text(config_.drain));
+              config::duration_text(drain));
   }
   for (auto* stream : streams()) stream->stop_holding();
-  drain_timer_.start(config_.drain);
+  drain_timer_.start(drain);
   finish_if_empty();
-}
-
-void Relay::close_entrances() {
-  paused_.clear();
-  for (; !entrances_.empty(); entrances_.pop_front()) {
-    // Closing a listener resets the clients in its queue.
-    auto& entrance = entrances_.front();
-    for (int count = 0; count < kAcceptsAtClose; ++count) {
-      auto client = entrance.listener->accept();
-      if (!client) break;
-      if (streams_.size() < most_streams_) {
-        serve(entrance.port, std::move(*client));
-      } else {
-        farewells_.add(std::move(client->socket), {});
-      }
-    }
-  }
 }
 
 void Relay::cut_streams() {
@@ -205,7 +205,6 @@ void Relay::finish_if_empty() {
   loop_.stop();
 }
 
-// A copy, since closing a stream changes the map.
 std::vector<Stream*> Relay::streams() const {
   std::vector<Stream*> all;
   all.reserve(streams_.size());

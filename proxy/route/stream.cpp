@@ -2,22 +2,29 @@
 
 namespace towline::route {
 
-Stream::Stream(Owner& owner, Port& port, io::Listener::Client client)
+Stream::Stream(Owner& owner, std::shared_ptr<Port> port, io::Listener::Client client)
     : owner_(owner),
-      port_(port),
+      port_(std::move(port)),
       peer_(client.peer),
       accepted_at_(owner.workspace().loop.now()),
       client_(std::move(client.socket)) {}
 
-void Stream::start() {
+void Stream::start(const target::Caller& caller) {
   Opening::Owner& self = *this;
-  opening_ = std::make_unique<Opening>(owner_.workspace(), *client_, hello_, port_, self);
+  opening_ = std::make_unique<Opening>(owner_.workspace(), *client_, hello_, *port_, caller, self);
   opening_->start();
 }
 
 void Stream::stop_holding() {
   stopping_ = true;
   if (opening_) opening_->stop_holding();
+}
+
+bool Stream::leave(const target::Fall& fall) {
+  if (fall.silent && opening_ && opening_->move_on()) return false;
+  if (!fall.certain || !port_->route().reset_when_down) return false;
+  close("its target is down");
+  return true;
 }
 
 void Stream::on_opened(Opening::Handover handover) {
@@ -27,14 +34,14 @@ void Stream::on_opened(Opening::Handover handover) {
   chosen_ = std::move(handover.chosen);
   sent_while_opening_ = handover.already_sent;
   pump::Pump::Owner& self = *this;
-  pump_ = std::make_unique<pump::Pump>(workspace, *client_, *target_, port_.route().idle_timeout, self);
+  pump_ = std::make_unique<pump::Pump>(workspace, *client_, *target_, port_->route().idle_timeout, self);
   pump_->start(handover.from_client, handover.from_target);
 }
 
 void Stream::on_not_opened(Opening::Failure failure) {
   switch (failure) {
     case Opening::Failure::no_target:
-      if (!stopping_) port_.note_unserved(peer_);
+      if (!stopping_) port_->note_unserved(peer_);
       close("no target answered");
       break;
     case Opening::Failure::client_left:
@@ -77,15 +84,19 @@ void Stream::close(std::string_view how, bool clean) {
   if (opening_) opening_->cancel();
   if (pump_) pump_->stop();
   const auto total = traffic();
+  auto& counters = port_->counters();
+  counters.traffic += total;
+  auto& failures = pump_ ? counters.aborted : counters.unserved;
+  ++(clean ? counters.clean : failures);
   if (log::enabled(log::Level::debug)) {
     log::debug(R"(stream peer={} port={} target={} to_target={} to_client={} spliced={} ms={} end="{}")", peer_.text(),
-               port_.map().listen, chosen_.target != nullptr ? chosen_.text() : "none", total.to_target,
+               port_->map().listen, chosen_.target != nullptr ? chosen_.text() : "none", total.to_target,
                total.to_client, total.spliced, (owner_.workspace().loop.now() - accepted_at_).count(), how);
   }
   if (target_) target_->reset_on_close(!clean);
   target_.reset();
   // Only the gateway can spare a tunnelled client the reset: bytes that it has sent may still be on their way here.
-  if (!clean && total.to_client == 0 && !port_.route().agent) {
+  if (!clean && total.to_client == 0 && !port_->route().agent) {
     owner_.farewells().add(std::move(client_), hello_);
   } else {
     client_->reset_on_close(!clean);

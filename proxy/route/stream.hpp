@@ -11,12 +11,6 @@
 
 namespace towline::route {
 
-struct Traffic {
-  std::uint64_t to_target = 0;
-  std::uint64_t to_client = 0;
-  std::uint64_t spliced = 0;
-};
-
 // One admitted client, from accept to close: first an Opening, then a Pump. It owns both sockets, and decides how
 // each is closed.
 class Stream final : Opening::Owner, pump::Pump::Owner {
@@ -32,23 +26,32 @@ class Stream final : Opening::Owner, pump::Pump::Owner {
     ~Owner() = default;
   };
 
-  Stream(Owner& owner, Port& port, io::Listener::Client client);
+  Stream(Owner& owner, std::shared_ptr<Port> port, io::Listener::Client client);
 
-  void start();
+  void start(const target::Caller& caller);
   // The relay is stopping, so a target that is not there yet will not be waited for.
   void stop_holding();
   // The relay has stopped.
   void cut() { close("cut at shutdown"); }
+  // Its target has failed a check. True if that has ended it.
+  bool leave(const target::Fall& fall);
+
+  [[nodiscard]] const Port& port() const { return *port_; }
+  [[nodiscard]] const config::Endpoint& peer() const { return peer_; }
+  [[nodiscard]] bool held() const { return opening_ && opening_->held(); }
+  [[nodiscard]] bool uses(const target::Candidate& candidate) const {
+    return opening_ ? opening_->uses(candidate) : chosen_ == candidate;
+  }
+  [[nodiscard]] Traffic traffic() const;
 
  private:
   void on_opened(Opening::Handover handover) override;
   void on_not_opened(Opening::Failure failure) override;
   void on_pump_done(pump::Outcome outcome) override;
   void close(std::string_view how, bool clean = false);
-  [[nodiscard]] Traffic traffic() const;
 
   Owner& owner_;
-  Port& port_;
+  std::shared_ptr<Port> port_;
   config::Endpoint peer_;
   target::Candidate chosen_;
   Duration accepted_at_;

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <set>
+
 #include "config/text.hpp"
 
 namespace towline::route {
@@ -39,6 +41,15 @@ std::vector<std::string> summarise(const config::Route& route, const std::vector
     for (const auto& address : bound) endpoints.push_back({.address = address, .port = map.listen});
     lines.push_back(fmt::format("{} -> {}", config::list_text(endpoints), route.targets_text(map)));
   }
+  std::set<std::string> checks;
+  for (const auto& map : route.ports) checks.insert(route.health_for(map).text());
+  checks.erase("off");
+  if (!checks.empty()) {
+    lines.push_back(fmt::format("  checks {} every {}{}", config::join(std::vector(checks.begin(), checks.end())),
+                                config::duration_text(route.health_interval),
+                                route.reset_when_down ? "; resets the streams of a target that is down" : ""));
+  }
+  if (route.proxy_protocol) lines.emplace_back("  sends targets a PROXY protocol v2 header");
   if (route.agent) return lines;
   lines.push_back("  reachable " + reachability(bound, this_host));
   lines.push_back(fmt::format("  admits {}{}; see {}", route.allow.text(),

@@ -1,54 +1,50 @@
 #pragma once
 
-#include <functional>
-#include <list>
-#include <map>
-#include <string>
+#include <set>
 
-#include "config/config.hpp"
 #include "proxy/kube/kubeconfig.hpp"
-#include "proxy/route/port.hpp"
+#include "proxy/route/commons.hpp"
 
 namespace towline::route {
 
-// The routes of a Config as live objects. It binds nothing. The Config must outlive it.
+constexpr std::chrono::seconds kPatienceForNames{1};
+
+// Runs the loop for that long at most. A reload may replace the Table meanwhile.
+void await_names(io::Loop& loop, const std::function<bool()>& looking);
+
+// The routes of one Config as live objects. It binds nothing, and dials nothing but name servers.
 class Table {
  public:
-  // Makes the source of an `agent` target, for one port of one route.
-  using Agents =
-      std::function<std::unique_ptr<target::Source>(const config::Route&, const config::Target&, std::uint16_t)>;
-
   // `kubeconfig` matters only to `kube:` targets.
-  Table(io::Loop& loop, const config::Config& config, const Agents& agents, kube::Kubeconfig kubeconfig);
+  Table(Commons& commons, config::Config config, const kube::Kubeconfig& kubeconfig);
 
-  // Refuses what this platform cannot do. Then runs the loop until names have resolved, for a second at most, and
-  // refuses a target that leads back here. It starts nothing.
+  [[nodiscard]] bool looking() const;
+  // Refuses what this platform cannot do, and a target that is known to lead back here.
   Result<void> check();
-  // Looks for pods and for WSL guests, which can start those, and waits as check() does. `on_hopeless` gets the reason,
-  // now or later, if a guest can never be reached.
+  // Looks for pods and for WSL guests, which can start those. `on_hopeless` gets the reason, now or later, if a new
+  // guest can never be reached.
   void start_searches(const std::function<void(const Problem&)>& on_hopeless);
 
+  [[nodiscard]] const config::Config& config() const { return config_; }
   [[nodiscard]] const std::vector<target::Host*>& guests() const { return guests_; }
-  std::list<Port>& ports() { return ports_; }
-  // Those that this host dials itself.
-  std::list<target::Target>& targets() { return targets_; }
-  target::ThisHost& this_host() { return this_host_; }
+  [[nodiscard]] const std::vector<std::shared_ptr<Port>>& ports() const { return ports_; }
+  [[nodiscard]] std::set<config::Endpoint> listeners() const;
+  // Of the agent that comes `ordinal` among the Config's; null if that does not offer it.
+  [[nodiscard]] std::shared_ptr<Port> offered(std::size_t ordinal, std::uint16_t port) const;
 
  private:
-  target::Host& host_of(const config::Target& spec);
-  void await_names();
+  std::shared_ptr<target::Host> host_of(const config::Target& spec, const kube::Kubeconfig& kubeconfig);
+  Member member_for(const config::Route& route, const config::PortMap& map, const config::Target& spec,
+                    const kube::Kubeconfig& kubeconfig);
+  [[nodiscard]] Result<void> check_loops() const;
 
-  io::Loop& loop_;
-  const config::Config& config_;
-  kube::Kubeconfig kubeconfig_;
-  target::ThisHost this_host_;
-  std::map<std::string, std::unique_ptr<target::Host>> hosts_;  // by TargetSpec::name()
+  Commons& commons_;
+  config::Config config_;
+  std::map<std::string, std::shared_ptr<target::Host>> hosts_;  // by TargetSpec::name()
   std::vector<target::Host*> guests_;
   std::vector<target::Host*> searches_;  // guests and Services
-  std::vector<std::unique_ptr<target::Source>> agents_;
-  std::list<target::Target> agent_targets_;
-  std::list<target::Target> targets_;
-  std::list<Port> ports_;
+  std::vector<std::shared_ptr<Port>> ports_;
+  std::vector<std::map<std::uint16_t, std::shared_ptr<Port>>> offers_;
 };
 
 }  // namespace towline::route

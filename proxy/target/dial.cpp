@@ -18,10 +18,11 @@ void note_failure(const Candidate& candidate, std::string_view reason) {
 
 }  // namespace
 
-Dial::Dial(io::Loop& loop, Pool& pool, Duration hold, Owner& owner)
+Dial::Dial(io::Loop& loop, Pool& pool, Duration hold, const Caller& caller, Owner& owner)
     : loop_(loop),
       pool_(pool),
       owner_(owner),
+      caller_(caller),
       timer_(loop, [this] { on_timer(); }),
       started_(loop.now()),
       deadline_(started_ + hold),
@@ -33,6 +34,11 @@ void Dial::start() {
                 [this](const Candidate& c) { return std::ranges::count(attempts_, c, &Attempt::candidate) > 0; });
   std::ranges::reverse(untried_);
   launch();
+}
+
+void Dial::start_over() {
+  first_round_ = true;
+  start();
 }
 
 void Dial::redial(std::string_view reason) {
@@ -81,7 +87,7 @@ bool Dial::attempt(const Candidate& candidate) {
     target->note_loop(place);
     return false;
   }
-  auto socket = target->source().connect(place, target->port());
+  auto socket = target->source().connect(place, target->port(), caller_);
   if (!socket) {
     if (socket.error().error.kind() == io::Error::Kind::exhausted) {
       pool_.note_starved(socket.error().error);
@@ -103,7 +109,7 @@ void Dial::on_ready() {
   const auto settled =
       std::ranges::find_if(attempts_, [](const Attempt& a) { return a.socket->connected() || a.socket->error(); });
   if (settled == attempts_.end()) return;
-  if (settled->socket->connected()) {
+  if (settled->socket->connected() && settled->candidate.target->source().announce(*settled->socket, caller_)) {
     win(settled);
     return;
   }

@@ -23,9 +23,11 @@ class Dial final : io::Observer {
     ~Owner() = default;
   };
 
-  Dial(io::Loop& loop, Pool& pool, Duration hold, Owner& owner);
+  Dial(io::Loop& loop, Pool& pool, Duration hold, const Caller& caller, Owner& owner);
 
   void start();
+  // With a first round again, whatever is left of `hold`.
+  void start_over();
   // The target that was dialled has hung up without a byte: go on with the next one.
   void redial(std::string_view reason);
   // How it ended for a socket whose reach was pending. After a refusal the next target is dialled.
@@ -60,6 +62,7 @@ class Dial final : io::Observer {
   io::Loop& loop_;
   Pool& pool_;
   Owner& owner_;
+  Caller caller_;
   io::Timer timer_;
   Duration started_;
   Duration deadline_;

@@ -39,6 +39,7 @@ Host::Host(io::Loop& loop, std::string name, Method method)
       log_(loop, kLookUpLogBurst) {}
 
 void Host::start(std::function<void(const Problem&)> on_hopeless) {
+  if (on_hopeless_) return;
   on_hopeless_ = std::move(on_hopeless);
   if (method_.find) look();
 }
@@ -47,7 +48,7 @@ void Host::look_again() {
   if (method_.find && !looking()) timer_.start(answered_at_ + method_.least_gap - loop_.now());
 }
 
-Connection Host::connect(const Place& place, std::uint16_t port) {
+Connection Host::connect(const Place& place, std::uint16_t port, const Caller& /*caller*/) {
   return io::Socket::connect(loop_, {.address = std::get<config::IpAddress>(place), .port = port});
 }
 

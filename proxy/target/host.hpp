@@ -42,18 +42,18 @@ class Host : public Source {
   Host(io::Loop& loop, const std::string& name);
   Host(io::Loop& loop, std::string name, Method method);
 
-  // Begins the first look-up. `on_hopeless` is called if the host turns out so before it has ever been found.
+  // Begins the first look-up, once. `on_hopeless` is called if the host turns out so before it has ever been found.
   void start(std::function<void(const Problem&)> on_hopeless);
   void look_again() override;
-  Connection connect(const Place& place, std::uint16_t port) override;
+  Connection connect(const Place& place, std::uint16_t port, const Caller& caller) override;
   [[nodiscard]] std::optional<config::Endpoint> endpoint(const Place& place, std::uint16_t port) const override;
   [[nodiscard]] std::string describe(const Place& place, std::uint16_t port) const override;
 
   [[nodiscard]] const std::vector<Place>& places() const override { return places_; }
   [[nodiscard]] const std::vector<config::IpAddress>& addresses() const { return addresses_; }
   [[nodiscard]] bool looking() const override { return job_.running(); }
-  // It has never been found, and the last look-up said that it will not be.
   [[nodiscard]] bool awaited() const override { return awaited_ && !ever_found_; }
+  // It has never been found, and the last look-up said that it will not be.
   [[nodiscard]] bool hopeless() const { return hopeless_; }
   [[nodiscard]] bool awaits_first_answer() const { return looking() && !ever_found_ && !trouble_; }
   [[nodiscard]] std::string trouble() const override { return trouble_.value_or("the name look-up has not finished"); }

@@ -69,7 +69,7 @@ std::string KubeService::describe(const Place& place, std::uint16_t port) const 
   return pod == nullptr ? Host::describe(place, port) : fmt::format("pod:{}/{}:{}", space_, pod->name, port);
 }
 
-Connection KubeService::connect(const Place& place, std::uint16_t port) {
+Connection KubeService::connect(const Place& place, std::uint16_t port, const Caller& caller) {
   const auto& pod = *pod_at(place);
   const auto own = pod.ports.find(port);
   if (own == pod.ports.end()) {
@@ -79,7 +79,7 @@ Connection KubeService::connect(const Place& place, std::uint16_t port) {
     return std::unexpected(NotDialled(
         fmt::format("the Service has no such TCP port; it has {}", ports.empty() ? "none" : config::join(ports))));
   }
-  if (direct_) return Host::connect(place, own->second);
+  if (direct_) return Host::connect(place, own->second, caller);
   auto socket = io::Socket::connect(loop_, found_.access.to);
   if (!socket) return socket;
   return std::make_unique<kube::PortForward>(loop_, std::move(*socket), found_.access, space_, pod.name, own->second);

@@ -11,7 +11,7 @@ class KubeService final : public Host {
   KubeService(io::Loop& loop, const config::TargetSpec& spec, const config::Kube& choice,
               const kube::Kubeconfig& kubeconfig);
 
-  Connection connect(const Place& place, std::uint16_t port) override;
+  Connection connect(const Place& place, std::uint16_t port, const Caller& caller) override;
   [[nodiscard]] std::optional<config::Endpoint> endpoint(const Place& place, std::uint16_t port) const override;
   [[nodiscard]] std::string describe(const Place& place, std::uint16_t port) const override;
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "proxy/io/socket.hpp"
+#include "proxy/target/caller.hpp"
 
 namespace towline::target {
 
@@ -38,7 +39,13 @@ class Source {
   // It has had no place yet, which is as expected, and it has said so.
   [[nodiscard]] virtual bool awaited() const { return false; }
   // As Socket::connect.
-  virtual Connection connect(const Place& place, std::uint16_t port) = 0;
+  virtual Connection connect(const Place& place, std::uint16_t port, const Caller& caller) = 0;
+  // Once that is connected, and before any other byte. False if the socket has failed.
+  [[nodiscard]] virtual bool announce(io::Socket& socket, const Caller& caller) const {
+    if (!caller.announced) return true;
+    const auto header = caller.proxy_header();
+    return socket.write(header).bytes == header.size();  // a new socket has room
+  }
   // What connect() dials, if that is the place itself.
   [[nodiscard]] virtual std::optional<config::Endpoint> endpoint(const Place& /*place*/, std::uint16_t /*port*/) const {
     return std::nullopt;

@@ -16,24 +16,30 @@ std::string Candidate::text() const {
   return target->source().describe(place, target->port());
 }
 
-Target::Target(io::Loop& loop, Source& source, std::string label, std::uint16_t port, bool optional)
-    : loop_(loop), source_(source), label_(std::move(label)), port_(port), optional_(optional), log_(loop, kLogBurst) {}
+Target::Target(io::Loop& loop, std::shared_ptr<Source> source, Setting setting)
+    : loop_(loop),
+      source_(std::move(source)),
+      label_(std::move(setting.label)),
+      port_(setting.port),
+      optional_(setting.optional),
+      announced_(setting.announced),
+      log_(loop, kLogBurst) {}
 
 bool Target::resting(const Place& place) const {
   const auto found = failures_.find(place);
-  return found != failures_.end() && loop_.now() < found->second.rest_until;
+  return (found != failures_.end() && loop_.now() < found->second.rest_until) || failed_checks_.contains(place);
 }
 
 bool Target::awake() const {
-  return !std::ranges::all_of(source_.places(), [this](const auto& place) { return resting(place); });
+  return !std::ranges::all_of(source_->places(), [this](const auto& place) { return resting(place); });
 }
 
 std::vector<Candidate> Target::candidates(bool leading) {
   std::vector<Candidate> result;
-  for (const auto& place : source_.places()) {
+  for (const auto& place : source_->places()) {
     result.push_back({.target = this, .place = place});
   }
-  if (result.empty()) source_.look_again();
+  if (result.empty()) source_->look_again();
   const auto rested = std::ranges::partition(result, [this](const auto& c) { return !resting(c.place); });
   if (const auto count = result.size() - rested.size(); leading && count > 0) {
     std::rotate(result.begin(), result.begin() + static_cast<std::ptrdiff_t>(turn_++ % count), rested.begin());
@@ -43,7 +49,7 @@ std::vector<Candidate> Target::candidates(bool leading) {
 
 Target::Failure& Target::rest(const Place& place) {
   const auto now = loop_.now();
-  std::erase_if(failures_, [this](const auto& old) { return std::ranges::count(source_.places(), old.first) == 0; });
+  std::erase_if(failures_, [this](const auto& old) { return std::ranges::count(source_->places(), old.first) == 0; });
   auto& failure = failures_.try_emplace(place, Failure{.since = now}).first->second;
   failure.rest_until = now + std::clamp(now - failure.since, kShortestRest, kLongestRest);
   return failure;
@@ -60,6 +66,8 @@ void Target::note_connected(const Place& place) {
 }
 
 void Target::note_reply(const Place& place) {
+  heard_at_ = loop_.now();
+  if (failed_checks_.contains(place)) return;
   failures_.erase(place);
   ever_up_ = true;
   if (std::exchange(state_, State::up) != State::up)
@@ -77,9 +85,10 @@ void Target::note_hang_up(const Place& place, std::string_view reason) {
 }
 
 void Target::note_loop(const Place& place) {
-  source_.look_again();
+  source_->look_again();
   if (std::exchange(rest(place).loops, true)) return;
   state_ = State::down;
+  last_error_ = "it leads back to this relay";
   log_.write(log::Level::error,
              fmt::format("target {} now leads back to this relay, at {}, so it is not dialled there; "
                          "point it at the controller itself",
@@ -87,15 +96,29 @@ void Target::note_loop(const Place& place) {
 }
 
 void Target::note_unresolved() {
-  report_down(source_.trouble());
+  report_down(source_->trouble());
+}
+
+unsigned Target::note_checked(const Place& place, std::string_view fault) {
+  std::erase_if(failed_checks_,
+                [this](const auto& old) { return std::ranges::count(source_->places(), old.first) == 0; });
+  if (fault.empty()) {
+    failed_checks_.erase(place);
+    note_connected(place);
+    return 0;
+  }
+  note_failure(place, fault);
+  return ++failed_checks_[place];
 }
 
 void Target::report_down(std::string_view reason) {
-  source_.look_again();
-  const bool all_fail = std::ranges::all_of(source_.places(), [this](const auto& a) { return failures_.contains(a); });
-  if (!all_fail || source_.awaited()) return;
+  heard_at_ = loop_.now();
+  last_error_ = reason;
+  source_->look_again();
+  const bool all_fail = std::ranges::all_of(source_->places(), [this](const auto& a) { return failures_.contains(a); });
+  if (!all_fail || source_->awaited()) return;
   if (std::exchange(reason_, reason) == reason && state_ == State::down) return;
-  const bool expected = optional_ && !ever_up_;
+  const bool expected = unused();
   state_ = State::down;
   log_.write(expected ? log::Level::info : log::Level::warning,
              fmt::format("target {} does not answer: {}{}", label_, reason,

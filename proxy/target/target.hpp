@@ -22,15 +22,31 @@ struct Candidate {
   Place place;
 };
 
-// One port of one source, with what dials have shown of its health. It logs each change.
+// One port of one source, with what dials and checks have shown of its health. It logs each change.
 class Target {
  public:
-  // Nothing is wrong when an `optional` target does not answer.
-  Target(io::Loop& loop, Source& source, std::string label, std::uint16_t port, bool optional);
+  enum class State : std::uint8_t { unknown, up, down };
 
+  struct Setting {
+    std::string label;
+    std::uint16_t port = 0;
+    bool optional = false;   // nothing is wrong if it never answers
+    bool announced = false;  // it expects a PROXY header
+  };
+
+  Target(io::Loop& loop, std::shared_ptr<Source> source, Setting setting);
+
+  [[nodiscard]] State state() const { return state_; }
+  [[nodiscard]] bool unused() const { return optional_ && !ever_up_; }
+  // Why it last failed, even if it has come back.
+  [[nodiscard]] const std::string& last_error() const { return last_error_; }
+  // How long ago a dial or a check last said anything.
+  [[nodiscard]] Duration age() const { return loop_.now() - heard_at_; }
+  // For a connection of towline's own.
+  [[nodiscard]] Caller own_call() const { return {.peer = {}, .dialled = {}, .announced = announced_}; }
   [[nodiscard]] const std::string& label() const { return label_; }
   [[nodiscard]] std::uint16_t port() const { return port_; }
-  [[nodiscard]] Source& source() const { return source_; }
+  [[nodiscard]] Source& source() const { return *source_; }
   [[nodiscard]] bool resting(const Place& place) const;
   [[nodiscard]] bool awake() const;
   // Its places, starting at a different one each time that it leads.
@@ -44,10 +60,10 @@ class Target {
   void note_hang_up(const Place& place, std::string_view reason);
   void note_reply(const Place& place);
   void note_unresolved();
+  // An empty `fault` is a pass. Until then the place rests, whatever dials show. Returns its failures in a row.
+  unsigned note_checked(const Place& place, std::string_view fault);
 
  private:
-  enum class State : std::uint8_t { unknown, up, down };
-
   struct Failure {
     Duration since{0};
     Duration rest_until{0};
@@ -59,13 +75,17 @@ class Target {
   void report_down(std::string_view reason);
 
   io::Loop& loop_;
-  Source& source_;
+  std::shared_ptr<Source> source_;
   std::string label_;
   std::uint16_t port_;
   bool optional_;
+  bool announced_;
   State state_ = State::unknown;
   bool ever_up_ = false;
   std::string reason_;  // why it was last down
+  std::string last_error_;
+  Duration heard_at_{0};
+  std::map<Place, unsigned> failed_checks_;
   std::size_t turn_ = 0;
   std::map<Place, Failure> failures_;
   log::Throttle log_;

@@ -40,8 +40,11 @@ bool ThisHost::owns(const config::IpAddress& address) const {
 }
 
 bool ThisHost::leads_back(const config::Endpoint& to) const {
-  return listeners_.contains(to) ||
-         (listeners_.contains({.address = to.address.wildcard(), .port = to.port}) && owns(to.address));
+  const auto among = [&](const std::set<config::Endpoint>& listeners) {
+    return listeners.contains(to) ||
+           (listeners.contains({.address = to.address.wildcard(), .port = to.port}) && owns(to.address));
+  };
+  return among(listeners_) || among(gateway_listeners_);
 }
 
 bool ThisHost::on_link(const config::IpAddress& peer) const {

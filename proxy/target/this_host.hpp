@@ -1,6 +1,7 @@
 #pragma once
 
 #include <set>
+#include <utility>
 #include <vector>
 
 #include "proxy/io/job.hpp"
@@ -14,7 +15,12 @@ class ThisHost {
  public:
   explicit ThisHost(io::Loop& loop);
 
-  void add_listener(const config::Endpoint& at) { listeners_.insert(at); }
+  // Returns those that it had.
+  std::set<config::Endpoint> set_listeners(std::set<config::Endpoint> own) {
+    return std::exchange(listeners_, std::move(own));
+  }
+  // Of a gateway on this host, whose routes lead here too.
+  void add_gateway_listener(const config::Endpoint& at) { gateway_listeners_.insert(at); }
   // A client came in at `address`, so it is ours even if no list says so yet. This ends a loop after one lap.
   void note_reached_at(const config::IpAddress& address);
 
@@ -31,6 +37,7 @@ class ThisHost {
   std::vector<io::Interface> interfaces_;
   std::vector<config::IpAddress> unlisted_;
   std::set<config::Endpoint> listeners_;
+  std::set<config::Endpoint> gateway_listeners_;
   io::Job job_;
   io::Timer timer_;
 };

@@ -32,19 +32,27 @@ Agent::Agent(io::Loop& loop, RetentionPool& pool, Setting setting, Pairing pairi
              .encrypt = route().encrypt,
              .ports = {}},
       network_(tls::sha256(io::network_identity())),
+      ordinal_(static_cast<std::size_t>(
+          std::ranges::count_if(std::span(setting_.config.routes).first(pairing_.route),
+                                [](const config::Route& other) { return other.agent.has_value(); }))),
       host_(loop, first_hop(pairing_).host),
       pause_(timers::kFirstRetry),
       jitter_(std::random_device()()),
       writer_(loop),
       call_timer_(loop, [this] { call(); }),
       call_log_(loop, 8) {
-  for (auto& port : setting_.table.ports()) {
-    if (&port.route() != &route()) continue;
-    ports_[port.map().listen] = &port;
-    login_.ports.push_back(port.map().listen);
-  }
+  for (const auto& map : route().ports) login_.ports.push_back(map.listen);
   host_.start([](const Problem& /*never*/) {});
   call_timer_.start(Duration{0});
+}
+
+PeerState Agent::state() const {
+  return {.name = fmt::format("{}@{}", pairing_.enrolment.name, pairing_.enrolment.address.text()),
+          .is_gateway = true,
+          .connected = online(),
+          .round_trip = round_trip(),
+          .streams = streams(),
+          .trouble = online() ? "" : complaint_};
 }
 
 Call::Plan Agent::plan(const config::Endpoint& to) const {
@@ -134,7 +142,7 @@ void Agent::welcome(const config::Endpoint& to, Wire wire, const Welcome& welcom
     begin_session({.role = Role::agent, .window = setting_.config.resume_window, .their_window = welcome.window});
   }
   if (welcome.network == network_) {
-    for (const auto& listener : welcome.listeners) setting_.table.this_host().add_listener(listener);
+    for (const auto& listener : welcome.listeners) setting_.relay.this_host().add_gateway_listener(listener);
   }
   adopt(std::move(wire));
   confirm_enrolment();
@@ -159,6 +167,7 @@ void Agent::on_refusal(const Problem& refusal, bool lasting) {
   logins_.clear();
   call_after(timers::kRetryAfterRefusal);
   hopeless_ = lasting && !login_.secret.empty();
+  if (hopeless_) complaint_ = refusal.what;
   if (hopeless_) on_hopeless_({.what = fmt::format("{}: {}", label(), refusal.what), .fix = refusal.fix});
   if (!hopeless_) complain(log::Level::error, config::one_line(refusal));
 }
@@ -227,8 +236,8 @@ void Agent::on_ticket(const Ticket& ticket) {
 }
 
 void Agent::on_open(const Open& open) {
-  const auto port = ports_.find(open.port);
-  if (port == ports_.end()) {
+  auto port = setting_.relay.table().offered(ordinal_, open.port);
+  if (!port) {
     note(log::Level::warning,
          fmt::format("refused a stream to port {0}, which this agent does not offer; to offer it, add {0} to {1}",
                      open.port, route().spell("ports")));
@@ -238,8 +247,8 @@ void Agent::on_open(const Open& open) {
   } else {
     auto demanded = open;
     demanded.encrypt = std::max(open.encrypt, route().encrypt);
-    setting_.relay.start_stream(*port->second,
-                                {.socket = session()->accept(demanded), .peer = reached_at_, .dialled = {}});
+    setting_.relay.start_stream(
+        std::move(port), {.socket = session()->accept(demanded), .peer = reached_at_, .dialled = {}}, open.caller);
   }
 }
 

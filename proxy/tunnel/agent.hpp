@@ -14,7 +14,6 @@ class Agent final : public Peer {
  public:
   struct Setting {
     const config::Config& config;
-    route::Table& table;
     route::Relay& relay;
     std::filesystem::path directory;
   };
@@ -24,6 +23,7 @@ class Agent final : public Peer {
         std::function<void(const Problem&)> on_hopeless);
 
   [[nodiscard]] bool hopeless() const { return hopeless_; }
+  [[nodiscard]] PeerState state() const;
 
  private:
   void on_change() override;
@@ -48,8 +48,8 @@ class Agent final : public Peer {
   std::function<void(const Problem&)> on_hopeless_;
   Login login_;
   tls::Digest network_{};
-  std::map<std::uint16_t, route::Port*> ports_;
-  target::Host host_;  // the gateway, or the proxy
+  std::size_t ordinal_;  // of its route, among the agents'
+  target::Host host_;    // the gateway, or the proxy
   config::Endpoint reached_at_;
   tls::Secret session_id_{};
   std::map<std::uint64_t, Call> logins_;

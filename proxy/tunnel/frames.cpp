@@ -32,7 +32,7 @@ auto fields(F& f) {
   } else if constexpr (std::same_as<Plain, Discard>) {
     return std::tie(f.link);
   } else if constexpr (std::same_as<Plain, Open>) {
-    return std::tie(f.stream, f.port, f.encrypt, f.resume_ms);
+    return std::tie(f.stream, f.port, f.encrypt, f.resume_ms, f.caller);
   } else if constexpr (std::same_as<Plain, Status>) {
     return std::tie(f.stream, f.generation, f.link, f.sent, f.received, f.flags);
   } else if constexpr (std::same_as<Plain, Refuse>) {
@@ -63,6 +63,11 @@ struct Writer {
     put(endpoint.address.text());
     put(endpoint.port);
   }
+  void put(const target::Caller& caller) {
+    put(caller.peer);
+    put(caller.dialled);
+    put(caller.announced);
+  }
   template <class T>
   void put(const std::vector<T>& items) {
     put(static_cast<std::uint16_t>(items.size()));
@@ -90,6 +95,12 @@ struct Reader {
   void get(config::Endpoint& endpoint) {
     endpoint.address = config::IpAddress::parse(in.counted<std::uint16_t>()).value_or(config::IpAddress::any_v6());
     get(endpoint.port);
+  }
+  void get(target::Caller& caller) {
+    if (in.rest().empty()) return;
+    get(caller.peer);
+    get(caller.dialled);
+    get(caller.announced);
   }
   template <class T>
   void get(std::vector<T>& items) {

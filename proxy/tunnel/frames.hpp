@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "config/tunnel.hpp"
+#include "proxy/target/caller.hpp"
 #include "tls/crypto.hpp"
 
 // The bytes of the protocol, as docs/protocol.md specifies them.
@@ -85,6 +86,7 @@ struct Open {
   std::uint16_t port = 0;
   config::Encryption encrypt = config::Encryption::automatic;
   std::uint64_t resume_ms = 0;
+  target::Caller caller;  // an addition, which a gateway may leave out
 };
 
 // All that one end knows of a stream. It acknowledges, ends, resets and resumes, and may be repeated at any time.

@@ -29,7 +29,7 @@ Welcome welcome_for(const config::Config& config) {
 class Gateway::AgentSource final : public target::Source {
  public:
   AgentSource(Gateway* gateway, const config::Route& route, std::string name, std::uint16_t port)
-      : gateway_(gateway), route_(route), name_(std::move(name)), port_(port) {}
+      : gateway_(gateway), encrypt_(route.encrypt), resume_(route.resume), name_(std::move(name)), port_(port) {}
 
   [[nodiscard]] const std::vector<target::Place>& places() const override {
     // It is asked again while its answer is in use, so the answer must stay as it is unless an agent has changed.
@@ -45,9 +45,12 @@ class Gateway::AgentSource final : public target::Source {
                        port_);
   }
 
-  target::Connection connect(const target::Place& place, std::uint16_t port) override {
-    return gateway_->agents_.at(std::get<std::string>(place))->open(route_, port);
+  target::Connection connect(const target::Place& place, std::uint16_t port, const target::Caller& caller) override {
+    return gateway_->agents_.at(std::get<std::string>(place))->open(port, encrypt_, resume_, caller);
   }
+
+  // The agent does that.
+  [[nodiscard]] bool announce(io::Socket& /*socket*/, const target::Caller& /*caller*/) const override { return true; }
 
   [[nodiscard]] std::string describe(const target::Place& place, std::uint16_t port) const override {
     return fmt::format("agent:{}:{}", std::get<std::string>(place), port);
@@ -65,13 +68,14 @@ class Gateway::AgentSource final : public target::Source {
   }
 
   Gateway* gateway_;
-  const config::Route& route_;
+  config::Encryption encrypt_;
+  Duration resume_;
   std::string name_;
   std::uint16_t port_;
   mutable std::vector<target::Place> places_;
 };
 
-route::Table::Agents Gateway::sources(Gateway* gateway) {
+route::Commons::Agents Gateway::sources(Gateway* gateway) {
   return [gateway](const config::Route& route, const config::Target& target, std::uint16_t port) {
     return std::make_unique<AgentSource>(gateway, route, target.host, port);
   };
@@ -91,7 +95,27 @@ Gateway::Gateway(io::Loop& loop, RetentionPool& pool, const config::Config& conf
 Result<std::vector<config::Endpoint>> Gateway::listen(std::size_t capacity) {
   Lobby::Owner& self = *this;
   lobby_capacity_ = capacity;
-  return lobby_.emplace(loop_, identity_, capacity, self).listen(config_.gateway.value_or(config::Gateway{}));
+  return lobby_.emplace(loop_, identity_, capacity, self).listen(config_.gateway.value_or(config::Listen{}));
+}
+
+void Gateway::follow(const config::Config& config) {
+  config_ = config;
+  welcome_ = welcome_for(config);
+}
+
+std::vector<PeerState> Gateway::states() const {
+  std::vector<PeerState> all;
+  for (const auto& member : members()) {
+    if (!member.key) continue;
+    auto& state = all.emplace_back();
+    state.name = member.name;
+    const auto agent = agents_.find(member.name);
+    if (agent == agents_.end()) continue;
+    state.connected = agent->second->online();
+    state.round_trip = agent->second->round_trip();
+    state.streams = agent->second->streams();
+  }
+  return all;
 }
 
 void Gateway::close() {

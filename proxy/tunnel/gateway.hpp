@@ -9,20 +9,24 @@ namespace towline::tunnel {
 // Lets enrolled agents in, and is the source of connections for the routes that lead to them.
 class Gateway final : Lobby::Owner {
  public:
-  // The Config must have a gateway, and outlive this.
+  // The Config must have a gateway.
   Gateway(io::Loop& loop, RetentionPool& pool, const config::Config& config, const std::filesystem::path& directory,
           Roster roster, tls::Identity identity);
 
   // For a Table. Without a gateway, its sources never have an agent.
-  static route::Table::Agents sources(Gateway* gateway);
+  static route::Commons::Agents sources(Gateway* gateway);
 
   // Returns where it listens. `capacity` is for connections that have not logged in.
   Result<std::vector<config::Endpoint>> listen(std::size_t capacity);
+  // For agents that log in from here on.
+  void follow(const config::Config& config);
   // Closes the port, and resets every stream.
   void close();
 
   [[nodiscard]] const std::vector<Member>& members() const { return roster_.members(); }
   [[nodiscard]] std::size_t streams() const;
+  // Of every agent that has enrolled.
+  [[nodiscard]] std::vector<PeerState> states() const;
 
  private:
   class AgentSource;
@@ -34,7 +38,7 @@ class Gateway final : Lobby::Owner {
 
   io::Loop& loop_;
   RetentionPool& pool_;
-  const config::Config& config_;
+  config::Config config_;
   tls::Identity identity_;
   Welcome welcome_;
   log::Throttle login_log_;

@@ -28,22 +28,18 @@ Lobby::Lobby(io::Loop& loop, const tls::Identity& identity, std::size_t capacity
       stranger_log_(loop, 4),
       version_log_(loop) {}
 
-Result<std::vector<config::Endpoint>> Lobby::listen(const config::Gateway& gateway) {
+Result<std::vector<config::Endpoint>> Lobby::listen(const config::Listen& gateway) {
   std::vector<config::Endpoint> bound;
   for (const auto& bind : gateway.binds) {
-    const config::Endpoint at{.address = bind.address, .port = gateway.port};
     auto& door = doors_.emplace_back(*this);
-    auto listener = io::Listener::open(loop_, at, false, door);
-    if (listener) {
+    auto listener = route::open_listener(loop_, bind, gateway.port, false, door, gateway.spelling, gateway.spelling);
+    if (listener && *listener) {
       door.listener = std::move(*listener);
-      bound.push_back(at);
+      bound.push_back({.address = bind.address, .port = gateway.port});
       continue;
     }
     doors_.pop_back();
-    if (const auto kind = listener.error().kind();
-        bind.optional && (kind == Kind::no_family || kind == Kind::no_such_address))
-      continue;
-    return std::unexpected(route::listen_problem(at, listener.error(), gateway.spell_listen(), gateway.spell_listen()));
+    if (!listener) return std::unexpected(listener.error());
   }
   return bound;
 }

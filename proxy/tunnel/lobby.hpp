@@ -34,7 +34,7 @@ class Lobby {
   Lobby(io::Loop& loop, const tls::Identity& identity, std::size_t capacity, Owner& owner);
 
   // Returns where it listens.
-  Result<std::vector<config::Endpoint>> listen(const config::Gateway& gateway);
+  Result<std::vector<config::Endpoint>> listen(const config::Listen& gateway);
 
  private:
   struct Door final : io::Observer {

@@ -6,6 +6,15 @@
 
 namespace towline::tunnel {
 
+struct PeerState {
+  std::string name;
+  bool is_gateway = false;
+  bool connected = false;
+  Duration round_trip{0};
+  std::size_t streams = 0;
+  std::string trouble;
+};
+
 // The process at the other end: runs a Session on the loop, over whichever control link there is.
 class Peer : protected Session::Owner, io::Observer {
  public:
@@ -15,6 +24,7 @@ class Peer : protected Session::Owner, io::Observer {
 
   [[nodiscard]] bool online() const { return session_ && session_->online(); }
   [[nodiscard]] std::size_t streams() const { return session_ ? session_->streams() : 0; }
+  [[nodiscard]] Duration round_trip() const { return online() ? session_->round_trip() : Duration{0}; }
   // Resets every stream, and tells the other end.
   void say_goodbye(const Goodbye& goodbye);
 

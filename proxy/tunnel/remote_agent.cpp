@@ -77,8 +77,9 @@ bool RemoteAgent::redeem(Lobby::Guest& guest, const tls::Secret& ticket) {
          session()->spares().redeem(ticket, guest.key.has_value(), guest.wire.socket());
 }
 
-std::unique_ptr<io::Socket> RemoteAgent::open(const config::Route& route, std::uint16_t port) {
-  return session()->open(port, std::max(route.encrypt, login_.encrypt), route.resume);
+std::unique_ptr<io::Socket> RemoteAgent::open(std::uint16_t port, Encryption encrypt, Duration resume,
+                                              const target::Caller& caller) {
+  return session()->open(port, std::max(encrypt, login_.encrypt), resume, caller);
 }
 
 }  // namespace towline::tunnel

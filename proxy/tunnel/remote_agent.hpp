@@ -24,7 +24,8 @@ class RemoteAgent final : public Peer {
     return login_.ports.end() != std::ranges::find(login_.ports, port);
   }
   // It must be online.
-  std::unique_ptr<io::Socket> open(const config::Route& route, std::uint16_t port);
+  std::unique_ptr<io::Socket> open(std::uint16_t port, config::Encryption encrypt, Duration resume,
+                                   const target::Caller& caller);
 
  private:
   [[nodiscard]] Session::Terms terms() const;

@@ -279,11 +279,13 @@ Lane& Session::add_lane(const Open& open) {
   return lanes_.try_emplace(open.stream, self, pool_, terms, open).first->second;
 }
 
-std::unique_ptr<io::Socket> Session::open(std::uint16_t port, config::Encryption encrypt, Duration resume) {
+std::unique_ptr<io::Socket> Session::open(std::uint16_t port, config::Encryption encrypt, Duration resume,
+                                          const target::Caller& caller) {
   const Open open{.stream = ++last_stream_,
                   .port = port,
                   .encrypt = encrypt,
-                  .resume_ms = static_cast<std::uint64_t>(resume.count())};
+                  .resume_ms = static_cast<std::uint64_t>(resume.count()),
+                  .caller = caller};
   send(open);
   unanswered_.insert(open.stream);
   return add_lane(open).make_socket();

@@ -57,7 +57,8 @@ class Session final : Lane::Owner {
   void end(const std::string& reason);
 
   // On the gateway, while it is online.
-  std::unique_ptr<io::Socket> open(std::uint16_t port, config::Encryption encrypt, Duration resume);
+  std::unique_ptr<io::Socket> open(std::uint16_t port, config::Encryption encrypt, Duration resume,
+                                   const target::Caller& caller = {});
   // On the agent.
   std::unique_ptr<io::Socket> accept(const Open& open);
   void refuse(const Open& open, std::string reason);

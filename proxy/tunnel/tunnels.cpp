@@ -57,13 +57,23 @@ Result<void> Tunnels::listen(std::size_t free_descriptors) {
   return {};
 }
 
-void Tunnels::start(route::Table& table, route::Relay& relay, const std::function<void(const Problem&)>& on_hopeless) {
+void Tunnels::start(route::Relay& relay, const std::function<void(const Problem&)>& on_hopeless) {
   for (const auto& entry : pairings_) {
-    agents_.emplace_back(
-        loop_, pool_, Agent::Setting{.config = config_, .table = table, .relay = relay, .directory = directory_},
-        entry.first, entry.second,
-        [this, &entry, on_hopeless](const Problem& refusal) { on_refused(entry.first, refusal, on_hopeless); });
+    agents_.emplace_back(loop_, pool_, Agent::Setting{.config = config_, .relay = relay, .directory = directory_},
+                         entry.first, entry.second, [this, &entry, on_hopeless](const Problem& refusal) {
+                           on_refused(entry.first, refusal, on_hopeless);
+                         });
   }
+}
+
+void Tunnels::follow(const config::Config& config) {
+  if (gateway_) gateway_->follow(config);
+}
+
+std::vector<PeerState> Tunnels::states() const {
+  auto all = gateway_ ? gateway_->states() : std::vector<PeerState>();
+  for (const auto& agent : agents_) all.push_back(agent.state());
+  return all;
 }
 
 void Tunnels::on_refused(const Pairing& pairing, const Problem& refusal,

@@ -13,13 +13,16 @@ class Tunnels {
                                                   const std::filesystem::path& directory,
                                                   std::vector<Pairing> pairings);
 
-  [[nodiscard]] route::Table::Agents sources() { return Gateway::sources(gateway_.get()); }
+  [[nodiscard]] route::Commons::Agents sources() { return Gateway::sources(gateway_.get()); }
   // How many of the free descriptors links and handshakes need, besides one link for each stream.
   [[nodiscard]] std::size_t descriptors(std::size_t free) const;
 
   Result<void> listen(std::size_t free_descriptors);
   // `on_hopeless`, if given, is called when every gateway has refused a token that never worked.
-  void start(route::Table& table, route::Relay& relay, const std::function<void(const Problem&)>& on_hopeless);
+  void start(route::Relay& relay, const std::function<void(const Problem&)>& on_hopeless);
+  // The gateway and the agents must be set as they were; only routes may differ.
+  void follow(const config::Config& config);
+  [[nodiscard]] std::vector<PeerState> states() const;
   // Those that the other end has not finished with.
   [[nodiscard]] std::size_t streams() const;
   // Resets those, and closes all links. It can listen and start again afterwards.

@@ -15,7 +15,7 @@ class Names(Resolver):
         self._start = start
 
     def forward(self, *args):
-        relay = self._start("forward", "--bind", "127.0.0.1", "-p", 6443, *args, prefix=self.prefix)
+        relay = self._start("forward", "--bind", "127.0.0.1", "-p", 6443, "--health=off", *args, prefix=self.prefix)
         relay.address = ("127.0.0.1", 6443)
         return relay
 

@@ -76,7 +76,7 @@ def test_install_writes_and_enables_a_valid_hardened_unit_and_uninstall_removes_
         assert result.returncode == 0, result.stderr
     assert machine.command_as_systemd_reads_it() == [
         "/usr/local/lib/towline/towline-t/towline", "forward", "127.0.0.2", "--port", "6443", "--bind", "127.0.0.1",
-        "--hold", "2s", "--drain", "1m", "--no-splice"]
+        "--hold", "2s", "--drain", "1m", "--no-splice", "--name", "towline-t"]
     assert "TimeoutStopSec=65\n" in machine.unit.read_text()
     assert machine.analyze("security", "--offline=true", "--threshold=20").returncode == 0
     assert machine.calls()[-3:] == ["daemon-reload", "enable towline-t.service", "restart towline-t.service"]
@@ -94,7 +94,8 @@ def test_a_file_in_etc_is_used_in_place_and_its_name_stays_one_argument(machine)
     name = "a \"b\" 'c' %h $HOME ${x} \\n ; é.toml"
     (machine.root / "etc" / name).write_text('[[route]]\nto = "127.0.0.2"\nbind = "127.0.0.1"')
     assert machine.service("install", "--", "run", f"/etc/{name}").returncode == 0
-    assert machine.command_as_systemd_reads_it()[1:] == ["run", f"/etc/{name}"]
+    assert machine.command_as_systemd_reads_it()[1:] == ["run", "--name", "towline-t", f"/etc/{name}"]
+    assert re.search(r"\nExecReload=\S+ reload --name \$MAINPID\n", machine.unit.read_text())
     machine.service("uninstall")
     assert machine.files() == [f"etc/{name}"]
 
@@ -102,7 +103,7 @@ def test_a_file_in_etc_is_used_in_place_and_its_name_stays_one_argument(machine)
 def test_any_other_file_is_copied(machine, tmp_path):
     (tmp_path / "new\nline.toml").write_text('[[route]]\nto = "127.0.0.2"\nbind = "127.0.0.1"', encoding="utf-16")
     assert machine.service("install", "--", "run", "new\nline.toml", cwd=tmp_path).returncode == 0
-    copy = machine.command_as_systemd_reads_it()[2]
+    copy = machine.command_as_systemd_reads_it()[-1]
     assert "-> 127.0.0.2:6443" in run("check", copy, prefix=machine.prefix).stdout
 
 
@@ -201,13 +202,15 @@ def test_without_systemd_it_says_how_to_turn_it_on_in_wsl(machine):
 
 
 @pytest.mark.parametrize("abstract", [False, True])
-def test_readiness_is_announced_once_the_port_is_open(forward, server, tmp_path, abstract):
+def test_readiness_is_announced_and_the_watchdog_fed(forward, server, tmp_path, abstract):
     name = f"{'@' * abstract}{tmp_path}/notify"
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
         manager.bind(name.replace("@", "\0"))
         manager.settimeout(PATIENCE)
         relay = forward(server(), wait=False, env={**os.environ, "NOTIFY_SOCKET": name})
         assert manager.recv(100) == b"READY=1"
+        forward(server(), env={**os.environ, "NOTIFY_SOCKET": name, "WATCHDOG_USEC": "100000"})
+        assert [manager.recv(100) for _ in range(5)].count(b"WATCHDOG=1") == 4
     connect(relay.address).close()
 
 

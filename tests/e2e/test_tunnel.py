@@ -294,7 +294,7 @@ def test_closed_streams_leave_no_descriptor_and_a_crowd_is_served(tunnel, server
         client.close()
     for process in (pair.gateway, pair.agent):
         process.stream_line(len(clients))
-        wait_for(lambda: process.descriptors("socket") <= 3 + 2 * 8, "all but the spare links to be closed")
+        wait_for(lambda: process.descriptors("socket") <= 4 + 2 * 8, "all but the spare links to be closed")
 
 
 @pytest.mark.linux

@@ -1,4 +1,4 @@
-"""A real containerd and kubelet beside the controller, in namespaces and cgroups that end with the test."""
+"""A real containerd and kubelet, in namespaces and cgroups that end with the test."""
 
 import io
 import json
@@ -10,7 +10,6 @@ import tarfile
 from hashlib import sha256
 from pathlib import Path
 
-from cluster import CONTROLLER
 from support.needs import need, need_programs
 from support.wire import wait_for
 
@@ -74,14 +73,14 @@ def _make_cgroups(cleanup):
     return made
 
 
-def start_node(lab):
-    """The node is called `node`. Its pods must use the host's network."""
+def start_node(lab, network, address, *images):
+    """The node is called `node`. Its pods must use the host's network. `images` are archives."""
     need_programs("containerd", "ctr", "runc", "kubelet", "busybox", "unshare")
     need((CGROUPS / "memory").is_dir(), "needs cgroup v1")
     var = lab.directory / "var"
     for name in ("lib/cni.d", "log"):
         (var / name).mkdir(parents=True)
-    lab.make_kubeconfig("kubelet", "CN=system:node:node,O=system:nodes", CONTROLLER)
+    lab.make_kubeconfig("kubelet", "CN=system:node:node,O=system:nodes", address)
     (var / "image.tar").write_bytes(_image())
     (var / "containerd.toml").write_text(CONTAINERD)
     (var / "lib/cni.d/lo.conflist").write_text(
@@ -102,11 +101,11 @@ def start_node(lab):
     for number, (name, value) in enumerate(KERNEL.items()):
         init += [f"echo {value} >/run/{number}", f"mount --bind /run/{number} /proc/sys/{name}"]
     init += ["containerd --config var/containerd.toml &", "until ctr version; do sleep 0.1; done",
-             "ctr -n k8s.io images import var/image.tar",
-             f"kubelet --config var/kubelet.json --kubeconfig kubelet.conf --node-ip {CONTROLLER} &", "wait"]
+             *(f"ctr -n k8s.io images import {shlex.quote(str(each))}" for each in ("var/image.tar", *images)),
+             f"kubelet --config var/kubelet.json --kubeconfig kubelet.conf --node-ip {address} &", "wait"]
     enter = [f"echo $$ >{shlex.quote(str(path))}/cgroup.procs" for path in cgroups.values()]
     enter += ['exec unshare --mount --uts --ipc --cgroup --pid --fork --kill-child --mount-proc sh -ec "$0"']
-    process, log = lab.spawn(lab.controller, "sh", "-ec", "\n".join(enter), "\n".join(init))
+    process, log = lab.spawn(network, "sh", "-ec", "\n".join(enter), "\n".join(init))
 
     def ready():
         assert process.poll() is None, log.read_text()

@@ -9,7 +9,7 @@ import sys
 
 import juju
 import pytest
-from cluster import HOST, Cluster
+from cluster import CONTROLLER, HOST, Cluster
 from node import start_node
 from support.pki import Identity
 from support.wire import same, wait_for
@@ -22,7 +22,7 @@ def test_a_controller_that_comes_late_is_reached_and_followed(tmp_path, cleanup,
     lab = Cluster(tmp_path, cleanup)
     lab.start_api()
     lab.wait_ready()
-    start_node(lab)
+    start_node(lab, lab.controller, CONTROLLER)
     work = tmp_path / "work"
     work.mkdir()
     Identity(work / "ca", "CN=juju-ca").issue("juju", "CN=*", "juju-apiserver")

@@ -18,7 +18,7 @@ IpAddress ip(std::string_view text) {
   return IpAddress::parse(text).value();
 }
 
-std::string target(std::string_view text) {
+std::string target_text(std::string_view text) {
   const auto spec = parse_target(text);
   return spec ? spec->host + " " + std::to_string(spec->port.value_or(0)) : "error: " + spec.error().what;
 }
@@ -54,18 +54,18 @@ TEST_CASE("ports") {
 }
 
 TEST_CASE("targets as people write them") {
-  CHECK(target("172.29.77.2") == "172.29.77.2 0");
-  CHECK(target(" Controller.LAN:6443\u00a0") == "controller.lan 6443");
-  CHECK(target("[FD00::0:1]:6443") == "fd00::1 6443");
-  CHECK(target("[::1]") == "::1 0");
-  CHECK(target("fd00::1") == "fd00::1 0");
-  CHECK(target("[fe80::1%eth0]:22") == "fe80::1%eth0 22");
-  CHECK(target("::ffff:10.0.0.1") == "10.0.0.1 0");
-  CHECK(target("HTTPS://host:6443/") == "host 6443");
-  CHECK(target("https://[::1]:6443/readyz?verbose") == "::1 6443");
-  CHECK(target("https://host") == "host 443");
-  CHECK(target("tcp://wsl:22") == "wsl 22");
-  CHECK(target("tcp://agent") == "agent 0");
+  CHECK(target_text("172.29.77.2") == "172.29.77.2 0");
+  CHECK(target_text(" Controller.LAN:6443\u00a0") == "controller.lan 6443");
+  CHECK(target_text("[FD00::0:1]:6443") == "fd00::1 6443");
+  CHECK(target_text("[::1]") == "::1 0");
+  CHECK(target_text("fd00::1") == "fd00::1 0");
+  CHECK(target_text("[fe80::1%eth0]:22") == "fe80::1%eth0 22");
+  CHECK(target_text("::ffff:10.0.0.1") == "10.0.0.1 0");
+  CHECK(target_text("HTTPS://host:6443/") == "host 6443");
+  CHECK(target_text("https://[::1]:6443/readyz?verbose") == "::1 6443");
+  CHECK(target_text("https://host") == "host 443");
+  CHECK(target_text("tcp://wsl:22") == "wsl 22");
+  CHECK(target_text("tcp://agent") == "agent 0");
 }
 
 TEST_CASE("what is not a target") {
@@ -75,10 +75,10 @@ TEST_CASE("what is not a target") {
                           "udp://a",    "10.0.0.0/24", "agent:6443", "Agent:x:1", "kube",       "kube:a",
                           "kube:a/b:1", "kube:a/b/c",  "kube:../b",  "kube:a/b?x"}) {
     CAPTURE(bad);
-    CHECK(target(bad).starts_with("error: "));
+    CHECK(target_text(bad).starts_with("error: "));
   }
-  CHECK(target("10.0.0.1\0x"sv).starts_with("error: "));
-  CHECK_FALSE(target("https://admin:secret@host").contains("secret"));
+  CHECK(target_text("10.0.0.1\0x"sv).starts_with("error: "));
+  CHECK_FALSE(target_text("https://admin:secret@host").contains("secret"));
 }
 
 TEST_CASE("networks") {

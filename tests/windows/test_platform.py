@@ -16,8 +16,8 @@ def test_it_needs_no_library_that_windows_lacks():
     need_programs("objdump")
     imports = re.findall(r"DLL Name: (\S+)\.dll", subprocess.check_output(["objdump", "-p", BINARY], text=True))
     assert "kernel32" in map(str.lower, imports)
-    assert set(map(str.lower, imports)) <= {"advapi32", "dbghelp", "iphlpapi", "kernel32", "msvcrt", "ole32", "psapi",
-                                            "shell32", "user32", "userenv", "ws2_32"}
+    assert set(map(str.lower, imports)) <= {"advapi32", "crypt32", "dbghelp", "iphlpapi", "kernel32", "msvcrt", "ole32",
+                                            "psapi", "shell32", "user32", "userenv", "ws2_32"}
 
 
 def test_a_taken_port_mentions_portproxy(server):

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "config/duration.hpp"
+
+namespace towline::config {
+
+// How a target is checked.
+struct Health {
+  enum class Kind : std::uint8_t { off, tcp, tls, https };
+
+  // As the user would write it.
+  [[nodiscard]] std::string text() const;
+
+  Kind kind = Kind::off;
+  std::string path = "/readyz";
+};
+
+// off, tcp, tls, https or https:/PATH
+Result<Health> parse_health(std::string_view text);
+Result<Duration> parse_health_interval(std::string_view text);
+
+}  // namespace towline::config

@@ -1,0 +1,87 @@
+"""The moving parts of a soak: targets that come and go, links that are cut, and clients that check every byte."""
+
+import asyncio
+import contextlib
+import random
+import socket
+import struct
+from collections import Counter
+from collections.abc import Awaitable, Callable
+
+Handler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
+NOISE = b"x" + random.Random(0).randbytes(2 << 20)
+
+
+def reset(writer: asyncio.StreamWriter) -> None:
+    with contextlib.suppress(OSError):
+        writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    writer.transport.abort()
+
+
+async def copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    try:
+        while data := await reader.read(1 << 18):
+            writer.write(data)
+            await writer.drain()
+        writer.write_eof()
+    except OSError:
+        reset(writer)
+
+
+class Flaky:
+    """A server that resets all its connections, and goes away for a moment, when it is told to."""
+
+    def __init__(self, host: str, port: int, handler: Handler) -> None:
+        self._host, self._port, self._handler = host, port, handler
+        self._writers: set[asyncio.StreamWriter] = set()
+
+    async def start(self) -> None:
+        self._server = await asyncio.start_server(self._serve, self._host, self._port, backlog=1024)
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._writers.add(writer)
+        with contextlib.suppress(OSError, asyncio.CancelledError):
+            await self._handler(reader, writer)
+        self._writers.discard(writer)
+        writer.close()
+
+    async def fail(self) -> None:
+        self._server.close()
+        for writer in list(self._writers):
+            reset(writer)
+        await asyncio.sleep(0.2)
+        await self.start()
+
+
+def middlebox(host: str, port: int) -> Handler:
+    async def carry(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        far_reader, far_writer = await asyncio.open_connection(host, port)
+        tasks = [asyncio.create_task(copy(reader, far_writer)), asyncio.create_task(copy(far_reader, writer))]
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        reset(far_writer)
+        reset(writer)
+        await asyncio.wait(tasks)
+
+    return carry
+
+
+async def stream(host: str, port: int, tally: Counter[str]) -> None:
+    """A stream may be reset, since its target may be; one that ends cleanly must be whole."""
+    data = NOISE[:random.choice([1, 100, 10_000, 100_000, len(NOISE)])]
+    reader, writer = await asyncio.open_connection(host, port)
+    try:
+        writer.write(data)
+        if random.random() < 0.1:
+            tally["abandoned"] += 1
+            return
+        writer.write_eof()
+        received = await asyncio.wait_for(reader.read(), 60)
+        if received != data:
+            raise AssertionError(f"a stream ended cleanly with {len(received)} of {len(data)} bytes")
+        tally["whole"] += 1
+    except TimeoutError:
+        raise
+    except OSError:
+        tally["reset"] += 1
+    finally:
+        reset(writer)

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "proxy/admin/snapshot.hpp"
+#include "proxy/io/local_socket.hpp"
+
+namespace towline::admin {
+
+// A running process's side of `status`, `reload` and the service manager's watchdog.
+class Control {
+ public:
+  using Reload = std::function<void(std::function<void(const Result<std::string>&)>)>;
+
+  // Without its socket the relay still works, so that failure is only logged.
+  Control(io::Loop& loop, const std::string& name, std::function<Snapshot()> look, Reload reload);
+
+ private:
+  void take(const std::string& request, io::LocalServer::Reply reply);
+  void answer_status();
+
+  std::function<Snapshot()> look_;
+  Reload reload_;
+  std::vector<io::LocalServer::Reply> waiting_;
+  std::unique_ptr<io::LocalServer> server_;
+  Duration between_pets_{0};
+  io::Job writer_;
+  io::Timer watchdog_;
+};
+
+}  // namespace towline::admin

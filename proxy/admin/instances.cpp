@@ -1,0 +1,71 @@
+#include "proxy/admin/instances.hpp"
+
+#include "config/text.hpp"
+#include "proxy/admin/service.hpp"
+#include "proxy/admin/status.hpp"
+#include "proxy/kube/json.hpp"
+
+namespace towline::admin {
+namespace {
+
+constexpr std::chrono::seconds kStatusLimit{3};
+
+Result<std::string> explain_answer(std::expected<std::string, io::Error> answer, std::uint64_t pid) {
+  if (answer && !answer->empty()) return std::move(*answer);
+  if (!answer && answer.error().kind() == io::Error::Kind::denied)
+    return problem(fmt::format("process {} is another user's, or a service", pid),
+                   "Run this with sudo, or as administrator.");
+  return problem(fmt::format("process {} does not answer: {}", pid, answer ? "it has hung up" : answer.error().text()),
+                 "It may have ended, or been stopped. See its log.");
+}
+
+}  // namespace
+
+Result<std::string> ask_instance(const io::LocalAddress& address, const std::string& request, Duration limit) {
+  return explain_answer(io::ask_local_server(address, request, limit), address.pid);
+}
+
+std::vector<Instance> find_instances(const std::string& wanted) {
+  const auto name = service_name(wanted).value_or("");
+  const auto servers = io::list_local_servers();
+  const auto pid = config::parse_number(wanted);
+  const bool by_pid = pid && std::ranges::count(servers, *pid, &io::LocalAddress::pid) > 0;
+  std::vector<Instance> found;
+  for (auto address : servers) {
+    const auto is_other = [&] {
+      return by_pid ? address.pid != pid : !wanted.empty() && !address.name.empty() && address.name != name;
+    };
+    if (is_other()) continue;
+    const auto answer = io::ask_local_server(address, "status", kStatusLimit);
+    if (!answer && answer.error().kind() == io::Error::Kind::refused) continue;  // it has just ended
+    const auto identity = identity_in(answer.value_or(""));
+    address.name = identity.name.empty() ? config::printable(address.name) : identity.name;
+    if (!is_other())
+      found.push_back({.address = address, .command = identity.command, .status = explain_answer(answer, address.pid)});
+  }
+  // One whose name cannot be had is only a last resort.
+  if (!wanted.empty() && std::ranges::any_of(found, [](const Instance& each) { return !each.address.name.empty(); }))
+    std::erase_if(found, [](const Instance& each) { return each.address.name.empty(); });
+  return found;
+}
+
+std::string instances_json(const std::vector<Instance>& instances) {
+  auto list = kube::Json::array();
+  for (const auto& each : instances)
+    list.push_back({{"name", each.address.name}, {"pid", each.address.pid}, {"command", each.command}});
+  return kube::json_text(kube::Json{{"instances", list}}) + "\n";
+}
+
+std::string encode_outcome(const Result<std::string>& outcome) {
+  return kube::json_text(outcome ? kube::Json{{"done", *outcome}}
+                                 : kube::Json{{"what", outcome.error().what}, {"fix", outcome.error().fix}});
+}
+
+Result<std::string> decode_outcome(const std::string& answer) {
+  const auto outcome = kube::parse_json(answer);
+  const auto field = [&](const char* key) { return kube::text_of(kube::member(outcome, key)); };
+  if (!field("done").empty()) return field("done");
+  return problem(field("what").empty() ? "the answer cannot be read" : field("what"), field("fix"));
+}
+
+}  // namespace towline::admin

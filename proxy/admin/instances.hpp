@@ -1,0 +1,25 @@
+#pragma once
+
+#include "config/problem.hpp"
+#include "proxy/io/local_socket.hpp"
+
+// Finding and asking the towline processes of this host. All of this blocks.
+namespace towline::admin {
+
+struct Instance {
+  io::LocalAddress address;  // with its name, if that can be had
+  std::string command;
+  Result<std::string> status;
+};
+
+// Those with that name or process id; all, if it is empty.
+std::vector<Instance> find_instances(const std::string& wanted);
+std::string instances_json(const std::vector<Instance>& instances);
+
+Result<std::string> ask_instance(const io::LocalAddress& address, const std::string& request, Duration limit);
+
+// How a reload has ended, on its way to the command. The value says what was read.
+std::string encode_outcome(const Result<std::string>& outcome);
+Result<std::string> decode_outcome(const std::string& answer);
+
+}  // namespace towline::admin

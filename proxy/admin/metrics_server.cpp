@@ -1,0 +1,115 @@
+#include "proxy/admin/metrics_server.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "config/text.hpp"
+#include "proxy/admin/metrics.hpp"
+
+namespace towline::admin {
+namespace {
+
+constexpr std::chrono::seconds kScraperLimit{10};
+constexpr std::chrono::milliseconds kAcceptAgain{100};
+constexpr std::size_t kLargestRequest = 8192;
+constexpr std::string_view kPlainText = "text/plain; charset=utf-8";
+
+}  // namespace
+
+MetricsServer::MetricsServer(io::Loop& loop, std::function<Snapshot(bool)> look)
+    : loop_(loop), look_(std::move(look)), renderer_(loop), retry_(loop, [this] { on_ready(); }) {}
+
+Result<void> MetricsServer::listen(const config::Listen& at) {
+  std::vector<config::Endpoint> bound;
+  for (const auto& bind : at.binds) {
+    auto listener = route::open_listener(loop_, bind, at.port, false, *this, at.spelling, at.spelling);
+    if (!listener) return std::unexpected(listener.error());
+    if (*listener) bound.push_back(listeners_.emplace_back(std::move(*listener))->endpoint());
+  }
+  log::info("/metrics, /healthz and /readyz are at {}", config::list_text(bound));
+  return {};
+}
+
+void MetricsServer::on_ready() {
+  for (const auto& listener : listeners_) {
+    auto client = listener->accept();
+    if (!client) {
+      if (client.error().kind() != io::Error::Kind::would_block) retry_.start(kAcceptAgain);
+      continue;
+    }
+    listener->yield();  // one to a turn, so that a crowd of them delays no stream
+    scrapers_.remove_if([](const Scraper& scraper) { return scraper.over(); });
+    if (scrapers_.size() >= kMostScrapers) scrapers_.pop_front();
+    scrapers_.emplace_back(*this, std::move(client->socket));
+  }
+}
+
+// Off the loop, since a thousand routes make megabytes of it. Those who ask meanwhile share the next rendering.
+void MetricsServer::render() {
+  if (renderer_.running() || std::ranges::count(scrapers_, renderings_ + 1, &Scraper::awaited_rendering) == 0) return;
+  ++renderings_;
+  const auto done = [this](const std::string& text) {
+    for (auto& scraper : scrapers_) {
+      if (scraper.awaited_rendering == renderings_)
+        scraper.send(text.empty() ? 503 : 200, "text/plain; version=0.0.4; charset=utf-8", text);
+    }
+    render();
+  };
+  if (!renderer_.start([snapshot = look_(false)] { return metrics_text(snapshot); }, done)) done("");
+}
+
+MetricsServer::Scraper::Scraper(MetricsServer& server, std::unique_ptr<io::Socket> socket)
+    : server_(server), socket_(std::move(socket)), deadline_(server.loop_, [this] { close(); }) {
+  socket_->observe(*this);
+  socket_->yield();
+  deadline_.start(kScraperLimit);
+}
+
+void MetricsServer::Scraper::close() {
+  deadline_.stop();
+  socket_.reset();
+  response_ = {};
+}
+
+void MetricsServer::Scraper::on_ready() {
+  std::array<char, 2048> piece{};
+  while (!input_ended_ && received_.size() <= kLargestRequest) {
+    const auto result = socket_->read(piece);
+    if (result.status == io::Transfer::blocked) break;
+    input_ended_ = result.status != io::Transfer::moved;
+    received_.append(piece.data(), result.bytes);
+  }
+  if (!request_) {
+    request_ = received_.size() > kLargestRequest ? http::Request() : http::parse_request(received_);
+    if (request_) answer(*request_);
+  }
+  const bool sent = answered_ && response_.flush(*socket_);
+  if (sent) {
+    socket_->end_writing();
+    socket_->reset_on_close(false);
+  }
+  if (socket_->error() || (input_ended_ && (sent || !request_))) close();
+}
+
+void MetricsServer::Scraper::answer(const http::Request& request) {
+  if (request.path == "/metrics") {
+    awaited_rendering = server_.renderings_ + 1;
+    server_.render();
+  } else if (request.path == "/healthz") {
+    send(200, kPlainText, "ok\n");
+  } else if (request.path == "/readyz") {
+    const auto why = server_.look_(true).why_not_ready;
+    send(why.empty() ? 200 : 503, kPlainText, why.empty() ? "ok\n" : config::printable(why) + "\n");
+  } else {
+    send(request.path.empty() ? 400 : 404, kPlainText, "GET /metrics, /healthz or /readyz\n");
+  }
+}
+
+void MetricsServer::Scraper::send(int status, std::string_view type, std::string_view body) {
+  if (!socket_ || !request_) return;
+  response_.append(http::response_to(*request_, status, type, body));
+  answered_ = true;
+  socket_->yield();
+}
+
+}  // namespace towline::admin

@@ -1,0 +1,105 @@
+#include "proxy/admin/snapshot.hpp"
+
+#include <algorithm>
+
+namespace towline::admin {
+namespace {
+
+using TargetHealth = target::Target::State;
+
+TargetState state_of_member(const route::Port& port, const route::Member& member) {
+  const auto& target = *member.target;
+  const auto& source = target.source();
+  TargetState state{.label = target.label(),
+                    .health = "unknown",
+                    .check = port.route().health_for(port.map()).text(),
+                    .last_error = target.last_error()};
+  if (source.places().empty()) {
+    state.health = "down";
+    state.last_error = source.trouble();
+  } else if (target.state() != TargetHealth::unknown) {
+    state.health = target.state() == TargetHealth::up ? "up" : "down";
+  }
+  if (state.health == "down" && target.unused()) state.health = "unused";
+  return state;
+}
+
+std::string hop_to(const route::Port& port, const route::Member& member) {
+  if (member.kind != config::Target::Kind::agent) return port.route().agent ? "agent -> target" : "relay -> target";
+  return member.target->source().places().empty() ? "gateway -> agent" : "agent -> target";
+}
+
+// Of a port that is in use, the targets that are down. Where no port is, the default ones count too.
+void find_broken_targets(Snapshot& snapshot, const route::Table& table) {
+  const auto is_up = [](const PortState& port) {
+    return std::ranges::count(port.targets, "up", &TargetState::health) > 0;
+  };
+  const bool any_up = std::ranges::any_of(snapshot.ports, is_up);
+  if (!any_up) snapshot.why_not_ready = "no target answers";
+  std::set<const target::Target*> named;
+  for (std::size_t i = 0; i < table.ports().size(); ++i) {
+    const auto& port = *table.ports()[i];
+    const auto& state = snapshot.ports[i];
+    const bool unused =
+        std::ranges::all_of(port.members(), [](const route::Member& member) { return member.target->unused(); });
+    if (unused && any_up) continue;
+    if (any_up && !is_up(state)) snapshot.why_not_ready = fmt::format("no target of {} answers", state.counters.listen);
+    for (std::size_t k = 0; k < state.targets.size(); ++k) {
+      const auto& [label, health, check, error] = state.targets[k];
+      if (health != "up" && health != "unknown" && named.insert(port.members()[k].target.get()).second)
+        snapshot.broken.push_back(
+            {.hop = hop_to(port, port.members()[k]), .detail = fmt::format("{}: {}", label, error)});
+    }
+  }
+}
+
+void count_streams(Snapshot& snapshot, const route::Relay& relay) {
+  std::map<const route::Counters*, std::size_t> places;
+  for (const auto& port : relay.table().ports()) {
+    places.emplace(&port->counters(), snapshot.ports.size());
+    auto& state = snapshot.ports.emplace_back();
+    state.counters = port->counters();
+    for (const auto& member : port->members()) state.targets.push_back(state_of_member(*port, member));
+  }
+  const auto streams = relay.streams();
+  snapshot.traffic = relay.closed_traffic();
+  for (const auto* stream : streams) {
+    const auto& counters = stream->port().counters();
+    const auto [place, added] = places.emplace(&counters, snapshot.ports.size());
+    if (added) snapshot.ports.push_back({.counters = counters, .removed = true, .targets = {}});
+    auto& state = snapshot.ports[place->second];
+    ++state.open;
+    if (stream->held()) ++state.held;
+    state.counters.traffic += stream->traffic();
+    snapshot.traffic += stream->traffic();
+  }
+  if (streams.size() >= relay.most_streams())
+    snapshot.broken.push_back(
+        {.hop = "client -> relay",
+         .detail = fmt::format("all {} connections are in use; raise max_connections", streams.size())});
+}
+
+}  // namespace
+
+void Snapshot::look_at(const route::Relay* relay, std::vector<tunnel::PeerState> tunnels) {
+  peers = std::move(tunnels);
+  if (relay == nullptr) {
+    broken.push_back({.hop = "client -> relay", .detail = why_not_ready});
+    return;
+  }
+  why_not_ready.clear();
+  most_streams = relay->most_streams();
+  pipe_shortages = relay->pipes().shortages();
+  count_streams(*this, *relay);
+  find_broken_targets(*this, relay->table());
+  for (const auto& peer : peers) {
+    if (!peer.is_gateway || peer.connected) continue;
+    broken.push_back(
+        {.hop = "agent -> gateway",
+         .detail = fmt::format("{}: {}", peer.name, peer.trouble.empty() ? "not connected" : peer.trouble)});
+    why_not_ready = fmt::format("the gateway {} is not connected", peer.name);
+  }
+  if (!relay->running()) why_not_ready = "it is stopping";
+}
+
+}  // namespace towline::admin

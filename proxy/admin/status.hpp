@@ -1,0 +1,22 @@
+#pragma once
+
+#include "proxy/admin/snapshot.hpp"
+
+namespace towline::admin {
+
+// What a running process says of itself, in JSON.
+std::string status_answer(const Snapshot& snapshot);
+
+// The later of two such answers, with the rates between them. Whatever they hold is safe for a terminal after this.
+std::string status_json(const std::string& before, const std::string& after);
+std::string status_text(const std::string& before, const std::string& after);
+
+struct Identity {
+  std::string name;
+  std::string command;
+};
+
+// Its name is empty if that is no such answer.
+Identity identity_in(const std::string& answer);
+
+}  // namespace towline::admin

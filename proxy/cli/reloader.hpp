@@ -1,0 +1,46 @@
+#pragma once
+
+#include "proxy/cli/command.hpp"
+#include "proxy/route/table.hpp"
+
+namespace towline::cli {
+
+// Reads the file again, off the loop, and offers its routes. One reload runs at a time.
+class Reloader {
+ public:
+  using Done = std::function<void(const Result<std::string>&)>;
+  // Takes the Table, unless it fails.
+  using Adopt = std::function<Result<void>(std::unique_ptr<route::Table>&)>;
+
+  // `first` is what the process was started with.
+  Reloader(route::Commons& commons, const Invocation& invocation, const config::Config& first, Adopt adopt);
+
+  // `done` hears of a reading that begins after this call.
+  void request(Done done);
+
+  [[nodiscard]] std::uint64_t successes() const { return successes_; }
+  [[nodiscard]] std::uint64_t failures() const { return failures_; }
+  // Empty if the last one has succeeded.
+  [[nodiscard]] const std::string& error() const { return error_; }
+
+ private:
+  void read();
+  void settle();
+  void finish(const Result<void>& result);
+
+  route::Commons& commons_;
+  const Invocation& invocation_;
+  const config::Config& first_;
+  Adopt adopt_;
+  std::vector<Done> served_;
+  std::vector<Done> waiting_;
+  std::unique_ptr<route::Table> table_;
+  Duration deadline_{0};
+  std::uint64_t successes_ = 0;
+  std::uint64_t failures_ = 0;
+  std::string error_;
+  io::Job reader_;
+  io::Timer timer_;
+};
+
+}  // namespace towline::cli

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstdint>
+#include <string>
+
+namespace towline::route {
+
+struct Traffic {
+  void operator+=(const Traffic& more) {
+    to_target += more.to_target;
+    to_client += more.to_client;
+    spliced += more.spliced;
+  }
+
+  std::uint64_t to_target = 0;
+  std::uint64_t to_client = 0;
+  std::uint64_t spliced = 0;
+};
+
+struct DialTimes {
+  // In seconds.
+  static constexpr std::array kBounds{0.0001, 0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1.0, 5.0, 30.0};
+
+  void add(std::chrono::duration<double> time) {
+    ++counts.at(static_cast<std::size_t>(std::ranges::lower_bound(kBounds, time.count()) - kBounds.begin()));
+    sum += time.count();
+  }
+
+  std::array<std::uint64_t, kBounds.size() + 1> counts{};  // not cumulative
+  double sum = 0;
+};
+
+// Of one exposed port. They outlast a reload that keeps its two names.
+struct Counters {
+  std::string route;
+  std::string listen;
+  std::uint64_t clean = 0;
+  std::uint64_t aborted = 0;
+  std::uint64_t unserved = 0;
+  std::uint64_t not_allowed = 0;
+  std::uint64_t over_cap = 0;
+  std::string last_refused;
+  Traffic traffic;  // of streams that have closed
+  DialTimes dial_times;
+};
+
+}  // namespace towline::route

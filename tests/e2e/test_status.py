@@ -1,0 +1,103 @@
+"""`towline status`, and how it finds what runs."""
+
+import json
+import os
+import secrets
+import socket
+import subprocess
+import threading
+
+import pytest
+from support.echo import echoes, greeting
+from support.needs import need_root
+from support.operated import status
+from support.towline import BINARY, COMMAND, WINDOWS, run
+from support.wire import MIB, PATIENCE, background, noise, transfer, wait_for
+
+
+def broken(name):
+    return [hop["hop"] for hop in status(name)["broken"]]
+
+
+def test_it_shows_streams_targets_and_the_broken_hop(operated, echo, server):
+    relay, dead, other = operated(), server(), server()
+    relay.write(relay.route(echo(), name='a "b"'), relay.route(dead, bind=other.host, ports=1234)).start()
+    client, data = relay.connect(), noise(8 * MIB)
+    greeting(client)
+    transfer(client, client, data)
+    with socket.create_connection((other.host, 1234)) as held:
+        report = relay.status()
+        assert set(report) == {"name", "pid", "version", "command", "file", "uptime_seconds", "ready", "reload_error",
+                               "bytes", "streams", "per_second", "routes", "agents", "gateways", "broken"}
+        assert report["streams"] == {"open": 2, "held": 1, "total": 2} and not report["ready"]
+        assert (report["bytes"]["to_target"], report["bytes"]["spliced"] > 0) == (len(data), not WINDOWS)
+        assert report["routes"][1]["targets"] == \
+            [{"target": dead.label, "health": "down", "check": "off", "last_error": "connection refused"}]
+        text = run("status", "--name", relay.name).stdout
+        assert f"BROKEN  relay -> target: {dead.label}: connection refused" in text
+        assert '(a "b"): 1 open, 0 held' in text and "16.8 MB so far" in text
+        held.shutdown(socket.SHUT_WR)
+    dead.listen()
+    wait_for(lambda: relay.status()["ready"], "the target to be seen")
+
+
+def test_watch_goes_on_with_rates(operated, echo, cleanup):
+    relay = operated()
+    client, over = relay.write(relay.route(echo())).start().connect(), threading.Event()
+    greeting(client)
+    chatter = background(lambda: all(echoes(client) for _ in iter(over.is_set, True)))
+    watch = cleanup.enter_context(subprocess.Popen([*COMMAND, "status", "--watch", "--json", "--name", relay.name],
+                                                   stdin=subprocess.DEVNULL, stdout=subprocess.PIPE))
+    cleanup.callback(watch.kill)
+    frames = [json.loads(watch.stdout.readline()) for _ in range(2)]
+    over.set()
+    assert chatter.result(PATIENCE) and frames[1]["per_second"]["to_client"] > 0
+    relay.close()
+    assert watch.wait(PATIENCE) == 1
+
+
+def test_each_hop_of_a_tunnel_is_told_apart(gateway, server):
+    names, target = [f"t{secrets.token_hex(6)}" for _ in "ab"], server()
+    outside = gateway("--name", names[0]).start()
+    assert broken(names[0]) == ["gateway -> agent"]
+    outside.join(target, flags=["--name", names[1]])
+    wait_for(lambda: broken(names[0]) == broken(names[1]) == ["agent -> target"], "both to blame the target")
+    target.listen()
+    wait_for(lambda: not broken(names[0]), "the target to be seen")
+    agent, = status(names[0])["agents"]
+    assert agent["name"] == "office" and agent["connected"] and agent["round_trip_ms"] >= 0
+    outside.close()
+    wait_for(lambda: broken(names[1]) == ["agent -> gateway"], "the agent to miss its gateway")
+
+
+@pytest.mark.linux
+def test_one_is_found_and_several_are_listed(own_network, forward, server):
+    assert "no towline is running" in run("status").stderr
+    first = forward(server())
+    assert f"towline, pid {first.pid}" in run("status").stdout
+    second = forward(server(), "--name", "lab")
+    assert "Several are running" in run("status").stdout and run("reload").returncode == 2
+    listed = json.loads(run("status", "--json").stdout)["instances"]
+    assert {(each["name"], each["pid"]) for each in listed} == {("towline", first.pid), ("towline-lab", second.pid)}
+    assert status("lab")["pid"] == status(second.pid)["pid"] == second.pid
+    second.kill()
+    assert f"pid {first.pid}" in run("status").stdout
+
+
+@pytest.mark.linux
+def test_only_the_owner_and_root_are_answered(own_network, forward, server):
+    need_root()
+    relay = forward(server())
+    address = "\0" + own_network.run("grep", "-om1", "towline/.*", "/proc/self/net/unix", capture_output=True).stdout
+    with socket.socket(socket.AF_UNIX) as stranger:
+        stranger.settimeout(PATIENCE)
+        os.seteuid(65534)
+        try:
+            stranger.connect(address.strip())
+        finally:
+            os.seteuid(0)
+        assert stranger.recv(1) == b""
+    with open(BINARY) as program:
+        result = subprocess.run(["setpriv", "--reuid=65534", f"/proc/self/fd/{program.fileno()}", "status"],
+                                pass_fds=[program.fileno()], capture_output=True, text=True)
+    assert result.returncode == 1 and f"process {relay.pid} is another user's" in result.stderr
