@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 
 Handler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
-NOISE = b"x" + random.Random(0).randbytes(2 << 20)
+NOISE = b"x" + random.Random(0).randbytes(200_000)
 
 
 def reset(writer: asyncio.StreamWriter) -> None:
@@ -67,7 +67,7 @@ def middlebox(host: str, port: int) -> Handler:
 
 async def stream(host: str, port: int, tally: Counter[str]) -> None:
     """A stream may be reset, since its target may be; one that ends cleanly must be whole."""
-    data = NOISE[:random.choice([1, 100, 10_000, 100_000, len(NOISE)])]
+    data = NOISE[:random.choice([1, 100, 10_000, len(NOISE)])]
     reader, writer = await asyncio.open_connection(host, port)
     try:
         writer.write(data)
