@@ -163,13 +163,14 @@ def measure_size(towline: Path, streams: int, routes: int) -> dict[str, float]:
         relay = stage.run("relay")
         target.accept()[0].close()
         wait_for(lambda: listening((stage.host, 20000)), "the relay")
-        memory, pairs = relay.anonymous_kib(), []
+        memory = relay.anonymous_kib()
+        pairs: list[tuple[socket.socket, socket.socket]] = []
         for what in ("open a stream", "relay a round trip"):
             with per_item(relay, streams, figures, what):
                 for number in range(streams):
                     if number == len(pairs):
-                        client = stack.enter_context(socket.create_connection((stage.host, 20000 + number % routes), 20))
-                        pairs.append((client, stack.enter_context(target.accept()[0])))
+                        client = socket.create_connection((stage.host, 20000 + number % routes), 20)
+                        pairs.append((stack.enter_context(client), stack.enter_context(target.accept()[0])))
                     for source, sink in (pairs[number], pairs[number][::-1]):
                         source.sendall(b"x")
                         sink.recv(1)

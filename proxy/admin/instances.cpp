@@ -38,7 +38,7 @@ std::vector<Instance> find_instances(const std::string& wanted) {
     if (is_other()) continue;
     const auto answer = io::ask_local_server(address, "status", kStatusLimit);
     if (!answer && answer.error().kind() == io::Error::Kind::refused) continue;  // it has just ended
-    const auto identity = identity_in(answer.value_or(""));
+    const auto identity = gist_of(answer.value_or(""));
     address.name = identity.name.empty() ? config::printable(address.name) : identity.name;
     if (!is_other())
       found.push_back({.address = address, .command = identity.command, .status = explain_answer(answer, address.pid)});

@@ -46,9 +46,13 @@ void find_broken_targets(Snapshot& snapshot, const route::Table& table) {
     if (any_up && !is_up(state)) snapshot.why_not_ready = fmt::format("no target of {} answers", state.counters.listen);
     for (std::size_t k = 0; k < state.targets.size(); ++k) {
       const auto& [label, health, check, error] = state.targets[k];
-      if (health != "up" && health != "unknown" && named.insert(port.members()[k].target.get()).second)
-        snapshot.broken.push_back(
-            {.hop = hop_to(port, port.members()[k]), .detail = fmt::format("{}: {}", label, error)});
+      const auto& member = port.members()[k];
+      if (!named.insert(member.target.get()).second) continue;
+      auto faults = member.target->partial_faults();
+      if (health == "down" || health == "unused") faults = {fmt::format("{}: {}", label, error)};
+      for (auto& fault : faults) snapshot.broken.push_back({.hop = hop_to(port, member), .detail = std::move(fault)});
+      snapshot.dialling =
+          snapshot.dialling || health == "unknown" || (health == "up" && !member.check && member.target->stale());
     }
   }
 }
@@ -62,6 +66,7 @@ void count_streams(Snapshot& snapshot, const route::Relay& relay) {
     for (const auto& member : port->members()) state.targets.push_back(state_of_member(*port, member));
   }
   const auto streams = relay.streams();
+  snapshot.closed_streams = relay.closed_streams();
   snapshot.traffic = relay.closed_traffic();
   for (const auto* stream : streams) {
     const auto& counters = stream->port().counters();

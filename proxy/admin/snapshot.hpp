@@ -39,6 +39,8 @@ struct Snapshot {
   std::uint64_t failed_reloads = 0;
   std::string reload_error;  // if the last one has failed
   std::string why_not_ready;
+  bool dialling = false;  // a target that is not known to be down has yet to answer
+  std::uint64_t closed_streams = 0;
   std::size_t most_streams = 0;
   std::uint64_t pipe_shortages = 0;
   route::Traffic traffic;

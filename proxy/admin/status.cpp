@@ -28,7 +28,7 @@ Json port_json(const PortState& port) {
            {{"open", port.open},
             {"held", port.held},
             {"total", port.open + counters.clean + counters.aborted + counters.unserved}}},
-          {"refused", counters.not_allowed + counters.over_cap},
+          {"refused", {{"allow", counters.not_allowed}, {"max_per_client", counters.over_cap}}},
           {"last_not_allowed", counters.last_refused},
           {"bytes", traffic_json(counters.traffic)},
           {"targets", targets}};
@@ -106,9 +106,10 @@ std::string port_text(const Json& port) {
     text += fmt::format("  {:<7} {}{}\n", health, text_at(target, "target"),
                         error.empty() ? "" : fmt::format("{}{}", health == "up" ? "; last error: " : ": ", error));
   }
-  if (const auto last = text_at(port, "last_not_allowed"); number_at(port, "refused") > 0)
-    text += fmt::format("  refused {:.0f} clients{}\n", number_at(port, "refused"),
-                        last.empty() ? "" : fmt::format("; `allow` lacks {}", last));
+  if (const auto count = number_at(member(port, "refused"), "allow"); count > 0)
+    text += fmt::format("  `allow` has refused {:.0f}, last {}\n", count, text_at(port, "last_not_allowed"));
+  if (const auto count = number_at(member(port, "refused"), "max_per_client"); count > 0)
+    text += fmt::format("  `max_per_client` has refused {:.0f}\n", count);
   return text;
 }
 
@@ -132,11 +133,13 @@ std::string status_answer(const Snapshot& snapshot) {
            {"bytes", traffic_json(snapshot.traffic)}};
   for (const auto* list : {"routes", "agents", "gateways", "broken"}) all[list] = Json::array();
   for (const auto& port : snapshot.ports) all["routes"].push_back(port_json(port));
-  for (const auto* count : {"open", "held", "total"}) {
+  for (const auto* count : {"open", "held"}) {
     std::uint64_t sum = 0;
     for (const auto& port : all["routes"]) sum += port["streams"][count].get<std::uint64_t>();
     all["streams"][count] = sum;
   }
+  all["streams"]["total"] = snapshot.closed_streams + all["streams"]["open"].get<std::uint64_t>();
+  all["dialling"] = snapshot.dialling;
   for (const auto& peer : snapshot.peers) {
     all[peer.is_gateway ? "gateways" : "agents"].push_back({{"name", peer.name},
                                                             {"connected", peer.connected},
@@ -174,9 +177,11 @@ std::string status_text(const std::string& before, const std::string& after) {
   return member(all, "broken").empty() ? text + "No hop is known to be broken.\n" : text;
 }
 
-Identity identity_in(const std::string& answer) {
+Gist gist_of(const std::string& answer) {
   const auto all = kube::parse_json(answer);
-  return {.name = config::printable(text_at(all, "name")), .command = config::printable(text_at(all, "command"))};
+  return {.name = config::printable(text_at(all, "name")),
+          .command = config::printable(text_at(all, "command")),
+          .dialling = member(all, "dialling") == true};
 }
 
 }  // namespace towline::admin

@@ -11,12 +11,13 @@ std::string status_answer(const Snapshot& snapshot);
 std::string status_json(const std::string& before, const std::string& after);
 std::string status_text(const std::string& before, const std::string& after);
 
-struct Identity {
+struct Gist {
   std::string name;
   std::string command;
+  bool dialling = false;
 };
 
 // Its name is empty if that is no such answer.
-Identity identity_in(const std::string& answer);
+Gist gist_of(const std::string& answer);
 
 }  // namespace towline::admin

@@ -56,7 +56,11 @@ Reloader::Reloader(route::Commons& commons, const Invocation& invocation, const 
       first_(first),
       adopt_(std::move(adopt)),
       reader_(commons.loop),
-      timer_(commons.loop, [this] { settle(); }) {}
+      timer_(commons.loop, [this] { settle(); }) {
+  std::error_code ignored;
+  if (!invocation.file.empty())
+    file_ = config::path_text(std::filesystem::absolute(config::to_path(invocation.file), ignored));
+}
 
 void Reloader::request(Done done) {
   waiting_.push_back(std::move(done));
@@ -86,14 +90,14 @@ void Reloader::settle() {
     return;
   }
   const auto sound = table_->check();
-  finish(sound ? adopt_(table_) : sound);
+  auto remarks = table_->unresolved();
+  finish(sound ? adopt_(table_) : sound, std::move(remarks));
 }
 
-void Reloader::finish(const Result<void>& result) {
+void Reloader::finish(const Result<void>& result, std::vector<std::string> remarks) {
   table_.reset();
-  std::error_code ignored;
-  Result<std::string> outcome =
-      "reloaded " + config::path_text(std::filesystem::absolute(config::to_path(invocation_.file), ignored));
+  remarks.insert(remarks.begin(), "reloaded " + file_);
+  Result<std::string> outcome = config::join(remarks, "; ");
   ++(result ? successes_ : failures_);
   error_ = result ? "" : result.error().what;
   if (result) {

@@ -18,6 +18,8 @@ class Reloader {
   // `done` hears of a reading that begins after this call.
   void request(Done done);
 
+  // Absolute; empty if there is none.
+  [[nodiscard]] const std::string& file() const { return file_; }
   [[nodiscard]] std::uint64_t successes() const { return successes_; }
   [[nodiscard]] std::uint64_t failures() const { return failures_; }
   // Empty if the last one has succeeded.
@@ -26,7 +28,7 @@ class Reloader {
  private:
   void read();
   void settle();
-  void finish(const Result<void>& result);
+  void finish(const Result<void>& result, std::vector<std::string> remarks = {});
 
   route::Commons& commons_;
   const Invocation& invocation_;
@@ -38,6 +40,7 @@ class Reloader {
   Duration deadline_{0};
   std::uint64_t successes_ = 0;
   std::uint64_t failures_ = 0;
+  std::string file_;
   std::string error_;
   io::Job reader_;
   io::Timer timer_;

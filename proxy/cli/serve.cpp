@@ -70,7 +70,7 @@ class Server {
     admin::Snapshot snapshot;
     snapshot.name = name_;
     snapshot.version = TOWLINE_VERSION;
-    snapshot.file = invocation_.file;
+    snapshot.file = reloader_.file();
     snapshot.command = config::trim(fmt::format("{} {}", config::join(invocation_.canonical, " "), invocation_.file));
     snapshot.uptime = loop_.now() - started_;
     snapshot.reloads = reloader_.successes();

@@ -15,6 +15,7 @@ using namespace std::chrono_literals;
 
 // For the rates, and for the dials that the first question sets off.
 constexpr Duration kBetweenLooks = 300ms;
+constexpr int kMostLooks = 16;  // a dial takes 4 s to time out
 constexpr Duration kBetweenFrames = 1s;
 constexpr Duration kAnswerLimit = 30s;
 
@@ -46,10 +47,10 @@ Exit status(const Invocation& invocation) {
                                  : fmt::format("Several are running:\n{}\n", listed(instances)));
   const bool redraw = invocation.watch && !invocation.json && io::shows_colour(io::Output::out);
   auto before = instances.front().status;
-  for (auto pause = kBetweenLooks; before; pause = kBetweenFrames) {
-    std::this_thread::sleep_for(pause);
+  for (int looks = 1; before; looks = std::min(looks + 1, kMostLooks)) {
+    std::this_thread::sleep_for(invocation.watch && looks > 1 ? kBetweenFrames : kBetweenLooks);
     auto after = admin::ask_instance(instances.front().address, "status", kAnswerLimit);
-    if (after) {
+    if (after && (invocation.watch || looks == kMostLooks || !admin::gist_of(*after).dialling)) {
       const auto text = invocation.json ? admin::status_json(*before, *after) : admin::status_text(*before, *after);
       const auto printed = print(redraw ? "\x1b[H\x1b[2J" + text : text);
       if (!invocation.watch || printed != Exit::success) return printed;

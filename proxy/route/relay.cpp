@@ -7,12 +7,23 @@
 namespace towline::route {
 namespace {
 
-constexpr std::chrono::seconds kFreshHealth{2};
-
 std::size_t count_listeners(const config::Config& config) {
   std::size_t count = 0;
   for (const auto& route : config.routes) count += route.ports.size() * route.binds.size();
   return count;
+}
+
+// The streams that are left would keep them going.
+void stop_checks(const Table& old, const Table& except) {
+  std::set<const target::HealthCheck*> kept;
+  for (const auto& port : except.ports()) {
+    for (const auto& member : port->members()) kept.insert(member.check.get());
+  }
+  for (const auto& port : old.ports()) {
+    for (const auto& member : port->members()) {
+      if (member.check && !kept.contains(member.check.get())) member.check->stop();
+    }
+  }
 }
 
 }  // namespace
@@ -45,9 +56,12 @@ Result<void> Relay::listen() {
 
 Result<void> Relay::follow(const Table& table) {
   if (auto opened = entrances_.follow(table); !opened) return opened;
+  stop_checks(*table_, table);
   describe(table, std::exchange(table_, &table));
+  const auto most_before = most_streams_;
   budget_.streams = Budget::of(free_descriptors_, count_listeners(table.config())).streams;
   take_limits();
+  if (most_streams_ != most_before) log::info("now at most {} connections", most_streams_);
   watch_targets();
   entrances_.resume();
   return {};
@@ -98,8 +112,7 @@ void Relay::watch_targets() {
 void Relay::refresh_health() {
   for (const auto& port : table_->ports()) {
     for (const auto& [target, check, kind] : port->members()) {
-      const bool stale = target->age() > kFreshHealth || target->state() == target::Target::State::unknown;
-      if (!check && survey_ && stale && !target->source().places().empty()) survey_->add(target);
+      if (!check && survey_ && target->stale()) survey_->add(target);
     }
   }
 }
@@ -169,7 +182,15 @@ void Relay::on_fall(const target::Fall& fall) {
   for (const auto& [stream, owned] : streams_) {
     if (stream->uses(fall.candidate)) affected.push_back(stream);
   }
-  const auto cut = std::ranges::count_if(affected, [&](Stream* stream) { return stream->leave(fall); });
+  std::set<const Counters*> resetting;  // they name a port across reloads
+  for (const auto& port : table_->ports()) {
+    if (fall.certain && port->route().reset_when_down) resetting.insert(&port->counters());
+  }
+  const auto cut = std::ranges::count_if(affected, [&](Stream* stream) {
+    if ((fall.silent && stream->move_on()) || !resetting.contains(&stream->port().counters())) return false;
+    stream->cut("its target is down");
+    return true;
+  });
   if (cut > 0) log::warning("reset {} streams of {}, which is down", cut, fall.candidate.text());
 }
 
@@ -194,7 +215,7 @@ void Relay::stop() {
 
 void Relay::cut_streams() {
   if (!streams_.empty()) log::warning("cutting {} open connections", streams_.size());
-  for (auto* stream : streams()) stream->cut();
+  for (auto* stream : streams()) stream->cut("cut at shutdown");
 }
 
 void Relay::finish_if_empty() {

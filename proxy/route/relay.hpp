@@ -37,6 +37,7 @@ class Relay final : Stream::Owner, Entrances::Owner {
   [[nodiscard]] target::ThisHost& this_host() const { return commons_.this_host; }
   [[nodiscard]] std::size_t most_streams() const { return most_streams_; }
   [[nodiscard]] const pump::PipePool& pipes() const { return workspace_.pipes; }
+  [[nodiscard]] std::uint64_t closed_streams() const { return streams_closed_; }
   [[nodiscard]] const Traffic& closed_traffic() const { return traffic_; }
   // A copy, since closing a stream changes the set.
   [[nodiscard]] std::vector<Stream*> streams() const;

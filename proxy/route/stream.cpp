@@ -20,13 +20,6 @@ void Stream::stop_holding() {
   if (opening_) opening_->stop_holding();
 }
 
-bool Stream::leave(const target::Fall& fall) {
-  if (fall.silent && opening_ && opening_->move_on()) return false;
-  if (!fall.certain || !port_->route().reset_when_down) return false;
-  close("its target is down");
-  return true;
-}
-
 void Stream::on_opened(Opening::Handover handover) {
   auto& workspace = owner_.workspace();
   workspace.loop.dispose(std::move(opening_));

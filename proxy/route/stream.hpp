@@ -31,10 +31,9 @@ class Stream final : Opening::Owner, pump::Pump::Owner {
   void start(const target::Caller& caller);
   // The relay is stopping, so a target that is not there yet will not be waited for.
   void stop_holding();
-  // The relay has stopped.
-  void cut() { close("cut at shutdown"); }
-  // Its target has failed a check. True if that has ended it.
-  bool leave(const target::Fall& fall);
+  void cut(std::string_view why) { close(why); }
+  // Gives up on a silent target for another, if that loses nothing.
+  bool move_on() { return opening_ && opening_->move_on(); }
 
   [[nodiscard]] const Port& port() const { return *port_; }
   [[nodiscard]] const config::Endpoint& peer() const { return peer_; }

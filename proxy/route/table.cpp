@@ -81,9 +81,9 @@ Member Table::member_for(const config::Route& route, const config::PortMap& map,
   const auto host = tunnelled ? nullptr : host_of(spec, kubeconfig);
   const auto health = route.health_for(map);
   // Routes share a target when they agree on all of this.
-  const auto key = fmt::format("{} {} {} {} {} {} {} {}", spec.text(map), static_cast<const void*>(host.get()),
-                               health.text(), route.health_interval.count(), route.proxy_protocol, route.default_ports,
-                               tunnelled ? static_cast<int>(route.encrypt) : 0, route.resume.count());
+  auto key = fmt::format("{} {} {} {} {}", spec.text(map), static_cast<const void*>(host.get()), health.text(),
+                         route.proxy_protocol, route.default_ports);
+  if (tunnelled) key += fmt::format(" {} {}", static_cast<int>(route.encrypt), route.resume.count());
   Member member{.target = nullptr, .check = nullptr, .kind = spec.kind};
   member.target = commons_.targets.get(key, [&] {
     std::shared_ptr<target::Source> source = host;
@@ -95,7 +95,7 @@ Member Table::member_for(const config::Route& route, const config::PortMap& map,
                                                                     .announced = route.proxy_protocol});
   });
   if (health.kind == config::Health::Kind::off) return member;
-  member.check = commons_.checks.get(key, [&] {
+  member.check = commons_.checks.get(fmt::format("{} {}", key, route.health_interval.count()), [&] {
     return std::make_shared<target::HealthCheck>(
         commons_.loop, member.target, commons_.this_host,
         target::HealthCheck::Setting{.health = health,
@@ -140,6 +140,15 @@ void await_names(io::Loop& loop, const std::function<bool()>& looking) {
     tick.start(Duration{1});
     loop.run();
   }
+}
+
+std::vector<std::string> Table::unresolved() const {
+  std::vector<std::string> found;
+  for (const auto& [name, host] : hosts_) {
+    if (host->addresses().empty() && std::ranges::count(searches_, host.get()) == 0)
+      found.push_back(fmt::format("{} has no address yet: {}", name, host->trouble()));
+  }
+  return found;
 }
 
 std::set<config::Endpoint> Table::listeners() const {

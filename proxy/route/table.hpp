@@ -19,6 +19,8 @@ class Table {
   Table(Commons& commons, config::Config config, const kube::Kubeconfig& kubeconfig);
 
   [[nodiscard]] bool looking() const;
+  // The names that have no address, and why.
+  [[nodiscard]] std::vector<std::string> unresolved() const;
   // Refuses what this platform cannot do, and a target that is known to lead back here.
   Result<void> check();
   // Looks for pods and for WSL guests, which can start those. `on_hopeless` gets the reason, now or later, if a new

@@ -29,6 +29,11 @@ void HealthCheck::start() {
   if (!timer_.running()) timer_.start(Duration{0});
 }
 
+void HealthCheck::stop() {
+  timer_.stop();
+  probes_.clear();
+}
+
 void HealthCheck::begin_round() {
   auto& source = target_->source();
   const auto places = source.places();
@@ -41,7 +46,7 @@ void HealthCheck::begin_round() {
     } else if (auto socket = source.connect(place, target_->port(), target_->own_call())) {
       probes_.emplace_back(*this, place, std::move(*socket));
     } else if (socket.error().error.kind() != io::Error::Kind::exhausted) {
-      note(place, socket.error().reason, false);
+      note(place, socket.error().reason, false, false);
     }
   }
   const auto pause = awaited ? kWaitForPlaces : setting_.interval;
@@ -57,9 +62,9 @@ void HealthCheck::end_round() {
   timer_.start(setting_.interval);
 }
 
-void HealthCheck::note(const Place& place, std::string_view fault, bool silent) {
-  if (const auto failures = target_->note_checked(place, fault); failures > 0)
-    on_fall_({.candidate = {.target = target_.get(), .place = place}, .silent = silent, .certain = failures > 1});
+void HealthCheck::note(const Place& place, std::string_view fault, bool silent, bool replied) {
+  if (const auto failures = target_->note_checked(place, fault, replied); failures > 0)
+    on_fall_({.candidate = {.target = target_.get(), .place = place}, .silent = silent, .certain = failures == 2});
 }
 
 HealthCheck::Probe::Probe(HealthCheck& check, Place place, std::unique_ptr<io::Socket> socket)
@@ -79,7 +84,7 @@ HealthCheck::Probe::~Probe() {
 void HealthCheck::Probe::finish(std::string_view fault, bool silent) {
   done_ = true;
   if (std::ranges::all_of(check_.probes_, &Probe::done)) check_.timer_.start(Duration{0});
-  check_.note(place_, fault, silent);
+  check_.note(place_, fault, silent, exchange_ && exchange_->outcome().certificate);
 }
 
 void HealthCheck::Probe::on_ready() {

@@ -13,7 +13,7 @@ namespace towline::target {
 struct Fall {
   Candidate candidate;
   bool silent = false;   // it may still accept, and never answer
-  bool certain = false;  // it has failed twice in a row
+  bool certain = false;  // this is its second failure in a row
 };
 
 // Checks every place of one target, in rounds.
@@ -31,6 +31,7 @@ class HealthCheck {
 
   // Repeating it does nothing.
   void start();
+  void stop();
 
  private:
   class Probe final : io::Observer {
@@ -57,7 +58,7 @@ class HealthCheck {
 
   void begin_round();
   void end_round();
-  void note(const Place& place, std::string_view fault, bool silent);
+  void note(const Place& place, std::string_view fault, bool silent, bool replied);
 
   io::Loop& loop_;
   std::shared_ptr<Target> target_;

@@ -44,7 +44,8 @@ void Survey::Probe::on_dialled(std::unique_ptr<io::Socket> socket) {
 void Survey::Probe::on_ready() {
   const auto reach = socket_->reach();
   if (reach == io::Socket::Reach::pending && !socket_->error()) return;
-  if (reach == io::Socket::Reach::reached || reach == io::Socket::Reach::unproven) dial_.reached();
+  if (reach == io::Socket::Reach::reached || reach == io::Socket::Reach::unproven)
+    target_->note_accepted(dial_.chosen().place);
   if (reach == io::Socket::Reach::refused) target_->note_failure(dial_.chosen().place, socket_->refusal());
   socket_->reset_on_close(false);
   socket_.reset();

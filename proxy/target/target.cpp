@@ -8,6 +8,7 @@ namespace {
 // A failing address rests for as long as it has been failing, within these bounds.
 constexpr Duration kShortestRest = std::chrono::seconds(1);
 constexpr Duration kLongestRest = std::chrono::seconds(10);
+constexpr Duration kFreshNews = std::chrono::seconds(2);
 constexpr unsigned kLogBurst = 4;
 
 }  // namespace
@@ -28,6 +29,10 @@ Target::Target(io::Loop& loop, std::shared_ptr<Source> source, Setting setting)
 bool Target::resting(const Place& place) const {
   const auto found = failures_.find(place);
   return (found != failures_.end() && loop_.now() < found->second.rest_until) || failed_checks_.contains(place);
+}
+
+bool Target::stale() const {
+  return (state_ == State::unknown || loop_.now() - heard_at_ > kFreshNews) && !source_->places().empty();
 }
 
 bool Target::awake() const {
@@ -69,7 +74,7 @@ void Target::note_reply(const Place& place) {
   heard_at_ = loop_.now();
   if (failed_checks_.contains(place)) return;
   failures_.erase(place);
-  ever_up_ = true;
+  in_use_ = true;
   if (std::exchange(state_, State::up) != State::up)
     log_.write(log::Level::info, fmt::format("target {} answers", label_));
 }
@@ -80,7 +85,9 @@ void Target::note_failure(const Place& place, std::string_view reason) {
 }
 
 void Target::note_hang_up(const Place& place, std::string_view reason) {
-  rest(place).hangs_up = true;
+  auto& failure = rest(place);
+  failure.hangs_up = true;
+  failure.hung_up_at = loop_.now();
   report_down(reason);
 }
 
@@ -99,16 +106,39 @@ void Target::note_unresolved() {
   report_down(source_->trouble());
 }
 
-unsigned Target::note_checked(const Place& place, std::string_view fault) {
+// With no client to show that it has stopped hanging up, that is forgiven in time.
+void Target::note_accepted(const Place& place) {
+  heard_at_ = loop_.now();
+  const auto found = failures_.find(place);
+  if (found == failures_.end() || !found->second.hangs_up || loop_.now() > found->second.hung_up_at + kLongestRest)
+    note_reply(place);
+}
+
+unsigned Target::note_checked(const Place& place, std::string_view fault, bool replied) {
   std::erase_if(failed_checks_,
                 [this](const auto& old) { return std::ranges::count(source_->places(), old.first) == 0; });
+  in_use_ = in_use_ || replied;
   if (fault.empty()) {
     failed_checks_.erase(place);
-    note_connected(place);
+    replied ? note_reply(place) : note_accepted(place);
     return 0;
   }
   note_failure(place, fault);
-  return ++failed_checks_[place];
+  auto& failed = failed_checks_[place];
+  failed.fault = fault;
+  if (failed.count == 0 && state_ == State::up)
+    log_.write(log::Level::warning,
+               fmt::format("target {} fails its check at {}: {}", label_, source_->describe(place, port_), fault));
+  return ++failed.count;
+}
+
+std::vector<std::string> Target::partial_faults() const {
+  std::vector<std::string> faults;
+  for (const auto& [place, failed] : failed_checks_) {
+    if (state_ == State::up)
+      faults.push_back(fmt::format("{} at {}: {}", label_, source_->describe(place, port_), failed.fault));
+  }
+  return faults;
 }
 
 void Target::report_down(std::string_view reason) {

@@ -37,11 +37,13 @@ class Target {
   Target(io::Loop& loop, std::shared_ptr<Source> source, Setting setting);
 
   [[nodiscard]] State state() const { return state_; }
-  [[nodiscard]] bool unused() const { return optional_ && !ever_up_; }
+  [[nodiscard]] bool unused() const { return optional_ && !in_use_; }
   // Why it last failed, even if it has come back.
   [[nodiscard]] const std::string& last_error() const { return last_error_; }
-  // How long ago a dial or a check last said anything.
-  [[nodiscard]] Duration age() const { return loop_.now() - heard_at_; }
+  // Each place that fails its check while others pass, and why.
+  [[nodiscard]] std::vector<std::string> partial_faults() const;
+  // It can be dialled, and no dial or check has said anything lately.
+  [[nodiscard]] bool stale() const;
   // For a connection of towline's own.
   [[nodiscard]] Caller own_call() const { return {.peer = {}, .dialled = {}, .announced = announced_}; }
   [[nodiscard]] const std::string& label() const { return label_; }
@@ -60,15 +62,23 @@ class Target {
   void note_hang_up(const Place& place, std::string_view reason);
   void note_reply(const Place& place);
   void note_unresolved();
+  // A connection of towline's own, which has sent nothing, was accepted.
+  void note_accepted(const Place& place);
   // An empty `fault` is a pass. Until then the place rests, whatever dials show. Returns its failures in a row.
-  unsigned note_checked(const Place& place, std::string_view fault);
+  unsigned note_checked(const Place& place, std::string_view fault, bool replied);
 
  private:
   struct Failure {
     Duration since{0};
     Duration rest_until{0};
+    Duration hung_up_at{0};
     bool hangs_up = false;
     bool loops = false;
+  };
+
+  struct FailedCheck {
+    unsigned count = 0;
+    std::string fault;
   };
 
   Failure& rest(const Place& place);
@@ -81,11 +91,11 @@ class Target {
   bool optional_;
   bool announced_;
   State state_ = State::unknown;
-  bool ever_up_ = false;
+  bool in_use_ = false;
   std::string reason_;  // why it was last down
   std::string last_error_;
   Duration heard_at_{0};
-  std::map<Place, unsigned> failed_checks_;
+  std::map<Place, FailedCheck> failed_checks_;
   std::size_t turn_ = 0;
   std::map<Place, Failure> failures_;
   log::Throttle log_;

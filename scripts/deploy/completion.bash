@@ -22,6 +22,8 @@ _towline() {
     --log-level) words='debug info warning error off' ;;
     --log-format) words='text json' ;;
     bootstrap) words='juju k0s kubeadm' ;;
+    --) words='forward gateway agent run' ;;
+    --log-file | --state-dir) ;;
     *) words=$(sed -En '/^Subcommands:/,/^$/s/^  ([a-z]+) .*/\1/p' <<<"$help") ;;
   esac
   [[ $current != -* ]] || words=$(sed -En 's/^  (-[a-z],)?(--[a-z-]+).*/\2/p' <<<"$help")

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 from support.echo import greeting
 from support.needs import need_programs
+from support.towline import run
 from support.wire import client_hello, fresh_address, read_exactly, read_to_end, reset, wait_for
 
 SIGNATURE = b"\r\n\r\n\0\r\nQUIT\n"
@@ -71,6 +72,7 @@ def test_one_client_has_a_cap_that_others_do_not_share(operated, echo):
     assert read_to_end(relay.connect(source="127.0.0.2")) == (b"", "fin")
     relay.wait_log("refused 127.0.0.2 .* raise max_per_client")
     assert greeting(relay.connect(source="127.0.0.3"))
+    assert "`max_per_client` has refused 1" in run("status", "--name", relay.name).stdout
     first.close()
     wait_for(lambda: relay.metric("streams_open") == 2, "a place")
     assert greeting(relay.connect(source="127.0.0.2")) and relay.metric("refused_total", "max_per_client") == 1

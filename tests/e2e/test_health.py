@@ -9,8 +9,9 @@ import sys
 
 import pytest
 from support.pki import Identity
+from support.resolver import Resolver
 from support.towline import ROOT, run
-from support.wire import PATIENCE, connect, fresh_address, wait_for
+from support.wire import PATIENCE, client_hello, connect, fresh_address, wait_for
 
 CONTROLLER = """
 import pathlib, sys, types
@@ -105,6 +106,48 @@ def test_streams_of_a_fallen_target_are_reset_only_if_asked(operated, https, ide
         if not opted_in:
             watch.sendall(b"GET / HTTP/1.1\r\n\r\n")
             assert watch.recv(12) == b"HTTP/1.1 503"
+
+
+def test_a_default_port_that_answers_503_is_in_use(operated, https, identity):
+    hosts, relay = [https(identity, port=6443, otherwise=(503, "")).host for _ in "ab"], operated()
+    https(identity, host=hosts[0], port=8132)
+    relay.write({"bind": relay.host, "to": hosts}).start().wait_log("warning target .* says 503", 2)
+    report = relay.status()
+    assert [target["health"] for target in report["routes"][0]["targets"]] == ["down", "down"] and not report["ready"]
+
+
+def test_a_passed_check_outweighs_a_hang_up(operated, https, identity, server):
+    target, relay = server().listen(), operated()
+    relay.write(relay.route(target, health="tls", health_interval="100ms", hold="0s")).start()
+    client = relay.connect()
+    client.sendall(client_hello())
+    while not relay.metric("streams_total", "unserved"):
+        target.accept().close()
+    target.close()
+    https(identity, host=target.host, port=target.port)
+    wait_for(lambda: relay.metric("target_up") == 1, "a check to pass")
+
+
+def test_a_reload_keeps_health_and_ends_the_checks_that_it_removes(operated, https, identity):
+    kept, removed, relay = https(identity, otherwise=(503, "")), https(identity), operated()
+    relay.write(relay.route(kept, removed, health="https", health_interval="100ms")).start().wait_log("says 503")
+    with TRUSTING.wrap_socket(connect(relay.address)):
+        relay.write(relay.route(kept, health="https", health_interval="101ms")).reload()
+        for _ in "ab":  # the first round lets a check that was under way arrive
+            counts = len(kept.requests), len(removed.requests)
+            wait_for(lambda: len(kept.requests) > counts[0] + 2, "more checks")
+        assert len(removed.requests) == counts[1] and relay.log.count("says 503") == 1
+
+
+@pytest.mark.linux
+def test_a_failing_address_of_a_name_is_named(own_network, operated, https, identity, tmp_path):
+    resolver, relay = Resolver(tmp_path), operated()
+    resolver.point("127.0.0.2", "127.0.0.3")
+    https(identity, host="127.0.0.2", port=443)
+    https(identity, host="127.0.0.3", port=443, otherwise=(503, ""))
+    relay.write(relay.route(to="controller:443", health="https")).start(prefix=resolver.prefix)
+    hop, = wait_for(lambda: relay.status()["broken"], "the verdict")
+    assert hop["detail"] == "controller:443 at 127.0.0.3:443: /readyz says 503"
 
 
 @pytest.mark.parametrize("flags, cause", [

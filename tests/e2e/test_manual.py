@@ -44,7 +44,8 @@ def test_every_key_and_metric_is_in_the_reference(operated, server, tmp_path):
     relay = operated()
     metrics = re.findall(r"# TYPE (\w+)", relay.write(relay.route(server())).start().get("/metrics")[1])
     assert len(keys) > 30 and len(metrics) > 10
-    assert [word for word in keys + metrics + list(relay.status()) if not re.search(rf"`\[*{word}\]*`", REFERENCE)] == []
+    words = keys + metrics + list(relay.status())
+    assert [word for word in words if not re.search(rf"`\[*{word}\]*`", REFERENCE)] == []
 
 
 def test_the_examples_are_valid(own_network, helps, tmp_path):
@@ -65,7 +66,7 @@ def test_the_examples_are_valid(own_network, helps, tmp_path):
     for number, content in enumerate(files):
         (path := tmp_path / f"{number}.toml").write_text(content)
         for name in re.findall('token_file *= "(.*)"', content):
-            (tmp_path / name).write_text(run("invite", "a", "--address=a.invalid", "--state-dir", tmp_path / "s").stdout)
+            (tmp_path / name).write_text(run("invite", "a", "--address=a.invalid", "--state-dir", tmp_path).stdout)
         assert run("check", path, "--state-dir", tmp_path / "state").returncode == 0, content
 
 
@@ -73,7 +74,8 @@ def test_links_lead_somewhere():
     for path, text in PAGES.items():
         for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
             content = (path.parent / (target or path.name)).read_text()
-            headings = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in re.findall("#+ (.*)", content)]
+            headings = [re.sub(r"[^\w-]", "", each.lower().replace(" ", "-"))
+                        for each in re.findall("#+ (.*)", content)]
             assert not anchor or anchor in headings, f"{path.name}: {target}#{anchor}"
 
 

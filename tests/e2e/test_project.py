@@ -21,3 +21,6 @@ def test_cmake_installs_a_working_binary(tmp_path):
     subprocess.run(["cmake", "--install", BINARY.parent, "--prefix", tmp_path], check=True)
     example = tmp_path / "share/doc/towline/examples/k0s.toml"
     assert "route k0s:" in subprocess.check_output([tmp_path / "bin/towline", "check", example], text=True)
+    need_programs("openssl")
+    demonstration = [sys.executable, ROOT / "scripts/demo.py", tmp_path / "bin/towline"]
+    assert "-> 200" in subprocess.check_output(demonstration, cwd=tmp_path, text=True)

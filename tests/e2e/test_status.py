@@ -28,7 +28,7 @@ def test_it_shows_streams_targets_and_the_broken_hop(operated, echo, server):
     with socket.create_connection((other.host, 1234)) as held:
         report = relay.status()
         assert set(report) == {"name", "pid", "version", "command", "file", "uptime_seconds", "ready", "reload_error",
-                               "bytes", "streams", "per_second", "routes", "agents", "gateways", "broken"}
+                               "bytes", "streams", "per_second", "routes", "agents", "gateways", "broken", "dialling"}
         assert report["streams"] == {"open": 2, "held": 1, "total": 2} and not report["ready"]
         assert (report["bytes"]["to_target"], report["bytes"]["spliced"] > 0) == (len(data), not WINDOWS)
         assert report["routes"][1]["targets"] == \
@@ -39,6 +39,12 @@ def test_it_shows_streams_targets_and_the_broken_hop(operated, echo, server):
         held.shutdown(socket.SHUT_WR)
     dead.listen()
     wait_for(lambda: relay.status()["ready"], "the target to be seen")
+
+
+def test_it_waits_for_a_dial_that_gets_no_answer(operated, server):
+    relay = operated()
+    relay.write(relay.route(server().swallow())).start()
+    assert "timed out" in relay.status()["broken"][0]["detail"]
 
 
 def test_watch_goes_on_with_rates(operated, echo, cleanup):

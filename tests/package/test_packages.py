@@ -67,9 +67,9 @@ def test_the_deb_installs_and_its_unit_relays(own_network, tmp_path, cleanup, ec
     inside("systemd-analyze", "verify", "--recursive-errors=no", "towline.service")
 
     unit = inside("cat", "/lib/systemd/system/towline.service")
-    generated = inside("towline", "service", "install", "--dry-run", "--", "run", "/etc/towline/towline.toml")
-    assert {line.strip() for line in generated.splitlines() if re.match(r" +\w+=", line)} <= \
-        set(unit.replace(" --state-dir /var/lib/towline", "").splitlines())
+    generated = inside("sh", "-c", "towline service install --dry-run -- run /etc/towline/towline.toml 2>&1")
+    assert re.findall(r"(?m)^ +(\w+=.*)", generated) == \
+        re.findall(r"(?m)^(?!State)\w+=.*", unit.replace(" --state-dir /var/lib/towline", ""))
     command = re.search("ExecStart=(.*)", unit)[1].split()
     relay = cleanup.enter_context(subprocess.Popen([*enter, "setpriv", "--reuid=65534", *command], cwd=tmp_path,
                                                    stderr=subprocess.PIPE, text=True))
