@@ -2,17 +2,16 @@
 
 #include "config/text.hpp"
 #include "proxy/admin/instances.hpp"
-#include "proxy/admin/status.hpp"
 #include "proxy/io/process.hpp"
 
 namespace towline::admin {
 
-Control::Control(io::Loop& loop, const std::string& name, std::function<Snapshot()> look, Reload reload)
-    : look_(std::move(look)), reload_(std::move(reload)), writer_(loop), watchdog_(loop, [this] {
+Control::Control(io::Loop& loop, const Gist& who, std::function<Snapshot()> look, Reload reload)
+    : who_(who_answer(who)), look_(std::move(look)), reload_(std::move(reload)), writer_(loop), watchdog_(loop, [this] {
         io::tell_service_manager("WATCHDOG=1");
         watchdog_.start(between_pets_);
       }) {
-  auto opened = io::LocalServer::open(loop, name, [this](const std::string& request, io::LocalServer::Reply reply) {
+  auto opened = io::LocalServer::open(loop, who.name, [this](const std::string& request, io::LocalServer::Reply reply) {
     take(request, std::move(reply));
   });
   if (opened) {
@@ -30,7 +29,9 @@ Control::Control(io::Loop& loop, const std::string& name, std::function<Snapshot
 }
 
 void Control::take(const std::string& request, io::LocalServer::Reply reply) {
-  if (request == "status") {
+  if (request == "who") {
+    reply(who_);
+  } else if (request == "status") {
     waiting_.push_back(std::move(reply));
     answer_status();
   } else if (request == "reload") {

@@ -8,7 +8,7 @@
 namespace towline::admin {
 namespace {
 
-constexpr std::chrono::seconds kStatusLimit{3};
+constexpr std::chrono::seconds kWhoLimit{3};
 
 Result<std::string> explain_answer(std::expected<std::string, io::Error> answer, std::uint64_t pid) {
   if (answer && !answer->empty()) return std::move(*answer);
@@ -36,12 +36,12 @@ std::vector<Instance> find_instances(const std::string& wanted) {
       return by_pid ? address.pid != pid : !wanted.empty() && !address.name.empty() && address.name != name;
     };
     if (is_other()) continue;
-    const auto answer = io::ask_local_server(address, "status", kStatusLimit);
+    const auto answer = io::ask_local_server(address, "who", kWhoLimit);
     if (!answer && answer.error().kind() == io::Error::Kind::refused) continue;  // it has just ended
     const auto identity = gist_of(answer.value_or(""));
     address.name = identity.name.empty() ? config::printable(address.name) : identity.name;
     if (!is_other())
-      found.push_back({.address = address, .command = identity.command, .status = explain_answer(answer, address.pid)});
+      found.push_back({.address = address, .command = identity.command, .answer = explain_answer(answer, address.pid)});
   }
   // One whose name cannot be had is only a last resort.
   if (!wanted.empty() && std::ranges::any_of(found, [](const Instance& each) { return !each.address.name.empty(); }))

@@ -9,7 +9,7 @@ namespace towline::admin {
 struct Instance {
   io::LocalAddress address;  // with its name, if that can be had
   std::string command;
-  Result<std::string> status;
+  Result<std::string> answer;  // or why it gives none
 };
 
 // Those with that name or process id; all, if it is empty.

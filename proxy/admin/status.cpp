@@ -177,6 +177,10 @@ std::string status_text(const std::string& before, const std::string& after) {
   return member(all, "broken").empty() ? text + "No hop is known to be broken.\n" : text;
 }
 
+std::string who_answer(const Gist& who) {
+  return kube::json_text(Json{{"name", who.name}, {"command", who.command}});
+}
+
 Gist gist_of(const std::string& answer) {
   const auto all = kube::parse_json(answer);
   return {.name = config::printable(text_at(all, "name")),

@@ -17,7 +17,9 @@ struct Gist {
   bool dialling = false;
 };
 
-// Its name is empty if that is no such answer.
+// For one who looks for a process, and must not set off its dials.
+std::string who_answer(const Gist& who);
+// Of either answer. Its name is empty if that is none.
 Gist gist_of(const std::string& answer);
 
 }  // namespace towline::admin

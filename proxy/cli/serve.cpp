@@ -28,7 +28,9 @@ class Server {
         table_(std::move(table)),
         tunnels_(tunnels),
         invocation_(invocation),
-        name_(std::move(name)),
+        who_{.name = std::move(name),
+             .command = std::string(
+                 config::trim(fmt::format("{} {}", config::join(invocation.canonical, " "), invocation.file)))},
         make_companion_(make_companion),
         started_(loop_.now()),
         retry_(loop_, [this] { loop_.stop(); }),
@@ -40,7 +42,7 @@ class Server {
             },
             [this] { reloader_.request([](const auto& /*logged*/) {}); }),
         control_(
-            loop_, name_, [this] { return look(true); }, [this](auto done) { reloader_.request(std::move(done)); }) {}
+            loop_, who_, [this] { return look(true); }, [this](auto done) { reloader_.request(std::move(done)); }) {}
 
   Result<void> run() {
     table_->start_searches([this](const Problem& found) { on_problem(found); });
@@ -68,10 +70,10 @@ class Server {
 
   admin::Snapshot look(bool refresh) {
     admin::Snapshot snapshot;
-    snapshot.name = name_;
+    snapshot.name = who_.name;
     snapshot.version = TOWLINE_VERSION;
     snapshot.file = reloader_.file();
-    snapshot.command = config::trim(fmt::format("{} {}", config::join(invocation_.canonical, " "), invocation_.file));
+    snapshot.command = who_.command;
     snapshot.uptime = loop_.now() - started_;
     snapshot.reloads = reloader_.successes();
     snapshot.failed_reloads = reloader_.failures();
@@ -171,7 +173,7 @@ class Server {
   std::unique_ptr<route::Table> table_;
   tunnel::Tunnels& tunnels_;
   const Invocation& invocation_;
-  std::string name_;
+  admin::Gist who_;
   const MakeCompanion& make_companion_;
   Duration started_;
   Duration drain_until_{0};
