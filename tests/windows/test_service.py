@@ -71,6 +71,11 @@ class Service:
                     found[int(path.parent.name)] = words
         return found
 
+    def lone_worker(self):
+        """Wine starts a program by forking, so for a moment a child has the worker's command line."""
+        workers = [pid for pid, words in self.processes().items() if b"--worker" in words]
+        return workers[0] if len(workers) == 1 else None
+
     def rules(self):
         """What the recorded netsh calls leave in the firewall."""
         rules = []
@@ -200,8 +205,7 @@ def test_a_wsl_target_starts_at_logon_without_a_console_and_survives_a_crash(ser
     service.wait_log("listening: ")
     exchange(address, controller)
 
-    worker, = [pid for pid, words in service.processes().items() if b"--worker" in words]
-    os.kill(worker, signal.SIGKILL)
+    os.kill(wait_for(service.lone_worker, "one worker"), signal.SIGKILL)
     service.wait_log("listening: ", 2)
     client, target = exchange(address, controller)
 
