@@ -7,7 +7,7 @@ foreach(name libuv::libuv fmt::fmt spdlog::spdlog CLI11::CLI11 tomlplusplus::tom
   add_library(${name} INTERFACE IMPORTED)
   target_include_directories(${name} INTERFACE ${TOWLINE_WINDOWS_PREFIX}/include)
 endforeach()
-target_link_libraries(libuv::libuv INTERFACE ${TOWLINE_WINDOWS_PREFIX}/lib/libuv.a ws2_32 iphlpapi psapi userenv dbghelp ole32)
+target_link_libraries(libuv::libuv INTERFACE ${TOWLINE_WINDOWS_PREFIX}/lib/libuv.a ws2_32 iphlpapi psapi userenv dbghelp ole32 ntdll)
 target_link_libraries(OpenSSL::Crypto INTERFACE ${TOWLINE_WINDOWS_PREFIX}/lib/libcrypto.a ws2_32 crypt32)
 target_link_libraries(OpenSSL::SSL INTERFACE ${TOWLINE_WINDOWS_PREFIX}/lib/libssl.a OpenSSL::Crypto)
 target_link_libraries(yaml::yaml INTERFACE ${TOWLINE_WINDOWS_PREFIX}/lib/libyaml.a)

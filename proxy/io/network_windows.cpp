@@ -1,8 +1,30 @@
+#include <array>
+
 #include "proxy/io/network.hpp"
 #include "proxy/io/sockaddr.hpp"
 #include "proxy/io/win32_windows.hpp"
 
+// After windows.h.
+#include <winternl.h>
+
 namespace towline::io {
+namespace {
+
+// SYSTEM_TIMEOFDAY_INFORMATION, which winternl.h leaves opaque.
+struct TimeOfDay {
+  std::uint64_t boot_time;
+  std::array<std::uint64_t, 3> unused;
+  std::uint64_t boot_time_bias;  // how far setting the clock has moved boot_time
+  std::uint64_t sleep_time_bias;
+};
+
+std::optional<std::uint64_t> boot_time() {
+  TimeOfDay time{};
+  if (NtQuerySystemInformation(SystemTimeOfDayInformation, &time, sizeof(time), nullptr) != 0) return std::nullopt;
+  return time.boot_time - time.boot_time_bias;
+}
+
+}  // namespace
 
 std::optional<std::vector<Interface>> list_interfaces() {
   uv_interface_address_t* entries = nullptr;
@@ -20,11 +42,10 @@ std::optional<std::vector<Interface>> list_interfaces() {
 }
 
 std::string network_identity() {
-  // Cloned machines can share their id and their name, but hardly all their addresses too.
-  auto identity = win32::registry_text(HKEY_LOCAL_MACHINE, R"(Software\Microsoft\Cryptography)", "MachineGuid");
-  if (!identity) return {};
-  for (const auto& link : list_interfaces().value_or(std::vector<Interface>())) *identity += link.network.text();
-  return *identity;
+  const auto machine = win32::registry_text(HKEY_LOCAL_MACHINE, R"(Software\Microsoft\Cryptography)", "MachineGuid");
+  // Cloned machines can share their id, but hardly the moment of their boot. Addresses would not do: they come and go.
+  const auto boot = boot_time();
+  return machine && boot ? *machine + std::to_string(*boot) : "";
 }
 
 }  // namespace towline::io

@@ -6,8 +6,10 @@ import re
 import subprocess
 
 import pytest
+from stand_ins import Guest
 from support.needs import need_programs
 from support.towline import BINARY, COMMAND, run
+from support.wire import read_to_end
 
 pytestmark = pytest.mark.windows
 
@@ -17,7 +19,7 @@ def test_it_needs_no_library_that_windows_lacks():
     imports = re.findall(r"DLL Name: (\S+)\.dll", subprocess.check_output(["objdump", "-p", BINARY], text=True))
     assert "kernel32" in map(str.lower, imports)
     assert set(map(str.lower, imports)) <= {"advapi32", "crypt32", "dbghelp", "iphlpapi", "kernel32", "msvcrt", "ole32",
-                                            "psapi", "shell32", "user32", "userenv", "ws2_32"}
+                                            "ntdll", "psapi", "shell32", "user32", "userenv", "ws2_32"}
 
 
 def test_a_taken_port_mentions_portproxy(server):
@@ -25,6 +27,15 @@ def test_a_taken_port_mentions_portproxy(server):
     error = run("forward", "127.0.0.2:1", "--bind", taken.host, "-p", taken.port).stderr
     assert "10048" in error and "netsh interface portproxy show all\n" in error
     assert f"netsh interface portproxy delete v4tov4 listenport={taken.port} listenaddress={taken.host}\n" in error
+
+
+def test_an_agent_knows_its_gateways_host_although_an_adapter_has_come(gateway, cleanup):
+    outside = gateway("--hold", "1s").start()
+    Guest(cleanup)
+    agent = outside.agent("--token", outside.invite(), outside.address[0])
+    agent.wait_log("connected as")
+    assert read_to_end(outside.connect()) == (b"", "fin")
+    agent.wait_log("leads back to this relay")
 
 
 def test_reuse_port_is_refused():
