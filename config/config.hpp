@@ -12,6 +12,7 @@
 #include "config/ports.hpp"
 #include "config/settings.hpp"
 #include "config/target.hpp"
+#include "config/tuning.hpp"
 #include "config/tunnel.hpp"
 
 namespace towline::config {
@@ -96,6 +97,7 @@ struct Config {
   std::optional<Listen> gateway;
   std::optional<Listen> metrics;
   Kube kube;
+  Tuning tuning;
   std::size_t resume_window = std::size_t{8} << 20U;
   std::size_t resume_memory = std::size_t{64} << 20U;
   std::optional<std::size_t> max_connections;

@@ -45,6 +45,8 @@ struct Settings {
   std::optional<Setting> max_per_client;
   std::optional<Setting> metrics;
   std::optional<Setting> splice;
+  std::optional<Setting> congestion;
+  std::optional<Setting> busy_poll;
   std::optional<Setting> drain;
   std::optional<Setting> wsl_keepalive;
   std::optional<Setting> resume_window;

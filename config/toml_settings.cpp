@@ -20,11 +20,13 @@ struct Key {
   std::variant<std::optional<Setting> Owner::*, std::vector<Setting> Owner::*> field;
 };
 
-constexpr std::array<Key<Settings>, 11> kTopKeys{{
+constexpr std::array<Key<Settings>, 13> kTopKeys{{
     {"max_connections", &Settings::max_connections},
     {"max_per_client", &Settings::max_per_client},
     {"metrics", &Settings::metrics},
     {"splice", &Settings::splice},
+    {"congestion", &Settings::congestion},
+    {"busy_poll", &Settings::busy_poll},
     {"drain", &Settings::drain},
     {"wsl_keepalive", &Settings::wsl_keepalive},
     {"resume_window", &Settings::resume_window},

@@ -27,6 +27,15 @@ Result<std::string> parse_text(std::string_view text) {
   return problem("the value is empty", "Give one, or leave the setting out.");
 }
 
+Result<std::string> parse_congestion(std::string_view text) {
+  constexpr std::size_t kLongestAlgorithm = 15;  // the kernel would cut a longer name short
+  if (!text.empty() && text.size() <= kLongestAlgorithm &&
+      text.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-") == std::string_view::npos)
+    return std::string(text);
+  return problem(fmt::format("{} names no congestion control", quote(text)),
+                 "Give auto, system, or an algorithm such as cubic or bbr.");
+}
+
 // What the routes so far have taken: names, and addresses by port.
 class Claims {
  public:
@@ -125,6 +134,8 @@ Result<Config> validate(const Settings& settings) {
        {read(settings.max_connections, config.max_connections, parse_connections),
         read(settings.max_per_client, config.max_per_client, parse_connections),
         read(settings.splice, config.splice, parse_switch), read(settings.drain, config.drain, parse_duration),
+        read(settings.congestion, config.tuning.congestion, parse_congestion),
+        read(settings.busy_poll, config.tuning.busy_poll, parse_switch),
         read(settings.wsl_keepalive, config.wsl_keepalive, parse_switch),
         read(settings.resume_window, config.resume_window, parse_size),
         read(settings.resume_memory, config.resume_memory, parse_size),

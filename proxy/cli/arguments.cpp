@@ -114,6 +114,9 @@ void add_process_flags(CLI::App& app, config::Settings& settings) {
   add_value(app, "--drain", settings.drain, "How long connections get to finish at a stop (default: 10s)")
       ->option_text("TIME");
   add_switch(app, "--no-splice", settings.splice, "false", "Copy bytes instead of splicing them");
+  add_value(app, "--congestion", settings.congestion, "auto, system, or a TCP algorithm such as bbr (default: auto)")
+      ->option_text("NAME");
+  add_switch(app, "--busy-poll", settings.busy_poll, "true", "Spend CPU on lower latency while there is traffic");
   add_switch(app, "--no-wsl-keepalive", settings.wsl_keepalive, "false",
              "Neither start a WSL distro nor keep it running");
 }

@@ -13,6 +13,8 @@ std::expected<Checked, Exit> check_config(const Invocation& invocation) {
   if (!kubeconfig) return std::unexpected(fail(Exit::bad_input, kubeconfig.error(), invocation.log));
   const auto loop = io::Loop::create();
   if (!loop) return std::unexpected(fail(Exit::failure, loop.error(), invocation.log));
+  if (const auto tuned = (*loop)->tune(config->tuning); !tuned)
+    return std::unexpected(fail(Exit::bad_input, tuned.error(), invocation.log));
   route::Commons commons(**loop, tunnel::Gateway::sources(nullptr));
   route::Table table(commons, *config, *kubeconfig);
   route::await_names(**loop, [&] { return table.looking(); });

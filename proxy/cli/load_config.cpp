@@ -22,11 +22,11 @@ Result<config::Settings> load_settings(const Invocation& invocation) {
     const auto directory = config::to_path(invocation.file).parent_path();
     kubeconfig->text = config::path_text(directory / config::to_path(config::trim(kubeconfig->text)));
   }
-  for (const auto field :
-       {&config::Settings::max_connections, &config::Settings::max_per_client, &config::Settings::metrics,
-        &config::Settings::splice, &config::Settings::drain, &config::Settings::wsl_keepalive,
-        &config::Settings::resume_window, &config::Settings::resume_memory, &config::Settings::kubeconfig,
-        &config::Settings::context, &config::Settings::kube_direct}) {
+  for (const auto field : {&config::Settings::max_connections, &config::Settings::max_per_client,
+                           &config::Settings::metrics, &config::Settings::splice, &config::Settings::congestion,
+                           &config::Settings::busy_poll, &config::Settings::drain, &config::Settings::wsl_keepalive,
+                           &config::Settings::resume_window, &config::Settings::resume_memory,
+                           &config::Settings::kubeconfig, &config::Settings::context, &config::Settings::kube_direct}) {
     if (flags.*field) (*settings).*field = flags.*field;
   }
   return settings;

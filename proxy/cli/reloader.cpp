@@ -26,6 +26,8 @@ std::vector<std::string> agents_terms(const config::Config& config) {
 Result<void> check_reloadable(const config::Config& old, const config::Config& fresh, const std::string& file) {
   for (const auto& [same, what] :
        {std::pair{old.splice == fresh.splice, "`splice`"}, std::pair{old.metrics == fresh.metrics, "`metrics`"},
+        std::pair{old.tuning.congestion == fresh.tuning.congestion, "`congestion`"},
+        std::pair{old.tuning.busy_poll == fresh.tuning.busy_poll, "`busy_poll`"},
         std::pair{old.resume_window == fresh.resume_window, "`resume_window`"},
         std::pair{old.resume_memory == fresh.resume_memory, "`resume_memory`"},
         std::pair{old.gateway == fresh.gateway, "[gateway]"},

@@ -205,6 +205,8 @@ Exit serve_with(const Invocation& invocation, const MakeCompanion& make_companio
   if (config->leads_to_kube() && !make_companion) log::info("{}", kubeconfig->summary());
   const auto loop = io::Loop::create();
   if (!loop) return fail(Exit::failure, loop.error(), invocation.log);
+  if (const auto tuned = (*loop)->tune(config->tuning); !tuned)
+    return fail(Exit::bad_input, tuned.error(), invocation.log);
   auto state = load_state(invocation, *config);
   if (!state) return state.error();
   const auto tunnels = tunnel::Tunnels::prepare(**loop, *config, state->directory, std::move(state->pairings));

@@ -13,16 +13,16 @@ namespace {
 
 class LinuxListener final : public Listener, public Watch {
  public:
-  LinuxListener(Loop& loop, Descriptor fd, Observer& observer)
-      : Watch(loop, std::move(fd)), loop_(loop), observer_(observer) {}
+  LinuxListener(Loop& loop, Descriptor fd, const config::IpAddress& bound, Observer& observer)
+      : Watch(loop, std::move(fd)), loop_(loop), bound_(bound), observer_(observer) {}
 
   std::expected<Client, Error> accept() override {
     SockAddr peer;
     Descriptor accepted(
         retry_interrupted([&] { return accept4(fd(), peer.get(), peer.size_out(), SOCK_NONBLOCK | SOCK_CLOEXEC); }));
     if (!accepted) return std::unexpected(last_error());
-    const auto dialled = local_endpoint(accepted.get()).address;
-    auto socket = LinuxSocket::adopt(loop_, std::move(accepted), LinuxSocket::Origin::accepted);
+    const auto dialled = bound_.is_any() ? local_endpoint(accepted.get()).address : bound_;
+    auto socket = LinuxSocket::adopt(loop_, std::move(accepted), std::nullopt);
     if (!socket) return std::unexpected(socket.error());
     return Client{.socket = std::move(*socket), .peer = peer.endpoint(), .dialled = dialled};
   }
@@ -35,6 +35,7 @@ class LinuxListener final : public Listener, public Watch {
   void on_events(std::uint32_t /*events*/) override { observer_.on_ready(); }
 
   Loop& loop_;
+  config::IpAddress bound_;
   Observer& observer_;
 };
 
@@ -43,16 +44,17 @@ class LinuxListener final : public Listener, public Watch {
 std::expected<std::unique_ptr<Listener>, Error> Listener::open(Loop& loop, const config::Endpoint& at, bool reuse_port,
                                                                Observer& observer) {
   const SockAddr address(at);
-  auto fd = open_tcp(address.family());
+  auto fd = open_tcp(loop, address.family());
   if (!fd) return std::unexpected(fd.error());
   const int raw = fd->get();
+  keep_alive(raw);
   const bool listening = set_option(raw, SOL_SOCKET, SO_REUSEADDR, 1) &&
                          (!reuse_port || set_option(raw, SOL_SOCKET, SO_REUSEPORT, 1)) &&
                          (at.address.is_v4() || set_option(raw, IPPROTO_IPV6, IPV6_V6ONLY, 1)) &&
                          bind(raw, address.get(), address.size()) == 0 &&
                          listen(raw, std::numeric_limits<int>::max()) == 0;  // capped by net.core.somaxconn
   if (!listening) return std::unexpected(last_error());
-  auto listener = std::make_unique<LinuxListener>(loop, std::move(*fd), observer);
+  auto listener = std::make_unique<LinuxListener>(loop, std::move(*fd), at.address, observer);
   if (const auto error = listener->start_watching(EPOLLIN)) return std::unexpected(error);
   return listener;
 }

@@ -33,6 +33,10 @@ Loop::~Loop() {
   uv_loop_close(uv());
 }
 
+Result<void> Loop::tune(const config::Tuning& tuning) {
+  return poller_->tune(tuning);
+}
+
 void Loop::run() {
   run_deferred();
   while (!stopping_) {

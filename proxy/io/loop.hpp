@@ -6,6 +6,7 @@
 
 #include "config/duration.hpp"
 #include "config/problem.hpp"
+#include "config/tuning.hpp"
 
 struct uv_loop_s;
 
@@ -23,6 +24,9 @@ class Loop {
   Loop(const Loop&) = delete;
   Loop& operator=(const Loop&) = delete;
   ~Loop();
+
+  // Before any socket is made.
+  Result<void> tune(const config::Tuning& tuning);
 
   // Returns after stop(), and may then be called again.
   void run();

@@ -2,12 +2,13 @@
 
 #include <cstddef>
 #include <memory>
+#include <span>
 
 #include "proxy/io/socket.hpp"
 
 namespace towline::io {
 
-// A kernel buffer that moves bytes from one socket to another without copying them.
+// A kernel buffer that moves bytes from one socket to another without copying them. Socket::splice_from empties it.
 class Pipe {
  public:
   // Whether this platform has splice.
@@ -18,7 +19,12 @@ class Pipe {
   virtual ~Pipe() = default;
   // The pipe must be empty. False when nothing moved; only Socket::read can tell why.
   virtual bool fill(Socket& source) = 0;
-  virtual Transfer drain(Socket& sink) = 0;
+  // Appends up to `most` of the first bytes of `source`, which keeps them too. Zero when there is no room: a pipe
+  // counts packets, not bytes.
+  virtual std::size_t tee(const Pipe& source, std::size_t most) = 0;
+  // Takes out the first bytes, and says how many.
+  virtual std::size_t read(std::span<char> buffer) = 0;
+  virtual void discard(std::size_t count) = 0;
   [[nodiscard]] virtual std::size_t size() const = 0;
 };
 

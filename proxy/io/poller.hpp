@@ -3,6 +3,8 @@
 #include <expected>
 #include <memory>
 
+#include "config/problem.hpp"
+#include "config/tuning.hpp"
 #include "proxy/io/error.hpp"
 
 struct uv_loop_s;
@@ -15,6 +17,8 @@ class Poller {
   static std::expected<std::unique_ptr<Poller>, Error> create(uv_loop_s* loop);
   virtual ~Poller() = default;
 
+  // Before any socket is made.
+  virtual Result<void> tune(const config::Tuning& tuning) = 0;
   // Sleeps until something happens, and runs its callbacks.
   virtual void turn() = 0;
   // A callback has left work for after this turn, so the turn must not go to sleep.

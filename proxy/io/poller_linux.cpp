@@ -1,18 +1,20 @@
 #include "proxy/io/poller_linux.hpp"
 
-#include <sys/epoll.h>
+#include <sched.h>
 #include <uv.h>
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <limits>
-#include <span>
 
 namespace towline::io {
 namespace {
 
 constexpr std::uint64_t kLibuvToken = std::numeric_limits<std::uint64_t>::max();
 constexpr int kBatch = 256;
+constexpr int kYouthMs = 500;
+constexpr std::chrono::microseconds kBusyPoll{50};
 
 Error add(int epoll, int fd, std::uint32_t events, std::uint64_t token) {
   epoll_event event{.events = events, .data = {.u64 = token}};
@@ -28,11 +30,36 @@ std::expected<std::unique_ptr<Poller>, Error> Poller::create(uv_loop_s* loop) {
   return std::make_unique<EpollPoller>(loop, std::move(epoll));
 }
 
+Result<void> EpollPoller::tune(const config::Tuning& tuning) {
+  auto congestion = Congestion::choose(tuning.congestion);
+  if (!congestion) return std::unexpected(congestion.error());
+  congestion_ = std::move(*congestion);
+  busy_poll_ = tuning.busy_poll;
+  return {};
+}
+
+int EpollPoller::wait(std::span<epoll_event> events) {
+  const auto look = [&](int timeout) {
+    return epoll_wait(epoll_.get(), events.data(), static_cast<int>(events.size()), timeout);
+  };
+  if (!this_turn_.empty()) return look(0);
+  if (std::exchange(was_busy_, false) && busy_poll_) {
+    const auto until = std::chrono::steady_clock::now() + kBusyPoll;
+    do {
+      if (const int count = look(0); count != 0) return count;
+      sched_yield();  // whoever is to answer may be waiting for this very core
+    } while (std::chrono::steady_clock::now() < until);
+  }
+  int timeout = uv_backend_timeout(loop_);
+  if (!young_.empty() && (timeout < 0 || timeout > kYouthMs)) timeout = kYouthMs;
+  return look(timeout);
+}
+
 void EpollPoller::turn() {
   this_turn_.swap(next_turn_);
   std::array<epoll_event, kBatch> events;
   // EINTR, as after SIGSTOP, is a turn with no events.
-  const int count = epoll_wait(epoll_.get(), events.data(), kBatch, this_turn_.empty() ? uv_backend_timeout(loop_) : 0);
+  const int count = wait(events);
   uv_update_time(loop_);
   bool libuv_ready = false;
   for (const auto& event : std::span(events).first(static_cast<std::size_t>(std::max(count, 0)))) {
@@ -44,6 +71,7 @@ void EpollPoller::turn() {
   }
   for (const auto waiting : this_turn_) dispatch(waiting, 0);
   this_turn_.clear();
+  if (!young_.empty() && uv_now(loop_) >= young_until_) call_lasting();
   if (libuv_ready || uv_backend_timeout(loop_) == 0) uv_run(loop_, UV_RUN_NOWAIT);
 }
 
@@ -52,11 +80,23 @@ std::uint64_t EpollPoller::token(int fd) const {
   return (std::uint64_t{slots_[index].serial} << 32U) | index;
 }
 
-void EpollPoller::dispatch(std::uint64_t token, std::uint32_t events) {
+Watch* EpollPoller::watch_of(std::uint64_t token) const {
   const auto slot = slots_[static_cast<std::uint32_t>(token)];
-  if (slot.watch == nullptr || slot.serial != token >> 32U) return;
-  if (events == 0) slot.watch->queued_ = false;
-  slot.watch->on_events(events);
+  return slot.serial == token >> 32U ? slot.watch : nullptr;
+}
+
+void EpollPoller::dispatch(std::uint64_t token, std::uint32_t events) {
+  auto* watch = watch_of(token);
+  if (watch == nullptr) return;
+  was_busy_ = true;
+  if (events == 0) watch->queued_ = false;
+  watch->on_events(events);
+}
+
+void EpollPoller::call_lasting() {
+  for (const auto token : std::exchange(young_, {})) {
+    if (auto* watch = watch_of(token)) watch->on_lasting();
+  }
 }
 
 Error Watch::start_watching(std::uint32_t events) {
@@ -70,6 +110,11 @@ Watch::~Watch() {
   // Closing the descriptor takes it out of the epoll set.
   const auto index = static_cast<std::size_t>(fd());
   if (index < poller_.slots_.size()) poller_.slots_[index].watch = nullptr;
+}
+
+void Watch::call_if_lasting() {
+  if (poller_.young_.empty()) poller_.young_until_ = uv_now(poller_.loop_) + kYouthMs;
+  poller_.young_.push_back(poller_.token(fd()));
 }
 
 void Watch::call_again() {

@@ -1,8 +1,12 @@
 #pragma once
 
+#include <sys/epoll.h>
+
 #include <cstdint>
+#include <span>
 #include <vector>
 
+#include "proxy/io/congestion_linux.hpp"
 #include "proxy/io/descriptor_linux.hpp"
 #include "proxy/io/loop.hpp"
 #include "proxy/io/poller.hpp"
@@ -18,7 +22,11 @@ class EpollPoller final : public Poller {
  public:
   EpollPoller(uv_loop_s* loop, Descriptor epoll) : loop_(loop), epoll_(std::move(epoll)) {}
 
+  static EpollPoller& of(Loop& loop) { return static_cast<EpollPoller&>(loop.poller()); }
+
+  Result<void> tune(const config::Tuning& tuning) override;
   void turn() override;
+  [[nodiscard]] const Congestion& congestion() const { return congestion_; }
 
  private:
   friend class Watch;
@@ -29,7 +37,10 @@ class EpollPoller final : public Poller {
     std::uint32_t serial = 0;
   };
 
+  int wait(std::span<epoll_event> events);
   [[nodiscard]] std::uint64_t token(int fd) const;
+  [[nodiscard]] Watch* watch_of(std::uint64_t token) const;
+  void call_lasting();
   void dispatch(std::uint64_t token, std::uint32_t events);
 
   uv_loop_s* loop_;
@@ -37,6 +48,11 @@ class EpollPoller final : public Poller {
   std::vector<Slot> slots_;
   std::vector<std::uint64_t> next_turn_;
   std::vector<std::uint64_t> this_turn_;
+  std::vector<std::uint64_t> young_;
+  std::uint64_t young_until_ = 0;  // by libuv's clock
+  Congestion congestion_;
+  bool busy_poll_ = false;
+  bool was_busy_ = false;  // a socket had an event in the last turn
 };
 
 // Owns a descriptor, and receives its events.
@@ -49,17 +65,21 @@ class Watch {
   [[nodiscard]] int fd() const { return fd_.get(); }
 
  protected:
-  Watch(Loop& loop, Descriptor fd) : poller_(static_cast<EpollPoller&>(loop.poller())), fd_(std::move(fd)) {}
+  Watch(Loop& loop, Descriptor fd) : poller_(EpollPoller::of(loop)), fd_(std::move(fd)) {}
   virtual ~Watch();
 
   // Asks for on_events(0) in the next turn, after other descriptors have had theirs.
   void call_again();
+  // Asks for on_lasting() within a second. Work that a short life does without can wait for that.
+  void call_if_lasting();
+  [[nodiscard]] const EpollPoller& poller() const { return poller_; }
 
  private:
   friend class EpollPoller;
 
   // May destroy this object.
   virtual void on_events(std::uint32_t events) = 0;
+  virtual void on_lasting() {}
 
   EpollPoller& poller_;
   Descriptor fd_;

@@ -11,6 +11,12 @@ std::expected<std::unique_ptr<Poller>, Error> Poller::create(uv_loop_s* loop) {
   return std::make_unique<UvPoller>(loop);
 }
 
+Result<void> UvPoller::tune(const config::Tuning& tuning) {
+  if (tuning.busy_poll) return problem("busy polling is not possible on Windows", "Leave that setting out.");
+  if (tuning.congestion == "auto" || tuning.congestion == "system") return {};
+  return problem("on Windows only the system chooses the congestion control", "Leave that setting out.");
+}
+
 void UvPoller::turn() {
   this_turn_.swap(next_turn_);
   in_libuv_ = true;

@@ -14,6 +14,7 @@ class UvPoller final : public Poller {
  public:
   explicit UvPoller(uv_loop_s* loop) : loop_(loop) {}
 
+  Result<void> tune(const config::Tuning& tuning) override;
   void turn() override;
   void stay_awake() override;
 

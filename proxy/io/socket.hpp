@@ -20,11 +20,14 @@ constexpr std::chrono::seconds kKeepaliveIdle{30};
 constexpr std::chrono::seconds kKeepaliveInterval{5};
 constexpr int kKeepaliveProbes = 6;
 
+class Pipe;
+
 struct Transfer {
   enum Status : std::uint8_t { moved, blocked, ended, failed };
 
   Status status = blocked;
   std::size_t bytes = 0;  // not zero exactly when the status is `moved`
+  bool copied = false;    // although a splice was asked for
 };
 
 class Observer {
@@ -70,6 +73,10 @@ class Socket {
   virtual Transfer write(std::span<const char> bytes) = 0;
   // Sends a FIN after the bytes written so far. Repeating it does nothing.
   virtual void end_writing() = 0;
+  // Whether it is known that the next read() finds the end.
+  [[nodiscard]] virtual bool at_end() const { return false; }
+  // end_writing() follows the next bytes at once, so they may wait to share a packet with the FIN.
+  virtual void expect_end() {}
   // Bytes written that the peer has not acknowledged, and that a reset could therefore destroy.
   [[nodiscard]] virtual std::size_t unsent() const = 0;
   // Grows whenever the network delivers, even too little to be read yet. Zero if read() shows all that.
@@ -90,7 +97,7 @@ class Socket {
   [[nodiscard]] virtual bool can_splice_into() const { return false; }
   [[nodiscard]] virtual bool can_splice_from() const { return false; }
   virtual Transfer splice_into(int /*pipe*/, std::size_t /*most*/) { return {}; }
-  virtual Transfer splice_from(int /*pipe*/, std::size_t /*count*/) { return {.status = Transfer::failed}; }
+  virtual Transfer splice_from(Pipe& /*pipe*/, std::size_t /*most*/) { return {.status = Transfer::failed}; }
 
   // Whether closing, or the death of this process, sends a reset. It is on for a dialled socket, and off for an
   // accepted one until the first write.

@@ -7,21 +7,24 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
+#include "proxy/io/pipe_linux.hpp"
 #include "proxy/io/sockaddr.hpp"
 
 namespace towline::io {
 namespace {
 
 constexpr unsigned kSpliceFlags = SPLICE_F_MOVE | SPLICE_F_NONBLOCK;
+constexpr std::size_t kFirstWindow = 8192;
 
 Transfer moved(ssize_t count) {
   return {.status = Transfer::moved, .bytes = static_cast<std::size_t>(count)};
 }
 
 // Dialling a free local port in the ephemeral range can connect a socket to itself.
-bool connected_to_itself(int fd) {
+bool connected_to_itself(int fd, std::uint16_t dialled_port) {
+  const auto local = local_endpoint(fd);
   SockAddr peer;
-  return getpeername(fd, peer.get(), peer.size_out()) == 0 && local_endpoint(fd) == peer.endpoint();
+  return local.port == dialled_port && getpeername(fd, peer.get(), peer.size_out()) == 0 && local == peer.endpoint();
 }
 
 }  // namespace
@@ -36,39 +39,46 @@ config::Endpoint local_endpoint(int fd) {
   return local.endpoint();
 }
 
-std::expected<Descriptor, Error> open_tcp(int family) {
+void keep_alive(int fd) {
+  set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+  set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, kKeepaliveIdle.count());
+  set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, kKeepaliveInterval.count());
+  set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, kKeepaliveProbes);
+}
+
+std::expected<Descriptor, Error> open_tcp(Loop& loop, int family) {
   Descriptor fd(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   if (!fd) return std::unexpected(last_error());
   set_option(fd.get(), IPPROTO_TCP, TCP_NODELAY, 1);
   set_option(fd.get(), SOL_SOCKET, SO_OOBINLINE, 1);  // or an urgent byte would drop out of the stream
-  set_option(fd.get(), SOL_SOCKET, SO_KEEPALIVE, 1);
-  set_option(fd.get(), IPPROTO_TCP, TCP_KEEPIDLE, kKeepaliveIdle.count());
-  set_option(fd.get(), IPPROTO_TCP, TCP_KEEPINTVL, kKeepaliveInterval.count());
-  set_option(fd.get(), IPPROTO_TCP, TCP_KEEPCNT, kKeepaliveProbes);
+  EpollPoller::of(loop).congestion().prepare(fd.get());
   return fd;
 }
 
 std::expected<std::unique_ptr<Socket>, Error> Socket::connect(Loop& loop, const config::Endpoint& to) {
   const SockAddr address(to);
-  auto fd = open_tcp(address.family());
+  auto fd = open_tcp(loop, address.family());
   if (!fd) return std::unexpected(fd.error());
   if (::connect(fd->get(), address.get(), address.size()) != 0 && errno != EINPROGRESS && errno != EINTR) {
     return std::unexpected(last_error());
   }
-  return LinuxSocket::adopt(loop, std::move(*fd), LinuxSocket::Origin::dialled);
+  return LinuxSocket::adopt(loop, std::move(*fd), to.port);
 }
 
-std::expected<std::unique_ptr<Socket>, Error> LinuxSocket::adopt(Loop& loop, Descriptor fd, Origin origin) {
+std::expected<std::unique_ptr<Socket>, Error> LinuxSocket::adopt(Loop& loop, Descriptor fd,
+                                                                 std::optional<std::uint16_t> dialled_port) {
   auto socket = std::make_unique<LinuxSocket>(loop, std::move(fd));
-  if (origin == Origin::accepted) {
+  if (!dialled_port) {
     socket->set_connected();
     socket->readable_ = socket->writable_ = true;
   } else {
+    socket->dialled_port_ = *dialled_port;
     socket->reset_on_close(true);
   }
   if (const auto error = socket->start_watching(EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLPRI)) {
     return std::unexpected(error);
   }
+  if (dialled_port) socket->call_if_lasting();
   return socket;
 }
 
@@ -86,12 +96,13 @@ void LinuxSocket::on_events(std::uint32_t events) {
     fin_before_failure_ = code == EPIPE;
     if (code != 0) fail_with(code);
   }
+  if ((events & (EPOLLRDHUP | EPOLLERR)) == EPOLLRDHUP && !error()) fin_seen_ = true;
   if (!connected() && !error() && writable_) finish_connect();
   notify();
 }
 
 void LinuxSocket::finish_connect() {
-  if (connected_to_itself(fd())) {
+  if (connected_to_itself(fd(), dialled_port_)) {
     fail_with(ECONNREFUSED);
   } else {
     set_connected();
@@ -105,10 +116,13 @@ void LinuxSocket::fail_with(int code) {
 
 Transfer LinuxSocket::read(std::span<char> buffer) {
   if (!readable_) return {};
-  const auto count = retry_interrupted([&] { return recv(fd(), buffer.data(), buffer.size(), 0); });
+  const auto count = at_end_ ? 0 : retry_interrupted([&] { return recv(fd(), buffer.data(), buffer.size(), 0); });
   if (count > 0) {
-    // A short read has emptied the queue, unless it stopped at an urgent byte or an end is still to be read.
-    if (static_cast<std::size_t>(count) < buffer.size() && !urgent_ && !closing_) readable_ = false;
+    // A short read has emptied the queue, unless it stopped at an urgent byte.
+    if (static_cast<std::size_t>(count) < buffer.size() && !urgent_) {
+      readable_ = closing_;
+      at_end_ = fin_seen_;
+    }
     return moved(count);
   }
   if (count < 0 && errno == EAGAIN) {
@@ -133,13 +147,27 @@ Transfer LinuxSocket::splice_into(int pipe, std::size_t most) {
   return {};
 }
 
+// Until the first window is used up, one algorithm sends as another does. So a short stream is spared the question.
+void LinuxSocket::note_sent(std::size_t count) {
+  if (judged_) return;
+  judged_ = sent_unjudged_ + count >= kFirstWindow;
+  if (judged_) {
+    poller().congestion().judge_path(fd());
+  } else {
+    sent_unjudged_ = static_cast<std::uint16_t>(sent_unjudged_ + count);
+  }
+}
+
 template <class Call>
 Transfer LinuxSocket::send_with(Call call) {
   if (!error()) {
     if (!writable_) return {};
     reset_on_close(true);
     const auto count = retry_interrupted(call);
-    if (count > 0) return moved(count);
+    if (count > 0) {
+      note_sent(static_cast<std::size_t>(count));
+      return moved(count);
+    }
     if (count < 0 && errno == EAGAIN) {
       writable_ = false;
       return {};
@@ -151,11 +179,12 @@ Transfer LinuxSocket::send_with(Call call) {
 }
 
 Transfer LinuxSocket::write(std::span<const char> bytes) {
-  return send_with([&] { return send(fd(), bytes.data(), bytes.size(), MSG_NOSIGNAL); });
+  return send_with(
+      [&] { return send(fd(), bytes.data(), bytes.size(), MSG_NOSIGNAL | (end_follows_ ? MSG_MORE : 0)); });
 }
 
-Transfer LinuxSocket::splice_from(int pipe, std::size_t count) {
-  return send_with([&] { return splice(pipe, nullptr, fd(), nullptr, count, kSpliceFlags); });
+Transfer LinuxSocket::splice_from(Pipe& pipe, std::size_t most) {
+  return send_with([&] { return static_cast<LinuxPipe&>(pipe).splice_to(fd(), most); });
 }
 
 void LinuxSocket::end_writing() {

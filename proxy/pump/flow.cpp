@@ -33,11 +33,11 @@ bool Flow::flush() {
   if (pipe_) {
     // A short splice can hide an error, so only a refusal ends this.
     while (pipe_->size() > 0) {
-      const auto result = pipe_->drain(sink_);
+      const auto result = sink_.splice_from(*pipe_, pipe_->size());
       if (result.status == io::Transfer::blocked) return false;
       if (result.status == io::Transfer::failed) break;
       written_ += result.bytes;
-      spliced_ += result.bytes;
+      if (!result.copied) spliced_ += result.bytes;
     }
     pipe_.reset();
   }
@@ -66,6 +66,7 @@ std::size_t Flow::copy_once(std::span<char> buffer) {
 }
 
 void Flow::deliver(std::span<const char> bytes) {
+  if (source_.at_end()) sink_.expect_end();
   if (write_all(bytes)) return;
   backlog_storage_.reset(static_cast<char*>(std::malloc(bytes.size())));
   if (!backlog_storage_) {

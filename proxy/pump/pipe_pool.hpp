@@ -22,7 +22,11 @@ class PipePool {
 
   // Null when there is none to be had; the caller copies instead.
   Lease borrow();
+  void set_most(std::size_t most) { most_ = most; }
+  void close_idle() { idle_.clear(); }
 
+  // Whether borrow() is worth a try.
+  [[nodiscard]] bool has_spare() const { return !idle_.empty() || (lent_ < most_ && loop_.now() >= next_open_); }
   [[nodiscard]] bool enabled() const { return most_ > 0; }
   [[nodiscard]] std::size_t lent() const { return lent_; }
   [[nodiscard]] std::size_t idle() const { return idle_.size(); }

@@ -89,6 +89,7 @@ void Lane::attach(std::uint32_t generation, Link link) {
 void Lane::start_writing() {
   const auto offset = ledger_.theirs().received;
   if (ledger_.theirs().has(Status::closed)) return;
+  retention_.leave_pipes();
   if (offset < retention_.begin()) {
     give_up(io::Error::aborted(), "its link failed after its copy was dropped for lack of memory (resume_memory)");
     return;
@@ -132,6 +133,8 @@ void Lane::apply_sealing() {
 bool Lane::tick(const Ledger::Weather& weather) {
   if (fate_) return false;
   if (terms_.role == Role::gateway) sealing_.tick(weather.now);
+  // Pipes are few, and a stalled stream has no use for speed.
+  if (std::exchange(kept_from_, retention_.begin()) == retention_.begin()) retention_.leave_pipes();
   ledger_.note_copy_from(retention_.begin());
   const auto arrivals = ledger_.mine().received + arrivals_ + (link_.socket ? link_.socket->arrivals() : 0);
   const auto verdict = ledger_.judge(weather, hungry_, arrivals);
@@ -203,33 +206,46 @@ void Lane::note_received(std::size_t count) {
   if (ledger_.is_urgent(terms_.acknowledge_every)) owner_.touch(*this);
 }
 
+// How many more bytes it may take from its user.
+std::size_t Lane::room() const {
+  if (retention_.end() - retention_.cursor() >= Retention::kBlockSize) return 0;
+  return terms_.window - (ledger_.keeps_copy() ? std::min(ledger_.unacknowledged(), terms_.window) : 0);
+}
+
 Transfer Lane::write(std::span<const char> bytes) {
-  const auto kept = ledger_.keeps_copy() ? std::min(ledger_.unacknowledged(), terms_.window) : 0;
-  if (kept == terms_.window || retention_.end() - retention_.cursor() >= Retention::kBlockSize) return {};
-  const auto count = retention_.append(bytes.first(std::min(bytes.size(), terms_.window - kept)));
-  if (count == 0) {
-    give_up(io::Error::out_of_memory(), "there was no memory for its bytes");
-    return {.status = Transfer::failed};
-  }
-  ledger_.note_sent(count);
+  if (room() == 0) return {};
+  const auto count = retention_.append(bytes.first(std::min(bytes.size(), room())));
   if (terms_.role == Role::gateway) {
     sealing_.from_client(bytes.first(count));
   } else {
     sealing_.no_hello_follows();
   }
+  return send_appended(count);
+}
+
+Transfer Lane::send_appended(std::size_t count) {
+  if (count == 0) {
+    give_up(io::Error::out_of_memory(), "there was no memory for its bytes");
+    return {.status = Transfer::failed};
+  }
+  ledger_.note_sent(count);
   apply_sealing();
   flush();
   if (!link_.socket) owner_.touch(*this);
-  return {.status = Transfer::moved, .bytes = count};
+  return {.status = Transfer::moved, .bytes = count, .copied = true};
 }
 
 bool Lane::can_splice_into() const {
   return link_.socket && sealing_.sealed() && ledger_.left_to_read() != 0 && link_.socket->can_splice_into();
 }
 
+// A stream's start is always copied, so that its sealing is decided by now.
+bool Lane::link_takes_splices() const {
+  return writing_ && ledger_.past_start() && retention_.cursor() == retention_.end() && link_.socket->can_splice_from();
+}
+
 bool Lane::can_splice_from() const {
-  return writing_ && !ledger_.keeps_copy() && retention_.cursor() == retention_.end() &&
-         link_.socket->can_splice_from();
+  return link_takes_splices() && (!ledger_.keeps_copy() || retention_.can_tee());
 }
 
 Transfer Lane::splice_into(int pipe, std::size_t most) {
@@ -239,12 +255,25 @@ Transfer Lane::splice_into(int pipe, std::size_t most) {
   return result;
 }
 
-Transfer Lane::splice_from(int pipe, std::size_t count) {
-  const auto result = writing_ ? link_.socket->splice_from(pipe, count) : Transfer{.status = Transfer::failed};
-  if (result.status == Transfer::failed) give_up(io::Error::aborted(), kNoResume);
-  retention_.skip(result.bytes);
-  ledger_.note_sent(result.bytes);
-  return result;
+Transfer Lane::splice_from(io::Pipe& pipe, std::size_t most) {
+  if (!ledger_.keeps_copy()) {
+    const auto result = writing_ ? link_.socket->splice_from(pipe, most) : Transfer{.status = Transfer::failed};
+    if (result.status == Transfer::failed) give_up(io::Error::aborted(), kNoResume);
+    retention_.skip(result.bytes);
+    ledger_.note_sent(result.bytes);
+    return result;
+  }
+  most = std::min(most, room());
+  if (most == 0) return {};
+  if (const auto teed = link_takes_splices() ? retention_.tee(pipe, most) : 0; teed > 0) {
+    const auto result = link_.socket->splice_from(pipe, teed);
+    retention_.keep_teed(result.bytes);
+    ledger_.note_sent(result.bytes);
+    if (result.status != Transfer::failed) return result;
+    lose_link(false);
+  }
+  // Bytes that stayed in the user's pipe would not count as sent, and so would never ask for a new link.
+  return send_appended(retention_.append(pipe, most));
 }
 
 void Lane::raise(unsigned flags) {

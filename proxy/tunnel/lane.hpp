@@ -83,13 +83,16 @@ class Lane final : io::Observer {
   [[nodiscard]] bool can_splice_into() const;
   [[nodiscard]] bool can_splice_from() const;
   io::Transfer splice_into(int pipe, std::size_t most);
-  io::Transfer splice_from(int pipe, std::size_t count);
+  io::Transfer splice_from(io::Pipe& pipe, std::size_t most);
   void raise(unsigned flags);
   void yield();
   void close(bool reset);
 
   void on_ready() override;
   void note_received(std::size_t count);
+  [[nodiscard]] std::size_t room() const;
+  io::Transfer send_appended(std::size_t count);
+  [[nodiscard]] bool link_takes_splices() const;
   void start_writing();
   void flush();
   void lose_link(bool silently);
@@ -106,8 +109,9 @@ class Lane final : io::Observer {
   Link link_;
   LaneSocket* user_ = nullptr;
   std::optional<Fate> fate_;
-  std::uint64_t arrivals_ = 0;  // on earlier links
-  bool writing_ = false;        // it is known where this link starts
+  std::uint64_t arrivals_ = 0;   // on earlier links
+  std::uint64_t kept_from_ = 0;  // at the last tick
+  bool writing_ = false;         // it is known where this link starts
   bool hungry_ = false;
   bool read_to_end_ = false;
   bool wake_ = false;

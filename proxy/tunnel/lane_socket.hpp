@@ -36,8 +36,8 @@ class LaneSocket final : public io::Socket {
   [[nodiscard]] bool can_splice_into() const override { return lane_ != nullptr && lane_->can_splice_into(); }
   [[nodiscard]] bool can_splice_from() const override { return !error() && lane_->can_splice_from(); }
   io::Transfer splice_into(int pipe, std::size_t most) override { return lane_->splice_into(pipe, most); }
-  io::Transfer splice_from(int pipe, std::size_t count) override {
-    return error() ? kFailed : lane_->splice_from(pipe, count);
+  io::Transfer splice_from(io::Pipe& pipe, std::size_t most) override {
+    return error() ? kFailed : lane_->splice_from(pipe, most);
   }
 
  private:

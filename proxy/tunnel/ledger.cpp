@@ -107,7 +107,11 @@ bool Ledger::owes_bytes() const {
 }
 
 bool Ledger::keeps_copy() const {
-  return resume_ > Duration{0} || mine_.sent <= kCopiedStart;
+  return resume_ > Duration{0} || !past_start();
+}
+
+bool Ledger::past_start() const {
+  return mine_.sent > kCopiedStart;
 }
 
 bool Ledger::survives_link() const {

@@ -54,6 +54,7 @@ class Ledger {
   [[nodiscard]] bool owes_bytes() const;
   // Without resumption, a copy is kept only of a stream's start, in case its spare link was stale.
   [[nodiscard]] bool keeps_copy() const;
+  [[nodiscard]] bool past_start() const;
   [[nodiscard]] bool survives_link() const;
   [[nodiscard]] bool finished() const { return mine_.has(Status::closed) && theirs_.has(Status::closed); }
 

@@ -7,6 +7,8 @@
 #include <span>
 #include <vector>
 
+#include "proxy/pump/pipe_pool.hpp"
+
 namespace towline::tunnel {
 
 class Retention;
@@ -14,11 +16,12 @@ class Retention;
 // The memory that all streams of a process share for their copies.
 class RetentionPool {
  public:
-  explicit RetentionPool(std::size_t most) : most_(most) {}
+  // Without `pipes`, every copy is in blocks.
+  explicit RetentionPool(std::size_t most, pump::PipePool* pipes = nullptr) : most_(most), pipes_(pipes) {}
 
   [[nodiscard]] std::size_t used() const { return used_; }
-  // Gives blocks that wait for reuse back to the system.
-  void shrink() { spare_.clear(); }
+  // Gives what waits for reuse back to the system.
+  void shrink();
 
  private:
   friend class Retention;
@@ -28,10 +31,13 @@ class RetentionPool {
   };
   using Block = std::unique_ptr<char, Free>;
 
+  void make_room(std::size_t size);
   Block allocate(std::size_t size);
   void release(Block block, std::size_t size);
+  [[nodiscard]] bool has_pipe() const { return pipes_ != nullptr && pipes_->has_spare(); }
 
   std::size_t most_;
+  pump::PipePool* pipes_;
   std::size_t used_ = 0;
   std::list<Retention*> holders_;  // the longest without an acknowledgement first
   std::vector<Block> spare_;
@@ -39,6 +45,7 @@ class RetentionPool {
 
 // The bytes of one direction from begin() to end(): up to cursor() a copy of what a link has taken, and from there
 // those that it has yet to take. When the pool is full, the copy can be taken away at any time.
+// The copy of spliced bytes is in pipes, which share the kernel's pages with the link.
 class Retention {
  public:
   static constexpr std::size_t kBlockSize = std::size_t{64} * 1024;
@@ -54,12 +61,21 @@ class Retention {
 
   // Takes up to a block. Zero: there is no memory.
   std::size_t append(std::span<const char> bytes);
+  std::size_t append(io::Pipe& source, std::size_t most);
   // Some bytes from the cursor on. They stay a prefix of the answer until the cursor moves.
   [[nodiscard]] std::span<const char> unwritten() const;
   void advance(std::size_t count);
   // Bytes have gone to the link without passing through here. There must be none unwritten.
   void skip(std::size_t count);
-  // `offset` must lie from begin() to end().
+  // Gets ready to keep up to `most` of the first bytes of `source`, and says how many. There must be none unwritten.
+  // Until some are appended or kept, `source` must go on starting with them.
+  std::size_t tee(const io::Pipe& source, std::size_t most);
+  [[nodiscard]] bool can_tee() const { return (!chunks_.empty() && chunks_.back().pipe) || pool_.has_pipe(); }
+  // A link has taken so many of those.
+  void keep_teed(std::size_t count);
+  // Moves the copy into blocks, or drops it if there is no memory.
+  void leave_pipes();
+  // `offset` must lie from begin() to end(), after leave_pipes().
   void rewind(std::uint64_t offset);
   // Drops the copy below `offset`.
   void trim(std::uint64_t offset);
@@ -69,19 +85,24 @@ class Retention {
 
   struct Chunk {
     RetentionPool::Block block;
+    pump::PipePool::Lease pipe;  // instead of a block; past `size`, it has bytes that no link has taken yet
     std::uint64_t start = 0;
     std::size_t size = 0;
     std::size_t capacity = 0;
   };
 
+  using Place = std::list<Chunk>::iterator;
+
+  std::span<char> extend(std::size_t count);
+  bool read_out(Place piped);
   void clear();
-  void drop_first();
+  Place drop(Place chunk);
   void enlist();
   void unlist();
 
   RetentionPool& pool_;
   std::list<Chunk> chunks_;
-  std::list<Chunk>::iterator current_ = chunks_.end();  // the cursor lies in it, or at its end if it is the last
+  Place current_ = chunks_.end();  // the cursor lies in it, or at its end if it is the last
   std::list<Retention*>::iterator place_;
   std::uint64_t begin_ = 0;
   std::uint64_t cursor_ = 0;

@@ -11,15 +11,25 @@ namespace {
 constexpr std::size_t kLeastVisitors = 4;
 constexpr std::size_t kMostVisitors = 256;
 constexpr std::size_t kForLinks = 256;
+constexpr std::size_t kPipesForCopies = 8;
 
 std::size_t visitors_for(std::size_t free) {
   return std::clamp(free / 8, kLeastVisitors, kMostVisitors);
 }
 
+std::size_t pipes_for(std::size_t free, const config::Config& config) {
+  return config.splice && io::Pipe::available() ? std::min(free / 64, kPipesForCopies) : 0;
+}
+
 }  // namespace
 
 Tunnels::Tunnels(io::Loop& loop, const config::Config& config, std::filesystem::path directory)
-    : loop_(loop), config_(config), directory_(std::move(directory)), pool_(config.resume_memory), refusal_log_(loop) {}
+    : loop_(loop),
+      config_(config),
+      directory_(std::move(directory)),
+      pipes_(loop, 0),
+      pool_(config.resume_memory, &pipes_),
+      refusal_log_(loop) {}
 
 Result<std::unique_ptr<Tunnels>> Tunnels::prepare(io::Loop& loop, const config::Config& config,
                                                   const std::filesystem::path& directory,
@@ -43,10 +53,12 @@ Result<std::unique_ptr<Tunnels>> Tunnels::prepare(io::Loop& loop, const config::
 }
 
 std::size_t Tunnels::descriptors(std::size_t free) const {
-  return (gateway_ ? visitors_for(free) : 0) + (config_.has_tunnel() ? std::min(free / 4, kForLinks) : 0);
+  if (!config_.has_tunnel()) return 0;
+  return (gateway_ ? visitors_for(free) : 0) + std::min(free / 4, kForLinks) + (2 * pipes_for(free, config_));
 }
 
 Result<void> Tunnels::listen(std::size_t free_descriptors) {
+  pipes_.set_most(pipes_for(free_descriptors, config_));
   if (!gateway_) return {};
   const auto bound = gateway_->listen(visitors_for(free_descriptors));
   if (!bound) return std::unexpected(bound.error());

@@ -14,7 +14,7 @@ class Tunnels {
                                                   std::vector<Pairing> pairings);
 
   [[nodiscard]] route::Commons::Agents sources() { return Gateway::sources(gateway_.get()); }
-  // How many of the free descriptors links and handshakes need, besides one link for each stream.
+  // How many of the free descriptors links, handshakes and copies need, besides one link for each stream.
   [[nodiscard]] std::size_t descriptors(std::size_t free) const;
 
   Result<void> listen(std::size_t free_descriptors);
@@ -38,6 +38,7 @@ class Tunnels {
   io::Loop& loop_;
   const config::Config& config_;
   std::filesystem::path directory_;
+  pump::PipePool pipes_;
   RetentionPool pool_;
   std::vector<std::pair<Pairing, tls::Identity>> pairings_;
   std::unique_ptr<Gateway> gateway_;

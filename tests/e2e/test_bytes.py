@@ -69,6 +69,17 @@ def test_a_half_closed_stream_still_gets_its_reply(stream, first, first_bytes):
     assert relay.stream_line()["end"] == "clean"
 
 
+@pytest.mark.parametrize("size", [1, 3000, 65536])
+def test_last_bytes_that_are_read_together_with_their_end_arrive_before_it(stream, size):
+    relay, client, target = stream
+    talk(client, target)
+    for sender, receiver in ((target, client), (client, target)):
+        with relay.frozen():
+            send_and_end(sender, noise(size))
+        assert same(read_to_end(receiver), (noise(size), "fin"))
+    assert relay.stream_line()["end"] == "clean"
+
+
 def test_a_clean_close_loses_nothing_that_a_slow_reader_has_yet_to_take(relay_to, server):
     target = server().listen()
     relay = relay_to(target)

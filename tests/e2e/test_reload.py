@@ -75,7 +75,8 @@ def test_reloads_under_load_lose_nothing(running, echo):
 
 @pytest.mark.parametrize("case, cause", [
     ("syntax", "cannot read"), ("missing", "cannot read"), ("taken", "cannot listen on"), ("loop", "leads back"),
-    ("fixed", "cannot change `splice`")])
+    ("splice", "cannot change `splice`"), ("congestion", "cannot change `congestion`"),
+    ("busy_poll", "cannot change `busy_poll`")])
 def test_a_reload_that_cannot_work_changes_nothing(running, echo, server, case, cause):
     new = (running.host, free_port(running.host))
     routes = [running.route(echo(b"b")), running.route(running.target, ports=new[1])]
@@ -83,7 +84,8 @@ def test_a_reload_that_cannot_work_changes_nothing(running, echo, server, case, 
         routes.append(running.route(running.target, ports=server(running.host).listen().port))
     if case == "loop":
         routes[0]["to"] = "%s:%d" % new
-    running.write(*routes, tail="oops" * (case == "syntax"), splice=case != "fixed")
+    fixed = {"splice": False, "congestion": "system", "busy_poll": True}
+    running.write(*routes, tail="oops" * (case == "syntax"), **{case: fixed[case]} if case in fixed else {})
     if case == "missing":
         running.file.unlink()
     result = running.try_reload()

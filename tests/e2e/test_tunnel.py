@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import itertools
 import os
 import resource
 import socket
@@ -50,6 +51,40 @@ def test_bulk_in_both_directions_survives_links_that_are_cut_again_and_again(beh
     assert read_to_end(client) == read_to_end(target) == (b"", "fin")
     assert "goes on over a new link" in outside.log
     assert outside.stream_line()["end"] == "clean"
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("flags", [[], ["--no-splice"]], ids=["splice", "copy"])
+def test_a_resumable_stream_is_spliced_where_it_enters_the_tunnel_and_outlives_its_link(behind, flags):
+    outside, path, listener = behind(*flags)
+    client, target = open_stream(outside, listener, HELLO)
+    data = noise(64 * MIB)
+    background(send_and_end, client, data)
+    for at in range(0, len(data), 16 * MIB):
+        assert same(read_exactly(target, 16 * MIB), data[at:at + 16 * MIB])
+        path.cut()
+    target.close()
+    line = outside.stream_line()
+    assert line["end"] == "clean" and (int(line["spliced"]) > MIB) == (not flags)
+
+
+@pytest.mark.linux
+def test_stalled_streams_leave_the_pipes_to_others_and_can_still_resume(behind):
+    outside, path, listener = behind("--resume-window", "1MiB")
+    stalled = [open_stream(outside, listener, HELLO) for _ in range(8)]
+    queued = [filling.result(PATIENCE) for filling in [background(fill, client) for client, _ in stalled]]
+    count = itertools.count(1)
+
+    def another_is_spliced():
+        client, target = open_stream(outside, listener, HELLO)
+        with client, target:
+            transfer(client, target, noise(4 * MIB))
+        return int(outside.stream_line(next(count))["spliced"]) > 0
+
+    wait_for(another_is_spliced)
+    path.cut()
+    for (_, target), data in zip(stalled, queued):
+        assert same(read_exactly(target, len(data)), data)
 
 
 @pytest.mark.parametrize("end, seen", [(socket.socket.close, "fin"), (reset, "reset")])

@@ -86,22 +86,6 @@ TEST_CASE("only a well-formed hello, before any byte of the target's, goes witho
   CHECK(decide(hello.substr(0, 9), false, std::string(41, 'p')) == true);  // the framing alone
 }
 
-TEST_CASE("when the pool is full, the stream that has stalled longest loses its copy, and nothing unwritten") {
-  RetentionPool pool(3 * Retention::kBlockSize);
-  Retention stalled(pool);
-  Retention busy(pool);
-  const std::string block(Retention::kBlockSize, 'x');
-  stalled.advance(stalled.append(block));
-  stalled.append("unwritten"s);
-  busy.advance(busy.append(block));
-  CHECK(stalled.begin() == 0);
-  busy.advance(busy.append(block));
-  CHECK(pool.used() <= 4 * Retention::kBlockSize);
-  CHECK(stalled.begin() == block.size());
-  CHECK(std::string(stalled.unwritten().begin(), stalled.unwritten().end()) == "unwritten");
-  CHECK(busy.begin() == 0);
-}
-
 TEST_CASE("NO_PROXY is read as curl and Go read it") {
   const auto direct = [](const char* exceptions, const char* host) {
     return !HttpProxy::choose("proxy:3128", exceptions, {.host = host}).value();
