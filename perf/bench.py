@@ -1,88 +1,147 @@
-"""Measures towline beside its peers, in interleaved rounds."""
+"""Measures towline beside its peers, in interleaved rounds. It prints tables, and writes JSON and SVG."""
 
 import argparse
+import datetime
+import os
+import platform
+import pwd
 import random
+import re
 import resource
+import shutil
 import signal
+import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import kubectl
 import loads
-import long_path
+from charts import draw_comparison, draw_latency
 from contenders import DIRECT, Site
+from layouts import Layout
 from processes import Group, running
-from report import Samples, report
-from suites import SUITES
+from report import report
+from results import Results
+from suites import NETWORKS, SUITES, Load
+
+ALONE = "TOWLINE_PRIVATE_NETWORK"
 
 
 class Bench:
-    def __init__(self, options: argparse.Namespace, directory: Path) -> None:
-        self.options, self.directory = options, directory
+    def __init__(self, options: argparse.Namespace, layout: Layout, directory: Path, results: Results) -> None:
+        self.options, self.layout, self.directory, self.results = options, layout, directory, results
         self.suite = SUITES[options.suite]
         self.relays = {**self.suite.subjects, **self.suite.peers}
-        self.network = f"127.{random.randrange(1, 255)}.{random.randrange(1, 255)}"
-        self.backend = f"{self.network}.1"
-        self.samples: Samples = {}
 
     def site(self, name: str, ports: list[int]) -> Site:
-        number = 1 + [DIRECT, *self.relays].index(name)
-        doors = [f"{self.network}.{100 + number}"] * 2
-        door, far_door = (long_path.NEAR, long_path.FAR) if self.options.suite == "long-path" else doors
-        return Site(f"{self.network}.{number}", door, far_door, self.backend, ports, self.directory,
-                    self.options.towline)
+        layout, number = self.layout, 1 + [DIRECT, *self.relays].index(name)
+        return Site(layout.backend if name == DIRECT else f"{layout.front}.{number}", layout.door(layout.near, number),
+                    layout.door(layout.far, number), layout.backend, layout.at_backend, ports, self.directory,
+                    str(self.directory / "towline"))
 
-    def measure(self, name: str, load: Callable[[loads.Trial], loads.Figures]) -> None:
+    def measure(self, name: str, load: Load) -> None:
         """Everything starts anew for each sample, so that no lucky memory layout or stray connection lasts."""
         with ExitStack() as stack:
-            site, relay = self.site(name, [*loads.SERVED_PORTS, loads.IDLE]), Group([])
+            site, relay = self.site(name, [*loads.SERVED_PORTS, loads.IDLE, kubectl.API]), Group([])
             if name != DIRECT:
                 relay = stack.enter_context(running([*self.relays[name](site), *site.addresses()]))
-            backend = self.site(DIRECT, loads.SERVED_PORTS)
-            stack.enter_context(running([*loads.servers(backend), *backend.addresses()]))
-            trial = loads.Trial(site.host, self.backend, relay, self.options.seconds)
+            stack.enter_context(running(loads.servers(self.site(DIRECT, loads.SERVED_PORTS))))
+            # Where the client has no way to the backend, a direct one runs on the relay's host.
+            trial = loads.Trial(site, () if name == DIRECT else self.layout.at_client, relay, self.options.seconds)
             loads.await_answer(trial)
             for measure, value in load(trial).items():
-                self.samples.setdefault(measure, {}).setdefault(name, []).append(value)
+                self.results.add(measure, name, value)
+
+    def run(self) -> None:
+        options = self.options
+        with self.suite.setting(self.site(DIRECT, [])):
+            for number in range(options.rounds):
+                print(f"round {number + 1} of {options.rounds}", file=sys.stderr)
+                for key in options.loads:
+                    names = [name for name in options.only if key in self.suite.only.get(name, [key])]
+                    for _ in range(number == 0 if key == "idle" else loads.SAMPLES_PER_ROUND.get(key, 1)):
+                        for name in random.sample(names, len(names)):
+                            self.measure(name, self.suite.loads[key])
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="perf/run", description=__doc__)
     parser.add_argument("suite", nargs="?", default="relay", choices=SUITES, help="it comes first (default: relay)")
-    parser.add_argument("--towline", required=True, help="the binary, which perf/run gives")
-    parser.add_argument("--rounds", type=int, default=12, choices=range(1, 101), metavar="N", help="default: 12")
+    parser.add_argument("--towline", required=True, type=Path, help="the binary, which perf/run gives")
+    parser.add_argument("--rounds", type=int, default=7, choices=range(1, 101), metavar="N", help="default: 7")
     parser.add_argument("--seconds", type=int, default=1, choices=range(1, 61), metavar="N",
                         help="of each sample (default: 1)")
-    name = sys.argv[1] if sys.argv[1:] and sys.argv[1] in SUITES else "relay"
-    everyone = [DIRECT] * (name != "long-path") + [*SUITES[name].subjects, *SUITES[name].peers]
-    everything = [*SUITES[name].loads] + ["idle"] * (name == "relay")
-    parser.add_argument("--only", nargs="+", default=everyone, choices=everyone, help="the contenders")
-    parser.add_argument("--loads", nargs="+", default=everything, choices=everything)
-    return parser.parse_args()
+    suite = SUITES[sys.argv[1] if sys.argv[1:] and sys.argv[1] in SUITES else "relay"]
+    parser.add_argument("--only", nargs="+", default=suite.everyone(), choices=suite.everyone(), help="the contenders")
+    parser.add_argument("--loads", nargs="+", choices=suite.loads)
+    parser.add_argument("--network", default=suite.networks[0], choices=suite.networks, help="veth has MTU 1500")
+    parser.add_argument("--unprivileged", action="store_true", help="as root, run everything as nobody")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="for the JSON and the SVG (default: build/perf)")
+    options = parser.parse_args()
+    if os.getuid() != 0 and (options.network != "loopback" or options.unprivileged):
+        parser.error("this run needs root, to make a network namespace or to change its user")
+    if options.network != "loopback" and (options.unprivileged or "idle" in (options.loads or [])):
+        parser.error("--unprivileged and the idle load need --network loopback")
+    options.loads = options.loads or [key for key in suite.loads if key != "idle" or options.network == "loopback"]
+    options.out = options.out or options.towline.parent / "perf"
+    return options
+
+
+def empty_results(options: argparse.Namespace) -> Results:
+    suite = SUITES[options.suite]
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    congestion = Path("/proc/sys/net/ipv4/tcp_congestion_control").read_text().strip()
+    conditions = {
+        "suite": options.suite, "network": options.network, "date": datetime.date.today().isoformat(),
+        "user": "an unprivileged user" if options.unprivileged or os.getuid() != 0 else "root",
+        "processor": f"{os.cpu_count()} cores of {model[1] if model else platform.machine()}",
+        "kernel": f"Linux {platform.release().partition('-')[0]} with {congestion}",
+        "towline": subprocess.check_output([options.towline, "--version"], text=True).strip()}
+    names = [name for name in suite.everyone() if name in options.only]
+    return Results(conditions, names, [n for n in names if n in suite.subjects], [n for n in names if n in suite.peers])
+
+
+@contextmanager
+def as_nobody(directory: Path) -> Iterator[None]:
+    """What is started meanwhile keeps no way back to root."""
+    user = pwd.getpwnam("nobody")
+    os.chown(directory, user.pw_uid, user.pw_gid)
+    os.setgroups([])
+    os.setresgid(user.pw_gid, user.pw_gid, 0)
+    os.setresuid(user.pw_uid, user.pw_uid, 0)
+    try:
+        yield
+    finally:
+        os.setresuid(0, 0, 0)
+        os.setresgid(0, 0, 0)
 
 
 def main() -> None:
     options = parse_arguments()
+    if options.network != "loopback" and ALONE not in os.environ:
+        os.execvpe("unshare", ["unshare", "--net", sys.executable, *sys.argv], {**os.environ, ALONE: "1"})
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    if options.suite == "long-path":
-        long_path.make_path()
-    with tempfile.TemporaryDirectory() as directory:
-        bench = Bench(options, Path(directory))
-        for number in range(options.rounds):
-            print(f"round {number + 1} of {options.rounds}", file=sys.stderr)
-            for key, load in bench.suite.loads.items():
-                for _ in range(loads.SAMPLES_PER_ROUND.get(key, 1) if key in options.loads else 0):
-                    for name in random.sample(options.only, len(options.only)):
-                        bench.measure(name, load)
-        # socat would need a process for each stream.
-        for name in options.only if "idle" in options.loads else []:
-            if name not in (DIRECT, "socat"):
-                bench.measure(name, loads.idle_streams)
-    print(report(bench.samples, options.only, bench.suite))
+    options.out.mkdir(parents=True, exist_ok=True)
+    results = empty_results(options)
+    with tempfile.TemporaryDirectory() as directory, ExitStack() as stack:
+        shutil.copy(options.towline, Path(directory, "towline"))
+        if options.unprivileged:
+            stack.enter_context(as_nobody(Path(directory)))
+        Bench(options, stack.enter_context(NETWORKS[options.network]()), Path(directory), results).run()
+    if not results.samples:
+        sys.exit("error: none of these contenders takes these loads")
+    variant = options.network != SUITES[options.suite].networks[0]
+    stem = options.out / (options.suite + f"-{options.network}" * variant + "-unprivileged" * options.unprivileged)
+    Path(f"{stem}.json").write_text(results.to_json())
+    print(report(results))
+    draw_comparison(results, Path(f"{stem}.svg"))
+    draw_latency(results, Path(f"{stem}-latency.svg"))
+    print(f"The samples are in {stem}.json, and the charts beside it.", file=sys.stderr)
 
 
 if __name__ == "__main__":

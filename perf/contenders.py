@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from layouts import Door
 from processes import Address
 
 
@@ -12,13 +13,14 @@ from processes import Address
 class Site:
     """Relay each of `ports` from `host` to the same port of `backend`.
 
-    One half of a tunnel listens at `door`, which the other half reaches as `far_door`.
+    A tunnel's far half runs after `at_backend`. Whichever half listens for the other does so at its door.
     """
 
     host: str
-    door: str
-    far_door: str
+    near_door: Door
+    far_door: Door
     backend: str
+    at_backend: Sequence[str]
     ports: Sequence[int]
     directory: Path
     towline: str

@@ -5,27 +5,23 @@ import json
 import re
 import socket
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from contenders import Commands, Site, nginx_command
-from processes import Group, listening, wait_for
+from processes import Group, running, wait_for
+from results import Measure
 
 IPERF, SOCKPERF, HTTP, IDLE = 25201, 25202, 25203, 25204
 SERVED_PORTS = [IPERF, SOCKPERF, HTTP]
 IDLE_STREAMS = 5000
-
-
-@dataclass(frozen=True)
-class Measure:
-    title: str
-    higher_is_better: bool
+PERCENTILES = (25, 50, 75, 90, 99, 99.9)
 
 
 @dataclass(frozen=True)
 class Trial:
-    host: str
-    backend: str
+    site: Site
+    at_client: Sequence[str]
     relay: Group
     seconds: int
 
@@ -36,25 +32,27 @@ Figures = dict[Measure, float]
 def servers(site: Site) -> Commands:
     temporary = "".join(f"{kind}_temp_path {site.directory};"
                         for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
-    return [["iperf3", "--server", "--bind", site.host, "--port", str(IPERF)],
-            ["sockperf", "server", "--tcp", "-i", site.host, "-p", str(SOCKPERF)],
-            nginx_command(site, "", f"http {{ {temporary} access_log off; keepalive_requests 1000000000;"
-                                    f"server {{ listen {site.host}:{HTTP} backlog=4096; return 200 ok; }} }}")]
+    commands = [["iperf3", "--server", "--bind", site.host, "--port", str(IPERF)],
+                ["sockperf", "server", "--tcp", "-i", site.host, "-p", str(SOCKPERF)],
+                nginx_command(site, "", f"http {{ {temporary} access_log off; keepalive_requests 1000000000;"
+                                        f"server {{ listen {site.host}:{HTTP} backlog=4096; return 200 ok; }} }}")]
+    return [*([*site.at_backend, *command] for command in commands), *site.addresses()]
+
+
+def output_of(trial: Trial, *command: str, given: str = "") -> str:
+    result = subprocess.run([*trial.at_client, *command], input=given, capture_output=True, text=True,
+                            timeout=trial.seconds + 30)
+    if result.returncode != 0:
+        raise RuntimeError(f"{command[0]} failed:\n{result.stdout}{result.stderr}")
+    return result.stdout
 
 
 def await_answer(trial: Trial) -> None:
     """A tunnel listens before its two halves have met."""
-    with socket.create_connection((trial.host, HTTP), timeout=10) as client:
-        client.sendall(b"GET / HTTP/1.0\r\n\r\n")
-        if not client.recv(4096).startswith(b"HTTP/1.1 200"):
-            raise RuntimeError("a first request got no answer")
-
-
-def output_of(trial: Trial, *command: str) -> str:
-    result = subprocess.run(command, capture_output=True, text=True, timeout=trial.seconds + 30)
-    if result.returncode != 0:
-        raise RuntimeError(f"{command[0]} failed:\n{result.stdout}{result.stderr}")
-    return result.stdout
+    answer = output_of(trial, "socat", "-t10", "-", f"TCP:{trial.site.host}:{HTTP},shut-none",
+                       given="GET / HTTP/1.0\r\n\r\n")
+    if not answer.startswith("HTTP/1.1 200"):
+        raise RuntimeError("a first request got no answer")
 
 
 def number_after(pattern: str, text: str) -> float:
@@ -64,11 +62,13 @@ def number_after(pattern: str, text: str) -> float:
     return float(match[1])
 
 
+def iperf(trial: Trial, streams: int, seconds: int) -> list[str]:
+    return ["iperf3", "--json", "-c", trial.site.host, "-p", str(IPERF), "-t", str(seconds), "-P", str(streams)]
+
+
 def bulk(trial: Trial, streams: int) -> Figures:
-    wait_for(lambda: listening((trial.backend, IPERF)), "iperf3 to listen again")
     before = trial.relay.cpu_seconds()
-    report = output_of(trial, "iperf3", "--json", "-c", trial.host, "-p", str(IPERF), "-t", str(trial.seconds),
-                       "-P", str(streams))
+    report = output_of(trial, *iperf(trial, streams, trial.seconds))
     cpu = trial.relay.cpu_seconds() - before
     received = json.loads(report)["end"]["sum_received"]
     title = f"Bulk, {streams} stream{'s' * (streams > 1)} (Gbit/s)"
@@ -78,15 +78,30 @@ def bulk(trial: Trial, streams: int) -> Figures:
     return figures
 
 
-def round_trip(trial: Trial) -> Figures:
-    report = output_of(trial, "sockperf", "ping-pong", "--tcp", "--full-rtt", "-m", "64", "-i", trial.host,
+def round_trips(trial: Trial) -> dict[float, float]:
+    """By percentile."""
+    report = output_of(trial, "sockperf", "ping-pong", "--tcp", "--full-rtt", "-m", "64", "-i", trial.site.host,
                        "-p", str(SOCKPERF), "-t", str(trial.seconds))
-    return {Measure(f"Round trip, p{rank} (us)", False): number_after(rf"percentile {rank}\.000 =", report)
-            for rank in (50, 99)}
+    return {rank: number_after(re.escape(f"percentile {rank:.3f} ="), report) for rank in PERCENTILES}
+
+
+def latency(trial: Trial) -> Figures:
+    return {Measure(f"Round trip, p{rank} (us)", False, percentile=rank, tabled=rank in (50, 99)): value
+            for rank, value in round_trips(trial).items()}
+
+
+def latency_beside_bulk(trial: Trial) -> Figures:
+    with running([[*trial.at_client, *iperf(trial, 8, trial.seconds + 30)]]) as load:
+        wait_for(lambda: load.cpu_seconds() > 0.05, "the bulk streams to flow")
+        times = round_trips(trial)
+        if not load.descriptors():
+            raise RuntimeError("the bulk streams ended early")
+    return {Measure(f"Round trip beside 8 bulk streams, p{rank} (us)", False): times[rank] for rank in (50, 99)}
 
 
 def http(trial: Trial, title: str, *flags: str) -> Figures:
-    report = output_of(trial, "wrk", "-t1", "-c64", f"-d{trial.seconds}", *flags, f"http://{trial.host}:{HTTP}/")
+    url = f"http://{trial.site.host}:{HTTP}/"
+    report = output_of(trial, "wrk", "-t1", "-c64", f"-d{trial.seconds}", *flags, url)
     if "Non-2xx" in report:
         raise RuntimeError(f"wrk got wrong answers:\n{report}")
     return {Measure(title, True): number_after("Requests/sec:", report)}
@@ -95,11 +110,11 @@ def http(trial: Trial, title: str, *flags: str) -> Figures:
 def idle_streams(trial: Trial) -> Figures:
     """What a fresh relay grows by, per stream that has carried one message each way."""
     with contextlib.ExitStack() as stack:
-        listener = stack.enter_context(socket.create_server((trial.backend, IDLE)))
+        listener = stack.enter_context(socket.create_server((trial.site.backend, IDLE)))
         listener.settimeout(10)
 
         def open_stream() -> None:
-            client = stack.enter_context(socket.create_connection((trial.host, IDLE), timeout=10))
+            client = stack.enter_context(socket.create_connection((trial.site.host, IDLE), timeout=10))
             client.sendall(b"?")
             # towline's trial connection at start is empty.
             while not (server := stack.enter_context(listener.accept()[0])).recv(1):
@@ -114,15 +129,16 @@ def idle_streams(trial: Trial) -> Figures:
             open_stream()
         memory, descriptors = trial.relay.anonymous_kib() - memory, trial.relay.descriptors() - descriptors
     return {Measure("KiB per idle stream", False): memory / IDLE_STREAMS,
-            Measure("Descriptors per idle stream", False): descriptors / IDLE_STREAMS}
+            Measure("Descriptors per idle stream", False, tabled=False): descriptors / IDLE_STREAMS}
 
 
 TIMED_LOADS: dict[str, Callable[[Trial], Figures]] = {
     "bulk": lambda trial: bulk(trial, 1),
     "bulk8": lambda trial: bulk(trial, 8),
-    "latency": round_trip,
+    "latency": latency,
+    "beside": latency_beside_bulk,
     "requests": lambda trial: http(trial, "Requests/s, 64 connections"),
     "connections": lambda trial: http(trial, "New connections/s", "-H", "Connection: close"),
 }
 # Here the relays lie within a few percent of each other, and one sample differs from the next by 15%.
-SAMPLES_PER_ROUND = {"latency": 2, "requests": 5}
+SAMPLES_PER_ROUND = {"bulk": 2, "latency": 2, "requests": 3, "connections": 2}

@@ -7,13 +7,14 @@ import queue
 import socket
 import ssl
 import struct
-import subprocess
 import threading
 import time
 from collections.abc import Iterator
 from statistics import median
 
-from loads import IDLE, Figures, Measure, Trial
+from layouts import Door, Layout, ip, loopback, take_empty_network
+from loads import IDLE, Figures, Trial
+from results import Measure
 
 NEAR, FAR = "198.18.0.1", "198.18.0.2"
 ONE_WAY = 0.025
@@ -21,14 +22,13 @@ TUNSETIFF, TUN_WITHOUT_HEADER = 0x400454CA, 0x1001
 TRANSFER = 16 << 20
 
 
-def make_path() -> None:
+@contextlib.contextmanager
+def layout() -> Iterator[Layout]:
     """What is sent to FAR comes back later, to NEAR. Swapping its two addresses leaves a packet's checksums right."""
-    if [name for _, name in socket.if_nameindex() if name.startswith(("eth", "en", "wl"))]:
-        raise RuntimeError("this must run in a network namespace of its own; use perf/run")
+    take_empty_network()
     device = os.open("/dev/net/tun", os.O_RDWR)
     fcntl.ioctl(device, TUNSETIFF, struct.pack("16sH22x", b"far", TUN_WITHOUT_HEADER))
-    for command in ("link set lo up", f"addr add {NEAR}/24 dev far", "link set far mtu 60000 txqueuelen 10000 up"):
-        subprocess.run(["ip", *command.split()], check=True)
+    ip(f"addr add {NEAR}/24 dev far", "link set far mtu 60000 txqueuelen 10000 up")
     under_way: queue.SimpleQueue[tuple[float, bytes]] = queue.SimpleQueue()
 
     def take() -> None:
@@ -44,6 +44,7 @@ def make_path() -> None:
 
     for work in (take, give):
         threading.Thread(target=work, daemon=True).start()
+    yield loopback(Door(NEAR, FAR))
 
 
 def client_hello() -> bytes:
@@ -57,7 +58,7 @@ def client_hello() -> bytes:
 def tls_stream(trial: Trial, listener: socket.socket) -> Iterator[tuple[socket.socket, socket.socket, float]]:
     """Both ends, and the seconds from the client's dial to the first byte of the reply."""
     hello, began = client_hello(), time.monotonic()
-    with socket.create_connection((trial.host, IDLE)) as client:
+    with socket.create_connection((trial.site.host, IDLE)) as client:
         client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         client.sendall(hello)
         # towline's trial connection at start is empty.
@@ -86,7 +87,7 @@ def stall(server: socket.socket) -> None:
 
 def felt(trial: Trial) -> Figures:
     figures = {}
-    with socket.create_server((trial.backend, IDLE)) as listener, contextlib.ExitStack() as stack:
+    with socket.create_server((trial.site.backend, IDLE)) as listener, contextlib.ExitStack() as stack:
         listener.settimeout(10)
         for case in ("", ", beside a stalled stream"):
             streams = [stack.enter_context(tls_stream(trial, listener)) for _ in range(5)]

@@ -23,10 +23,14 @@ def wait_for(condition: Callable[[], bool], what: str) -> None:
         time.sleep(0.01)
 
 
-def listening(address: Address) -> bool:
-    """Asks the kernel, since a trial connection would disturb iperf3."""
+def listening(address: Address, pids: Sequence[int] = ()) -> bool:
+    """Here, or in the network of one of `pids`. It asks the kernel, since a trial connection would disturb iperf3."""
     local = f"{inet_aton(address[0])[::-1].hex()}:{address[1]:04x} 00000000:0000 0A".upper()
-    return local in Path("/proc/net/tcp").read_text()
+    networks = {}
+    for process in ("self", *pids):
+        with contextlib.suppress(OSError):
+            networks[os.readlink(f"/proc/{process}/ns/net")] = Path(f"/proc/{process}/net/tcp")
+    return any(local in table.read_text() for table in networks.values())
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,7 @@ def running(steps: Sequence[list[str] | Address]) -> Iterator[Group]:
     """Starts each command, and waits at each address until it listens."""
     with contextlib.ExitStack() as stack:
         log = stack.enter_context(tempfile.TemporaryFile("w+"))
-        processes = []
+        processes: list[subprocess.Popen[bytes]] = []
         for step in steps:
             if isinstance(step, list):
                 process = subprocess.Popen(step, stdin=subprocess.DEVNULL, stdout=log, stderr=log,
@@ -77,7 +81,7 @@ def running(steps: Sequence[list[str] | Address]) -> Iterator[Group]:
                 processes.append(process)
                 continue
             try:
-                wait_for(functools.partial(listening, step), f"{step} to listen")
+                wait_for(functools.partial(listening, step, [process.pid for process in processes]), f"{step} to listen")
             except TimeoutError as error:
                 log.seek(0)
                 raise TimeoutError(f"{error}:\n{log.read()}") from None

@@ -1,33 +1,63 @@
 """Who is measured beside whom, under which loads."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 
 import contenders
+import cut
+import kubectl
+import layouts
 import loads
 import long_path
 import tunnels
-from contenders import Commands, Site
+from contenders import DIRECT, Commands, Site
+from layouts import Layout
 
 Contenders = Mapping[str, Callable[[Site], Commands]]
+Load = Callable[[loads.Trial], loads.Figures]
+
+NETWORKS: dict[str, Callable[[], AbstractContextManager[Layout]]] = {
+    "loopback": lambda: nullcontext(layouts.loopback()),
+    "veth": layouts.veth,
+    "a path of 50 ms": long_path.layout,
+    "loopback with a firewall": cut.layout,
+}
 
 
 @dataclass(frozen=True)
 class Suite:
     subjects: Contenders
     peers: Contenders
-    reference: str  # the peer that every subject is compared with, besides the best
-    loads: Mapping[str, Callable[[loads.Trial], loads.Figures]]
+    loads: Mapping[str, Load]
+    networks: Sequence[str] = ("loopback", "veth")
+    direct: bool = True
+    # For contenders that take only some of the loads.
+    only: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    # What runs at the backend from the first sample to the last.
+    setting: Callable[[Site], AbstractContextManager[None]] = lambda _: nullcontext()
+
+    def everyone(self) -> list[str]:
+        return [*([DIRECT] if self.direct else []), *self.subjects, *self.peers]
 
 
 SUITES = {
-    "relay": Suite({"towline": contenders.towline, "towline-copy": lambda s: contenders.towline(s, "--no-splice")},
-                   contenders.PEERS, contenders.TUNED_HAPROXY, loads.TIMED_LOADS),
+    "relay": Suite({"towline": contenders.towline, "towline-copy": lambda s: contenders.towline(s, "--no-splice"),
+                    "towline-busy-poll": lambda s: contenders.towline(s, "--busy-poll")},
+                   contenders.PEERS, {**loads.TIMED_LOADS, "idle": loads.idle_streams},
+                   # socat would need a process for each idle stream.
+                   only={"towline-copy": ["bulk", "bulk8"], "towline-busy-poll": ["latency"],
+                         DIRECT: [*loads.TIMED_LOADS], "socat": [*loads.TIMED_LOADS]}),
     # The load tools do not speak TLS, so `never` stands for what `auto` does with a stream that does.
     "tunnel": Suite({"towline-bare": lambda s: tunnels.towline(s, "--encrypt=never"),
                      "towline-no-resume": lambda s: tunnels.towline(s, "--encrypt=never", "--resume=0s"),
                      "towline-encrypted": lambda s: tunnels.towline(s, "--encrypt=always")},
-                    tunnels.PEERS, tunnels.SSH,
-                    {key: loads.TIMED_LOADS[key] for key in ("bulk", "latency", "connections")}),
-    "long-path": Suite({"towline": tunnels.towline}, tunnels.PEERS, tunnels.SSH, {"felt": long_path.felt}),
+                    tunnels.PEERS, {key: loads.TIMED_LOADS[key] for key in ("bulk", "latency", "beside", "connections")},
+                    direct=False, only={"towline-no-resume": ["bulk"]}),
+    "kubectl": Suite({"towline": contenders.towline, "towline-tunnel": tunnels.towline},
+                     {**contenders.PEERS, **tunnels.PEERS}, {"get": kubectl.get}, ["veth"], setting=kubectl.cluster),
+    "long-path": Suite({"towline": tunnels.towline}, tunnels.PEERS, {"felt": long_path.felt}, ["a path of 50 ms"],
+                       direct=False),
+    # No peer's streams outlive their link.
+    "cut": Suite({"towline": tunnels.towline}, {}, cut.LOADS, ["loopback with a firewall"], direct=False),
 }

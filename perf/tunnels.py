@@ -1,6 +1,7 @@
 """The tunnels that are compared, and their settings."""
 
-import getpass
+import os
+import pwd
 import subprocess
 from pathlib import Path
 
@@ -14,10 +15,11 @@ STOCK_OPENSSL = ["env", "OPENSSL_CONF=/dev/null"]
 
 def towline(site: Site, *flags: str) -> Commands:
     common = [*(f"--port={port}" for port in site.ports), f"--state-dir={site.directory / site.host}"]
-    token = subprocess.run([site.towline, "invite", "bench", f"--address={site.far_door}:{DOOR}", common[-1]],
+    door = site.near_door
+    token = subprocess.run([site.towline, "invite", "bench", f"--address={door.reached_as}:{DOOR}", common[-1]],
                            check=True, capture_output=True, text=True).stdout
-    return [[site.towline, "gateway", f"--listen={site.door}:{DOOR}", f"--bind={site.host}", *common, *flags],
-            (site.door, DOOR), [site.towline, "agent", site.backend, f"--token={token}", *common]]
+    return [[site.towline, "gateway", f"--listen={door.at}:{DOOR}", f"--bind={site.host}", *common, *flags],
+            (door.at, DOOR), [*site.at_backend, site.towline, "agent", site.backend, f"--token={token}", *common]]
 
 
 def made_once(path: Path, *command: str) -> Path:
@@ -33,13 +35,14 @@ def certificate(site: Site) -> Path:
 
 def ssh(site: Site) -> Commands:
     key = made_once(site.directory / "ssh", "ssh-keygen", "-t", "ed25519", "-N", "", "-f", "ssh")
-    server = site.file(f"ListenAddress {site.door}:{DOOR}\nHostKey {key}\nAuthorizedKeysFile {key}.pub\nPidFile none\n"
+    door, user = site.near_door, pwd.getpwuid(os.getuid()).pw_name
+    server = site.file(f"ListenAddress {door.at}:{DOOR}\nHostKey {key}\nAuthorizedKeysFile {key}.pub\nPidFile none\n"
                        "StrictModes no\nGatewayPorts clientspecified\nAuthenticationMethods publickey\n")
-    known = site.file(f"[{site.far_door}]:{DOOR} {Path(f'{key}.pub').read_text()}")
+    known = site.file(f"[{door.reached_as}]:{DOOR} {Path(f'{key}.pub').read_text()}")
     forwards = [f"-R{site.host}:{port}:{site.backend}:{port}" for port in site.ports]
-    return [["/usr/sbin/sshd", "-Def", server], (site.door, DOOR),
-            ["ssh", "-N", "-F/dev/null", "-caes128-gcm@openssh.com", f"-i{key}", f"-oUserKnownHostsFile={known}",
-             "-oBatchMode=yes", f"-p{DOOR}", *forwards, f"{getpass.getuser()}@{site.far_door}"]]
+    return [["/usr/sbin/sshd", "-Def", server], (door.at, DOOR),
+            [*site.at_backend, "ssh", "-N", "-F/dev/null", "-caes128-gcm@openssh.com", f"-i{key}", "-oBatchMode=yes",
+             f"-oUserKnownHostsFile={known}", f"-p{DOOR}", *forwards, f"{user}@{door.reached_as}"]]
 
 
 def stunnel(site: Site) -> Commands:
@@ -50,9 +53,10 @@ def stunnel(site: Site) -> Commands:
             f"cert = {pem}\nCAfile = {pem}\nverifyPeer = yes\nciphersuites = TLS_AES_128_GCM_SHA256\n"
             + "".join(f"[{at}]\naccept = {at}\nconnect = {to}\n" for at, to in hops))]
 
-    return [side("", [(f"{site.door}:{port + 100}", f"{site.backend}:{port}") for port in site.ports]),
-            (site.door, site.ports[-1] + 100),
-            side("client = yes", [(f"{site.host}:{port}", f"{site.far_door}:{port + 100}") for port in site.ports])]
+    door = site.far_door
+    far = side("", [(f"{door.at}:{port + 100}", f"{site.backend}:{port}") for port in site.ports])
+    return [[*site.at_backend, *far], (door.at, site.ports[-1] + 100),
+            side("client = yes", [(f"{site.host}:{port}", f"{door.reached_as}:{port + 100}") for port in site.ports])]
 
 
 def haproxy(site: Site) -> Commands:
@@ -61,10 +65,10 @@ def haproxy(site: Site) -> Commands:
         tuning = f"ssl-default-bind-{suite}\n ssl-default-server-{suite}"
         return [*STOCK_OPENSSL, *haproxy_command(site, tuning, "", hops)]
 
-    tls = f"ssl crt {certificate(site)} ca-file {certificate(site)} verify required"
-    return [side([(f"{site.door}:{port + 100} {tls}", f"{site.backend}:{port}") for port in site.ports]),
-            (site.door, site.ports[-1] + 100),
-            side([(f"{site.host}:{port}", f"{site.far_door}:{port + 100} {tls}") for port in site.ports])]
+    door, tls = site.far_door, f"ssl crt {certificate(site)} ca-file {certificate(site)} verify required"
+    far = side([(f"{door.at}:{port + 100} {tls}", f"{site.backend}:{port}") for port in site.ports])
+    return [[*site.at_backend, *far], (door.at, site.ports[-1] + 100),
+            side([(f"{site.host}:{port}", f"{door.reached_as}:{port + 100} {tls}") for port in site.ports])]
 
 
 PEERS = {SSH: ssh, "stunnel": stunnel, "haproxy-tls": haproxy}

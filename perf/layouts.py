@@ -1,0 +1,79 @@
+"""Where the client, the relay and the backend are, and what lies between them."""
+
+import contextlib
+import os
+import random
+import socket
+import subprocess
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from processes import running, wait_for
+
+
+@dataclass(frozen=True)
+class Door:
+    """One half of a tunnel listens `at` it, and the other half dials `reached_as`."""
+
+    at: str
+    reached_as: str
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Each network is the first three numbers of its addresses, of which a contender has one on each side.
+
+    `at_client` and `at_backend` go before a command, to run it there.
+    """
+
+    front: str
+    near: str
+    far: str
+    at_client: Sequence[str] = ()
+    at_backend: Sequence[str] = ()
+    only_door: Door | None = None
+
+    @property
+    def backend(self) -> str:
+        return f"{self.far}.1"
+
+    def door(self, network: str, number: int) -> Door:
+        return self.only_door or Door(f"{network}.{100 + number}", f"{network}.{100 + number}")
+
+
+def loopback(only_door: Door | None = None) -> Layout:
+    network = f"127.{random.randrange(1, 255)}.{random.randrange(1, 255)}"
+    return Layout(network, network, network, only_door=only_door)
+
+
+def ip(*commands: str, there: Sequence[str] = ()) -> None:
+    subprocess.run([*there, "ip", "-batch", "-"], input="\n".join(commands), text=True, check=True)
+
+
+def take_empty_network() -> None:
+    if [name for _, name in socket.if_nameindex() if name.startswith(("eth", "en", "wl"))]:
+        raise RuntimeError("this must run in a network namespace of its own; use perf/run")
+    ip("link set lo up")
+
+
+@contextlib.contextmanager
+def neighbour(name: str, ours: str, theirs: str) -> Iterator[list[str]]:
+    """A network namespace at the end of a veth pair. Each side has all the addresses of its network."""
+    with running([["unshare", "--net", "sleep", "infinity"]]) as holder:
+        pid, = holder.leaders
+        wait_for(lambda: os.readlink(f"/proc/{pid}/ns/net") != os.readlink("/proc/self/ns/net"), "a namespace")
+        there = ["nsenter", f"--net=/proc/{pid}/ns/net"]
+        ip(f"link add {name} mtu 1500 type veth peer name {name} mtu 1500 netns {pid}")
+        for prefix, own, other in (([], ours, theirs), (there, theirs, ours)):
+            ip("link set lo up", f"link set {name} up", f"route add {other}.0/24 dev {name}",
+               *(f"addr add {own}.{number}/32 dev {name}" for number in [*range(1, 20), *range(101, 120)]), there=prefix)
+        yield there
+
+
+@contextlib.contextmanager
+def veth() -> Iterator[Layout]:
+    """The relay has a link to the client and one to the backend, and does not route between them."""
+    take_empty_network()
+    client, front, near, far = (f"10.77.{number}" for number in range(4))
+    with neighbour("front", front, client) as at_client, neighbour("back", near, far) as at_backend:
+        yield Layout(front, near, far, at_client, at_backend)
