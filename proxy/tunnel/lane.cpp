@@ -239,13 +239,14 @@ bool Lane::can_splice_into() const {
   return link_.socket && sealing_.sealed() && ledger_.left_to_read() != 0 && link_.socket->can_splice_into();
 }
 
-// A stream's start is always copied, so that its sealing is decided by now.
-bool Lane::link_takes_splices() const {
-  return writing_ && ledger_.past_start() && retention_.cursor() == retention_.end() && link_.socket->can_splice_from();
+// Even for an encrypted link: out of a pipe, bytes go straight to where they are kept. A stream's start is always
+// copied, since it decides the sealing.
+bool Lane::can_splice_from() const {
+  return writing_ && ledger_.past_start();
 }
 
-bool Lane::can_splice_from() const {
-  return link_takes_splices() && (!ledger_.keeps_copy() || retention_.can_tee());
+bool Lane::link_takes_splices() const {
+  return writing_ && retention_.cursor() == retention_.end() && link_.socket->can_splice_from();
 }
 
 Transfer Lane::splice_into(int pipe, std::size_t most) {
@@ -256,8 +257,8 @@ Transfer Lane::splice_into(int pipe, std::size_t most) {
 }
 
 Transfer Lane::splice_from(io::Pipe& pipe, std::size_t most) {
-  if (!ledger_.keeps_copy()) {
-    const auto result = writing_ ? link_.socket->splice_from(pipe, most) : Transfer{.status = Transfer::failed};
+  if (!ledger_.keeps_copy() && link_takes_splices()) {
+    const auto result = link_.socket->splice_from(pipe, most);
     if (result.status == Transfer::failed) give_up(io::Error::aborted(), kNoResume);
     retention_.skip(result.bytes);
     ledger_.note_sent(result.bytes);

@@ -70,7 +70,6 @@ class Retention {
   // Gets ready to keep up to `most` of the first bytes of `source`, and says how many. There must be none unwritten.
   // Until some are appended or kept, `source` must go on starting with them.
   std::size_t tee(const io::Pipe& source, std::size_t most);
-  [[nodiscard]] bool can_tee() const { return (!chunks_.empty() && chunks_.back().pipe) || pool_.has_pipe(); }
   // A link has taken so many of those.
   void keep_teed(std::size_t count);
   // Moves the copy into blocks, or drops it if there is no memory.
