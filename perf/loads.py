@@ -5,8 +5,11 @@ import json
 import re
 import socket
 import subprocess
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from statistics import quantiles
 
 from contenders import Commands, Site, nginx_command
 from processes import Group, running, wait_for
@@ -16,6 +19,8 @@ IPERF, SOCKPERF, HTTP, IDLE = 25201, 25202, 25203, 25204
 SERVED_PORTS = [IPERF, SOCKPERF, HTTP]
 IDLE_STREAMS = 5000
 PERCENTILES = (25, 50, 75, 90, 99, 99.9)
+# Read now, since an unprivileged run may be unable to.
+PINGS = Path(__file__).with_name("pings.py").read_text()
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,7 @@ def servers(site: Site) -> Commands:
     temporary = "".join(f"{kind}_temp_path {site.directory};"
                         for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
     commands = [["iperf3", "--server", "--bind", site.host, "--port", str(IPERF)],
-                ["sockperf", "server", "--tcp", "-i", site.host, "-p", str(SOCKPERF)],
+                ["sockperf", "server", "--tcp", "--uc-reuseaddr", "-i", site.host, "-p", str(SOCKPERF)],
                 nginx_command(site, "", f"http {{ {temporary} access_log off; keepalive_requests 1000000000;"
                                         f"server {{ listen {site.host}:{HTTP} backlog=4096; return 200 ok; }} }}")]
     return [*([*site.at_backend, *command] for command in commands), *site.addresses()]
@@ -78,25 +83,21 @@ def bulk(trial: Trial, streams: int) -> Figures:
     return figures
 
 
-def round_trips(trial: Trial) -> dict[float, float]:
-    """By percentile."""
+def latency(trial: Trial) -> Figures:
     report = output_of(trial, "sockperf", "ping-pong", "--tcp", "--full-rtt", "-m", "64", "-i", trial.site.host,
                        "-p", str(SOCKPERF), "-t", str(trial.seconds))
-    return {rank: number_after(re.escape(f"percentile {rank:.3f} ="), report) for rank in PERCENTILES}
-
-
-def latency(trial: Trial) -> Figures:
-    return {Measure(f"Round trip, p{rank} (us)", False, percentile=rank, tabled=rank in (50, 99)): value
-            for rank, value in round_trips(trial).items()}
+    return {Measure(f"Round trip, p{rank} (us)", False, percentile=rank, tabled=rank in (50, 99)):
+            number_after(re.escape(f"percentile {rank:.3f} ="), report) for rank in PERCENTILES}
 
 
 def latency_beside_bulk(trial: Trial) -> Figures:
     with running([[*trial.at_client, *iperf(trial, 8, trial.seconds + 30)]]) as load:
         wait_for(lambda: load.cpu_seconds() > 0.05, "the bulk streams to flow")
-        times = round_trips(trial)
+        times = output_of(trial, sys.executable, "-", trial.site.host, str(HTTP), str(trial.seconds), given=PINGS)
         if not load.descriptors():
             raise RuntimeError("the bulk streams ended early")
-    return {Measure(f"Round trip beside 8 bulk streams, p{rank} (us)", False): times[rank] for rank in (50, 99)}
+    ranks = quantiles(map(float, times.split()), n=100, method="inclusive")
+    return {Measure(f"Round trip beside 8 bulk streams, p{rank} (us)", False): ranks[rank - 1] for rank in (50, 90)}
 
 
 def http(trial: Trial, title: str, *flags: str) -> Figures:

@@ -1,0 +1,30 @@
+"""Prints the microseconds that each small request takes. Usage: pings.py HOST PORT SECONDS
+
+It pauses between requests, or most of them would fall into the moments when the relay has nothing else to do.
+"""
+
+import socket
+import sys
+import time
+
+REQUEST, END_OF_REPLY = b"GET / HTTP/1.1\r\nHost: bench\r\n\r\n", b"\r\n\r\nok"
+PAUSE = 0.002
+
+
+def main(host: str, port: str, seconds: str) -> None:
+    with socket.create_connection((host, int(port)), timeout=10) as stream:
+        stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        until = time.monotonic() + int(seconds)
+        while (began := time.monotonic()) < until:
+            stream.sendall(REQUEST)
+            reply = b""
+            while not reply.endswith(END_OF_REPLY):
+                if not (piece := stream.recv(4096)):
+                    sys.exit("the stream ended")
+                reply += piece
+            print(1e6 * (time.monotonic() - began))
+            time.sleep(PAUSE)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
