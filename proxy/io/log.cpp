@@ -97,12 +97,14 @@ State& state() {
 spdlog::sink_ptr open_output(const Options& options) {
   if (options.file.empty()) return std::make_shared<StderrSink>(!options.json && io::shows_colour(io::Output::err));
   const auto path = config::to_path(options.file);
+  spdlog::file_event_handlers events;
+  events.after_open = [](const spdlog::filename_t& /*name*/, std::FILE* file) { io::keep_from_children(file); };
   std::error_code ignored;
   // Rotation renames the file, which must never happen to /dev/stdout and the like.
   if (const auto status = std::filesystem::symlink_status(path, ignored); exists(status) && !is_regular_file(status)) {
-    return std::make_shared<spdlog::sinks::basic_file_sink_st>(path.native());
+    return std::make_shared<spdlog::sinks::basic_file_sink_st>(path.native(), false, events);
   }
-  return std::make_shared<spdlog::sinks::rotating_file_sink_st>(path.native(), kFileSize, kOldFiles);
+  return std::make_shared<spdlog::sinks::rotating_file_sink_st>(path.native(), kFileSize, kOldFiles, false, events);
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstdio>
 #include <filesystem>
 #include <string>
 #include <string_view>
@@ -23,6 +24,9 @@ std::filesystem::path own_executable();
 bool is_privileged();
 
 std::uint64_t process_id();
+
+// Programs that this one starts do not get the file. On Windows, one that held it would bar its renaming and removal.
+void keep_from_children(std::FILE* file);
 
 // A message of sd_notify(3), if a service manager is waiting for such.
 void tell_service_manager(std::string_view message);

@@ -67,6 +67,10 @@ bool is_privileged() {
   return geteuid() == 0;
 }
 
+void keep_from_children(std::FILE* file) {
+  fcntl(fileno(file), F_SETFD, FD_CLOEXEC);
+}
+
 std::uint64_t process_id() {
   return static_cast<std::uint64_t>(getpid());
 }

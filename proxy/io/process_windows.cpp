@@ -1,5 +1,6 @@
 #include <fcntl.h>
 #include <io.h>
+#include <uv.h>
 
 #include <array>
 #include <cstdlib>
@@ -60,6 +61,10 @@ bool is_privileged() {
   BOOL member = FALSE;
   return CreateWellKnownSid(WinBuiltinAdministratorsSid, nullptr, administrators.data(), &size) != 0 &&
          CheckTokenMembership(nullptr, administrators.data(), &member) != 0 && member != 0;
+}
+
+void keep_from_children(std::FILE* file) {
+  SetHandleInformation(uv_get_osfhandle(_fileno(file)), HANDLE_FLAG_INHERIT, 0);
 }
 
 // A Windows service counts as running from its start, since it may wait any length of time for its port.

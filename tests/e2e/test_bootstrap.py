@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -60,6 +61,13 @@ def test_a_failure_ends_it_with_the_commands_code(stage):
     result = run("bootstrap", "k0s", *stage.flags, "--config", native(stage.file), "--", *exiting(7))
     assert result.returncode == 7 and "the command ended with exit code 7" in result.stderr
     assert f"set spec.api.externalAddress to {stage.host}" in result.stdout and "service install" not in result.stdout
+
+
+@pytest.mark.linux
+def test_the_command_inherits_no_file_of_towlines(stage):
+    result = run("bootstrap", "kubeadm", *stage.flags, "--log-file", stage.directory / "log", "--",
+                 "sh", "-c", "ls -l /proc/$$/fd; exit 1")
+    assert result.returncode == 1 and re.findall(r" (\d+) -> ", result.stdout) == ["0", "1", "2"]
 
 
 def test_once_prints_a_service_line_that_works(stage, https):

@@ -11,7 +11,7 @@ import threading
 from support.needs import need
 from support.network import Network
 from support.towline import BINARY
-from support.wire import Server, background
+from support.wire import Server, background, wait_for
 
 STAND_IN = BINARY.with_name("stand-in.exe")
 
@@ -77,6 +77,11 @@ class StandIns:
     def alive(self, kind):
         """How many such wsl.exe processes there are."""
         return len(self._open[kind])
+
+    def wait_keep_alive(self, count):
+        """Until so many have started, and one runs."""
+        wait_for(lambda: sum(call[-1].startswith("read") for call in self.calls["wsl"]) >= count
+                 and self.alive("keep-alive") == 1, "a keep-alive")
 
     def shut_down(self):
         """`wsl --shutdown`: every wsl.exe ends."""

@@ -205,8 +205,11 @@ def test_a_wsl_target_starts_at_logon_without_a_console_and_survives_a_crash(ser
     service.wait_log("listening: ")
     exchange(address, controller)
 
+    # One that is still starting is not in towline's job yet. The real one then ends with its stdin; the stand-in stays.
+    windows.wait_keep_alive(1)
     os.kill(wait_for(service.lone_worker, "one worker"), signal.SIGKILL)
     service.wait_log("listening: ", 2)
+    windows.wait_keep_alive(2)
     client, target = exchange(address, controller)
 
     removal = background(service.ok, "uninstall")

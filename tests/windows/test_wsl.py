@@ -4,17 +4,18 @@ import random
 
 import pytest
 from support.towline import run
-from support.wire import connect, free_port, fresh_address, read_to_end, talk, wait_for
+from support.wire import connect, free_port, fresh_address, read_to_end, reset, talk, wait_for
 
 pytestmark = pytest.mark.windows
 
 
 @pytest.fixture
 def forward_wsl(windows, start):
-    def forward_wsl(*flags, target="wsl", bind=None):
+    def forward_wsl(*flags, target="wsl", bind=None, **options):
         host = bind or fresh_address()
         port = free_port(host)
-        relay = start("forward", target, "--bind", host, "-p", f"{port}:6443", *flags, env=windows.environment)
+        relay = start("forward", target, "--bind", host, "-p", f"{port}:6443", *flags, env=windows.environment,
+                      **options)
         relay.address = (host, port)
         return relay
 
@@ -105,16 +106,28 @@ def test_a_utf_16_error_is_shown_as_text(windows, guest, forward_wsl):
 
 @pytest.mark.parametrize("end", ["kill", "close"])
 def test_the_keep_alive_is_restarted_and_dies_with_towline(windows, guest, forward_wsl, end):
-    def started():
-        return sum(call[-1].startswith("read") for call in windows.calls["wsl"])
-
     relay = forward_wsl()
     for count in (1, 2, 3):
         windows.shut_down()
-        wait_for(lambda: started() >= count and windows.alive("keep-alive") == 1, "a keep-alive")
+        windows.wait_keep_alive(count)
     relay.wait_log("the keep-alive of wsl ended")
     getattr(relay, end)()
     wait_for(lambda: windows.alive("keep-alive") == 0, "the keep-alive to die")
+
+
+def test_the_keep_alive_does_not_hinder_the_logs_rotation(windows, guest, forward_wsl, tmp_path):
+    log = tmp_path / "towline.log"
+    log.write_bytes(b"\n" * ((10 << 20) - 4096))
+    controller = guest.serve()
+    relay = forward_wsl("--log-file", log, "--log-level", "debug", wait=False)
+    windows.wait_keep_alive(1)
+    wait_for(lambda: "listening: " in log.read_text(), "the relay to listen")
+    for _ in range(100):
+        client = relay.connect()
+        reach(client, controller)
+        reset(client)
+    wait_for(log.with_name("towline.1.log").exists, "the rotation")
+    assert "listening: " in log.with_name("towline.1.log").read_text()
 
 
 def test_without_keep_alive_a_stopped_distro_stays_stopped(windows, guest, forward_wsl):
