@@ -42,7 +42,7 @@ int EpollPoller::wait(std::span<epoll_event> events) {
   const auto look = [&](int timeout) {
     return epoll_wait(epoll_.get(), events.data(), static_cast<int>(events.size()), timeout);
   };
-  if (!this_turn_.empty()) return look(0);
+  if (!this_turn_.empty() || !bulk_queue_.empty()) return look(0);
   if (std::exchange(was_busy_, false) && busy_poll_) {
     const auto until = std::chrono::steady_clock::now() + kBusyPoll;
     do {
@@ -61,6 +61,7 @@ void EpollPoller::turn() {
   // EINTR, as after SIGSTOP, is a turn with no events.
   const int count = wait(events);
   uv_update_time(loop_);
+  bulk_turn_ = BulkTurn::free;
   bool libuv_ready = false;
   for (const auto& event : std::span(events).first(static_cast<std::size_t>(std::max(count, 0)))) {
     if (event.data.u64 == kLibuvToken) {
@@ -71,6 +72,7 @@ void EpollPoller::turn() {
   }
   for (const auto waiting : this_turn_) dispatch(waiting, 0);
   this_turn_.clear();
+  offer_bulk_turn();
   if (!young_.empty() && uv_now(loop_) >= young_until_) call_lasting();
   if (libuv_ready || uv_backend_timeout(loop_) == 0) uv_run(loop_, UV_RUN_NOWAIT);
 }
@@ -91,6 +93,21 @@ void EpollPoller::dispatch(std::uint64_t token, std::uint32_t events) {
   was_busy_ = true;
   if (events == 0) watch->queued_ = false;
   watch->on_events(events);
+  if (bulk_turn_ == BulkTurn::running) bulk_turn_ = BulkTurn::spent;
+}
+
+void EpollPoller::offer_bulk_turn() {
+  if (bulk_turn_ != BulkTurn::free) return;
+  bulk_turn_ = BulkTurn::offered;
+  while (bulk_turn_ == BulkTurn::offered && !bulk_queue_.empty()) {
+    auto* watch = watch_of(bulk_queue_.front());
+    bulk_queue_.pop_front();
+    if (watch == nullptr) continue;
+    was_busy_ = true;
+    watch->queued_for_bulk_ = false;
+    watch->on_events(0);
+  }
+  bulk_turn_ = BulkTurn::spent;
 }
 
 void EpollPoller::call_lasting() {
@@ -115,6 +132,15 @@ Watch::~Watch() {
 void Watch::call_if_lasting() {
   if (poller_.young_.empty()) poller_.young_until_ = uv_now(poller_.loop_) + kYouthMs;
   poller_.young_.push_back(poller_.token(fd()));
+}
+
+bool Watch::claim_or_queue() {
+  using enum EpollPoller::BulkTurn;
+  auto& turn = poller_.bulk_turn_;
+  if (turn == offered || (turn == free && poller_.bulk_queue_.empty())) turn = running;
+  if (turn == running) return true;
+  if (!std::exchange(queued_for_bulk_, true)) poller_.bulk_queue_.push_back(poller_.token(fd()));
+  return false;
 }
 
 void Watch::call_again() {

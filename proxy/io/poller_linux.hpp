@@ -3,6 +3,7 @@
 #include <sys/epoll.h>
 
 #include <cstdint>
+#include <deque>
 #include <span>
 #include <vector>
 
@@ -37,10 +38,14 @@ class EpollPoller final : public Poller {
     std::uint32_t serial = 0;
   };
 
+  // One stream to a turn moves bulk, so that a small message waits for one large transfer and not for all.
+  enum class BulkTurn : std::uint8_t { free, offered, running, spent };
+
   int wait(std::span<epoll_event> events);
   [[nodiscard]] std::uint64_t token(int fd) const;
   [[nodiscard]] Watch* watch_of(std::uint64_t token) const;
   void call_lasting();
+  void offer_bulk_turn();
   void dispatch(std::uint64_t token, std::uint32_t events);
 
   uv_loop_s* loop_;
@@ -48,6 +53,8 @@ class EpollPoller final : public Poller {
   std::vector<Slot> slots_;
   std::vector<std::uint64_t> next_turn_;
   std::vector<std::uint64_t> this_turn_;
+  std::deque<std::uint64_t> bulk_queue_;
+  BulkTurn bulk_turn_ = BulkTurn::free;
   std::vector<std::uint64_t> young_;
   std::uint64_t young_until_ = 0;  // by libuv's clock
   Congestion congestion_;
@@ -70,6 +77,8 @@ class Watch {
 
   // Asks for on_events(0) in the next turn, after other descriptors have had theirs.
   void call_again();
+  // True if this callback may move bulk. Otherwise it asks for on_events(0) in the first turn in which it may.
+  bool claim_or_queue();
   // Asks for on_lasting() within a second. Work that a short life does without can wait for that.
   void call_if_lasting();
   [[nodiscard]] const EpollPoller& poller() const { return poller_; }
@@ -84,6 +93,7 @@ class Watch {
   EpollPoller& poller_;
   Descriptor fd_;
   bool queued_ = false;
+  bool queued_for_bulk_ = false;
 };
 
 }  // namespace towline::io

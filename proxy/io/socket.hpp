@@ -85,6 +85,8 @@ class Socket {
   static bool knows_unsent();
   // Has the observer called in the next turn, so that a busy stream can let others go first.
   virtual void yield() = 0;
+  // Whether a large transfer may run now. If not, the observer is called when those that asked earlier have run.
+  virtual bool claim_bulk_turn() { return true; }
   // Whether a reset waits behind the unsent bytes, instead of destroying them.
   [[nodiscard]] virtual bool resets_in_order() const { return false; }
 

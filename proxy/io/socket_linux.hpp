@@ -28,6 +28,7 @@ class LinuxSocket final : public Socket, public Watch {
   void expect_end() override { end_follows_ = true; }
   [[nodiscard]] std::size_t unsent() const override;
   void yield() override { call_again(); }
+  bool claim_bulk_turn() override { return claim_or_queue(); }
 
   // splice stops for good at an urgent byte, where it reports EAGAIN or even an end.
   [[nodiscard]] bool can_splice_into() const override { return readable_ && !urgent_ && !splice_refused_; }

@@ -14,6 +14,8 @@ constexpr int kReadsPerTurn = 8;
 }  // namespace
 
 void Flow::run(Workspace& workspace) {
+  // Either end may be a tunnel's, which leaves the claim to the other.
+  if (has_bulk() && !(source_.claim_bulk_turn() && sink_.claim_bulk_turn())) return;
   std::size_t total = 0;
   for (int reads = 0; state_ == State::open && flush(); ++reads) {
     if (total >= kBytesPerTurn || reads == kReadsPerTurn) {
@@ -26,6 +28,10 @@ void Flow::run(Workspace& workspace) {
     adapt(count);
     total += count;
   }
+}
+
+bool Flow::has_bulk() const {
+  return state_ == State::open && small_reads_to_copy_ > 0 && (pipe_ || source_.can_splice_into());
 }
 
 // False while the sink is full.

@@ -37,6 +37,7 @@ class Flow {
     void operator()(char* bytes) const { std::free(bytes); }
   };
 
+  [[nodiscard]] bool has_bulk() const;
   bool flush();
   std::size_t splice_once(PipePool& pipes);
   std::size_t copy_once(std::span<char> buffer);
