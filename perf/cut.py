@@ -29,7 +29,8 @@ def links() -> set[str]:
 @contextlib.contextmanager
 def firewall(ports: set[str], verdict: str) -> Iterator[None]:
     rules = "".join(f"tcp {end} {{ {', '.join(ports)} }} tcp flags & rst == 0 {verdict};" for end in ("sport", "dport"))
-    subprocess.run(["nft", f"table ip cut {{ chain in {{ type filter hook input priority 0; {rules} }}; }}"], check=True)
+    chain = f"chain in {{ type filter hook input priority 0; {rules} }};"
+    subprocess.run(["nft", f"table ip cut {{ {chain} }}"], check=True)
     try:
         yield
     finally:

@@ -64,9 +64,11 @@ def neighbour(name: str, ours: str, theirs: str) -> Iterator[list[str]]:
         wait_for(lambda: os.readlink(f"/proc/{pid}/ns/net") != os.readlink("/proc/self/ns/net"), "a namespace")
         there = ["nsenter", f"--net=/proc/{pid}/ns/net"]
         ip(f"link add {name} mtu 1500 type veth peer name {name} mtu 1500 netns {pid}")
-        for prefix, own, other in (([], ours, theirs), (there, theirs, ours)):
+        here: list[str] = []
+        for prefix, own, other in ((here, ours, theirs), (there, theirs, ours)):
             ip("link set lo up", f"link set {name} up", f"route add {other}.0/24 dev {name}",
-               *(f"addr add {own}.{number}/32 dev {name}" for number in [*range(1, 20), *range(101, 120)]), there=prefix)
+               *(f"addr add {own}.{number}/32 dev {name}" for number in [*range(1, 20), *range(101, 120)]),
+               there=prefix)
         yield there
 
 

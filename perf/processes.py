@@ -81,7 +81,8 @@ def running(steps: Sequence[list[str] | Address]) -> Iterator[Group]:
                 processes.append(process)
                 continue
             try:
-                wait_for(functools.partial(listening, step, [process.pid for process in processes]), f"{step} to listen")
+                pids = [process.pid for process in processes]
+                wait_for(functools.partial(listening, step, pids), f"{step} to listen")
             except TimeoutError as error:
                 log.seek(0)
                 raise TimeoutError(f"{error}:\n{log.read()}") from None

@@ -83,7 +83,8 @@ def calls_of(forward, server, tmp_path):
         need_programs("strace")
         listener, trace = server().listen(), tmp_path / "trace"
         relay = forward(listener, *flags)
-        with subprocess.Popen(["strace", "-p", str(relay.pid), "-o", trace], stderr=subprocess.PIPE, text=True) as tracer:
+        command = ["strace", "-p", str(relay.pid), "-o", trace]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as tracer:
             try:
                 need("attached" in tracer.stderr.readline(), "needs permission to trace")
                 work(relay, listener)
