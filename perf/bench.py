@@ -26,6 +26,7 @@ from processes import Group, running
 from report import report
 from results import Results
 from suites import NETWORKS, SUITES, Load
+from tunnels import SSH
 
 ALONE = "TOWLINE_PRIVATE_NETWORK"
 
@@ -85,6 +86,9 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("this run needs root, to make a network namespace or to change its user")
     if options.network != "loopback" and (options.unprivileged or "idle" in (options.loads or [])):
         parser.error("--unprivileged and the idle load need --network loopback")
+    if options.unprivileged and SSH in options.only:
+        print(f"note: leaving out {SSH}, since sshd refuses the locked account of nobody", file=sys.stderr)
+        options.only = [name for name in options.only if name != SSH]
     options.loads = options.loads or [key for key in suite.loads if key != "idle" or options.network == "loopback"]
     options.out = options.out or options.towline.parent / "perf"
     return options

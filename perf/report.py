@@ -1,5 +1,7 @@
-"""Prints results as Markdown tables: medians, spread and ratios."""
+"""Prints results as Markdown tables: medians, spread and ratios. For a saved run: report.py FILE.json"""
 
+import sys
+from pathlib import Path
 from statistics import median, quantiles
 
 from results import Results
@@ -39,3 +41,7 @@ def ratios(results: Results) -> str:
 def report(results: Results) -> str:
     return "\n\n".join([figures(results), *([ratios(results)] if results.peers else []),
                         "Medians ± half the interquartile range. A ratio above 1 favours towline."])
+
+
+if __name__ == "__main__":
+    print(report(Results.from_json(Path(sys.argv[1]).read_text())))
