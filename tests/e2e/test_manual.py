@@ -3,6 +3,7 @@
 import re
 import shlex
 import subprocess
+import sys
 
 import pytest
 from support.towline import BINARY, ROOT, run
@@ -68,6 +69,18 @@ def test_the_examples_are_valid(own_network, helps, tmp_path):
         for name in re.findall('token_file *= "(.*)"', content):
             (tmp_path / name).write_text(run("invite", "a", "--address=a.invalid", "--state-dir", tmp_path).stdout)
         assert run("check", path, "--state-dir", tmp_path / "state").returncode == 0, content
+
+
+def test_the_published_figures_follow_from_their_samples():
+    page, ratio = PAGES[ROOT / "docs/performance.md"], r"\d+\.\d\dx"
+    reports = {path.stem: subprocess.check_output([sys.executable, "-B", ROOT / "perf/report.py", path], text=True)
+               for path in (ROOT / "docs/performance").glob("*.json")}
+    assert {"relay", "tunnel"} <= reports.keys()
+    for name, report in reports.items():
+        only_ratios = name.endswith(("-veth", "-unprivileged"))
+        parts = re.findall(rf"{ratio} \S+" if only_ratios else r"\|.*", report)
+        assert parts and [part for part in parts if part not in page] == []
+    assert set(re.findall(ratio, PAGES[ROOT / "README.md"])) <= set(re.findall(ratio, page))
 
 
 def test_links_lead_somewhere():
