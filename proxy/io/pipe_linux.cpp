@@ -48,9 +48,9 @@ std::size_t LinuxPipe::read(std::span<char> buffer) {
 }
 
 void LinuxPipe::discard(std::size_t count) {
-  static const Descriptor kNowhere(::open("/dev/null", O_WRONLY | O_CLOEXEC));
+  static const Descriptor nowhere(::open("/dev/null", O_WRONLY | O_CLOEXEC));
   const auto left = size_ - count;
-  if (count > 0) splice_to(kNowhere.get(), count);
+  if (count > 0) splice_to(nowhere.get(), count);
   // A sandbox may have no such device.
   std::array<char, 16384> buffer;
   while (size_ > left && read(std::span(buffer).first(std::min(size_ - left, buffer.size()))) > 0) {
