@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(towline VERSION 0.1.0 LANGUAGES C CXX)
+project(towline VERSION 0.2.0 LANGUAGES C CXX)
 
 option(TOWLINE_TESTS "Define the test programs (target: test-programs)" ON)
 option(TOWLINE_UNIFIED "Compile each folder as one unit, which is faster from scratch" ON)
@@ -18,11 +18,12 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 if(TOWLINE_SANITIZE)
   # The vptr check needs a free descriptor, so it condemns sound objects in the tests that use them all up.
   add_compile_options(-fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all
-                      -fno-omit-frame-pointer -g1 -D_GLIBCXX_ASSERTIONS)
+                      -fno-omit-frame-pointer -g1)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
 include(GNUInstallDirs)
+include(cmake/hardening.cmake)
 include(cmake/layer.cmake)
 include(cmake/dependencies_${TOWLINE_PLATFORM}.cmake)
 include(cmake/llhttp.cmake)

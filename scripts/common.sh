@@ -47,13 +47,17 @@ install_packages() (
 LIBRARIES=(libuv1-dev libssl-dev libspdlog-dev libfmt-dev libcli11-dev libtomlplusplus-dev nlohmann-json3-dev doctest-dev
   libyaml-dev libwslay-dev zlib1g-dev node-llhttp)
 
+# For the libraries that the scripts build from source; cmake/hardening.cmake has towline's own.
+HARDENING=(-fstack-protector-strong -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2 -D_GLIBCXX_ASSERTIONS)
+
 install_build_packages() {
   install_packages g++ make cmake ninja-build pkg-config "${LIBRARIES[@]}"
 }
 
 # cached NAME PACKAGE...: a directory named after the running script and the libraries, so that a change makes a new one.
 cached() {
-  echo "$CACHE/$1-$({ dpkg-query -W "${LIBRARIES[@]}" "${@:2}" && cat "$SCRIPT"; } | sha256sum | cut -c1-12)"
+  echo "$CACHE/$1-$({ dpkg-query -W "${LIBRARIES[@]}" "${@:2}" && cat "$SCRIPT" - <<<"${HARDENING[*]}"; } |
+    sha256sum | cut -c1-12)"
 }
 
 # fetch_source PACKAGE: unpacks the distribution's signed source into ./PACKAGE, with an apt state of its own.

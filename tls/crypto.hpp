@@ -19,7 +19,7 @@ std::string_view view(const std::array<char, N>& bytes) {
 
 Secret random_secret();
 Digest sha256(std::string_view bytes);
-// Only for the WebSocket handshake, which prescribes it.
+// Only where it is prescribed: the WebSocket handshake, and the SID of a Windows service.
 std::string sha1(std::string_view bytes);
 // In a time that does not tell where they differ.
 bool same_secret(std::string_view a, std::string_view b);

@@ -6,14 +6,14 @@
 
 namespace towline::admin {
 
-Control::Control(io::Loop& loop, const Gist& who, std::function<Snapshot()> look, Reload reload)
-    : who_(who_answer(who)), look_(std::move(look)), reload_(std::move(reload)), writer_(loop), watchdog_(loop, [this] {
+Control::Control(io::Loop& loop, std::function<Gist()> who, std::function<Snapshot()> look, Reload reload)
+    : who_(std::move(who)), look_(std::move(look)), reload_(std::move(reload)), writer_(loop), watchdog_(loop, [this] {
         io::tell_service_manager("WATCHDOG=1");
         watchdog_.start(between_pets_);
       }) {
-  auto opened = io::LocalServer::open(loop, who.name, [this](const std::string& request, io::LocalServer::Reply reply) {
-    take(request, std::move(reply));
-  });
+  auto opened = io::LocalServer::open(
+      loop, who_().name,
+      [this](const std::string& request, io::LocalServer::Reply reply) { take(request, std::move(reply)); });
   if (opened) {
     server_ = std::move(*opened);
   } else {
@@ -30,7 +30,7 @@ Control::Control(io::Loop& loop, const Gist& who, std::function<Snapshot()> look
 
 void Control::take(const std::string& request, io::LocalServer::Reply reply) {
   if (request == "who") {
-    reply(who_);
+    reply(who_answer(who_()));
   } else if (request == "status") {
     waiting_.push_back(std::move(reply));
     answer_status();

@@ -11,13 +11,13 @@ class Control {
   using Reload = std::function<void(std::function<void(const Result<std::string>&)>)>;
 
   // Without its socket the relay still works, so that failure is only logged.
-  Control(io::Loop& loop, const Gist& who, std::function<Snapshot()> look, Reload reload);
+  Control(io::Loop& loop, std::function<Gist()> who, std::function<Snapshot()> look, Reload reload);
 
  private:
   void take(const std::string& request, io::LocalServer::Reply reply);
   void answer_status();
 
-  std::string who_;
+  std::function<Gist()> who_;
   std::function<Snapshot()> look_;
   Reload reload_;
   std::vector<io::LocalServer::Reply> waiting_;

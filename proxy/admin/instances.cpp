@@ -19,15 +19,8 @@ Result<std::string> explain_answer(std::expected<std::string, io::Error> answer,
                  "It may have ended, or been stopped. See its log.");
 }
 
-}  // namespace
-
-Result<std::string> ask_instance(const io::LocalAddress& address, const std::string& request, Duration limit) {
-  return explain_answer(io::ask_local_server(address, request, limit), address.pid);
-}
-
-std::vector<Instance> find_instances(const std::string& wanted) {
+std::vector<Instance> match_instances(const std::vector<io::LocalAddress>& servers, const std::string& wanted) {
   const auto name = service_name(wanted).value_or("");
-  const auto servers = io::list_local_servers();
   const auto pid = config::parse_number(wanted);
   const bool by_pid = pid && std::ranges::count(servers, *pid, &io::LocalAddress::pid) > 0;
   std::vector<Instance> found;
@@ -41,12 +34,36 @@ std::vector<Instance> find_instances(const std::string& wanted) {
     const auto identity = gist_of(answer.value_or(""));
     address.name = identity.name.empty() ? config::printable(address.name) : identity.name;
     if (!is_other())
-      found.push_back({.address = address, .command = identity.command, .answer = explain_answer(answer, address.pid)});
+      found.push_back({.address = address,
+                       .command = identity.command,
+                       .readiness = identity.readiness,
+                       .answer = explain_answer(answer, address.pid)});
   }
   // One whose name cannot be had is only a last resort.
   if (!wanted.empty() && std::ranges::any_of(found, [](const Instance& each) { return !each.address.name.empty(); }))
     std::erase_if(found, [](const Instance& each) { return each.address.name.empty(); });
   return found;
+}
+
+}  // namespace
+
+Result<std::string> ask_instance(const io::LocalAddress& address, const std::string& request, Duration limit) {
+  return explain_answer(io::ask_local_server(address, request, limit), address.pid);
+}
+
+std::vector<Instance> list_instances() {
+  return match_instances(io::list_local_servers(), "");
+}
+
+std::vector<Instance> find_instances(const std::string& wanted) {
+  std::vector<io::LocalAddress> trusted;
+  std::vector<io::LocalAddress> others;
+  for (auto& server : io::list_local_servers()) (io::is_trusted_server(server) ? trusted : others).push_back(server);
+  auto found = match_instances(trusted, wanted);
+  // An unnamed one is a service that will not tell this user its name, and so may well be another.
+  if (!found.empty() && (wanted.empty() || !found.front().address.name.empty())) return found;
+  auto more = match_instances(others, wanted);
+  return more.empty() ? found : more;
 }
 
 std::string instances_json(const std::vector<Instance>& instances) {

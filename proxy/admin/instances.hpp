@@ -1,6 +1,7 @@
 #pragma once
 
 #include "config/problem.hpp"
+#include "proxy/admin/status.hpp"
 #include "proxy/io/local_socket.hpp"
 
 // Finding and asking the towline processes of this host. All of this blocks.
@@ -9,10 +10,13 @@ namespace towline::admin {
 struct Instance {
   io::LocalAddress address;  // with its name, if that can be had
   std::string command;
+  Readiness readiness;
   Result<std::string> answer;  // or why it gives none
 };
 
-// Those with that name or process id; all, if it is empty.
+std::vector<Instance> list_instances();
+// Those with that name or process id, or with any if it is empty. Other users' count only if neither this user nor a
+// service has one, so that nobody can get in the way by taking a name.
 std::vector<Instance> find_instances(const std::string& wanted);
 std::string instances_json(const std::vector<Instance>& instances);
 

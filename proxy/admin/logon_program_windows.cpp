@@ -93,8 +93,8 @@ Step stop_step(const std::string& name) {
   return {.description = fmt::format("stop {}, letting its connections drain", name), .action = action};
 }
 
-Step copy_step(const std::filesystem::path& from, const std::filesystem::path& to) {
-  auto step = admin::copy_step(from, to, make_windowless);
+Step copy_step(const std::filesystem::path& to) {
+  auto step = copy_program_step(to, make_windowless);
   step.description += ", marked to have no console window";
   return step;
 }

@@ -14,7 +14,7 @@ bool exists(const std::string& name);
 
 Step stop_step(const std::string& name);
 // A copy of this program for which Windows opens no console.
-Step copy_step(const std::filesystem::path& from, const std::filesystem::path& to);
+Step copy_step(const std::filesystem::path& to);
 Step register_step(const std::string& name, const std::string& command_line);
 Step start_step(const std::filesystem::path& program, const std::string& command_line);
 Step delete_step(const std::string& name);

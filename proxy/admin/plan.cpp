@@ -9,6 +9,8 @@
 #include "config/encoding.hpp"
 #include "config/text.hpp"
 #include "config/text_file.hpp"
+#include "proxy/io/guarded_path.hpp"
+#include "proxy/io/process.hpp"
 #include "proxy/io/program.hpp"
 
 namespace towline::admin {
@@ -20,6 +22,7 @@ using config::path_text;
 
 constexpr auto kPublicFile = static_cast<fs::perms>(0644);
 constexpr auto kPublicProgram = static_cast<fs::perms>(0755);
+constexpr std::string_view kSnapshotMark = "# A copy, which the next install replaces. Edit ";
 
 std::unexpected<Problem> file_problem(std::string_view verb, const fs::path& path, const std::error_code& error) {
   return problem(fmt::format("cannot {} {}: {}", verb, path_text(path), error.message()),
@@ -64,10 +67,11 @@ Result<void> replace_file(const fs::path& path, std::string_view bytes, fs::perm
 
 }  // namespace
 
-Step copy_step(const fs::path& from, const fs::path& to, const std::function<void(std::string&)>& edit) {
+Step copy_program_step(const fs::path& to, const std::function<void(std::string&)>& edit) {
+  const auto from = io::own_executable();
   const auto action = [=]() -> Result<void> {
     std::ostringstream contents;
-    if (!(contents << std::ifstream(from, std::ios::binary).rdbuf())) {
+    if (!(contents << std::ifstream(io::own_image(), std::ios::binary).rdbuf())) {
       return file_problem("read", from, {errno, std::generic_category()});
     }
     auto bytes = contents.str();
@@ -86,18 +90,24 @@ Step write_step(const fs::path& path, const std::string& text) {
 Step snapshot_step(const fs::path& from, const fs::path& to) {
   const auto original = config::printable(path_text(from));
   const auto action = [=]() -> Result<void> {
-    const auto text = config::read_text_file(path_text(from));
+    const auto text = io::read_guarded_file(from);  // everybody can read the copy
     if (!text) return std::unexpected(text.error());
-    return replace_file(to, fmt::format("# A copy, which the next install replaces. Edit {}\n{}", original, *text),
-                        kPublicFile);
+    return replace_file(to, fmt::format("{}{}\n{}", kSnapshotMark, original, *text), kPublicFile);
   };
   return {.description =
               fmt::format("copy {} to {}\nAfter a change to the original, install again.", original, path_text(to)),
           .action = action};
 }
 
+std::optional<std::string> original_of_snapshot(const std::string& file) {
+  const auto text = config::read_text_file(file).value_or("");
+  if (!text.starts_with(kSnapshotMark)) return std::nullopt;
+  return text.substr(kSnapshotMark.size(), text.find('\n') - kSnapshotMark.size());
+}
+
 Step remove_step(const fs::path& path) {
   const auto action = [=]() -> Result<void> {
+    if (auto checked = io::check_links(path.parent_path()); !checked) return checked;
     const auto error = patiently([&](std::error_code& failure) { fs::remove_all(path, failure); });
     if (error) return file_problem("remove", path, error);
     std::error_code not_empty;
@@ -107,13 +117,26 @@ Step remove_step(const fs::path& path) {
   return {.description = "remove " + path_text(path), .action = action};
 }
 
+Step regardless(Step step) {
+  step.action = [action = std::move(step.action)]() -> Result<void> {
+    std::ignore = action();
+    return {};
+  };
+  return step;
+}
+
 Result<void> run_tool(std::vector<std::string> arguments, const std::string& fix) {
+  const auto output = tool_output(std::move(arguments), fix);
+  return output ? Result<void>() : std::unexpected(output.error());
+}
+
+Result<std::string> tool_output(std::vector<std::string> arguments, const std::string& fix) {
   const auto name = arguments.front();
   const auto path = io::find_program(name);
   if (!path) return problem(fmt::format("{} is not on this machine", name), fix);
   arguments.front() = *path;
   const auto finished = io::run_program(arguments, 3min);
-  if (finished && finished->exit_code == 0) return {};
+  if (finished && finished->exit_code == 0) return finished->out;
   return problem(fmt::format("{} failed: {}", name, finished ? io::last_words(*finished) : finished.error()), fix);
 }
 

@@ -3,15 +3,19 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <thread>
 
 #include "config/encoding.hpp"
 #include "config/text.hpp"
+#include "proxy/admin/instances.hpp"
 #include "proxy/io/private_file.hpp"
 
 namespace towline::admin {
 namespace {
 
 constexpr std::size_t kLongestName = 40;
+constexpr std::chrono::seconds kStartLimit{15};
+constexpr std::chrono::milliseconds kStartPoll{50};
 
 Result<void> carry_roster(const std::filesystem::path& from, const std::filesystem::path& to) {
   const auto own = tunnel::read_roster(to);
@@ -75,6 +79,22 @@ void plan_keys(Plan& plan, const ServiceSpec& spec) {
     if (pairing.proxy)
       plan.notes.emplace_back("A service does not inherit HTTPS_PROXY from this terminal. Set it for the service too.");
   }
+}
+
+Readiness await_service(const ServiceSpec& spec, const std::function<std::optional<Readiness>()>& without_process) {
+  const auto& name = spec.name;
+  const auto& command = spec.arguments.front();  // a towline that was started by hand can have the same name
+  Readiness last{.state = Readiness::State::starting, .reason = "it has not started yet"};
+  for (const auto end = std::chrono::steady_clock::now() + kStartLimit; std::chrono::steady_clock::now() < end;
+       std::this_thread::sleep_for(kStartPoll)) {
+    if (auto known = without_process()) return std::move(*known);
+    for (const auto& instance : find_instances(name)) {
+      if (instance.answer && instance.address.name == name && instance.command.starts_with(command))
+        last = instance.readiness;
+    }
+    if (last.state != Readiness::State::starting) break;
+  }
+  return last;
 }
 
 void plan_leftovers(Plan& plan, const std::filesystem::path& directory) {

@@ -43,6 +43,10 @@ void plan_keys(Plan& plan, const ServiceSpec& spec);
 // Removes the copy of a kubeconfig, and says what stays.
 void plan_leftovers(Plan& plan, const std::filesystem::path& directory);
 
+// Waits until the service that has just been started is ready, or shows why it is not. `without_process` says how
+// things stand if the system knows that it does not run.
+Readiness await_service(const ServiceSpec& spec, const std::function<std::optional<Readiness>()>& without_process);
+
 // A problem here is one with the arguments.
 Result<Plan> plan_install(const ServiceSpec& spec);
 // No steps when nothing is installed.

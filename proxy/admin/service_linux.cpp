@@ -1,6 +1,8 @@
 #include <fmt/core.h>
+#include <sys/stat.h>
 
 #include <algorithm>
+#include <array>
 
 #include "config/text.hpp"
 #include "config/text_file.hpp"
@@ -17,8 +19,34 @@ fs::path unit_path(const std::string& name) {
   return fs::path("/etc/systemd/system") / (name + ".service");
 }
 
-fs::path home_of(const std::string& name) {
-  return fs::path("/usr/local/lib/towline") / name;
+// Whether `holds` is true of the file and of each directory above it, as it is written and as its links resolve. What
+// does not exist is passed over.
+template <class Test>
+bool along(const fs::path& path, Test holds) {
+  std::error_code ignored;
+  for (const auto& whole : {path, fs::weakly_canonical(path, ignored)}) {
+    for (auto part = whole; part.has_relative_path(); part = part.parent_path()) {
+      if (struct stat status{}; stat(part.c_str(), &status) == 0 && !holds(status)) return false;
+    }
+  }
+  return true;
+}
+
+// Whoever can change a service's program, or a directory above it, gets the service's keys.
+bool only_root_can_change(const fs::path& path) {
+  return along(path, [](const struct stat& status) {
+    return status.st_uid == 0 && (status.st_mode & S_IWOTH) == 0 &&
+           ((status.st_mode & S_IWGRP) == 0 || status.st_gid == 0);
+  });
+}
+
+bool anyone_can_change(const fs::path& path) {
+  return !along(path, [](const struct stat& status) { return (status.st_mode & S_IWOTH) == 0; });
+}
+
+// The second is for a machine whose /usr/local has been handed to a user.
+std::array<fs::path, 2> homes_of(const std::string& name) {
+  return {fs::path("/usr/local/lib/towline") / name, fs::path("/usr/lib/towline") / name};
 }
 
 // Where systemd keeps a StateDirectory for a DynamicUser. It hands over to that user whatever it finds there.
@@ -48,12 +76,10 @@ bool usable_in_place(const fs::path& path, std::initializer_list<std::string_vie
   return true;
 }
 
-Step systemctl(std::vector<std::string> arguments, const std::string& fix = "See `systemctl status`.",
-               bool essential = true) {
+Step systemctl(std::vector<std::string> arguments) {
   arguments.insert(arguments.begin(), "systemctl");
   return {.description = "run " + config::join(arguments, " "),
-          .action = [=] { return run_tool(arguments, fix); },
-          .essential = essential};
+          .action = [=] { return run_tool(arguments, "See `systemctl status`."); }};
 }
 
 std::optional<Problem> obstacle_for(const std::string& name) {
@@ -64,6 +90,19 @@ std::optional<Problem> obstacle_for(const std::string& name) {
   }
   if (!io::is_privileged()) return Problem{.what = "changing a service needs root", .fix = "Run this with sudo."};
   return std::nullopt;
+}
+
+// Nothing while it runs, or is about to. A towline that ends leaves its reason as the unit's status text.
+std::optional<Readiness> state_without_process(const std::string& unit) {
+  const auto shown = tool_output({"systemctl", "show", "--property=ActiveState,SubState,StatusText", unit}, "");
+  if (!shown) return Readiness{.state = Readiness::State::retrying, .reason = shown.error().what};
+  std::map<std::string_view, std::string> values;
+  for (const auto line : config::split(*shown, '\n'))
+    values[line.substr(0, line.find('='))] = line.substr(line.find('=') + 1);
+  if (values["ActiveState"] == "active" || values["ActiveState"] == "deactivating" || values["SubState"] == "start")
+    return std::nullopt;
+  return Readiness{.state = values["ActiveState"] == "failed" ? Readiness::State::failed : Readiness::State::retrying,
+                   .reason = values["StatusText"].empty() ? "it has ended" : values["StatusText"]};
 }
 
 bool systemd_runs() {
@@ -97,21 +136,25 @@ Result<Plan> plan_install(const ServiceSpec& spec) {
   if (spec.public_networks) {
     return problem("--public is for the Windows firewall", "Leave it out; on Linux no firewall is changed.");
   }
-  Plan plan{.steps = {}, .notes = {}, .obstacle = obstacle_for(spec.name)};
+  Plan plan{.steps = {}, .notes = {}, .warnings = {}, .obstacle = obstacle_for(spec.name), .await_service = nullptr};
   if (!plan.obstacle && !systemd_runs()) {
     plan.obstacle = {.what = "systemd is not running here",
                      .fix = "In WSL, put systemd=true under [boot] in /etc/wsl.conf, and run `wsl --shutdown`."};
   }
+  const auto homes = homes_of(spec.name);
+  const auto& home = only_root_can_change(homes.front()) ? homes.front() : homes.back();
   auto program = io::own_executable();
-  if (!usable_in_place(program, {"/usr/bin/", "/usr/local/", "/opt/"}, fs::perms::others_exec)) {
-    plan.steps.push_back(copy_step(program, home_of(spec.name) / "towline"));
-    program = home_of(spec.name) / "towline";
+  if (!usable_in_place(program, {"/usr/bin/", "/usr/local/", "/opt/"}, fs::perms::others_exec) ||
+      !only_root_can_change(program)) {
+    program = home / "towline";
+    plan.steps.push_back(copy_program_step(program));
   }
   auto command = spec.arguments;
   command.insert(command.begin(), program);
   if (!spec.file.empty()) {
-    const auto copy = home_of(spec.name) / "towline.toml";
-    const bool in_place = spec.file == copy || usable_in_place(spec.file, {"/etc/"}, fs::perms::others_read);
+    const auto copy = home / "towline.toml";
+    const bool in_place = spec.file == copy || (usable_in_place(spec.file, {"/etc/"}, fs::perms::others_read) &&
+                                                !anyone_can_change(spec.file));
     if (!in_place) plan.steps.push_back(snapshot_step(spec.file, copy));
     command.push_back(in_place ? spec.file : copy);
   }
@@ -123,17 +166,21 @@ Result<Plan> plan_install(const ServiceSpec& spec) {
   plan.steps.push_back(write_step(unit_path(spec.name), systemd_unit(spec.name, command, spec.config)));
   plan.steps.push_back(systemctl({"daemon-reload"}));
   plan.steps.push_back(systemctl({"enable", unit}));
-  plan.steps.push_back(systemctl(
-      {"restart", unit}, "The service is installed. If its port is taken, it starts when that is free.", false));
+  // Should it fail, await_service() gives the cause, which systemctl does not.
+  plan.steps.push_back(regardless(systemctl({"restart", unit})));
+  plan.await_service = [spec, unit] { return await_service(spec, [&] { return state_without_process(unit); }); };
   plan.notes.push_back(fmt::format("Its log: journalctl -u {}", spec.name));
   return plan;
 }
 
 Plan plan_uninstall(const std::string& name) {
-  Plan plan{.steps = {}, .notes = {}, .obstacle = obstacle_for(name)};
+  Plan plan{.steps = {}, .notes = {}, .warnings = {}, .obstacle = obstacle_for(name), .await_service = nullptr};
   if (const auto unit = unit_path(name); present(unit)) {
     plan.steps.push_back(systemctl({"disable", name + ".service"}));
-    if (systemd_runs()) plan.steps.push_back(systemctl({"stop", name + ".service"}));
+    if (systemd_runs()) {
+      plan.steps.push_back(systemctl({"stop", name + ".service"}));
+      plan.steps.push_back(regardless(systemctl({"reset-failed", name + ".service"})));  // or it stays listed
+    }
     plan.steps.push_back({.description = "remove " + unit.native(), .action = [unit]() -> Result<void> {
                             std::error_code error;
                             if (fs::remove(unit, error) || !error) return {};
@@ -141,7 +188,9 @@ Plan plan_uninstall(const std::string& name) {
                           }});
     if (systemd_runs()) plan.steps.push_back(systemctl({"daemon-reload"}));
   }
-  if (present(home_of(name))) plan.steps.push_back(remove_step(home_of(name)));
+  for (const auto& home : homes_of(name)) {
+    if (present(home)) plan.steps.push_back(remove_step(home));
+  }
   plan_leftovers(plan, state_of(name));
   return plan;
 }

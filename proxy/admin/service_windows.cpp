@@ -10,6 +10,7 @@
 #include "proxy/admin/logon_program_windows.hpp"
 #include "proxy/admin/service.hpp"
 #include "proxy/admin/system_service_windows.hpp"
+#include "proxy/io/network_profile_windows.hpp"
 #include "proxy/io/process.hpp"
 #include "proxy/io/win32_windows.hpp"
 // After windows.h, which it needs.
@@ -107,10 +108,9 @@ void plan_firewall(Plan& plan, const std::string& name, const fs::path& program,
     return;
   }
   for (const auto& command : deletions) {
-    plan.steps.push_back({.description = "run " + win32::command_line(command), .action = [command]() -> Result<void> {
-                            std::ignore = run_tool(command, "");  // it fails when there is no such rule
-                            return {};
-                          }});
+    // It fails when there is no such rule.
+    plan.steps.push_back(regardless(
+        {.description = "run " + win32::command_line(command), .action = [command] { return run_tool(command, ""); }}));
   }
   for (const auto& command : additions) {
     plan.steps.push_back(
@@ -138,7 +138,8 @@ void plan_files(Plan& plan, const ServiceSpec& spec, Kind kind, const fs::path& 
     arguments.insert(arguments.end(), {"--kubeconfig", path_text(state_of(kind, spec.name) / kKubeconfigCopy)});
   if (spec.has_state()) {
     arguments.insert(arguments.end(), {"--state-dir", path_text(state_of(kind, spec.name))});
-    if (kind == Kind::system) plan.steps.push_back(system_service::grant_step(state_of(kind, spec.name), true));
+    if (kind == Kind::system)
+      plan.steps.push_back(system_service::grant_step(spec.name, state_of(kind, spec.name), true));
     plan_keys(plan, spec);
   }
   plan.notes.push_back("Its log: " + path_text(log_file));
@@ -149,10 +150,10 @@ void plan_files(Plan& plan, const ServiceSpec& spec, Kind kind, const fs::path& 
                               {"arguments", arguments}};
   plan.steps.push_back(write_step(home / kArgumentsFile, stored.dump() + "\n"));
   if (!in_place) plan.steps.push_back(snapshot_step(spec.file, copy));
-  if (const auto self = io::own_executable(), program = home / "towline.exe"; !same_file(self, program)) {
-    plan.steps.push_back(kind == Kind::logon ? logon_program::copy_step(self, program) : copy_step(self, program));
+  if (const auto program = home / "towline.exe"; !same_file(io::own_executable(), program)) {
+    plan.steps.push_back(kind == Kind::logon ? logon_program::copy_step(program) : copy_program_step(program));
   }
-  if (kind == Kind::system) plan.steps.push_back(system_service::grant_step(home / "logs", false));
+  if (kind == Kind::system) plan.steps.push_back(system_service::grant_step(spec.name, home / "logs", false));
 }
 
 std::vector<std::string> service_command(const fs::path& program, const std::string& name) {
@@ -193,7 +194,15 @@ Result<Plan> plan_install(const ServiceSpec& spec) {
   // Only now, since this program or its configuration may be the old installation's.
   plan_removal(plan, kind == Kind::logon ? Kind::system : Kind::logon, spec.name);
   const auto program = home / "towline.exe";
-  plan_firewall(plan, spec.name, program, add_firewall_rules(spec, path_text(program), wsl_network()));
+  const auto rules = add_firewall_rules(spec, path_text(program), wsl_network());
+  plan_firewall(plan, spec.name, program, rules);
+  if (!rules.empty() && !spec.public_networks && win32::on_public_network()) {
+    plan.warnings.push_back(
+        {.what = "this host is on a network whose profile is Public, where the firewall stays closed",
+         .fix = "If workers come from there, find it with Get-NetConnectionProfile, and as administrator run:\n"
+                "  Set-NetConnectionProfile -Name NAME -NetworkCategory Private\n"
+                "Or install again, with --public before the --."});
+  }
   const auto command = win32::command_line(service_command(program, spec.name));
   if (kind == Kind::system) {
     plan.steps.push_back(system_service::register_step(spec.name, command));
@@ -202,6 +211,7 @@ Result<Plan> plan_install(const ServiceSpec& spec) {
     plan.steps.push_back(logon_program::register_step(spec.name, command));
     plan.steps.push_back(logon_program::start_step(program, command));
   }
+  plan.await_service = [spec] { return await_service(spec, [] { return std::nullopt; }); };
   leave_strangers_alone(plan, spec.name);
   return plan;
 }

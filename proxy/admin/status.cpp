@@ -101,10 +101,9 @@ std::string port_text(const Json& port) {
   auto text = fmt::format("{}{}{}: {}\n", text_at(port, "listen"), name.empty() ? "" : fmt::format(" ({})", name),
                           member(port, "removed") == true ? ", removed" : "", load_text(port));
   for (const auto& target : member(port, "targets")) {
-    const auto health = text_at(target, "health");
     const auto error = text_at(target, "last_error");
-    text += fmt::format("  {:<7} {}{}\n", health, text_at(target, "target"),
-                        error.empty() ? "" : fmt::format("{}{}", health == "up" ? "; last error: " : ": ", error));
+    text += fmt::format("  {:<7} {}{}{}\n", text_at(target, "health"), text_at(target, "target"),
+                        error.empty() ? "" : ": ", error);
   }
   if (const auto count = number_at(member(port, "refused"), "allow"); count > 0)
     text += fmt::format("  `allow` has refused {:.0f}, last {}\n", count, text_at(port, "last_not_allowed"));
@@ -177,15 +176,30 @@ std::string status_text(const std::string& before, const std::string& after) {
   return member(all, "broken").empty() ? text + "No hop is known to be broken.\n" : text;
 }
 
+std::map<std::uint16_t, std::set<std::string>> relayed_ports(const std::string& answer) {
+  std::map<std::uint16_t, std::set<std::string>> ports;
+  const auto all = kube::parse_json(answer);
+  for (const auto& route : member(all, "routes")) {
+    const auto listen = text_at(route, "listen");
+    const auto port = config::parse_port(listen.substr(listen.rfind(':') + 1));
+    if (!port || listen.starts_with("tunnel")) continue;  // an agent's ports are not on this host
+    for (const auto& target : member(route, "targets")) ports[*port].insert(text_at(target, "target"));
+  }
+  return ports;
+}
+
 std::string who_answer(const Gist& who) {
-  return kube::json_text(Json{{"name", who.name}, {"command", who.command}});
+  return kube::json_text(Json{
+      {"name", who.name}, {"command", who.command}, {"state", who.readiness.state}, {"reason", who.readiness.reason}});
 }
 
 Gist gist_of(const std::string& answer) {
   const auto all = kube::parse_json(answer);
+  const auto state = std::clamp(number_at(all, "state"), 0.0, static_cast<double>(Readiness::State::failed));
   return {.name = config::printable(text_at(all, "name")),
           .command = config::printable(text_at(all, "command")),
-          .dialling = member(all, "dialling") == true};
+          .dialling = member(all, "dialling") == true,
+          .readiness = {.state = static_cast<Readiness::State>(state), .reason = text_at(all, "reason")}};
 }
 
 }  // namespace towline::admin

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <map>
+#include <set>
+
 #include "proxy/admin/snapshot.hpp"
 
 namespace towline::admin {
@@ -11,10 +14,27 @@ std::string status_answer(const Snapshot& snapshot);
 std::string status_json(const std::string& before, const std::string& after);
 std::string status_text(const std::string& before, const std::string& after);
 
+// The targets of each port that such an answer lists.
+std::map<std::uint16_t, std::set<std::string>> relayed_ports(const std::string& answer);
+
+// Whether a process has got to work: it listens, and as an agent it has logged in. Its targets do not count.
+struct Readiness {
+  enum class State : std::uint8_t {
+    ready,
+    starting,
+    retrying,  // it can get there by itself
+    failed,    // it cannot
+  };
+
+  State state = State::ready;
+  std::string reason;
+};
+
 struct Gist {
   std::string name;
   std::string command;
   bool dialling = false;
+  Readiness readiness;
 };
 
 // For one who looks for a process, and must not set off its dials.

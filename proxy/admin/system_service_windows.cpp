@@ -6,8 +6,10 @@
 #include <mutex>
 
 #include "config/encoding.hpp"
+#include "proxy/io/guarded_path.hpp"
 #include "proxy/io/stop_signals_windows.hpp"
 #include "proxy/io/win32_windows.hpp"
+#include "tls/crypto.hpp"
 // After windows.h, which it needs.
 #include <aclapi.h>
 
@@ -71,7 +73,9 @@ Result<void> register_service(const std::string& name, const std::string& comman
   SERVICE_FAILURE_ACTIONSW actions{
       .dwResetPeriod = INFINITE, .lpRebootMsg = nullptr, .lpCommand = nullptr, .cActions = 1, .lpsaActions = &restart};
   SERVICE_FAILURE_ACTIONS_FLAG on_any_failure{.fFailureActionsOnNonCrashFailures = TRUE};
-  if (ChangeServiceConfig2W(service.get(), SERVICE_CONFIG_FAILURE_ACTIONS, &actions) == 0)
+  SERVICE_SID_INFO own_sid{.dwServiceSidType = SERVICE_SID_TYPE_UNRESTRICTED};
+  if (ChangeServiceConfig2W(service.get(), SERVICE_CONFIG_FAILURE_ACTIONS, &actions) == 0 ||
+      ChangeServiceConfig2W(service.get(), SERVICE_CONFIG_SERVICE_SID_INFO, &own_sid) == 0)
     return failure("configure", name);
   ChangeServiceConfig2W(service.get(), SERVICE_CONFIG_FAILURE_ACTIONS_FLAG, &on_any_failure);
   ChangeServiceConfig2W(service.get(), SERVICE_CONFIG_DESCRIPTION, &description);
@@ -128,6 +132,16 @@ bool exists(const std::string& name) {
   return open(name, SERVICE_QUERY_STATUS) != nullptr;
 }
 
+std::string sid_of(const std::string& name) {
+  std::string utf16;
+  for (const char c : name) utf16 += {static_cast<char>(std::toupper(static_cast<unsigned char>(c))), '\0'};
+  std::array<std::uint32_t, 5> parts{};
+  tls::sha1(utf16).copy(reinterpret_cast<char*>(parts.data()), sizeof(parts));
+  std::string sid = "S-1-5-80";
+  for (const auto part : parts) sid += fmt::format("-{}", part);
+  return sid;
+}
+
 Step stop_step(const std::string& name) {
   const auto action = [name]() -> Result<void> {
     const auto service = open(name, SERVICE_STOP | SERVICE_QUERY_STATUS);
@@ -139,11 +153,13 @@ Step stop_step(const std::string& name) {
   return {.description = fmt::format("stop the service {}, letting its connections drain", name), .action = action};
 }
 
-Step grant_step(const std::filesystem::path& directory, bool secret) {
-  const auto action = [directory, secret]() -> Result<void> {
+Step grant_step(const std::string& name, const std::filesystem::path& directory, bool secret) {
+  const auto action = [sid = sid_of(name), directory, secret]() -> Result<void> {
+    if (auto checked = io::check_links(directory); !checked) return checked;
     std::error_code ignored;
     std::filesystem::create_directories(directory, ignored);
-    const std::string modify = "(A;OICI;0x1301bf;;;LS)";  // on all below it
+    // On all below it. The service's files belong to LocalService, and an owner could otherwise change their rights.
+    const auto modify = fmt::format("(A;OICI;0x1301bf;;;{})(A;OICI;RC;;;S-1-3-4)", sid);
     const auto descriptor =
         win32::security_descriptor((secret ? "D:P(A;OICI;FA;;;SY)(A;OICI;FA;;;BA)" : "D:") + modify);
     BOOL present = FALSE;
@@ -160,7 +176,8 @@ Step grant_step(const std::filesystem::path& directory, bool secret) {
     return problem(fmt::format("cannot prepare {}: {}", config::path_text(directory), win32::error_text(code)),
                    "Run this as administrator.");
   };
-  return {.description = "let LocalService write to " + config::path_text(directory), .action = action};
+  return {.description = fmt::format("let the service {} write to {}", name, config::path_text(directory)),
+          .action = action};
 }
 
 Step register_step(const std::string& name, const std::string& command_line) {

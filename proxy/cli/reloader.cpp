@@ -4,6 +4,7 @@
 
 #include "config/encoding.hpp"
 #include "config/text.hpp"
+#include "proxy/admin/plan.hpp"
 
 namespace towline::cli {
 namespace {
@@ -38,7 +39,13 @@ Result<void> check_reloadable(const config::Config& old, const config::Config& f
   return {};
 }
 
-using Reading = Result<std::pair<config::Config, kube::Kubeconfig>>;
+struct Loaded {
+  config::Config config;
+  kube::Kubeconfig kubeconfig;
+  std::optional<std::string> original;  // if the file is a service's copy
+};
+
+using Reading = Result<Loaded>;
 
 Reading read_again(const Invocation& invocation) {
   if (invocation.file.empty())
@@ -47,7 +54,9 @@ Reading read_again(const Invocation& invocation) {
   auto config = load_config(invocation);
   auto kubeconfig = config ? kubeconfig_for(*config) : std::unexpected(config.error());
   if (!kubeconfig) return std::unexpected(kubeconfig.error());
-  return std::pair(std::move(*config), std::move(*kubeconfig));
+  return Loaded{.config = std::move(*config),
+                .kubeconfig = std::move(*kubeconfig),
+                .original = admin::original_of_snapshot(invocation.file)};
 }
 
 }  // namespace
@@ -73,12 +82,13 @@ void Reloader::read() {
   served_ = std::exchange(waiting_, {});
   const auto done = [this](Reading reading) {
     const auto possible =
-        reading ? check_reloadable(first_, reading->first, invocation_.file) : std::unexpected(reading.error());
+        reading ? check_reloadable(first_, reading->config, invocation_.file) : std::unexpected(reading.error());
     if (!possible) {
       finish(possible);
       return;
     }
-    table_ = std::make_unique<route::Table>(commons_, std::move(reading->first), reading->second);
+    table_ = std::make_unique<route::Table>(commons_, std::move(reading->config), reading->kubeconfig);
+    original_ = reading->original;
     deadline_ = commons_.loop.now() + route::kPatienceForNames;
     settle();
   };
@@ -98,6 +108,11 @@ void Reloader::settle() {
 
 void Reloader::finish(const Result<void>& result, std::vector<std::string> remarks) {
   table_.reset();
+  if (original_) {
+    remarks.insert(
+        remarks.begin(),
+        fmt::format("that is a copy, so a change to {} counts only after `towline service install`", *original_));
+  }
   remarks.insert(remarks.begin(), "reloaded " + file_);
   Result<std::string> outcome = config::join(remarks, "; ");
   ++(result ? successes_ : failures_);

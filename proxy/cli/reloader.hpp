@@ -41,6 +41,7 @@ class Reloader {
   std::uint64_t successes_ = 0;
   std::uint64_t failures_ = 0;
   std::string file_;
+  std::optional<std::string> original_;  // of which the file is a copy
   std::string error_;
   io::Job reader_;
   io::Timer timer_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "config/lookalike.hpp"
 #include "config/text.hpp"
 #include "proxy/io/process.hpp"
 
@@ -25,6 +26,19 @@ void tell(std::string_view label, std::string_view colour, const Problem& proble
   io::write_output(io::Output::err, text);
 }
 
+// The value that an error quotes can look right, when it was copied from a page that had restyled a character.
+Problem with_lookalike_named(Problem problem) {
+  const auto pieces = config::split(problem.what, '"');
+  for (std::size_t i = 1; i < pieces.size(); i += 2) {
+    const auto found = config::find_lookalike(pieces[i]);
+    if (!found) continue;
+    problem.fix = fmt::format("That has {}, in the place of {}. Type it again instead of pasting it.\n{}",
+                              found->name(), found->is_space() ? "a space" : found->meant, problem.fix);
+    break;
+  }
+  return problem;
+}
+
 }  // namespace
 
 Result<log::Options> parse_log_flags(const LogFlags& flags) {
@@ -37,13 +51,14 @@ Result<log::Options> parse_log_flags(const LogFlags& flags) {
 }
 
 Exit fail(Exit code, const Problem& problem, const LogFlags& flags) {
-  // A log that a program reads, or that goes to a file, gets the reason too. A JSON stderr gets nothing else.
+  // A log that a program reads, or that goes to a file, gets the reason too. Such a stderr gets nothing else.
   const auto options = parse_log_flags(flags).value_or(log::Options{});
-  if (log::enabled(log::Level::error) && (options.json || !options.file.empty())) {
+  io::tell_service_manager("STATUS=" + config::printable(config::one_line(problem)));
+  if (log::enabled(log::Level::error) && (options.json || !options.file.empty() || io::stderr_is_journal())) {
     log::write(log::Level::error, config::one_line(problem));
     if (options.file.empty()) return code;
   }
-  tell("error:", "\x1b[31m", problem);
+  tell("error:", "\x1b[31m", code == Exit::bad_input ? with_lookalike_named(problem) : problem);
   return code;
 }
 

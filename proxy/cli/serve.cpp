@@ -17,6 +17,8 @@ namespace {
 
 constexpr std::chrono::seconds kRetryListening{1};
 constexpr std::chrono::milliseconds kLingerPoll{5};
+constexpr const char* kWaitingForWsl = "waiting for WSL";
+constexpr const char* kNotListening = "it does not listen yet";
 
 // Relays until it is told to stop. `unattended`, it outwaits what would otherwise end it.
 class Server {
@@ -28,9 +30,8 @@ class Server {
         table_(std::move(table)),
         tunnels_(tunnels),
         invocation_(invocation),
-        who_{.name = std::move(name),
-             .command = std::string(
-                 config::trim(fmt::format("{} {}", config::join(invocation.canonical, " "), invocation.file)))},
+        name_(std::move(name)),
+        command_(config::trim(fmt::format("{} {}", config::join(invocation.canonical, " "), invocation.file))),
         make_companion_(make_companion),
         started_(loop_.now()),
         retry_(loop_, [this] { loop_.stop(); }),
@@ -42,9 +43,10 @@ class Server {
             },
             [this] { reloader_.request([](const auto& /*logged*/) {}); }),
         control_(
-            loop_, who_, [this] { return look(true); }, [this](auto done) { reloader_.request(std::move(done)); }) {}
+            loop_, [this] { return gist(); }, [this] { return look(true); },
+            [this](auto done) { reloader_.request(std::move(done)); }) {}
 
-  Result<void> run() {
+  Exit run() {
     table_->start_searches([this](const Problem& found) { on_problem(found); });
     if (table_->config().leads_to_kube() || !table_->guests().empty())
       route::await_names(loop_, [this] { return table_->looking(); });
@@ -55,7 +57,10 @@ class Server {
       linger();
       close();
     }
-    return result_;
+    if (result_) return Exit::success;
+    // The units that towline writes restart after any exit code but 2, and no restart mends a refused token.
+    return fail(token_refused_ && io::has_service_manager() ? Exit::bad_input : Exit::failure, result_.error(),
+                invocation_.log);
   }
 
  private:
@@ -64,21 +69,47 @@ class Server {
     if (auto followed = relay_ ? relay_->follow(*fresh) : Result<void>(); !followed) return followed;
     tunnels_.follow(fresh->config());
     table_.swap(fresh);
-    table_->start_searches([](const Problem& found) { log::write(log::Level::error, config::one_line(found)); });
+    table_->start_searches([this](const Problem& found) {
+      if (std::ranges::any_of(table_->guests(), &target::Host::needs_our_ports)) {
+        on_problem(found);
+      } else {
+        log::write(log::Level::error, config::one_line(found));
+      }
+    });
     return {};
   }
 
+  [[nodiscard]] admin::Readiness readiness() const {
+    using State = admin::Readiness::State;
+    if (!relay_) {
+      const bool explained = !logged_.empty() && logged_ != kWaitingForWsl;
+      return {.state = explained ? State::retrying : State::starting, .reason = explained ? logged_ : kNotListening};
+    }
+    admin::Readiness worst;
+    for (const auto& peer : tunnels_.states()) {
+      if (!peer.is_gateway || peer.connected) continue;
+      auto state = peer.refused ? State::failed : State::retrying;
+      if (peer.trouble.empty()) state = State::starting;
+      if (state > worst.state)
+        worst = {.state = state,
+                 .reason = fmt::format("{}: {}", peer.name, peer.trouble.empty() ? "not connected" : peer.trouble)};
+    }
+    return worst;
+  }
+
+  [[nodiscard]] admin::Gist gist() const { return {.name = name_, .command = command_, .readiness = readiness()}; }
+
   admin::Snapshot look(bool refresh) {
     admin::Snapshot snapshot;
-    snapshot.name = who_.name;
+    snapshot.name = name_;
     snapshot.version = TOWLINE_VERSION;
     snapshot.file = reloader_.file();
-    snapshot.command = who_.command;
+    snapshot.command = command_;
     snapshot.uptime = loop_.now() - started_;
     snapshot.reloads = reloader_.successes();
     snapshot.failed_reloads = reloader_.failures();
     snapshot.reload_error = reloader_.error();
-    snapshot.why_not_ready = logged_.empty() ? "it does not listen yet" : logged_;
+    snapshot.why_not_ready = readiness().reason;
     if (relay_ && refresh) relay_->refresh_health();
     snapshot.look_at(relay_ ? &*relay_ : nullptr, tunnels_.states());
     return snapshot;
@@ -116,7 +147,12 @@ class Server {
 
   void start_tunnels(route::Relay& relay) {
     std::function<void(const Problem&)> on_hopeless;
-    if (!invocation_.unattended) on_hopeless = [this](const Problem& found) { on_problem(found); };
+    if (!invocation_.unattended) {
+      on_hopeless = [this](const Problem& found) {
+        token_refused_ = true;
+        on_problem(found);
+      };
+    }
     tunnels_.start(relay, on_hopeless);
     const auto& gateway = table_->config().gateway;
     if (!gateway || !tunnels_.awaits_first_invitation() || !io::is_terminal(io::Output::err)) return;
@@ -141,6 +177,7 @@ class Server {
       bound = metrics_.emplace(loop_, [this](bool refresh) { return look(refresh); }).listen(*metrics);
     if (bound) bound = relay.listen();
     if (bound) {
+      logged_.clear();
       start_tunnels(relay);
       io::tell_service_manager("READY=1");
       start_companion();
@@ -149,7 +186,7 @@ class Server {
     close();
     if (std::ranges::none_of(table_->guests(), &target::Host::awaits_first_answer)) {
       on_problem(bound.error());
-    } else if (std::exchange(logged_, "waiting") != "waiting") {
+    } else if (std::exchange(logged_, kWaitingForWsl) != kWaitingForWsl) {
       log::info("{}; waiting for WSL, which may tell why", bound.error().what);
     }
     return false;
@@ -173,11 +210,13 @@ class Server {
   std::unique_ptr<route::Table> table_;
   tunnel::Tunnels& tunnels_;
   const Invocation& invocation_;
-  admin::Gist who_;
+  std::string name_;
+  std::string command_;
   const MakeCompanion& make_companion_;
   Duration started_;
   Duration drain_until_{0};
   bool stopping_ = false;
+  bool token_refused_ = false;
   std::string logged_;
   Result<void> result_;
   std::optional<route::Relay> relay_;
@@ -215,8 +254,7 @@ Exit serve_with(const Invocation& invocation, const MakeCompanion& make_companio
   auto table = std::make_unique<route::Table>(commons, *config, *kubeconfig);
   route::await_names(**loop, [&] { return table->looking(); });
   if (const auto sound = table->check(); !sound) return fail(Exit::bad_input, sound.error(), invocation.log);
-  const auto result = Server(commons, std::move(table), *config, **tunnels, invocation, *name, make_companion).run();
-  return result ? Exit::success : fail(Exit::failure, result.error(), invocation.log);
+  return Server(commons, std::move(table), *config, **tunnels, invocation, *name, make_companion).run();
 }
 
 }  // namespace towline::cli

@@ -2,6 +2,7 @@
 
 #include "config/encoding.hpp"
 #include "config/text.hpp"
+#include "proxy/admin/instances.hpp"
 #include "proxy/cli/arguments.hpp"
 #include "proxy/cli/report.hpp"
 #include "proxy/cli/state.hpp"
@@ -24,7 +25,9 @@ std::string indented(std::string_view text) {
   return config::join(lines, "\n    ") + "\n";
 }
 
-Exit carry_out(const admin::Plan& plan, bool dry_run, std::string_view outcome) {
+// `outcome` is a sentence without its full stop.
+Exit carry_out(const admin::Plan& plan, bool dry_run, const std::string& outcome) {
+  using State = admin::Readiness::State;
   if (plan.obstacle && !dry_run) return fail(Exit::failure, *plan.obstacle);
   for (const auto& step : plan.steps) {
     print(fmt::format("{} {}", dry_run ? "would" : "-", indented(step.description)));
@@ -33,9 +36,18 @@ Exit carry_out(const admin::Plan& plan, bool dry_run, std::string_view outcome) 
     if (!done) warn(done.error());
   }
   if (plan.obstacle) warn(*plan.obstacle);
-  std::string text = dry_run ? "Nothing was changed.\n" : fmt::format("{}\n", outcome);
-  for (const auto& note : plan.notes) text += indented(note);
-  return print(text);
+  for (const auto& warning : plan.warnings) warn(warning);
+  std::string notes;
+  for (const auto& note : plan.notes) notes += indented(note);
+  const auto [state, reason] = plan.await_service && !dry_run ? plan.await_service() : admin::Readiness();
+  if (state == State::ready) return print((dry_run ? "Nothing was changed" : outcome) + ".\n" + notes);
+  const auto printed = print(notes);
+  if (state == State::failed) {
+    return fail(Exit::failure, {.what = fmt::format("{}, but cannot work: {}", outcome, reason),
+                                .fix = "Mend that and install it again, or run `towline service uninstall`."});
+  }
+  warn({.what = fmt::format("{}, but is not ready: {}", outcome, reason), .fix = "It keeps trying."});
+  return printed;
 }
 
 // What the service has already, and then what the user has made by hand, before typing sudo.
@@ -75,18 +87,24 @@ Exit install_service(const Invocation& invocation) {
   if (inner->state_dir.empty()) inner->state_dir = invocation.state_dir;
   const auto state = state_for_service(*name, *inner, checked->config);
   if (!state) return state.error();
+  const auto command = config::join(inner->canonical, " ");
   if (*name != "towline") inner->canonical.insert(inner->canonical.end(), {"--name", *name});
-  const auto plan = admin::plan_install({.name = *name,
-                                         .arguments = inner->canonical,
-                                         .file = absolute(inner->file),
-                                         .log_file = absolute(inner->log.file),
-                                         .config = checked->config,
-                                         .user_state = state->directory,
-                                         .pairings = state->pairings,
-                                         .kubeconfig = checked->kubeconfig,
-                                         .public_networks = flags.public_networks});
+  auto plan = admin::plan_install({.name = *name,
+                                   .arguments = inner->canonical,
+                                   .file = absolute(inner->file),
+                                   .log_file = absolute(inner->log.file),
+                                   .config = checked->config,
+                                   .user_state = state->directory,
+                                   .pairings = state->pairings,
+                                   .kubeconfig = checked->kubeconfig,
+                                   .public_networks = flags.public_networks});
   if (!plan) return fail(Exit::bad_input, plan.error());
-  return carry_out(*plan, flags.dry_run, fmt::format("{} is installed.", *name));
+  for (const auto& running : admin::find_instances(*name)) {
+    if (running.address.name == *name && running.answer && !running.command.starts_with(command))
+      plan->notes.push_back(fmt::format("Until now, {} ran: {}\nFor a second service, give --name before the --.",
+                                        *name, running.command));
+  }
+  return carry_out(*plan, flags.dry_run, fmt::format("{} is installed", *name));
 }
 
 Exit uninstall_service(const Invocation& invocation) {
@@ -94,7 +112,7 @@ Exit uninstall_service(const Invocation& invocation) {
   if (!name) return fail(Exit::bad_input, name.error());
   const auto plan = admin::plan_uninstall(*name);
   if (plan.steps.empty()) return print(fmt::format("{} is not installed.\n", *name));
-  return carry_out(plan, invocation.service.dry_run, fmt::format("{} is removed.", *name));
+  return carry_out(plan, invocation.service.dry_run, fmt::format("{} is removed", *name));
 }
 
 Exit run_service(const Invocation& invocation) {

@@ -6,7 +6,7 @@
 #include "config/text.hpp"
 #include "proxy/admin/instances.hpp"
 #include "proxy/cli/report.hpp"
-#include "proxy/io/process.hpp"
+#include "proxy/cli/watch.hpp"
 
 namespace towline::cli {
 namespace {
@@ -16,7 +16,6 @@ using namespace std::chrono_literals;
 // For the rates, and for the dials that the first question sets off.
 constexpr Duration kBetweenLooks = 300ms;
 constexpr int kMostLooks = 16;  // a dial takes 4 s to time out
-constexpr Duration kBetweenFrames = 1s;
 constexpr Duration kAnswerLimit = 30s;
 
 Exit none_found(const Invocation& invocation) {
@@ -35,7 +34,7 @@ Result<std::string> ask(const admin::Instance& instance, const std::string& requ
 
 std::string listed(const std::vector<admin::Instance>& instances) {
   std::string text;
-  for (const auto& [address, command, answer] : instances)
+  for (const auto& [address, command, readiness, answer] : instances)
     text += fmt::format("  {:<20} pid {:<8} {}\n", address.name.empty() ? "?" : address.name, address.pid,
                         answer ? command : answer.error().what);
   return text + "Choose one with --name, by its name or its pid.";
@@ -44,21 +43,19 @@ std::string listed(const std::vector<admin::Instance>& instances) {
 }  // namespace
 
 Exit status(const Invocation& invocation) {
-  const auto instances = admin::find_instances(invocation.instance.value_or(""));
+  const auto instances = invocation.instance ? admin::find_instances(*invocation.instance) : admin::list_instances();
   if (instances.empty()) return none_found(invocation);
   if (instances.size() > 1)
     return print(invocation.json ? admin::instances_json(instances)
                                  : fmt::format("Several are running:\n{}\n", listed(instances)));
-  const bool redraw = invocation.watch && !invocation.json && io::shows_colour(io::Output::out);
+  if (invocation.watch)
+    return watch_status([instance = instances.front()] { return ask(instance, "status"); }, invocation.json);
   auto before = ask(instances.front(), "status");
-  for (int looks = 1; before; looks = std::min(looks + 1, kMostLooks)) {
-    std::this_thread::sleep_for(invocation.watch && looks > 1 ? kBetweenFrames : kBetweenLooks);
+  for (int looks = 1; before; ++looks) {
+    std::this_thread::sleep_for(kBetweenLooks);
     auto after = ask(instances.front(), "status");
-    if (after && (invocation.watch || looks == kMostLooks || !admin::gist_of(*after).dialling)) {
-      const auto text = invocation.json ? admin::status_json(*before, *after) : admin::status_text(*before, *after);
-      const auto printed = print(redraw ? "\x1b[H\x1b[2J" + text : text);
-      if (!invocation.watch || printed != Exit::success) return printed;
-    }
+    if (after && (looks == kMostLooks || !admin::gist_of(*after).dialling))
+      return print(invocation.json ? admin::status_json(*before, *after) : admin::status_text(*before, *after));
     before = std::move(after);
   }
   return fail(Exit::failure, before.error());

@@ -78,7 +78,11 @@ bool Supervisor::takes(io::Stop stop) {
     return false;
   }
   interrupted_ = true;
-  if (stop != io::Stop::keyboard) child_->signal(stop == io::Stop::interrupt ? SIGINT : SIGTERM);
+  if (stop == io::Stop::keyboard) {
+    child_->share_interrupt();
+  } else {
+    child_->signal(stop == io::Stop::interrupt ? SIGINT : SIGTERM);
+  }
   return true;
 }
 

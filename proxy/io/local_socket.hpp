@@ -32,6 +32,8 @@ struct LocalAddress {
 
 // These block.
 std::vector<LocalAddress> list_local_servers();
+// Whether the server is this user's own, or an installed service. Any other user can take any name or claim any pid.
+bool is_trusted_server(const LocalAddress& address);
 // The error is `denied` for another user's.
 std::expected<std::string, Error> ask_local_server(const LocalAddress& address, const std::string& request,
                                                    Duration limit);

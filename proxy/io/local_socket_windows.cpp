@@ -34,8 +34,9 @@ std::optional<DWORD> await_transfer(HANDLE pipe, BOOL begun, OVERLAPPED& operati
 Error bind_local(uv_pipe_s* pipe, const std::string& /*name*/) {
   if (const int status = uv_pipe_bind(pipe, pipe_of(GetCurrentProcessId()).c_str()); status != 0)
     return Error::from_uv(status);
-  const auto rights =
-      win32::security_descriptor(fmt::format("D:P(D;;GA;;;NU)(A;;GA;;;{})(A;;GA;;;SY)(A;;GA;;;BA)", win32::user_sid()));
+  // Network logons are not denied: a session over SSH or WinRM is one, for the client and for the server itself.
+  const auto rights = win32::security_descriptor(
+      fmt::format("D:P(A;;GA;;;{})(A;;GA;;;SY)(A;;GA;;;BA)(A;;RC;;;S-1-3-4)", win32::narrowest_sid()));
   return rights && SetKernelObjectSecurity(pipe->handle, DACL_SECURITY_INFORMATION, rights.get()) != 0
              ? Error()
              : last_windows_error();
@@ -60,6 +61,15 @@ std::vector<LocalAddress> list_local_servers() {
   return found;
 }
 
+bool is_trusted_server(const LocalAddress& address) {
+  const win32::Object process(OpenProcess(PROCESS_QUERY_LIMITED_INFORMATION, FALSE, static_cast<DWORD>(address.pid)));
+  const auto user = process ? win32::user_sid(process.get()) : "";
+  // Only an administrator can have a service run in session 0, whose token even an administrator may not read.
+  DWORD session = 1;
+  ProcessIdToSessionId(static_cast<DWORD>(address.pid), &session);
+  return user == win32::user_sid() || user == win32::kLocalService || (user.empty() && session == 0);
+}
+
 std::expected<std::string, Error> ask_local_server(const LocalAddress& address, const std::string& request,
                                                    Duration limit) {
   const auto path = win32::wide(address.path);
@@ -74,6 +84,9 @@ std::expected<std::string, Error> ask_local_server(const LocalAddress& address, 
     raw = open();
   if (raw == INVALID_HANDLE_VALUE) return std::unexpected(last_windows_error());
   const win32::Object pipe(raw);
+  // Anybody can make a pipe that is named after another's process.
+  if (ULONG server = 0; GetNamedPipeServerProcessId(raw, &server) != 0 && server != address.pid)
+    return std::unexpected(Error::refused());
   const win32::Object event(CreateEventW(nullptr, TRUE, FALSE, nullptr));
   OVERLAPPED operation{};
   operation.hEvent = event.get();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <expected>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -30,5 +31,16 @@ std::optional<std::vector<Interface>> list_interfaces();
 
 // The same text for two processes exactly when they share their addresses and ports. Empty when that is unknown.
 std::string network_identity();
+
+// A name that only processes in the same network namespace can see. It works in a sandbox that hides /proc, where
+// network_identity() does not. Windows needs none. Neither call blocks.
+class NetworkMarker {
+ public:
+  explicit NetworkMarker(const std::string& name);
+  static bool exists(const std::string& name);
+
+ private:
+  std::shared_ptr<void> socket_;
+};
 
 }  // namespace towline::io

@@ -5,10 +5,17 @@
 #include <fstream>
 #include <memory>
 
+#include "proxy/io/descriptor_linux.hpp"
 #include "proxy/io/network.hpp"
 #include "proxy/io/sockaddr.hpp"
+#include "proxy/io/unix_socket_linux.hpp"
 
 namespace towline::io {
+namespace {
+
+constexpr const char* kMarkerPrefix = "@towline-gateway/";
+
+}  // namespace
 
 // uv_interface_addresses omits an interface with no carrier, such as an unused docker0, whose address is local too.
 std::optional<std::vector<Interface>> list_interfaces() {
@@ -33,6 +40,18 @@ std::string network_identity() {
   std::error_code error;
   const auto network = std::filesystem::read_symlink("/proc/self/ns/net", error);
   return boot.empty() || error ? "" : boot + network.native();
+}
+
+NetworkMarker::NetworkMarker(const std::string& name) {
+  Descriptor fd(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  if (!fd || !at_unix_path(fd.get(), kMarkerPrefix + name, bind)) return;
+  shutdown(fd.get(), SHUT_RD);  // so that nobody can queue datagrams on it
+  socket_ = std::make_shared<Descriptor>(std::move(fd));
+}
+
+bool NetworkMarker::exists(const std::string& name) {
+  const Descriptor fd(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  return fd && at_unix_path(fd.get(), kMarkerPrefix + name, connect);
 }
 
 }  // namespace towline::io

@@ -48,4 +48,10 @@ std::string network_identity() {
   return machine && boot ? *machine + std::to_string(*boot) : "";
 }
 
+NetworkMarker::NetworkMarker(const std::string& /*name*/) {}
+
+bool NetworkMarker::exists(const std::string& /*name*/) {
+  return false;
+}
+
 }  // namespace towline::io

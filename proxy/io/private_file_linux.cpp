@@ -7,7 +7,7 @@
 #include <cstdio>
 #include <thread>
 
-#include "proxy/io/descriptor_linux.hpp"
+#include "proxy/io/guarded_path_linux.hpp"
 #include "proxy/io/private_file.hpp"
 #include "proxy/io/process.hpp"
 
@@ -79,8 +79,11 @@ fs::path sudo_user_state_directory() {
 }
 
 Result<std::unique_ptr<PrivateDirectory>> PrivateDirectory::lock(const fs::path& path) {
+  if (const auto checked = check_links(path); !checked) return std::unexpected(checked.error());
   if (!make_directories(path)) return failure("create", path);
-  Descriptor fd(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  const auto resolved = resolve_path(path);
+  if (!resolved) return std::unexpected(resolved.error());
+  auto fd = resolved->open(O_RDONLY | O_DIRECTORY);
   if (!fd) return failure("open", path);
   for (int tries = 0; flock(fd.get(), LOCK_EX | LOCK_NB) != 0; ++tries) {
     if (errno != EWOULDBLOCK) return failure("lock", path);

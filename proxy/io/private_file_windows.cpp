@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "config/encoding.hpp"
+#include "proxy/io/guarded_path.hpp"
 #include "proxy/io/private_file.hpp"
 #include "proxy/io/win32_windows.hpp"
 // After windows.h, which it needs.
@@ -22,8 +23,8 @@ class Privacy {
   SECURITY_ATTRIBUTES* get() { return &attributes_; }
 
  private:
-  win32::LocalMemory descriptor_ =
-      win32::security_descriptor(fmt::format("D:P(A;OICI;FA;;;{})(A;OICI;FA;;;SY)(A;OICI;FA;;;BA)", win32::user_sid()));
+  win32::LocalMemory descriptor_ = win32::security_descriptor(
+      fmt::format("D:P(A;OICI;FA;;;{})(A;OICI;FA;;;SY)(A;OICI;FA;;;BA)", win32::narrowest_sid()));
   SECURITY_ATTRIBUTES attributes_{
       .nLength = sizeof(SECURITY_ATTRIBUTES), .lpSecurityDescriptor = descriptor_.get(), .bInheritHandle = FALSE};
 };
@@ -64,6 +65,7 @@ fs::path sudo_user_state_directory() {
 }
 
 Result<std::unique_ptr<PrivateDirectory>> PrivateDirectory::lock(const fs::path& path) {
+  if (const auto checked = check_links(path / "lock"); !checked) return std::unexpected(checked.error());
   std::error_code ignored;
   if (!fs::is_directory(path, ignored)) {
     fs::create_directories((path / "").parent_path().parent_path(), ignored);

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -20,6 +21,8 @@ std::size_t free_descriptors();
 std::string environment(const char* name);
 
 std::filesystem::path own_executable();
+// Reads as the program that is running, even if somebody has since replaced own_executable().
+std::filesystem::path own_image();
 // Root, or an elevated administrator.
 bool is_privileged();
 
@@ -27,9 +30,15 @@ std::uint64_t process_id();
 
 // Programs that this one starts do not get the file. On Windows, one that held it would bar its renaming and removal.
 void keep_from_children(std::FILE* file);
+// Nothing for a pipe, a terminal and the like.
+std::optional<std::uint64_t> regular_file_size(std::FILE* file);
+// The next write goes to the new end.
+void truncate_file(std::FILE* file, std::uint64_t size);
 
 // A message of sd_notify(3), if a service manager is waiting for such.
 void tell_service_manager(std::string_view message);
+bool has_service_manager();
+bool stderr_is_journal();
 
 enum class Output : std::uint8_t { out, err };
 
@@ -37,5 +46,13 @@ enum class Output : std::uint8_t { out, err };
 bool write_output(Output output, std::string_view utf8);
 bool is_terminal(Output output);
 bool shows_colour(Output output);
+
+struct TerminalSize {
+  std::size_t columns = 0;
+  std::size_t rows = 0;
+};
+
+// That of stdout, if it has one.
+std::optional<TerminalSize> terminal_size();
 
 }  // namespace towline::io

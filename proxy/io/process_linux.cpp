@@ -2,9 +2,9 @@
 #include <nss.h>
 #include <poll.h>
 #include <sys/auxv.h>
+#include <sys/ioctl.h>
 #include <sys/resource.h>
-#include <sys/socket.h>
-#include <sys/un.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <csignal>
@@ -13,6 +13,7 @@
 
 #include "proxy/io/descriptor_linux.hpp"
 #include "proxy/io/process.hpp"
+#include "proxy/io/unix_socket_linux.hpp"
 
 namespace towline::io {
 namespace {
@@ -63,12 +64,26 @@ std::filesystem::path own_executable() {
   return std::filesystem::read_symlink("/proc/self/exe", ignored);
 }
 
+std::filesystem::path own_image() {
+  return "/proc/self/exe";
+}
+
 bool is_privileged() {
   return geteuid() == 0;
 }
 
 void keep_from_children(std::FILE* file) {
   fcntl(fileno(file), F_SETFD, FD_CLOEXEC);
+}
+
+std::optional<std::uint64_t> regular_file_size(std::FILE* file) {
+  struct stat status{};
+  if (fstat(fileno(file), &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
+  return status.st_size;
+}
+
+void truncate_file(std::FILE* file, std::uint64_t size) {
+  if (ftruncate(fileno(file), static_cast<off_t>(size)) == 0) lseek(fileno(file), 0, SEEK_END);
 }
 
 std::uint64_t process_id() {
@@ -78,15 +93,21 @@ std::uint64_t process_id() {
 // sd_notify(3) documents this protocol as stable, so that programs need not link libsystemd.
 void tell_service_manager(std::string_view message) {
   const auto path = environment("NOTIFY_SOCKET");
-  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
-  if (path.empty() || path.size() >= sizeof(address.sun_path)) return;
-  std::ranges::copy(path, address.sun_path);
-  if (path.front() == '@') address.sun_path[0] = '\0';
+  if (path.empty()) return;
   const Descriptor fd(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-  if (!fd) return;
-  sendto(fd.get(), message.data(), message.size(), MSG_NOSIGNAL | MSG_DONTWAIT,
-         reinterpret_cast<const sockaddr*>(&address),
-         static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + path.size()));
+  if (fd && at_unix_path(fd.get(), path, connect))
+    send(fd.get(), message.data(), message.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+bool has_service_manager() {
+  return !environment("NOTIFY_SOCKET").empty();
+}
+
+// systemd.exec(5): the variable is inherited, so it counts only if it still describes stderr.
+bool stderr_is_journal() {
+  struct stat status{};
+  return fstat(STDERR_FILENO, &status) == 0 &&
+         environment("JOURNAL_STREAM") == std::to_string(status.st_dev) + ":" + std::to_string(status.st_ino);
 }
 
 bool write_output(Output output, std::string_view utf8) {
@@ -106,6 +127,12 @@ bool write_output(Output output, std::string_view utf8) {
 
 bool is_terminal(Output output) {
   return isatty(descriptor_of(output)) == 1;
+}
+
+std::optional<TerminalSize> terminal_size() {
+  winsize size{};
+  if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0 || size.ws_col == 0 || size.ws_row == 0) return std::nullopt;
+  return TerminalSize{.columns = size.ws_col, .rows = size.ws_row};
 }
 
 bool shows_colour(Output output) {

@@ -55,6 +55,11 @@ std::filesystem::path own_executable() {
   return path;
 }
 
+// Windows lets nobody write to a program that is running.
+std::filesystem::path own_image() {
+  return own_executable();
+}
+
 bool is_privileged() {
   std::array<char, SECURITY_MAX_SID_SIZE> administrators{};
   DWORD size = administrators.size();
@@ -67,8 +72,30 @@ void keep_from_children(std::FILE* file) {
   SetHandleInformation(uv_get_osfhandle(_fileno(file)), HANDLE_FLAG_INHERIT, 0);
 }
 
+std::optional<std::uint64_t> regular_file_size(std::FILE* file) {
+  auto* const handle = uv_get_osfhandle(_fileno(file));
+  LARGE_INTEGER size{};
+  if (GetFileType(handle) != FILE_TYPE_DISK || GetFileSizeEx(handle, &size) == 0) return std::nullopt;
+  return size.QuadPart;
+}
+
+void truncate_file(std::FILE* file, std::uint64_t size) {
+  auto* const handle = uv_get_osfhandle(_fileno(file));
+  LARGE_INTEGER end{};
+  end.QuadPart = static_cast<LONGLONG>(size);
+  if (SetFilePointerEx(handle, end, nullptr, FILE_BEGIN) != 0) SetEndOfFile(handle);
+}
+
 // A Windows service counts as running from its start, since it may wait any length of time for its port.
 void tell_service_manager(std::string_view /*message*/) {}
+
+bool has_service_manager() {
+  return false;
+}
+
+bool stderr_is_journal() {
+  return false;
+}
 
 std::uint64_t process_id() {
   return GetCurrentProcessId();
@@ -78,12 +105,26 @@ bool write_output(Output output, std::string_view utf8) {
   auto* handle = handle_of(output);
   DWORD mode = 0;
   if (GetConsoleMode(handle, &mode) == 0) return write_all(handle, utf8, WriteFile);
-  return write_all<wchar_t>(handle, win32::wide(utf8), WriteConsoleW);
+  // While wsl.exe shares the console, a line feed alone does not return to the first column.
+  std::string lines;
+  for (const char c : utf8) {
+    if (c == '\n' && !lines.ends_with('\r')) lines += '\r';
+    lines += c;
+  }
+  return write_all<wchar_t>(handle, win32::wide(lines), WriteConsoleW);
 }
 
 bool is_terminal(Output output) {
   DWORD mode = 0;
   return GetConsoleMode(handle_of(output), &mode) != 0;
+}
+
+std::optional<TerminalSize> terminal_size() {
+  CONSOLE_SCREEN_BUFFER_INFO info{};
+  if (GetConsoleScreenBufferInfo(handle_of(Output::out), &info) == 0) return std::nullopt;
+  const auto& window = info.srWindow;
+  return TerminalSize{.columns = static_cast<std::size_t>(window.Right - window.Left) + 1,
+                      .rows = static_cast<std::size_t>(window.Bottom - window.Top) + 1};
 }
 
 bool shows_colour(Output output) {

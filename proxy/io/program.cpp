@@ -11,6 +11,7 @@
 #include "config/text.hpp"
 #include "proxy/io/error.hpp"
 #include "proxy/io/handle.hpp"
+#include "proxy/io/shared_console.hpp"
 #include "proxy/io/timer.hpp"
 
 namespace towline::io {
@@ -41,8 +42,9 @@ std::vector<std::string> environment_with(Variables variables) {
 }
 
 int spawn_process(Loop& loop, Handle<uv_process_t>& process, void* owner, uv_process_options_t options,
-                  std::vector<std::string>& arguments) {
-  auto argv = pointers_to(arguments);
+                  Launch& launch) {
+  auto argv = pointers_to(launch.arguments);
+  if (launch.quoted) options.flags |= UV_PROCESS_WINDOWS_VERBATIM_ARGUMENTS;
   options.file = argv.front();
   options.args = argv.data();
   // On Windows, a child that starts meanwhile would inherit this one's pipes.
@@ -66,7 +68,7 @@ class TerminalChild final : public Child {
   explicit TerminalChild(std::function<void(int)> on_exit) : on_exit_(std::move(on_exit)) {}
   ~TerminalChild() override { signal(SIGTERM); }
 
-  int spawn(Loop& loop, std::vector<std::string>& arguments) {
+  int spawn(Loop& loop, Launch& launch) {
     std::array<uv_stdio_container_t, 3> stdio{};
     for (std::size_t i = 0; i < stdio.size(); ++i) {
       stdio[i].flags = UV_INHERIT_FD;
@@ -77,11 +79,14 @@ class TerminalChild final : public Child {
       auto* self = static_cast<TerminalChild*>(process->data);
       if (self == nullptr) return;
       self->running_ = false;
+      self->console_.reset();
       self->on_exit_(static_cast<int>(exit_code_of(code, number)));
     };
     options.stdio_count = stdio.size();
     options.stdio = stdio.data();
-    const int status = spawn_process(loop, process_, this, options, arguments);
+    console_ = SharedConsole::open(loop, launch.arguments.front());
+    const int status = spawn_process(loop, process_, this, options, launch);
+    if (console_) console_->on_spawned();
     running_ = status == 0;
     return status;
   }
@@ -90,8 +95,13 @@ class TerminalChild final : public Child {
     if (running_) uv_process_kill(process_.get(), number);
   }
 
+  void share_interrupt() override {
+    if (console_ && !console_->pass_interrupt()) signal(SIGTERM);
+  }
+
  private:
   std::function<void(int)> on_exit_;
+  std::unique_ptr<SharedConsole> console_;
   Handle<uv_process_t> process_;
   bool running_ = false;
 };
@@ -100,9 +110,9 @@ class Run {
  public:
   explicit Run(Loop& loop) : loop_(loop), timer_(loop, [this] { on_timer(); }) {}
 
-  std::expected<Finished, std::string> perform(std::vector<std::string> arguments, std::optional<Duration> limit,
+  std::expected<Finished, std::string> perform(Launch launch, std::optional<Duration> limit,
                                                const Variables& variables) {
-    if (const int status = spawn(arguments, variables); status != 0) return not_started(status);
+    if (const int status = spawn(launch, variables); status != 0) return not_started(status);
     for (auto* pipe : {pipes_[1].get(), pipes_[2].get()}) uv_read_start(as_stream(pipe), lend_buffer, on_read);
     uv_update_time(loop_.uv());
     if (limit) timer_.start(*limit);
@@ -115,7 +125,7 @@ class Run {
   }
 
  private:
-  int spawn(std::vector<std::string>& arguments, const Variables& variables) {
+  int spawn(Launch& launch, const Variables& variables) {
     int status = 0;
     std::array<uv_stdio_container_t, 3> stdio{};
     for (std::size_t i = 0; i < stdio.size(); ++i) {
@@ -134,7 +144,7 @@ class Run {
     auto environment = environment_with(variables);
     auto entries = pointers_to(environment);
     if (!variables.empty()) options.env = entries.data();
-    return spawn_process(loop_, process_, this, options, arguments);
+    return spawn_process(loop_, process_, this, options, launch);
   }
 
   static void lend_buffer(uv_handle_t* handle, std::size_t /*suggested*/, uv_buf_t* buffer) {
@@ -184,13 +194,17 @@ std::expected<Finished, std::string> run_program(const std::vector<std::string>&
                                                  std::optional<Duration> limit, const Variables& variables) {
   const auto loop = Loop::create();
   if (!loop) return std::unexpected(loop.error().what);
-  return Run(**loop).perform(arguments, limit, variables);
+  auto launch = prepare_launch(arguments);
+  if (!launch) return std::unexpected(launch.error());
+  return Run(**loop).perform(std::move(*launch), limit, variables);
 }
 
 std::expected<std::unique_ptr<Child>, std::string> Child::start(Loop& loop, std::vector<std::string> arguments,
                                                                 std::function<void(int)> on_exit) {
+  auto launch = prepare_launch(std::move(arguments));
+  if (!launch) return std::unexpected(launch.error());
   auto child = std::make_unique<TerminalChild>(std::move(on_exit));
-  if (const int status = child->spawn(loop, arguments); status != 0) return not_started(status);
+  if (const int status = child->spawn(loop, *launch); status != 0) return not_started(status);
   return child;
 }
 

@@ -40,12 +40,23 @@ class Child {
 
   // On Windows, any signal kills it.
   virtual void signal(int number) = 0;
+  // Ctrl-C has been pressed. Most programs have had it from the terminal too; this sees to the rest.
+  virtual void share_interrupt() = 0;
 };
 
 // As the user of this platform would type it.
 std::string shell_line(const std::vector<std::string>& arguments);
 
-// The full path of a system program. The current directory is never searched.
+// The full path of a system program. The current directory is never searched. On Windows, the extension may be left
+// out.
 std::optional<std::string> find_program(const std::string& name);
+
+// For the above: what to give the system, in order to run `arguments`.
+struct Launch {
+  std::vector<std::string> arguments;
+  bool quoted = false;  // they are to be joined as they are
+};
+
+std::expected<Launch, std::string> prepare_launch(std::vector<std::string> arguments);
 
 }  // namespace towline::io

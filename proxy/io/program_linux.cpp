@@ -23,4 +23,8 @@ std::optional<std::string> find_program(const std::string& name) {
   return std::nullopt;
 }
 
+std::expected<Launch, std::string> prepare_launch(std::vector<std::string> arguments) {
+  return Launch{.arguments = std::move(arguments)};
+}
+
 }  // namespace towline::io

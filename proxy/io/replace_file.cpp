@@ -13,32 +13,39 @@ constexpr int kMostCopies = 1000;
 constexpr const char* kWriteAdvice =
     "The file is unchanged. Check that the disk has room, and that this user may write the file and its directory.";
 
-Result<fs::path> create_beside(const fs::path& model, std::string_view suffix, std::string_view bytes) {
+// Returns the suffix that was free.
+Result<std::string> create_beside(ReplacedFile& file, const std::string& stem, std::string_view bytes) {
   for (int number = 0;; ++number) {
-    auto path = fs::path(model) += number == 0 ? std::string(suffix) : fmt::format("{}.{}", suffix, number);
-    const auto error = create_like(model, path, bytes);
-    if (!error) return path;
+    auto suffix = number == 0 ? stem : fmt::format("{}.{}", stem, number);
+    const auto error = file.create(suffix, bytes);
+    if (!error) return suffix;
     if (error.kind() != Error::Kind::exists || number == kMostCopies)
-      return problem(fmt::format("cannot write {}: {}", config::path_text(path), error.text()), kWriteAdvice);
+      return problem(fmt::format("cannot write {}{}: {}", config::path_text(file.path()), suffix, error.text()),
+                     kWriteAdvice);
   }
 }
 
 }  // namespace
 
+Result<void> ReplacedFile::check_unchanged(const fs::path& path, const Result<std::string>& now,
+                                           std::string_view before) {
+  if (!now) return std::unexpected(now.error());
+  if (*now == before) return {};
+  return problem(fmt::format("{} has changed since it was read", config::path_text(path)), "Run this again.");
+}
+
 Result<fs::path> replace_with_backup(const fs::path& path, std::string_view before, std::string_view after) {
-  std::error_code ignored;
-  const auto real = fs::is_symlink(path, ignored) ? fs::canonical(path, ignored) : path;
-  if (!fs::is_regular_file(real, ignored)) {
-    return problem(fmt::format("{} is not a regular file", config::path_text(path)), "Only those can be replaced.");
-  }
-  auto draft = create_beside(real, ".new", after);
-  if (!draft) return draft;
-  auto backup = create_beside(real, ".bak", before);
-  const auto error = backup ? move_over(*draft, real) : Error();
-  if (backup && !error) return backup;
-  fs::remove(*draft, ignored);
-  if (!backup) return backup;
-  fs::remove(*backup, ignored);
+  const auto opened = ReplacedFile::open(path, before);
+  if (!opened) return std::unexpected(opened.error());
+  auto& file = **opened;
+  const auto draft = create_beside(file, ".new", after);
+  if (!draft) return std::unexpected(draft.error());
+  const auto backup = create_beside(file, ".bak", before);
+  const auto error = backup ? file.replace_by(*draft) : Error();
+  if (backup && !error) return file.path() += *backup;
+  file.remove(*draft);
+  if (!backup) return std::unexpected(backup.error());
+  file.remove(*backup);
   return problem(fmt::format("cannot replace {}: {}", config::path_text(path), error.text()), kWriteAdvice);
 }
 

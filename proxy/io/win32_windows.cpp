@@ -26,6 +26,16 @@ std::string quoted(const std::string& argument) {
   return out.append(backslashes, '\\') + '"';
 }
 
+LocalMemory token_information(HANDLE process, TOKEN_INFORMATION_CLASS kind) {
+  HANDLE raw = nullptr;
+  if (OpenProcessToken(process, TOKEN_QUERY, &raw) == 0) return nullptr;
+  const Object token(raw);
+  DWORD size = 0;
+  GetTokenInformation(raw, kind, nullptr, 0, &size);
+  LocalMemory memory(LocalAlloc(LPTR, size));
+  return memory && GetTokenInformation(raw, kind, memory.get(), size, &size) != 0 ? std::move(memory) : nullptr;
+}
+
 }  // namespace
 
 // NOLINTBEGIN(bugprone-suspicious-stringview-data-usage): the size goes along, as an int
@@ -53,22 +63,28 @@ std::string error_text(DWORD code) {
   return fmt::format("{} (error {})", config::trim(narrow(buffer.data())), code);
 }
 
-std::string user_sid(HANDLE process) {
-  HANDLE raw = nullptr;
-  if (OpenProcessToken(process, TOKEN_QUERY, &raw) == 0) return {};
-  const Object token(raw);
-  struct {
-    TOKEN_USER user;
-    std::array<char, SECURITY_MAX_SID_SIZE> room;
-  } buffer{};
-  DWORD size = 0;
+std::string sid_text(PSID sid) {
   wchar_t* text = nullptr;
-  if (GetTokenInformation(raw, TokenUser, &buffer, sizeof(buffer), &size) == 0 ||
-      ConvertSidToStringSidW(buffer.user.User.Sid, &text) == 0) {
-    return {};
-  }
+  if (ConvertSidToStringSidW(sid, &text) == 0) return {};
   const LocalMemory owner(text);
   return narrow(text);
+}
+
+std::string user_sid(HANDLE process) {
+  const auto user = token_information(process, TokenUser);
+  return user ? sid_text(static_cast<TOKEN_USER*>(user.get())->User.Sid) : "";
+}
+
+std::string narrowest_sid() {
+  auto user = user_sid();
+  const auto memory = token_information(GetCurrentProcess(), TokenGroups);
+  if (user != kLocalService || !memory) return user;
+  auto* groups = static_cast<TOKEN_GROUPS*>(memory.get());
+  for (const auto& group : std::span(&groups->Groups[0], groups->GroupCount)) {
+    // S-1-5-80-0 stands for all services.
+    if (auto sid = sid_text(group.Sid); sid.starts_with("S-1-5-80-") && sid != "S-1-5-80-0") return sid;
+  }
+  return user;
 }
 
 LocalMemory security_descriptor(const std::string& sddl) {

@@ -29,8 +29,13 @@ std::wstring wide(std::string_view utf8);
 std::string narrow(std::wstring_view utf16);
 std::string error_text(DWORD code = GetLastError());
 
+constexpr std::string_view kLocalService = "S-1-5-19";
+
 // Such as "S-1-5-18".
+std::string sid_text(PSID sid);
 std::string user_sid(HANDLE process = GetCurrentProcess());
+// This process's user; but for a service, which shares LocalService with many others, the service's own SID.
+std::string narrowest_sid();
 // From SDDL; null if that is not valid.
 LocalMemory security_descriptor(const std::string& sddl);
 // A security descriptor with the file's access list; null if it has none.

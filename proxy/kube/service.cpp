@@ -16,7 +16,8 @@ using Miss = ServiceFinder::Miss;
 
 constexpr Duration kRequestLimit = 10s;
 constexpr Duration kPluginLimit = 60s;
-constexpr int kMostPods = 50;
+constexpr int kPodsPerPage = 50;
+constexpr int kMostPages = 100;
 
 std::unexpected<Miss> missed(std::string what, std::string fix, bool not_yet = false) {
   return std::unexpected(Miss{.problem = {.what = std::move(what), .fix = std::move(fix)}, .not_yet = not_yet});
@@ -32,9 +33,13 @@ std::string selector_of(const Json& service) {
 std::uint16_t pod_port(const Json& pod, const Json& service_port) {
   const auto& wanted = member(service_port, "targetPort");
   if (!wanted.is_string()) return port_of(port_of(wanted) == 0 ? member(service_port, "port") : wanted);
-  for (const auto& container : member(pod, "spec", "containers")) {
-    for (const auto& port : member(container, "ports")) {
-      if (text_of(member(port, "name")) == text_of(wanted)) return port_of(member(port, "containerPort"));
+  for (const bool init : {false, true}) {
+    for (const auto& container : member(pod, "spec", init ? "initContainers" : "containers")) {
+      // A sidecar is an init container that keeps running.
+      if (init && text_of(member(container, "restartPolicy")) != "Always") continue;
+      for (const auto& port : member(container, "ports")) {
+        if (text_of(member(port, "name")) == text_of(wanted)) return port_of(member(port, "containerPort"));
+      }
     }
   }
   return 0;
@@ -46,10 +51,7 @@ bool is_ready(const Json& pod) {
   });
 }
 
-// Those that are ready, or else all that run: a Juju controller is dialled before it is ready.
-std::vector<Pod> usable_pods(const Json& service, const Json& list) {
-  std::vector<Pod> ready;
-  std::vector<Pod> starting;
+void sort_pods(const Json& service, const Json& list, std::vector<Pod>& ready, std::vector<Pod>& starting) {
   for (const auto& item : member(list, "items")) {
     const auto address = config::IpAddress::parse(text_of(member(item, "status", "podIP")));
     if (!address || !member(item, "metadata", "deletionTimestamp").is_null()) continue;
@@ -62,7 +64,6 @@ std::vector<Pod> usable_pods(const Json& service, const Json& list) {
         pod.ports[port_of(member(port, "port"))] = own;
     }
   }
-  return ready.empty() ? starting : ready;
 }
 
 }  // namespace
@@ -105,11 +106,21 @@ std::expected<ServiceFinder::Found, Miss> ServiceFinder::find() {
   const auto service = parse_json(described->body);
   const auto selector = selector_of(service);
   if (selector.empty()) return missed("the Service has no selector", "Name one that leads to pods.", true);
-  const auto listed = get(*access, "list", "pods",
-                          fmt::format("?labelSelector={}&fieldSelector=status.phase%3DRunning&limit={}",
-                                      http::percent_encoded(selector), kMostPods));
-  if (!listed) return std::unexpected(listed.error());
-  auto pods = usable_pods(service, parse_json(listed->body));
+  std::vector<Pod> ready;
+  std::vector<Pod> starting;
+  std::string next;
+  for (int page = 0; page == 0 || (!next.empty() && page < kMostPages); ++page) {
+    const auto listed = get(*access, "list", "pods",
+                            fmt::format("?labelSelector={}&fieldSelector=status.phase%3DRunning&limit={}{}{}",
+                                        http::percent_encoded(selector), kPodsPerPage,
+                                        next.empty() ? "" : "&continue=", http::percent_encoded(next)));
+    if (!listed) return std::unexpected(listed.error());
+    const auto list = parse_json(listed->body);
+    sort_pods(service, list, ready, starting);
+    next = text_of(member(list, "metadata", "continue"));
+  }
+  // A Juju controller is dialled before it is ready.
+  auto& pods = ready.empty() ? starting : ready;
   if (pods.empty()) return missed("the Service has no running pod yet", "", true);
   return Found{.access = std::move(*access), .pods = std::move(pods)};
 }

@@ -100,7 +100,8 @@ void Host::take(const Trouble& trouble) {
   timer_.start(method_.retry);
   const bool news = std::exchange(trouble_, trouble.problem.what) != trouble.problem.what;
   if (trouble.kind != Trouble::Kind::passing) set_addresses({});
-  hopeless_ = trouble.kind == Trouble::Kind::hopeless && !ever_found_;
+  conflicting_ = trouble.kind == Trouble::Kind::conflicting;
+  hopeless_ = conflicting_ || (trouble.kind == Trouble::Kind::hopeless && !ever_found_);
   awaited_ = trouble.kind == Trouble::Kind::awaited;
   if (hopeless_) {
     on_hopeless_(trouble.problem);

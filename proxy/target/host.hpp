@@ -16,10 +16,11 @@ namespace towline::target {
 // Why a look-up gave no address.
 struct Trouble {
   enum class Kind : std::uint8_t {
-    passing,   // it says nothing about the host, so the last addresses stay in use
-    absent,    // the host is not there now
-    awaited,   // the same, and that is to be expected
-    hopeless,  // it will not be there until the user does something
+    passing,      // it says nothing about the host, so the last addresses stay in use
+    absent,       // the host is not there now
+    awaited,      // the same, and that is to be expected
+    hopeless,     // it will not be there until the user does something
+    conflicting,  // the same, and it needs the ports that this process listens on
   };
 
   Problem problem;
@@ -42,7 +43,8 @@ class Host : public Source {
   Host(io::Loop& loop, const std::string& name);
   Host(io::Loop& loop, std::string name, Method method);
 
-  // Begins the first look-up, once. `on_hopeless` is called if the host turns out so before it has ever been found.
+  // Begins the first look-up, once. `on_hopeless` is called if the host turns out so before it has ever been
+  // found, or at any time if it needs our ports.
   void start(std::function<void(const Problem&)> on_hopeless);
   void look_again() override;
   Connection connect(const Place& place, std::uint16_t port, const Caller& caller) override;
@@ -53,8 +55,9 @@ class Host : public Source {
   [[nodiscard]] const std::vector<config::IpAddress>& addresses() const { return addresses_; }
   [[nodiscard]] bool looking() const override { return job_.running(); }
   [[nodiscard]] bool awaited() const override { return awaited_ && !ever_found_; }
-  // It has never been found, and the last look-up said that it will not be.
+  // The last look-up has called `on_hopeless`.
   [[nodiscard]] bool hopeless() const { return hopeless_; }
+  [[nodiscard]] bool needs_our_ports() const { return hopeless_ && conflicting_; }
   [[nodiscard]] bool awaits_first_answer() const { return looking() && !ever_found_ && !trouble_; }
   [[nodiscard]] std::string trouble() const override { return trouble_.value_or("the name look-up has not finished"); }
 
@@ -75,6 +78,7 @@ class Host : public Source {
   Duration answered_at_{0};
   bool ever_found_ = false;
   bool hopeless_ = false;
+  bool conflicting_ = false;
   bool awaited_ = false;
   io::Job job_;
   io::Timer timer_;

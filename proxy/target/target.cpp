@@ -74,6 +74,8 @@ void Target::note_reply(const Place& place) {
   heard_at_ = loop_.now();
   if (failed_checks_.contains(place)) return;
   failures_.erase(place);
+  const auto fails = [this](const auto& other) { return failures_.contains(other); };
+  if (!last_error_.empty() && std::ranges::none_of(source_->places(), fails)) last_error_.clear();
   in_use_ = true;
   if (std::exchange(state_, State::up) != State::up)
     log_.write(log::Level::info, fmt::format("target {} answers", label_));

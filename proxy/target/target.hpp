@@ -38,7 +38,7 @@ class Target {
 
   [[nodiscard]] State state() const { return state_; }
   [[nodiscard]] bool unused() const { return optional_ && !in_use_; }
-  // Why it last failed, even if it has come back.
+  // Empty once every place has come back.
   [[nodiscard]] const std::string& last_error() const { return last_error_; }
   // Each place that fails its check while others pass, and why.
   [[nodiscard]] std::vector<std::string> partial_faults() const;

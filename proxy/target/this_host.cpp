@@ -27,6 +27,11 @@ void ThisHost::refresh() {
   });
 }
 
+void ThisHost::set_gateway_listeners(const void* agent, std::set<config::Endpoint> listeners) {
+  gateway_listeners_.erase(agent);
+  if (!listeners.empty()) gateway_listeners_.emplace(agent, std::move(listeners));
+}
+
 void ThisHost::note_reached_at(const config::IpAddress& address) {
   if (unlisted_.size() < kMostUnlisted && !owns(address)) unlisted_.push_back(address);
 }
@@ -44,7 +49,8 @@ bool ThisHost::leads_back(const config::Endpoint& to) const {
     return listeners.contains(to) ||
            (listeners.contains({.address = to.address.wildcard(), .port = to.port}) && owns(to.address));
   };
-  return among(listeners_) || among(gateway_listeners_);
+  return among(listeners_) ||
+         std::ranges::any_of(gateway_listeners_, [&](const auto& entry) { return among(entry.second); });
 }
 
 bool ThisHost::on_link(const config::IpAddress& peer) const {

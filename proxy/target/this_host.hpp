@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <set>
 #include <utility>
 #include <vector>
@@ -19,8 +20,8 @@ class ThisHost {
   std::set<config::Endpoint> set_listeners(std::set<config::Endpoint> own) {
     return std::exchange(listeners_, std::move(own));
   }
-  // Of a gateway on this host, whose routes lead here too.
-  void add_gateway_listener(const config::Endpoint& at) { gateway_listeners_.insert(at); }
+  // Those of a gateway on this host, whose routes lead here too. They replace the ones that `agent` gave before.
+  void set_gateway_listeners(const void* agent, std::set<config::Endpoint> listeners);
   // A client came in at `address`, so it is ours even if no list says so yet. This ends a loop after one lap.
   void note_reached_at(const config::IpAddress& address);
 
@@ -37,7 +38,7 @@ class ThisHost {
   std::vector<io::Interface> interfaces_;
   std::vector<config::IpAddress> unlisted_;
   std::set<config::Endpoint> listeners_;
-  std::set<config::Endpoint> gateway_listeners_;
+  std::map<const void*, std::set<config::Endpoint>> gateway_listeners_;
   io::Job job_;
   io::Timer timer_;
 };

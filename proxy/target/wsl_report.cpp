@@ -13,9 +13,13 @@ Trouble hopeless(std::string what, std::string fix) {
   return {.problem = {.what = std::move(what), .fix = std::move(fix)}, .kind = Trouble::Kind::hopeless};
 }
 
+Trouble conflicting(std::string what, std::string fix) {
+  return {.problem = {.what = std::move(what), .fix = std::move(fix)}, .kind = Trouble::Kind::conflicting};
+}
+
 Trouble version_1(std::string_view distro) {
-  return hopeless("the distro runs on WSL 1, which shares the ports of Windows and cannot run Kubernetes",
-                  fmt::format("Convert it with: wsl --set-version {} 2", distro));
+  return conflicting("the distro runs on WSL 1, which shares the ports of Windows and cannot run Kubernetes",
+                     fmt::format("Convert it with: wsl --set-version {} 2", distro));
 }
 
 Trouble no_distros() {
@@ -38,7 +42,7 @@ Trouble local_system() {
 }
 
 Trouble mirrored() {
-  return hopeless(
+  return conflicting(
       "WSL uses mirrored networking, so the guest already shares this host's addresses and ports",
       fmt::format("You need no relay: let the ports through the Hyper-V firewall, as administrator in PowerShell:\n"
                   "  New-NetFirewallHyperVRule -Name controller -DisplayName controller -Direction Inbound "
@@ -96,7 +100,10 @@ Answer parse_guest_report(std::string_view output) {
     if (mode == "none" || mode == "virtioproxy" || mode == "consomme") {
       return std::unexpected(
           hopeless(fmt::format("in WSL's networking mode \"{}\" the guest has no address to dial", mode),
-                   fmt::format("To change that, {}", kBackToNat)));
+                   fmt::format("WSL falls back to that mode when it cannot set up its network. Check that the "
+                               "Windows feature Virtual Machine Platform is on,\nand that the service hns (Host "
+                               "Network Service) is not disabled; then restart Windows.\nIf you chose the mode, {}",
+                               kBackToNat)));
     }
   }
   if (const auto address = default_route_source(text)) return std::vector{*address};

@@ -42,8 +42,14 @@ Agent::Agent(io::Loop& loop, RetentionPool& pool, Setting setting, Pairing pairi
       call_timer_(loop, [this] { call(); }),
       call_log_(loop, 8) {
   for (const auto& map : route().ports) login_.ports.push_back(map.listen);
+  if (auto previous = tls::Identity::load(pairing_.enrolment.previous_key); previous && !login_.secret.empty())
+    previous_identity_ = std::move(*previous);
   host_.start([](const Problem& /*never*/) {});
   call_timer_.start(Duration{0});
+}
+
+Agent::~Agent() {
+  setting_.relay.this_host().set_gateway_listeners(this, {});
 }
 
 PeerState Agent::state() const {
@@ -52,13 +58,14 @@ PeerState Agent::state() const {
           .connected = online(),
           .round_trip = round_trip(),
           .streams = streams(),
-          .trouble = online() ? "" : complaint_};
+          .trouble = online() ? "" : complaint_,
+          .refused = refused_};
 }
 
 Call::Plan Agent::plan(const config::Endpoint& to) const {
   return {.to = to,
           .proxy = pairing_.proxy ? &*pairing_.proxy : nullptr,
-          .identity = &identity_,
+          .identity = token_refusal_ && previous_identity_ ? &*previous_identity_ : &identity_,
           .gateway = pairing_.enrolment.gateway,
           .preamble = {},
           .login = std::nullopt,
@@ -85,6 +92,7 @@ void Agent::call() {
   const config::Endpoint to{.address = addresses[next_address_++ % addresses.size()], .port = first_hop(pairing_).port};
   auto login = plan(to);
   login.login = login_;
+  if (token_refusal_) login.login->secret.clear();
   const auto number = ++last_login_;
   // But only one logs in at a time: a second login would replace the link that the first has just won.
   login.before_login = [this, number, began = loop().now()] {
@@ -122,7 +130,7 @@ void Agent::on_answer(const config::Endpoint& to, Call::Outcome outcome) {
   } else if (const auto* goodbye = std::get_if<Goodbye>(&outcome->frame);
              goodbye != nullptr && goodbye->cause == Goodbye::not_enrolled) {
     end_session("it has refused this agent");
-    on_refusal({.what = "it refuses this agent: " + goodbye->reason, .fix = invite_again}, true);
+    on_not_enrolled({.what = "it refuses this agent: " + goodbye->reason, .fix = invite_again});
   } else {
     retry(goodbye != nullptr ? goodbye->reason : "it did not answer the login");
   }
@@ -134,6 +142,7 @@ void Agent::welcome(const config::Endpoint& to, Wire wire, const Welcome& welcom
   links_.clear();  // their tickets have died with the last login
   complaint_.clear();
   hopeless_ = false;
+  refused_ = false;
   reached_at_ = to;
   welcomed_at_ = loop().now();
   next_address_ =
@@ -141,20 +150,53 @@ void Agent::welcome(const config::Endpoint& to, Wire wire, const Welcome& welcom
   if (std::exchange(session_id_, welcome.session) != welcome.session || session() == nullptr) {
     begin_session({.role = Role::agent, .window = setting_.config.resume_window, .their_window = welcome.window});
   }
-  if (welcome.network == network_) {
-    for (const auto& listener : welcome.listeners) setting_.relay.this_host().add_gateway_listener(listener);
-  }
   adopt(std::move(wire));
+  on_welcome(welcome);
   confirm_enrolment();
   call_log_.write(log::Level::info,
                   fmt::format("{}: connected as {}{}", label(), pairing_.enrolment.name,
                               pairing_.proxy ? ", through the proxy " + pairing_.proxy->address.text() : ""));
 }
 
+void Agent::on_welcome(const Welcome& welcome) {
+  const bool marked =
+      welcome.marker != tls::Secret{} && io::NetworkMarker::exists(tls::to_hex(tls::view(welcome.marker)));
+  shares_network_ = marked || welcome.network == network_;
+  listeners_ = {welcome.listeners.begin(), welcome.listeners.end()};
+  guard_against_loops();
+}
+
+// A gateway that is not connected sends no streams, and may have left its ports to another program.
+void Agent::guard_against_loops() {
+  setting_.relay.this_host().set_gateway_listeners(
+      this, shares_network_ && online() ? listeners_ : std::set<config::Endpoint>());
+}
+
+// A bad token must not cost an agent the enrolment that it has.
+void Agent::on_not_enrolled(Problem refusal) {
+  if (previous_identity_ && !token_refusal_) {
+    token_refusal_ = std::move(refusal);
+    logins_.clear();
+    call_timer_.start(Duration{0});
+    return;
+  }
+  on_refusal(std::exchange(token_refusal_, std::nullopt).value_or(refusal), true);
+}
+
 void Agent::confirm_enrolment() {
   auto& enrolment = pairing_.enrolment;
   if (enrolment.secret.empty()) return;
-  enrolment.used = tls::sha256(std::exchange(enrolment.secret, {}));
+  if (token_refusal_ && previous_identity_) {
+    note(log::Level::warning, fmt::format("with the new token, {}; so it keeps its old key", token_refusal_->what));
+    enrolment.private_key = enrolment.previous_key;
+    identity_ = *previous_identity_;
+  } else {
+    enrolment.used = tls::sha256(enrolment.secret);
+  }
+  token_refusal_.reset();
+  previous_identity_.reset();
+  enrolment.previous_key.clear();
+  enrolment.secret.clear();
   login_.secret.clear();
   // Should this fail, the next start offers the secret again, and the gateway knows the key.
   writer_.start([directory = setting_.directory, enrolment] { return write_enrolment(directory, enrolment); },
@@ -166,8 +208,9 @@ void Agent::confirm_enrolment() {
 void Agent::on_refusal(const Problem& refusal, bool lasting) {
   logins_.clear();
   call_after(timers::kRetryAfterRefusal);
+  refused_ = lasting;
   hopeless_ = lasting && !login_.secret.empty();
-  if (hopeless_) complaint_ = refusal.what;
+  if (hopeless_) complaint_ = config::one_line(refusal);
   if (hopeless_) on_hopeless_({.what = fmt::format("{}: {}", label(), refusal.what), .fix = refusal.fix});
   if (!hopeless_) complain(log::Level::error, config::one_line(refusal));
 }
@@ -195,6 +238,7 @@ void Agent::complain(log::Level level, const std::string& text) {
 
 // A silent link is kept while a new one is dialled: it may only be slow.
 void Agent::on_change() {
+  guard_against_loops();
   if (online()) {
     call_timer_.stop();
     logins_.clear();
@@ -207,6 +251,7 @@ void Agent::on_change() {
 }
 
 void Agent::on_goodbye(const Goodbye& goodbye) {
+  guard_against_loops();
   links_.clear();
   pause_ = timers::kFirstRetry;
   call_after(goodbye.cause == Goodbye::replaced ? timers::kRetryAfterRefusal : pause_);
@@ -236,6 +281,9 @@ void Agent::on_ticket(const Ticket& ticket) {
 }
 
 void Agent::on_open(const Open& open) {
+  // A Welcome has room for only so many listeners. For the rest, this ends a loop at its first lap.
+  if (shares_network_ && open.caller.dialled.port != 0 && listeners_.insert(open.caller.dialled).second)
+    guard_against_loops();
   auto port = setting_.relay.table().offered(ordinal_, open.port);
   if (!port) {
     note(log::Level::warning,

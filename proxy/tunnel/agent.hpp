@@ -21,6 +21,7 @@ class Agent final : public Peer {
   // `on_hopeless` is called when a token that has never worked is refused for good.
   Agent(io::Loop& loop, RetentionPool& pool, Setting setting, Pairing pairing, tls::Identity identity,
         std::function<void(const Problem&)> on_hopeless);
+  ~Agent() override;
 
   [[nodiscard]] bool hopeless() const { return hopeless_; }
   [[nodiscard]] PeerState state() const;
@@ -28,6 +29,7 @@ class Agent final : public Peer {
  private:
   void on_change() override;
   void on_goodbye(const Goodbye& goodbye) override;
+  void on_welcome(const Welcome& welcome) override;
   void on_open(const Open& open) override;
   void on_ticket(const Ticket& ticket) override;
 
@@ -37,6 +39,8 @@ class Agent final : public Peer {
   void on_answer(const config::Endpoint& to, Call::Outcome outcome);
   void welcome(const config::Endpoint& to, Wire wire, const Welcome& welcome);
   void confirm_enrolment();
+  void on_not_enrolled(Problem refusal);
+  void guard_against_loops();
   void on_refusal(const Problem& refusal, bool lasting);
   void retry(const std::string& reason);
   void call_after(Duration delay);
@@ -45,11 +49,15 @@ class Agent final : public Peer {
   Setting setting_;
   Pairing pairing_;
   tls::Identity identity_;
+  std::optional<tls::Identity> previous_identity_;
+  std::optional<Problem> token_refusal_;  // while the previous key is being tried in the token's place
   std::function<void(const Problem&)> on_hopeless_;
   Login login_;
   tls::Digest network_{};
-  std::size_t ordinal_;  // of its route, among the agents'
-  target::Host host_;    // the gateway, or the proxy
+  bool shares_network_ = false;           // with the gateway
+  std::set<config::Endpoint> listeners_;  // the gateway's, if so
+  std::size_t ordinal_;                   // of its route, among the agents'
+  target::Host host_;                     // the gateway, or the proxy
   config::Endpoint reached_at_;
   tls::Secret session_id_{};
   std::map<std::uint64_t, Call> logins_;
@@ -59,6 +67,7 @@ class Agent final : public Peer {
   Duration pause_;
   Duration welcomed_at_{0};
   std::string complaint_;
+  bool refused_ = false;
   bool hopeless_ = false;
   std::minstd_rand jitter_;
   io::Job writer_;

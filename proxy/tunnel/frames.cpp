@@ -13,7 +13,7 @@ using config::ByteReader;
 
 constexpr std::string_view kMagic = "towline";
 
-// The fields of each frame in their order, for writing and for reading.
+// The fields that every end of protocol 1 sends, in their order, for writing and for reading.
 template <class F>
 auto fields(F& f) {
   using Plain = std::remove_const_t<F>;
@@ -32,13 +32,26 @@ auto fields(F& f) {
   } else if constexpr (std::same_as<Plain, Discard>) {
     return std::tie(f.link);
   } else if constexpr (std::same_as<Plain, Open>) {
-    return std::tie(f.stream, f.port, f.encrypt, f.resume_ms, f.caller);
+    return std::tie(f.stream, f.port, f.encrypt, f.resume_ms);
   } else if constexpr (std::same_as<Plain, Status>) {
     return std::tie(f.stream, f.generation, f.link, f.sent, f.received, f.flags);
   } else if constexpr (std::same_as<Plain, Refuse>) {
     return std::tie(f.stream, f.reason);
   } else if constexpr (std::same_as<Plain, Forget>) {
     return std::tie(f.stream);
+  } else {
+    return std::tie();
+  }
+}
+
+// The fields after those, which an older end leaves out.
+template <class F>
+auto additions(F& f) {
+  using Plain = std::remove_const_t<F>;
+  if constexpr (std::same_as<Plain, Welcome>) {
+    return std::tie(f.marker);
+  } else if constexpr (std::same_as<Plain, Open>) {
+    return std::tie(f.caller);
   } else {
     return std::tie();
   }
@@ -97,7 +110,6 @@ struct Reader {
     get(endpoint.port);
   }
   void get(target::Caller& caller) {
-    if (in.rest().empty()) return;
     get(caller.peer);
     get(caller.dialled);
     get(caller.announced);
@@ -118,6 +130,7 @@ Frame read_frame(std::size_t type, Reader& reader) {
     if (type != Index) return read_frame<Index + 1>(type, reader);
     std::variant_alternative_t<Index, Frame> frame;
     std::apply([&](auto&... field) { (reader.get(field), ...); }, fields(frame));
+    if (!reader.in.rest().empty()) std::apply([&](auto&... field) { (reader.get(field), ...); }, additions(frame));
     return frame;
   }
 }
@@ -147,7 +160,10 @@ void encode(const Frame& frame, std::string& out) {
   std::string body(1, static_cast<char>(frame.index()));
   Writer writer{body};
   std::visit(
-      [&](const auto& each) { std::apply([&](const auto&... field) { (writer.put(field), ...); }, fields(each)); },
+      [&](const auto& each) {
+        std::apply([&](const auto&... field) { (writer.put(field), ...); },
+                   std::tuple_cat(fields(each), additions(each)));
+      },
       frame);
   config::append_number(out, static_cast<std::uint32_t>(body.size()));
   out += body;

@@ -41,12 +41,14 @@ struct Login {
   std::vector<std::uint16_t> ports;
 };
 
+// Answers a Login, and is repeated after each reload.
 struct Welcome {
   tls::Secret session{};
   std::uint32_t window = 0;
   // So that an agent on the gateway's own host does not dial the gateway's routes.
   tls::Digest network{};
   std::vector<config::Endpoint> listeners;
+  tls::Secret marker{};  // names the gateway's NetworkMarker; an addition, which a gateway may leave out
 };
 
 // The last frame of a link. All streams end with it.

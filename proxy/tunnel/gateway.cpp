@@ -8,8 +8,9 @@ namespace {
 constexpr std::size_t kMostListenersTold = 256;
 constexpr unsigned kRefusalBurst = 8;
 
-Welcome welcome_for(const config::Config& config) {
+Welcome welcome_for(const config::Config& config, const tls::Secret& marker) {
   Welcome welcome;
+  welcome.marker = marker;
   welcome.window = static_cast<std::uint32_t>(config.resume_window);
   if (const auto network = io::network_identity(); !network.empty()) welcome.network = tls::sha256(network);
   for (const auto& route : config.routes) {
@@ -87,7 +88,8 @@ Gateway::Gateway(io::Loop& loop, RetentionPool& pool, const config::Config& conf
       pool_(pool),
       config_(config),
       identity_(std::move(identity)),
-      welcome_(welcome_for(config)),
+      welcome_(welcome_for(config, tls::random_secret())),
+      marker_(tls::to_hex(tls::view(welcome_.marker))),
       login_log_(loop, kRefusalBurst),
       ticket_log_(loop, kRefusalBurst),
       roster_(loop, directory, std::move(roster), [this] { cut_revoked(); }) {}
@@ -100,7 +102,8 @@ Result<std::vector<config::Endpoint>> Gateway::listen(std::size_t capacity) {
 
 void Gateway::follow(const config::Config& config) {
   config_ = config;
-  welcome_ = welcome_for(config);
+  welcome_ = welcome_for(config, welcome_.marker);
+  for (auto& [name, agent] : agents_) agent->welcome_again(welcome_);
 }
 
 std::vector<PeerState> Gateway::states() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "proxy/io/network.hpp"
 #include "proxy/route/table.hpp"
 #include "proxy/tunnel/remote_agent.hpp"
 #include "proxy/tunnel/roster.hpp"
@@ -18,7 +19,6 @@ class Gateway final : Lobby::Owner {
 
   // Returns where it listens. `capacity` is for connections that have not logged in.
   Result<std::vector<config::Endpoint>> listen(std::size_t capacity);
-  // For agents that log in from here on.
   void follow(const config::Config& config);
   // Closes the port, and resets every stream.
   void close();
@@ -41,6 +41,7 @@ class Gateway final : Lobby::Owner {
   config::Config config_;
   tls::Identity identity_;
   Welcome welcome_;
+  io::NetworkMarker marker_;
   log::Throttle login_log_;
   log::Throttle ticket_log_;
   std::map<std::string, std::unique_ptr<RemoteAgent>> agents_;

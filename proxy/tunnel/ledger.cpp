@@ -115,7 +115,10 @@ bool Ledger::past_start() const {
 }
 
 bool Ledger::survives_link() const {
-  return resume_ > Duration{0} || (mine_.received == 0 && theirs_.received == 0 && keeps_copy());
+  // An agent closes the link of a stream that it refuses, and that close can arrive before the Refuse does.
+  const bool may_be_refused = !mine_.has(Status::reached) && !theirs_.has(Status::reached);
+  const bool unused = mine_.received == 0 && theirs_.received == 0;
+  return resume_ > Duration{0} || ((may_be_refused || unused) && keeps_copy());
 }
 
 }  // namespace towline::tunnel

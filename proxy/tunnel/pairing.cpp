@@ -13,6 +13,10 @@
 namespace towline::tunnel {
 namespace {
 
+bool has_seen(const Enrolment& enrolment, std::string_view secret) {
+  return enrolment.used == tls::sha256(secret) || enrolment.secret == secret;
+}
+
 class Matcher {
  public:
   Matcher(const std::vector<Enrolment>& stored, std::filesystem::path base) : stored_(stored), base_(std::move(base)) {}
@@ -25,17 +29,21 @@ class Matcher {
     auto& enrolment = pairing.enrolment;
     enrolment.name = token->name;
     enrolment.gateway = token->fingerprint;
-    const auto known = std::ranges::find(stored_, enrolment.file_name(), &Enrolment::file_name);
-    enrolment.private_key = tls::Identity::generate();
-    pairing.created = known == stored_.end();
-    if (!pairing.created) enrolment = *known;
     const auto secret = tls::view(token->secret);
-    const bool fresh = enrolment.used != tls::sha256(secret) && enrolment.secret != secret;
+    const auto* known = stored_for(enrolment.file_name(), secret);
+    pairing.created = known == nullptr;
+    if (known != nullptr) enrolment = *known;
+    const bool fresh = !has_seen(enrolment, secret);
     const auto* last = last_from(file);
     const bool new_to_file = !file.empty() && (last == nullptr || last->file_name() != enrolment.file_name());
     pairing.changed = fresh || new_to_file || enrolment.address.text() != token->address.text();
     enrolment.address = token->address;
-    if (fresh) enrolment.secret = secret;
+    if (fresh) {
+      // Each token enrols a new key, so that a copy of the old one is of no use.
+      auto old_key = std::exchange(enrolment.private_key, tls::Identity::generate());
+      if (enrolment.previous_key.empty()) enrolment.previous_key = std::move(old_key);
+      enrolment.secret = secret;
+    }
     if (new_to_file) {
       enrolment.token_file = file;
       enrolment.token_serial = last == nullptr ? 0 : last->token_serial + 1;
@@ -75,6 +83,16 @@ class Matcher {
   std::vector<Pairing> pairings;
 
  private:
+  // A service and the user who installs it can both have one. That which has used the token has the enrolled key.
+  [[nodiscard]] const Enrolment* stored_for(const std::string& file_name, std::string_view secret) const {
+    const auto has_used = [&](const Enrolment& each) { return each.used == tls::sha256(secret); };
+    const Enrolment* best = nullptr;
+    for (const auto& each : stored_) {
+      if (each.file_name() == file_name && (best == nullptr || (has_used(each) && !has_used(*best)))) best = &each;
+    }
+    return best;
+  }
+
   [[nodiscard]] const Enrolment* last_from(const std::string& file) const {
     const Enrolment* last = nullptr;
     for (const auto& each : stored_) {

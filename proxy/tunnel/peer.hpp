@@ -13,6 +13,7 @@ struct PeerState {
   Duration round_trip{0};
   std::size_t streams = 0;
   std::string trouble;
+  bool refused = false;  // the gateway will not have this agent
 };
 
 // The process at the other end: runs a Session on the loop, over whichever control link there is.

@@ -72,6 +72,13 @@ void RemoteAgent::log_in(Lobby::Guest guest, const Login& login, Welcome welcome
   adopt(std::move(guest.wire));
 }
 
+void RemoteAgent::welcome_again(Welcome welcome) {
+  if (session() == nullptr) return;
+  welcome.session = session_id_;
+  send(welcome);
+  session()->stir();
+}
+
 bool RemoteAgent::redeem(Lobby::Guest& guest, const tls::Secret& ticket) {
   return session() != nullptr && guest.key.value_or(key_) == key_ &&
          session()->spares().redeem(ticket, guest.key.has_value(), guest.wire.socket());

@@ -16,6 +16,8 @@ class RemoteAgent final : public Peer {
 
   // A login from the same process keeps its streams. One from another resets them.
   void log_in(Lobby::Guest guest, const Login& login, Welcome welcome);
+  // Tells a connected agent what a reload has changed.
+  void welcome_again(Welcome welcome);
   // Takes the guest's link if the ticket is one of this agent's.
   bool redeem(Lobby::Guest& guest, const tls::Secret& ticket);
 

@@ -13,6 +13,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t kMostMembers = 1000;
+constexpr std::size_t kMostRevoked = 10'000;  // with the members, this keeps the file under its 1 MiB
 constexpr std::size_t kMostRequests = 256;
 
 using Attempts = std::vector<std::pair<tls::Digest, tls::Digest>>;  // a key, and the digest of a secret
@@ -29,9 +30,19 @@ Member* invited(Roster& roster, const tls::Digest& secret) {
              : &*found;
 }
 
+bool is_revoked(const Roster& roster, const tls::Digest& key) {
+  return std::ranges::count(roster.revoked, key) > 0;
+}
+
+void revoke_key(Roster& roster, const Member& member) {
+  if (member.key) roster.revoked.push_back(*member.key);
+  if (roster.revoked.size() > kMostRevoked) roster.revoked.erase(roster.revoked.begin());
+}
+
 void enrol(Roster& roster, const tls::Digest& key, const tls::Digest& secret) {
   auto* member = invited(roster, secret);
-  if (member == nullptr) return;
+  if (member == nullptr || is_revoked(roster, key)) return;
+  if (member->key != key) revoke_key(roster, *member);  // a 0.1.0 agent enrols the key that it has
   for (auto& other : roster.members) {
     if (other.key == key) other.key.reset();
   }
@@ -97,7 +108,10 @@ Result<void> revoke(const fs::path& directory, const std::string& name) {
                        : fmt::format("{}The agents are {}.", config::suggestion(name, names), config::join(names)));
   }
   const auto changed = change_roster(directory, [&](Roster& roster) {
-    std::erase_if(roster.members, [&](const Member& member) { return member.name == name; });
+    const auto member = std::ranges::find(roster.members, name, &Member::name);
+    if (member == roster.members.end()) return;
+    revoke_key(roster, *member);
+    roster.members.erase(member);
   });
   if (!changed) return std::unexpected(changed.error());
   return {};
@@ -162,6 +176,8 @@ LiveRoster::Verdict LiveRoster::judge(const Request& request) const {
   };
   if (const auto* member = find(request.key)) return member->name;
   if (!trouble_.empty()) return refuse("the gateway cannot use its state directory", false);
+  if (is_revoked(roster_, request.key))
+    return refuse("its key has been revoked, and no token brings that back; move its agent-*.json away for a new one");
   if (std::ranges::count(roster_.members, request.secret, &Member::used) > 0)
     return refuse("its token has been used by another agent");
   if (std::ranges::count(roster_.members, request.secret, &Member::invitation) > 0)

@@ -64,6 +64,7 @@ void Session::receive(const Frame& frame) {
   if (const auto* forget = std::get_if<Forget>(&frame)) take(*forget);
   if (const auto* open = std::get_if<Open>(&frame); open != nullptr && !gateway) take(*open);
   if (const auto* ticket = std::get_if<Ticket>(&frame); ticket != nullptr && !gateway) owner_.on_ticket(*ticket);
+  if (const auto* welcome = std::get_if<Welcome>(&frame); welcome != nullptr && !gateway) owner_.on_welcome(*welcome);
   if (const auto* claim = std::get_if<Claim>(&frame); claim != nullptr && gateway) take(*claim);
   if (const auto* refusal = std::get_if<Refuse>(&frame); refusal != nullptr && gateway) take(*refusal);
   if (const auto* discard = std::get_if<Discard>(&frame)) spares_.take_discard(discard->link);
@@ -98,7 +99,8 @@ void Session::take(const Status& status) {
   auto* lane = find(status.stream);
   if (lane == nullptr) {
     if (terms_.role == Role::agent) spares_.take(status.link);
-    send(Forget{.stream = status.stream});
+    // One that has just been given up sends its own Forget, which must come after its Refuse.
+    if (!lanes_.contains(status.stream)) send(Forget{.stream = status.stream});
     return;
   }
   if (status.has(Status::reached)) {

@@ -25,6 +25,7 @@ class Session final : Lane::Owner {
 
     // On the agent. It hands over the stream with accept(), or says why not.
     virtual void on_open(const Open& /*open*/) {}
+    virtual void on_welcome(const Welcome& /*repeated*/) {}
     virtual void on_ticket(const Ticket& /*ticket*/) {}
 
    protected:

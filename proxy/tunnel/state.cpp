@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "config/encoding.hpp"
-#include "config/text_file.hpp"
+#include "proxy/io/guarded_path.hpp"
 #include "proxy/io/private_file.hpp"
 #include "tls/identity.hpp"
 
@@ -40,13 +40,17 @@ std::string bytes_at(const Json& object, const char* key) {
   return must(tls::from_base64(object.at(key).get<std::string>()));
 }
 
-std::optional<tls::Digest> digest_at(const Json& object, const char* key) {
-  const auto bytes = bytes_at(object, key);
+std::optional<tls::Digest> to_digest(const Json& value) {
+  const auto bytes = must(tls::from_base64(value.get<std::string>()));
   if (bytes.empty()) return std::nullopt;
   tls::Digest digest{};
   if (bytes.size() != digest.size()) throw Damage("a digest has the wrong length");
   bytes.copy(digest.data(), digest.size());
   return digest;
+}
+
+std::optional<tls::Digest> digest_at(const Json& object, const char* key) {
+  return to_digest(object.at(key));
 }
 
 std::string text_of(const std::optional<tls::Digest>& digest) {
@@ -70,7 +74,7 @@ std::string file_text(Json file, const std::string& private_key) {
 template <class T>
 Result<T> read_file(const fs::path& path, T (*convert)(const Json&), std::string_view start_anew) {
   const auto name = config::path_text(path);
-  const auto text = config::read_text_file(name);
+  const auto text = io::read_guarded_file(path);
   if (!text) return std::unexpected(text.error());
   std::string reason;
   try {
@@ -94,7 +98,8 @@ Result<T> read_file(const fs::path& path, T (*convert)(const Json&), std::string
 }
 
 Roster to_roster(const Json& file) {
-  Roster roster{.private_key = key_of(file), .members = {}};
+  Roster roster{.private_key = key_of(file), .members = {}, .revoked = {}};
+  for (const auto& key : file.value("revoked", Json::array())) roster.revoked.push_back(must(to_digest(key)));
   for (const auto& agent : file.at("agents").get_ref<const Json::array_t&>()) {
     roster.members.push_back({.name = must(config::parse_agent_name(agent.at("name").get<std::string>())),
                               .key = digest_at(agent, "key"),
@@ -114,7 +119,9 @@ std::string text_of(const Roster& roster) {
                       {"invitation", text_of(member.invitation)},
                       {"expires", member.expires}});
   }
-  return file_text({{"agents", agents}}, roster.private_key);
+  auto revoked = Json::array();
+  for (const auto& key : roster.revoked) revoked.push_back(text_of(key));
+  return file_text({{"agents", agents}, {"revoked", revoked}}, roster.private_key);
 }
 
 Enrolment to_enrolment(const Json& file) {
@@ -122,6 +129,7 @@ Enrolment to_enrolment(const Json& file) {
           .address = must(config::parse_gateway_address(file.at("address").get<std::string>())),
           .gateway = must(digest_at(file, "gateway")),
           .private_key = key_of(file),
+          .previous_key = file.contains("previous_key") ? bytes_at(file, "previous_key") : "",
           .secret = bytes_at(file, "secret"),
           .used = digest_at(file, "used"),
           .token_file = file.at("token_file").get<std::string>(),
@@ -149,7 +157,7 @@ Result<Roster> change_roster(const fs::path& directory, const std::function<void
   if (!held) return std::unexpected(held.error());
   const auto before = read_roster(directory);
   if (!before) return std::unexpected(before.error());
-  auto roster = before->value_or(Roster{.private_key = tls::Identity::generate(), .members = {}});
+  auto roster = before->value_or(Roster{.private_key = tls::Identity::generate(), .members = {}, .revoked = {}});
   change(roster);
   const auto written = roster == *before ? Result<void>() : (*held)->replace(kRosterFile, text_of(roster));
   if (!written) return std::unexpected(written.error());
@@ -195,6 +203,7 @@ Result<void> write_enrolment(const fs::path& directory, const Enrolment& enrolme
   return (*held)->replace(enrolment.file_name(), file_text({{"name", enrolment.name},
                                                             {"address", enrolment.address.text()},
                                                             {"gateway", text_of(enrolment.gateway)},
+                                                            {"previous_key", tls::to_base64(enrolment.previous_key)},
                                                             {"secret", tls::to_base64(enrolment.secret)},
                                                             {"used", text_of(enrolment.used)},
                                                             {"token_file", enrolment.token_file},

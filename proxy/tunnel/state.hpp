@@ -28,6 +28,7 @@ struct Roster {
 
   std::string private_key;
   std::vector<Member> members;
+  std::vector<tls::Digest> revoked;  // keys that can never be enrolled again, the oldest first
 };
 
 std::filesystem::path roster_path(const std::filesystem::path& directory);
@@ -44,6 +45,7 @@ struct Enrolment {
   config::Address address;
   tls::Digest gateway{};
   std::string private_key;
+  std::string previous_key;         // with a secret: the key to go back to, should the gateway refuse the secret
   std::string secret;               // until the gateway has confirmed it
   std::optional<tls::Digest> used;  // the last that it has
   std::string token_file;           // as the user wrote it, so that it may be deleted

@@ -133,3 +133,12 @@ def test_help_and_version_go_to_stdout(args, text):
     result = run(*args)
     assert (result.returncode, result.stderr) == (0, "")
     assert text in result.stdout
+
+
+@pytest.mark.parametrize("line, character", [
+    ("forward 127.0.0.2 --preset\u00a0k0s", "U+00A0, a no-break space"), ("forward\u202f127.0.0.2", "U+202F"),
+    ("forward 127.0.0.2 \u2013preset k0s", "U+2013, an en dash"), ("doctor 127.0.0.2 \u2014json", "U+2014"),
+    ("forward 127.0.0.2 -p 6443\u00a0--no-splice", "U+00A0"), ("forward \u201c127.0.0.2\u201d", "U+201C")])
+def test_a_character_that_only_looks_right_is_named(line, character):
+    result = run(*line.split(" "))
+    assert result.returncode == 2 and character in result.stderr and "Type it again" in result.stderr

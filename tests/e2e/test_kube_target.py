@@ -220,3 +220,33 @@ def test_a_kubeconfig_that_cannot_work_is_refused_at_the_start(api, tmp_path, op
 def test_a_toml_file_finds_its_kubeconfig_beside_it(api, tmp_path):
     (tmp_path / "t.toml").write_text('kubeconfig = "config"\ncontext = "lab"\n[[route]]\nto = "kube:lab/web"\n')
     assert f"kube context: lab at {api.served.label}" in run("check", native(tmp_path / "t.toml")).stdout
+
+
+def test_a_sidecars_named_port_is_found_on_the_last_page_of_pods(api, relay):
+    api.create()
+    pod, = api.served.pages[PODS][1]["items"]
+    ports = pod["spec"]["containers"].pop()["ports"]
+    pod["spec"]["initContainers"] = [{"ports": [{"name": "tls", "containerPort": 1}]},
+                                     {"restartPolicy": "Always", "ports": ports}]
+    pod["status"]["conditions"] = [{"type": "Ready", "status": "True"}]
+    starting = {"metadata": {"name": "starting"}, "status": {"podIP": "127.0.0.1"}, "spec": pod["spec"]}
+    pages = {"": {"items": [starting] * 50, "metadata": {"continue": "a+/="}},
+             "a%2B%2F%3D": {"items": [], "metadata": {"continue": "b"}}, "b": {"items": [pod]}}
+    api.served.pages[PODS] = lambda request: (200, pages[request.path.partition("&continue=")[2]])
+    relay()
+    assert api.accept().path == f"{PODS}/web-0/portforward?ports=8443"
+
+
+@pytest.mark.windows
+@pytest.mark.parametrize("command", ["plug in", "plug in.cmd", "./bin/plug in", r"bin\plug in.cmd"])
+def test_a_plug_in_may_be_a_batch_file_and_may_leave_out_its_extension(api, relay, tmp_path, command):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/plug in.cmd").write_text('@echo {"status": {"token": "%~1-%~2"}}\r\n')
+    plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": command, "args": ["a b", "c&d"]}
+    api.configure(user={"exec": plugin})
+    environment = {**os.environ, "WINEPATH": native(tmp_path / "bin")}
+    started = relay(env=environment)
+    assert wait_for(lambda: api.served.requests)[0].headers["Authorization"] == "Bearer a b-c&d"
+    started.close()
+    api.configure(user={"exec": {**plugin, "args": ['" & echo %PATH%']}})
+    relay(env=environment).wait_log("a batch file, which cannot safely be given a quote")

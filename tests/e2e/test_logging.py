@@ -6,6 +6,7 @@ import re
 import subprocess
 
 import pytest
+from support.needs import need_root
 from support.towline import run
 from support.wire import background, read_to_end, talk, wait_for
 
@@ -97,3 +98,27 @@ def test_a_useless_stderr_stops_neither_traffic_nor_the_exit(forward, server, cl
     churn(relay, listener, 1000)
     relay.interrupt()
     assert relay.wait() == 0
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("to_file", [True, False], ids=["--log-file", "stderr"])
+def test_a_full_disk_tears_no_line_and_the_losses_are_counted(forward, server, cleanup, tmp_path, to_file):
+    need_root()
+    disk, listener = tmp_path / "disk", server().listen()
+    disk.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64k", "tmpfs", disk], check=True)
+    cleanup.callback(subprocess.run, ["umount", "--lazy", disk], check=True)
+    (disk / "filler").write_bytes(bytes(56 << 10))
+    log = disk / "log"
+    flags, options = (["--log-file", log], {}) if to_file else ([], {"stderr": cleanup.enter_context(open(log, "wb"))})
+    relay = forward(listener, "--log-format=json", *flags, wait=False, **options)
+    churn(relay, listener, 200)
+    if to_file:
+        relay.wait_log("log lines are being lost: .*No space left")
+    wait_for(lambda: log.stat().st_size > (8 << 10) - 300, "the disk to fill")
+    churn(relay, listener, 200)
+    (disk / "filler").unlink()
+    relay.close()
+    messages = [json.loads(line)["message"] for line in log.read_text().splitlines()]
+    lost = sum(int(count) for count in re.findall(r"lost (\d+) log lines: .*No space left", "\n".join(messages)))
+    assert lost > 0 and lost + sum(each.startswith("stream peer") for each in messages) == 400

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+from support.hardening import missing_protections
 from support.needs import need_programs
 from support.towline import BINARY, ROOT
 
@@ -24,3 +25,7 @@ def test_cmake_installs_a_working_binary(tmp_path):
     need_programs("openssl")
     demonstration = [sys.executable, ROOT / "scripts/demo.py", tmp_path / "bin/towline"]
     assert "-> 200" in subprocess.check_output(demonstration, cwd=tmp_path, text=True)
+
+
+def test_the_program_is_hardened():
+    assert missing_protections(BINARY) <= ({"fortified"} if "sanitize" in BINARY.parent.name else set())

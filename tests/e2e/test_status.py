@@ -2,9 +2,11 @@
 
 import json
 import os
+import pty
 import secrets
 import socket
 import subprocess
+import termios
 import threading
 
 import pytest
@@ -39,6 +41,8 @@ def test_it_shows_streams_targets_and_the_broken_hop(operated, echo, server):
         held.shutdown(socket.SHUT_WR)
     dead.listen()
     wait_for(lambda: relay.status()["ready"], "the target to be seen")
+    assert "refused" not in run("status", "--name", relay.name).stdout
+    assert relay.status()["routes"][1]["targets"][0]["last_error"] == ""
 
 
 def test_it_waits_for_a_dial_that_gets_no_answer(operated, server):
@@ -60,6 +64,29 @@ def test_watch_goes_on_with_rates(operated, echo, cleanup):
     assert chatter.result(PATIENCE) and frames[1]["per_second"]["to_client"] > 0
     relay.close()
     assert watch.wait(PATIENCE) == 1
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("key", [b"q", b"\x03"])
+def test_watch_fits_the_terminal_and_a_key_ends_it(operated, server, cleanup, key):
+    relay, dead = operated(), server()
+    relay.write(relay.route(dead, name="é" * 30), relay.route(to=dead.host, ports=list(range(10000, 10040)))).start()
+    screen, terminal = pty.openpty()
+    for descriptor in (screen, terminal):
+        cleanup.callback(os.close, descriptor)
+    termios.tcsetwinsize(terminal, (24, 80))
+    before = termios.tcgetattr(terminal)
+    watch = cleanup.enter_context(subprocess.Popen([*COMMAND, "status", "--watch", "--name", relay.name], env={},
+                                                   stdin=terminal, stdout=terminal))
+    cleanup.callback(watch.kill)
+    shown = b""
+    while b"to quit" not in shown:
+        shown += os.read(screen, 1 << 16)
+    lines = shown.decode().partition("to quit")[0].splitlines()
+    assert len(lines) < 24 and max(map(len, lines)) < 80
+    assert all(any(text in line for line in lines) for text in ("é" * 30, "0% spliced", "more lines", "BROKEN"))
+    os.write(screen, key)
+    assert watch.wait(PATIENCE) == 0 and termios.tcgetattr(terminal) == before
 
 
 def test_each_hop_of_a_tunnel_is_told_apart(gateway, server):
@@ -107,3 +134,20 @@ def test_only_the_owner_and_root_are_answered(own_network, forward, server):
         result = subprocess.run(["setpriv", "--reuid=65534", f"/proc/self/fd/{program.fileno()}", "status"],
                                 pass_fds=[program.fileno()], capture_output=True, text=True)
     assert result.returncode == 1 and f"process {relay.pid} is another user's" in result.stderr
+
+
+@pytest.mark.linux
+def test_another_user_cannot_get_in_the_way_of_a_reload(own_network, operated, server, cleanup):
+    relay = operated()
+    relay.write(relay.route(server())).start()
+    os.seteuid(65534)
+    try:
+        for pid in (relay.pid, 1):
+            squatter = cleanup.enter_context(socket.socket(socket.AF_UNIX))
+            squatter.bind(f"\0towline/towline-{relay.name}/{pid}/0")
+            squatter.listen()
+    finally:
+        os.seteuid(0)
+    for flags in ([], ["--name", relay.name], ["--name", relay.pid]):
+        assert run("reload", *flags).stdout == f"reloaded {relay.file}\n"
+    assert relay.status()["pid"] == relay.pid

@@ -1,14 +1,18 @@
-"""`towline service` on Linux: in a private view of the file system, with a recording systemctl."""
+"""`towline service` on Linux: in a private view of the file system, with a recording systemctl.
+
+The lab has a running systemd.
+"""
 
 import os
 import re
 import shlex
+import shutil
 import socket
 import subprocess
 
 import pytest
 from support.needs import need_programs, need_root
-from support.towline import run
+from support.towline import BINARY, run
 from support.wire import PATIENCE, connect
 
 pytestmark = pytest.mark.linux
@@ -16,7 +20,6 @@ SYSTEMCTL = """#!/bin/sh
 echo "$*" >> "$CALLS"
 case $1 in
   enable | disable) exec /bin/systemctl --root=/ "$@" ;;
-  restart) [ -z "$RESTART_FAILS" ] || { echo "Job for $2 failed" >&2; exit 1; } ;;
 esac
 """
 # Changes to these directories land in $0 instead.
@@ -79,7 +82,7 @@ def test_install_writes_and_enables_a_valid_hardened_unit_and_uninstall_removes_
         "--hold", "2s", "--drain", "1m", "--no-splice", "--name", "towline-t"]
     assert "TimeoutStopSec=65\n" in machine.unit.read_text()
     assert machine.analyze("security", "--offline=true", "--threshold=20").returncode == 0
-    assert machine.calls()[-3:] == ["daemon-reload", "enable towline-t.service", "restart towline-t.service"]
+    assert machine.calls()[-4:-1] == ["daemon-reload", "enable towline-t.service", "restart towline-t.service"]
     assert "etc/systemd/system/multi-user.target.wants/towline-t.service" in machine.files()
     as_nobody = [*machine.prefix, "setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
     assert subprocess.run([*as_nobody, "/usr/local/lib/towline/towline-t/towline", "--version"]).returncode == 0
@@ -107,11 +110,31 @@ def test_any_other_file_is_copied(machine, tmp_path):
     assert "-> 127.0.0.2:6443" in run("check", copy, prefix=machine.prefix).stdout
 
 
-def test_a_start_that_fails_leaves_it_installed(machine):
-    machine.environment["RESTART_FAILS"] = "1"
-    result = machine.service("install", "--", "forward", "127.0.0.2:1", "-p", 2)
-    assert result.returncode == 0 and "warning: systemctl failed: Job for" in result.stderr
-    assert "Restart=on-failure" in machine.unit.read_text()
+@pytest.mark.parametrize("changed, mode, owner, copied", [
+    ("app/towline", 0o755, (0, 0), False), ("app/towline", 0o757, (0, 0), True), ("app/towline", 0o755, (1, 0), True),
+    ("app", 0o777, (0, 0), True), ("app", 0o775, (0, 50), True), ("", 0o755, (1000, 0), True)])
+def test_a_program_that_others_can_replace_is_copied(machine, changed, mode, owner, copied):
+    local = machine.root / "usr/local"
+    (local / "app").mkdir()
+    shutil.copy(BINARY, local / "app/towline")
+    os.chown(local / changed, *owner)
+    (local / changed).chmod(mode)
+    result = subprocess.run([*machine.prefix, "/usr/local/app/towline", "service", "install", "--dry-run", "--",
+                             "forward", "127.0.0.2:1", "-p", "2"], capture_output=True, text=True)
+    home = "/usr/local/lib" if changed else "/usr/lib"
+    assert re.search(r"ExecStart=(\S+)", result.stdout)[1] == \
+        (f"{home}/towline/towline/towline" if copied else "/usr/local/app/towline")
+
+
+def test_a_file_in_etc_that_anyone_can_write_is_copied_but_not_through_a_planted_link(machine):
+    file = machine.root / "etc/t.toml"
+    file.write_text('[[route]]\nto = "127.0.0.2"\nbind = "127.0.0.1"')
+    file.chmod(0o666)
+    assert machine.service("install", "--", "run", "/etc/t.toml").returncode == 0
+    assert machine.command_as_systemd_reads_it()[-1] == "/usr/local/lib/towline/towline-t/towline.toml"
+    (machine.root / "link").symlink_to(file)
+    os.lchown(machine.root / "link", 1000, 1000)
+    assert "is a symbolic link of user 1000" in machine.service("install", "--", "run", machine.root / "link").stderr
 
 
 @pytest.mark.parametrize("args, code, text", [

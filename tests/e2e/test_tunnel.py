@@ -306,14 +306,6 @@ def test_a_port_that_the_agent_does_not_offer_is_named_in_the_log(gateway, serve
     outside.wait_log(f"agent office does not offer port {outside.address[1]}")
 
 
-def test_an_agent_on_the_gateways_host_does_not_dial_the_gateways_own_port(gateway):
-    outside = gateway("--hold", "1s").start()
-    agent = outside.agent("--token", outside.invite(), outside.address[0])
-    agent.wait_log("connected as")
-    assert read_to_end(outside.connect()) == (b"", "fin")
-    agent.wait_log("leads back to this relay")
-
-
 @pytest.mark.linux
 def test_closed_streams_leave_no_descriptor_and_a_crowd_is_served(tunnel, server):
     listener = server().listen()
@@ -329,7 +321,8 @@ def test_closed_streams_leave_no_descriptor_and_a_crowd_is_served(tunnel, server
         client.close()
     for process in (pair.gateway, pair.agent):
         process.stream_line(len(clients))
-        wait_for(lambda: process.descriptors("socket") <= 4 + 2 * 8, "all but the spare links to be closed")
+        wait_for(lambda: process.descriptors("socket") <= 4 + 2 * 8 + (process is pair.gateway),  # its network marker
+                 "all but the spare links to be closed")
 
 
 @pytest.mark.linux

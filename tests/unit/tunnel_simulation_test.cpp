@@ -252,6 +252,23 @@ TEST_CASE("stale spare links cost a new stream a moment, even with resume off") 
   });
 }
 
+TEST_CASE("a stream that the agent refuses counts as refused, whichever of its frames and its link's close is first") {
+  for_seeds([](std::uint64_t seed) {
+    Calm calm(seed, 0s);
+    std::unique_ptr<io::Socket> accepted;
+    calm.world.on_stream = [&](tunnel::StreamId /*stream*/, auto socket) { accepted = std::move(socket); };
+    const auto client = calm.world.gateway.session.open(6443, Encryption::automatic, 0s);
+    client->write(small_hello());
+    // The agent reads the hello while it dials, and a heartbeat acknowledges that.
+    for (std::string buffer(100, '\0'); !accepted || accepted->read(buffer).bytes == 0;) calm.step();
+    calm.wait(2s);
+    accepted.reset();
+    if (seed % 2 == 0) calm.world.agent.session.receive(tunnel::Status{.stream = 2, .generation = 1});
+    calm.wait(1s);
+    CHECK(client->reach() == io::Socket::Reach::refused);
+  });
+}
+
 TEST_CASE("after `resume` without a link, both ends are reset, and not before") {
   Calm calm(1, 20s);
   calm.world.cut_everything(1h);

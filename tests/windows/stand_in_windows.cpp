@@ -2,6 +2,7 @@
 // exit code and the output. The connection closes when this process dies, which the test can see.
 //
 // As `stand-in --unelevated PROGRAM ARGUMENT...` it runs a program without the administrators' group instead.
+// As `wsl --interactive` it takes the console as wsl.exe does for a command in the guest, until that gets a ^C.
 #include <winsock2.h>
 
 #include <array>
@@ -35,6 +36,22 @@ int run_unelevated(std::span<const std::string> command) {
     GetExitCodeProcess(child.hProcess, &code);
   }
   return static_cast<int>(code);
+}
+
+int hold_console() {
+  auto* const input = GetStdHandle(STD_INPUT_HANDLE);
+  SetConsoleMode(input, ENABLE_WINDOW_INPUT);
+  SetConsoleMode(GetStdHandle(STD_OUTPUT_HANDLE),
+                 ENABLE_PROCESSED_OUTPUT | ENABLE_VIRTUAL_TERMINAL_PROCESSING | DISABLE_NEWLINE_AUTO_RETURN);
+  for (DWORD mode = 0; GetConsoleMode(input, &mode) != 0 && (mode & ENABLE_PROCESSED_INPUT) == 0;) Sleep(10);
+  io::write_output(io::Output::out, "waiting\n");
+  INPUT_RECORD record{};
+  for (DWORD count = 0; ReadConsoleInputW(input, &record, 1, &count) != 0;) {
+    if (record.EventType != KEY_EVENT || record.Event.KeyEvent.uChar.UnicodeChar != L'\x03') continue;
+    io::write_output(io::Output::out, "interrupted\n");
+    return 0;
+  }
+  return kBroken;
 }
 
 int play(const std::vector<std::string>& arguments, const char* port) {
@@ -71,6 +88,7 @@ int play(const std::vector<std::string>& arguments, const char* port) {
 int main(int argc, char** argv) {
   const auto arguments = io::prepare_process(argc, argv);
   if (!arguments.empty() && arguments.front() == "--unelevated") return run_unelevated(std::span(arguments).subspan(1));
+  if (!arguments.empty() && arguments.front() == "--interactive") return hold_console();
   const char* port = std::getenv("STAND_IN_PORT");
   return port == nullptr ? kBroken : play(arguments, port);
 }

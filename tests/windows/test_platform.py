@@ -3,13 +3,15 @@
 import os
 import pty
 import re
+import select
 import subprocess
 
 import pytest
 from stand_ins import Guest
+from support.hardening import missing_protections
 from support.needs import need_programs
 from support.towline import BINARY, COMMAND, run
-from support.wire import read_to_end
+from support.wire import PATIENCE, fresh_address, read_to_end, wait_for
 
 pytestmark = pytest.mark.windows
 
@@ -52,3 +54,30 @@ def test_a_console_gets_unicode():
             seen += terminal.read(65536)
     os.close(theirs)
     assert "é日本.toml" in seen.decode()
+
+
+def test_ctrl_c_reaches_both_bootstrap_and_a_wsl_exe_that_has_taken_the_console(windows, cleanup):
+    host, (ours, theirs) = fresh_address(), pty.openpty()
+    for descriptor in (ours, theirs):
+        cleanup.callback(os.close, descriptor)
+    relay = cleanup.enter_context(subprocess.Popen(
+        ["setsid", "--ctty", *COMMAND, "bootstrap", "kubeadm", "--address", host, "--bind", host, "--to",
+         fresh_address(), "--drain=0s", "--", "wsl", "--interactive"],
+        stdin=theirs, stdout=theirs, stderr=theirs, env=windows.environment))
+    cleanup.callback(relay.kill)
+    seen = bytearray()
+
+    def shown(text):
+        while select.select([ours], [], [], 0)[0]:
+            seen.extend(os.read(ours, 65536))
+        return text in seen
+
+    wait_for(lambda: shown(b"waiting"), "wsl.exe to have the console")
+    os.write(ours, b"\x03")
+    wait_for(lambda: shown(b"stopped:"), "the relay to stop")
+    assert relay.wait(PATIENCE) == 0 and shown(b"interrupted") and not shown(b"succeeded")
+    assert b"\n" in seen and not re.search(b"(?<!\r)\n", seen)
+
+
+def test_the_program_is_hardened():
+    assert missing_protections(BINARY) == set()

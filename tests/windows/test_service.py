@@ -146,7 +146,9 @@ def test_it_is_installed_relays_drains_on_stop_and_is_removed(service, server):
 
 def test_it_starts_when_its_port_is_free(service, server):
     listener, squatter = server().listen(), server().listen()
-    service.ok("install", "--", "forward", listener.label, "--bind", squatter.host, "-p", squatter.port, "--drain=0s")
+    result = service.ok("install", "--", "forward", listener.label, "--bind", squatter.host, "-p", squatter.port,
+                        "--drain=0s")
+    assert re.search("is not ready: .*address already in use", result.stderr)
     service.wait_log("address already in use")
     squatter.close()
     service.wait_log("listening: ")
@@ -222,13 +224,18 @@ def test_a_wsl_target_starts_at_logon_without_a_console_and_survives_a_crash(ser
     wait_for(lambda: windows.alive("keep-alive") == 0, "the keep-alive to die")
 
 
-def test_in_mirrored_mode_the_logon_program_gives_the_ports_back(service, windows, guest):
-    guest.mode = "mirrored"
-    windows.gate.clear()
+@pytest.mark.parametrize("from_the_start", [True, False])
+def test_in_mirrored_mode_the_logon_program_gives_the_ports_back(service, windows, guest, from_the_start):
+    if from_the_start:
+        windows.gate.clear()
     address, arguments = route_to("wsl")
     service.ok("install", "--", *arguments)
     service.wait_log("listening: ")
+    if not from_the_start:
+        windows.wait_keep_alive(1)
+    guest.mode = "mirrored"
     windows.gate.set()
+    windows.shut_down()
     service.wait_log("stopped: ")
     assert "mirrored networking" in service.log() and service.processes()
     with pytest.raises(ConnectionRefusedError):
@@ -277,6 +284,18 @@ def test_a_gateway_and_an_agent_run_as_services_without_a_token_in_either(servic
     service.wait_log("agent office: connected")
     exchange(address, listener)
 
+    second = Service(windows)
+    cleanup.callback(second.ok, "uninstall")
+    refused = second.command("install", "--", "agent", listener.label, "-p", address[1], "--token", token)
+    assert refused.returncode == 1 and "its token has been used by another agent" in refused.stderr
+
 
 def test_a_gateways_own_port_is_opened_in_the_firewall(service):
     assert "localport=6443,7443 " in service.ok("install", "--dry-run", "--", "gateway", "-p", 6443).stdout
+
+
+def test_a_public_network_is_noticed(service, guest):
+    """Wine calls every network Public."""
+    for flags, bind, warned in (([], "0.0.0.0", True), (["--public"], "0.0.0.0", False), ([], "localhost", False)):
+        result = service.ok("install", "--dry-run", *flags, "--", "forward", "127.0.0.2:1", "-p", 2, "--bind", bind)
+        assert ("Set-NetConnectionProfile" in result.stderr) == warned

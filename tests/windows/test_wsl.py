@@ -167,6 +167,7 @@ HOPELESS = {
     "mirrored": (lambda w: setattr(w.guest, "mode", "mirrored"), "mirrored networking", "New-NetFirewallHyperVRule"),
     "mirrored, old": (mirror_without_wslinfo, "mirrored networking", "networkingMode=nat"),
     "no network": (lambda w: setattr(w.guest, "mode", "none"), "no address to dial", "networkingMode=nat"),
+    "fallback": (lambda w: setattr(w.guest, "mode", "virtioproxy"), "no address to dial", "Host Network Service"),
     "wsl 1": (lambda w: w.distros.update({"Ubuntu-24.04": 1}), "WSL 1", "wsl --set-version Ubuntu-24.04 2"),
     "no such distro": (lambda w: w.distros.pop("Ubuntu-24.04"), 'no distro called "Ubuntu-24.04"', "wsl:docker-"),
     "no distro": (failing_with("Error code: Wsl/WSL_E_DEFAULT_DISTRO_NOT_FOUND"), "no WSL distro", "wsl --install"),
@@ -199,6 +200,14 @@ def test_mirrored_mode_is_named_even_when_the_guest_has_taken_the_port(windows, 
     windows.gate.set()
     assert relay.wait() == 1
     assert "mirrored networking" in relay.log and "portproxy" not in relay.log
+
+
+def test_a_switch_to_mirrored_mode_ends_it(windows, guest, forward_wsl):
+    relay = forward_wsl()
+    windows.wait_keep_alive(1)
+    guest.mode = "mirrored"
+    windows.shut_down()
+    assert relay.wait() == 1 and "New-NetFirewallHyperVRule" in relay.log
 
 
 def test_check_starts_no_distro(windows, tmp_path):

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace towline::config {
+
+// A character that web pages and word processors put in the place of an ASCII one.
+struct Lookalike {
+  // Such as "U+2013, an en dash".
+  [[nodiscard]] std::string name() const;
+  [[nodiscard]] bool is_space() const { return meant == " "; }
+
+  std::string_view character;  // in UTF-8
+  std::string_view code;
+  std::string_view description;
+  std::string_view meant;
+};
+
+// The one that `text` starts with.
+std::optional<Lookalike> lookalike_at(std::string_view text);
+// The first one in `text`.
+std::optional<Lookalike> find_lookalike(std::string_view text);
+
+}  // namespace towline::config

@@ -1,0 +1,81 @@
+"""Each enrolment has a key of its own, and a key that has been revoked stays so."""
+
+import json
+import shutil
+
+import pytest
+from support import impostor as speak
+from support.wire import wait_for
+
+
+@pytest.fixture
+def outside(gateway):
+    return gateway().start()
+
+
+@pytest.fixture
+def enrol(outside, server):
+    """Runs the agent with a token until it has recorded the outcome, and returns its key and its log."""
+    def stored():
+        path, = (outside.directory / "office").glob("agent-*.json")
+        return json.loads(path.read_text())
+
+    def enrol(token):
+        agent = outside.agent(server().label, "--token", token)
+        agent.wait_log("connected as office")
+        wait_for(lambda: not stored()["secret"], "the enrolment to be recorded")
+        agent.close()
+        assert not stored()["previous_key"]
+        return stored()["private_key"], agent.log
+
+    return enrol
+
+
+@pytest.mark.parametrize("revoked", [True, False], ids=["revoked", "rotated"])
+def test_a_copy_of_the_old_key_is_refused_after_a_new_enrolment(outside, enrol, server, revoked):
+    first, _ = enrol(outside.invite())
+    shutil.copytree(outside.directory / "office", outside.directory / "copy")
+    if revoked:
+        assert outside.command("revoke", "office").returncode == 0
+    second, _ = enrol(outside.invite())
+    copy = outside.agent(server().label, home="copy")
+    copy.wait_log("refuses this agent")
+    assert first != second and "connected as" not in copy.log
+
+
+def test_a_token_that_is_refused_costs_an_agent_nothing(outside, enrol):
+    first, _ = enrol(outside.invite())
+    replaced, _ = outside.invite(), outside.invite()
+    kept, log = enrol(replaced)
+    assert kept == first and "replaced by a newer one; so it keeps its old key" in log
+
+
+@pytest.mark.parametrize("name", ["old", "another"])
+def test_no_token_enrols_a_revoked_key(outside, enrol, tmp_path, name):
+    """The impostor offers the same key each time, as a 0.1.0 agent does."""
+    old = speak.Impostor(tmp_path / "old")
+    for _ in "12":
+        old.log_in(outside, speak.secret_of(outside.invite("old")))
+        old.expect(speak.WELCOME)
+    assert outside.command("revoke", "old").returncode == 0
+    outside.wait_log("agent old: its key has been revoked")
+    token = outside.invite(name)
+    old.log_in(outside, speak.secret_of(token))
+    assert b"its key has been revoked, and no token brings that back" in old.expect(speak.GOODBYE)
+    new = speak.Impostor(tmp_path / "new")
+    new.log_in(outside, speak.secret_of(token))
+    new.expect(speak.WELCOME)
+
+
+def test_a_gateway_at_its_limits_still_reads_its_file(gateway, server):
+    outside, digest = gateway(), "A" * 42 + "E="
+    outside.invite()
+    path = outside.state / "gateway.json"
+    stored = json.loads(path.read_text())
+    stored["agents"] = [{"name": f"a{number:039}", "key": f"{number:042}E=", "used": digest, "invitation": digest,
+                         "expires": 4_000_000_000} for number in range(1000)]
+    path.write_text(json.dumps({**stored, "revoked": [digest] * 10_000}))
+    assert outside.command("revoke", f"a{7:039}").returncode == 0
+    revoked = json.loads(path.read_text())["revoked"]
+    assert (len(revoked), revoked[-1]) == (10_000, f"{7:042}E=")
+    outside.start().join(server())
