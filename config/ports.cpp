@@ -43,9 +43,13 @@ Result<PortMap> parse_port_map(std::string_view text) {
 
 Result<std::vector<PortMap>> parse_preset(std::string_view text) {
   const std::map<std::string, std::vector<PortMap>> presets{
-      {"k0s", unmapped({6443, 8132, 9443})},  {"juju", unmapped({17070})},
-      {"kubeadm", unmapped({6443})},          {"k3s", unmapped({6443})},
+      {"k0s", unmapped({6443, 8132, 9443})},
+      {"juju", unmapped({17070})},
+      {"kubeadm", unmapped({6443})},
+      {"k3s", unmapped({6443})},
       {"microk8s", unmapped({16443, 25000})},
+      {"rke2", unmapped({6443, 9345})},
+      {"talos", unmapped({6443, 50000, 50001})},
   };
   if (const auto found = presets.find(lower(trim(text))); found != presets.end()) return found->second;
   std::vector<std::string> names;

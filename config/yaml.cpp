@@ -216,6 +216,13 @@ std::vector<const Node*> Node::items() const {
   return found;
 }
 
+std::vector<std::string> Node::keys() const {
+  std::vector<std::string> found;
+  for (std::size_t i = 0; resolved().kind == Kind::mapping && i < resolved().children.size(); i += 2)
+    found.push_back(resolved().children[i]->resolved().text);
+  return found;
+}
+
 // Kubernetes reads YAML 1.1.
 bool Node::is_true() const {
   const auto word = config::lower(resolved().text);

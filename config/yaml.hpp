@@ -20,9 +20,10 @@ struct Node {
   enum class Kind : std::uint8_t { null, scalar, sequence, mapping, alias };
   enum class Style : std::uint8_t { plain, single_quoted, double_quoted, block, flow };
 
-  // These three see through aliases and merges. What is missing, or of another kind, reads as null or empty.
+  // These see through aliases and merges. What is missing, or of another kind, reads as null or empty.
   const Node& operator[](std::string_view key) const;
   [[nodiscard]] std::vector<const Node*> items() const;
+  [[nodiscard]] std::vector<std::string> keys() const;
   [[nodiscard]] const Node& resolved() const { return kind == Kind::alias ? *children.front() : *this; }
   [[nodiscard]] bool is_true() const;
 

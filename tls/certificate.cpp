@@ -1,8 +1,12 @@
 #include "tls/certificate.hpp"
 
+#include <openssl/err.h>
 #include <openssl/x509v3.h>
 
+#include <algorithm>
+
 #include "config/ip.hpp"
+#include "tls/pem.hpp"
 
 namespace towline::tls {
 namespace {
@@ -30,6 +34,10 @@ Certificate::Time time_of(const ASN1_TIME* time) {
 
 Certificate::Certificate(X509* shared) : x509_(shared, X509_free) {
   X509_up_ref(shared);
+}
+
+bool Certificate::operator==(const Certificate& other) const {
+  return X509_cmp(x509_.get(), other.x509_.get()) == 0;
 }
 
 bool Certificate::covers(const std::string& host) const {
@@ -69,6 +77,24 @@ std::string Certificate::organisation() const {
 
 std::string Certificate::issuer() const {
   return part_of(X509_get_issuer_name(x509_.get()), NID_commonName);
+}
+
+std::string Certificate::issuer_organisation() const {
+  return part_of(X509_get_issuer_name(x509_.get()), NID_organizationName);
+}
+
+std::string Certificate::authority_key_id() const {
+  const auto* id = X509_get0_authority_key_id(x509_.get());
+  const auto bytes = id == nullptr ? std::span<const std::uint8_t>() : bytes_of(id);
+  return {bytes.begin(), bytes.end()};
+}
+
+bool Certificate::is_signed_by(const std::string& authorities) const {
+  const bool verified = std::ranges::any_of(certificates_in(authorities), [this](const OwnedX509& authority) {
+    return X509_verify(x509_.get(), X509_get0_pubkey(authority.get())) == 1;
+  });
+  ERR_clear_error();
+  return verified;
 }
 
 Certificate::Time Certificate::not_before() const {

@@ -1,33 +1,12 @@
 #include "tls/client.hpp"
 
 #include <openssl/err.h>
-#include <openssl/pem.h>
 #include <openssl/ssl.h>
 
-#include <vector>
+#include "tls/pem.hpp"
 
 namespace towline::tls {
 namespace {
-
-using OwnedX509 = std::unique_ptr<X509, decltype(&X509_free)>;
-
-auto reader_of(const std::string& text) {
-  return std::unique_ptr<BIO, decltype(&BIO_free)>(BIO_new_mem_buf(text.data(), static_cast<int>(text.size())),
-                                                   BIO_free);
-}
-
-// Without this, OpenSSL would ask on the terminal.
-int no_password(char* /*buffer*/, int /*size*/, int /*writing*/, void* /*data*/) {
-  return -1;
-}
-
-std::vector<OwnedX509> certificates_in(const std::string& pem) {
-  const auto reader = reader_of(pem);
-  std::vector<OwnedX509> found;
-  while (auto* next = PEM_read_bio_X509(reader.get(), nullptr, no_password, nullptr))
-    found.emplace_back(next, X509_free);
-  return found;
-}
 
 // Each returns what is wrong, or nothing.
 std::string_view set_authority(SSL_CTX* context, const std::string& pem) {
@@ -47,8 +26,7 @@ std::string_view set_authority(SSL_CTX* context, const std::string& pem) {
 std::string_view set_own_certificate(SSL_CTX* context, const Client::Options& options) {
   const auto chain = certificates_in(options.certificate);
   if (chain.empty()) return "the client certificate is not a PEM certificate";
-  const std::unique_ptr<EVP_PKEY, decltype(&EVP_PKEY_free)> key(
-      PEM_read_bio_PrivateKey(reader_of(options.key).get(), nullptr, no_password, nullptr), EVP_PKEY_free);
+  const auto key = private_key_in(options.key);
   if (!key) return "the client key is not an unencrypted PEM key";
   if (SSL_CTX_use_cert_and_key(context, chain.front().get(), key.get(), nullptr, 1) != 1)
     return "the client key does not belong to the client certificate, or is too weak";

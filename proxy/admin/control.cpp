@@ -6,7 +6,7 @@
 
 namespace towline::admin {
 
-Control::Control(io::Loop& loop, std::function<Gist()> who, std::function<Snapshot()> look, Reload reload)
+Control::Control(io::Loop& loop, std::function<Gist()> who, Look look, Reload reload)
     : who_(std::move(who)), look_(std::move(look)), reload_(std::move(reload)), writer_(loop), watchdog_(loop, [this] {
         io::tell_service_manager("WATCHDOG=1");
         watchdog_.start(between_pets_);
@@ -31,7 +31,8 @@ Control::Control(io::Loop& loop, std::function<Gist()> who, std::function<Snapsh
 void Control::take(const std::string& request, io::LocalServer::Reply reply) {
   if (request == "who") {
     reply(who_answer(who_()));
-  } else if (request == "status") {
+  } else if (request == "status" || request == "routes") {
+    refresh_wanted_ = refresh_wanted_ || request == "status";
     waiting_.push_back(std::move(reply));
     answer_status();
   } else if (request == "reload") {
@@ -48,7 +49,9 @@ void Control::answer_status() {
     for (const auto& reply : served) reply(answer);
     answer_status();
   };
-  if (!writer_.start([snapshot = look_()] { return status_answer(snapshot); }, done)) done(status_answer(look_()));
+  if (!writer_.start([snapshot = look_(std::exchange(refresh_wanted_, false))] { return status_answer(snapshot); },
+                     done))
+    done(status_answer(look_(false)));
 }
 
 }  // namespace towline::admin

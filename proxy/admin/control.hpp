@@ -8,17 +8,20 @@ namespace towline::admin {
 // A running process's side of `status`, `reload` and the service manager's watchdog.
 class Control {
  public:
+  // With `refresh`, targets that have been quiet are dialled.
+  using Look = std::function<Snapshot(bool refresh)>;
   using Reload = std::function<void(std::function<void(const Result<std::string>&)>)>;
 
   // Without its socket the relay still works, so that failure is only logged.
-  Control(io::Loop& loop, std::function<Gist()> who, std::function<Snapshot()> look, Reload reload);
+  Control(io::Loop& loop, std::function<Gist()> who, Look look, Reload reload);
 
  private:
   void take(const std::string& request, io::LocalServer::Reply reply);
   void answer_status();
 
   std::function<Gist()> who_;
-  std::function<Snapshot()> look_;
+  Look look_;
+  bool refresh_wanted_ = false;
   Reload reload_;
   std::vector<io::LocalServer::Reply> waiting_;
   std::unique_ptr<io::LocalServer> server_;

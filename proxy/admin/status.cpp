@@ -176,14 +176,17 @@ std::string status_text(const std::string& before, const std::string& after) {
   return member(all, "broken").empty() ? text + "No hop is known to be broken.\n" : text;
 }
 
-std::map<std::uint16_t, std::set<std::string>> relayed_ports(const std::string& answer) {
-  std::map<std::uint16_t, std::set<std::string>> ports;
+std::map<config::Endpoint, std::set<std::string>> relayed_ports(const std::string& answer) {
+  std::map<config::Endpoint, std::set<std::string>> ports;
   const auto all = kube::parse_json(answer);
   for (const auto& route : member(all, "routes")) {
     const auto listen = text_at(route, "listen");
-    const auto port = config::parse_port(listen.substr(listen.rfind(':') + 1));
-    if (!port || listen.starts_with("tunnel")) continue;  // an agent's ports are not on this host
-    for (const auto& target : member(route, "targets")) ports[*port].insert(text_at(target, "target"));
+    const auto colon = std::min(listen.rfind(':'), listen.size());
+    const auto address = config::IpAddress::parse(listen.substr(0, colon));  // an agent's ports have none
+    const auto port = config::parse_port(listen.substr(std::min(colon + 1, listen.size())));
+    for (const auto& target : member(route, "targets")) {
+      if (address && port) ports[{.address = *address, .port = *port}].insert(text_at(target, "target"));
+    }
   }
   return ports;
 }

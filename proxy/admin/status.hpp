@@ -14,8 +14,8 @@ std::string status_answer(const Snapshot& snapshot);
 std::string status_json(const std::string& before, const std::string& after);
 std::string status_text(const std::string& before, const std::string& after);
 
-// The targets of each port that such an answer lists.
-std::map<std::uint16_t, std::set<std::string>> relayed_ports(const std::string& answer);
+// The listeners that such an answer lists, each with its targets.
+std::map<config::Endpoint, std::set<std::string>> relayed_ports(const std::string& answer);
 
 // Whether a process has got to work: it listens, and as an agent it has logged in. Its targets do not count.
 struct Readiness {

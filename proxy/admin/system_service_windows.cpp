@@ -75,7 +75,8 @@ Result<void> register_service(const std::string& name, const std::string& comman
   SERVICE_FAILURE_ACTIONS_FLAG on_any_failure{.fFailureActionsOnNonCrashFailures = TRUE};
   SERVICE_SID_INFO own_sid{.dwServiceSidType = SERVICE_SID_TYPE_UNRESTRICTED};
   if (ChangeServiceConfig2W(service.get(), SERVICE_CONFIG_FAILURE_ACTIONS, &actions) == 0 ||
-      ChangeServiceConfig2W(service.get(), SERVICE_CONFIG_SERVICE_SID_INFO, &own_sid) == 0)
+      (ChangeServiceConfig2W(service.get(), SERVICE_CONFIG_SERVICE_SID_INFO, &own_sid) == 0 &&
+       GetLastError() != ERROR_INVALID_LEVEL))  // Wine has no such SIDs
     return failure("configure", name);
   ChangeServiceConfig2W(service.get(), SERVICE_CONFIG_FAILURE_ACTIONS_FLAG, &on_any_failure);
   ChangeServiceConfig2W(service.get(), SERVICE_CONFIG_DESCRIPTION, &description);

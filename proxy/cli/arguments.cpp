@@ -67,7 +67,7 @@ void add_port_flags(CLI::App& app, config::RouteSettings& route, std::string_vie
                     std::string_view usual = kUsualPorts) {
   add_list(app, "-p,--port", route.ports, fmt::format("A port to {}; repeats ({})", verb, usual))
       ->option_text("LISTEN[:PORT]");
-  add_list(app, "--preset", route.presets, "The ports of k0s, juju, kubeadm, k3s or microk8s; repeats")
+  add_list(app, "--preset", route.presets, "The ports of k0s, juju, kubeadm, k3s, rke2, talos or microk8s; repeats")
       ->option_text("NAME");
 }
 
@@ -222,7 +222,13 @@ void add_cluster_commands(CLI::App& app, Invocation& invocation, config::RouteSe
   auto& examine = add_command(app, "doctor", "Check that a controller works from this host", invocation, doctor);
   examine.add_option("ADDR", flags.address, "The relay's address or name")->required()->option_text(" ");
   add_port_flags(examine, route, "check");
-  add_kubeconfig_flags(examine, invocation.settings, "Also check its CA, and what the cluster advertises");
+  add_kubeconfig_flags(examine, invocation.settings,
+                       "Also check its CA, what the cluster advertises, and logs and exec");
+  examine
+      .add_option("--for", flags.uses, "Fail only for kubectl, join, logs, juju or talosctl; repeats (default: any)")
+      ->take_all()
+      ->allow_extra_args(false)
+      ->option_text("USE");
   examine.add_flag("--json", invocation.json, "Print JSON");
   examine.footer(
       "Run it where the worker or client is. Example:\n  towline doctor 192.168.1.20 --kubeconfig admin.conf");
@@ -237,12 +243,14 @@ void add_cluster_commands(CLI::App& app, Invocation& invocation, config::RouteSe
         ->option_text("HOST[:PORT]");
   }
   edit.add_flag("--in-place", flags.in_place, "Change the file, and keep a backup, instead of printing it");
-  add_value(edit, "--context", invocation.settings.context, "Of a kubeconfig (default: the current one)")
+  add_value(edit, "--context", invocation.settings.context,
+            "Of a kubeconfig or a talosconfig (default: the current one)")
       ->option_text("NAME");
   edit.add_option("--controller", flags.controller, "Of Juju's (default: the current one)")->option_text("NAME");
   edit.footer(
-      "It knows k0s.yaml, k0sctl.yaml, kubeadm's configuration, a kubeconfig, a k0s join token and Juju's\n"
-      "controllers.yaml. Example:\n  towline rewrite k0s.yaml --address 192.168.1.20 --in-place");
+      "It knows the configuration of k0s, k0sctl, kubeadm, k3s, RKE2, kind, Talos and microk8s; a kubeconfig and a\n"
+      "talosconfig; a k0s join token; and Juju's controllers.yaml. Example:\n  towline rewrite k0s.yaml --address "
+      "192.168.1.20 --in-place");
 
   add_list(start, "--to", route.to, "The controller, as for forward; required for k0s and kubeadm")
       ->option_text("TARGET");

@@ -1,9 +1,11 @@
 #include <algorithm>
 
 #include "config/text.hpp"
+#include "proxy/cli/bootstrap_checks.hpp"
 #include "proxy/cli/report.hpp"
 #include "proxy/cli/rewrite.hpp"
 #include "proxy/cli/supervisor.hpp"
+#include "proxy/cluster/ipvs.hpp"
 #include "proxy/cluster/juju_command.hpp"
 #include "proxy/cluster/ports.hpp"
 
@@ -41,22 +43,32 @@ class Bootstrap {
     const auto checked = check_config(invocation_);
     if (!checked) return checked.error();
     const auto& route = checked->config.routes.front();
-    if (const auto equal = kind_ == "juju" ? check_equal_ports(route) : Result<void>(); !equal)
-      return refuse(equal.error()).error();
-    for (const auto& warning : warnings_) warn(warning);
+    if (const auto sound = check_surroundings(*checked); !sound) return refuse(sound.error()).error();
     const auto service = service_line(*checked);
+    const auto running = find_running_relay(route, service);
+    if (!running && !flags().dry_run) return fail(Exit::failure, running.error());
+    if (!running) warnings_.push_back(running.error());
+    running_relay_ = running.value_or(std::nullopt);
+    if (!running_relay_ && route.leads_to_wsl()) {
+      warnings_.push_back(
+          {.what = "the Windows firewall may keep the guest and the workers from this relay",
+           .fix = "If they time out, install it first, as administrator, and run this again:\n  " + service});
+    }
+    for (const auto& warning : warnings_) warn(warning);
     if (flags().dry_run) return print(describe(*checked, service));
 
     std::optional<int> code;
-    const auto served = serve_with(invocation_, [&](io::Loop& loop, std::function<void()> stop) {
+    const MakeCompanion supervise = [&](io::Loop& loop, std::function<void()> stop) {
       return launch(*checked,
                     std::make_unique<Supervisor>(loop, supervision(*checked, service), std::move(stop), code));
-    });
+    };
+    const auto served = running_relay_ ? run_alone(supervise) : serve_with(invocation_, supervise);
     const int status = code.value_or(0);
     if (status == 0) return served;
     return fail(static_cast<Exit>(status),
                 {.what = fmt::format("the command ended with exit code {}", status),
-                 .fix = "The relay has stopped. Mend what the command reports, and run this again."},
+                 .fix = fmt::format("{}Mend what the command reports, and run this again.",
+                                    running_relay_ ? "" : "The relay has stopped. ")},
                 invocation_.log);
   }
 
@@ -68,8 +80,15 @@ class Bootstrap {
   Planning plan() {
     const std::vector<std::string> kinds{"juju", "k0s", "kubeadm"};
     if (std::ranges::count(kinds, kind_) == 0) {
-      return refuse({.what = fmt::format("{} cannot be bootstrapped", config::quote(flags().kind)),
-                     .fix = fmt::format("{}Choose from {}.", config::suggestion(kind_, kinds), config::join(kinds))});
+      const auto by_hand = fmt::format(
+          "Choose from {}. For {}, run `towline forward CONTROLLER --preset {}`, and `towline rewrite` on its "
+          "configuration.",
+          config::join(kinds), kind_, kind_);
+      return refuse(
+          {.what = fmt::format("{} cannot be bootstrapped", config::quote(flags().kind)),
+           .fix = config::parse_preset(kind_)
+                      ? by_hand
+                      : fmt::format("{}Choose from {}.", config::suggestion(kind_, kinds), config::join(kinds))});
     }
     const auto address = parse_relay_address(flags().address, "--address");
     if (!address) return refuse(address.error());
@@ -91,6 +110,7 @@ class Bootstrap {
     if (!juju) return refuse(juju.error());
     command_ = juju->command;
     warnings_ = juju->warnings;
+    makes_external_ip_ = juju->makes_external_ip;
     api() = {.listen = address_.port.value_or(juju->port), .target = juju->port};
     if (route().to.empty()) route().to.push_back({.text = juju->target(), .origin = ""});
     // Juju knows a kubeconfig's contexts as clouds.
@@ -121,7 +141,13 @@ class Bootstrap {
                address_.host)});
       return {};
     }
-    auto revision = revise({.file = file, .address = address_, .context = "", .controller = ""});
+    const auto target = config::parse_target(route().to.front().text);
+    auto revision = revise({.file = file,
+                            .address = address_,
+                            .context = "",
+                            .controller = "",
+                            .for_wsl = target && target->kind == config::Target::Kind::wsl,
+                            .wsl_addresses = {}});
     if (!revision) return std::unexpected(revision.error());
     if (revision->after.kind != (kind_ == "k0s" ? cluster::FileKind::k0s : cluster::FileKind::kubeadm))
       return refuse({.what = fmt::format("{} is not a configuration of {}", file, kind_),
@@ -142,7 +168,7 @@ class Bootstrap {
   void add_ports() {
     std::vector<std::string> texts;
     bool as_preset = true;
-    for (const auto& [map, role] : ports_) {
+    for (const auto& [map, role, named] : ports_) {
       const bool equal = map.listen == map.target_port();
       texts.push_back(equal ? std::to_string(map.listen) : fmt::format("{}:{}", map.listen, map.target_port()));
       as_preset =
@@ -161,6 +187,31 @@ class Bootstrap {
                                  map.listen, target),
                      fmt::format("Use {} on both sides. For another port, give juju --config api-port=PORT.", port));
     }
+    return {};
+  }
+
+  Result<void> check_surroundings(const Checked& checked) {
+    const auto& relayed = checked.config.routes.front();
+    if (revision_ && revision_->after.replaces_cluster_config)
+      return check_no_cluster_runs(relayed, api(), revision_->file);
+    if (kind_ != "juju") return {};
+    if (auto equal = check_equal_ports(relayed); !equal || !makes_external_ip_) return equal;
+    const auto kubeconfig =
+        checked.config.leads_to_kube() ? checked.kubeconfig : kube::load_kubeconfig(checked.config.kube);
+    const auto ipvs = kubeconfig ? cluster::uses_ipvs(*kubeconfig) : std::unexpected(kubeconfig.error());
+    if (ipvs == false) return {};
+    if (ipvs) {
+      return problem(
+          fmt::format(
+              "kube-proxy runs in IPVS mode, so each node would take the Service's external IP, {}, for its own",
+              address_.host),
+          "Give juju --config controller-service-type=external --config controller-external-name=NAME, with a DNS "
+          "name of this host;\nor --config controller-service-type=cluster, with which juju itself does without the "
+          "relay.");
+    }
+    warnings_.push_back(
+        {.what = "kube-proxy's mode is not known: " + ipvs.error().what,
+         .fix = fmt::format("If it is IPVS, stop now: each node would take {} for its own.", address_.host)});
     return {};
   }
 
@@ -189,7 +240,8 @@ class Bootstrap {
   }
 
   [[nodiscard]] std::string describe(const Checked& checked, const std::string& service) const {
-    auto text = fmt::format("would relay:\n{}", checked.routes);
+    auto text = running_relay_ ? fmt::format("would leave the relaying to {}, which runs\n", *running_relay_)
+                               : fmt::format("would relay:\n{}", checked.routes);
     if (revision_ && !revision_->after.changes.empty())
       text += fmt::format("would rewrite {}:\n{}", config::printable(revision_->file), revision_->changes());
     return fmt::format(
@@ -201,7 +253,7 @@ class Bootstrap {
     const auto& relayed = checked.config.routes.front();
     Supervision plan;
     plan.command = command_;
-    plan.once = flags().once;
+    plan.once = flags().once || running_relay_;
     const auto& bound = relayed.binds.front().address;
     plan.bound = bound.is_any() ? config::IpAddress::loopback_v4() : bound;
     auto& examination = plan.examination;
@@ -217,6 +269,7 @@ class Bootstrap {
           "admin.conf\n",
           config::shell_word(config::host_and_port(address_.host, ports_.front().map.listen)));
     }
+    if (running_relay_) return plan;
     plan.success += fmt::format("To make the relay permanent, {}run as root or administrator:\n  {}\n",
                                 plan.once ? "" : "stop this one, and ", service);
     if (checked.kubeconfig.files.size() > 1)
@@ -230,7 +283,8 @@ class Bootstrap {
                                                           std::unique_ptr<Supervisor> supervisor) const {
     const auto saved = revision_ ? revision_->save() : "";
     if (!saved) return std::unexpected(saved.error());
-    print(fmt::format("{}{}running: {}\n", *saved, context_line(checked), command_line()));
+    const auto relay = running_relay_ ? fmt::format("{} relays these ports already.\n", *running_relay_) : "";
+    print(fmt::format("{}{}{}running: {}\n", relay, *saved, context_line(checked), command_line()));
     if (const auto started = supervisor->start(); !started) return std::unexpected(started.error());
     return supervisor;
   }
@@ -242,6 +296,8 @@ class Bootstrap {
   std::vector<cluster::Port> ports_;  // the API's first
   std::vector<std::string> port_words_;
   std::optional<Revision> revision_;
+  std::optional<std::string> running_relay_;  // another towline's name, if it does the relaying
+  bool makes_external_ip_ = false;
   std::vector<Problem> warnings_;
 };
 

@@ -39,6 +39,7 @@ struct ClusterFlags {
   std::string kind;
   std::string config;
   std::vector<std::string> command;
+  std::vector<std::string> uses;
   bool in_place = false;
   bool once = false;
   bool dry_run = false;

@@ -25,12 +25,27 @@ Result<cluster::Examination> plan_examination(Invocation invocation) {
   if (port && std::ranges::count(maps, *port, &config::PortMap::listen) == 0)
     maps.insert(maps.begin(), {.listen = *port, .target = std::nullopt});
   std::ranges::transform(maps, std::back_inserter(examination.ports), cluster::Port::usual);
+  const auto presets = std::exchange(flags.presets, {});
+  // Loading it again, without the presets, shows which ports were given by number.
+  const auto numbered = load_config(invocation);
+  for (auto& each : examination.ports) {
+    each.named = each.map.listen == port ||
+                 (!flags.ports.empty() && numbered &&
+                  std::ranges::count(numbered->routes.front().ports, each.map.listen, &config::PortMap::listen) > 0);
+  }
+  for (const auto& given : invocation.cluster.uses) {
+    for (const auto text : config::split(given, ',')) {
+      const auto use = cluster::parse_use(text);
+      if (!use) return problem(located("--for", use.error().what), use.error().fix);
+      examination.wanted.insert(*use);
+    }
+  }
   if (examination.ports.size() > cluster::kMostExaminedPorts) {
     return problem(fmt::format("that is {} ports", examination.ports.size()),
                    fmt::format("doctor checks up to {} at a time.", cluster::kMostExaminedPorts));
   }
-  if (flags.presets.size() == 1)
-    examination.expected = cluster::distribution_called(config::lower(config::trim(flags.presets.front().text)));
+  if (presets.size() == 1)
+    examination.expected = cluster::distribution_called(config::lower(config::trim(presets.front().text)));
   // The default one may be for any cluster, so only one that is asked for is used.
   if (invocation.settings.kubeconfig || invocation.settings.context) {
     auto kubeconfig = kube::load_kubeconfig(config->kube);

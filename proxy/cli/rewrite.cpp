@@ -6,8 +6,10 @@
 #include "config/text_file.hpp"
 #include "proxy/cli/report.hpp"
 #include "proxy/cluster/join_token.hpp"
+#include "proxy/io/network.hpp"
 #include "proxy/io/process.hpp"
 #include "proxy/io/replace_file.hpp"
+#include "proxy/target/wsl_platform.hpp"
 
 namespace towline::cli {
 
@@ -37,6 +39,10 @@ std::expected<Revision, Exit> revise(cluster::RewriteRequest request) {
   const auto bytes = piped ? config::read_text_bytes(std::cin, request.file) : config::read_text_bytes(request.file);
   if (!bytes) return std::unexpected(fail(Exit::bad_input, bytes.error()));
   const auto saved = config::SavedText::open(*bytes);
+  if (target::wsl::is_guest()) {
+    for (const auto& link : io::list_interfaces().value_or(std::vector<io::Interface>()))
+      request.wsl_addresses.push_back(link.network.address);
+  }
   auto result = cluster::rewrite(saved.text, request);
   if (!result)
     return std::unexpected(fail(result.error().by_hand ? Exit::failure : Exit::bad_input, result.error().problem));
@@ -53,7 +59,9 @@ Exit rewrite(const Invocation& invocation) {
   const auto revision = revise({.file = invocation.file,
                                 .address = *address,
                                 .context = invocation.settings.context.value_or(config::Setting()).text,
-                                .controller = flags.controller});
+                                .controller = flags.controller,
+                                .for_wsl = false,
+                                .wsl_addresses = {}});
   if (!revision) return revision.error();
   for (const auto& warning : revision->after.warnings) warn(warning);
   if (flags.in_place) {

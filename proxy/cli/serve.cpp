@@ -43,7 +43,7 @@ class Server {
             },
             [this] { reloader_.request([](const auto& /*logged*/) {}); }),
         control_(
-            loop_, [this] { return gist(); }, [this] { return look(true); },
+            loop_, [this] { return gist(); }, [this](bool refresh) { return look(refresh); },
             [this](auto done) { reloader_.request(std::move(done)); }) {}
 
   Exit run() {
@@ -232,6 +232,23 @@ class Server {
 
 Exit serve(const Invocation& invocation) {
   return serve_with(invocation, nullptr);
+}
+
+Exit run_alone(const MakeCompanion& make_companion) {
+  const auto made = io::Loop::create();
+  if (!made) return fail(Exit::failure, made.error());
+  auto& loop = **made;
+  Result<std::unique_ptr<Companion>> companion;
+  const io::StopSignals signals(
+      loop,
+      [&](io::Stop how) {
+        if (!(*companion)->takes(how)) loop.stop();
+      },
+      [] {});
+  companion = make_companion(loop, [&] { loop.stop(); });
+  if (!companion) return fail(Exit::failure, companion.error());
+  loop.run();
+  return Exit::success;
 }
 
 Exit serve_with(const Invocation& invocation, const MakeCompanion& make_companion) {

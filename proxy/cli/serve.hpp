@@ -21,5 +21,7 @@ class Companion {
 using MakeCompanion = std::function<Result<std::unique_ptr<Companion>>(io::Loop& loop, std::function<void()> stop)>;
 
 Exit serve_with(const Invocation& invocation, const MakeCompanion& make_companion);
+// The companion without a relay, until it stops.
+Exit run_alone(const MakeCompanion& make_companion);
 
 }  // namespace towline::cli

@@ -43,7 +43,8 @@ cluster::Report examine(Supervision plan, bool command_ended) {
     report.checks.push_back({.status = command_ended ? Status::failed : Status::note,
                              .name = "kubeconfig",
                              .detail = kubeconfig.error().what,
-                             .fix = kubeconfig.error().fix});
+                             .fix = kubeconfig.error().fix,
+                             .affects = {}});
   }
   return report;
 }

@@ -10,15 +10,6 @@
 namespace towline::cluster {
 namespace {
 
-std::unexpected<Refusal> none_chosen(const Recipe& recipe, std::string_view what, const std::string& name,
-                                     const std::vector<std::string>& known) {
-  return recipe.refuse(name.empty() ? fmt::format("it has no current {}", what)
-                                    : fmt::format("it has no {} {}", what, config::quote(name)),
-                       known.empty() ? "Check that this is the right file."
-                                     : fmt::format("{}Choose with --{} from {}.", config::suggestion(name, known), what,
-                                                   config::join(known)));
-}
-
 std::expected<Path, Refusal> chosen_cluster(const Recipe& recipe) {
   const auto& contexts = recipe.at({"contexts"});
   const auto& clusters = recipe.at({"clusters"});
@@ -28,7 +19,7 @@ std::expected<Path, Refusal> chosen_cluster(const Recipe& recipe) {
   if (!context) {
     std::vector<std::string> known;
     for (const auto* entry : contexts.items()) known.push_back((*entry)["name"].text);
-    return none_chosen(recipe, "context", name, known);
+    return recipe.none_chosen("context", name, known);
   }
   const auto& wanted = recipe.at({"contexts", *context, "context", "cluster"}).text;
   if (const auto cluster = kube::find_entry(clusters, wanted)) return Path{"clusters", *cluster, "cluster"};
@@ -38,43 +29,45 @@ std::expected<Path, Refusal> chosen_cluster(const Recipe& recipe) {
 }
 
 // Returns the host that it had.
-std::expected<std::string, Refusal> move_server(Recipe& recipe, const Path& cluster) {
-  static constexpr std::string_view kScheme = "https://";
-  auto url = config::trim(recipe.at(cluster / "server").text);
-  if (config::lower(url).starts_with(kScheme)) url.remove_prefix(kScheme.size());
-  if (url.empty() || url.contains("://"))
-    return recipe.refuse("the cluster's server is not an https:// URL", "Write server: https://HOST:PORT.");
-  const auto slash = std::min(url.find('/'), url.size());
-  const auto old = Written::parse(url.substr(0, slash));
-  const auto& address = recipe.request.address;
-  Written moved{.host = address.host, .port = address.port ? std::to_string(*address.port) : old.port};
-  if (moved.port.empty()) moved.port = "443";
-  recipe.set(cluster / "server", fmt::format("{}{}{}", kScheme, moved.text(), url.substr(slash)));
-  return old.host;
+std::expected<std::string, Refusal> move_server(Recipe& recipe, const std::expected<Path, Refusal>& cluster) {
+  return cluster ? recipe.move_url(*cluster / "server", recipe.request.address.port) : std::unexpected(cluster.error());
 }
 
 }  // namespace
 
 Planned plan_kubeconfig(Recipe& recipe) {
   const auto cluster = chosen_cluster(recipe);
-  const auto old = cluster ? move_server(recipe, *cluster) : std::unexpected(cluster.error());
+  const auto old = move_server(recipe, cluster);
   if (!old) return std::unexpected(old.error());
   if (recipe.at(*cluster / "insecure-skip-tls-verify").is_true()) {
     recipe.warn("this cluster's certificate is not verified, before or after",
                 "To verify it, replace insecure-skip-tls-verify by the cluster's certificate-authority.");
   }
-  if (!recipe.at(*cluster / "tls-server-name").text.empty()) return {};
+  const bool moved = config::lower(*old) != recipe.request.address.host;
+  const bool named = moved && !config::IpAddress::parse(*old) && config::parse_address(*old) && *old != "localhost";
+  // A server with a path is a proxy, such as Rancher, whose certificate is no API server's.
+  const auto server = kube::Server::parse(recipe.at(*cluster / "server").text);
+  const bool proxy = server && !server->prefix.empty();
+  if (proxy && named) {
+    recipe.warn(fmt::format("if an ingress chooses this server by the Host header, that is no longer {}", *old),
+                fmt::format("Then keep the old file, and point {} at the relay, in DNS or in the hosts file.", *old));
+  }
+  if (!recipe.at(*cluster / "tls-server-name").text.empty() || (proxy && !moved)) return {};
   // A name that passed before still does. An address is no name to send, but every API server is called this.
-  const bool named = !config::IpAddress::parse(*old) && config::parse_address(*old) && *old != "localhost" &&
-                     config::lower(*old) != recipe.request.address.host;
-  recipe.set(*cluster / "tls-server-name", named ? *old : "kubernetes");
+  recipe.set(*cluster / "tls-server-name", named || proxy ? *old : "kubernetes");
   return {};
 }
 
+Planned plan_configmap(Recipe& recipe) {
+  const auto* key = recipe.at({"data", "kubeconfig"}).text.empty() ? "kubeconfig.conf" : "kubeconfig";
+  return recipe.edit_embedded({"data", key}, [](Recipe& inner) -> Planned {
+    if (const auto old = move_server(inner, chosen_cluster(inner)); !old) return std::unexpected(old.error());
+    return {};
+  });
+}
+
 Planned plan_join_token(Recipe& recipe) {
-  const auto cluster = chosen_cluster(recipe);
-  const auto old = cluster ? move_server(recipe, *cluster) : std::unexpected(cluster.error());
-  if (!old) return std::unexpected(old.error());
+  if (const auto old = move_server(recipe, chosen_cluster(recipe)); !old) return std::unexpected(old.error());
   const auto& address = recipe.request.address;
   const bool for_controller = kube::find_entry(recipe.at({"users"}), "controller-bootstrap").has_value();
   if (for_controller && address.port == kApiPort) {
@@ -94,11 +87,10 @@ Planned plan_join_token(Recipe& recipe) {
 
 Planned plan_juju(Recipe& recipe) {
   const auto& controllers = recipe.at({"controllers"});
-  std::vector<std::string> known;
-  for (std::size_t i = 0; i < controllers.children.size(); i += 2) known.push_back(controllers.children[i]->text);
+  const auto known = controllers.keys();
   auto name = recipe.request.controller.empty() ? recipe.at({"current-controller"}).text : recipe.request.controller;
   if (name.empty() && known.size() == 1) name = known.front();
-  if (controllers[name].kind != yaml::Node::Kind::mapping) return none_chosen(recipe, "controller", name, known);
+  if (controllers[name].kind != yaml::Node::Kind::mapping) return recipe.none_chosen("controller", name, known);
 
   const Path endpoints{"controllers", name, "api-endpoints"};
   const auto& address = recipe.request.address;

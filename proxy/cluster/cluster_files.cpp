@@ -1,6 +1,7 @@
 // The files from which k0s and kubeadm make a cluster.
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <map>
 
 #include "config/ip.hpp"
@@ -47,11 +48,52 @@ Planned plan_balanced_k0s(Recipe& recipe, const Path& api, bool equal_ports, boo
   return {};
 }
 
+void warn_of_single(Recipe& recipe) {
+  for (const auto& root : recipe.documents) {
+    const auto is_single = [](const yaml::Node* host) {
+      const auto flags = (*host)["installFlags"].items();
+      return (*host)["role"].text == "single" || std::ranges::any_of(flags, [](const yaml::Node* flag) {
+               return flag->text == "--single" || flag->text == "--single=true";
+             });
+    };
+    if (std::ranges::none_of((*root)["spec"]["hosts"].items(), is_single)) continue;
+    recipe.warn(
+        fmt::format("a `single` controller takes no workers, and has no port {} or {}", kKonnectivityPort, kJoinPort),
+        "That does for kubectl. For workers, give it role: controller+worker.");
+  }
+}
+
+// `k0s config create` writes the host's address there, and etcd does not start once that address is gone.
+void unpin_etcd(Recipe& recipe, const Path& storage) {
+  const auto path = storage / "etcd" / "peerAddress";
+  const auto address = config::IpAddress::parse(recipe.at(path).text);
+  if (!address || address->is_loopback() || recipe.at(storage / "type").text == "kine") return;
+  const auto& request = recipe.request;
+  if (request.for_wsl || std::ranges::count(request.wsl_addresses, *address) > 0) {
+    recipe.set(path, "127.0.0.1");
+  } else if (const auto wsl = config::Network::parse("172.16.0.0/12"); wsl && wsl->contains(*address)) {
+    recipe.warn(fmt::format("etcd is tied to {}, and will not start if that address changes, as it does in WSL",
+                            address->text()),
+                "If it can, and this is the only controller, set storage.etcd.peerAddress to 127.0.0.1.");
+  }
+}
+
 }  // namespace
 
 Planned plan_k0s(Recipe& recipe, bool for_k0sctl) {
   const bool nested = recipe.at({"apiVersion"}).text.starts_with("k0sctl.");
   const auto spec = nested ? Path{"spec", "k0s", "config", "spec"} : Path{"spec"};
+  if (for_k0sctl) {
+    warn_of_single(recipe);
+  } else {
+    unpin_etcd(recipe, spec / "storage");  // k0sctl sets it anew at each apply
+  }
+  if (nested && recipe.at({"spec", "k0s", "config"}).children.empty()) {
+    recipe.result.replaces_cluster_config = true;
+    recipe.warn("it had no spec.k0s.config. On a running cluster, `k0sctl apply` now replaces the whole configuration",
+                "For a new cluster that does no harm. For one that runs, start again from the old file: paste the\n"
+                "controller's /etc/k0s/k0s.yaml in under spec.k0s.config, and then rewrite it.");
+  }
   const auto api = spec / "api";
   const auto inside = or_else(recipe.at(api / "port").text, std::to_string(kApiPort));
   const auto outside = settle_port(recipe, api / "externalAddress", inside);

@@ -1,30 +1,26 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
-#include "config/ip.hpp"
+#include "proxy/cluster/ports.hpp"
 #include "tls/certificate.hpp"
 
 namespace towline::cluster {
 
-enum class Distribution : std::uint8_t { unknown, k0s, kubeadm, k3s, microk8s };
+enum class Distribution : std::uint8_t { unknown, k0s, kubeadm, k3s, microk8s, rke2, talos, kind };
 
-// `version` is the API's gitVersion, if it tells that to strangers.
+// `version` is the API's gitVersion, if it has told that.
 Distribution recognise_distribution(const tls::Certificate& certificate, std::string_view version);
 std::string distribution_name(Distribution distribution);
 Distribution distribution_called(std::string_view name);
 
-// The fixes, as a Check has them. No command holds text from the network but host names that are well formed.
-struct Remedies {
-  [[nodiscard]] std::string certificate_names(const tls::Certificate& certificate) const;
-  [[nodiscard]] std::string certificate_dates() const;
-  [[nodiscard]] std::string cluster_info() const;
-  [[nodiscard]] std::string kube_proxy() const;
-  [[nodiscard]] std::string endpoints(std::uint16_t own_port) const;
+// Those that it needs beside the API's.
+std::vector<Port> further_ports(Distribution distribution);
 
-  Distribution distribution = Distribution::unknown;
-  std::string host;      // as the user gave it
-  config::Endpoint api;  // where the API answers from here
-};
+// Whether `other` comes from the CA of the API's certificate. Names do not tell, since all clusters of a distribution
+// call their CA alike. `authority` is the cluster's CA in PEM, or empty. Nothing if there is no telling.
+std::optional<bool> has_same_authority(const tls::Certificate& api, const tls::Certificate& other,
+                                       const std::string& authority);
 
 }  // namespace towline::cluster

@@ -3,11 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <atomic>
+#include <list>
 
 #include "config/text.hpp"
 #include "proxy/cluster/advertised.hpp"
-#include "proxy/cluster/ports.hpp"
+#include "proxy/cluster/kubelets.hpp"
 #include "proxy/cluster/verdicts.hpp"
 #include "proxy/io/network.hpp"
 #include "proxy/kube/json.hpp"
@@ -20,21 +20,52 @@ constexpr std::chrono::seconds kNameLimit{4};
 constexpr std::chrono::seconds kVersionLimit{1};
 constexpr std::size_t kMostAddresses = 8;
 
+using Verdict = UseState::Verdict;
+
+// A port, and its probes at each of the name's addresses.
+struct ProbedPort {
+  [[nodiscard]] std::vector<Probe> results() const {
+    std::vector<Probe> all;
+    all.reserve(probes.size());
+    for (const auto& each : probes) all.push_back(each.get());
+    return all;
+  }
+
+  [[nodiscard]] bool heard() const {
+    return std::ranges::any_of(probes, [](const auto& each) { return each.get().outcome.heard; });
+  }
+
+  Port port;
+  bool guessed = false;  // nobody has asked for it, and the cluster is not known to need it
+  std::vector<std::shared_future<Probe>> probes;
+};
+
+std::string version_in(const http::Outcome& outcome) {
+  return kube::text_of(kube::member(kube::parse_json(outcome.response.body), "gitVersion"));
+}
+
 class Doctor {
  public:
-  explicit Doctor(const Examination& examination) : given_(examination), ports_(examination.ports) {
+  explicit Doctor(const Examination& examination)
+      : given_(examination), prefix_(given_.kubeconfig ? given_.kubeconfig->server.prefix : "") {
     remedies_.host = given_.host;
     remedies_.distribution = given_.expected;
+    remedies_.api.port = kApiPort;
     report_.address = given_.host;
   }
 
   Report run() {
     if (resolve_name()) {
-      probe_ports();
+      start_probes();
+      find_api();
+      if (api_) look_into(*api_);
+      drop_wrong_guesses();
       judge();
+      list_uses();
     }
     report_.distribution = distribution_name(remedies_.distribution);
     list_blind_spots();
+    report_.conclude(given_.wanted);
     return report_;
   }
 
@@ -46,7 +77,8 @@ class Doctor {
            .name = "name",
            .detail = fmt::format("{} does not resolve: {}", given_.host, found.error()),
            .fix = "Check the spelling, add the name to DNS or to each worker's hosts file, or use the relay's IP "
-                  "address."});
+                  "address.",
+           .affects = {}});
       return false;
     }
     addresses_ = *found;
@@ -57,114 +89,242 @@ class Doctor {
            .name = "name",
            .detail = fmt::format("{} is {}{}", given_.host, config::list_text(addresses_),
                                  cut ? ", and more that are not tried" : ""),
-           .fix = ""});
+           .fix = "",
+           .affects = {}});
     }
     return true;
   }
 
-  std::vector<std::future<Probe>> start_probes(const Port& port) {
-    std::vector<std::future<Probe>> started;
-    started.reserve(addresses_.size());
+  [[nodiscard]] bool kubeconfig_dials_relay() const {
+    if (!given_.kubeconfig) return false;
+    const auto& host = given_.kubeconfig->server.address.host;
+    return host == given_.host || std::ranges::count(addresses_, config::IpAddress::parse(host)) > 0;
+  }
+
+  [[nodiscard]] std::uint16_t kubeconfig_port() const {
+    return given_.kubeconfig ? given_.kubeconfig->server.address.port : 0;
+  }
+
+  void start_probe(Port port, bool guessed) {
+    if (port.role == Role::other &&
+        (port.map.listen == kubeconfig_port() || (!prefix_.empty() && given_.ports.size() == 1)))
+      port.role = Role::api;
+    // A proxy chooses what to serve by the name that it is asked for.
+    const bool proxied = port.role == Role::api && given_.kubeconfig && !prefix_.empty();
+    const auto name = proxied ? given_.kubeconfig->name_to_verify() : given_.host;
+    auto& added = ports_.emplace_back(ProbedPort{.port = port, .guessed = guessed, .probes = {}});
     for (const auto& address : addresses_) {
-      started.push_back(beside([this, port, address] {
-        auto found = probe({.address = address, .port = port.map.listen}, given_.host, port.role, deadline_);
-        // It need not wait for the ports that stay silent.
-        if (found.role == Role::api && found.outcome.done() && found.outcome.certificate && !api_found_.exchange(true))
-          look_into_api(found.to, *found.outcome.certificate);
-        return found;
+      added.probes.emplace_back(beside([this, port, address, name, prefix = proxied ? prefix_ : ""] {
+        return probe({.address = address, .port = port.map.listen}, name, port.role, deadline_, prefix);
       }));
     }
-    return started;
   }
 
-  void look_into_api(const config::Endpoint& at, const tls::Certificate& certificate) {
-    const auto version = ask(at, given_.host, "/version", deadline_.within(kVersionLimit)).response.body;
-    const auto seen =
-        recognise_distribution(certificate, kube::text_of(kube::member(kube::parse_json(version), "gitVersion")));
+  void guess_api_at(std::uint16_t port) {
+    if (std::ranges::none_of(ports_, [&](const ProbedPort& each) { return each.port.map.listen == port; }))
+      start_probe({.map = {.listen = port, .target = std::nullopt}, .role = Role::api}, true);
+  }
+
+  // The likeliest place of the API comes first.
+  void start_probes() {
+    if (given_.default_ports && given_.kubeconfig) guess_api_at(kubeconfig_port());
+    for (const auto& port : given_.ports) {
+      if (!given_.default_ports || port.map.listen != kubeconfig_port()) start_probe(port, given_.default_ports);
+    }
+    if (given_.default_ports) guess_api_at(kMicrok8sApiPort);
+  }
+
+  void find_api() {
+    for (const auto expected : {Role::api, Role::other}) {
+      for (const auto& [port, guessed, probes] : ports_) {
+        for (const auto& each : port.role == expected ? probes : decltype(probes)()) {
+          const auto& [to, role, outcome] = each.get();
+          if (role != Role::api || !outcome.done() || !outcome.certificate) continue;
+          remedies_.api = to;
+          api_ = Api{.remedies = remedies_,
+                     .certificate = *outcome.certificate,
+                     .kubeconfig = given_.kubeconfig,
+                     .on_relay_host = given_.on_relay_host,
+                     .access = std::nullopt};
+          return;
+        }
+      }
+    }
+  }
+
+  void look_into(Api& api) {
+    if (given_.kubeconfig && is_in_date(api.certificate)) inside_.push_back(api.log_in(deadline_));
+    const auto seen = recognise_distribution(
+        api.certificate, version_in(api.get("/version", Deadline(deadline_.within(kVersionLimit)))));
     if (seen != Distribution::unknown) remedies_.distribution = seen;
-    remedies_.api = at;
-    if (remedies_.distribution == Distribution::k0s &&
-        std::ranges::count(given_.ports, Role::konnectivity, &Port::role) == 0)
-      unasked_ = start_probes(kKonnectivity);
-    if (!is_in_date(certificate)) return;
-    inside_ = check_advertised({.remedies = remedies_,
-                                .certificate = certificate,
-                                .kubeconfig = given_.kubeconfig,
-                                .on_relay_host = given_.on_relay_host},
-                               deadline_);
+    api.remedies = remedies_;
+    if (api.access) agents_ = find_konnectivity_agents(api, deadline_);
+    if (prefix_.empty()) probe_further_ports();
+    if (!is_in_date(api.certificate) || (given_.kubeconfig && !api.access)) return;
+    auto kubelets =
+        beside([&] { return api.access ? std::optional(check_kubelets(api, agents_, deadline_)) : std::nullopt; });
+    if (prefix_.empty()) std::ranges::move(check_advertised(api, deadline_), std::back_inserter(inside_));
+    if (auto check = kubelets.get()) inside_.push_back(std::move(*check));
   }
 
-  void probe_ports() {
-    const auto collect = [this](std::vector<std::future<Probe>>& pending) {
-      auto& results = probes_.emplace_back();
-      for (auto& each : pending) results.push_back(each.get());
-    };
-    std::vector<std::vector<std::future<Probe>>> started;
-    started.reserve(ports_.size());
-    for (const auto& port : ports_) started.push_back(start_probes(port));
-    for (auto& pending : started) collect(pending);
-    if (unasked_.empty()) return;
-    ports_.push_back(kKonnectivity);
-    collect(unasked_);
+  void probe_further_ports() {
+    for (auto port : further_ports(remedies_.distribution)) {
+      if (port.role == Role::konnectivity && agents_.dial && agents_.dial->host == given_.host)
+        port.map.listen = agents_.dial->port;
+      const auto known = std::ranges::find(ports_, port.role, [](const ProbedPort& each) { return each.port.role; });
+      if (known != ports_.end() && (known->port.named || known->port.map.listen == port.map.listen || !agents_.dial)) {
+        known->guessed = false;
+        continue;
+      }
+      if (known != ports_.end()) dropped_.splice(dropped_.end(), ports_, known);
+      start_probe(port, false);
+    }
+  }
+
+  // Of the ports where the API might have been, that stays at which it is, or else should have been.
+  void drop_wrong_guesses() {
+    const auto expected = kubeconfig_dials_relay() ? kubeconfig_port() : remedies_.api.port;
+    for (auto next = ports_.begin(); next != ports_.end();) {
+      const auto each = next++;
+      const auto port = each->port.map.listen;
+      if (each->guessed && each->port.role == Role::api && port != expected &&
+          (api_ ? port != remedies_.api.port : !each->heard()))
+        dropped_.splice(dropped_.end(), ports_, each);
+    }
+  }
+
+  // Why the port may be silent; empty if it may not.
+  [[nodiscard]] std::string excuse(const ProbedPort& probed) const {
+    const auto role = probed.port.role;
+    if (probed.port.named) return "";
+    if (role == Role::konnectivity && agents_.absent)
+      return "no fault, since this cluster runs no konnectivity, and its API dials the kubelets itself";
+    if (role != Role::join && !probed.guessed) return "";
+    // The API stands for all ports if none answers, and konnectivity is no use without it.
+    const auto needs_no_api = [](const ProbedPort& each) { return each.port.role == Role::juju && each.heard(); };
+    const auto needs_api = [](const ProbedPort& each) { return each.port.role == Role::konnectivity && each.heard(); };
+    const bool required = role == Role::api && (given_.kubeconfig || std::ranges::any_of(ports_, needs_api) ||
+                                                std::ranges::none_of(ports_, needs_no_api));
+    return required ? "" : excuse_for(role);
+  }
+
+  // These servers have certificates from the API's CA. On 8132, k0s shows the API's own.
+  [[nodiscard]] bool is_another_clusters(const Probe& probe) const {
+    const bool k0s = remedies_.distribution == Distribution::k0s;
+    const auto role = probe.role;
+    if (!api_ || !probe.outcome.certificate || !prefix_.empty() ||
+        !(role == Role::supervisor || role == Role::cluster_agent ||
+          (k0s && (role == Role::konnectivity || role == Role::join))))
+      return false;
+    return !has_same_authority(api_->certificate, *probe.outcome.certificate,
+                               given_.kubeconfig ? given_.kubeconfig->tls.authority : "")
+                .value_or(role != Role::konnectivity);
+  }
+
+  [[nodiscard]] bool clients_verify_other_name(const tls::Certificate& certificate) const {
+    if (!given_.kubeconfig || !kubeconfig_dials_relay()) return !prefix_.empty() || certificate.covers("kubernetes");
+    return !given_.kubeconfig->tls.verify || certificate.covers(given_.kubeconfig->name_to_verify());
+  }
+
+  void judge_certificate_of(const Probe& probe) {
+    const auto& certificate = probe.outcome.certificate;
+    if (!certificate || probe.role == Role::other || is_another_clusters(probe)) return;
+    const bool beside_api = api_ && probe.role != Role::api && probe.role != Role::juju;
+    if (beside_api && *certificate == api_->certificate) return;
+    for (auto& check :
+         judge_certificate(*certificate, probe.role, remedies_, clients_verify_other_name(*certificate))) {
+      if (beside_api) check.detail = fmt::format("on port {}, {}", probe.to.port, check.detail);
+      if (!beside_api || check.status != Check::Status::ok) add(std::move(check));
+    }
   }
 
   void judge() {
-    const auto heard = [](const std::vector<Probe>& port) {
-      return std::ranges::any_of(port, [](const Probe& each) { return each.outcome.heard; });
-    };
-    const bool anything = std::ranges::any_of(probes_, heard);
-    for (std::size_t i = 0; i < ports_.size(); ++i) {
-      const auto role = ports_[i].role;
-      // With nothing there at all, the first port stands for them all. konnectivity is no use without its API.
-      const bool required = !given_.default_ports || (!anything && i == 0) ||
-                            (role == Role::konnectivity && remedies_.distribution == Distribution::k0s) ||
-                            (role == Role::api && (given_.kubeconfig || heard(probes_[1])));
-      add(judge_port(ports_[i].map.listen, probes_[i], required, remedies_.distribution));
+    for (const auto& probed : ports_) {
+      const auto probes = probed.results();
+      const auto stranger =
+          std::ranges::find_if(probes, [this](const Probe& each) { return is_another_clusters(each); });
+      add(stranger != probes.end()
+              ? wrong_cluster(*stranger)
+              : judge_port(probed.port.map.listen, probes, excuse(probed), remedies_.distribution));
     }
-    if (remedies_.api.port == 0) remedies_.api.port = kApiPort;
-    for (const auto& port : probes_) {
-      for (const auto& [to, role, outcome] : port) {
-        if (!outcome.certificate || role == Role::other) continue;
-        for (auto& check : judge_certificate(*outcome.certificate, role, remedies_)) add(std::move(check));
-      }
+    for (const auto& probed : ports_) {
+      for (const auto& each : probed.results()) judge_certificate_of(each);
     }
     for (auto& check : inside_) add(std::move(check));
-    if (given_.kubeconfig && !api_found_ && report_.ok()) {
+    if (given_.kubeconfig && !api_ && report_.ok()) {
       add({.status = Check::Status::failed,
            .name = "kubeconfig",
            .detail = "no Kubernetes API is on these ports, so nothing was checked with it",
-           .fix = "Name the API's port. One that looks like something else is given as -p PORT:6443."});
+           .fix = "Name the API's port. One that looks like something else is given as -p PORT:6443.",
+           .affects = kubernetes_uses()});
     }
   }
 
-  // k0s shows one certificate on three ports.
+  // Several addresses can show one certificate.
   void add(Check check) {
     if (std::ranges::count(report_.checks, check) == 0) report_.checks.push_back(std::move(check));
   }
 
+  [[nodiscard]] UseState joining() const {
+    if (!prefix_.empty())
+      return {.verdict = Verdict::not_possible, .detail = "no node joins through a proxy of the API"};
+    if (remedies_.distribution == Distribution::kind)
+      return {.verdict = Verdict::not_possible, .detail = "no outside node joins a kind cluster"};
+    if (remedies_.distribution == Distribution::microk8s)
+      return {.verdict = Verdict::not_checked, .detail = "a first `microk8s join` does not work through a relay"};
+    if (!given_.kubeconfig)
+      return {.verdict = Verdict::not_checked, .detail = "no fault so far; the rest needs --kubeconfig"};
+    const auto skipped = std::ranges::find_if(report_.checks, [](const Check& check) {
+      return check.affects == Uses{Use::join} && check.detail.starts_with(kNotChecked);
+    });
+    return skipped == report_.checks.end()
+               ? UseState()
+               : UseState{.verdict = Verdict::not_checked, .detail = "see " + skipped->name};
+  }
+
+  // As they are unless a check has failed.
+  void list_uses() {
+    auto& uses = report_.uses;
+    for (const auto& check : report_.checks) {
+      if (check.status != Check::Status::ok) continue;
+      for (const auto use : check.affects) {
+        if (use == Use::juju || use == Use::talosctl) uses[use] = {};
+      }
+    }
+    if (!api_) return;
+    const bool as_it_is = given_.kubeconfig && kubeconfig_dials_relay();
+    uses[Use::kubectl].detail = as_it_is ? "" : "with a kubeconfig that `towline rewrite` has pointed here";
+    uses[Use::join] = joining();
+    const auto kubelets = std::ranges::find(report_.checks, kKubeletsCheck, &Check::name);
+    if (kubelets == report_.checks.end()) {
+      uses[Use::logs] = {.verdict = Verdict::not_checked, .detail = "that needs --kubeconfig"};
+    } else {
+      uses[Use::logs] = kubelets->status == Check::Status::ok
+                            ? UseState()
+                            : UseState{.verdict = Verdict::not_checked, .detail = "see the note"};
+    }
+  }
+
   void list_blind_spots() {
     report_.not_checked = {"the CNI", "pod-to-pod traffic", "the kubelet's own state"};
-    if (api_found_ && !given_.kubeconfig)
+    if (api_ && !given_.kubeconfig)
       report_.not_checked.emplace_back(
-          "without --kubeconfig, the CA, kube-proxy's configuration and the kubernetes Endpoints");
+          "without --kubeconfig, the CA, kube-proxy's configuration, the kubernetes Endpoints, and logs and exec");
     if (given_.on_relay_host)
       report_.not_checked.emplace_back("firewalls, for which run `towline doctor` on another host");
   }
 
-  static constexpr Port kKonnectivity{.map = {.listen = kKonnectivityPort, .target = std::nullopt},
-                                      .role = Role::konnectivity};
-
   const Examination& given_;
   const Deadline deadline_{kWholeLimit};
+  const std::string prefix_;  // the path of the kubeconfig's server, which is then a proxy
   std::vector<config::IpAddress> addresses_;
-  std::vector<Port> ports_;
-  std::vector<std::vector<Probe>> probes_;  // by port, then by address
-  Report report_;
-  // The one probe that sets the flag owns the rest until it is collected.
-  std::atomic<bool> api_found_ = false;
+  std::list<ProbedPort> ports_;
+  std::list<ProbedPort> dropped_;  // destroying one would wait for its probes
   Remedies remedies_;
-  std::vector<std::future<Probe>> unasked_;
-  std::vector<Check> inside_;
+  std::optional<Api> api_;
+  KonnectivityAgents agents_;
+  std::vector<Check> inside_;  // of what the API has told
+  Report report_;
 };
 
 }  // namespace

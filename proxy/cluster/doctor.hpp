@@ -17,6 +17,7 @@ struct Examination {
   bool default_ports = false;
   Distribution expected = Distribution::unknown;  // for one that does not show what it is
   std::optional<kube::Kubeconfig> kubeconfig;
+  Uses wanted;                 // none means all
   bool on_relay_host = false;  // which reaches addresses that no worker does
 };
 

@@ -143,8 +143,12 @@ Result<JujuBootstrap> plan_juju_bootstrap(std::vector<std::string> command, cons
                                                                     : "itself will not use the relay"),
                              .fix = "Leave that setting out, unless that is what you want."});
   }
-  if (type != "cluster" &&
-      !lists_address(supply(kExternalIps, fmt::format("[{0}{1}{0}]", ip->is_v4() ? "" : "\"", address.host)), *ip)) {
+  const bool listed =
+      type != "cluster" &&
+      lists_address(supply(kExternalIps, fmt::format("[{0}{1}{0}]", ip->is_v4() ? "" : "\"", address.host)), *ip);
+  // kube-proxy passes over a Service of the type ExternalName.
+  plan.makes_external_ip = listed && type == "loadbalancer";
+  if (type != "cluster" && !listed) {
     plan.warnings.push_back({.what = fmt::format("the command's {} does not have {}", kExternalIps, address.host),
                              .fix = "Leave that setting out, unless its address leads to this relay too."});
   }

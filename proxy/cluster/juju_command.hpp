@@ -13,6 +13,7 @@ struct JujuBootstrap {
   std::string cloud;
   std::string controller;
   std::uint16_t port = 0;
+  bool makes_external_ip = false;    // of the relay's address, on the controller's Service
   std::vector<std::string> command;  // with the settings that make it dial the relay
   std::vector<Problem> warnings;
 };

@@ -11,8 +11,22 @@ constexpr std::uint16_t kMicrok8sApiPort = 16443;
 constexpr std::uint16_t kKonnectivityPort = 8132;
 constexpr std::uint16_t kJoinPort = 9443;
 constexpr std::uint16_t kJujuPort = 17070;
+constexpr std::uint16_t kSupervisorPort = 9345;
+constexpr std::uint16_t kClusterAgentPort = 25000;
+constexpr std::uint16_t kTalosApiPort = 50000;
+constexpr std::uint16_t kTrustdPort = 50001;
 
-enum class Role : std::uint8_t { other, api, konnectivity, join, juju };
+enum class Role : std::uint8_t {
+  other,
+  api,
+  konnectivity,
+  join,  // k0s's, for further controllers
+  juju,
+  supervisor,     // RKE2's
+  cluster_agent,  // microk8s's
+  talos_api,
+  trustd,  // Talos's, which gives a joining node its certificate
+};
 
 // One of a controller's ports, as the relay offers it.
 struct Port {
@@ -21,6 +35,7 @@ struct Port {
 
   config::PortMap map;
   Role role = Role::other;
+  bool named = false;  // by its number, so the user needs it whatever the cluster is like
 };
 
 inline Port Port::usual(const config::PortMap& map) {
@@ -34,6 +49,14 @@ inline Port Port::usual(const config::PortMap& map) {
       return {.map = map, .role = Role::join};
     case kJujuPort:
       return {.map = map, .role = Role::juju};
+    case kSupervisorPort:
+      return {.map = map, .role = Role::supervisor};
+    case kClusterAgentPort:
+      return {.map = map, .role = Role::cluster_agent};
+    case kTalosApiPort:
+      return {.map = map, .role = Role::talos_api};
+    case kTrustdPort:
+      return {.map = map, .role = Role::trustd};
     default:
       return {.map = map, .role = Role::other};
   }

@@ -14,8 +14,35 @@ constexpr const char* kJujuName = "juju-apiserver";
 Role role_from(const http::Outcome& outcome) {
   if (!outcome.certificate) return Role::other;
   if (outcome.certificate->covers(kJujuName)) return Role::juju;
-  const auto kind = kube::text_of(kube::member(kube::parse_json(outcome.response.body), "kind"));
-  return kind == "Status" || outcome.certificate->covers("kubernetes") ? Role::api : Role::other;
+  const auto& certificate = *outcome.certificate;
+  const bool is_status = kube::text_of(kube::member(kube::parse_json(outcome.response.body), "kind")) == "Status";
+  // Servers beside the API have its names in their certificates too.
+  if (outcome.response.status == 404 && certificate.covers("kubernetes")) {
+    if (certificate.common_name() == "rke2") return Role::supervisor;
+    if (certificate.common_name() == "k0s-api") return Role::join;
+    if (certificate.organisation() == "Canonical") return Role::cluster_agent;
+  }
+  return is_status || certificate.covers("kubernetes") ? Role::api : Role::other;
+}
+
+// Empty for a server that speaks gRPC, or answers nothing without credentials.
+std::string health_path(Role role, const std::string& api_prefix) {
+  switch (role) {
+    case Role::other:
+    case Role::api:
+      return api_prefix + "/readyz";
+    case Role::juju:
+    case Role::cluster_agent:
+      return "/health";
+    case Role::supervisor:
+      return "/ping";
+    case Role::konnectivity:
+    case Role::join:
+    case Role::talos_api:
+    case Role::trustd:
+      break;
+  }
+  return "";
 }
 
 }  // namespace
@@ -37,15 +64,13 @@ http::Outcome ask(const config::Endpoint& to, const std::string& host, const std
   return outcome;
 }
 
-Probe probe(const config::Endpoint& to, const std::string& host, Role expected, const Deadline& deadline) {
-  Probe result{.to = to, .role = expected, .outcome = {}};
-  if (expected != Role::juju) {
-    const bool speaks_http = expected == Role::api || expected == Role::other;
-    result.outcome = ask(to, host, speaks_http ? "/readyz" : "", deadline.within(kProbeLimit));
-    if (expected == Role::other) result.role = role_from(result.outcome);
-  }
-  if (result.role == Role::juju) result.outcome = ask(to, kJujuName, "/health", deadline.within(kProbeLimit));
-  return result;
+Probe probe(const config::Endpoint& to, const std::string& host, Role expected, const Deadline& deadline,
+            const std::string& api_prefix) {
+  auto outcome = ask(to, expected == Role::juju ? kJujuName : host, health_path(expected, api_prefix),
+                     deadline.within(kProbeLimit));
+  const auto role = expected == Role::other ? role_from(outcome) : expected;
+  if (role != expected && role != Role::api) return probe(to, host, role, deadline);
+  return {.to = to, .role = role, .outcome = std::move(outcome)};
 }
 
 std::string silence_text(const http::Outcome& outcome) {

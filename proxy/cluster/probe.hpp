@@ -24,13 +24,18 @@ class Deadline {
 // A GET that takes any certificate; with no path, the handshake alone.
 http::Outcome ask(const config::Endpoint& to, const std::string& host, const std::string& path, Duration limit);
 
+// For one request to a server that is known to answer.
+constexpr std::chrono::seconds kStepLimit{3};
+
 struct Probe {
   config::Endpoint to;
   Role role = Role::other;  // as expected, or else as found
   http::Outcome outcome;    // of the role's health check
 };
 
-Probe probe(const config::Endpoint& to, const std::string& host, Role expected, const Deadline& deadline);
+// `api_prefix` is the path under which a proxy serves the Kubernetes API.
+Probe probe(const config::Endpoint& to, const std::string& host, Role expected, const Deadline& deadline,
+            const std::string& api_prefix = "");
 
 // Why nothing was heard: "refused", "timed out", and so on.
 std::string silence_text(const http::Outcome& outcome);

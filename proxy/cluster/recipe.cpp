@@ -45,7 +45,7 @@ bool Recipe::lists(const Path& path, const std::string& value) const {
 void Recipe::set(const Path& path, const std::string& value) {
   const auto& old = at(path).text;
   if (old == value) return;
-  edits.push_back({.kind = Edit::Kind::set, .document = document, .path = path, .value = value});
+  edits.push_back({.kind = Edit::Kind::set, .document = document, .path = path, .value = value, .description = ""});
   result.changes.push_back(edits.back().text() + (old.empty() ? "" : fmt::format(" (was {})", config::quote(old))));
   if (std::ranges::count(old, '$') > std::ranges::count(value, '$')) {
     warn(fmt::format("the variable in {} is replaced by the address", config::quote(old)),
@@ -55,7 +55,7 @@ void Recipe::set(const Path& path, const std::string& value) {
 
 void Recipe::add(const Path& path, const std::string& value, Edit::Kind where) {
   if (lists(path, value)) return;
-  edits.push_back({.kind = where, .document = document, .path = path, .value = value});
+  edits.push_back({.kind = where, .document = document, .path = path, .value = value, .description = ""});
   result.changes.push_back(edits.back().text());
 }
 
@@ -68,6 +68,73 @@ void Recipe::move_address(const Path& path, const std::string& port, const Path&
     warn(fmt::format("a new certificate may no longer name {}", config::quote(old)),
          fmt::format("If anything still dials that, add it to {}.", std::get<std::string>(names.back())));
   }
+}
+
+std::expected<std::string, Refusal> Recipe::move_url(const Path& path, std::optional<std::uint16_t> port) {
+  static constexpr std::string_view kScheme = "https://";
+  auto url = config::trim(at(path).text);
+  if (config::lower(url).starts_with(kScheme)) url.remove_prefix(kScheme.size());
+  if (url.empty() || url.contains("://")) {
+    const auto& key = std::get<std::string>(path.back());
+    return refuse(fmt::format("the cluster's {} is not an https:// URL", key),
+                  fmt::format("Write {}: https://HOST:PORT.", key));
+  }
+  const auto slash = std::min(url.find('/'), url.size());
+  const auto old = Written::parse(url.substr(0, slash));
+  Written moved{.host = request.address.host, .port = port ? std::to_string(*port) : old.port};
+  if (moved.port.empty()) moved.port = "443";
+  set(path, fmt::format("{}{}{}", kScheme, moved.text(), url.substr(slash)));
+  return old.host;
+}
+
+void Recipe::advertise(const Path& path) {
+  const auto& host = request.address.host;
+  if (config::IpAddress::parse(host)) {
+    set(path, host);
+    return;
+  }
+  warn(fmt::format("{} is only certified, since {} takes no name", host, std::get<std::string>(path.back())),
+       "That does for kubectl. For nodes to join, run this again with the relay's IP address.");
+}
+
+Planned Recipe::edit_embedded(const Path& path, const std::function<Planned(Recipe&)>& plan) {
+  const auto& text = at(path).text;
+  auto parsed = yaml::parse(text, request.file);
+  if (!parsed || parsed->size() != 1)
+    return refuse("a value that should hold one YAML document does not", "Check the file.");
+  Recipe inner;
+  inner.request = request;
+  inner.documents = std::move(*parsed);
+  if (auto planned = plan(inner); !planned || inner.edits.empty()) return planned;
+  const auto edited = inner.apply(text);
+  if (!edited) return std::unexpected(edited.error());
+  edits.push_back({.kind = Edit::Kind::set,
+                   .document = document,
+                   .path = path,
+                   .value = *edited,
+                   .description = config::join(inner.result.changes)});
+  result.changes.push_back(edits.back().text());
+  return {};
+}
+
+std::expected<std::string, Refusal> Recipe::apply(const std::string& text) const {
+  std::expected<std::string, std::string> edited = text;
+  std::string by_hand = "Make these changes by hand:";
+  for (const auto& edit : edits) {
+    if (edited) edited = apply_edit(*edited, edit);
+    by_hand += "\n  " + config::printable(edit.text());
+  }
+  if (!edited) return refuse("it cannot be edited safely, since " + edited.error(), by_hand, true);
+  return std::move(*edited);
+}
+
+std::unexpected<Refusal> Recipe::none_chosen(std::string_view what, const std::string& name,
+                                             const std::vector<std::string>& known) const {
+  return refuse(name.empty() ? fmt::format("it has no current {}", what)
+                             : fmt::format("it has no {} {}", what, config::quote(name)),
+                known.empty() ? "Check that this is the right file."
+                              : fmt::format("{}Choose with --{} from {}.", config::suggestion(name, known), what,
+                                            config::join(known)));
 }
 
 void Recipe::warn(const std::string& what, std::string fix) {

@@ -1,9 +1,13 @@
 #pragma once
 
+#include <functional>
+
 #include "proxy/cluster/rewrite.hpp"
 #include "proxy/cluster/yaml_edit.hpp"
 
 namespace towline::cluster {
+
+using Planned = std::expected<void, Refusal>;
 
 // What has to change in one YAML file. A value that is right already makes no edit.
 struct Recipe {
@@ -13,6 +17,17 @@ struct Recipe {
   void add(const Path& path, const std::string& value, Edit::Kind where = Edit::Kind::append);
   // For a cluster's own address, which its certificate names by itself, and `names`, which it has besides.
   void move_address(const Path& path, const std::string& port, const Path& names);
+  // Sets the host of an https:// URL, and its port if one is given. Returns the host that it had.
+  std::expected<std::string, Refusal> move_url(const Path& path, std::optional<std::uint16_t> port);
+  // For the address that an API server advertises, which must be an IP address: for a name, it only warns.
+  void advertise(const Path& path);
+  // For a value that is YAML itself, which `plan` gets as a file of its own.
+  Planned edit_embedded(const Path& path, const std::function<Planned(Recipe&)>& plan);
+  // `text` with the edits made.
+  [[nodiscard]] std::expected<std::string, Refusal> apply(const std::string& text) const;
+  // For a name that the user has chosen, or the file itself, which is not among the `known`.
+  [[nodiscard]] std::unexpected<Refusal> none_chosen(std::string_view what, const std::string& name,
+                                                     const std::vector<std::string>& known) const;
   void warn(const std::string& what, std::string fix);
   [[nodiscard]] std::unexpected<Refusal> refuse(const std::string& what, std::string fix, bool by_hand = false) const;
 
@@ -23,8 +38,6 @@ struct Recipe {
   std::vector<Edit> edits;
   Rewritten result;
 };
-
-using Planned = std::expected<void, Refusal>;
 
 // HOST[:PORT] as a file has it, where either may be a variable.
 struct Written {
@@ -41,5 +54,22 @@ Planned plan_kubeadm(Recipe& recipe);
 Planned plan_kubeconfig(Recipe& recipe);
 Planned plan_join_token(Recipe& recipe);
 Planned plan_juju(Recipe& recipe);
+// cluster-info or kube-proxy, as kubectl prints it.
+Planned plan_configmap(Recipe& recipe);
+Planned plan_kind(Recipe& recipe);
+
+// The config.yaml of k3s or RKE2, which does not say what it is. `file` is its path.
+bool is_rancher_config(const yaml::Node& root, const std::string& file);
+Planned plan_rancher(Recipe& recipe);
+
+bool is_talos_document(const yaml::Node& root);
+// Every document of Talos's takes part.
+Planned plan_talos(Recipe& recipe);
+Planned plan_talosconfig(Recipe& recipe);
+
+bool is_microk8s_launch(const yaml::Node& root);
+Planned plan_microk8s_launch(Recipe& recipe);
+// csr.conf.template, which is OpenSSL's format and not YAML. Nothing if `text` is not that.
+std::optional<Rewritten> rewrite_microk8s_template(const std::string& text, const RewriteRequest& request);
 
 }  // namespace towline::cluster

@@ -5,12 +5,41 @@
 #include <algorithm>
 #include <array>
 #include <ranges>
+#include <utility>
 
 #include "config/text.hpp"
 #include "proxy/kube/json.hpp"
 
 namespace towline::cluster {
 namespace {
+
+using Verdict = UseState::Verdict;
+
+constexpr std::array kUseNames{"kubectl", "join", "logs", "juju", "talosctl"};
+constexpr std::array kUseTitles{"kubectl", "joining nodes", "logs and exec", "juju", "talosctl"};
+constexpr std::array kVerdictNames{"works", "fails", "not checked", "not possible"};
+
+template <class Names, class Enum>
+std::string name_in(const Names& names, Enum value) {
+  return names.at(static_cast<std::size_t>(value));
+}
+
+std::string uses_text(const std::map<Use, UseState>& uses) {
+  std::string text;
+  for (const auto& [use, state] : uses) {
+    text += fmt::format("{:<14} {}{}{}\n", name_in(kUseTitles, use), name_in(kVerdictNames, state.verdict),
+                        state.detail.empty() ? "" : ": ", config::printable(state.detail));
+  }
+  return text.empty() ? text : text + "\n";
+}
+
+std::vector<std::string> titles_of(const std::map<Use, UseState>& uses, Verdict verdict) {
+  std::vector<std::string> titles;
+  for (const auto& [use, state] : uses) {
+    if (state.verdict == verdict) titles.push_back(name_in(kUseTitles, use));
+  }
+  return titles;
+}
 
 std::vector<std::string> fix_lines(const Check& check) {
   std::vector<std::string> lines;
@@ -21,6 +50,45 @@ std::vector<std::string> fix_lines(const Check& check) {
 
 }  // namespace
 
+Result<Use> parse_use(std::string_view text) {
+  const std::vector<std::string> names(kUseNames.begin(), kUseNames.end());
+  const auto found = std::ranges::find(names, config::lower(config::trim(text)));
+  if (found != names.end()) return static_cast<Use>(found - names.begin());
+  return problem(fmt::format("{} is not known", config::quote(text)),
+                 fmt::format("{}Choose from {}.", config::suggestion(text, names), config::join(names)));
+}
+
+void Report::conclude(const Uses& wanted) {
+  for (auto& check : checks) {
+    if (check.status != Check::Status::failed) continue;
+    bool matters = check.affects.empty();
+    for (const auto use : check.affects) {
+      auto& state = uses[use];
+      if (state.verdict == Verdict::not_possible) continue;
+      matters = matters || wanted.empty() || wanted.contains(use);
+      if (std::exchange(state.verdict, Verdict::fails) != Verdict::fails) state.detail = "see " + check.name;
+      if (!state.detail.ends_with(check.name)) state.detail += ", " + check.name;
+    }
+    if (!matters)
+      check = {.status = Check::Status::note,
+               .name = check.name,
+               .detail = check.detail,
+               .fix = "",
+               .affects = check.affects};
+  }
+  for (const auto use : wanted) {
+    const auto state = uses.contains(use)
+                           ? uses.at(use)
+                           : UseState{.verdict = Verdict::not_checked, .detail = "no port of it answers"};
+    if (state.verdict == Verdict::works || state.verdict == Verdict::fails) continue;
+    checks.push_back({.status = Check::Status::failed,
+                      .name = "--for " + name_in(kUseNames, use),
+                      .detail = fmt::format("{}: {}", name_in(kVerdictNames, state.verdict), state.detail),
+                      .fix = "",
+                      .affects = {use}});
+  }
+}
+
 bool Report::ok() const {
   return std::ranges::count(checks, Check::Status::failed, &Check::status) == 0;
 }
@@ -29,30 +97,43 @@ std::string Report::text() const {
   static constexpr std::array kLabels{"ok", "note", "FAIL"};
   std::string out;
   for (const auto& check : checks) {
-    out += fmt::format("{:<5} {}: {}\n", kLabels.at(static_cast<std::size_t>(check.status)), check.name,
-                       config::printable(check.detail));
+    out += fmt::format("{:<5} {}: {}\n", name_in(kLabels, check.status), check.name, config::printable(check.detail));
     for (const auto& line : fix_lines(check)) out += fmt::format("        {}\n", line);
   }
+  out += "\n" + uses_text(uses);
   const auto failures = std::ranges::count(checks, Check::Status::failed, &Check::status);
-  if (failures > 0)
-    return fmt::format("{}\n{} {} failed for {}.\n", out, failures, failures == 1 ? "check" : "checks", address);
-  return fmt::format("{}\n{} works from here. Not checked: {}.\n", out, address, config::join(not_checked, "; "));
+  const auto failing = config::join(titles_of(uses, Verdict::fails));
+  if (failures == 0) {
+    return fmt::format("{}{} works from here{}. Not checked: {}.\n", out, address,
+                       failing.empty() ? "" : ", except for " + failing, config::join(not_checked, "; "));
+  }
+  out += fmt::format("{} {} failed for {}.\n", failures, failures == 1 ? "check" : "checks", address);
+  const auto kubectl = uses.find(Use::kubectl);
+  if (kubectl == uses.end() || kubectl->second.verdict != Verdict::works || failing.empty()) return out;
+  return fmt::format(
+      "{}kubectl works{}: the failures matter only for {}.\nIf you need no more than kubectl, give --for kubectl.\n",
+      out, kubectl->second.detail.empty() ? " as it is" : " without a change to the cluster", failing);
 }
 
 std::string Report::json() const {
   static constexpr std::array kStatuses{"ok", "note", "failed"};
   auto list = kube::Json::array();
   for (const auto& check : checks) {
+    auto affects = kube::Json::array();
+    for (const auto use : check.affects) affects.push_back(name_in(kUseNames, use));
     list.push_back({{"name", check.name},
-                    {"status", kStatuses.at(static_cast<std::size_t>(check.status))},
+                    {"status", name_in(kStatuses, check.status)},
+                    {"affects", affects},
                     {"detail", config::printable(check.detail)},
                     {"fix", config::join(fix_lines(check), "\n")}});
   }
-  const kube::Json whole{{"address", address},
-                         {"ok", ok()},
-                         {"distribution", distribution},
-                         {"checks", list},
-                         {"not_checked", not_checked}};
+  auto states = kube::Json::object();
+  for (const auto& [use, state] : uses) {
+    states[name_in(kUseNames, use)] = {{"verdict", name_in(kVerdictNames, state.verdict)},
+                                       {"detail", config::printable(state.detail)}};
+  }
+  const kube::Json whole{{"address", address}, {"ok", ok()},     {"distribution", distribution},
+                         {"checks", list},     {"uses", states}, {"not_checked", not_checked}};
   return kube::json_text(whole, 2) + "\n";
 }
 

@@ -1,10 +1,26 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <set>
 #include <string>
 #include <vector>
 
+#include "config/problem.hpp"
+
 namespace towline::cluster {
+
+// What somebody wants of a controller.
+enum class Use : std::uint8_t { kubectl, join, logs, juju, talosctl };
+using Uses = std::set<Use>;
+
+// By its name in --for and in the JSON.
+Result<Use> parse_use(std::string_view text);
+
+// Every use that goes through the Kubernetes API.
+inline Uses kubernetes_uses() {
+  return {Use::kubectl, Use::join, Use::logs};
+}
 
 struct Check {
   enum class Status : std::uint8_t { ok, note, failed };
@@ -14,10 +30,22 @@ struct Check {
   std::string name;
   std::string detail;
   std::string fix;  // lines; those that are indented are commands
+  Uses affects;     // if it fails; none means any
+};
+
+struct UseState {
+  enum class Verdict : std::uint8_t { works, fails, not_checked, not_possible };
+
+  Verdict verdict = Verdict::works;
+  std::string detail;
 };
 
 // What doctor has found. Its text and its JSON are safe for a terminal, whatever the network has sent.
 struct Report {
+  // Marks the uses that failed checks affect. A failure that then affects no use that is `wanted` and possible becomes
+  // a note. With none given, all are wanted.
+  void conclude(const Uses& wanted);
+
   [[nodiscard]] bool ok() const;
   [[nodiscard]] std::string text() const;
   [[nodiscard]] std::string json() const;
@@ -25,6 +53,7 @@ struct Report {
   std::string address;
   std::string distribution;
   std::vector<Check> checks;
+  std::map<Use, UseState> uses;
   std::vector<std::string> not_checked;
 };
 

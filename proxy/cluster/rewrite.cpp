@@ -9,50 +9,111 @@
 #include "config/tunnel.hpp"
 #include "proxy/cluster/join_token.hpp"
 #include "proxy/cluster/recipe.hpp"
+#include "proxy/cluster/yaml_spaces.hpp"
 
 namespace towline::cluster {
 namespace {
 
 using Rewriting = std::expected<Rewritten, Refusal>;
 
-enum class Document : std::uint8_t { other, k0s, k0sctl, kubeadm, kubeconfig, juju };
+enum class Document : std::uint8_t {
+  other,
+  k0s,
+  k0sctl,
+  kubeadm,
+  kubeconfig,
+  configmap,
+  juju,
+  rancher,
+  kind,
+  talos,
+  talosconfig,
+  microk8s
+};
 
-Document recognise(const yaml::Node& root) {
-  const auto has = [](const yaml::Node& node) { return !node.children.empty(); };
+// Those that have no apiVersion.
+Document recognise_by_shape(const yaml::Node& root, const std::string& file) {
+  const auto kind = config::lower(root["kind"].text);
+  if (kind == "clusterconfig" || (kind.empty() && !root["spec"]["api"].children.empty())) return Document::k0s;
+  // Juju's accounts.yaml and models.yaml have `controllers` too.
+  const auto any_entry_has = [](const yaml::Node& mapping, std::string_view key) {
+    return std::ranges::any_of(
+        mapping.keys(), [&](const std::string& name) { return mapping[name][key].kind != yaml::Node::Kind::null; });
+  };
+  if (any_entry_has(root["controllers"], "api-endpoints") || any_entry_has(root["controllers"], "uuid"))
+    return Document::juju;
+  if (any_entry_has(root["contexts"], "endpoints")) return Document::talosconfig;
+  if (is_microk8s_launch(root)) return Document::microk8s;
+  return kind.empty() && is_rancher_config(root, file) ? Document::rancher : Document::other;
+}
+
+Document recognise(const yaml::Node& root, const std::string& file) {
   const auto& version = root["apiVersion"].text;
   const auto kind = config::lower(root["kind"].text);
   if (version.starts_with("k0sctl.k0sproject.io/")) return Document::k0sctl;
   if (version.starts_with("kubeadm.k8s.io/")) return Document::kubeadm;
   if (version.starts_with("k0s.k0sproject.io/")) return kind.starts_with("cluster") ? Document::k0s : Document::other;
-  if (kind == "config" && version == "v1") return Document::kubeconfig;
-  // The rest may leave out what they are.
-  if (has(root["clusters"]) && (kind.empty() || kind == "config")) return Document::kubeconfig;
-  if (!version.empty()) return Document::other;
-  if (kind == "clusterconfig" || (kind.empty() && has(root["spec"]["api"]))) return Document::k0s;
-  // Juju's accounts.yaml and models.yaml have `controllers` too.
-  const auto& controllers = root["controllers"];
-  const bool juju = controllers.kind == yaml::Node::Kind::mapping &&
-                    std::ranges::any_of(controllers.children, [&](const yaml::NodePtr& entry) {
-                      return has((*entry)["api-endpoints"]) || !(*entry)["uuid"].text.empty();
-                    });
-  return juju ? Document::juju : Document::other;
+  if (version.starts_with("kind.") && version.contains("k8s.io/") && kind == "cluster") return Document::kind;
+  if (is_talos_document(root)) return Document::talos;
+  if ((kind == "config" && version == "v1") ||
+      (!root["clusters"].children.empty() && (kind.empty() || kind == "config")))
+    return Document::kubeconfig;
+  if (const auto& name = root["metadata"]["name"].text; kind == "configmap") {
+    const auto& held = root["data"][name == "cluster-info" ? "kubeconfig" : "kubeconfig.conf"];
+    return (name == "cluster-info" || name.starts_with("kube-proxy")) && !held.text.empty() ? Document::configmap
+                                                                                            : Document::other;
+  }
+  return version.empty() ? recognise_by_shape(root, file) : Document::other;
+}
+
+Planned plan_document(Recipe& recipe, Document kind, bool for_k0sctl) {
+  switch (kind) {
+    case Document::k0s:
+    case Document::k0sctl:
+      recipe.result.kind = FileKind::k0s;
+      return plan_k0s(recipe, for_k0sctl);
+    case Document::kubeadm:
+      recipe.result.kind = FileKind::kubeadm;
+      return plan_kubeadm(recipe);
+    case Document::kubeconfig:
+      return plan_kubeconfig(recipe);
+    case Document::configmap:
+      return plan_configmap(recipe);
+    case Document::juju:
+      return plan_juju(recipe);
+    case Document::rancher:
+      return plan_rancher(recipe);
+    case Document::kind:
+      return plan_kind(recipe);
+    case Document::talos:
+      return plan_talos(recipe);
+    case Document::talosconfig:
+      return plan_talosconfig(recipe);
+    case Document::microk8s:
+      return plan_microk8s_launch(recipe);
+    case Document::other:
+      break;
+  }
+  return recipe.refuse(
+      "this is not a file that towline knows",
+      "Give the configuration of k0s, k0sctl, kubeadm, k3s, RKE2, kind, Talos or microk8s; a kubeconfig "
+      "or a talosconfig;\na k0s join token; or Juju's controllers.yaml.");
 }
 
 Planned plan_file(Recipe& recipe, bool in_token) {
   std::multimap<Document, std::size_t> found;
   for (std::size_t i = 0; i < recipe.documents.size(); ++i) {
-    const auto kind = recognise(*recipe.documents[i]);
-    if (kind != Document::other && (kind != Document::kubeadm || !found.contains(kind))) found.emplace(kind, i);
+    const auto kind = recognise(*recipe.documents[i], recipe.request.file);
+    const bool spans_documents = kind == Document::kubeadm || kind == Document::talos;
+    if (kind != Document::other && (!spans_documents || !found.contains(kind))) found.emplace(kind, i);
   }
+  // Beside a cluster's configuration, a ConfigMap is one of the manifests that come with it.
+  if (found.size() > found.count(Document::configmap)) found.erase(Document::configmap);
   // k0sctl lays a ClusterConfig document over its own spec.k0s.config.
   const bool for_k0sctl = found.contains(Document::k0sctl);
   if (for_k0sctl && found.contains(Document::k0s)) found.erase(found.find(Document::k0sctl));
-  if (found.empty() || (in_token && found.begin()->first != Document::kubeconfig)) {
-    return recipe.refuse(
-        "this is not a file that towline knows",
-        "Give k0s.yaml, k0sctl.yaml, kubeadm's configuration, a kubeconfig, a k0s join token or Juju's "
-        "controllers.yaml.");
-  }
+  if (found.empty() || (in_token && found.begin()->first != Document::kubeconfig))
+    return plan_document(recipe, Document::other, false);
   if (found.size() > 1) {
     const auto [first, second] = std::minmax(found.begin()->second, found.rbegin()->second);
     return recipe.refuse(
@@ -61,19 +122,11 @@ Planned plan_file(Recipe& recipe, bool in_token) {
   }
   const auto [kind, document] = *found.begin();
   recipe.document = document;
-  if (!recipe.request.context.empty() && kind != Document::kubeconfig)
-    return recipe.refuse("--context is only for a kubeconfig, which this is not", "Leave it out.");
+  if (!recipe.request.context.empty() && kind != Document::kubeconfig && kind != Document::talosconfig)
+    return recipe.refuse("--context is only for a kubeconfig or a talosconfig, which this is not", "Leave it out.");
   if (!recipe.request.controller.empty() && kind != Document::juju)
     return recipe.refuse("--controller is only for Juju's controllers.yaml, which this is not", "Leave it out.");
-  const auto as = [&](FileKind file) -> Recipe& {
-    recipe.result.kind = file;
-    return recipe;
-  };
-  if (in_token) return plan_join_token(as(FileKind::join_token));
-  if (kind == Document::kubeconfig) return plan_kubeconfig(as(FileKind::kubeconfig));
-  if (kind == Document::kubeadm) return plan_kubeadm(as(FileKind::kubeadm));
-  if (kind == Document::juju) return plan_juju(as(FileKind::juju));
-  return plan_k0s(as(FileKind::k0s), for_k0sctl);
+  return in_token ? plan_join_token(recipe) : plan_document(recipe, kind, for_k0sctl);
 }
 
 std::string with_appendix(std::string text, const std::string& appendix) {
@@ -84,20 +137,23 @@ std::string with_appendix(std::string text, const std::string& appendix) {
   return text;
 }
 
-Rewriting rewrite_yaml(const std::string& text, const RewriteRequest& request, bool in_token) {
+Rewriting rewrite_yaml(const std::string& given, const RewriteRequest& request, bool in_token) {
+  const auto respaced = with_plain_spaces(given, request.file);
+  if (!respaced) return std::unexpected(Refusal{.problem = respaced.error()});
+  const auto& [text, first_respaced] = *respaced;
   auto documents = yaml::parse(text, request.file);
   if (!documents) return std::unexpected(Refusal{.problem = documents.error()});
   Recipe recipe;
   recipe.request = request;
   recipe.documents = std::move(*documents);
-  if (const auto planned = plan_file(recipe, in_token); !planned) return std::unexpected(planned.error());
-  std::expected<std::string, std::string> edited = with_appendix(text, recipe.appendix);
-  std::string by_hand = "Make these changes by hand:";
-  for (const auto& edit : recipe.edits) {
-    if (edited) edited = apply_edit(*edited, edit);
-    by_hand += "\n  " + config::printable(edit.text());
+  if (first_respaced != 0) {
+    recipe.result.changes.emplace_back("replace no-break spaces by spaces");
+    recipe.warn(fmt::format("no-break spaces (U+00A0), first on line {}, are replaced by spaces", first_respaced),
+                "YAML does not count them as spaces. They come with text that is copied from a web page.");
   }
-  if (!edited) return recipe.refuse("it cannot be edited safely, since " + edited.error(), by_hand, true);
+  if (const auto planned = plan_file(recipe, in_token); !planned) return std::unexpected(planned.error());
+  auto edited = recipe.apply(with_appendix(text, recipe.appendix));
+  if (!edited) return std::unexpected(edited.error());
   recipe.result.text = std::move(*edited);
   return std::move(recipe.result);
 }
@@ -123,6 +179,7 @@ Rewriting rewrite(const std::string& text, const RewriteRequest& request) {
     return std::unexpected(Refusal{.problem = {.what = located(request.file, "this is a token of towline's own"),
                                                .fix = "For another address, make another with `towline invite`."}});
   }
+  if (auto result = rewrite_microk8s_template(text, request)) return std::move(*result);
   return resembles_join_token(text) ? rewrite_token(text, request) : rewrite_yaml(text, request, false);
 }
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "config/ip.hpp"
 #include "config/target.hpp"
 #include "proxy/cluster/ports.hpp"
 
@@ -12,18 +13,22 @@ namespace towline::cluster {
 struct RewriteRequest {
   std::string file;  // for messages
   config::TargetSpec address;
-  std::string context;     // of a kubeconfig; empty for the current one
-  std::string controller;  // of Juju's; empty for the current one
+  std::string context;                           // of a kubeconfig or a talosconfig; empty for the current one
+  std::string controller;                        // of Juju's; empty for the current one
+  bool for_wsl = false;                          // the controller is known to run in WSL
+  std::vector<config::IpAddress> wsl_addresses;  // this host's, if it is a WSL guest
 };
 
-enum class FileKind : std::uint8_t { k0s, kubeadm, kubeconfig, join_token, juju };
+// Those that `bootstrap` takes.
+enum class FileKind : std::uint8_t { other, k0s, kubeadm };
 
 struct Rewritten {
-  FileKind kind = FileKind::k0s;
+  FileKind kind = FileKind::other;
   std::string text;
   std::vector<std::string> changes;
   std::vector<Problem> warnings;
   std::map<Role, config::PortMap> ports;  // those that a cluster's configuration sets
+  bool replaces_cluster_config = false;   // applying it would discard what a running cluster has
 };
 
 struct Refusal {

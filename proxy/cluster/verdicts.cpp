@@ -17,9 +17,44 @@ constexpr std::size_t kMostNamesShown = 12;
 constexpr std::string_view kMtuFix =
     "large packets are lost on the way (an MTU black hole): lower the MTU of the VPN or WSL interface, to 1350 say.";
 
+constexpr const char* kRouteFix = "Check where the relay sends this port, and that no other program has it.";
+
+struct RoleText {
+  std::string_view name;
+  std::string_view when_silent;  // what the user will see
+};
+
+RoleText text_for(Role role) {
+  switch (role) {
+    case Role::api:
+      return {.name = "the Kubernetes API", .when_silent = ""};
+    case Role::konnectivity:
+      return {.name = "konnectivity",
+              .when_silent = R"(without konnectivity, kubectl logs and exec say "No agent available")"};
+    case Role::join:
+      return {.name = "the k0s join API", .when_silent = ""};
+    case Role::juju:
+      return {.name = "Juju", .when_silent = ""};
+    case Role::supervisor:
+      return {.name = "RKE2's supervisor", .when_silent = "without RKE2's supervisor, no node can join"};
+    case Role::cluster_agent:
+      return {.name = "microk8s's cluster agent", .when_silent = "without microk8s's cluster agent, no node can join"};
+    case Role::talos_api:
+      return {.name = "the Talos API", .when_silent = "without the Talos API, talosctl does not work"};
+    case Role::trustd:
+      return {.name = "Talos's trustd", .when_silent = "without Talos's trustd, no worker can join"};
+    case Role::other:
+      break;
+  }
+  return {.name = "a server", .when_silent = ""};
+}
+
 std::string_view role_name(Role role) {
-  static constexpr std::array kNames{"a server", "the Kubernetes API", "konnectivity", "the k0s join API", "Juju"};
-  return kNames.at(static_cast<std::size_t>(role));
+  return text_for(role).name;
+}
+
+bool is_talos(Role role) {
+  return role == Role::talos_api || role == Role::trustd;
 }
 
 std::string silence_fix(const http::Outcome& outcome, std::uint16_t port) {
@@ -43,15 +78,14 @@ std::optional<Problem> fault_of(const Probe& probe) {
   const auto& outcome = probe.outcome;
   const auto name = role_name(probe.role);
   const auto wrong = [&](std::string_view why) {
-    return Problem{.what = fmt::format("answers, but not as {}: {}", name, why),
-                   .fix = "Check where the relay sends this port, and that no other program has it."};
+    return Problem{.what = fmt::format("answers, but not as {}: {}", name, why), .fix = kRouteFix};
   };
   if (outcome.error.kind() == io::Error::Kind::timed_out && (probe.role != Role::other || outcome.certificate))
     return Problem{.what = "starts to answer, and stalls",
                    .fix = fmt::format("Either the controller is overloaded, or {}", kMtuFix)};
   if (probe.role == Role::other) return std::nullopt;
-  // konnectivity may ask for a client's certificate, once it has shown its own.
-  if (probe.role == Role::konnectivity || probe.role == Role::join)
+  // These may ask for a client's certificate, once they have shown their own.
+  if (probe.role == Role::konnectivity || probe.role == Role::join || is_talos(probe.role))
     return outcome.certificate ? std::nullopt : std::optional(wrong(outcome.reason));
   if (!outcome.done()) return wrong(outcome.reason);
   const int status = outcome.response.status;
@@ -62,10 +96,12 @@ std::optional<Problem> fault_of(const Probe& probe) {
                                        config::quote(failed == lines.end() ? lines.front() : *failed)),
                    .fix = "The relay works. Wait for the controller to start, or read its log."};
   }
-  // Older Juju controllers have no /health.
+  // Older releases of these two have no /health.
   const bool old_juju =
       probe.role == Role::juju && outcome.certificate && outcome.certificate->covers("juju-apiserver");
-  if (status == 200 || status == 401 || status == 403 || old_juju) return std::nullopt;
+  const bool old_agent =
+      probe.role == Role::cluster_agent && outcome.certificate && outcome.certificate->organisation() == "Canonical";
+  if (status == 200 || status == 401 || status == 403 || old_juju || old_agent) return std::nullopt;
   return wrong(fmt::format("status {}", status));
 }
 
@@ -90,10 +126,51 @@ tls::Certificate::Time time_now() {
 
 }  // namespace
 
-Check judge_port(std::uint16_t port, std::span<const Probe> probes, bool required, Distribution distribution) {
+Uses uses_of(Role role) {
+  switch (role) {
+    case Role::api:
+      return kubernetes_uses();
+    case Role::konnectivity:
+      return {Use::logs};
+    case Role::join:
+    case Role::supervisor:
+    case Role::cluster_agent:
+    case Role::trustd:
+      return {Use::join};
+    case Role::juju:
+      return {Use::juju};
+    case Role::talos_api:
+      return {Use::talosctl};
+    case Role::other:
+      break;
+  }
+  return {};
+}
+
+std::string excuse_for(Role role) {
+  return role == Role::join ? "no fault, since only further controllers need it"
+                            : fmt::format("no fault unless you use {}", role_name(role));
+}
+
+Check wrong_cluster(const Probe& probe) {
+  return {
+      .status = Status::failed,
+      .name = fmt::format("port {}", probe.to.port),
+      .detail = fmt::format("answers, but not as {} of this cluster: its certificate is from another CA than the API's",
+                            role_name(probe.role)),
+      .fix = kRouteFix,
+      .affects = uses_of(probe.role)};
+}
+
+Check judge_port(std::uint16_t port, std::span<const Probe> probes, const std::string& excuse,
+                 Distribution distribution) {
+  const auto role = std::ranges::max(probes, {}, &Probe::role).role;  // as found, where none was expected
   const auto line = [&](Status status, std::string detail, std::string fix = "") {
-    return Check{
-        .status = status, .name = fmt::format("port {}", port), .detail = std::move(detail), .fix = std::move(fix)};
+    return Check{.status = status,
+                 .name = fmt::format("port {}", port),
+                 .detail = std::move(detail),
+                 .fix = std::move(fix),
+                 .affects = uses_of(role)};
   };
   const auto live = std::ranges::find_if(probes, [](const Probe& probe) { return probe.outcome.heard; });
   if (live == probes.end()) {
@@ -101,14 +178,15 @@ Check judge_port(std::uint16_t port, std::span<const Probe> probes, bool require
       return std::pair(probe.outcome.stage, probe.outcome.error.kind() != io::Error::Kind::no_network);
     });
     const auto how = silence_text(furthest.outcome);
-    if (!required)
-      return line(Status::note, fmt::format("{}; no fault unless you use {}", how, role_name(furthest.role)));
-    const auto fix = silence_fix(furthest.outcome, port);
-    if (furthest.role != Role::konnectivity) return line(Status::failed, how, fix);
-    return line(Status::failed, how + R"(; without konnectivity, kubectl logs and exec say "No agent available")",
-                fix +
-                    "\nIf konnectivity is on another port, give doctor -p PORT:8132.\n`k0s controller --single` has no "
-                    "konnectivity, and takes no workers: use --enable-worker instead.");
+    if (!excuse.empty()) return line(Status::note, fmt::format("{}; {}", how, excuse));
+    auto fix = silence_fix(furthest.outcome, port);
+    if (role == Role::konnectivity) {
+      fix +=
+          "\nIf konnectivity is on another port, or this cluster runs none, doctor finds that out with --kubeconfig.\n"
+          "`k0s controller --single` runs none, and takes no workers: use --enable-worker instead.";
+    }
+    const auto effect = text_for(role).when_silent;
+    return line(Status::failed, effect.empty() ? how : fmt::format("{}; {}", how, effect), fix);
   }
   std::vector<std::string> dead;
   for (const auto& probe : probes) {
@@ -136,10 +214,15 @@ bool is_in_date(const tls::Certificate& certificate) {
   return certificate.not_before() <= time_now() && time_now() <= certificate.not_after();
 }
 
-std::vector<Check> judge_certificate(const tls::Certificate& certificate, Role role, const Remedies& remedies) {
+std::vector<Check> judge_certificate(const tls::Certificate& certificate, Role role, const Remedies& remedies,
+                                     bool clients_verify_other_name) {
   std::vector<Check> checks;
   const auto add = [&](Status status, std::string detail, std::string fix = "") {
-    checks.push_back({.status = status, .name = "certificate", .detail = std::move(detail), .fix = std::move(fix)});
+    checks.push_back({.status = status,
+                      .name = "certificate",
+                      .detail = std::move(detail),
+                      .fix = std::move(fix),
+                      .affects = uses_of(role)});
   };
   if (role != Role::juju && !certificate.covers(remedies.host)) {
     auto names = certificate.names();
@@ -149,7 +232,9 @@ std::vector<Check> judge_certificate(const tls::Certificate& certificate, Role r
     }
     add(Status::failed,
         fmt::format("it does not name {}, only {}", remedies.host, names.empty() ? "its subject" : config::join(names)),
-        remedies.certificate_names(certificate));
+        is_talos(role) ? remedies.talos_certificate_names() : remedies.certificate_names(certificate));
+    // kubectl can be told which name to verify, and a node cannot.
+    if (role == Role::api && clients_verify_other_name) checks.back().affects = {Use::join};
   }
   if (!is_in_date(certificate)) {
     add(Status::failed,

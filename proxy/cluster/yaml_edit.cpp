@@ -4,8 +4,11 @@
 
 #include <algorithm>
 #include <cctype>
+#include <ranges>
 
+#include "config/ports.hpp"
 #include "config/text.hpp"
+#include "proxy/kube/json.hpp"
 
 namespace towline::cluster {
 namespace {
@@ -38,10 +41,16 @@ std::vector<std::size_t> positions(const Node& node, const Step& step) {
   return found;
 }
 
+// The last line of a file may lack its line end, and so does a block of text for as long as it stands there.
+bool has_text(const Node& node, const std::string& text) {
+  return node.text == text || (node.style == Node::Style::block && node.text + "\n" == text);
+}
+
 bool same_tree(const yaml::NodePtr& first, const yaml::NodePtr& second) {
   const auto& a = first->resolved();
   const auto& b = second->resolved();
-  return a.kind == b.kind && a.text == b.text && std::ranges::equal(a.children, b.children, same_tree);
+  return a.kind == b.kind && (has_text(a, b.text) || has_text(b, a.text)) &&
+         std::ranges::equal(a.children, b.children, same_tree);
 }
 
 std::vector<yaml::NodePtr> without(std::vector<yaml::NodePtr> nodes, std::size_t first, std::size_t count = 1) {
@@ -62,10 +71,11 @@ bool differs_only_by(const Edit& edit, const Node& before, const Node& after, St
     return std::ranges::equal(siblings(before, step), siblings(after, step), same_tree) &&
            differs_only_by(edit, node_at(before, {step}), node_at(after, {step}), steps.subspan(1));
   }
-  if (edit.kind == Edit::Kind::set) return after.text == edit.value;
+  if (edit.kind == Edit::Kind::set) return has_text(after, edit.value);
   if (after.kind != Node::Kind::sequence || after.children.empty()) return false;
+  if (edit.kind == Edit::Kind::wrap) return after.children.size() == 1 && after.children.front()->text == before.text;
   const auto added = edit.kind == Edit::Kind::append ? after.children.size() - 1 : 0;
-  return after.children[added]->text == edit.value &&
+  return has_text(*after.children[added], edit.value) &&
          std::ranges::equal(before.children, without(after.children, added), same_tree);
 }
 
@@ -74,7 +84,9 @@ bool can_be_plain(std::string_view value, bool in_flow) {
   const auto first = static_cast<unsigned char>(value.front());
   const bool textual = (std::isalpha(first) != 0 && value.size() > 5) ||
                        (std::isdigit(first) != 0 && std::ranges::count(value, '.') > 1);
-  return textual && !value.ends_with(':') && value.find_first_of(in_flow ? ":[]{}, #" : " #") == std::string_view::npos;
+  if (config::parse_port(value) && first != '0') return true;  // no host is digits alone
+  return textual && !value.ends_with(':') &&
+         value.find_first_of(in_flow ? ":[]{}, #\n" : " #\n") == std::string_view::npos;
 }
 
 // Makes one edit in the style of its surroundings.
@@ -101,6 +113,10 @@ class Splicer {
     if (rest.empty() && edit_.kind == Edit::Kind::set)
       return node.kind == Node::Kind::scalar ? std::expected<std::string, std::string>(replace(node))
                                              : refuse("is not a single value");
+    if (rest.empty() && edit_.kind == Edit::Kind::wrap) {
+      in_flow_ = true;
+      return text_.replace(node.begin, node.end - node.begin, fmt::format("[{}]", value_like(node.style)));
+    }
     in_flow_ = node.style == Node::Style::flow;
     if (rest.empty()) {
       if (node.kind != Node::Kind::sequence) return refuse("is not a list");
@@ -125,12 +141,26 @@ class Splicer {
     return std::min(text_.find_first_of("\r\n", from), text_.size());
   }
 
+  [[nodiscard]] std::size_t column_of(std::size_t at) const { return at - (text_.find_last_of("\r\n", at) + 1); }
+
   [[nodiscard]] std::string new_line(std::size_t column) const { return line_end_ + std::string(column, ' '); }
 
   [[nodiscard]] std::string value_like(Node::Style style = Node::Style::plain) const {
-    if (style == Node::Style::single_quoted) return fmt::format("'{}'", edit_.value);
+    if (style == Node::Style::single_quoted && edit_.value.find_first_of("'\n") == std::string::npos)
+      return fmt::format("'{}'", edit_.value);
     const bool plain = style != Node::Style::double_quoted && !json_ && can_be_plain(edit_.value, in_flow_);
-    return plain ? edit_.value : fmt::format("\"{}\"", edit_.value);
+    return plain ? edit_.value : kube::json_text(kube::Json(edit_.value));
+  }
+
+  // The same, but text of several lines becomes a literal block at `column`.
+  [[nodiscard]] std::string value_at(std::size_t column, Node::Style style = Node::Style::plain) const {
+    std::string_view lines = edit_.value;
+    if (in_flow_ || !lines.contains('\n')) return value_like(style);
+    std::string block = lines.ends_with('\n') ? "|" : "|-";
+    if (lines.ends_with('\n')) lines.remove_suffix(1);
+    for (const auto line : std::views::split(lines, '\n'))
+      block += new_line(line.empty() ? 0 : column) + std::string(line.begin(), line.end());
+    return block;
   }
 
   [[nodiscard]] std::string flow_entry(Steps steps) const {
@@ -146,11 +176,14 @@ class Splicer {
     if (!steps.empty())
       return fmt::format("{}{}:{}", new_line(column), path_name(steps.first(1)),
                          block_lines(steps.subspan(1), column + kIndent));
-    return (edit_.kind == Edit::Kind::set ? " " : new_line(column) + "- ") + value_like();
+    return (edit_.kind == Edit::Kind::set ? " " : new_line(column) + "- ") + value_at(column + kIndent);
   }
 
   std::string replace(const Node& scalar) {
-    return text_.replace(scalar.begin, scalar.end - scalar.begin, value_like(scalar.style));
+    const auto first = text_.find_first_not_of(" \r\n", end_of_line(scalar.begin));
+    const auto value = scalar.style == Node::Style::block && first != std::string::npos ? value_at(column_of(first))
+                                                                                        : value_like(scalar.style);
+    return text_.replace(scalar.begin, scalar.end - scalar.begin, value);
   }
 
   // A comment after the null stays on its key's line.
@@ -182,10 +215,11 @@ class Splicer {
   }
 
   std::string add_item(const Node& list) {
-    const auto item = list.children.empty() ? value_like() : value_like(list.children.back()->style);
-    if (in_flow_) return add_to_flow(list, 1, item);
+    const auto style = list.children.empty() ? Node::Style::plain : list.children.back()->style;
+    if (in_flow_) return add_to_flow(list, 1, value_like(style));
     const auto dash = list.decorated ? text_.rfind('-', list.children.front()->begin - 1) : list.begin;
-    const auto start = new_line(dash - (text_.find_last_of("\r\n", dash) + 1));
+    const auto start = new_line(column_of(dash));
+    const auto item = value_at(column_of(dash) + kIndent, style);
     if (edit_.kind == Edit::Kind::prepend) return text_.insert(dash, fmt::format("- {}{}", item, start));
     return text_.insert(end_of_line(list.end), fmt::format("{}- {}", start, item));
   }
@@ -219,6 +253,8 @@ const Node& node_at(const Node& root, const Path& path) {
 }
 
 std::string Edit::text() const {
+  if (!description.empty()) return fmt::format("in {}, {}", path_name(path), description);
+  if (kind == Kind::wrap) return fmt::format("make {} a list", path_name(path));
   if (kind == Kind::set) return fmt::format("set {} to {}", path_name(path), value);
   return fmt::format("add {} to {}", value, path_name(path));
 }

@@ -19,7 +19,12 @@ const yaml::Node& node_at(const yaml::Node& root, const Path& path);
 
 // One string to put in a document. Keys that are missing are made.
 struct Edit {
-  enum class Kind : std::uint8_t { set, append, prepend };
+  enum class Kind : std::uint8_t {
+    set,
+    append,
+    prepend,
+    wrap,  // makes a list of a single value, which `value` repeats
+  };
 
   // As an instruction to a person.
   [[nodiscard]] std::string text() const;
@@ -27,7 +32,8 @@ struct Edit {
   Kind kind = Kind::set;
   std::size_t document = 0;
   Path path;
-  std::string value;
+  std::string value;        // it may have several lines
+  std::string description;  // for people, where the value would not do
 };
 
 // `text` with the edit made and all else as it was, which has been checked by parsing it again. Otherwise, why not.

@@ -2,7 +2,9 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <linux/magic.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 
 #include <array>
 #include <climits>
@@ -39,6 +41,13 @@ std::optional<uid_t> owner_of(const ResolvedPath& resolved) {
   return known ? std::optional(status.st_uid) : std::nullopt;
 }
 
+// A link such as /proc/PID/root leads into another process's view of the files, whatever its text says.
+Descriptor enter_magic_link(const ResolvedPath& resolved, const Descriptor& link) {
+  struct statfs system{};
+  if (fstatfs(link.get(), &system) != 0 || system.f_type != PROC_SUPER_MAGIC) return Descriptor(-1);
+  return Descriptor(openat(resolved.directory.get(), resolved.name.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
+}
+
 // Goes one part at a time, through descriptors, so that nothing can be swapped between a check and its use.
 class PathWalk {
  public:
@@ -65,7 +74,9 @@ class PathWalk {
     std::array<char, PATH_MAX> target{};
     if (++links_ > kMostLinks || readlinkat(link.get(), "", target.data(), target.size() - 1) < 0)
       return std::unexpected(PathError{.problem = cannot_open(resolved.shown, ELOOP)});
-    auto end = walk(resolved.directory.get(), resolved.shown.parent_path(), target.data());
+    auto entered = enter_magic_link(resolved, link);
+    auto end = entered ? ResolvedPath{.directory = std::move(entered), .name = ".", .shown = resolved.shown}
+                       : walk(resolved.directory.get(), resolved.shown.parent_path(), target.data());
     if (!end || !is_privileged() || status.st_uid == 0 || owner_of(*end) == status.st_uid) return end;
     return std::unexpected(PathError{
         .problem = {.what = fmt::format("{} is a symbolic link of user {} to a file that is not that user's, so root "

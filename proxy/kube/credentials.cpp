@@ -80,6 +80,17 @@ http::Call Access::call(const std::string& path, http::Headers headers) const {
           .request = http::get_request(server.address.text(), server.prefix + path, std::move(headers))};
 }
 
+http::Outcome Access::fetch_from_any(const std::vector<config::IpAddress>& addresses, const std::string& path,
+                                     Duration limit) {
+  http::Outcome outcome;
+  for (const auto& address : addresses) {
+    to = {.address = address, .port = server.address.port};
+    outcome = http::fetch(call(path), limit);
+    if (outcome.heard) break;
+  }
+  return outcome;
+}
+
 Result<Credentials::Issued> Credentials::issue(const Kubeconfig& kubeconfig, const Plugin& plugin, Duration limit) {
   auto command = plugin.command;
   const auto failure = [name = config::quote(command.front())](std::string_view why) {
@@ -152,9 +163,11 @@ Problem explain_refusal(const http::Response& response, std::string_view verb, s
   // Since Kubernetes 1.35, a port-forward's GET needs `create` too.
   const bool forwarding = resource == "pods/portforward";
   if (forwarding && message.contains("cannot create")) verb = "create";
-  return {.what = fmt::format("RBAC denies the verb {} on {} in the namespace {}", verb, resource, space),
-          .fix = fmt::format("Bind the kubeconfig's user to a Role there that allows {} on {}.",
-                             forwarding ? "get and create" : verb, resource)};
+  return {
+      .what = fmt::format("RBAC denies the verb {} on {}{}{}", verb, resource,
+                          space.empty() ? "" : " in the namespace ", space),
+      .fix = fmt::format("Bind the kubeconfig's user to a {} that allows {} on {}.",
+                         space.empty() ? "ClusterRole" : "Role there", forwarding ? "get and create" : verb, resource)};
 }
 
 }  // namespace towline::kube

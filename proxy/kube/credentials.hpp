@@ -11,6 +11,9 @@ namespace towline::kube {
 // All that a request to one API server needs.
 struct Access {
   [[nodiscard]] http::Call call(const std::string& path, http::Headers headers = {}) const;
+  // Tries the server's addresses in turn, and leaves in `to` the one that has answered. It blocks.
+  http::Outcome fetch_from_any(const std::vector<config::IpAddress>& addresses, const std::string& path,
+                               Duration limit);
 
   config::Endpoint to;
   Server server;

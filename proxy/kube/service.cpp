@@ -6,7 +6,7 @@
 
 #include "config/text.hpp"
 #include "proxy/io/network.hpp"
-#include "proxy/kube/json.hpp"
+#include "proxy/kube/objects.hpp"
 
 namespace towline::kube {
 namespace {
@@ -45,12 +45,6 @@ std::uint16_t pod_port(const Json& pod, const Json& service_port) {
   return 0;
 }
 
-bool is_ready(const Json& pod) {
-  return std::ranges::any_of(member(pod, "status", "conditions"), [](const Json& condition) {
-    return text_of(member(condition, "type")) == "Ready" && text_of(member(condition, "status")) == "True";
-  });
-}
-
 void sort_pods(const Json& service, const Json& list, std::vector<Pod>& ready, std::vector<Pod>& starting) {
   for (const auto& item : member(list, "items")) {
     const auto address = config::IpAddress::parse(text_of(member(item, "status", "podIP")));
@@ -78,13 +72,8 @@ std::expected<http::Response, Miss> ServiceFinder::get(Access& access, std::stri
   const auto& server = access.server.address;
   const auto addresses = access.to.port != 0 ? std::vector{access.to.address} : io::resolve(server.host);
   if (!addresses) return missed(fmt::format("the API server {}: {}", server.text(), addresses.error()), "");
-  http::Outcome outcome;
-  for (const auto& address : *addresses) {
-    access.to = {.address = address, .port = server.port};
-    outcome =
-        http::fetch(access.call(fmt::format("/api/v1/namespaces/{}/{}{}", space_, resource, rest)), kRequestLimit);
-    if (outcome.heard) break;
-  }
+  const auto outcome = access.fetch_from_any(
+      *addresses, fmt::format("/api/v1/namespaces/{}/{}{}", space_, resource, rest), kRequestLimit);
   if (!outcome.done()) {
     return missed(fmt::format("the API server {}: {}", server.text(), outcome.reason),
                   outcome.distrusted ? "Check the kubeconfig's certificate-authority and tls-server-name." : "");
@@ -111,9 +100,8 @@ std::expected<ServiceFinder::Found, Miss> ServiceFinder::find() {
   std::string next;
   for (int page = 0; page == 0 || (!next.empty() && page < kMostPages); ++page) {
     const auto listed = get(*access, "list", "pods",
-                            fmt::format("?labelSelector={}&fieldSelector=status.phase%3DRunning&limit={}{}{}",
-                                        http::percent_encoded(selector), kPodsPerPage,
-                                        next.empty() ? "" : "&continue=", http::percent_encoded(next)));
+                            fmt::format("?labelSelector={}&fieldSelector=status.phase%3DRunning&{}",
+                                        http::percent_encoded(selector), page_query(kPodsPerPage, next)));
     if (!listed) return std::unexpected(listed.error());
     const auto list = parse_json(listed->body);
     sort_pods(service, list, ready, starting);

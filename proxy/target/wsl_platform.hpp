@@ -7,6 +7,8 @@
 
 namespace towline::target::wsl {
 
+// Whether this process runs inside WSL.
+bool is_guest();
 // Whether a `wsl` target makes sense on this platform at all.
 Result<void> check_platform();
 // The path of wsl.exe, if this account can use it.

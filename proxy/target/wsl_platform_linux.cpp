@@ -8,11 +8,15 @@
 
 namespace towline::target::wsl {
 
-Result<void> check_platform() {
+bool is_guest() {
   utsname system{};
   uname(&system);
   // sudo and systemd drop the variable; a kernel of the user's own making lacks the name.
-  if (std::getenv("WSL_DISTRO_NAME") != nullptr || config::lower(system.release).contains("microsoft")) {
+  return std::getenv("WSL_DISTRO_NAME") != nullptr || config::lower(system.release).contains("microsoft");
+}
+
+Result<void> check_platform() {
+  if (is_guest()) {
     return problem("this is the WSL guest itself, whose ports the LAN cannot reach",
                    "Run the Windows build instead, which also works from this shell: towline.exe forward wsl");
   }

@@ -7,6 +7,10 @@
 
 namespace towline::target::wsl {
 
+bool is_guest() {
+  return false;
+}
+
 Result<void> check_platform() {
   return {};
 }

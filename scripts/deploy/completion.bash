@@ -16,7 +16,8 @@ _towline() {
     help=$("${COMP_WORDS[0]}" "${command[@]}" --help 2>/dev/null)
   done
   case $previous in
-    --preset) words='k0s juju kubeadm k3s microk8s' ;;
+    --preset) words='k0s juju kubeadm k3s microk8s rke2 talos' ;;
+    --for) words='kubectl join logs juju talosctl' ;;
     --health) words='off tcp tls https' ;;
     --encrypt) words='auto always never' ;;
     --log-level) words='debug info warning error off' ;;

@@ -1,5 +1,6 @@
 """`towline bootstrap`, with shell commands in place of k0s, kubeadm and juju."""
 
+import contextlib
 import json
 import os
 import re
@@ -10,10 +11,10 @@ import sys
 
 import pytest
 from support.pki import Identity, kubeconfig
+from support.rewrite import K0S, K0SCTL
 from support.towline import WINDOWS, native, run
 from support.wire import connect, fresh_address, talk, wait_for
 
-K0S = "apiVersion: k0s.k0sproject.io/v1beta1\nkind: ClusterConfig\n"
 ADDED = "--config controller-service-type=loadbalancer --config controller-external-ips=[192.0.2.10]"
 
 
@@ -43,7 +44,7 @@ def stage(tmp_path, start):
 
 @pytest.fixture
 def juju(tmp_path):
-    """A dry run, which dials nothing."""
+    """A dry run. Its API server is not there, until the test writes another `config`."""
     Identity(tmp_path / "ca", "CN=lab")
     config = kubeconfig("https://127.0.0.1:1")
     config["contexts"].append({**config["contexts"][0], "name": "cloud"})
@@ -133,6 +134,40 @@ def test_a_port_in_use_changes_and_runs_nothing(stage, server):
     assert (result.returncode, result.stdout, stage.file.read_text()) == (1, "", K0S)
 
 
+def test_a_relay_that_runs_already_is_used_if_it_has_the_same_routes(stage, start, https):
+    identity = Identity(stage.directory / "ca", "CN=kubernetes").issue("api", "CN=kube-apiserver", stage.host)
+    https(identity, {"/readyz": (200, "ok")}, stage.controller, 6443)
+    start("forward", stage.controller, "--bind", stage.host, "-p", "6443,17070", "--drain=0s")
+    result = run("bootstrap", "kubeadm", *stage.flags, "--", *exiting(0))
+    assert result.returncode == 0 and "towline relays these ports already" in result.stdout
+    assert f"{stage.host} works from here" in result.stdout and "service install" not in result.stdout
+    result = run("bootstrap", "k0s", *stage.flags, "--config", native(stage.file), "--", *exiting(0))
+    assert (result.returncode, stage.file.read_text()) == (1, K0S)
+    assert re.search("does not relay port 8132.*service install -- forward .* --preset k0s", result.stderr, re.DOTALL)
+
+
+@pytest.mark.linux
+def test_a_k0sctl_file_without_a_configuration_is_not_applied_to_a_cluster_that_may_run(stage, https, server):
+    text = K0SCTL + "spec: {hosts: []}\n"
+    stage.file.write_text(text)
+    command = ["bootstrap", "k0s", *stage.flags, "--config", stage.file, "--", *exiting(7)]
+    for make, sign in ((lambda: https(Identity(stage.directory / "api", "CN=api"), {}, stage.controller, 6443), "one answers"),
+                       (lambda: server(stage.controller, 6443).swallow(), "it is not known whether one runs")):
+        with contextlib.closing(make()):
+            result = run(*command)
+        assert (result.returncode, stage.file.read_text()) == (2, text) and sign in result.stderr
+    result = run(*command)
+    assert result.returncode == 7 and "replaces the whole configuration" in result.stderr
+
+
+@pytest.mark.windows
+def test_for_wsl_etcd_gets_an_address_that_lasts_and_the_firewall_is_named(stage):
+    stage.file.write_text(K0S + "spec: {storage: {etcd: {peerAddress: 172.29.77.2}}}")
+    result = run("bootstrap", "k0s", *stage.flags[:4], "--to=wsl", "--config", native(stage.file), "--dry-run", "--", "x")
+    assert "set spec.storage.etcd.peerAddress to 127.0.0.1" in result.stdout
+    assert re.search("firewall may keep the guest.*service install -- forward wsl", result.stderr, re.DOTALL)
+
+
 def test_a_missing_program_is_named(stage):
     result = run("bootstrap", "k0s", *stage.flags, "--", "no-such-program")
     assert result.returncode == 1 and 'cannot run "no-such-program"' in result.stderr
@@ -147,7 +182,8 @@ def test_a_dry_run_shows_the_files_own_ports_and_changes_nothing(stage):
 
 @pytest.mark.linux
 @pytest.mark.parametrize("args, cause", [
-    ("k3s --address a -- x", "Choose from juju, k0s, kubeadm"), ("k0s --to a -- x", "--address is required"),
+    ("k3s --address a -- x", "Choose from juju, k0s, kubeadm. For k3s, run `towline forward CONTROLLER --preset k3s`"),
+    ("k0s --to a -- x", "--address is required"),
     ("k0s --address a -- x", "--to is required"), ("k0s --address a --to b", "no command"),
     ("k0s --address a --to b k0s --single", "go after --"),
     ("kubeadm --address a --to b --config cluster.yaml -- x", "not a configuration of kubeadm")])
@@ -177,6 +213,24 @@ def test_jujus_command_gets_what_it_lacks(juju, tmp_path, command, added, contex
                                               ("controller-service-type=external", "only controller-external-name")])
 def test_a_setting_that_passes_the_relay_by_gets_a_warning(juju, setting, warning):
     assert warning in juju(f"bootstrap k8s lab --config {setting}").stderr
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("path, page", [
+    ("namespaces/kube-system/configmaps/kube-proxy", {"data": {"config.conf": 'ipvs: {}\nmode: "%s"\n'}}),
+    ("namespaces/kube-system/pods", {"items": [{"spec": {"containers": [{"args": ["--proxy-mode=%s"]}]}}]}),
+    ("nodes", {"items": [{"metadata": {"annotations": {"k3s.io/node-args": '["--kube-proxy-arg","proxy-mode=%s"]'}}}]})])
+def test_under_ipvs_the_relays_address_is_not_made_an_external_ip(juju, https, tmp_path, path, page):
+    assert "kube-proxy's mode is not known" in juju("bootstrap k8s lab").stderr
+    api = https(Identity(tmp_path / "ca", "CN=lab").issue("api", "CN=api", "kubernetes"))
+    (tmp_path / "config").write_text(json.dumps(kubeconfig(f"https://{api.label}", **{"tls-server-name": "kubernetes"})))
+    api.pages[f"/api/v1/{path}"] = (200, json.dumps(page) % "nftables")
+    assert "kube-proxy" not in juju("bootstrap k8s lab").stderr
+    api.pages[f"/api/v1/{path}"] = (200, json.dumps(page) % "ipvs")
+    result = juju("bootstrap k8s lab")
+    assert result.returncode == 2 and "kube-proxy runs in IPVS mode" in result.stderr
+    for other_way in ("cluster", "external"):
+        assert juju(f"bootstrap k8s lab --config controller-service-type={other_way}").returncode == 0
 
 
 def test_jujus_own_port_is_relayed(juju):

@@ -5,16 +5,11 @@ import re
 import threading
 
 import pytest
+from support.doctor import ENDPOINTS, NO_ENTRY, READY, advertising, doctor
 from support.pki import Identity, kubeconfig
 from support.resolver import Resolver
 from support.towline import native, run
 from support.wire import background, fresh_address
-
-READY = {"/readyz": (200, "ok")}
-NO_ENTRY = (401, {"kind": "Status", "message": "Unauthorized"})
-CLUSTER_INFO = "/api/v1/namespaces/kube-public/configmaps/cluster-info"
-KUBE_PROXY = "/api/v1/namespaces/kube-system/configmaps/kube-proxy"
-ENDPOINTS = "/api/v1/namespaces/default/endpoints/kubernetes"
 
 
 @pytest.fixture
@@ -39,23 +34,6 @@ def api(https, ca, host):
 def with_kubeconfig(tmp_path):
     (tmp_path / "config").write_text(json.dumps(kubeconfig("https://controller.invalid:6443")))
     return ["--kubeconfig", native(tmp_path / "config")]
-
-
-def doctor(*args, **options):
-    """The report, and what failed by name."""
-    result = run("doctor", *args, "--json", **options)
-    report = json.loads(result.stdout)
-    failed = {check["name"]: f"{check['detail']}\n{check['fix']}"
-              for check in report["checks"] if check["status"] == "failed"}
-    assert result.returncode == bool(failed) == (not report["ok"])
-    return report, failed
-
-
-def advertising(host, port):
-    inner = f"clusters:\n- cluster:\n    server: https://{host}:{port}\n"
-    return {CLUSTER_INFO: (200, {"data": {"kubeconfig": inner}}),
-            KUBE_PROXY: (200, {"data": {"kubeconfig.conf": inner}}),
-            ENDPOINTS: (200, {"subsets": [{"addresses": [{"ip": host}], "ports": [{"port": port}]}]})}
 
 
 def test_a_default_port_that_is_not_in_use_is_no_failure(api, host):
@@ -172,7 +150,8 @@ def test_what_the_cluster_advertises_must_answer(api, host, with_kubeconfig):
     assert not doctor(host, *with_kubeconfig)[1]
     served.pages[ENDPOINTS] = (403, {})
     report, failed = doctor(host, *with_kubeconfig)
-    assert not failed and "RBAC denies the verb get on endpoints" in report["checks"][-1]["detail"]
+    assert not failed and "RBAC denies the verb get on endpoints" in report["checks"][-2]["detail"]
+    assert report["uses"]["join"]["verdict"] == "not checked"
 
 
 def test_a_stranger_at_an_advertised_address_is_not_the_cluster(api, https, host, with_kubeconfig, tmp_path):

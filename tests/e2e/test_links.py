@@ -4,11 +4,11 @@ import os
 
 import pytest
 from support.needs import need_root
+from support.rewrite import K0S
 from support.towline import run
 
 pytestmark = pytest.mark.linux
 USER = 54321
-K0S = "apiVersion: k0s.k0sproject.io/v1beta1\nkind: ClusterConfig\n"
 INVITE = ["invite", "a", "--address", "127.0.0.1"]
 
 

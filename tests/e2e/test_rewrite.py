@@ -10,11 +10,9 @@ import textwrap
 import pytest
 import yaml
 from support.needs import need_root
+from support.rewrite import ADDR, K0S, K0SCTL, piped, rewritten
 from support.towline import native, run
 
-ADDR = "192.0.2.10"
-K0S = "apiVersion: k0s.k0sproject.io/v1beta1\nkind: ClusterConfig\n"
-K0SCTL = "apiVersion: k0sctl.k0sproject.io/v1beta1\nkind: Cluster\n"
 KUBEADM = "apiVersion: kubeadm.k8s.io/v1beta4\nkind: %sConfiguration\n"
 BALANCED = "  network: {nodeLocalLoadBalancing: {enabled: true}}\n"
 KUBECONFIG = """\
@@ -47,20 +45,6 @@ controllers:
       PEM
 current-controller: lab
 """
-
-
-def piped(text, *flags, address=ADDR):
-    result = run("rewrite", "-", "--address", address, *flags, text=False,
-                 input=text.encode() if isinstance(text, str) else text)
-    result.stderr = result.stderr.decode()
-    return result
-
-
-def rewritten(text, *flags, **options):
-    first = piped(text, *flags, **options)
-    assert first.returncode == 0, first.stderr
-    assert piped(first.stdout, *flags, **options).stdout == first.stdout
-    return first.stdout.decode()
 
 
 def token(role="kubelet", port=6443, padding=""):

@@ -46,6 +46,10 @@ class Machine:
         if privileged:
             options += ["--capability=all", "--drop-capability=CAP_SYS_MODULE,CAP_SYS_TIME,CAP_SYS_RAWIO",
                         "--system-call-filter=@keyring bpf", "--bind=/dev/null:/dev/kmsg"]
+            # containerd makes overlays, which cannot be written inside another.
+            for each in ("k0s", "containerd", "kubelet"):
+                (self._directory / each).mkdir()
+                options.append(f"--bind={self._directory / each}:/var/lib/{each}")
         script = [*entering(make_cgroups(cleanup)),
                   "mount -t overlay -o lowerdir=/,upperdir=upper,workdir=work overlay root",
                   "mount -t tmpfs tmpfs /run", 'exec "$@"']
@@ -72,13 +76,13 @@ class Machine:
                 if Path(f"/proc/{pid}/comm").read_text() == "systemd\n":
                     return pid
 
-    def _shell(self, script):
-        return ["nsenter", f"--target={self._init}", "--all", "--root", "--wdns=/root", "bash", "-eo", "pipefail", "-c",
-                script]
+    def shell(self, script):
+        """The command that runs a script as root, in /root."""
+        return ["nsenter", f"--target={self._init}", "--all", "--root", "--wdns=/root", "bash", "-eo", "pipefail",
+                "-c", script]
 
     def run(self, script, timeout=120):
-        """As root, in /root."""
-        return subprocess.run(self._shell(script), env=ENVIRONMENT, stdin=subprocess.DEVNULL, capture_output=True,
+        return subprocess.run(self.shell(script), env=ENVIRONMENT, stdin=subprocess.DEVNULL, capture_output=True,
                               text=True, timeout=timeout)
 
     def must(self, script, **options):
@@ -90,7 +94,7 @@ class Machine:
         """In another terminal. Returns the file with its output. It ends with the machine."""
         path = self._directory / f"terminal-{len(list(self._directory.iterdir()))}"
         with open(path, "wb") as output:
-            process = subprocess.Popen(self._shell(script), env=ENVIRONMENT, stdin=subprocess.DEVNULL, stdout=output,
+            process = subprocess.Popen(self.shell(script), env=ENVIRONMENT, stdin=subprocess.DEVNULL, stdout=output,
                                        stderr=output)
         self._cleanup.callback(lambda: print(path.read_text()[-5000:]))
         self._cleanup.callback(process.wait)

@@ -21,3 +21,9 @@ def need_root():
 def need_programs(*names):
     for name in names:
         need(shutil.which(name), f"needs {name}")
+
+
+def want_programs(*names):
+    """For those that the scripts do not install, so that CI too does without."""
+    if missing := [name for name in names if not shutil.which(name)]:
+        pytest.skip(f"needs {', '.join(missing)} on PATH")

@@ -21,7 +21,8 @@ def _alternative(name):
 class Identity:
     """STEM.crt and STEM.key. With no issuer, it is a CA. `days` are its first and last, from today."""
 
-    def __init__(self, stem, subject, names=(), issuer=None, days=(-1, 30)):
+    def __init__(self, stem, subject, names=(), issuer=None, days=(-1, 30), key_id=False):
+        self.subject = subject
         self.crt, self.key = Path(f"{stem}.crt"), Path(f"{stem}.key")
         self._key = ec.generate_private_key(ec.SECP256R1())
         self._subject = x509.Name.from_rfc4514_string(subject)
@@ -31,6 +32,9 @@ class Identity:
                                         x509.random_serial_number())
         draft = draft.not_valid_before(first).not_valid_after(last)
         draft = draft.add_extension(x509.BasicConstraints(ca=not issuer, path_length=None), critical=True)
+        if key_id:
+            identifier = x509.AuthorityKeyIdentifier.from_issuer_public_key(signer._key.public_key())
+            draft = draft.add_extension(identifier, critical=False)
         if names:
             draft = draft.add_extension(x509.SubjectAlternativeName(map(_alternative, names)), critical=False)
         self.crt.write_bytes(draft.sign(signer._key, hashes.SHA256()).public_bytes(PEM))

@@ -1,0 +1,74 @@
+#include "proxy/cli/bootstrap_checks.hpp"
+
+#include <algorithm>
+
+#include "config/text.hpp"
+#include "proxy/admin/instances.hpp"
+#include "proxy/cluster/probe.hpp"
+#include "proxy/io/network.hpp"
+
+namespace towline::cli {
+namespace {
+
+bool shares_address(const config::Route& route, const config::IpAddress& address) {
+  return std::ranges::any_of(route.binds, [&](const config::Bind& bind) {
+    return bind.address == address || bind.address.is_any() || address.is_any();
+  });
+}
+
+// Empty if it refuses connections.
+std::string sign_of_cluster(const config::Target& target, const config::PortMap& api) {
+  const auto addresses =
+      target.kind == config::Target::Kind::host ? io::resolve(target.host, cluster::kStepLimit) : std::unexpected("");
+  if (!addresses) return fmt::format("it is not known whether one runs at {}", target.text(api));
+  for (const auto& address : *addresses) {
+    const auto outcome =
+        cluster::ask({.address = address, .port = target.port_for(api)}, target.host, "", cluster::kStepLimit);
+    if (outcome.heard) return fmt::format("one answers at {}", target.text(api));
+    if (outcome.error.kind() != io::Error::Kind::refused)
+      return fmt::format("it is not known whether one runs at {} ({})", target.text(api),
+                         cluster::silence_text(outcome));
+  }
+  return "";
+}
+
+}  // namespace
+
+Result<std::optional<std::string>> find_running_relay(const config::Route& route, const std::string& service_line) {
+  for (const auto& instance : admin::find_instances("")) {
+    const auto answer =
+        instance.answer ? admin::ask_instance(instance.address, "routes", cluster::kStepLimit) : instance.answer;
+    std::map<std::uint16_t, std::set<std::string>> theirs;
+    for (auto& [listen, targets] : admin::relayed_ports(answer.value_or(""))) {
+      if (shares_address(route, listen.address)) theirs[listen.port] = std::move(targets);
+    }
+    const auto is_taken = [&](const config::PortMap& map) { return theirs.contains(map.listen); };
+    if (route.reuse_port || std::ranges::none_of(route.ports, is_taken)) continue;
+    for (const auto& map : route.ports) {
+      std::set<std::string> wanted;
+      for (const auto& target : route.targets) wanted.insert(target.text(map));
+      if (theirs[map.listen] == wanted) continue;
+      return problem(fmt::format("{} runs already, and does not relay port {} to {}: it runs {}", instance.address.name,
+                                 map.listen, route.targets_text(map), instance.command),
+                     "Stop it, or replace it, as root or administrator:\n  " + service_line);
+    }
+    return instance.address.name;
+  }
+  return std::nullopt;
+}
+
+Result<void> check_no_cluster_runs(const config::Route& route, const config::PortMap& api, const std::string& file) {
+  for (const auto& target : route.targets) {
+    const auto sign = sign_of_cluster(target, api);
+    if (sign.empty()) continue;
+    return problem(
+        fmt::format("{} has no spec.k0s.config, so the rewritten file would replace a running cluster's whole "
+                    "configuration, and {}",
+                    file, sign),
+        "Paste the controller's /etc/k0s/k0s.yaml in under spec.k0s.config, and run this again.\n"
+        "If there is nothing to keep, run `towline rewrite --in-place` on the file first. Nothing was changed.");
+  }
+  return {};
+}
+
+}  // namespace towline::cli

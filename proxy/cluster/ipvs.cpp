@@ -1,0 +1,57 @@
+#include "proxy/cluster/ipvs.hpp"
+
+#include <algorithm>
+
+#include "proxy/cluster/probe.hpp"
+#include "proxy/io/network.hpp"
+#include "proxy/kube/credentials.hpp"
+#include "proxy/kube/json.hpp"
+
+namespace towline::cluster {
+namespace {
+
+constexpr std::chrono::seconds kPluginPatience{60};
+
+bool is_ipvs_config(const kube::Json& configmap) {
+  return std::ranges::any_of(kube::member(configmap, "data"), [](const kube::Json& value) {
+    const auto documents = yaml::parse(kube::text_of(value), "");
+    return documents && !documents->empty() && (*documents->front())["mode"].text == "ipvs";
+  });
+}
+
+// RKE2 has the flag on a pod, and k3s in an annotation of its nodes.
+bool has_ipvs_flag(const kube::Json& list) {
+  return kube::json_text(list).contains("proxy-mode=ipvs");
+}
+
+// microk8s shows neither, but towline may be running on one of its nodes.
+bool is_ipvs_node() {
+  std::error_code ignored;
+  return std::filesystem::exists("/sys/class/net/kube-ipvs0", ignored);
+}
+
+}  // namespace
+
+Result<bool> uses_ipvs(const kube::Kubeconfig& kubeconfig) {
+  if (is_ipvs_node()) return true;
+  auto access = kube::Credentials().access(kubeconfig, kPluginPatience);
+  if (!access) return std::unexpected(access.error());
+  const auto addresses = io::resolve(kubeconfig.server.address.host, kStepLimit);
+  if (!addresses) return problem(addresses.error(), "");
+  Result<bool> found = false;
+  for (const auto& [path, shows_ipvs] :
+       {std::pair{"/api/v1/namespaces/kube-system/configmaps/kube-proxy", &is_ipvs_config},
+        {"/api/v1/namespaces/kube-system/configmaps/kube-proxy-config", &is_ipvs_config},
+        {"/api/v1/namespaces/kube-system/pods?limit=1&labelSelector=component%3Dkube-proxy", &has_ipvs_flag},
+        {"/api/v1/namespaces/kube-system/pods?limit=1&labelSelector=k8s-app%3Dkube-proxy", &has_ipvs_flag},
+        {"/api/v1/nodes?limit=1", &has_ipvs_flag}}) {
+    const auto outcome = access->fetch_from_any(*addresses, path, kStepLimit);
+    if (!outcome.done()) return problem(outcome.reason, "");
+    const int status = outcome.response.status;
+    if (status == 200 && shows_ipvs(kube::parse_json(outcome.response.body))) return true;
+    if (status != 200 && status != 404) found = problem("the API server answers " + std::to_string(status), "");
+  }
+  return found;
+}
+
+}  // namespace towline::cluster

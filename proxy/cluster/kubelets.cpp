@@ -1,0 +1,125 @@
+#include "proxy/cluster/kubelets.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "config/text.hpp"
+#include "proxy/cluster/advertised.hpp"
+#include "proxy/kube/objects.hpp"
+
+namespace towline::cluster {
+namespace {
+
+constexpr int kNodesPerPage = 50;
+constexpr int kMostNodePages = 10;
+constexpr std::size_t kMostNodesAsked = 8;
+constexpr std::string_view kNoAgent = "No agent available";
+
+struct Nodes {
+  std::vector<std::string> ready;
+  std::vector<std::string> others;
+};
+
+Check kubelets_check(Check::Status status, std::string detail, std::string fix = "") {
+  return {.status = status,
+          .name = kKubeletsCheck,
+          .detail = std::move(detail),
+          .fix = std::move(fix),
+          .affects = {Use::logs}};
+}
+
+std::expected<Nodes, http::Outcome> list_nodes(const Api& api, const Deadline& deadline) {
+  Nodes nodes;
+  std::string next;
+  for (int page = 0; page == 0 || (nodes.ready.empty() && !next.empty() && page < kMostNodePages); ++page) {
+    const auto outcome = api.get("/api/v1/nodes?" + kube::page_query(kNodesPerPage, next), deadline);
+    if (outcome.response.status != 200) return std::unexpected(outcome);
+    const auto list = kube::parse_json(outcome.response.body);
+    for (const auto& node : kube::member(list, "items"))
+      (kube::is_ready(node) ? nodes.ready : nodes.others)
+          .push_back(kube::text_of(kube::member(node, "metadata", "name")));
+    next = kube::text_of(kube::member(list, "metadata", "continue"));
+  }
+  return nodes;
+}
+
+Check without_agents(const Api& api, const KonnectivityAgents& agents, const Deadline& deadline) {
+  auto detail = fmt::format(R"(the API server says "{}": no konnectivity agent has connected)", kNoAgent);
+  std::string fix =
+      "Agents are pods, which need their image and the CNI. See whether they run, and what they say:\n"
+      "  kubectl -n kube-system describe pods -l k8s-app=konnectivity-agent";
+  if (const auto& dial = agents.dial) {
+    const auto fault = try_advertised_address(api, *dial, deadline);
+    detail += fmt::format(". They dial {}{}", dial->text(), fault.empty() ? "" : fmt::format(" ({})", fault));
+    if (!fault.empty() && dial->host == api.remedies.host) {
+      fix = fmt::format("Have the relay offer port {}.", dial->port);
+    } else if (!fault.empty() && dial->host != "localhost") {
+      fix = "Remove konnectivity.externalAddress, if it is set.\n" + api.remedies.k0s();
+    }
+  }
+  return kubelets_check(Check::Status::failed, detail, fix);
+}
+
+Check without_nodes(const Api& api, const KonnectivityAgents& agents, const Deadline& deadline) {
+  std::string detail = "not checked: no node is Ready yet";
+  if (const auto& dial = agents.dial; dial && dial->host != api.remedies.host && dial->host != "localhost") {
+    if (const auto fault = try_advertised_address(api, *dial, deadline); !fault.empty())
+      detail += fmt::format(". Its konnectivity agent will dial {} ({})", dial->text(), fault);
+  }
+  return kubelets_check(Check::Status::note, detail);
+}
+
+}  // namespace
+
+KonnectivityAgents find_konnectivity_agents(const Api& api, const Deadline& deadline) {
+  const auto response =
+      api.get("/apis/apps/v1/namespaces/kube-system/daemonsets/konnectivity-agent", deadline).response;
+  const auto set = kube::parse_json(response.body);
+  std::map<std::string, std::string> flags;
+  for (const auto& container : kube::member(set, "spec", "template", "spec", "containers")) {
+    for (const auto& argument : kube::member(container, "args")) {
+      const auto text = kube::text_of(argument);
+      flags[text.substr(0, text.find('='))] = text.substr(text.find('=') + 1);
+    }
+  }
+  KonnectivityAgents agents{.absent = response.status == 404, .dial = std::nullopt};
+  if (const auto host = config::parse_address(flags["--proxy-server-host"]))
+    agents.dial = {.host = host->host,
+                   .port = config::parse_port(flags["--proxy-server-port"]).value_or(kKonnectivityPort)};
+  return agents;
+}
+
+Check check_kubelets(const Api& api, const KonnectivityAgents& agents, const Deadline& deadline) {
+  const auto unchecked = kubelets_check(Check::Status::note, "not checked: this API has no nodes");
+  const auto nodes = list_nodes(api, deadline);
+  if (!nodes)
+    return nodes.error().response.status == 404 ? unchecked
+                                                : not_checked(unchecked, nodes.error(), "list", "nodes", "");
+  auto asked = nodes->ready.empty() ? nodes->others : nodes->ready;
+  if (asked.size() > kMostNodesAsked) asked.resize(kMostNodesAsked);
+  std::vector<std::future<http::Outcome>> pending;
+  pending.reserve(asked.size());
+  for (const auto& name : asked) {
+    pending.push_back(beside(
+        [&] { return api.get(fmt::format("/api/v1/nodes/{}/proxy/healthz", http::percent_encoded(name)), deadline); }));
+  }
+  std::vector<std::string> faults;
+  for (std::size_t i = 0; i < asked.size(); ++i) {
+    const auto outcome = pending[i].get();
+    if (outcome.response.body.contains(kNoAgent)) return without_agents(api, agents, deadline);
+    if (outcome.response.status == 403) return not_checked(unchecked, outcome, "get", "nodes/proxy", "");
+    if (outcome.response.status == 200) continue;
+    faults.push_back(
+        fmt::format("{} ({})", asked[i],
+                    outcome.done() ? kube::explain_refusal(outcome.response, "", "", "").what : outcome.reason));
+  }
+  if (faults.size() == asked.size() && nodes->ready.empty()) return without_nodes(api, agents, deadline);
+  if (faults.empty())
+    return kubelets_check(Check::Status::ok, "the API server reaches the kubelet of " + config::join(asked));
+  return kubelets_check(Check::Status::failed, "the API server does not reach the kubelet of " + config::join(faults),
+                        agents.dial ? "See whether that node's konnectivity agent runs, and can reach its port 10250."
+                                    : "Let the controller dial that node's address on TCP port 10250.");
+}
+
+}  // namespace towline::cluster

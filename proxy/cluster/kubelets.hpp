@@ -1,0 +1,21 @@
+#pragma once
+
+#include "proxy/cluster/api.hpp"
+
+// The way from the API server to the kubelets, which `kubectl logs` and `exec` take. All of this blocks, and needs
+// credentials.
+namespace towline::cluster {
+
+constexpr const char* kKubeletsCheck = "logs and exec";
+
+struct KonnectivityAgents {
+  bool absent = false;                  // the cluster is known to have none
+  std::optional<config::Address> dial;  // where they look for the konnectivity server
+};
+
+KonnectivityAgents find_konnectivity_agents(const Api& api, const Deadline& deadline);
+
+// Asks some nodes' kubelets for their health, through the API server.
+Check check_kubelets(const Api& api, const KonnectivityAgents& agents, const Deadline& deadline);
+
+}  // namespace towline::cluster

@@ -1,0 +1,86 @@
+// A Talos node's configuration, and talosctl's.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+
+#include "proxy/cluster/recipe.hpp"
+
+namespace towline::cluster {
+namespace {
+
+// From Talos 1.14, these take the place of keys in the main document. It refuses a file that has both forms.
+constexpr const char* kClusterDocument = "KubeClusterConfig";
+constexpr const char* kApiDocument = "KubeAPIServerConfig";
+
+}  // namespace
+
+bool is_talos_document(const yaml::Node& root) {
+  const auto& kind = root["kind"].text;
+  if (root["apiVersion"].text == "v1alpha1") return kind == kClusterDocument || kind == kApiDocument;
+  // A patch may leave the version out.
+  return kind.empty() &&
+         (root["version"].text == "v1alpha1" ? !root["machine"].children.empty() || !root["cluster"].children.empty()
+                                             : !root["cluster"]["controlPlane"]["endpoint"].text.empty());
+}
+
+Planned plan_talos(Recipe& recipe) {
+  std::map<std::string, std::size_t> kinds;  // the main document has none
+  for (std::size_t i = 0; i < recipe.documents.size(); ++i) {
+    if (is_talos_document(*recipe.documents[i]) && !kinds.emplace((*recipe.documents[i])["kind"].text, i).second)
+      return recipe.refuse("it is ambiguous: it configures several Talos nodes", "Put them in files of their own.");
+  }
+  // Chooses the document that has a setting, and returns the path to the setting's parent.
+  const auto home_of = [&](const char* kind, const Path& in_main) -> std::optional<Path> {
+    const auto found = kinds.contains(kind) ? kinds.find(kind) : kinds.find("");
+    if (found == kinds.end()) return std::nullopt;
+    recipe.document = found->second;
+    return found->first.empty() ? in_main : Path();
+  };
+  const auto& address = recipe.request.address;
+  if (const auto cluster = home_of(kClusterDocument, {"cluster", "controlPlane"})) {
+    const auto endpoint = *cluster / "endpoint";
+    if (recipe.at(endpoint).text.empty()) {
+      recipe.set(endpoint, "https://" + config::host_and_port(address.host, address.port.value_or(kApiPort)));
+    } else if (const auto old = recipe.move_url(endpoint, address.port); !old) {
+      return std::unexpected(old.error());
+    }
+  }
+  if (home_of("", {})) {
+    const auto& type = recipe.at({"machine", "type"}).text;
+    if (type == "worker" || type == "join") return {};
+    recipe.add({"machine", "certSANs"}, address.host);
+  } else {
+    recipe.warn("the node's main document is not in this file",
+                fmt::format("On a control plane node, add {} to its machine.certSANs.", address.host));
+  }
+  if (const auto api = home_of(kApiDocument, {"cluster", "apiServer"}))
+    recipe.advertise(*api / "extraArgs" / "advertise-address");
+  return {};
+}
+
+Planned plan_talosconfig(Recipe& recipe) {
+  const auto& name = recipe.request.context.empty() ? recipe.at({"context"}).text : recipe.request.context;
+  if (recipe.at({"contexts", name}).children.empty())
+    return recipe.none_chosen("context", name, recipe.at({"contexts"}).keys());
+  const Path endpoints{"contexts", name, "endpoints"};
+  const auto& address = recipe.request.address;
+  const auto first = Written::parse(recipe.at(endpoints / std::size_t{0}).text);
+  if (first.host.contains('/') || first.port.contains('/'))
+    return recipe.refuse("its endpoint is a URL, as Omni's are, and not a node's address",
+                         "Point that name at the relay, in DNS or in the hosts file.");
+  const bool own_port = address.port && address.port != kApiPort;
+  const auto endpoint =
+      Written{.host = address.host, .port = own_port ? std::to_string(*address.port) : first.port}.text();
+  // talosctl takes turns among its endpoints, so further nodes stay.
+  if (recipe.at(endpoints).items().size() == 1) {
+    recipe.set(endpoints / std::size_t{0}, endpoint);
+  } else {
+    recipe.add(endpoints, endpoint, Edit::Kind::prepend);
+  }
+  recipe.warn(fmt::format("talosctl verifies {}, and this file cannot name another server", address.host),
+              "So machine.certSANs must have it. Rewrite the control plane node's configuration too, and apply that.");
+  return {};
+}
+
+}  // namespace towline::cluster

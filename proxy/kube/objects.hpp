@@ -1,0 +1,24 @@
+#pragma once
+
+#include <algorithm>
+#include <string>
+
+#include "proxy/http/message.hpp"
+#include "proxy/kube/json.hpp"
+
+// What Kubernetes' objects and lists have in common.
+namespace towline::kube {
+
+// Of a pod or a node.
+inline bool is_ready(const Json& object) {
+  return std::ranges::any_of(member(object, "status", "conditions"), [](const Json& condition) {
+    return text_of(member(condition, "type")) == "Ready" && text_of(member(condition, "status")) == "True";
+  });
+}
+
+// The query for one page of a list. `next` is the last page's metadata.continue, or empty for the first.
+inline std::string page_query(int size, const std::string& next) {
+  return "limit=" + std::to_string(size) + (next.empty() ? "" : "&continue=" + http::percent_encoded(next));
+}
+
+}  // namespace towline::kube

@@ -1,0 +1,67 @@
+"""Three booted machines in the lab's networks, on which a test follows a page of the manual."""
+
+import json
+import re
+import textwrap
+
+from cgroups import CGROUPS, IS_V1
+from cluster import HOST, Networks
+from machine import Machine
+from node import IMAGE, SHOW_KERNEL_SETTINGS
+from support.needs import need, need_programs
+from support.towline import ROOT
+from support.wire import same, wait_for
+
+# A bridge in the place of a cluster's CNI: pods can dial out, and not each other's nodes.
+BRIDGE = {"cniVersion": "0.4.0", "name": "lab", "plugins": [{
+    "type": "bridge", "bridge": "pods", "isDefaultGateway": True, "ipMasq": True,
+    "ipam": {"type": "host-local", "subnet": "10.244.9.0/24"}}]}
+
+
+def commands(page, section):
+    """The blocks of commands under a heading, with the lab's address for the relay."""
+    text = (ROOT / "docs" / page).read_text().split(f"\n## {section}\n")[1].split("\n## ")[0]
+    blocks = re.findall(r"\n((?: {4,}\S.*\n)+)", text.replace("192.168.1.20", HOST))
+    return [textwrap.dedent(block) for block in blocks]
+
+
+class Office:
+    """The controller and the worker have `programs`, and are ready for a kubelet."""
+
+    def __init__(self, directory, cleanup, programs):
+        need_programs("containerd", "runc", "busybox", "iptables", "sudo", "kubectl", *programs)
+        need(IS_V1, "needs cgroup v1")
+        self.networks = Networks(cleanup)
+        self.host = Machine("host", directory, self.networks.host, cleanup)
+        self.controller, self.worker = (
+            Machine(name, directory, getattr(self.networks, name), cleanup, ["kubectl", *programs], privileged=True)
+            for name in ("controller", "worker"))
+        for machine in (self.controller, self.worker):
+            machine.write("/etc/cni/net.d/10-lab.conflist", json.dumps(BRIDGE))
+            machine.must("\n".join([
+                "mkdir /opt/cni; cp -r /usr/lib/cni /opt/cni/bin", "mount --make-rshared /", *SHOW_KERNEL_SETTINGS,
+                "echo 1 > /proc/sys/net/ipv4/ip_forward",
+                f"for each in {CGROUPS}/*/; do mount -o remount,bind,rw $each; done"]))
+
+    @staticmethod
+    def copy(name, source, destination):
+        destination.write(f"/root/{name}", source.path(f"/root/{name}").read_bytes())
+
+    def kubectl(self, words):
+        """From the worker, and so through the relay."""
+        return self.worker.run(f"kubectl --kubeconfig admin.conf --request-timeout 20s {words}")
+
+    def wait_for_worker(self):
+        wait_for(lambda: " Ready " in self.kubectl("get node worker").stdout, "the worker to be Ready", 180)
+
+    def start_pod(self):
+        self.wait_for_worker()
+        wait_for(lambda: self.kubectl(f"run hello --image={IMAGE} --overrides='{{\"spec\": {{\"nodeName\": \"worker\"}}}}' "
+                                      "-- /busybox sh -c 'echo hello; /busybox sleep 3600'").returncode == 0,
+                 "the pod to be accepted", 60)
+        wait_for(lambda: " Running " in self.kubectl("get pod hello").stdout, "the pod to run", 120)
+
+    def check_logs_and_exec(self):
+        wait_for(lambda: self.kubectl("logs hello").stdout == "hello\n", "the pod's log", 120)
+        large = self.kubectl("exec hello -- /busybox seq 200000")
+        assert same(large.stdout.split(), [str(number) for number in range(1, 200001)]), large.stderr

@@ -1,0 +1,154 @@
+"""docs/k0s.md, word for word, with a real k0s, k0sctl and konnectivity."""
+
+import json
+import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+from cluster import CONTROLLER, GATEWAY, HOST, WORKER
+from images import image
+from node import IMAGE
+from office import Office, commands
+from support.needs import want_programs
+from support.wire import wait_for
+
+pytestmark = [pytest.mark.linux, pytest.mark.timeout(900)]
+# k0s takes these from PATH when it is built without its own.
+PROGRAMS = ["k0s", "etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet",
+            "konnectivity-server"]
+RELAY, START, TOKEN, JOIN, CHECK = commands("k0s.md", "Step by step")
+
+
+@pytest.fixture
+def office(tmp_path, cleanup):
+    want_programs("proxy-agent", *PROGRAMS)
+    office = Office(tmp_path, cleanup, PROGRAMS)
+    names = office.worker.must("k0s airgap list-images").split()
+    pause, agent = (next(name for name in names if word in name) for word in ("/pause:", "proxy-agent:"))
+    office.worker.write("/var/lib/k0s/images/pause.tar", image([pause, IMAGE]))
+    office.worker.write("/var/lib/k0s/images/agent.tar", image([agent], "proxy-agent", user="65534"))
+    office.worker.write("/etc/k0s/containerd.d/lab.toml",
+                        'version = 2\n[plugins."io.containerd.grpc.v1.cri"]\nrestrict_oom_score_adj = true\n')
+    return office
+
+
+def until_it_works(machine, script, patience=120):
+    results = []
+    try:
+        wait_for(lambda: results.append(machine.run(script)) or results[-1].returncode == 0, script, patience)
+    finally:
+        print(results[-1].stdout, results[-1].stderr)
+    return results[-1].stdout
+
+
+def join_worker(office):
+    """Steps 3 and 4."""
+    until_it_works(office.controller, TOKEN)
+    for name in ("worker.token", "admin.conf"):
+        office.copy(name, office.controller, office.worker)
+    doctor, *install = JOIN.splitlines()
+    until_it_works(office.worker, doctor)
+    office.worker.must("\n".join(install))
+
+
+def check_worker(office):
+    """Step 5, and what it promises."""
+    office.start_pod()
+    assert re.search("kubectl +works\njoining nodes +works\nlogs and exec +works", until_it_works(office.worker, CHECK))
+    office.check_logs_and_exec()
+
+
+def failures(office, flags="--kubeconfig admin.conf"):
+    report = json.loads(office.worker.run(f"towline doctor {HOST} --json {flags}").stdout)
+    return {check["name"]: check["detail"] for check in report["checks"] if check["status"] == "failed"}
+
+
+def test_through_forward_and_then_without_8132(office):
+    office.host.must(RELAY)
+    office.controller.must(START)
+    join_worker(office)
+    check_worker(office)
+
+    office.host.must(RELAY.replace("--preset k0s", "-p 6443,9443"))
+    wait_for(lambda: "No agent available" in office.kubectl("logs hello").stderr, "the symptom", 60)
+    failed = failures(office)
+    assert list(failed) == ["port 8132", "logs and exec"] and list(failures(office, "")) == ["port 8132"]
+    assert f"no konnectivity agent has connected. They dial {HOST}:8132" in failed["logs and exec"]
+
+    # Now 8132 answers doctor, on the worker, but not the worker's pods.
+    office.networks.worker.run("nft", "add table ip wall; add chain ip wall pods { type filter hook forward priority 0; };"
+                                      "add rule ip wall pods tcp dport 8132 drop")
+    office.host.must(RELAY)
+    assert list(failures(office)) == ["logs and exec"]
+    office.networks.worker.run("nft", "delete table ip wall")
+    office.check_logs_and_exec()
+
+
+def test_through_a_tunnel_and_after_the_controllers_address_has_changed(office):
+    office.networks.host.run("nft", "add table ip wall; add chain ip wall out { type filter hook output priority 0; };"
+                                    "add rule ip wall out oifname inside ct state new drop")
+    gateway, agent = commands("k0s.md", "Through a tunnel")
+    office.host.must(gateway)
+    office.copy("office.token", office.host, office.controller)
+    office.controller.must(agent)
+    office.controller.must("export WSL_DISTRO_NAME=lab\n" + START)
+    join_worker(office)
+    check_worker(office)
+
+    office.controller.must("k0s stop")
+    office.networks.controller.ip("addr flush dev eth0", "addr add 172.29.77.3/24 dev eth0",
+                                  f"route add default via {GATEWAY}")
+    office.controller.must("k0s start")
+    office.check_logs_and_exec()
+
+
+def test_through_bootstrap(office, start, tmp_path, cleanup):
+    wsl = tmp_path / "bin/wsl"
+    wsl.parent.mkdir()
+    wsl.write_text(f'#!/bin/sh\nshift 2\nexec {shlex.join(office.controller.shell("$(echo $0)"))} "$*"\n')
+    wsl.chmod(0o755)
+    office.controller.must("k0s config create > k0s.yaml")
+    line, = commands("k0s.md", "In one command")
+    with office.networks.host.entered(), open(tmp_path / "stdout", "wb") as stdout:
+        relay = start(*line.replace("--to wsl", f"--to {CONTROLLER}").split()[1:], stdout=stdout,
+                      cwd=office.controller.path("/root"), env={"PATH": f"{wsl.parent}:/usr/local/bin:/usr/sbin:/usr/bin"})
+    cleanup.callback(relay.kill)
+    wait_for(lambda: f"{HOST} works from here" in (tmp_path / "stdout").read_text(), "doctor to pass", 120)
+    join_worker(office)
+    check_worker(office)
+
+
+def test_k0sctl_takes_the_rewritten_file_and_keeps_a_live_clusters_settings(office, tmp_path):
+    want_programs("k0sctl", "sshd", "ssh-keygen")
+    subprocess.run(["ssh-keygen", "-qN", "", "-t", "ed25519", "-f", tmp_path / "key"], check=True)
+    for machine in (office.controller, office.worker):
+        machine.write("/root/.ssh/authorized_keys", (tmp_path / "key.pub").read_text())
+        machine.must("ssh-keygen -A; systemctl start ssh")
+    office.host.write("/root/key", (tmp_path / "key").read_text())
+    office.host.write("/usr/local/bin/k0sctl", Path(shutil.which("k0sctl")).read_bytes())
+    office.host.must("chmod 600 key; chmod +x /usr/local/bin/k0sctl")
+    office.controller.must("mkdir /etc/k0s; k0s config create | sed 's#10.96.0.0/12#10.128.0.0/16#' > /etc/k0s/k0s.yaml\n"
+                           "k0s install controller -c /etc/k0s/k0s.yaml; k0s start")
+    until_it_works(office.controller, "k0s kubectl get service kubernetes")
+
+    cluster = {"apiVersion": "k0sctl.k0sproject.io/v1beta1", "kind": "Cluster", "metadata": {"name": "lab"}, "spec": {
+        "hosts": [{"role": role, "useExistingK0s": True, "ssh": {"address": address, "keyPath": "/root/key"}}
+                  for role, address in (("controller", CONTROLLER), ("worker", WORKER))],
+        "k0s": {"version": office.controller.must("k0s version").strip()}}}
+    line, = commands("k0s.md", "With k0sctl")
+    line = "export DISABLE_TELEMETRY=true DISABLE_UPGRADE_CHECK=true\n" + line
+    office.host.write("/root/k0sctl.yaml", yaml.safe_dump(cluster))
+    refused = office.host.run(line)
+    assert refused.returncode == 2 and f"one answers at {CONTROLLER}:6443" in refused.stderr
+
+    cluster["spec"]["k0s"]["config"] = yaml.safe_load(office.controller.path("/etc/k0s/k0s.yaml").read_text())
+    office.host.write("/root/k0sctl.yaml", yaml.safe_dump(cluster))
+    office.host.must(office.host.must(line, timeout=500).splitlines()[-1])
+    applied = yaml.safe_load(office.controller.path("/etc/k0s/k0s.yaml").read_text())["spec"]
+    assert (applied["api"]["externalAddress"], applied["network"]["serviceCIDR"]) == (HOST, "10.128.0.0/16")
+    office.worker.write("/root/admin.conf", office.host.must("k0sctl kubeconfig"))
+    check_worker(office)
