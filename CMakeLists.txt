@@ -3,6 +3,7 @@ project(towline VERSION 0.2.0 LANGUAGES C CXX)
 
 option(TOWLINE_TESTS "Define the test programs (target: test-programs)" ON)
 option(TOWLINE_UNIFIED "Compile each folder as one unit, which is faster from scratch" ON)
+option(TOWLINE_HARDEN "Build with the flags of cmake/hardening.cmake; turn it off only to measure their cost" ON)
 option(TOWLINE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -23,7 +24,9 @@ if(TOWLINE_SANITIZE)
 endif()
 
 include(GNUInstallDirs)
-include(cmake/hardening.cmake)
+if(TOWLINE_HARDEN OR TOWLINE_STATIC_LIBRARIES)
+  include(cmake/hardening.cmake)
+endif()
 include(cmake/layer.cmake)
 include(cmake/dependencies_${TOWLINE_PLATFORM}.cmake)
 include(cmake/llhttp.cmake)

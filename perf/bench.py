@@ -15,6 +15,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import kubectl
@@ -29,6 +30,7 @@ from suites import NETWORKS, SUITES, Load
 from tunnels import SSH
 
 ALONE = "TOWLINE_PRIVATE_NETWORK"
+BASELINE = "baseline"
 
 
 class Bench:
@@ -36,6 +38,9 @@ class Bench:
         self.options, self.layout, self.directory, self.results = options, layout, directory, results
         self.suite = SUITES[options.suite]
         self.relays = {**self.suite.subjects, **self.suite.peers}
+        if options.baseline:
+            subject = self.relays[results.subjects[0]]
+            self.relays[BASELINE] = lambda site: subject(replace(site, towline=str(directory / BASELINE)))
 
     def site(self, name: str, ports: list[int]) -> Site:
         layout, number = self.layout, 1 + [DIRECT, *self.relays].index(name)
@@ -77,6 +82,8 @@ def parse_arguments() -> argparse.Namespace:
                         help="of each sample (default: 1)")
     suite = SUITES[sys.argv[1] if sys.argv[1:] and sys.argv[1] in SUITES else "relay"]
     parser.add_argument("--only", nargs="+", default=suite.everyone(), choices=suite.everyone(), help="the contenders")
+    parser.add_argument("--baseline", type=Path, metavar="BINARY",
+                        help="another build, as the only peer of the one towline that --only names")
     parser.add_argument("--loads", nargs="+", choices=suite.loads)
     parser.add_argument("--network", default=suite.networks[0], choices=suite.networks, help="veth has MTU 1500")
     parser.add_argument("--unprivileged", action="store_true", help="as root, run everything as nobody")
@@ -89,6 +96,10 @@ def parse_arguments() -> argparse.Namespace:
     if options.unprivileged and SSH in options.only:
         print(f"note: leaving out {SSH}, since sshd refuses the locked account of nobody", file=sys.stderr)
         options.only = [name for name in options.only if name != SSH]
+    if options.baseline:
+        if len(options.only) != 1 or options.only[0] not in suite.subjects:
+            parser.error(f"--baseline needs --only with one of {', '.join(suite.subjects)}")
+        options.only.append(BASELINE)
     options.loads = options.loads or [key for key in suite.loads if key != "idle" or options.network == "loopback"]
     options.out = options.out or options.towline.parent / "perf"
     return options
@@ -104,8 +115,9 @@ def empty_results(options: argparse.Namespace) -> Results:
         "processor": f"{os.cpu_count()} cores of {model[1] if model else platform.machine()}",
         "kernel": f"Linux {platform.release().partition('-')[0]} with {congestion}",
         "towline": subprocess.check_output([options.towline, "--version"], text=True).strip()}
-    names = [name for name in suite.everyone() if name in options.only]
-    return Results(conditions, names, [n for n in names if n in suite.subjects], [n for n in names if n in suite.peers])
+    names = [name for name in (*suite.everyone(), BASELINE) if name in options.only]
+    return Results(conditions, names, [name for name in names if name in suite.subjects],
+                   [name for name in names if name in (*suite.peers, BASELINE)])
 
 
 @contextmanager
@@ -134,6 +146,8 @@ def main() -> None:
     results = empty_results(options)
     with tempfile.TemporaryDirectory() as directory, ExitStack() as stack:
         shutil.copy(options.towline, Path(directory, "towline"))
+        if options.baseline:
+            shutil.copy(options.baseline, Path(directory, BASELINE))
         if options.unprivileged:
             stack.enter_context(as_nobody(Path(directory)))
         Bench(options, stack.enter_context(NETWORKS[options.network]()), Path(directory), results).run()

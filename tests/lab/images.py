@@ -28,8 +28,9 @@ def image(tags, *programs, user=""):
     """An archive. It can sleep, as a sandbox must, and has `programs` in its root. A pod that mounts /usr can run the
     host's."""
     files = {name: shutil.which(name) for name in ("busybox", *programs)}
-    for library in re.findall(r"(?m)^\t.*?(/\S+) \(", subprocess.run(["ldd", *files.values()], capture_output=True,
-                                                                 text=True).stdout):
+    # A program can need the loader and no library, and then ldd names nothing.
+    needed = subprocess.run(["ldd", "/bin/sh", *files.values()], capture_output=True, text=True).stdout
+    for library in re.findall(r"(?m)^\t.*?(/\S+) \(", needed):
         files["usr" + library.removeprefix("/usr")] = library
     layer = _archive({name: Path(path).read_bytes() for name, path in files.items()}, ["lib", "lib64"])
     config = {"os": "linux", "architecture": subprocess.getoutput("dpkg --print-architecture"),

@@ -28,7 +28,7 @@ def _children(pid):
 class Machine:
     """`programs` are taken from PATH into /usr/local/bin. A `privileged` one can run containers."""
 
-    def __init__(self, name, directory, network, cleanup, programs=(), privileged=False):
+    def __init__(self, name, directory, network, cleanup, programs=(), privileged=False, towline=BINARY):
         need_programs("systemd-nspawn", "nsenter", "setpriv", "unshare")
         self.name, self._cleanup, self._directory = name, cleanup, directory / name
         upper = self._directory / "upper"
@@ -41,7 +41,8 @@ class Machine:
                            "etc/hosts": f"127.0.0.1 localhost {name}\n", "etc/resolv.conf": ""}.items():
             (upper / path).write_text(text)
         (upper / "usr/local/bin").mkdir()
-        shutil.copy(BINARY, upper / "usr/local/bin/towline")
+        if towline:
+            shutil.copy(towline, upper / "usr/local/bin/towline")
         options = [f"--bind-ro={shutil.which(program)}:/usr/local/bin/{program}" for program in programs]
         if privileged:
             options += ["--capability=all", "--drop-capability=CAP_SYS_MODULE,CAP_SYS_TIME,CAP_SYS_RAWIO",

@@ -5,7 +5,7 @@ import re
 import textwrap
 
 from cgroups import CGROUPS, IS_V1
-from cluster import HOST, Networks
+from cluster import CONTROLLER, HOST, Networks
 from machine import Machine
 from node import IMAGE, SHOW_KERNEL_SETTINGS
 from support.needs import need, need_programs
@@ -16,6 +16,23 @@ from support.wire import same, wait_for
 BRIDGE = {"cniVersion": "0.4.0", "name": "lab", "plugins": [{
     "type": "bridge", "bridge": "pods", "isDefaultGateway": True, "ipMasq": True,
     "ipam": {"type": "host-local", "subnet": "10.244.9.0/24"}}]}
+
+WSL = f"""#!/bin/bash
+exec 3<>/dev/tcp/{CONTROLLER}/2200
+shift 2
+echo "$(tar c ./*.yaml | base64 -w0) $*" >&3
+while IFS= read -r line <&3; do [[ $line == exit\\ * ]] && $line; echo "$line"; done
+"""
+GUEST = 'read -r files command; base64 -d <<<"$files" | tar x; $command 2>&1; echo "exit $?"'
+
+
+def until_it_works(machine, script, patience=120):
+    results = []
+    try:
+        wait_for(lambda: results.append(machine.run(script)) or results[-1].returncode == 0, script, patience)
+    finally:
+        print(results[-1].stdout, results[-1].stderr)
+    return results[-1].stdout
 
 
 def commands(page, section):
@@ -42,6 +59,15 @@ class Office:
                 "mkdir /opt/cni; cp -r /usr/lib/cni /opt/cni/bin", "mount --make-rshared /", *SHOW_KERNEL_SETTINGS,
                 "echo 1 > /proc/sys/net/ipv4/ip_forward",
                 f"for each in {CGROUPS}/*/; do mount -o remount,bind,rw $each; done"]))
+
+    def bootstrap(self, line):
+        """A line of the manual's for Windows, as a script for the host. Its `wsl` gives the controller a copy of each
+        file in /root, as the real one shares them, and runs the command there."""
+        self.host.write("/usr/local/bin/wsl", WSL)
+        self.controller.write("/root/wsl.sh", GUEST)
+        self.controller.spawn("busybox nc -ll -p 2200 -e bash wsl.sh")
+        until_it_works(self.controller, "ss -Hltn sport 2200 | grep .")
+        return "chmod +x /usr/local/bin/wsl\n" + line.replace("--to wsl", f"--to {CONTROLLER}")
 
     @staticmethod
     def copy(name, source, destination):

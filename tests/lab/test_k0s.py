@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -12,7 +11,7 @@ import yaml
 from cluster import CONTROLLER, GATEWAY, HOST, WORKER
 from images import image
 from node import IMAGE
-from office import Office, commands
+from office import Office, commands, until_it_works
 from support.needs import want_programs
 from support.wire import wait_for
 
@@ -34,15 +33,6 @@ def office(tmp_path, cleanup):
     office.worker.write("/etc/k0s/containerd.d/lab.toml",
                         'version = 2\n[plugins."io.containerd.grpc.v1.cri"]\nrestrict_oom_score_adj = true\n')
     return office
-
-
-def until_it_works(machine, script, patience=120):
-    results = []
-    try:
-        wait_for(lambda: results.append(machine.run(script)) or results[-1].returncode == 0, script, patience)
-    finally:
-        print(results[-1].stdout, results[-1].stderr)
-    return results[-1].stdout
 
 
 def join_worker(office):
@@ -106,18 +96,10 @@ def test_through_a_tunnel_and_after_the_controllers_address_has_changed(office):
     office.check_logs_and_exec()
 
 
-def test_through_bootstrap(office, start, tmp_path, cleanup):
-    wsl = tmp_path / "bin/wsl"
-    wsl.parent.mkdir()
-    wsl.write_text(f'#!/bin/sh\nshift 2\nexec {shlex.join(office.controller.shell("$(echo $0)"))} "$*"\n')
-    wsl.chmod(0o755)
-    office.controller.must("k0s config create > k0s.yaml")
-    line, = commands("k0s.md", "In one command")
-    with office.networks.host.entered(), open(tmp_path / "stdout", "wb") as stdout:
-        relay = start(*line.replace("--to wsl", f"--to {CONTROLLER}").split()[1:], stdout=stdout,
-                      cwd=office.controller.path("/root"), env={"PATH": f"{wsl.parent}:/usr/local/bin:/usr/sbin:/usr/bin"})
-    cleanup.callback(relay.kill)
-    wait_for(lambda: f"{HOST} works from here" in (tmp_path / "stdout").read_text(), "doctor to pass", 120)
+def test_through_bootstrap(office):
+    office.host.write("/root/k0s.yaml", office.controller.must("k0s config create"))
+    terminal = office.host.spawn(office.bootstrap(*commands("k0s.md", "In one command")))
+    wait_for(lambda: f"{HOST} works from here" in terminal.read_text(), "doctor to pass", 120)
     join_worker(office)
     check_worker(office)
 

@@ -8,19 +8,15 @@ import zipfile
 
 import pytest
 from cluster import HOST, Cluster
+from machine import Machine
 from node import start_node
-from support.echo import echoes, greeting
+from support.echo import greeting
+from support.hardening import missing_protections
 from support.needs import need_programs, need_root
 from support.towline import ROOT
 from support.wire import connect, wait_for
 
 DIST = ROOT / "dist"
-# Changes to these directories land in the current one instead.
-ENTER = """set -e
-for d in etc usr var; do mount -t overlay -o "lowerdir=/$d,upperdir=$PWD/$d,workdir=$PWD/work/$d" overlay /$d; done
-mount -t tmpfs tmpfs /run
-exec "$@"
-"""
 
 
 @pytest.fixture
@@ -48,38 +44,59 @@ def test_the_binary_needs_no_other_file(unpacked):
     assert "controller resolves to 127.0.0.5" in result.stderr
 
 
-def test_the_deb_installs_and_its_unit_relays(own_network, tmp_path, cleanup, echo):
-    need_programs("dpkg", "unshare", "systemd-analyze", "groff")
-    for name in ("etc", "usr", "var"):
-        (tmp_path / name).mkdir()
-        (tmp_path / "work" / name).mkdir(parents=True)
-    enter = ["unshare", "--mount", "sh", "-c", ENTER, "-"]
+def test_the_programs_are_hardened(unpacked, tmp_path):
+    with zipfile.ZipFile(*DIST.glob("*.zip")) as archive:
+        archive.extractall(tmp_path / "windows")
+    for program in (unpacked / "bin/towline", *tmp_path.glob("windows/*/towline.exe")):
+        assert missing_protections(program) == set()
 
-    def inside(*command):
-        result = subprocess.run([*enter, *command], cwd=tmp_path, capture_output=True, text=True)
-        assert (result.returncode, result.stderr) == (0, "")
-        return result.stdout
 
-    inside("dpkg", "--path-include=*", "-i", *DIST.glob("*.deb"))
-    assert "towline forward" in inside("sh", "-c", "zcat /usr/share/man/man1/towline.1.gz | groff -ww -man -Tascii")
-    inside("towline", "check", "/usr/share/doc/towline/examples/k0s.toml")
-    (tmp_path / "etc/towline/towline.toml").write_text(f'[[route]]\nto = "{echo().label}"\nports = 6443\n')
-    inside("systemd-analyze", "verify", "--recursive-errors=no", "towline.service")
+@pytest.fixture
+def machine(own_network, tmp_path, cleanup):
+    machine = Machine("host", tmp_path, own_network, cleanup, towline=None)
+    machine.write("/root/new.deb", next(DIST.glob("*.deb")).read_bytes())
+    return machine
 
-    unit = inside("cat", "/lib/systemd/system/towline.service")
-    generated = inside("sh", "-c", "towline service install --dry-run -- run /etc/towline/towline.toml 2>&1")
+
+def test_the_deb_has_its_manual_and_the_unit_of_service_install(machine):
+    need_programs("systemd-analyze", "groff")
+    machine.must("dpkg --path-include='*' -i new.deb")
+    page = machine.run("zcat /usr/share/man/man1/towline.1.gz | groff -ww -man -Tascii")
+    assert "towline forward" in page.stdout and page.stderr == ""
+    machine.must("cp /usr/share/doc/towline/examples/k0s.toml /etc/towline/towline.toml\n"
+                 "systemd-analyze verify --recursive-errors=no towline.service")
+    assert machine.unit("towline")["ActiveState"] == "inactive"
+    unit = machine.must("cat /lib/systemd/system/towline.service")
+    generated = machine.must("towline service install --dry-run -- run /etc/towline/towline.toml")
     assert re.findall(r"(?m)^ +(\w+=.*)", generated) == \
         re.findall(r"(?m)^(?!State)\w+=.*", unit.replace(" --state-dir /var/lib/towline", ""))
-    command = re.search("ExecStart=(.*)", unit)[1].split()
-    relay = cleanup.enter_context(subprocess.Popen([*enter, "setpriv", "--reuid=65534", *command], cwd=tmp_path,
-                                                   stderr=subprocess.PIPE, text=True))
-    cleanup.callback(relay.kill)
-    assert any("listening" in line for line in relay.stderr)
-    with connect(("127.0.0.1", 6443)) as client:
-        assert greeting(client) and echoes(client)
-    relay.terminate()
-    assert relay.wait() == 0
-    inside("sh", "-c", "rm /etc/towline/towline.toml && dpkg --purge towline && ! test -e /usr/bin/towline")
+
+
+def test_an_upgrade_of_the_deb_keeps_a_relay_a_gateway_and_an_agent_working(machine, echo):
+    """The older package is this one, with the version and the unit of 0.1.0."""
+    machine.must("dpkg-deb -R new.deb old; sed -i 's/^Version:.*/Version: 0.1.0/' old/DEBIAN/control\n"
+                 "sed -i '/^ProtectProc/a ProcSubset=pid' old/lib/systemd/system/towline.service\n"
+                 "dpkg-deb -Znone -b old old.deb; dpkg -i old.deb")
+    route = '[[route]]\nbind = "127.0.0.1"\nports = %d\nto = "%s"\n'
+    machine.write("/etc/towline/towline.toml", f'drain = "0s"\n[gateway]\n{route % (6443, "agent")}'
+                                               f'{route % (8132, (first := echo(b"a")).label)}')
+    machine.must("systemctl enable --now towline\n"
+                 "towline invite office --address 127.0.0.1 --state-dir /var/lib/private/towline > token\n"
+                 f"towline service install --name agent -- agent {first.label} -p 6443 --token-file token --drain 0s")
+
+    def greetings():
+        with connect(("127.0.0.1", 6443)) as tunnelled, connect(("127.0.0.1", 8132)) as direct:
+            return greeting(tunnelled) + greeting(direct)
+
+    before = machine.unit("towline")["MainPID"]
+    assert greetings() == b"aa"
+    machine.must("dpkg -i new.deb")
+    assert machine.unit("towline")["MainPID"] not in ("0", before) and greetings() == b"aa"
+    machine.must(f"sed -i s/{first.label}/{echo(b'b').label}/ /etc/towline/towline.toml; systemctl reload towline\n"
+                 "systemctl restart towline-agent")
+    assert greetings() == b"ab"
+    machine.must("towline service uninstall --name agent; dpkg --purge towline; ! test -e /usr/bin/towline")
+    assert machine.unit("towline")["ActiveState"] == "inactive"
 
 
 @pytest.mark.timeout(400)
