@@ -34,10 +34,7 @@ std::vector<Instance> match_instances(const std::vector<io::LocalAddress>& serve
     const auto identity = gist_of(answer.value_or(""));
     address.name = identity.name.empty() ? config::printable(address.name) : identity.name;
     if (!is_other())
-      found.push_back({.address = address,
-                       .command = identity.command,
-                       .readiness = identity.readiness,
-                       .answer = explain_answer(answer, address.pid)});
+      found.push_back({.address = address, .gist = identity, .answer = explain_answer(answer, address.pid)});
   }
   // One whose name cannot be had is only a last resort.
   if (!wanted.empty() && std::ranges::any_of(found, [](const Instance& each) { return !each.address.name.empty(); }))
@@ -69,7 +66,7 @@ std::vector<Instance> find_instances(const std::string& wanted) {
 std::string instances_json(const std::vector<Instance>& instances) {
   auto list = kube::Json::array();
   for (const auto& each : instances)
-    list.push_back({{"name", each.address.name}, {"pid", each.address.pid}, {"command", each.command}});
+    list.push_back({{"name", each.address.name}, {"pid", each.address.pid}, {"command", each.gist.command}});
   return kube::json_text(kube::Json{{"instances", list}}) + "\n";
 }
 

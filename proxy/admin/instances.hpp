@@ -9,8 +9,7 @@ namespace towline::admin {
 
 struct Instance {
   io::LocalAddress address;  // with its name, if that can be had
-  std::string command;
-  Readiness readiness;
+  Gist gist;
   Result<std::string> answer;  // or why it gives none
 };
 

@@ -65,6 +65,17 @@ Result<void> replace_file(const fs::path& path, std::string_view bytes, fs::perm
   return file_problem("write", path, error);
 }
 
+// On Windows, remove_all would enter a junction that the service's account has left among its logs.
+Result<void> check_links_below(const fs::path& path) {
+  auto checked = io::check_links(path);
+  std::error_code error;
+  for (fs::recursive_directory_iterator entry(path, error); checked && !error && entry != end(entry);) {
+    checked = io::check_links(entry->path());
+    if (checked) entry.increment(error);
+  }
+  return checked;
+}
+
 }  // namespace
 
 Step copy_program_step(const fs::path& to, const std::function<void(std::string&)>& edit) {
@@ -107,7 +118,7 @@ std::optional<std::string> original_of_snapshot(const std::string& file) {
 
 Step remove_step(const fs::path& path) {
   const auto action = [=]() -> Result<void> {
-    if (auto checked = io::check_links(path.parent_path()); !checked) return checked;
+    if (auto checked = check_links_below(path); !checked) return checked;
     const auto error = patiently([&](std::error_code& failure) { fs::remove_all(path, failure); });
     if (error) return file_problem("remove", path, error);
     std::error_code not_empty;

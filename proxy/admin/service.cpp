@@ -81,16 +81,14 @@ void plan_keys(Plan& plan, const ServiceSpec& spec) {
   }
 }
 
-Readiness await_service(const ServiceSpec& spec, const std::function<std::optional<Readiness>()>& without_process) {
-  const auto& name = spec.name;
-  const auto& command = spec.arguments.front();  // a towline that was started by hand can have the same name
+Readiness await_service(const std::string& name, const std::function<std::optional<Readiness>()>& without_process) {
   Readiness last{.state = Readiness::State::starting, .reason = "it has not started yet"};
   for (const auto end = std::chrono::steady_clock::now() + kStartLimit; std::chrono::steady_clock::now() < end;
        std::this_thread::sleep_for(kStartPoll)) {
     if (auto known = without_process()) return std::move(*known);
     for (const auto& instance : find_instances(name)) {
-      if (instance.answer && instance.address.name == name && instance.command.starts_with(command))
-        last = instance.readiness;
+      // One that was started by hand can have the same name.
+      if (instance.gist.is_service) last = instance.gist.readiness;
     }
     if (last.state != Readiness::State::starting) break;
   }

@@ -45,7 +45,7 @@ void plan_leftovers(Plan& plan, const std::filesystem::path& directory);
 
 // Waits until the service that has just been started is ready, or shows why it is not. `without_process` says how
 // things stand if the system knows that it does not run.
-Readiness await_service(const ServiceSpec& spec, const std::function<std::optional<Readiness>()>& without_process);
+Readiness await_service(const std::string& name, const std::function<std::optional<Readiness>()>& without_process);
 
 // A problem here is one with the arguments.
 Result<Plan> plan_install(const ServiceSpec& spec);

@@ -32,11 +32,11 @@ bool along(const fs::path& path, Test holds) {
   return true;
 }
 
-// Whoever can change a service's program, or a directory above it, gets the service's keys.
+// Whoever can change a service's program, or a directory above it, gets the service's keys. Where there is an ACL, the
+// group's bits show what it grants.
 bool only_root_can_change(const fs::path& path) {
   return along(path, [](const struct stat& status) {
-    return status.st_uid == 0 && (status.st_mode & S_IWOTH) == 0 &&
-           ((status.st_mode & S_IWGRP) == 0 || status.st_gid == 0);
+    return status.st_uid == 0 && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
   });
 }
 
@@ -168,7 +168,9 @@ Result<Plan> plan_install(const ServiceSpec& spec) {
   plan.steps.push_back(systemctl({"enable", unit}));
   // Should it fail, await_service() gives the cause, which systemctl does not.
   plan.steps.push_back(regardless(systemctl({"restart", unit})));
-  plan.await_service = [spec, unit] { return await_service(spec, [&] { return state_without_process(unit); }); };
+  plan.await_service = [name = spec.name, unit] {
+    return await_service(name, [&] { return state_without_process(unit); });
+  };
   plan.notes.push_back(fmt::format("Its log: journalctl -u {}", spec.name));
   return plan;
 }

@@ -211,7 +211,7 @@ Result<Plan> plan_install(const ServiceSpec& spec) {
     plan.steps.push_back(logon_program::register_step(spec.name, command));
     plan.steps.push_back(logon_program::start_step(program, command));
   }
-  plan.await_service = [spec] { return await_service(spec, [] { return std::nullopt; }); };
+  plan.await_service = [name = spec.name] { return await_service(name, [] { return std::nullopt; }); };
   leave_strangers_alone(plan, spec.name);
   return plan;
 }

@@ -192,8 +192,11 @@ std::map<config::Endpoint, std::set<std::string>> relayed_ports(const std::strin
 }
 
 std::string who_answer(const Gist& who) {
-  return kube::json_text(Json{
-      {"name", who.name}, {"command", who.command}, {"state", who.readiness.state}, {"reason", who.readiness.reason}});
+  return kube::json_text(Json{{"name", who.name},
+                              {"command", who.command},
+                              {"service", who.is_service},
+                              {"state", who.readiness.state},
+                              {"reason", who.readiness.reason}});
 }
 
 Gist gist_of(const std::string& answer) {
@@ -202,6 +205,7 @@ Gist gist_of(const std::string& answer) {
   return {.name = config::printable(text_at(all, "name")),
           .command = config::printable(text_at(all, "command")),
           .dialling = member(all, "dialling") == true,
+          .is_service = member(all, "service") == true,
           .readiness = {.state = static_cast<Readiness::State>(state), .reason = text_at(all, "reason")}};
 }
 

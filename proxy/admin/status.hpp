@@ -34,6 +34,7 @@ struct Gist {
   std::string name;
   std::string command;
   bool dialling = false;
+  bool is_service = false;
   Readiness readiness;
 };
 

@@ -192,8 +192,7 @@ class Bootstrap {
 
   Result<void> check_surroundings(const Checked& checked) {
     const auto& relayed = checked.config.routes.front();
-    if (revision_ && revision_->after.replaces_cluster_config)
-      return check_no_cluster_runs(relayed, api(), revision_->file);
+    if (revision_ && revision_->after.replaces_cluster_config) return check_no_cluster_runs(relayed, revision_->file);
     if (kind_ != "juju") return {};
     if (auto equal = check_equal_ports(relayed); !equal || !makes_external_ip_) return equal;
     const auto kubeconfig =

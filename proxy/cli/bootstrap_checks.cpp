@@ -17,16 +17,16 @@ bool shares_address(const config::Route& route, const config::IpAddress& address
 }
 
 // Empty if it refuses connections.
-std::string sign_of_cluster(const config::Target& target, const config::PortMap& api) {
+std::string sign_of_cluster(const config::Target& target, const config::PortMap& map) {
   const auto addresses =
       target.kind == config::Target::Kind::host ? io::resolve(target.host, cluster::kStepLimit) : std::unexpected("");
-  if (!addresses) return fmt::format("it is not known whether one runs at {}", target.text(api));
+  if (!addresses) return fmt::format("it is not known whether one runs at {}", target.text(map));
   for (const auto& address : *addresses) {
     const auto outcome =
-        cluster::ask({.address = address, .port = target.port_for(api)}, target.host, "", cluster::kStepLimit);
-    if (outcome.heard) return fmt::format("one answers at {}", target.text(api));
+        cluster::ask({.address = address, .port = target.port_for(map)}, target.host, "", cluster::kStepLimit);
+    if (outcome.heard) return fmt::format("one answers at {}", target.text(map));
     if (outcome.error.kind() != io::Error::Kind::refused)
-      return fmt::format("it is not known whether one runs at {} ({})", target.text(api),
+      return fmt::format("it is not known whether one runs at {} ({})", target.text(map),
                          cluster::silence_text(outcome));
   }
   return "";
@@ -49,7 +49,7 @@ Result<std::optional<std::string>> find_running_relay(const config::Route& route
       for (const auto& target : route.targets) wanted.insert(target.text(map));
       if (theirs[map.listen] == wanted) continue;
       return problem(fmt::format("{} runs already, and does not relay port {} to {}: it runs {}", instance.address.name,
-                                 map.listen, route.targets_text(map), instance.command),
+                                 map.listen, route.targets_text(map), instance.gist.command),
                      "Stop it, or replace it, as root or administrator:\n  " + service_line);
     }
     return instance.address.name;
@@ -57,9 +57,13 @@ Result<std::optional<std::string>> find_running_relay(const config::Route& route
   return std::nullopt;
 }
 
-Result<void> check_no_cluster_runs(const config::Route& route, const config::PortMap& api, const std::string& file) {
+Result<void> check_no_cluster_runs(const config::Route& route, const std::string& file) {
   for (const auto& target : route.targets) {
-    const auto sign = sign_of_cluster(target, api);
+    // The API may be on another port, which only the configuration that is at stake would tell.
+    std::string sign;
+    for (const auto& map : route.ports) {
+      if (sign.empty()) sign = sign_of_cluster(target, map);
+    }
     if (sign.empty()) continue;
     return problem(
         fmt::format("{} has no spec.k0s.config, so the rewritten file would replace a running cluster's whole "

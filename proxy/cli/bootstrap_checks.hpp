@@ -9,7 +9,7 @@ namespace towline::cli {
 // has only some, or sends them elsewhere, is a problem, which `service_line` mends.
 Result<std::optional<std::string>> find_running_relay(const config::Route& route, const std::string& service_line);
 
-// Fails unless each target refuses connections on the API's port, which shows that no cluster runs there.
-Result<void> check_no_cluster_runs(const config::Route& route, const config::PortMap& api, const std::string& file);
+// Fails unless each target refuses connections on each of the route's ports, which shows that no cluster runs there.
+Result<void> check_no_cluster_runs(const config::Route& route, const std::string& file);
 
 }  // namespace towline::cli

@@ -97,7 +97,12 @@ class Server {
     return worst;
   }
 
-  [[nodiscard]] admin::Gist gist() const { return {.name = name_, .command = command_, .readiness = readiness()}; }
+  [[nodiscard]] admin::Gist gist() const {
+    return {.name = name_,
+            .command = command_,
+            .is_service = invocation_.unattended || io::has_service_manager(),
+            .readiness = readiness()};
+  }
 
   admin::Snapshot look(bool refresh) {
     admin::Snapshot snapshot;
@@ -149,7 +154,7 @@ class Server {
     std::function<void(const Problem&)> on_hopeless;
     if (!invocation_.unattended) {
       on_hopeless = [this](const Problem& found) {
-        token_refused_ = true;
+        token_refused_ = std::ranges::all_of(tunnels_.states(), &tunnel::PeerState::refused);
         on_problem(found);
       };
     }

@@ -6,6 +6,7 @@
 #include "proxy/cli/arguments.hpp"
 #include "proxy/cli/report.hpp"
 #include "proxy/cli/state.hpp"
+#include "proxy/io/guarded_path.hpp"
 #include "proxy/io/private_file.hpp"
 #include "proxy/io/process.hpp"
 
@@ -50,6 +51,21 @@ Exit carry_out(const admin::Plan& plan, bool dry_run, const std::string& outcome
   return printed;
 }
 
+// What these files hold is handed to the service's account.
+Result<void> check_links_of_secrets(const Invocation& inner, const Checked& checked) {
+  std::vector<std::filesystem::path> paths;
+  std::ranges::transform(checked.kubeconfig.files, std::back_inserter(paths), config::to_path);
+  for (const auto& route : checked.config.routes) {
+    if (!route.agent) continue;
+    for (const auto& file : route.agent->token_files)
+      paths.push_back(config::to_path(inner.file).parent_path() / config::to_path(config::trim(file.text)));
+  }
+  for (const auto& path : paths) {
+    if (auto links = io::check_links(path); !links) return links;
+  }
+  return {};
+}
+
 // What the service has already, and then what the user has made by hand, before typing sudo.
 std::expected<State, Exit> state_for_service(const std::string& name, Invocation inner, const config::Config& config) {
   if (!config.has_tunnel()) return State{};
@@ -82,8 +98,11 @@ Exit install_service(const Invocation& invocation) {
   if (inner->instance)
     return fail(Exit::bad_input, {.what = "a service's command takes no --name", .fix = "Put --name before the --."});
   if (const auto options = parse_log_flags(inner->log); !options) return fail(Exit::bad_input, options.error());
+  if (const auto links = io::check_links(config::to_path(inner->file)); !links)
+    return fail(Exit::failure, links.error());
   const auto checked = check_config(*inner);
   if (!checked) return checked.error();
+  if (const auto links = check_links_of_secrets(*inner, *checked); !links) return fail(Exit::failure, links.error());
   if (inner->state_dir.empty()) inner->state_dir = invocation.state_dir;
   const auto state = state_for_service(*name, *inner, checked->config);
   if (!state) return state.error();
@@ -100,9 +119,9 @@ Exit install_service(const Invocation& invocation) {
                                    .public_networks = flags.public_networks});
   if (!plan) return fail(Exit::bad_input, plan.error());
   for (const auto& running : admin::find_instances(*name)) {
-    if (running.address.name == *name && running.answer && !running.command.starts_with(command))
+    if (running.address.name == *name && running.answer && !running.gist.command.starts_with(command))
       plan->notes.push_back(fmt::format("Until now, {} ran: {}\nFor a second service, give --name before the --.",
-                                        *name, running.command));
+                                        *name, running.gist.command));
   }
   return carry_out(*plan, flags.dry_run, fmt::format("{} is installed", *name));
 }

@@ -34,9 +34,9 @@ Result<std::string> ask(const admin::Instance& instance, const std::string& requ
 
 std::string listed(const std::vector<admin::Instance>& instances) {
   std::string text;
-  for (const auto& [address, command, readiness, answer] : instances)
+  for (const auto& [address, gist, answer] : instances)
     text += fmt::format("  {:<20} pid {:<8} {}\n", address.name.empty() ? "?" : address.name, address.pid,
-                        answer ? command : answer.error().what);
+                        answer ? gist.command : answer.error().what);
   return text + "Choose one with --name, by its name or its pid.";
 }
 

@@ -24,6 +24,13 @@ Result<kube::Access> try_credentials(const Api& api, const kube::Kubeconfig& kub
     return problem("a request with its credentials failed: " + outcome.reason,
                    "Try again, and see the API server's log.");
   if (outcome.response.status == 401) return std::unexpected(kube::explain_refusal(outcome.response, "", "", ""));
+  // Every user who has logged in may read /api.
+  if (outcome.response.status == 403)
+    return problem("the API server takes it for nobody: " + kube::status_text(outcome.response),
+                   "Give the kubeconfig its user's credentials.");
+  if (outcome.response.status >= 500)
+    return problem("a request with its credentials gets " + kube::status_text(outcome.response),
+                   "The relay works. Read the controller's log.");
   if (outcome.response.status == 404 && !kubeconfig.server.prefix.empty())
     return problem("nothing is served under its path, " + kubeconfig.server.prefix, "Get the kubeconfig again.");
   return access;
@@ -42,6 +49,12 @@ Check describe_kubeconfig(const Api& api, const kube::Kubeconfig& kubeconfig) {
     check.detail = fmt::format("the certificate does not have its tls-server-name, {}", kubeconfig.server_name);
     check.fix = kubeconfig.server.prefix.empty() ? "Change that to kubernetes, which every API server is called."
                                                  : "Change that to the name by which the proxy is usually reached.";
+  } else if (const auto& dialled = kubeconfig.server.address;
+             kubeconfig.tls.verify && dialled.text() == api.remedies.api.text() && dialled.host != api.remedies.host &&
+             !api.certificate.covers(kubeconfig.name_to_verify())) {
+    check.status = Check::Status::failed;
+    check.detail = fmt::format("it dials {}, which the certificate does not name", dialled.host);
+    check.fix = fmt::format("Have it dial {}, with `towline rewrite`.", api.remedies.host);
   } else if (kubeconfig.server.address.text() != relay && !api.on_relay_host && kubeconfig.files.size() == 1) {
     check.fix = fmt::format("It dials {}. To go through the relay:\n  {}", kubeconfig.server.address.text(),
                             io::shell_line({"towline", "rewrite", kubeconfig.files.front(), "--context",

@@ -8,13 +8,6 @@ namespace {
 
 constexpr std::array kDistributions{"unknown", "k0s", "kubeadm", "k3s", "microk8s", "rke2", "talos", "kind"};
 
-// kind runs kubeadm in a container called CLUSTER-control-plane, and adds localhost to the certificate.
-bool is_kind(const tls::Certificate& certificate) {
-  return certificate.covers("localhost") && std::ranges::any_of(certificate.names(), [](const std::string& name) {
-           return name.ends_with("-control-plane");
-         });
-}
-
 Port at_usual_port(std::uint16_t port) {
   return Port::usual({.listen = port, .target = std::nullopt});
 }
@@ -27,8 +20,7 @@ Distribution recognise_distribution(const tls::Certificate& certificate, std::st
   if (version.contains("+k3s") || issuer.starts_with("k3s-server-ca")) return Distribution::k3s;
   if (version.contains("+rke2") || issuer.starts_with("rke2-server-ca")) return Distribution::rke2;
   if (issuer == "kubernetes-ca" && certificate.common_name() == "kubernetes") return Distribution::k0s;
-  if (issuer == "kubernetes" && certificate.common_name() == "kube-apiserver")
-    return is_kind(certificate) ? Distribution::kind : Distribution::kubeadm;
+  if (issuer == "kubernetes" && certificate.common_name() == "kube-apiserver") return Distribution::kubeadm;
   if (issuer.empty() && certificate.issuer_organisation() == "kubernetes" &&
       certificate.organisation() == "kube-master")
     return Distribution::talos;

@@ -10,7 +10,7 @@ namespace towline::cluster {
 
 enum class Distribution : std::uint8_t { unknown, k0s, kubeadm, k3s, microk8s, rke2, talos, kind };
 
-// `version` is the API's gitVersion, if it has told that.
+// `version` is the API's gitVersion, if it has told that. kind counts as kubeadm, whose certificate it has.
 Distribution recognise_distribution(const tls::Certificate& certificate, std::string_view version);
 std::string distribution_name(Distribution distribution);
 Distribution distribution_called(std::string_view name);

@@ -157,7 +157,11 @@ class Doctor {
     const auto seen = recognise_distribution(
         api.certificate, version_in(api.get("/version", Deadline(deadline_.within(kVersionLimit)))));
     if (seen != Distribution::unknown) remedies_.distribution = seen;
+    if (seen == Distribution::kubeadm && api.access && runs_in_kind(api, deadline_))
+      remedies_.distribution = Distribution::kind;
     api.remedies = remedies_;
+    // A server that turns strangers away tells only now whether it is ready.
+    if (api.access) readiness_ = api.get("/readyz", deadline_);
     if (api.access) agents_ = find_konnectivity_agents(api, deadline_);
     if (prefix_.empty()) probe_further_ports();
     if (!is_in_date(api.certificate) || (given_.kubeconfig && !api.access)) return;
@@ -193,12 +197,19 @@ class Doctor {
     }
   }
 
+  [[nodiscard]] bool reaches_kubelets() const {
+    return std::ranges::any_of(
+        inside_, [](const Check& check) { return check.name == kKubeletsCheck && check.status == Check::Status::ok; });
+  }
+
   // Why the port may be silent; empty if it may not.
   [[nodiscard]] std::string excuse(const ProbedPort& probed) const {
     const auto role = probed.port.role;
     if (probed.port.named) return "";
     if (role == Role::konnectivity && agents_.absent)
       return "no fault, since this cluster runs no konnectivity, and its API dials the kubelets itself";
+    if (role == Role::konnectivity && agents_.dial && agents_.dial->host != given_.host && reaches_kubelets())
+      return fmt::format("no fault, since konnectivity's agents dial {}", agents_.dial->text());
     if (role != Role::join && !probed.guessed) return "";
     // The API stands for all ports if none answers, and konnectivity is no use without it.
     const auto needs_no_api = [](const ProbedPort& each) { return each.port.role == Role::juju && each.heard(); };
@@ -240,7 +251,10 @@ class Doctor {
 
   void judge() {
     for (const auto& probed : ports_) {
-      const auto probes = probed.results();
+      auto probes = probed.results();
+      for (auto& each : probes) {
+        if (each.to == remedies_.api && readiness_.response.status >= 500) each.outcome.response = readiness_.response;
+      }
       const auto stranger =
           std::ranges::find_if(probes, [this](const Probe& each) { return is_another_clusters(each); });
       add(stranger != probes.end()
@@ -250,7 +264,7 @@ class Doctor {
     for (const auto& probed : ports_) {
       for (const auto& each : probed.results()) judge_certificate_of(each);
     }
-    for (auto& check : inside_) add(std::move(check));
+    for (const auto& check : inside_) add(check);
     if (given_.kubeconfig && !api_ && report_.ok()) {
       add({.status = Check::Status::failed,
            .name = "kubeconfig",
@@ -274,8 +288,11 @@ class Doctor {
       return {.verdict = Verdict::not_checked, .detail = "a first `microk8s join` does not work through a relay"};
     if (!given_.kubeconfig)
       return {.verdict = Verdict::not_checked, .detail = "no fault so far; the rest needs --kubeconfig"};
-    const auto skipped = std::ranges::find_if(report_.checks, [](const Check& check) {
-      return check.affects == Uses{Use::join} && check.detail.starts_with(kNotChecked);
+    // `kubeadm join` cannot do without cluster-info.
+    const auto skipped = std::ranges::find_if(report_.checks, [this](const Check& check) {
+      return check.affects == Uses{Use::join} && check.status == Check::Status::note &&
+             (check.detail.starts_with(kNotChecked) ||
+              (check.name == "cluster-info" && remedies_.distribution == Distribution::kubeadm));
     });
     return skipped == report_.checks.end()
                ? UseState()
@@ -292,17 +309,13 @@ class Doctor {
       }
     }
     if (!api_) return;
-    const bool as_it_is = given_.kubeconfig && kubeconfig_dials_relay();
+    const bool as_it_is = kubeconfig_dials_relay() && kubeconfig_port() == remedies_.api.port;
     uses[Use::kubectl].detail = as_it_is ? "" : "with a kubeconfig that `towline rewrite` has pointed here";
     uses[Use::join] = joining();
-    const auto kubelets = std::ranges::find(report_.checks, kKubeletsCheck, &Check::name);
-    if (kubelets == report_.checks.end()) {
-      uses[Use::logs] = {.verdict = Verdict::not_checked, .detail = "that needs --kubeconfig"};
-    } else {
-      uses[Use::logs] = kubelets->status == Check::Status::ok
-                            ? UseState()
-                            : UseState{.verdict = Verdict::not_checked, .detail = "see the note"};
-    }
+    uses[Use::logs] = {};
+    if (!reaches_kubelets())
+      uses[Use::logs] = {.verdict = Verdict::not_checked,
+                         .detail = given_.kubeconfig ? "see above" : "that needs --kubeconfig"};
   }
 
   void list_blind_spots() {
@@ -322,6 +335,7 @@ class Doctor {
   std::list<ProbedPort> dropped_;  // destroying one would wait for its probes
   Remedies remedies_;
   std::optional<Api> api_;
+  http::Outcome readiness_;  // as told to the kubeconfig's user
   KonnectivityAgents agents_;
   std::vector<Check> inside_;  // of what the API has told
   Report report_;

@@ -53,6 +53,11 @@ Planned plan_kind(Recipe& recipe) {
     if (!planned) return planned;
   }
   if (!shared) add_patch(recipe);
+  for (const auto* patch : recipe.at({"kubeadmConfigPatchesJSON6902"}).items()) {
+    if ((*patch)["patch"].text.contains("certSANs"))
+      recipe.warn("a JSON patch changes certSANs afterwards",
+                  fmt::format("Check that it keeps {}.", recipe.request.address.host));
+  }
   if (const auto& port = recipe.at({"networking", "apiServerPort"}).text; port.empty() || port == "0" || port == "-1") {
     recipe.warn("networking.apiServerPort is not set, so the API gets a random port",
                 "Set it, so that the relay has a target that lasts.");

@@ -90,6 +90,13 @@ KonnectivityAgents find_konnectivity_agents(const Api& api, const Deadline& dead
   return agents;
 }
 
+bool runs_in_kind(const Api& api, const Deadline& deadline) {
+  const auto list = kube::parse_json(api.get("/api/v1/nodes?limit=1", deadline).response.body);
+  return std::ranges::any_of(kube::member(list, "items"), [](const kube::Json& node) {
+    return kube::text_of(kube::member(node, "spec", "providerID")).starts_with("kind://");
+  });
+}
+
 Check check_kubelets(const Api& api, const KonnectivityAgents& agents, const Deadline& deadline) {
   const auto unchecked = kubelets_check(Check::Status::note, "not checked: this API has no nodes");
   const auto nodes = list_nodes(api, deadline);
@@ -108,18 +115,21 @@ Check check_kubelets(const Api& api, const KonnectivityAgents& agents, const Dea
   for (std::size_t i = 0; i < asked.size(); ++i) {
     const auto outcome = pending[i].get();
     if (outcome.response.body.contains(kNoAgent)) return without_agents(api, agents, deadline);
-    if (outcome.response.status == 403) return not_checked(unchecked, outcome, "get", "nodes/proxy", "");
+    // The API server's own denial is JSON. A kubelet's is text, and denies the API server.
+    if (outcome.response.status == 403 && kube::parse_json(outcome.response.body).is_object())
+      return not_checked(unchecked, outcome, "get", "nodes/proxy", "");
     if (outcome.response.status == 200) continue;
     faults.push_back(
-        fmt::format("{} ({})", asked[i],
-                    outcome.done() ? kube::explain_refusal(outcome.response, "", "", "").what : outcome.reason));
+        fmt::format("{} ({})", asked[i], outcome.done() ? kube::status_text(outcome.response) : outcome.reason));
   }
   if (faults.size() == asked.size() && nodes->ready.empty()) return without_nodes(api, agents, deadline);
   if (faults.empty())
     return kubelets_check(Check::Status::ok, "the API server reaches the kubelet of " + config::join(asked));
-  return kubelets_check(Check::Status::failed, "the API server does not reach the kubelet of " + config::join(faults),
-                        agents.dial ? "See whether that node's konnectivity agent runs, and can reach its port 10250."
-                                    : "Let the controller dial that node's address on TCP port 10250.");
+  return kubelets_check(
+      Check::Status::failed, "the API server does not reach the kubelet of " + config::join(faults),
+      agents.dial
+          ? "See whether that node's konnectivity agent runs, and can reach its port 10250."
+          : "Let the controller dial that node's address on TCP port 10250, and check that the kubelet admits it.");
 }
 
 }  // namespace towline::cluster

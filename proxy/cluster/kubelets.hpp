@@ -15,6 +15,9 @@ struct KonnectivityAgents {
 
 KonnectivityAgents find_konnectivity_agents(const Api& api, const Deadline& deadline);
 
+// Whether its nodes are kind's containers.
+bool runs_in_kind(const Api& api, const Deadline& deadline);
+
 // Asks some nodes' kubelets for their health, through the API server.
 Check check_kubelets(const Api& api, const KonnectivityAgents& agents, const Deadline& deadline);
 

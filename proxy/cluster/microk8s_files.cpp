@@ -59,7 +59,10 @@ Planned plan_microk8s_launch(Recipe& recipe) {
                          "Give the controller's file. See the manual's distributions.md.");
   }
   recipe.add({"extraSANs"}, recipe.request.address.host);
-  recipe.advertise({"extraKubeAPIServerArgs", "--advertise-address"});
+  const Path arguments{"extraKubeAPIServerArgs"};
+  recipe.advertise(arguments / (recipe.at(arguments / "advertise-address").text.empty() ? "--advertise-address"
+                                                                                        : "advertise-address"));
+  recipe.warn_unless_port_is(kMicrok8sApiPort);
   return {};
 }
 

@@ -3,40 +3,61 @@
 
 #include <algorithm>
 
+#include "config/encoding.hpp"
 #include "config/text.hpp"
 #include "proxy/cluster/recipe.hpp"
 
 namespace towline::cluster {
 namespace {
 
-// Flags, or their starts, between spaces.
+// Flags, between spaces. One that ends in a hyphen stands for all that begin so.
 constexpr std::string_view kServerFlags =
-    "tls-san advertise- https-listen-port supervisor- write-kubeconfig cluster-init cluster-reset cluster-cidr "
-    "cluster-dns cluster-domain service-cidr service-node-port-range etcd- datastore- kube-apiserver- kube-controller- "
-    "kube-scheduler- kube-cloud-controller- flannel-backend flannel-ipv6-masq flannel-external-ip secrets-encryption "
-    "agent-token default-local-storage-path embedded-registry egress-selector-mode servicelb- enable-servicelb "
-    "ingress-controller helm-job-image no-deploy disable-agent disable-cloud-controller disable-controller-manager "
-    "disable-etcd disable-helm-controller disable-kube-proxy disable-network-policy disable-scheduler";
+    "tls-san tls-san-security advertise-address advertise-port https-listen-port supervisor- cluster-init "
+    "cluster-reset "
+    "cluster-cidr cluster-dns cluster-domain service-cidr service-node-port-range etcd- datastore- kube-apiserver- "
+    "kube-controller- kube-scheduler- kube-cloud-controller- flannel-backend flannel-ipv6-masq flannel-external-ip "
+    "secrets-encryption agent-token agent-token-file default-local-storage-path embedded-registry egress-selector-mode "
+    "servicelb-namespace enable-servicelb ingress-controller helm-job-image no-deploy disable-agent disable-apiserver "
+    "disable-cloud-controller disable-controller-manager disable-etcd disable-helm-controller disable-kube-proxy "
+    "disable-network-policy disable-scheduler";
+// Only a server reads these, but they are often copied into an agent's file.
+constexpr std::string_view kKubeconfigFlags = "write-kubeconfig write-kubeconfig-mode write-kubeconfig-group";
 constexpr std::string_view kNodeFlags =
-    "node-label node-taint node-ip node-external- node-internal- with-node-id kubelet- kube-proxy- flannel- "
-    "private-registry system-default-registry protect-kernel-defaults container-runtime-endpoint lb-server-port "
-    "prefer-bundled-bin pause-image image-credential-provider- vpn-auth cloud-provider- control-plane- "
-    "pod-security-admission-config-file disable-default-registry-endpoint disable-apiserver";
+    "node-label node-taint node-ip node-external- node-internal-dns with-node-id kubelet-arg kubelet-path kube-proxy- "
+    "flannel- private-registry system-default-registry protect-kernel-defaults container-runtime-endpoint "
+    "lb-server-port prefer-bundled-bin pause-image image-credential-provider- vpn-auth vpn-auth-file cloud-provider- "
+    "control-plane- pod-security-admission-config-file disable-default-registry-endpoint disable-apiserver-lb";
 // Other programs have these too.
 constexpr std::string_view kCommonFlags =
-    "server token debug data-dir bind-address selinux docker profile disable cni node-name log snapshotter resolv-conf "
-    "default-runtime audit-policy-file rootless";
+    "server token token-file debug data-dir bind-address selinux docker profile disable cni node-name log snapshotter "
+    "resolv-conf default-runtime audit-policy-file rootless";
 constexpr std::string_view kRke2Flags =
     "cni profile ingress-controller control-plane- cloud-provider-name enable-servicelb";
 constexpr std::string_view kK3sFlags = "cluster-init flannel- https-listen-port default-local-storage-path docker";
 
-std::size_t count_flags(const yaml::Node& root, std::initializer_list<std::string_view> lists) {
-  return static_cast<std::size_t>(std::ranges::count_if(root.keys(), [&](const std::string& key) {
-    return std::ranges::any_of(lists, [&](std::string_view list) {
-      return std::ranges::any_of(config::split(list, ' '),
-                                 [&](std::string_view flag) { return key.starts_with(flag); });
+// Those of the file's keys that are in one of the lists.
+std::vector<std::string> flags_among(const yaml::Node& root, std::initializer_list<std::string_view> lists) {
+  auto keys = root.keys();
+  std::erase_if(keys, [&](std::string_view key) {
+    if (key.ends_with('+')) key.remove_suffix(1);
+    return std::ranges::none_of(lists, [&](std::string_view list) {
+      return std::ranges::any_of(config::split(list, ' '), [&](std::string_view flag) {
+        return flag.ends_with('-') ? key.starts_with(flag) : key == flag;
+      });
     });
-  }));
+  });
+  return keys;
+}
+
+bool has_flag(const yaml::Node& root, std::string_view list) {
+  return !flags_among(root, {list}).empty();
+}
+
+bool lies_in(const std::string& file, std::string_view directory) {
+  std::error_code ignored;
+  auto path = config::path_text(std::filesystem::absolute(config::to_path(file), ignored).lexically_normal());
+  std::ranges::replace(path, '\\', '/');
+  return path.contains(fmt::format("/{}/", directory));
 }
 
 // A list may be given as one string, with commas.
@@ -51,19 +72,19 @@ bool joins_at(const yaml::Node& root, std::uint16_t port) {
 
 // Nothing if the file does not show it.
 std::optional<bool> is_rke2(const yaml::Node& root, const std::string& file) {
-  if (file.contains("rke2") != file.contains("k3s")) return file.contains("rke2");
-  if (count_flags(root, {kRke2Flags}) > 0 || mentions(root["disable"], "rke2-") || joins_at(root, kSupervisorPort))
+  if (lies_in(file, "rancher/k3s")) return false;
+  if (lies_in(file, "rancher/rke2") || has_flag(root, kRke2Flags) || mentions(root["disable"], "rke2-") ||
+      joins_at(root, kSupervisorPort))
     return true;
-  if (count_flags(root, {kK3sFlags}) > 0 || root["disable"].kind != yaml::Node::Kind::null || joins_at(root, kApiPort))
-    return false;
+  if (has_flag(root, kK3sFlags) || has_flag(root, "disable") || joins_at(root, kApiPort)) return false;
   return std::nullopt;
 }
 
 void certify(Recipe& recipe) {
   // In a drop-in, a plain key would replace the names of the files before it.
   const bool appends =
-      recipe.at({"tls-san+"}).kind != yaml::Node::Kind::null ||
-      (recipe.at({"tls-san"}).kind == yaml::Node::Kind::null && recipe.request.file.contains("config.yaml.d"));
+      std::ranges::count(recipe.at({}).keys(), "tls-san+") > 0 ||
+      (recipe.at({"tls-san"}).kind == yaml::Node::Kind::null && lies_in(recipe.request.file, "config.yaml.d"));
   const Path names{appends ? "tls-san+" : "tls-san"};
   const auto& host = recipe.request.address.host;
   if (const auto& single = recipe.at(names).text; !single.empty()) {
@@ -89,36 +110,43 @@ Planned plan_rancher_server(Recipe& recipe, std::optional<bool> rke2) {
     recipe.set({"advertise-port"}, outside);
     if (!rke2) recipe.warn("advertise-port is k3s's, and RKE2 has none", "For RKE2, use equal ports.");
   }
-  if (!recipe.at({"server"}).text.empty()) {
-    recipe.warn("this is a further server, so its `server` is left as it is",
-                "Servers must reach each other directly: etcd's peers cannot go through a relay.");
-  }
+  if (mentions(recipe.at({"kube-apiserver-arg"}), "advertise-address"))
+    recipe.warn("kube-apiserver-arg has an advertise-address too, which wins", "Remove that one.");
   return {};
 }
 
 }  // namespace
 
 bool is_rancher_config(const yaml::Node& root, const std::string& file) {
+  if (lies_in(file, "rancher/k3s") || lies_in(file, "rancher/rke2")) {
+    if (root.kind == yaml::Node::Kind::null || has_flag(root, kCommonFlags)) return true;
+  }
   const auto keys = root.keys();
   const auto is_flat = [&](const std::string& key) { return root[key].kind != yaml::Node::Kind::mapping; };
-  const auto known = count_flags(root, {kServerFlags, kNodeFlags, kCommonFlags});
-  if (2 * known <= keys.size() || !std::ranges::all_of(keys, is_flat)) return false;
+  const auto known = flags_among(root, {kServerFlags, kKubeconfigFlags, kNodeFlags, kCommonFlags});
+  if (2 * known.size() <= keys.size() || !std::ranges::all_of(keys, is_flat)) return false;
   const auto& disabled = root["disable"];
-  return count_flags(root, {kServerFlags, kNodeFlags}) > 0 || file.contains("k3s") || file.contains("rke2") ||
-         joins_at(root, kApiPort) || joins_at(root, kSupervisorPort) || count_flags(root, {"cni"}) > 0 ||
-         mentions(disabled, "traefik") || mentions(disabled, "servicelb") || mentions(disabled, "rke2-");
+  return known.size() > flags_among(root, {kCommonFlags}).size() || joins_at(root, kApiPort) ||
+         joins_at(root, kSupervisorPort) || has_flag(root, "cni") || mentions(disabled, "traefik") ||
+         mentions(disabled, "servicelb") || mentions(disabled, "rke2-");
 }
 
 Planned plan_rancher(Recipe& recipe) {
   const auto& root = recipe.at({});
   const auto rke2 = is_rke2(root, recipe.request.file);
-  const bool has_server_keys =
-      count_flags(root, {kServerFlags, "cni"}) > 0 || root["disable"].kind != yaml::Node::Kind::null;
-  if (root["server"].text.empty() && !has_server_keys) {
+  const auto server_keys = flags_among(root, {kServerFlags, "cni disable"});
+  const bool joins = !root["server"].text.empty();
+  if (!joins && server_keys.empty() && !has_flag(root, kKubeconfigFlags)) {
     recipe.warn("it has no `server`, so it is taken for a server's file",
                 "For an agent, undo this, and put the relay's address where its URL is given: K3S_URL or --server.");
   }
-  if (root["server"].text.empty() || has_server_keys) return plan_rancher_server(recipe, rke2);
+  if (joins && !server_keys.empty()) {
+    recipe.warn(fmt::format("it has {}, so it is taken for a further server's file, and its `server` stays",
+                            config::join(server_keys)),
+                "Servers must reach each other directly: etcd's peers cannot go through a relay.\n"
+                "For an agent, undo this, remove those keys, which it does not read, and run this again.");
+  }
+  if (!joins || !server_keys.empty()) return plan_rancher_server(recipe, rke2);
   // An RKE2 agent joins through the supervisor, not through the API.
   const auto& port = recipe.request.address.port;
   if (const auto old = recipe.move_url({"server"}, rke2 == true && port == kApiPort ? std::nullopt : port); !old)

@@ -97,6 +97,12 @@ void Recipe::advertise(const Path& path) {
        "That does for kubectl. For nodes to join, run this again with the relay's IP address.");
 }
 
+void Recipe::warn_unless_port_is(std::uint16_t own) {
+  if (request.address.port.value_or(own) == own) return;
+  warn(fmt::format("pods and nodes dial the API server's own port, which is {} unless you have changed it", own),
+       "For them, have the relay listen on that port too.");
+}
+
 Planned Recipe::edit_embedded(const Path& path, const std::function<Planned(Recipe&)>& plan) {
   const auto& text = at(path).text;
   auto parsed = yaml::parse(text, request.file);

@@ -21,6 +21,8 @@ struct Recipe {
   std::expected<std::string, Refusal> move_url(const Path& path, std::optional<std::uint16_t> port);
   // For the address that an API server advertises, which must be an IP address: for a name, it only warns.
   void advertise(const Path& path);
+  // For a cluster whose Endpoints always have the API server's own port.
+  void warn_unless_port_is(std::uint16_t own);
   // For a value that is YAML itself, which `plan` gets as a file of its own.
   Planned edit_embedded(const Path& path, const std::function<Planned(Recipe&)>& plan);
   // `text` with the edits made.

@@ -33,7 +33,8 @@ std::string rancher_remedy(Distribution distribution, const std::string& change)
 
 std::string talos_remedy(const Remedies& at, std::string_view keys) {
   return fmt::format(
-      "Set {} in each control plane node's configuration, and apply that:\n"
+      "Set {} in each control plane node's configuration, and apply that. A new endpoint also means that\npods need a "
+      "restart, for new service account tokens:\n"
       "  towline rewrite controlplane.yaml --address {} --in-place\n  talosctl apply-config --file controlplane.yaml",
       keys, relay_word(at));
 }

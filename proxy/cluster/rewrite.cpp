@@ -132,7 +132,7 @@ Planned plan_file(Recipe& recipe, bool in_token) {
 std::string with_appendix(std::string text, const std::string& appendix) {
   if (appendix.empty()) return text;
   const std::string_view line_end = text.contains("\r\n") ? "\r\n" : "\n";
-  if (!text.ends_with('\n')) text += line_end;
+  if (!text.empty() && !text.ends_with('\n')) text += line_end;
   for (const auto line : config::split(config::trim(appendix), '\n')) text += fmt::format("{}{}", line, line_end);
   return text;
 }
@@ -146,6 +146,11 @@ Rewriting rewrite_yaml(const std::string& given, const RewriteRequest& request, 
   Recipe recipe;
   recipe.request = request;
   recipe.documents = std::move(*documents);
+  // k3s and RKE2 are installed without the file, so it may have been made just for this.
+  if (recipe.documents.empty() && is_rancher_config(yaml::Node(), request.file)) {
+    recipe.appendix = "tls-san+:";  // which does in a drop-in too
+    recipe.documents = yaml::parse(recipe.appendix, "").value_or(recipe.documents);
+  }
   if (first_respaced != 0) {
     recipe.result.changes.emplace_back("replace no-break spaces by spaces");
     recipe.warn(fmt::format("no-break spaces (U+00A0), first on line {}, are replaced by spaces", first_respaced),

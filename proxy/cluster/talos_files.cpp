@@ -13,6 +13,20 @@ namespace {
 constexpr const char* kClusterDocument = "KubeClusterConfig";
 constexpr const char* kApiDocument = "KubeAPIServerConfig";
 
+Planned move_endpoint(Recipe& recipe, const Path& endpoint) {
+  const auto& address = recipe.request.address;
+  if (recipe.at(endpoint).text.empty()) {
+    recipe.set(endpoint, "https://" + config::host_and_port(address.host, address.port.value_or(kApiPort)));
+  } else if (const auto old = recipe.move_url(endpoint, address.port); !old) {
+    return std::unexpected(old.error());
+  }
+  if (recipe.edits.empty()) return {};
+  recipe.warn("the endpoint is also the issuer of service account tokens, and a name in the API's certificate",
+              "That is no matter for a new cluster. On one that runs, restart the pods once this is applied, and\n"
+              "keep the old host in the API server's certSANs if anything still dials it.");
+  return {};
+}
+
 }  // namespace
 
 bool is_talos_document(const yaml::Node& root) {
@@ -21,7 +35,8 @@ bool is_talos_document(const yaml::Node& root) {
   // A patch may leave the version out.
   return kind.empty() &&
          (root["version"].text == "v1alpha1" ? !root["machine"].children.empty() || !root["cluster"].children.empty()
-                                             : !root["cluster"]["controlPlane"]["endpoint"].text.empty());
+                                             : !root["cluster"]["controlPlane"]["endpoint"].text.empty() ||
+                                                   !root["machine"]["certSANs"].items().empty());
 }
 
 Planned plan_talos(Recipe& recipe) {
@@ -39,16 +54,14 @@ Planned plan_talos(Recipe& recipe) {
   };
   const auto& address = recipe.request.address;
   if (const auto cluster = home_of(kClusterDocument, {"cluster", "controlPlane"})) {
-    const auto endpoint = *cluster / "endpoint";
-    if (recipe.at(endpoint).text.empty()) {
-      recipe.set(endpoint, "https://" + config::host_and_port(address.host, address.port.value_or(kApiPort)));
-    } else if (const auto old = recipe.move_url(endpoint, address.port); !old) {
-      return std::unexpected(old.error());
-    }
+    if (auto moved = move_endpoint(recipe, *cluster / "endpoint"); !moved) return moved;
   }
   if (home_of("", {})) {
     const auto& type = recipe.at({"machine", "type"}).text;
     if (type == "worker" || type == "join") return {};
+    if (type.empty())
+      recipe.warn("it has no machine.type, so it is taken for a control plane node's",
+                  "For a worker, keep only the endpoint.");
     recipe.add({"machine", "certSANs"}, address.host);
   } else {
     recipe.warn("the node's main document is not in this file",
@@ -56,6 +69,7 @@ Planned plan_talos(Recipe& recipe) {
   }
   if (const auto api = home_of(kApiDocument, {"cluster", "apiServer"}))
     recipe.advertise(*api / "extraArgs" / "advertise-address");
+  recipe.warn_unless_port_is(kApiPort);
   return {};
 }
 

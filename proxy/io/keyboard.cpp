@@ -3,6 +3,7 @@
 #include <array>
 
 #include "proxy/io/handle.hpp"
+#include "proxy/io/process.hpp"
 
 namespace towline::io {
 
@@ -13,7 +14,7 @@ struct Keyboard::State {
 };
 
 Keyboard::Keyboard(Loop& loop, std::function<void(char)> on_key) : state_(std::make_unique<State>()) {
-  if (uv_guess_handle(0) != UV_TTY) return;
+  if (!has_keyboard()) return;
   state_->on_key = std::move(on_key);
   int status = 0;
   auto& terminal = state_->terminal;

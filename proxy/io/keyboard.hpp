@@ -8,7 +8,7 @@
 namespace towline::io {
 
 // Reads the terminal's keys as they are pressed, Ctrl-C among them, and does not echo them. The terminal is as it was
-// once this is gone. It does nothing if stdin is no terminal.
+// once this is gone. It does nothing unless has_keyboard().
 class Keyboard {
  public:
   Keyboard(Loop& loop, std::function<void(char)> on_key);

@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 
 #include "proxy/io/handle.hpp"
@@ -18,6 +19,21 @@ std::string pipe_of(DWORD pid) {
 Error last_windows_error() {
   const auto code = GetLastError();
   return code == ERROR_ACCESS_DENIED ? Error::from_uv(UV_EACCES) : Error::from_system(static_cast<int>(code));
+}
+
+// Only an administrator can install a service.
+bool is_service_process(std::uint64_t pid) {
+  static constexpr DWORD kLargestList = 256 * 1024;
+  const win32::Owned<SC_HANDLE, CloseServiceHandle> manager(
+      OpenSCManagerW(nullptr, nullptr, SC_MANAGER_ENUMERATE_SERVICE));
+  const win32::LocalMemory list(LocalAlloc(LPTR, kLargestList));
+  DWORD needed = 0;
+  DWORD count = 0;
+  if (!manager || !list) return false;
+  EnumServicesStatusExW(manager.get(), SC_ENUM_PROCESS_INFO, SERVICE_WIN32_OWN_PROCESS, SERVICE_ACTIVE,
+                        static_cast<BYTE*>(list.get()), kLargestList, &needed, &count, nullptr, nullptr);
+  return std::ranges::any_of(std::span(static_cast<ENUM_SERVICE_STATUS_PROCESSW*>(list.get()), count),
+                             [&](const auto& service) { return service.ServiceStatusProcess.dwProcessId == pid; });
 }
 
 // Of a read or a write that has begun; nothing if that fails.
@@ -63,11 +79,7 @@ std::vector<LocalAddress> list_local_servers() {
 
 bool is_trusted_server(const LocalAddress& address) {
   const win32::Object process(OpenProcess(PROCESS_QUERY_LIMITED_INFORMATION, FALSE, static_cast<DWORD>(address.pid)));
-  const auto user = process ? win32::user_sid(process.get()) : "";
-  // Only an administrator can have a service run in session 0, whose token even an administrator may not read.
-  DWORD session = 1;
-  ProcessIdToSessionId(static_cast<DWORD>(address.pid), &session);
-  return user == win32::user_sid() || user == win32::kLocalService || (user.empty() && session == 0);
+  return (process && win32::user_sid(process.get()) == win32::user_sid()) || is_service_process(address.pid);
 }
 
 std::expected<std::string, Error> ask_local_server(const LocalAddress& address, const std::string& request,

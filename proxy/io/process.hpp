@@ -45,6 +45,8 @@ enum class Output : std::uint8_t { out, err };
 // Blocks until all is written. False when nobody reads any more.
 bool write_output(Output output, std::string_view utf8);
 bool is_terminal(Output output);
+// Whether stdin is a terminal that this process may read and set, as one in the background may not.
+bool has_keyboard();
 bool shows_colour(Output output);
 
 struct TerminalSize {

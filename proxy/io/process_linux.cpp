@@ -129,6 +129,10 @@ bool is_terminal(Output output) {
   return isatty(descriptor_of(output)) == 1;
 }
 
+bool has_keyboard() {
+  return tcgetpgrp(STDIN_FILENO) == getpgrp();
+}
+
 std::optional<TerminalSize> terminal_size() {
   winsize size{};
   if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0 || size.ws_col == 0 || size.ws_row == 0) return std::nullopt;

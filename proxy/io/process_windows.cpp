@@ -119,6 +119,10 @@ bool is_terminal(Output output) {
   return GetConsoleMode(handle_of(output), &mode) != 0;
 }
 
+bool has_keyboard() {
+  return uv_guess_handle(0) == UV_TTY;
+}
+
 std::optional<TerminalSize> terminal_size() {
   CONSOLE_SCREEN_BUFFER_INFO info{};
   if (GetConsoleScreenBufferInfo(handle_of(Output::out), &info) == 0) return std::nullopt;

@@ -13,6 +13,8 @@
 namespace towline::win32 {
 namespace {
 
+constexpr std::string_view kLocalService = "S-1-5-19";
+
 std::string quoted(const std::string& argument) {
   if (!argument.empty() && argument.find_first_of(" \t\n\"&|<>^()'$;`") == std::string::npos) return argument;
   std::string out = "\"";

@@ -29,8 +29,6 @@ std::wstring wide(std::string_view utf8);
 std::string narrow(std::wstring_view utf16);
 std::string error_text(DWORD code = GetLastError());
 
-constexpr std::string_view kLocalService = "S-1-5-19";
-
 // Such as "S-1-5-18".
 std::string sid_text(PSID sid);
 std::string user_sid(HANDLE process = GetCurrentProcess());

@@ -146,23 +146,22 @@ Result<Access> Credentials::access(const Kubeconfig& kubeconfig, Duration limit)
                 .token = token};
 }
 
+std::string status_text(const http::Response& response) {
+  auto message = text_of(member(parse_json(response.body), "message"));
+  if (message.empty()) message = config::trim(response.body);
+  return fmt::format("{}: {}", response.status, config::printable(message.substr(0, kLongestMessage)));
+}
+
 Problem explain_refusal(const http::Response& response, std::string_view verb, std::string_view resource,
                         std::string_view space) {
   if (response.status == 401) {
     return {.what = "the API server does not accept the kubeconfig's credentials",
             .fix = "Log in again, or get the kubeconfig from the cluster again."};
   }
-  const auto status = parse_json(response.body);
-  auto message = text_of(member(status, "message"));
-  if (response.status != 403) {
-    if (message.empty()) message = config::trim(response.body);
-    return {.what = fmt::format("the API server answers {}: {}", response.status,
-                                config::printable(message.substr(0, kLongestMessage))),
-            .fix = ""};
-  }
+  if (response.status != 403) return {.what = "the API server answers " + status_text(response), .fix = ""};
   // Since Kubernetes 1.35, a port-forward's GET needs `create` too.
   const bool forwarding = resource == "pods/portforward";
-  if (forwarding && message.contains("cannot create")) verb = "create";
+  if (forwarding && response.body.contains("cannot create")) verb = "create";
   return {
       .what = fmt::format("RBAC denies the verb {} on {}{}{}", verb, resource,
                           space.empty() ? "" : " in the namespace ", space),

@@ -45,6 +45,9 @@ class Credentials {
   std::optional<tls::Client> client_;  // made from options_
 };
 
+// The code, and the message that came with it.
+std::string status_text(const http::Response& response);
+
 // Why the API server did not grant a request for `resource`, and what to do.
 Problem explain_refusal(const http::Response& response, std::string_view verb, std::string_view resource,
                         std::string_view space);

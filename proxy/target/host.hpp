@@ -57,7 +57,8 @@ class Host : public Source {
   [[nodiscard]] bool awaited() const override { return awaited_ && !ever_found_; }
   // The last look-up has called `on_hopeless`.
   [[nodiscard]] bool hopeless() const { return hopeless_; }
-  [[nodiscard]] bool needs_our_ports() const { return hopeless_ && conflicting_; }
+  // It has been in use, and now needs the ports that this process listens on.
+  [[nodiscard]] bool needs_our_ports() const { return ever_found_ && hopeless_ && conflicting_; }
   [[nodiscard]] bool awaits_first_answer() const { return looking() && !ever_found_ && !trouble_; }
   [[nodiscard]] std::string trouble() const override { return trouble_.value_or("the name look-up has not finished"); }
 

@@ -18,8 +18,8 @@ Trouble conflicting(std::string what, std::string fix) {
 }
 
 Trouble version_1(std::string_view distro) {
-  return conflicting("the distro runs on WSL 1, which shares the ports of Windows and cannot run Kubernetes",
-                     fmt::format("Convert it with: wsl --set-version {} 2", distro));
+  return hopeless("the distro runs on WSL 1, which shares the ports of Windows and cannot run Kubernetes",
+                  fmt::format("Convert it with: wsl --set-version {} 2", distro));
 }
 
 Trouble no_distros() {

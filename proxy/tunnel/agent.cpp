@@ -42,8 +42,9 @@ Agent::Agent(io::Loop& loop, RetentionPool& pool, Setting setting, Pairing pairi
       call_timer_(loop, [this] { call(); }),
       call_log_(loop, 8) {
   for (const auto& map : route().ports) login_.ports.push_back(map.listen);
-  if (auto previous = tls::Identity::load(pairing_.enrolment.previous_key); previous && !login_.secret.empty())
-    previous_identity_ = std::move(*previous);
+  for (const auto& key : pairing_.enrolment.previous_keys) {
+    previous_identities_.push_back(tls::Identity::load(key).value_or(identity_));
+  }
   host_.start([](const Problem& /*never*/) {});
   call_timer_.start(Duration{0});
 }
@@ -65,7 +66,7 @@ PeerState Agent::state() const {
 Call::Plan Agent::plan(const config::Endpoint& to) const {
   return {.to = to,
           .proxy = pairing_.proxy ? &*pairing_.proxy : nullptr,
-          .identity = token_refusal_ && previous_identity_ ? &*previous_identity_ : &identity_,
+          .identity = previous_in_use_ ? &previous_identities_[*previous_in_use_] : &identity_,
           .gateway = pairing_.enrolment.gateway,
           .preamble = {},
           .login = std::nullopt,
@@ -92,7 +93,7 @@ void Agent::call() {
   const config::Endpoint to{.address = addresses[next_address_++ % addresses.size()], .port = first_hop(pairing_).port};
   auto login = plan(to);
   login.login = login_;
-  if (token_refusal_) login.login->secret.clear();
+  if (previous_in_use_) login.login->secret.clear();
   const auto number = ++last_login_;
   // But only one logs in at a time: a second login would replace the link that the first has just won.
   login.before_login = [this, number, began = loop().now()] {
@@ -131,7 +132,7 @@ void Agent::on_answer(const config::Endpoint& to, Call::Outcome outcome) {
              goodbye != nullptr && goodbye->cause == Goodbye::not_enrolled) {
     end_session("it has refused this agent");
     on_not_enrolled({.what = "it refuses this agent: " + goodbye->reason, .fix = invite_again});
-  } else {
+  } else if (goodbye == nullptr || previous_in_use_ || !try_previous_key()) {
     retry(goodbye != nullptr ? goodbye->reason : "it did not answer the login");
   }
 }
@@ -172,30 +173,44 @@ void Agent::guard_against_loops() {
       this, shares_network_ && online() ? listeners_ : std::set<config::Endpoint>());
 }
 
-// A bad token must not cost an agent the enrolment that it has.
-void Agent::on_not_enrolled(Problem refusal) {
-  if (previous_identity_ && !token_refusal_) {
-    token_refusal_ = std::move(refusal);
-    logins_.clear();
-    call_timer_.start(Duration{0});
-    return;
+// A token that is refused, or put off, must not cost an agent the enrolment that it has.
+bool Agent::try_previous_key() {
+  const auto next = previous_in_use_ ? *previous_in_use_ + 1 : 0;
+  previous_in_use_ = next < previous_identities_.size() ? std::optional(next) : std::nullopt;
+  if (!previous_in_use_) return false;
+  logins_.clear();
+  call_timer_.start(Duration{0});
+  return true;
+}
+
+void Agent::on_not_enrolled(const Problem& refusal) {
+  if (!previous_in_use_) token_refusal_ = refusal;
+  if (try_previous_key()) return;
+  if (const auto first = std::exchange(token_refusal_, std::nullopt)) {
+    refused_ = true;
+    on_refusal(*first, true);
+  } else {
+    retry("the gateway cannot take its token yet");
   }
-  on_refusal(std::exchange(token_refusal_, std::nullopt).value_or(refusal), true);
 }
 
 void Agent::confirm_enrolment() {
   auto& enrolment = pairing_.enrolment;
   if (enrolment.secret.empty()) return;
-  if (token_refusal_ && previous_identity_) {
-    note(log::Level::warning, fmt::format("with the new token, {}; so it keeps its old key", token_refusal_->what));
-    enrolment.private_key = enrolment.previous_key;
-    identity_ = *previous_identity_;
-  } else {
+  if (!previous_in_use_) {
     enrolment.used = tls::sha256(enrolment.secret);
+  } else if (token_refusal_) {
+    note(log::Level::warning, fmt::format("with the new token, {}; so it keeps its old key", token_refusal_->what));
+    enrolment.private_key = enrolment.previous_keys.at(*previous_in_use_);
+    identity_ = previous_identities_[*previous_in_use_];
+  } else {
+    note(log::Level::warning, "it cannot take the new token now, so that waits for this agent's next start");
+    return;
   }
   token_refusal_.reset();
-  previous_identity_.reset();
-  enrolment.previous_key.clear();
+  previous_in_use_.reset();
+  previous_identities_.clear();
+  enrolment.previous_keys.clear();
   enrolment.secret.clear();
   login_.secret.clear();
   // Should this fail, the next start offers the secret again, and the gateway knows the key.
@@ -208,7 +223,6 @@ void Agent::confirm_enrolment() {
 void Agent::on_refusal(const Problem& refusal, bool lasting) {
   logins_.clear();
   call_after(timers::kRetryAfterRefusal);
-  refused_ = lasting;
   hopeless_ = lasting && !login_.secret.empty();
   if (hopeless_) complaint_ = config::one_line(refusal);
   if (hopeless_) on_hopeless_({.what = fmt::format("{}: {}", label(), refusal.what), .fix = refusal.fix});

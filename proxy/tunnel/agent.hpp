@@ -39,7 +39,8 @@ class Agent final : public Peer {
   void on_answer(const config::Endpoint& to, Call::Outcome outcome);
   void welcome(const config::Endpoint& to, Wire wire, const Welcome& welcome);
   void confirm_enrolment();
-  void on_not_enrolled(Problem refusal);
+  void on_not_enrolled(const Problem& refusal);
+  bool try_previous_key();
   void guard_against_loops();
   void on_refusal(const Problem& refusal, bool lasting);
   void retry(const std::string& reason);
@@ -49,8 +50,9 @@ class Agent final : public Peer {
   Setting setting_;
   Pairing pairing_;
   tls::Identity identity_;
-  std::optional<tls::Identity> previous_identity_;
-  std::optional<Problem> token_refusal_;  // while the previous key is being tried in the token's place
+  std::vector<tls::Identity> previous_identities_;  // until the token is settled
+  std::optional<std::size_t> previous_in_use_;      // in the token's place
+  std::optional<Problem> token_refusal_;            // unless the gateway has only put the token off
   std::function<void(const Problem&)> on_hopeless_;
   Login login_;
   tls::Digest network_{};

@@ -17,6 +17,13 @@ bool has_seen(const Enrolment& enrolment, std::string_view secret) {
   return enrolment.used == tls::sha256(secret) || enrolment.secret == secret;
 }
 
+// Each token enrols a new key, so that a copy of the old one is of no use.
+void renew_key(Enrolment& enrolment) {
+  auto& previous = enrolment.previous_keys;
+  if (!enrolment.private_key.empty()) previous.insert(previous.begin(), enrolment.private_key);
+  enrolment.private_key = tls::Identity::generate();
+}
+
 class Matcher {
  public:
   Matcher(const std::vector<Enrolment>& stored, std::filesystem::path base) : stored_(stored), base_(std::move(base)) {}
@@ -39,9 +46,7 @@ class Matcher {
     pairing.changed = fresh || new_to_file || enrolment.address.text() != token->address.text();
     enrolment.address = token->address;
     if (fresh) {
-      // Each token enrols a new key, so that a copy of the old one is of no use.
-      auto old_key = std::exchange(enrolment.private_key, tls::Identity::generate());
-      if (enrolment.previous_key.empty()) enrolment.previous_key = std::move(old_key);
+      renew_key(enrolment);
       enrolment.secret = secret;
     }
     if (new_to_file) {
@@ -146,6 +151,12 @@ Result<std::vector<Pairing>> find_pairings(const config::Config& config, const s
   Matcher matcher(stored, base);
   if (const auto matched = match(matcher, config); !matched) return std::unexpected(matched.error());
   for (auto& pairing : matcher.pairings) {
+    // 0.1.0 stored a new token beside the key that it had.
+    if (auto& enrolment = pairing.enrolment;
+        enrolment.used && !enrolment.secret.empty() && enrolment.previous_keys.empty()) {
+      renew_key(enrolment);
+      pairing.changed = true;
+    }
     auto proxy = HttpProxy::from_environment(pairing.enrolment.address);
     if (!proxy) return std::unexpected(proxy.error());
     pairing.proxy = std::move(*proxy);

@@ -125,11 +125,14 @@ std::string text_of(const Roster& roster) {
 }
 
 Enrolment to_enrolment(const Json& file) {
+  std::vector<std::string> previous_keys;
+  for (const auto& key : file.value("previous_keys", Json::array()))
+    previous_keys.push_back(must(tls::from_base64(key.get<std::string>())));
   return {.name = must(config::parse_agent_name(file.at("name").get<std::string>())),
           .address = must(config::parse_gateway_address(file.at("address").get<std::string>())),
           .gateway = must(digest_at(file, "gateway")),
           .private_key = key_of(file),
-          .previous_key = file.contains("previous_key") ? bytes_at(file, "previous_key") : "",
+          .previous_keys = std::move(previous_keys),
           .secret = bytes_at(file, "secret"),
           .used = digest_at(file, "used"),
           .token_file = file.at("token_file").get<std::string>(),
@@ -200,10 +203,12 @@ Result<void> set_aside(const fs::path& directory, const Enrolment& enrolment) {
 Result<void> write_enrolment(const fs::path& directory, const Enrolment& enrolment) {
   const auto held = io::PrivateDirectory::lock(directory);
   if (!held) return std::unexpected(held.error());
+  auto previous_keys = Json::array();
+  for (const auto& key : enrolment.previous_keys) previous_keys.push_back(tls::to_base64(key));
   return (*held)->replace(enrolment.file_name(), file_text({{"name", enrolment.name},
                                                             {"address", enrolment.address.text()},
                                                             {"gateway", text_of(enrolment.gateway)},
-                                                            {"previous_key", tls::to_base64(enrolment.previous_key)},
+                                                            {"previous_keys", previous_keys},
                                                             {"secret", tls::to_base64(enrolment.secret)},
                                                             {"used", text_of(enrolment.used)},
                                                             {"token_file", enrolment.token_file},

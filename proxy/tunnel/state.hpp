@@ -45,7 +45,8 @@ struct Enrolment {
   config::Address address;
   tls::Digest gateway{};
   std::string private_key;
-  std::string previous_key;         // with a secret: the key to go back to, should the gateway refuse the secret
+  // With a secret: the keys from before it, the newest first. The gateway may have any one of them enrolled.
+  std::vector<std::string> previous_keys;
   std::string secret;               // until the gateway has confirmed it
   std::optional<tls::Digest> used;  // the last that it has
   std::string token_file;           // as the user wrote it, so that it may be deleted

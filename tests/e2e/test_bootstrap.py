@@ -151,7 +151,9 @@ def test_a_k0sctl_file_without_a_configuration_is_not_applied_to_a_cluster_that_
     text = K0SCTL + "spec: {hosts: []}\n"
     stage.file.write_text(text)
     command = ["bootstrap", "k0s", *stage.flags, "--config", stage.file, "--", *exiting(7)]
-    for make, sign in ((lambda: https(Identity(stage.directory / "api", "CN=api"), {}, stage.controller, 6443), "one answers"),
+    identity = Identity(stage.directory / "api", "CN=api")
+    for make, sign in ((lambda: https(identity, {}, stage.controller, 6443), "one answers"),
+                       (lambda: https(identity, {}, stage.controller, 8132), "one answers"),
                        (lambda: server(stage.controller, 6443).swallow(), "it is not known whether one runs")):
         with contextlib.closing(make()):
             result = run(*command)
@@ -163,7 +165,8 @@ def test_a_k0sctl_file_without_a_configuration_is_not_applied_to_a_cluster_that_
 @pytest.mark.windows
 def test_for_wsl_etcd_gets_an_address_that_lasts_and_the_firewall_is_named(stage):
     stage.file.write_text(K0S + "spec: {storage: {etcd: {peerAddress: 172.29.77.2}}}")
-    result = run("bootstrap", "k0s", *stage.flags[:4], "--to=wsl", "--config", native(stage.file), "--dry-run", "--", "x")
+    result = run("bootstrap", "k0s", *stage.flags[:4], "--to=wsl", "--config", native(stage.file), "--dry-run",
+                 "--", "x")
     assert "set spec.storage.etcd.peerAddress to 127.0.0.1" in result.stdout
     assert re.search("firewall may keep the guest.*service install -- forward wsl", result.stderr, re.DOTALL)
 
@@ -219,11 +222,12 @@ def test_a_setting_that_passes_the_relay_by_gets_a_warning(juju, setting, warnin
 @pytest.mark.parametrize("path, page", [
     ("namespaces/kube-system/configmaps/kube-proxy", {"data": {"config.conf": 'ipvs: {}\nmode: "%s"\n'}}),
     ("namespaces/kube-system/pods", {"items": [{"spec": {"containers": [{"args": ["--proxy-mode=%s"]}]}}]}),
-    ("nodes", {"items": [{"metadata": {"annotations": {"k3s.io/node-args": '["--kube-proxy-arg","proxy-mode=%s"]'}}}]})])
+    ("nodes", {"items": [{"metadata": {"annotations": {"k3s.io/node-args": '["proxy-mode=%s"]'}}}]})])
 def test_under_ipvs_the_relays_address_is_not_made_an_external_ip(juju, https, tmp_path, path, page):
     assert "kube-proxy's mode is not known" in juju("bootstrap k8s lab").stderr
     api = https(Identity(tmp_path / "ca", "CN=lab").issue("api", "CN=api", "kubernetes"))
-    (tmp_path / "config").write_text(json.dumps(kubeconfig(f"https://{api.label}", **{"tls-server-name": "kubernetes"})))
+    config = kubeconfig(f"https://{api.label}", **{"tls-server-name": "kubernetes"})
+    (tmp_path / "config").write_text(json.dumps(config))
     api.pages[f"/api/v1/{path}"] = (200, json.dumps(page) % "nftables")
     assert "kube-proxy" not in juju("bootstrap k8s lab").stderr
     api.pages[f"/api/v1/{path}"] = (200, json.dumps(page) % "ipvs")

@@ -81,7 +81,8 @@ def test_microk8s_is_found_and_its_cluster_agent_is_no_api(controller):
 def test_rke2_needs_its_supervisor_to_join(controller):
     rke2 = controller("rke2")
     report, failed = doctor(rke2.host, *rke2.kubeconfig())
-    assert report["distribution"] == "rke2" and list(failed) == ["port 9345"] and "no node can join" in failed["port 9345"]
+    assert report["distribution"] == "rke2" and list(failed) == ["port 9345"]
+    assert "no node can join" in failed["port 9345"]
     assert verdicts(report) == {"kubectl": "works", "join": "fails", "logs": "not checked"}
     for port in (9345, 19345):
         rke2.serve(port, rke2.ca.issue("supervisor", "CN=rke2", rke2.host, "kubernetes"), {"/ping": (200, "pong")},
@@ -147,18 +148,40 @@ def test_kubectl_alone_needs_no_change_to_the_cluster(controller):
     assert result.returncode == 1
     assert "kubectl works as it is: the failures matter only for joining nodes" in result.stdout
     result = run("doctor", plain.host, *given, "--for", "kubectl")
-    assert result.returncode == 0 and "except for joining nodes" in result.stdout and "apiserver.crt" not in result.stdout
+    assert result.returncode == 0 and "except for joining nodes" in result.stdout
+    assert "apiserver.crt" not in result.stdout
     assert list(doctor(plain.host, *plain.kubeconfig(), "--for=kubectl")[1]) == ["certificate"]
     assert list(doctor(plain.host, *plain.kubeconfig(**{"tls-server-name": "kubernetes"}), "--for=logs,juju")[1]) == \
         ["--for logs", "--for juju"]
     assert 'Did you mean "join"' in run("doctor", plain.host, "--for", "joins").stderr
 
 
-def test_no_outside_node_joins_kind(controller):
+def test_no_outside_node_joins_kind_which_is_known_by_its_nodes(controller):
     kind = controller("kubeadm", "attic-control-plane", "kubernetes", "localhost", port=41234)
     kind.pages.update(advertising(fresh_address(), 6443))
-    report, failed = doctor(kind.host, *kind.kubeconfig(**{"tls-server-name": "kubernetes"}))
+    given = kind.kubeconfig(**{"tls-server-name": "kubernetes"})
+    kind.has_nodes(a=(200, "ok"))
+    assert "Endpoints" in doctor(kind.host, *given)[1]
+    kind.pages[NODES][1]["items"][0]["spec"] = {"providerID": "kind://docker/attic/attic-control-plane"}
+    report, failed = doctor(kind.host, *given)
     assert not failed and (report["distribution"], verdicts(report)["join"]) == ("kind", "not possible")
+
+
+@pytest.mark.parametrize("path, answer, check", [
+    ("/api", (503, "cluster agent disconnected"), "kubeconfig"), ("/api", (403, "system:anonymous"), "kubeconfig"),
+    ("/readyz", (500, "[-]etcd failed"), "port 6443")])
+def test_a_fault_that_only_a_user_is_shown_fails_kubectl(controller, path, answer, check):
+    closed = controller("kubeadm")
+    closed.pages[path] = lambda request: answer if request.headers["Authorization"] else NO_ENTRY
+    assert answer[1] in doctor(closed.host, *closed.kubeconfig(), "--for=kubectl")[1][check]
+
+
+def test_kubectl_works_as_it_is_only_with_a_kubeconfig_that_dials_this_api(controller):
+    plain = controller("kubeadm")
+    for server, as_it_is in ((plain.api.label, True), (f"{plain.host}:7001", False)):
+        report, _ = doctor(plain.host, "--preset=kubeadm", *plain.kubeconfig(f"https://{server}"))
+        assert ("towline rewrite" not in report["uses"]["kubectl"]["detail"]) == as_it_is
+    assert list(doctor(plain.host, *plain.kubeconfig(), "--for=join")[1]) == ["--for join"]  # it has no cluster-info
 
 
 def test_cluster_info_is_held_to_the_ca_that_it_gives(controller, https):
@@ -205,13 +228,23 @@ def test_no_agent_available_fails_and_names_what_the_agents_dial(controller):
     assert verdicts(doctor(k0s.host, *k0s.kubeconfig())[0])["logs"] == "works"
 
 
+def test_the_relay_needs_no_8132_if_the_agents_get_through_elsewhere(controller):
+    k0s = controller("k0s")
+    k0s.has_agents(fresh_address())
+    k0s.has_nodes(a=(200, "ok"))
+    assert not doctor(k0s.host, *k0s.kubeconfig())[1]
+
+
 def test_a_kubelet_that_the_api_cannot_reach_is_named_and_a_large_cluster_is_sampled(controller):
     large = controller("kubeadm")
     large.has_nodes(a=(200, "ok"), b=(503, {"message": "dial tcp 10.0.0.2:10250: connection refused"}),
                     **{f"n{number}": (200, "ok") for number in range(48)})
-    assert re.match(r".* kubelet of b \(.*10250: connection refused", doctor(large.host, *large.kubeconfig())[1]["logs and exec"])
+    failed = doctor(large.host, *large.kubeconfig())[1]
+    assert re.match(r".* kubelet of b \(.*10250: connection refused", failed["logs and exec"])
     assert sum("/proxy/" in request.path for request in large.api.requests) == 8
-    large.has_nodes(a=(403, {}))
+    large.has_nodes(a=(403, "Forbidden (user=kube-apiserver-kubelet-client)"))
+    assert "403: Forbidden" in doctor(large.host, *large.kubeconfig())[1]["logs and exec"]
+    large.has_nodes(a=(403, {"kind": "Status"}))
     report, failed = doctor(large.host, *large.kubeconfig())
     assert not failed and "RBAC denies the verb get on nodes/proxy" in detail(report, "logs and exec")
 

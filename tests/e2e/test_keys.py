@@ -1,11 +1,13 @@
 """Each enrolment has a key of its own, and a key that has been revoked stays so."""
 
+import base64
 import json
 import shutil
 
 import pytest
 from support import impostor as speak
-from support.wire import wait_for
+from support.towline import run
+from support.wire import talk, wait_for
 
 
 @pytest.fixture
@@ -25,7 +27,7 @@ def enrol(outside, server):
         agent.wait_log("connected as office")
         wait_for(lambda: not stored()["secret"], "the enrolment to be recorded")
         agent.close()
-        assert not stored()["previous_key"]
+        assert not stored()["previous_keys"]
         return stored()["private_key"], agent.log
 
     return enrol
@@ -48,6 +50,51 @@ def test_a_token_that_is_refused_costs_an_agent_nothing(outside, enrol):
     replaced, _ = outside.invite(), outside.invite()
     kept, log = enrol(replaced)
     assert kept == first and "replaced by a newer one; so it keeps its old key" in log
+
+
+def change_enrolment(outside, **fields):
+    path, = (outside.directory / "office").glob("agent-*.json")
+    stored = {**json.loads(path.read_text()), **fields}
+    path.write_text(json.dumps({key: value for key, value in stored.items() if value is not None}))
+
+
+def test_a_key_whose_enrolment_was_not_recorded_outlasts_a_wrong_token(outside, enrol):
+    first, _ = enrol(outside.invite())
+    replaced, token = outside.invite(), outside.invite()
+    second, _ = enrol(token)
+    change_enrolment(outside, secret=base64.b64encode(speak.secret_of(token)).decode(), previous_keys=[first])
+    assert enrol(replaced)[0] == second
+
+
+def test_a_token_that_0_1_0_has_stored_beside_a_revoked_key_gets_a_new_key(outside, enrol):
+    first, _ = enrol(outside.invite())
+    assert outside.command("revoke", "office").returncode == 0
+    token = outside.invite()
+    change_enrolment(outside, secret=base64.b64encode(speak.secret_of(token)).decode(), previous_keys=None)
+    assert enrol(token)[0] != first
+
+
+def test_a_token_that_the_gateway_cannot_take_now_waits_while_the_old_key_serves(outside, enrol, server):
+    first, _ = enrol(outside.invite())
+    token, path, listener = outside.invite(), outside.state / "gateway.json", server().listen()
+    whole = path.read_text()
+    path.write_text("")
+    agent = outside.agent(listener.label, "--token", token)
+    agent.wait_log("that waits for this agent's next start")
+    listener.accept().close()
+    with outside.connect() as client, listener.accept() as target:
+        talk(client, target)
+    agent.close()
+    path.write_text(whole)
+    assert enrol(token)[0] != first
+
+
+@pytest.mark.linux
+def test_under_systemd_only_the_gateways_own_refusal_stops_the_restarts(gateway, outside):
+    for token, code in ((outside.invite("late"), 2), (gateway().invite(via=outside.door), 1)):
+        outside.invite("late")
+        assert run("agent", "127.0.0.1:1", "--token", token, "--state-dir", outside.directory / "agent",
+                   env={"NOTIFY_SOCKET": str(outside.directory / "nobody")}).returncode == code
 
 
 @pytest.mark.parametrize("name", ["old", "another"])

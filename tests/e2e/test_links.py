@@ -1,14 +1,17 @@
 """Root follows no symbolic link that another user has planted, unless it leads to that user's own file."""
 
+import json
 import os
 
 import pytest
 from support.needs import need_root
+from support.pki import kubeconfig
 from support.rewrite import K0S
 from support.towline import run
 
 pytestmark = pytest.mark.linux
 USER = 54321
+INSTALL = ["service", "install", "--dry-run", "--"]
 INVITE = ["invite", "a", "--address", "127.0.0.1"]
 
 
@@ -17,6 +20,7 @@ def secret(tmp_path):
     """Root's directory, with a gateway's state."""
     assert run(*INVITE, "--state-dir", tmp_path / "secret").returncode == 0
     (tmp_path / "secret/k0s.yaml").write_text(K0S)
+    (tmp_path / "secret/config").write_text(json.dumps(kubeconfig("https://127.0.0.1:1", "")))
     return tmp_path / "secret"
 
 
@@ -46,6 +50,9 @@ def contents(directory):
     ("state", ".", [*INVITE, "--state-dir=state/new/"]),
     ("k0s.yaml", "k0s.yaml", ["rewrite", "k0s.yaml", "--address=192.0.2.10", "--in-place"]),
     ("etc", ".", ["rewrite", "etc/k0s.yaml", "--address=192.0.2.10", "--in-place"]),
+    ("t.toml", "k0s.yaml", [*INSTALL, "run", "t.toml"]),
+    ("token", "k0s.yaml", [*INSTALL, "agent", "127.0.0.2", "--token-file=token", "--state-dir=none"]),
+    ("config", "config", [*INSTALL, "forward", "kube:a/b", "--kubeconfig=config"]),
     ("log", "k0s.yaml", ["forward", "127.0.0.2", "--log-file=log"]),
     ("log", "missing", ["forward", "127.0.0.2", "--log-file=log"])])
 def test_a_planted_link_is_refused(secret, theirs, link, target, command):

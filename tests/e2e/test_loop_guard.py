@@ -27,7 +27,8 @@ def pair(operated, start, tmp_path):
     return outside, agent
 
 
-@pytest.mark.parametrize("others", [0, 300], ids=["alone", "past what a welcome lists"])
+@pytest.mark.parametrize("others", [0, pytest.param(300, marks=pytest.mark.linux)],  # too many for Wine
+                         ids=["alone", "past what a welcome lists"])
 def test_a_port_that_a_reload_adds_is_not_dialled(pair, others):
     outside, agent = pair
     outside.listen_on(*range(10000, 10000 + others), 11000).reload()

@@ -26,7 +26,7 @@ RESULTS = {
     "kind-cluster.yaml": ({"": 'kubeadmConfigPatches:\n  - |\n    kind: ClusterConfiguration\n    apiServer:\n'
                                '      certSANs: [localhost, "127.0.0.1", "@"]\n'}, "random port.*only when it creates"),
     "talos-controlplane.yaml": ({"192.0.2.2:": "@:", "vda\n": "vda\n  certSANs:\n    - @\n",
-                                 "": "    extraArgs:\n      advertise-address: @\n"}, ""),
+                                 "": "    extraArgs:\n      advertise-address: @\n"}, "service account tokens"),
     "talosconfig": ({"endpoints:\n            - 192.0.2.2": "endpoints:\n            - @"}, "machine.certSANs must"),
     "microk8s-csr.conf.template": ({"#MOREIPS": "IP.99 = @\n#MOREIPS"}, "microk8s refresh-certs --cert server.crt"),
     "microk8s-launch.yaml": ({"1h\n": "1h\n  --advertise-address: @\n", "": "extraSANs:\n  - @\n"}, ""),
@@ -76,9 +76,26 @@ def test_k3s_servers(text, address, keys):
 
 
 def test_a_drop_in_adds_to_the_names_of_other_files(tmp_path):
-    (path := tmp_path / "k3s/config.yaml.d/relay.yaml").parent.mkdir(parents=True)
-    path.write_text("token: x\n")
-    assert yaml.safe_load(run("rewrite", path, "--address", ADDR).stdout)["tls-san+"] == [ADDR]
+    (path := tmp_path / "rancher/k3s/config.yaml.d/relay.yaml").parent.mkdir(parents=True)
+    for text in ("token: x\n", "", "# nothing yet"):
+        path.write_text(text)
+        result = run("rewrite", path.name, "--address", ADDR, cwd=path.parent)
+        assert yaml.safe_load(result.stdout)["tls-san+"] == [ADDR]
+
+
+def test_an_agent_stays_one_with_a_kubeconfig_mode_and_is_told_which_key_makes_a_server():
+    assert ADDR in loaded(INPUTS["rke2-agent.yaml"] + "write-kubeconfig-mode: '0644'")["server"]
+    assert "it has cni, so it is taken for a further server's" in piped(INPUTS["rke2-agent.yaml"] + "cni: canal").stderr
+
+
+@pytest.mark.parametrize("text, address, warning", [
+    ("kube-apiserver-arg: [advertise-address=10.0.0.1]", ADDR, "which wins"),
+    (KIND + "kubeadmConfigPatchesJSON6902: [{patch: /apiServer/certSANs}]", ADDR, "a JSON patch changes certSANs"),
+    (TALOS, f"{ADDR}:7443", "own port, which is 6443"), ("machine: {certSANs: [a]}", ADDR, "has no machine.type"),
+    (INPUTS["microk8s-launch.yaml"], f"{ADDR}:6443", "own port, which is 16443")], ids=range(5))
+def test_warnings(text, address, warning):
+    result = piped(text, address=address)
+    assert result.returncode == 0 and warning in result.stderr
 
 
 def test_rke2_keeps_its_own_ports():
@@ -91,7 +108,8 @@ def test_rke2_keeps_its_own_ports():
     "server: https://vault.lan:8200\ntoken: x", "name: etcd\ndata-dir: /x\nlisten-client-urls: y", "debug: true",
     "server:\n  port: 80\nnode-label: x", "version: 0.1.0\nname: chart\naddons: []", "version: '3'\nservices: {a: b}",
     "cluster: {name: x}\nmachine: {a: b}", "kind: ConfigMap\napiVersion: v1\ndata: {kubeconfig: x}",
-    "[ alt_names ]\nDNS.1 = www.lan", "- tls-san"])
+    "[ alt_names ]\nDNS.1 = www.lan", "- tls-san", "cni_plugin: x\ndocker_version: 1",
+    "name: a\ndata-dir: /x\nadvertise-client-urls: y\nlog-level: info"])
 def test_other_programs_files_are_still_refused(text):
     assert piped(text).returncode == 2
 

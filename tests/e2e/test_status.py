@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import secrets
+import select
 import socket
 import subprocess
 import termios
@@ -76,8 +77,9 @@ def test_watch_fits_the_terminal_and_a_key_ends_it(operated, server, cleanup, ke
         cleanup.callback(os.close, descriptor)
     termios.tcsetwinsize(terminal, (24, 80))
     before = termios.tcgetattr(terminal)
-    watch = cleanup.enter_context(subprocess.Popen([*COMMAND, "status", "--watch", "--name", relay.name], env={},
-                                                   stdin=terminal, stdout=terminal))
+    watch = cleanup.enter_context(subprocess.Popen(
+        ["setsid", "--ctty", *COMMAND, "status", "--watch", "--name", relay.name], env={}, stdin=terminal,
+        stdout=terminal))
     cleanup.callback(watch.kill)
     shown = b""
     while b"to quit" not in shown:
@@ -87,6 +89,21 @@ def test_watch_fits_the_terminal_and_a_key_ends_it(operated, server, cleanup, ke
     assert all(any(text in line for line in lines) for text in ("é" * 30, "0% spliced", "more lines", "BROKEN"))
     os.write(screen, key)
     assert watch.wait(PATIENCE) == 0 and termios.tcgetattr(terminal) == before
+
+
+@pytest.mark.linux
+def test_watch_in_the_background_leaves_the_keyboard_alone(operated, server, cleanup):
+    relay = operated()
+    relay.write(relay.route(server())).start()
+    screen, terminal = pty.openpty()
+    for descriptor in (screen, terminal):
+        cleanup.callback(os.close, descriptor)
+    shell = cleanup.enter_context(subprocess.Popen(
+        ["setsid", "--ctty", "bash", "-mc", '"$@" & read; kill -9 $!', "-", *COMMAND, "status", "--watch", "--name",
+         relay.name], stdin=terminal, stdout=terminal, stderr=terminal))
+    cleanup.callback(shell.wait, PATIENCE)
+    cleanup.callback(os.write, screen, b"\n")
+    wait_for(lambda: select.select([screen], [], [], 0)[0] and b" open, " in os.read(screen, 1 << 16), "a frame")
 
 
 def test_each_hop_of_a_tunnel_is_told_apart(gateway, server):

@@ -112,7 +112,7 @@ def test_any_other_file_is_copied(machine, tmp_path):
 
 @pytest.mark.parametrize("changed, mode, owner, copied", [
     ("app/towline", 0o755, (0, 0), False), ("app/towline", 0o757, (0, 0), True), ("app/towline", 0o755, (1, 0), True),
-    ("app", 0o777, (0, 0), True), ("app", 0o775, (0, 50), True), ("", 0o755, (1000, 0), True)])
+    ("app", 0o777, (0, 0), True), ("app", 0o775, (0, 0), True), ("", 0o755, (1000, 0), True)])
 def test_a_program_that_others_can_replace_is_copied(machine, changed, mode, owner, copied):
     local = machine.root / "usr/local"
     (local / "app").mkdir()

@@ -13,8 +13,8 @@ from support.towline import BINARY
 from support.wire import wait_for
 
 # None of this host's services, mounts or logs may show, and none of its settings for the network.
-BLANK = ["etc/systemd/system", "etc/sysctl.d", "etc/cni", "etc/containerd", "var/lib/private", "var/log", "root", "home",
-         "usr/local", "opt"]
+BLANK = ["etc/systemd/system", "etc/sysctl.d", "etc/cni", "etc/containerd", "var/lib/private", "var/log", "root",
+         "home", "usr/local", "opt"]
 ENVIRONMENT = {"PATH": "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME": "/root", "LANG": "C.UTF-8"}
 
 
@@ -58,16 +58,16 @@ class Machine:
             self._process = subprocess.Popen(
                 ["setpriv", "--pdeathsig=KILL", "unshare", "--mount-proc", "--pid", "--fork", "--kill-child",
                  "sh", "-ec", "\n".join(script), "-", "systemd-nspawn", "--directory=root", f"--machine={name}",
-                 "--register=no", "--keep-unit",
-                 "--network-namespace-path=/proc/self/ns/net", "--link-journal=no", "--resolv-conf=off", "--timezone=off",
-                 "--console=pipe", *options, "--boot", "systemd.unit=basic.target"],
+                 "--register=no", "--keep-unit", "--network-namespace-path=/proc/self/ns/net", "--link-journal=no",
+                 "--resolv-conf=off", "--timezone=off", "--console=pipe", *options, "--boot",
+                 "systemd.unit=basic.target"],
                 cwd=self._directory, stdin=subprocess.DEVNULL, stdout=console, stderr=console,
                 env={"PATH": os.environ["PATH"], "SYSTEMD_NSPAWN_API_VFS_WRITABLE": "network"})
         cleanup.callback(self._process.wait)
         cleanup.callback(self._process.kill)
         self._init = wait_for(self._find_init, "systemd to start")
         self.root = Path(f"/proc/{self._init}/root")
-        wait_for(lambda: self.run("systemctl is-system-running --wait").stdout.strip() in ("running", "degraded"), "boot")
+        wait_for(lambda: re.match("running|degraded", self.run("systemctl is-system-running --wait").stdout), "boot")
         cleanup.callback(lambda: print(self.run("journalctl -n 100 --no-hostname | cut -c-400").stdout))
 
     def _find_init(self):

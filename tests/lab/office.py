@@ -82,9 +82,9 @@ class Office:
 
     def start_pod(self):
         self.wait_for_worker()
-        wait_for(lambda: self.kubectl(f"run hello --image={IMAGE} --overrides='{{\"spec\": {{\"nodeName\": \"worker\"}}}}' "
-                                      "-- /busybox sh -c 'echo hello; /busybox sleep 3600'").returncode == 0,
-                 "the pod to be accepted", 60)
+        placed = json.dumps({"spec": {"nodeName": "worker"}})
+        run = f"run hello --image={IMAGE} --overrides='{placed}' -- /busybox sh -c 'echo hello; /busybox sleep 3600'"
+        wait_for(lambda: self.kubectl(run).returncode == 0, "the pod to be accepted", 60)
         wait_for(lambda: " Running " in self.kubectl("get pod hello").stdout, "the pod to run", 120)
 
     def check_logs_and_exec(self):

@@ -52,6 +52,10 @@ def check_worker(office):
     office.check_logs_and_exec()
 
 
+def drop(network, hook, packets):
+    network.run("nft", f"table ip wall {{ chain wall {{ type filter hook {hook} priority 0; {packets} drop; }}; }}")
+
+
 def failures(office, flags="--kubeconfig admin.conf"):
     report = json.loads(office.worker.run(f"towline doctor {HOST} --json {flags}").stdout)
     return {check["name"]: check["detail"] for check in report["checks"] if check["status"] == "failed"}
@@ -70,8 +74,7 @@ def test_through_forward_and_then_without_8132(office):
     assert f"no konnectivity agent has connected. They dial {HOST}:8132" in failed["logs and exec"]
 
     # Now 8132 answers doctor, on the worker, but not the worker's pods.
-    office.networks.worker.run("nft", "add table ip wall; add chain ip wall pods { type filter hook forward priority 0; };"
-                                      "add rule ip wall pods tcp dport 8132 drop")
+    drop(office.networks.worker, "forward", "tcp dport 8132")
     office.host.must(RELAY)
     assert list(failures(office)) == ["logs and exec"]
     office.networks.worker.run("nft", "delete table ip wall")
@@ -79,8 +82,7 @@ def test_through_forward_and_then_without_8132(office):
 
 
 def test_through_a_tunnel_and_after_the_controllers_address_has_changed(office):
-    office.networks.host.run("nft", "add table ip wall; add chain ip wall out { type filter hook output priority 0; };"
-                                    "add rule ip wall out oifname inside ct state new drop")
+    drop(office.networks.host, "output", "oifname inside ct state new")
     gateway, agent = commands("k0s.md", "Through a tunnel")
     office.host.must(gateway)
     office.copy("office.token", office.host, office.controller)
@@ -113,8 +115,9 @@ def test_k0sctl_takes_the_rewritten_file_and_keeps_a_live_clusters_settings(offi
     office.host.write("/root/key", (tmp_path / "key").read_text())
     office.host.write("/usr/local/bin/k0sctl", Path(shutil.which("k0sctl")).read_bytes())
     office.host.must("chmod 600 key; chmod +x /usr/local/bin/k0sctl")
-    office.controller.must("mkdir /etc/k0s; k0s config create | sed 's#10.96.0.0/12#10.128.0.0/16#' > /etc/k0s/k0s.yaml\n"
-                           "k0s install controller -c /etc/k0s/k0s.yaml; k0s start")
+    office.controller.write("/etc/k0s/k0s.yaml",
+                            office.controller.must("k0s config create").replace("10.96.0.0/12", "10.128.0.0/16"))
+    office.controller.must("k0s install controller -c /etc/k0s/k0s.yaml; k0s start")
     until_it_works(office.controller, "k0s kubectl get service kubernetes")
 
     cluster = {"apiVersion": "k0sctl.k0sproject.io/v1beta1", "kind": "Cluster", "metadata": {"name": "lab"}, "spec": {
@@ -133,4 +136,18 @@ def test_k0sctl_takes_the_rewritten_file_and_keeps_a_live_clusters_settings(offi
     applied = yaml.safe_load(office.controller.path("/etc/k0s/k0s.yaml").read_text())["spec"]
     assert (applied["api"]["externalAddress"], applied["network"]["serviceCIDR"]) == (HOST, "10.128.0.0/16")
     office.worker.write("/root/admin.conf", office.host.must("k0sctl kubeconfig"))
+    check_worker(office)
+
+
+def test_doctors_fix_mends_a_controller_that_runs_already(office):
+    office.host.must(RELAY)
+    office.controller.must(re.sub(r"\| towline .*\| ", "| ", START))
+    until_it_works(office.controller, TOKEN)
+    office.copy("admin.conf", office.controller, office.worker)
+    wait_for(lambda: {"certificate", "kube-proxy", "Endpoints"} <= failures(office).keys(), "each fault", 90)
+    report = office.worker.run(f"towline doctor {HOST} --kubeconfig admin.conf").stdout
+    fix, = commands("k0s.md", "A controller that runs already")
+    assert all(line in report for line in fix.replace("sudo ", "").splitlines())
+    office.controller.must(fix)
+    join_worker(office)
     check_worker(office)

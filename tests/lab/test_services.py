@@ -65,7 +65,8 @@ def test_it_is_installed_reloaded_killed_stalled_and_uninstalled(machine, echo, 
     with connect(FRONT) as old:
         assert greeting(old) == b"a"
         edited = "agent" if name == "gateway" else name
-        machine.must(f"sed -i s/{first.label}/{second.label}/ /etc/{edited}.toml; systemctl reload towline-{edited} {unit}")
+        machine.must(f"sed -i s/{first.label}/{second.label}/ /etc/{edited}.toml")
+        machine.must(f"systemctl reload towline-{edited} {unit}")
         assert is_served(b"b") and echoes(old)
         machine.must(f"echo nonsense >> /etc/{name}.toml")
         assert machine.run(f"systemctl reload {unit}").returncode != 0 and echoes(old)
@@ -73,7 +74,8 @@ def test_it_is_installed_reloaded_killed_stalled_and_uninstalled(machine, echo, 
 
     for restarts, signal in enumerate(["KILL", "STOP"], 1):
         machine.must(f"systemctl kill --kill-whom=main --signal={signal} {unit}")
-        wait_for(lambda: {"NRestarts": str(restarts), "SubState": "running"}.items() <= machine.unit(unit).items(), "a restart")
+        restarted = {"NRestarts": str(restarts), "SubState": "running"}
+        wait_for(lambda: restarted.items() <= machine.unit(unit).items(), "a restart")
         wait_for(lambda: is_served(b"b"), "clients to be served again")
     assert "Watchdog timeout" in machine.must(f"journalctl --sync; journalctl -u {unit}")
 
