@@ -13,6 +13,7 @@ import yaml
 from support.needs import need_programs
 from support.network import Network
 from support.pki import Identity, kubeconfig
+from support.towline import BINARY
 from support.wire import wait_for
 
 WORKER, HOST, GATEWAY, CONTROLLER = "192.168.77.20", "192.168.77.10", "172.29.77.1", "172.29.77.2"
@@ -84,7 +85,8 @@ class Cluster(Networks):
         return process, path
 
     def environment(self):
-        return {"PATH": os.environ["PATH"], "HOME": str(self.directory), "KUBECONFIG": str(self.kubeconfig)}
+        return {"PATH": f"{BINARY.parent}:{os.environ['PATH']}", "HOME": str(self.directory),
+                "KUBECONFIG": str(self.kubeconfig)}
 
     def run(self, network, *command, **options):
         return network.run(*command, cwd=self.directory, env=self.environment(), check=False, capture_output=True,

@@ -23,6 +23,11 @@ failSwapOn: false
 evictionHard: {memory.available: 1Mi}
 imageGCHighThresholdPercent: 100
 """
+OLD_ETCD = """etcd: {external: {endpoints: ['http://127.0.0.1:2379']}}
+---
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: InitConfiguration
+nodeRegistration: {ignorePreflightErrors: [ExternalEtcdVersion]}"""
 KUBELET = """[Service]
 EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env
 ExecStart=kubelet --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf \\
@@ -56,8 +61,7 @@ def test_a_new_cluster_gets_a_worker(tmp_path, cleanup):
         controller.spawn("etcd --unsafe-no-fsync")
     prepare(controller, version, CONTROL_PLANE if stacked else CONTROL_PLANE[:-1])
     prepare(worker, version, [])
-    office.host.write("/root/kubeadm.yaml", CONFIGURATION % (
-        version, "" if stacked else "etcd: {external: {endpoints: ['http://127.0.0.1:2379']}}"))
+    office.host.write("/root/kubeadm.yaml", CONFIGURATION % (version, "" if stacked else OLD_ETCD))
 
     relay, bootstrap, doctor = commands("kubeadm.md", "A new cluster")
     office.host.must(relay)
