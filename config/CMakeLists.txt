@@ -1,1 +1,1 @@
-towline_layer(config PUBLIC fmt::fmt PRIVATE libuv::libuv tomlplusplus::tomlplusplus yaml::yaml)
+towline_layer(config PUBLIC towline_base PRIVATE tomlplusplus::tomlplusplus)

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "config/text.hpp"
+#include "proxy/base/text.hpp"
 
 namespace towline::config {
 

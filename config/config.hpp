@@ -6,14 +6,14 @@
 #include <string>
 #include <vector>
 
-#include "config/duration.hpp"
 #include "config/health.hpp"
-#include "config/ip.hpp"
 #include "config/ports.hpp"
-#include "config/settings.hpp"
+#include "config/raw_config.hpp"
 #include "config/target.hpp"
 #include "config/tuning.hpp"
 #include "config/tunnel.hpp"
+#include "proxy/base/duration.hpp"
+#include "proxy/base/ip.hpp"
 
 namespace towline::config {
 

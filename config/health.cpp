@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 
-#include "config/text.hpp"
+#include "proxy/base/text.hpp"
 
 namespace towline::config {
 namespace {

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string>
 
-#include "config/duration.hpp"
+#include "proxy/base/duration.hpp"
 
 namespace towline::config {
 

@@ -6,7 +6,7 @@
 #include <limits>
 #include <map>
 
-#include "config/text.hpp"
+#include "proxy/base/text.hpp"
 
 namespace towline::config {
 namespace {

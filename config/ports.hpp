@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "config/problem.hpp"
+#include "proxy/base/problem.hpp"
 
 namespace towline::config {
 

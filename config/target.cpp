@@ -4,10 +4,11 @@
 
 #include <algorithm>
 
-#include "config/ip.hpp"
 #include "config/ports.hpp"
-#include "config/text.hpp"
 #include "config/tunnel.hpp"
+#include "proxy/base/ip.hpp"
+#include "proxy/base/text.hpp"
+#include "proxy/base/token_text.hpp"
 
 namespace towline::config {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "config/problem.hpp"
+#include "proxy/base/problem.hpp"
 
 namespace towline::config {
 

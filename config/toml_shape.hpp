@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "config/problem.hpp"
+#include "proxy/base/problem.hpp"
 
 namespace towline::config {
 

@@ -7,7 +7,7 @@
 
 #include "config/ports.hpp"
 #include "config/target.hpp"
-#include "config/text.hpp"
+#include "proxy/base/text.hpp"
 
 namespace towline::config {
 namespace {
@@ -29,13 +29,6 @@ std::uint64_t size_of_unit(std::string_view unit) {
 }
 
 }  // namespace
-
-bool resembles_token(std::string_view text) {
-  static constexpr std::size_t kDigitsBeforeSecret = 56;  // at the least
-  const auto start = text.find(kTokenPrefix);
-  return start != std::string_view::npos && text.size() - start > kDigitsBeforeSecret &&
-         !text.substr(start, kDigitsBeforeSecret).contains('/');
-}
 
 Result<Encryption> parse_encryption(std::string_view text) {
   const std::vector<std::string> words{"never", "auto", "always"};

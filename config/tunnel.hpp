@@ -5,17 +5,13 @@
 #include <string>
 #include <string_view>
 
-#include "config/ip.hpp"
-#include "config/problem.hpp"
+#include "proxy/base/ip.hpp"
+#include "proxy/base/problem.hpp"
 
 // The values that only a tunnel has.
 namespace towline::config {
 
 constexpr std::uint16_t kGatewayPort = 7443;
-constexpr std::string_view kTokenPrefix = "tl1_";
-
-// For text that must not be repeated in a message.
-bool resembles_token(std::string_view text);
 
 // Weakest first: of the gateway's wish and the agent's, the greater holds.
 enum class Encryption : std::uint8_t { never, automatic, always };

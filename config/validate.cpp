@@ -6,8 +6,8 @@
 #include <map>
 #include <set>
 
-#include "config/text.hpp"
 #include "config/validate_route.hpp"
+#include "proxy/base/text.hpp"
 
 namespace towline::config {
 namespace {

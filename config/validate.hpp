@@ -1,8 +1,8 @@
 #pragma once
 
 #include "config/config.hpp"
-#include "config/problem.hpp"
-#include "config/settings.hpp"
+#include "config/raw_config.hpp"
+#include "proxy/base/problem.hpp"
 
 namespace towline::config {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "config/config.hpp"
-#include "config/text.hpp"
+#include "proxy/base/text.hpp"
 
 // The part of validate() that looks at one route, and what the rest shares with it.
 namespace towline::config {

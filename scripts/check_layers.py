@@ -5,8 +5,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-LAYERS = ["config", "proxy/io", "tls", "proxy/http", "proxy/kube", "proxy/pump", "proxy/target", "proxy/route",
-          "proxy/tunnel", "proxy/admin", "proxy/cluster", "proxy/cli"]
+LAYERS = Path(__file__).with_name("layers.txt").read_text().split()
+SOCKET_LAYERS = ["proxy/os", "proxy/event", "proxy/net"]
 SOCKET_HEADERS = re.compile(r"#include <(sys/socket|sys/epoll|netinet/\w+|netdb|winsock2|ws2tcpip)\.h>")
 
 
@@ -19,8 +19,8 @@ def faults(path: Path) -> Iterator[str]:
     for included in re.findall(r'#include "(.+)/[^/]+"', text):
         if included not in LAYERS[:LAYERS.index(layer) + 1]:
             yield f"{layer} may not include from {included}"
-    if layer != "proxy/io" and SOCKET_HEADERS.search(text):
-        yield "socket code belongs in proxy/io"
+    if layer not in SOCKET_LAYERS and SOCKET_HEADERS.search(text):
+        yield "socket code belongs in proxy/net"
     if re.search(r"#\s*if.*(_WIN32|__linux__)", text):
         yield "platform code belongs in a file named *_linux.cpp or *_windows.cpp"
 

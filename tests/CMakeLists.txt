@@ -1,6 +1,6 @@
 towline_sources(unit_sources ${CMAKE_CURRENT_SOURCE_DIR}/unit)
 add_executable(unit-tests unit_main.cpp ${unit_sources})
-target_link_libraries(unit-tests PRIVATE towline_cluster doctest::doctest)
+target_link_libraries(unit-tests PRIVATE towline_server towline_cluster doctest::doctest)
 target_compile_options(unit-tests PRIVATE -O1)  # builds much faster
 
 configure_file(.clang-tidy .clang-tidy COPYONLY)  # for the unified source
@@ -8,12 +8,12 @@ configure_file(.clang-tidy .clang-tidy COPYONLY)  # for the unified source
 # For the linter. scripts/fuzz builds them, with clang.
 file(GLOB fuzzers fuzz/*.cpp)
 add_library(fuzzers OBJECT ${fuzzers})
-target_link_libraries(fuzzers PRIVATE towline_tunnel)
+target_link_libraries(fuzzers PRIVATE towline_enrolment towline_cluster)
 
 add_custom_target(test-programs DEPENDS towline unit-tests)
 
 if(WIN32)
   add_executable(stand-in windows/stand_in_windows.cpp)
-  target_link_libraries(stand-in PRIVATE towline_io ws2_32)
+  target_link_libraries(stand-in PRIVATE towline_event ws2_32)
   add_dependencies(test-programs stand-in)
 endif()

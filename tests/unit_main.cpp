@@ -1,7 +1,7 @@
 #define DOCTEST_CONFIG_IMPLEMENT
 #include <doctest/doctest.h>
 
-#include "proxy/io/process.hpp"
+#include "proxy/os/process.hpp"
 
 int main(int argc, char** argv) {
   towline::io::prepare_process(argc, argv);

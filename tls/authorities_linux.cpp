@@ -1,6 +1,6 @@
 #include <openssl/x509.h>
 
-#include "tls/client.hpp"
+#include "tls/client_context.hpp"
 
 namespace towline::tls {
 

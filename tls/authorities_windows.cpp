@@ -4,7 +4,7 @@
 //
 #include <openssl/x509.h>
 
-#include "tls/client.hpp"
+#include "tls/client_context.hpp"
 
 namespace towline::tls {
 

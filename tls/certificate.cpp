@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "config/ip.hpp"
+#include "proxy/base/ip.hpp"
 #include "tls/pem.hpp"
 
 namespace towline::tls {

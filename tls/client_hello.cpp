@@ -1,6 +1,6 @@
 #include "tls/client_hello.hpp"
 
-#include "config/bytes.hpp"
+#include "proxy/base/bytes.hpp"
 
 // RFC 8446: a record is type, version (2 bytes) and length (2); a handshake message is type and length (3).
 namespace towline::tls {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "config/problem.hpp"
+#include "proxy/base/problem.hpp"
 #include "tls/crypto.hpp"
 
 struct ssl_ctx_st;

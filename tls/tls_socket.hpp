@@ -4,9 +4,9 @@
 #include <optional>
 #include <string>
 
-#include "proxy/io/outbox.hpp"
+#include "proxy/net/write_buffer.hpp"
 #include "tls/certificate.hpp"
-#include "tls/client.hpp"
+#include "tls/client_context.hpp"
 #include "tls/identity.hpp"
 
 struct bio_method_st;

@@ -1,1 +1,1 @@
-towline_layer(admin PUBLIC towline_tunnel PRIVATE nlohmann_json::nlohmann_json)
+towline_layer(admin PUBLIC towline_route towline_protocol)

@@ -1,9 +1,8 @@
 #include "proxy/admin/instances.hpp"
 
-#include "config/text.hpp"
-#include "proxy/admin/service.hpp"
 #include "proxy/admin/status.hpp"
-#include "proxy/kube/json.hpp"
+#include "proxy/base/json.hpp"
+#include "proxy/base/text.hpp"
 
 namespace towline::admin {
 namespace {
@@ -46,6 +45,17 @@ std::vector<Instance> match_instances(const std::vector<io::LocalAddress>& serve
 
 Result<std::string> ask_instance(const io::LocalAddress& address, const std::string& request, Duration limit) {
   return explain_answer(io::ask_local_server(address, request, limit), address.pid);
+}
+
+Result<std::string> service_name(const std::string& given) {
+  static constexpr std::size_t kLongestName = 40;
+  const auto name = config::lower(config::trim(given));
+  if (name.empty() || name.size() > kLongestName ||
+      name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_") != std::string::npos) {
+    return problem(fmt::format("--name: {} cannot be a service's name", config::quote(given)),
+                   fmt::format("Use 1 to {} letters, digits, - and _.", kLongestName));
+  }
+  return name == "towline" || name.starts_with("towline-") ? name : "towline-" + name;
 }
 
 std::vector<Instance> list_instances() {

@@ -1,11 +1,14 @@
 #pragma once
 
-#include "config/problem.hpp"
 #include "proxy/admin/status.hpp"
-#include "proxy/io/local_socket.hpp"
+#include "proxy/base/problem.hpp"
+#include "proxy/net/local_socket.hpp"
 
 // Finding and asking the towline processes of this host. All of this blocks.
 namespace towline::admin {
+
+// The name that the system knows. Giving that as --name means the same service.
+Result<std::string> service_name(const std::string& given);
 
 struct Instance {
   io::LocalAddress address;  // with its name, if that can be had

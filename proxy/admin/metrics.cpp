@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "config/text.hpp"
+#include "proxy/base/text.hpp"
 
 namespace towline::admin {
 namespace {

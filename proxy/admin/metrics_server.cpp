@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "config/text.hpp"
 #include "proxy/admin/metrics.hpp"
+#include "proxy/base/text.hpp"
 
 namespace towline::admin {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "proxy/admin/snapshot.hpp"
 #include "proxy/http/message.hpp"
-#include "proxy/io/outbox.hpp"
+#include "proxy/net/write_buffer.hpp"
 
 namespace towline::admin {
 

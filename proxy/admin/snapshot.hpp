@@ -1,7 +1,7 @@
 #pragma once
 
 #include "proxy/route/relay.hpp"
-#include "proxy/tunnel/peer.hpp"
+#include "proxy/tunnel/protocol/session_driver.hpp"
 
 namespace towline::admin {
 

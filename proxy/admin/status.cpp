@@ -2,9 +2,9 @@
 
 #include <array>
 
-#include "config/text.hpp"
-#include "proxy/io/process.hpp"
-#include "proxy/kube/json.hpp"
+#include "proxy/base/json.hpp"
+#include "proxy/base/text.hpp"
+#include "proxy/os/process.hpp"
 
 namespace towline::admin {
 namespace {

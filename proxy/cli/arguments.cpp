@@ -4,7 +4,7 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 
-#include "config/text.hpp"
+#include "proxy/base/text.hpp"
 #include "proxy/cli/report.hpp"
 
 namespace towline::cli {

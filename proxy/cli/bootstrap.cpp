@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "config/text.hpp"
+#include "proxy/base/text.hpp"
 #include "proxy/cli/bootstrap_checks.hpp"
 #include "proxy/cli/report.hpp"
 #include "proxy/cli/rewrite.hpp"

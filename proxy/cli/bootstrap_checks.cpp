@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "config/text.hpp"
 #include "proxy/admin/instances.hpp"
+#include "proxy/base/text.hpp"
 #include "proxy/cluster/probe.hpp"
-#include "proxy/io/network.hpp"
+#include "proxy/net/network.hpp"
 
 namespace towline::cli {
 namespace {

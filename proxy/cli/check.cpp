@@ -1,8 +1,8 @@
-#include "config/text.hpp"
+#include "proxy/base/text.hpp"
 #include "proxy/cli/report.hpp"
 #include "proxy/cli/state.hpp"
 #include "proxy/route/summary.hpp"
-#include "proxy/tunnel/gateway.hpp"
+#include "proxy/tunnel/gateway/gateway.hpp"
 
 namespace towline::cli {
 

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "config/config.hpp"
-#include "config/settings.hpp"
+#include "config/raw_config.hpp"
 #include "proxy/kube/kubeconfig.hpp"
 
 namespace towline::cli {

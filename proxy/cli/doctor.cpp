@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "config/text.hpp"
+#include "proxy/base/text.hpp"
 #include "proxy/cli/report.hpp"
 
 namespace towline::cli {

@@ -1,9 +1,9 @@
-#include "config/encoding.hpp"
-#include "config/text.hpp"
+#include "proxy/base/encoding.hpp"
+#include "proxy/base/text.hpp"
 #include "proxy/cli/report.hpp"
 #include "proxy/cli/state.hpp"
-#include "proxy/io/process.hpp"
-#include "proxy/tunnel/roster.hpp"
+#include "proxy/os/process.hpp"
+#include "proxy/tunnel/enrolment/agent_registry.hpp"
 
 namespace towline::cli {
 namespace {

@@ -1,12 +1,12 @@
 #include <algorithm>
 
-#include "config/encoding.hpp"
-#include "config/text.hpp"
-#include "config/text_file.hpp"
-#include "config/toml_settings.hpp"
+#include "config/toml_reader.hpp"
 #include "config/validate.hpp"
+#include "proxy/base/encoding.hpp"
+#include "proxy/base/text.hpp"
+#include "proxy/base/text_file.hpp"
 #include "proxy/cli/command.hpp"
-#include "proxy/io/process.hpp"
+#include "proxy/os/process.hpp"
 
 namespace towline::cli {
 namespace {

@@ -2,8 +2,8 @@
 
 #include "proxy/cli/arguments.hpp"
 #include "proxy/cli/report.hpp"
-#include "proxy/io/job.hpp"
-#include "proxy/io/process.hpp"
+#include "proxy/event/work.hpp"
+#include "proxy/os/process.hpp"
 
 namespace towline::cli {
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "config/encoding.hpp"
-#include "config/text.hpp"
-#include "proxy/admin/plan.hpp"
+#include "proxy/base/encoding.hpp"
+#include "proxy/base/text.hpp"
+#include "proxy/service/install_plan.hpp"
 
 namespace towline::cli {
 namespace {

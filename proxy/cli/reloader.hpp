@@ -1,7 +1,7 @@
 #pragma once
 
 #include "proxy/cli/command.hpp"
-#include "proxy/route/table.hpp"
+#include "proxy/route/route_table.hpp"
 
 namespace towline::cli {
 

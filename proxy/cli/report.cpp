@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <ranges>
 
-#include "config/lookalike.hpp"
-#include "config/text.hpp"
-#include "proxy/io/process.hpp"
+#include "proxy/base/lookalike.hpp"
+#include "proxy/base/text.hpp"
+#include "proxy/os/process.hpp"
 
 namespace towline::cli {
 namespace {

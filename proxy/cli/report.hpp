@@ -1,7 +1,7 @@
 #pragma once
 
 #include "proxy/cli/command.hpp"
-#include "proxy/io/log.hpp"
+#include "proxy/os/log.hpp"
 
 namespace towline::cli {
 

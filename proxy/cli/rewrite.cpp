@@ -2,14 +2,14 @@
 
 #include <iostream>
 
-#include "config/text.hpp"
-#include "config/text_file.hpp"
+#include "proxy/base/text.hpp"
+#include "proxy/base/text_file.hpp"
 #include "proxy/cli/report.hpp"
 #include "proxy/cluster/join_token.hpp"
-#include "proxy/io/network.hpp"
-#include "proxy/io/process.hpp"
-#include "proxy/io/replace_file.hpp"
-#include "proxy/target/wsl_platform.hpp"
+#include "proxy/discovery/wsl_platform.hpp"
+#include "proxy/net/network.hpp"
+#include "proxy/os/process.hpp"
+#include "proxy/os/replace_file.hpp"
 
 namespace towline::cli {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "config/encoding.hpp"
+#include "proxy/base/encoding.hpp"
 #include "proxy/cli/command.hpp"
 #include "proxy/cluster/rewrite.hpp"
 

@@ -2,15 +2,15 @@
 
 #include <algorithm>
 
-#include "config/text.hpp"
-#include "proxy/admin/control.hpp"
+#include "proxy/admin/admin_server.hpp"
+#include "proxy/admin/instances.hpp"
 #include "proxy/admin/metrics_server.hpp"
-#include "proxy/admin/service.hpp"
+#include "proxy/base/text.hpp"
 #include "proxy/cli/reloader.hpp"
 #include "proxy/cli/report.hpp"
 #include "proxy/cli/state.hpp"
-#include "proxy/io/process.hpp"
-#include "proxy/tunnel/tunnels.hpp"
+#include "proxy/os/process.hpp"
+#include "proxy/server/tunnel_manager.hpp"
 
 namespace towline::cli {
 namespace {

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "proxy/cli/command.hpp"
-#include "proxy/io/stop_signals.hpp"
+#include "proxy/event/stop_signals.hpp"
 
 namespace towline::cli {
 

@@ -1,14 +1,14 @@
-#include "proxy/admin/service.hpp"
+#include "proxy/service/service.hpp"
 
-#include "config/encoding.hpp"
-#include "config/text.hpp"
 #include "proxy/admin/instances.hpp"
+#include "proxy/base/encoding.hpp"
+#include "proxy/base/text.hpp"
 #include "proxy/cli/arguments.hpp"
 #include "proxy/cli/report.hpp"
 #include "proxy/cli/state.hpp"
-#include "proxy/io/guarded_path.hpp"
-#include "proxy/io/private_file.hpp"
-#include "proxy/io/process.hpp"
+#include "proxy/os/guarded_path.hpp"
+#include "proxy/os/private_file.hpp"
+#include "proxy/os/process.hpp"
 
 namespace towline::cli {
 namespace {

@@ -2,12 +2,13 @@
 
 #include <algorithm>
 
-#include "config/encoding.hpp"
-#include "config/text.hpp"
-#include "proxy/admin/service.hpp"
+#include "proxy/admin/instances.hpp"
+#include "proxy/base/encoding.hpp"
+#include "proxy/base/text.hpp"
 #include "proxy/cli/report.hpp"
-#include "proxy/io/private_file.hpp"
-#include "proxy/io/process.hpp"
+#include "proxy/os/private_file.hpp"
+#include "proxy/os/process.hpp"
+#include "proxy/service/service.hpp"
 
 namespace towline::cli {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "proxy/cli/command.hpp"
-#include "proxy/tunnel/pairing.hpp"
+#include "proxy/tunnel/enrolment/gateway_binding.hpp"
 
 // How commands find their state. A problem has been reported when one of these returns.
 namespace towline::cli {

@@ -3,8 +3,8 @@
 
 #include <thread>
 
-#include "config/text.hpp"
 #include "proxy/admin/instances.hpp"
+#include "proxy/base/text.hpp"
 #include "proxy/cli/report.hpp"
 #include "proxy/cli/watch.hpp"
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <csignal>
 
-#include "config/text.hpp"
+#include "proxy/base/text.hpp"
 #include "proxy/cli/report.hpp"
 #include "proxy/cluster/probe.hpp"
-#include "proxy/io/network.hpp"
+#include "proxy/net/network.hpp"
 
 namespace towline::cli {
 namespace {

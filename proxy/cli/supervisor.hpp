@@ -2,9 +2,9 @@
 
 #include "proxy/cli/serve.hpp"
 #include "proxy/cluster/doctor.hpp"
-#include "proxy/io/job.hpp"
-#include "proxy/io/program.hpp"
-#include "proxy/io/timer.hpp"
+#include "proxy/event/program.hpp"
+#include "proxy/event/timer.hpp"
+#include "proxy/event/work.hpp"
 
 namespace towline::cli {
 

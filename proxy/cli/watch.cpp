@@ -2,15 +2,15 @@
 
 #include <ranges>
 
-#include "config/encoding.hpp"
-#include "config/text.hpp"
 #include "proxy/admin/status.hpp"
+#include "proxy/base/encoding.hpp"
+#include "proxy/base/text.hpp"
 #include "proxy/cli/report.hpp"
-#include "proxy/io/job.hpp"
-#include "proxy/io/keyboard.hpp"
-#include "proxy/io/process.hpp"
-#include "proxy/io/stop_signals.hpp"
-#include "proxy/io/timer.hpp"
+#include "proxy/event/keyboard.hpp"
+#include "proxy/event/stop_signals.hpp"
+#include "proxy/event/timer.hpp"
+#include "proxy/event/work.hpp"
+#include "proxy/os/process.hpp"
 
 namespace towline::cli {
 namespace {

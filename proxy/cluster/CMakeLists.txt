@@ -1,1 +1,1 @@
-towline_layer(cluster PUBLIC towline_admin PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)
+towline_layer(cluster PUBLIC towline_kube PRIVATE ZLIB::ZLIB)

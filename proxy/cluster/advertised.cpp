@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "config/text.hpp"
-#include "proxy/io/network.hpp"
-#include "proxy/kube/json.hpp"
+#include "proxy/base/json.hpp"
+#include "proxy/base/text.hpp"
+#include "proxy/net/network.hpp"
 #include "tls/crypto.hpp"
 
 namespace towline::cluster {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "proxy/cluster/fix_advice.hpp"
 #include "proxy/cluster/probe.hpp"
-#include "proxy/cluster/remedies.hpp"
 #include "proxy/cluster/report.hpp"
 #include "proxy/kube/credentials.hpp"
 

@@ -1,10 +1,10 @@
 // The files that tell a client where its cluster is.
 #include <fmt/core.h>
 
-#include "config/ip.hpp"
-#include "config/text.hpp"
+#include "proxy/base/ip.hpp"
+#include "proxy/base/text.hpp"
 #include "proxy/cluster/ports.hpp"
-#include "proxy/cluster/recipe.hpp"
+#include "proxy/cluster/rewrite_plan.hpp"
 #include "proxy/kube/kubeconfig.hpp"
 
 namespace towline::cluster {

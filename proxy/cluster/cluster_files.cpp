@@ -4,10 +4,10 @@
 #include <algorithm>
 #include <map>
 
-#include "config/ip.hpp"
-#include "config/text.hpp"
+#include "proxy/base/ip.hpp"
+#include "proxy/base/text.hpp"
 #include "proxy/cluster/ports.hpp"
-#include "proxy/cluster/recipe.hpp"
+#include "proxy/cluster/rewrite_plan.hpp"
 
 namespace towline::cluster {
 namespace {

@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <list>
 
-#include "config/text.hpp"
+#include "proxy/base/json.hpp"
+#include "proxy/base/text.hpp"
 #include "proxy/cluster/advertised.hpp"
 #include "proxy/cluster/kubelets.hpp"
 #include "proxy/cluster/verdicts.hpp"
-#include "proxy/io/network.hpp"
-#include "proxy/kube/json.hpp"
+#include "proxy/net/network.hpp"
 
 namespace towline::cluster {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "proxy/base/json.hpp"
 #include "proxy/cluster/probe.hpp"
-#include "proxy/io/network.hpp"
 #include "proxy/kube/credentials.hpp"
-#include "proxy/kube/json.hpp"
+#include "proxy/net/network.hpp"
 
 namespace towline::cluster {
 namespace {

@@ -3,7 +3,7 @@
 #define ZLIB_CONST
 #include <zlib.h>
 
-#include "config/encoding.hpp"
+#include "proxy/base/encoding.hpp"
 #include "tls/crypto.hpp"
 
 namespace towline::cluster {

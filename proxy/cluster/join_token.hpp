@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "config/problem.hpp"
+#include "proxy/base/problem.hpp"
 
 // A k0s join token is a kubeconfig, in gzip, in base64.
 namespace towline::cluster {

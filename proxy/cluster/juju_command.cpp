@@ -6,13 +6,13 @@
 #include <array>
 #include <map>
 
-#include "config/ip.hpp"
 #include "config/ports.hpp"
-#include "config/text.hpp"
-#include "config/text_file.hpp"
-#include "config/yaml.hpp"
+#include "proxy/base/ip.hpp"
+#include "proxy/base/text.hpp"
+#include "proxy/base/text_file.hpp"
+#include "proxy/base/yaml.hpp"
 #include "proxy/cluster/ports.hpp"
-#include "proxy/io/process.hpp"
+#include "proxy/os/process.hpp"
 
 namespace towline::cluster {
 namespace {

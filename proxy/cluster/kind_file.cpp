@@ -1,7 +1,7 @@
 // The configuration from which kind creates a cluster.
 #include <fmt/core.h>
 
-#include "proxy/cluster/recipe.hpp"
+#include "proxy/cluster/rewrite_plan.hpp"
 
 namespace towline::cluster {
 namespace {

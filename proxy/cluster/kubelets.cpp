@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "config/text.hpp"
+#include "proxy/base/text.hpp"
 #include "proxy/cluster/advertised.hpp"
 #include "proxy/kube/objects.hpp"
 

@@ -5,8 +5,8 @@
 #include <array>
 #include <ranges>
 
-#include "config/text.hpp"
-#include "proxy/cluster/recipe.hpp"
+#include "proxy/base/text.hpp"
+#include "proxy/cluster/rewrite_plan.hpp"
 
 namespace towline::cluster {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "proxy/kube/json.hpp"
+#include "proxy/base/json.hpp"
 
 namespace towline::cluster {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
-#include "config/encoding.hpp"
-#include "config/text.hpp"
-#include "proxy/cluster/recipe.hpp"
+#include "proxy/base/encoding.hpp"
+#include "proxy/base/text.hpp"
+#include "proxy/cluster/rewrite_plan.hpp"
 
 namespace towline::cluster {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "config/problem.hpp"
+#include "proxy/base/problem.hpp"
 
 namespace towline::cluster {
 

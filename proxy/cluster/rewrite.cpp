@@ -5,10 +5,11 @@
 #include <algorithm>
 #include <map>
 
-#include "config/text.hpp"
 #include "config/tunnel.hpp"
+#include "proxy/base/text.hpp"
+#include "proxy/base/token_text.hpp"
 #include "proxy/cluster/join_token.hpp"
-#include "proxy/cluster/recipe.hpp"
+#include "proxy/cluster/rewrite_plan.hpp"
 #include "proxy/cluster/yaml_spaces.hpp"
 
 namespace towline::cluster {

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "config/ip.hpp"
 #include "config/target.hpp"
+#include "proxy/base/ip.hpp"
 #include "proxy/cluster/ports.hpp"
 
 namespace towline::cluster {

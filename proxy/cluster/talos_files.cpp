@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <map>
 
-#include "proxy/cluster/recipe.hpp"
+#include "proxy/cluster/rewrite_plan.hpp"
 
 namespace towline::cluster {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <span>
 
+#include "proxy/cluster/fix_advice.hpp"
 #include "proxy/cluster/probe.hpp"
-#include "proxy/cluster/remedies.hpp"
 #include "proxy/cluster/report.hpp"
 
 // What probes mean.

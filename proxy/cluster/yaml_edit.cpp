@@ -7,8 +7,8 @@
 #include <ranges>
 
 #include "config/ports.hpp"
-#include "config/text.hpp"
-#include "proxy/kube/json.hpp"
+#include "proxy/base/json.hpp"
+#include "proxy/base/text.hpp"
 
 namespace towline::cluster {
 namespace {

@@ -5,7 +5,7 @@
 #include <variant>
 #include <vector>
 
-#include "config/yaml.hpp"
+#include "proxy/base/yaml.hpp"
 
 namespace towline::cluster {
 

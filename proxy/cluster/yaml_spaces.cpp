@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "config/encoding.hpp"
-#include "config/lookalike.hpp"
-#include "config/yaml.hpp"
+#include "proxy/base/encoding.hpp"
+#include "proxy/base/lookalike.hpp"
+#include "proxy/base/yaml.hpp"
 
 namespace towline::cluster {
 namespace {

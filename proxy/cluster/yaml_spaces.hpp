@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "config/problem.hpp"
+#include "proxy/base/problem.hpp"
 
 namespace towline::cluster {
 

@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "proxy/io/timer.hpp"
+#include "proxy/event/timer.hpp"
 
 namespace towline::http {
 namespace {

@@ -6,7 +6,7 @@
 #include <cctype>
 #include <utility>
 
-#include "config/text.hpp"
+#include "proxy/base/text.hpp"
 
 namespace towline::http {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "proxy/http/message.hpp"
-#include "proxy/io/outbox.hpp"
+#include "proxy/net/write_buffer.hpp"
 
 struct wslay_frame_context;
 

@@ -5,9 +5,9 @@
 #include <iomanip>
 #include <sstream>
 
-#include "config/encoding.hpp"
-#include "config/text.hpp"
-#include "proxy/kube/json.hpp"
+#include "proxy/base/encoding.hpp"
+#include "proxy/base/json.hpp"
+#include "proxy/base/text.hpp"
 #include "tls/crypto.hpp"
 
 namespace towline::kube {

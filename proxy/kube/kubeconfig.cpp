@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "config/encoding.hpp"
-#include "config/text.hpp"
-#include "config/text_file.hpp"
-#include "proxy/io/process.hpp"
+#include "proxy/base/encoding.hpp"
+#include "proxy/base/text.hpp"
+#include "proxy/base/text_file.hpp"
+#include "proxy/os/process.hpp"
 #include "tls/crypto.hpp"
 
 namespace towline::kube {

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "config/config.hpp"
-#include "config/yaml.hpp"
-#include "proxy/io/program.hpp"
-#include "tls/client.hpp"
+#include "proxy/base/yaml.hpp"
+#include "proxy/event/program.hpp"
+#include "tls/client_context.hpp"
 
 namespace towline::kube {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <string>
 
+#include "proxy/base/json.hpp"
 #include "proxy/http/message.hpp"
-#include "proxy/kube/json.hpp"
 
 // What Kubernetes' objects and lists have in common.
 namespace towline::kube {

@@ -3,8 +3,8 @@
 #include <array>
 #include <optional>
 
+#include "proxy/event/timer.hpp"
 #include "proxy/http/websocket.hpp"
-#include "proxy/io/timer.hpp"
 #include "proxy/kube/credentials.hpp"
 
 namespace towline::kube {

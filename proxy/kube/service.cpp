@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "config/text.hpp"
-#include "proxy/io/network.hpp"
+#include "proxy/base/text.hpp"
 #include "proxy/kube/objects.hpp"
+#include "proxy/net/network.hpp"
 
 namespace towline::kube {
 namespace {

@@ -1,1 +1,1 @@
-towline_layer(pump PUBLIC towline_tls)
+towline_layer(pump PUBLIC towline_net)

@@ -5,8 +5,8 @@
 #include <memory>
 #include <span>
 
-#include "proxy/io/socket.hpp"
-#include "proxy/pump/workspace.hpp"
+#include "proxy/net/socket.hpp"
+#include "proxy/pump/loop_resources.hpp"
 
 namespace towline::pump {
 

@@ -3,8 +3,8 @@
 #include <memory>
 #include <vector>
 
-#include "proxy/io/pipe.hpp"
-#include "proxy/io/throttle.hpp"
+#include "proxy/event/throttle.hpp"
+#include "proxy/net/pipe.hpp"
 
 namespace towline::pump {
 

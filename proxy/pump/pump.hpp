@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <span>
 
-#include "proxy/io/timer.hpp"
+#include "proxy/event/timer.hpp"
 #include "proxy/pump/flow.hpp"
 
 namespace towline::pump {

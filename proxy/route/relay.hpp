@@ -4,10 +4,10 @@
 #include <optional>
 #include <unordered_map>
 
-#include "proxy/route/budget.hpp"
-#include "proxy/route/entrances.hpp"
+#include "proxy/route/descriptor_budget.hpp"
+#include "proxy/route/listeners.hpp"
 #include "proxy/route/stream.hpp"
-#include "proxy/target/survey.hpp"
+#include "proxy/target/prober.hpp"
 
 namespace towline::route {
 

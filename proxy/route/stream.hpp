@@ -3,11 +3,11 @@
 #include <cstdint>
 #include <memory>
 
-#include "proxy/io/listener.hpp"
+#include "proxy/net/listener.hpp"
 #include "proxy/pump/pump.hpp"
-#include "proxy/route/farewells.hpp"
-#include "proxy/route/opening.hpp"
-#include "proxy/route/port.hpp"
+#include "proxy/route/connecting.hpp"
+#include "proxy/route/lingering_close.hpp"
+#include "proxy/route/route_port.hpp"
 
 namespace towline::route {
 

@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "config/text.hpp"
+#include "proxy/base/text.hpp"
 
 namespace towline::route {
 namespace {

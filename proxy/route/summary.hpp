@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "config/config.hpp"
-#include "proxy/target/this_host.hpp"
+#include "proxy/target/local_addresses.hpp"
 
 namespace towline::route {
 

@@ -1,1 +1,1 @@
-towline_layer(target PUBLIC towline_pump towline_kube)
+towline_layer(target PUBLIC towline_http)

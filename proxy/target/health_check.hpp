@@ -5,8 +5,8 @@
 
 #include "config/health.hpp"
 #include "proxy/http/exchange.hpp"
+#include "proxy/target/local_addresses.hpp"
 #include "proxy/target/target.hpp"
-#include "proxy/target/this_host.hpp"
 
 namespace towline::target {
 

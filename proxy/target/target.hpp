@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "proxy/io/throttle.hpp"
-#include "proxy/target/source.hpp"
+#include "proxy/event/throttle.hpp"
+#include "proxy/target/provider.hpp"
 
 namespace towline::target {
 

@@ -1,6 +1,6 @@
 #include <cstdlib>
 
-#include "proxy/tunnel/frames.hpp"
+#include "proxy/tunnel/protocol/frames.hpp"
 
 // Whatever decodes must encode to something that decodes to the same.
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {  // NOLINT(*-naming)

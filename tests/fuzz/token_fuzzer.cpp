@@ -1,6 +1,6 @@
 #include <cstdlib>
 
-#include "proxy/tunnel/token.hpp"
+#include "proxy/tunnel/enrolment/token.hpp"
 
 namespace {
 

@@ -1,4 +1,4 @@
-#include "proxy/route/budget.hpp"
+#include "proxy/route/descriptor_budget.hpp"
 
 #include <doctest/doctest.h>
 

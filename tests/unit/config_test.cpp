@@ -2,9 +2,9 @@
 
 #include <ostream>
 
-#include "config/text.hpp"
-#include "config/toml_settings.hpp"
+#include "config/toml_reader.hpp"
 #include "config/validate.hpp"
+#include "proxy/base/text.hpp"
 
 using namespace std::literals;
 using namespace towline;

@@ -1,8 +1,8 @@
 #include <doctest/doctest.h>
 
-#include "proxy/admin/system_service_windows.hpp"
-#include "proxy/io/listener.hpp"
-#include "proxy/io/win32_windows.hpp"
+#include "proxy/net/listener.hpp"
+#include "proxy/os/win32_windows.hpp"
+#include "proxy/service/system_service_windows.hpp"
 // After windows.h, which it needs.
 #include <shellapi.h>
 

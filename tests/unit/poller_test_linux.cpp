@@ -1,7 +1,7 @@
 #include <deque>
 #include <string>
 
-#include "proxy/io/poller.hpp"
+#include "proxy/event/poller.hpp"
 #include "tests/unit/sockets.hpp"
 
 using namespace towline;

@@ -4,7 +4,7 @@
 #include <list>
 #include <random>
 
-#include "config/text.hpp"
+#include "proxy/base/text.hpp"
 #include "proxy/pump/pump.hpp"
 #include "tests/unit/sockets.hpp"
 

@@ -8,7 +8,7 @@
 #include <list>
 #include <random>
 
-#include "proxy/tunnel/session.hpp"
+#include "proxy/tunnel/protocol/session.hpp"
 
 // Two real Sessions, with a made-up clock and a network that misbehaves by a seed.
 namespace towline::test {

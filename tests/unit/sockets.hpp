@@ -4,8 +4,8 @@
 
 #include <utility>
 
-#include "proxy/io/listener.hpp"
-#include "proxy/io/timer.hpp"
+#include "proxy/event/timer.hpp"
+#include "proxy/net/listener.hpp"
 
 namespace towline::test {
 

@@ -1,7 +1,7 @@
 #include <doctest/doctest.h>
 
-#include "proxy/tunnel/http_proxy.hpp"
-#include "proxy/tunnel/token.hpp"
+#include "proxy/egress/http_proxy.hpp"
+#include "proxy/tunnel/enrolment/token.hpp"
 #include "simulated_tunnel.hpp"
 
 namespace towline::tunnel {

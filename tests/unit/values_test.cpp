@@ -2,12 +2,12 @@
 
 #include <ostream>
 
-#include "config/duration.hpp"
-#include "config/encoding.hpp"
-#include "config/ip.hpp"
 #include "config/ports.hpp"
 #include "config/target.hpp"
-#include "config/text.hpp"
+#include "proxy/base/duration.hpp"
+#include "proxy/base/encoding.hpp"
+#include "proxy/base/ip.hpp"
+#include "proxy/base/text.hpp"
 
 using namespace std::literals;
 using namespace towline::config;

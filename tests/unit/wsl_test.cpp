@@ -3,8 +3,8 @@
 #include <ostream>
 
 #include "config/target.hpp"
-#include "proxy/target/guest_routes.hpp"
-#include "proxy/target/wsl_report.hpp"
+#include "proxy/discovery/guest_routes.hpp"
+#include "proxy/discovery/wsl_report.hpp"
 
 using namespace towline;
 using namespace towline::target;

@@ -8,8 +8,8 @@
 #include <array>
 #include <cstdlib>
 
-#include "proxy/io/process.hpp"
-#include "proxy/io/win32_windows.hpp"
+#include "proxy/os/process.hpp"
+#include "proxy/os/win32_windows.hpp"
 
 using namespace towline;
 

@@ -1,0 +1,57 @@
+#include "proxy/admin/admin_server.hpp"
+
+#include "proxy/admin/instances.hpp"
+#include "proxy/base/text.hpp"
+#include "proxy/os/process.hpp"
+
+namespace towline::admin {
+
+Control::Control(io::Loop& loop, std::function<Gist()> who, Look look, Reload reload)
+    : who_(std::move(who)), look_(std::move(look)), reload_(std::move(reload)), writer_(loop), watchdog_(loop, [this] {
+        io::tell_service_manager("WATCHDOG=1");
+        watchdog_.start(between_pets_);
+      }) {
+  auto opened = io::LocalServer::open(
+      loop, who_().name,
+      [this](const std::string& request, io::LocalServer::Reply reply) { take(request, std::move(reply)); });
+  if (opened) {
+    server_ = std::move(*opened);
+  } else {
+    log::warning("`towline status` and `towline reload` will not find this process: {}", opened.error().text());
+  }
+  // sd_watchdog_enabled(3). It is fed from the loop, so a loop that hangs is found.
+  const auto microseconds = config::parse_number(io::environment("WATCHDOG_USEC")).value_or(0);
+  if (microseconds == 0 ||
+      config::parse_number(io::environment("WATCHDOG_PID")).value_or(io::process_id()) != io::process_id())
+    return;
+  between_pets_ = std::max(Duration(microseconds / 2000), Duration{1});
+  watchdog_.start(between_pets_);
+}
+
+void Control::take(const std::string& request, io::LocalServer::Reply reply) {
+  if (request == "who") {
+    reply(who_answer(who_()));
+  } else if (request == "status" || request == "routes") {
+    refresh_wanted_ = refresh_wanted_ || request == "status";
+    waiting_.push_back(std::move(reply));
+    answer_status();
+  } else if (request == "reload") {
+    reload_([reply](const Result<std::string>& outcome) { reply(encode_outcome(outcome)); });
+  } else {
+    reply(encode_outcome(
+        problem("the running towline does not know that request", "Restart it, if it has been upgraded.")));
+  }
+}
+
+void Control::answer_status() {
+  if (writer_.running() || waiting_.empty()) return;
+  const auto done = [this, served = std::exchange(waiting_, {})](const std::string& answer) {
+    for (const auto& reply : served) reply(answer);
+    answer_status();
+  };
+  if (!writer_.start([snapshot = look_(std::exchange(refresh_wanted_, false))] { return status_answer(snapshot); },
+                     done))
+    done(status_answer(look_(false)));
+}
+
+}  // namespace towline::admin

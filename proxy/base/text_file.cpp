@@ -1,0 +1,59 @@
+#include "proxy/base/text_file.hpp"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <cerrno>
+#include <fstream>
+#include <system_error>
+
+#include "proxy/base/encoding.hpp"
+#include "proxy/base/token_text.hpp"
+
+namespace towline::config {
+namespace {
+
+std::unexpected<Problem> unreadable(const std::string& name) {
+  return problem(fmt::format("cannot read {}: {}", name, std::generic_category().message(errno)),
+                 "Check the path, and that this user may read the file.");
+}
+
+}  // namespace
+
+Result<std::string> read_text_bytes(std::istream& input, const std::string& name) {
+  static constexpr std::size_t kLargest = std::size_t{1024} * 1024;
+  // Reading, not asking for the size, also bounds a pipe or a device.
+  std::string bytes;
+  for (std::array<char, 4096> piece{}; input && bytes.size() <= kLargest;) {
+    bytes.append(piece.data(), static_cast<std::size_t>(input.read(piece.data(), piece.size()).gcount()));
+  }
+  if (input.bad()) return unreadable(name);
+  if (bytes.size() > kLargest) {
+    return problem(fmt::format("{} is larger than 1 MiB", name),
+                   "That is the limit. Check that this is the right file.");
+  }
+  if (SavedText::open(bytes).text.contains('\0')) {
+    return problem(fmt::format("{} is not a text file", name),
+                   "Check that it is the right file, and save it as UTF-8.");
+  }
+  return bytes;
+}
+
+Result<std::string> read_text_bytes(const std::string& path) {
+  std::error_code ignored;
+  if (resembles_token(path) && !std::filesystem::exists(to_path(path), ignored)) {
+    return problem("that is a token, not a file", "Give it to `towline agent` with --token.");
+  }
+  if (std::filesystem::is_directory(to_path(path), ignored)) {
+    return problem(fmt::format("cannot read {}: it is a directory", path), "Name a file in it.");
+  }
+  std::ifstream file(to_path(path), std::ios::binary);
+  return file.is_open() ? read_text_bytes(file, path) : unreadable(path);
+}
+
+Result<std::string> read_text_file(const std::string& path) {
+  const auto bytes = read_text_bytes(path);
+  return bytes ? decode_text(*bytes) : bytes;
+}
+
+}  // namespace towline::config

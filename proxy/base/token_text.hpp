@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string_view>
+
+namespace towline::config {
+
+constexpr std::string_view kTokenPrefix = "tl1_";
+
+// Whether `text` may hold an agent's token, and so must not be repeated in a message.
+inline bool resembles_token(std::string_view text) {
+  static constexpr std::size_t kDigitsBeforeSecret = 56;  // at the least
+  const auto start = text.find(kTokenPrefix);
+  return start != std::string_view::npos && text.size() - start > kDigitsBeforeSecret &&
+         !text.substr(start, kDigitsBeforeSecret).contains('/');
+}
+
+}  // namespace towline::config

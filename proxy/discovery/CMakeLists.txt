@@ -1,0 +1,1 @@
+towline_layer(discovery PUBLIC towline_target towline_kube)

@@ -1,0 +1,110 @@
+#include "proxy/discovery/wsl_resolver.hpp"
+
+#include <algorithm>
+
+#include "proxy/base/encoding.hpp"
+#include "proxy/base/text.hpp"
+#include "proxy/discovery/wsl_platform.hpp"
+#include "proxy/discovery/wsl_report.hpp"
+#include "proxy/net/network.hpp"
+
+namespace towline::target {
+namespace {
+
+using namespace std::chrono_literals;
+using Arguments = std::vector<std::string>;
+
+constexpr Duration kListLimit = 10s;
+constexpr Duration kBootLimit = 30s;
+// Below WSL's 15 s, so that the distro does not stop in between.
+constexpr Duration kShortestPause = 1s;
+constexpr Duration kLongestRestartPause = 10s;
+
+std::expected<std::string, Trouble> ask_wsl(Arguments arguments, std::optional<Duration> limit) {
+  const auto launcher = wsl::find_launcher();
+  if (!launcher) return launcher;
+  arguments.insert(arguments.begin(), *launcher);
+  auto finished = io::run_program(arguments, limit);
+  if (!finished) return std::unexpected(Trouble{.problem = {.what = "wsl.exe failed: " + finished.error(), .fix = ""}});
+  if (finished->exit_code != 0) return std::unexpected(wsl::explain_failure(*finished));
+  return std::move(finished->out);
+}
+
+// --exec, so that no shell of the user's gets to read the arguments, or to print a greeting.
+Arguments in_guest(const std::string& distro, const std::string& script) {
+  Arguments arguments{"--exec", "/bin/sh", "-c", script};
+  if (!distro.empty()) arguments.insert(arguments.begin(), {"--distribution", distro});
+  return arguments;
+}
+
+std::expected<void, Trouble> check_running(const std::string& distro) {
+  const auto running = ask_wsl({"--list", "--running", "--quiet"}, kListLimit);
+  if (!running) return std::unexpected(running.error());
+  const auto names = config::decode_text(*running);
+  if (std::ranges::count(config::split(names, '\n'), distro) > 0) return {};
+  return std::unexpected(Trouble{.problem = {.what = fmt::format("the distro {} is stopped", config::quote(distro)),
+                                             .fix = "Start it; with the WSL keep-alive off, towline does not."},
+                                 .kind = Trouble::Kind::absent});
+}
+
+bool is_own_address(const config::IpAddress& address) {
+  return std::ranges::any_of(io::list_interfaces().value_or(std::vector<io::Interface>()),
+                             [&](const io::Interface& link) { return link.network.address == address; });
+}
+
+Answer find_guest(const std::string& wanted, bool may_start) {
+  const auto list = ask_wsl({"--list", "--verbose"}, kListLimit);
+  if (!list) return std::unexpected(list.error());
+  const auto distro = wsl::choose_distro(wsl::parse_distros(*list), wanted);
+  if (!distro) return std::unexpected(distro.error());
+  if (!may_start) {
+    if (const auto running = check_running(distro->name); !running) return std::unexpected(running.error());
+  }
+  const auto report = ask_wsl(in_guest(distro->name, wsl::guest_script()), kBootLimit);
+  if (!report) return std::unexpected(report.error());
+  auto answer = wsl::parse_guest_report(*report);
+  if (answer && is_own_address(answer->front())) return std::unexpected(wsl::mirrored());
+  return answer;
+}
+
+}  // namespace
+
+// There is no periodic refresh: each look-up runs a command in the guest, which would itself keep it alive.
+WslGuest::WslGuest(io::Loop& loop, const config::TargetSpec& spec, bool keepalive)
+    : Host(loop, spec.name(),
+           {.find = std::bind_front(find_guest, spec.host, keepalive),
+            .refresh = std::nullopt,
+            .retry = 30s,
+            .least_gap = 2s}),
+      loop_(loop),
+      spec_(spec),
+      keepalive_(keepalive),
+      holder_(loop),
+      restart_(loop, [this] { hold(); }),
+      log_(loop) {}
+
+void WslGuest::on_found() {
+  if (keepalive_ && !holder_.running() && !restart_.running()) hold();
+}
+
+void WslGuest::hold() {
+  held_since_ = loop_.now();
+  // `read` waits for the end of stdin, which comes when this process dies.
+  const auto wait = [arguments = in_guest(spec_.host, "read -r line; exit 0")] {
+    const auto result = ask_wsl(arguments, std::nullopt);
+    return result ? std::string("it exited") : result.error().problem.what;
+  };
+  if (!holder_.start(wait, [this](const std::string& why) { on_released(why); }))
+    on_released("there is no thread for it");
+}
+
+void WslGuest::on_released(const std::string& why) {
+  pause_ = loop_.now() - held_since_ > kLongestRestartPause
+               ? kShortestPause
+               : std::clamp(pause_ * 2, kShortestPause, kLongestRestartPause);
+  log_.write(log::Level::warning, fmt::format("the keep-alive of {} ended ({}); starting it again", spec_.name(), why));
+  restart_.start(pause_);
+  look_again();  // the guest may come back at another address
+}
+
+}  // namespace towline::target

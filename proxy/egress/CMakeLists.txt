@@ -1,0 +1,1 @@
+towline_layer(egress PUBLIC towline_http)

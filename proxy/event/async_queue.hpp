@@ -1,0 +1,28 @@
+#pragma once
+
+#include <mutex>
+#include <vector>
+
+#include "proxy/base/error.hpp"
+#include "proxy/event/handle.hpp"
+#include "proxy/event/loop.hpp"
+
+namespace towline::io {
+
+// The only way from another thread into the loop. It is shared because a hung thread can outlive the loop.
+class Mailbox {
+ public:
+  Error open(uv_loop_t* loop);
+  void close();
+  // From any thread. After close() the task is dropped.
+  void post(Task task);
+
+ private:
+  void deliver();
+
+  std::mutex mutex_;
+  Handle<uv_async_t> wake_;
+  std::vector<Task> tasks_;
+};
+
+}  // namespace towline::io

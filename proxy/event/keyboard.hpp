@@ -1,0 +1,24 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "proxy/event/loop.hpp"
+
+namespace towline::io {
+
+// Reads the terminal's keys as they are pressed, Ctrl-C among them, and does not echo them. The terminal is as it was
+// once this is gone. It does nothing unless has_keyboard().
+class Keyboard {
+ public:
+  Keyboard(Loop& loop, std::function<void(char)> on_key);
+  Keyboard(const Keyboard&) = delete;
+  Keyboard& operator=(const Keyboard&) = delete;
+  ~Keyboard();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace towline::io

@@ -1,0 +1,150 @@
+#include "proxy/event/poller_linux.hpp"
+
+#include <sched.h>
+#include <uv.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <limits>
+
+namespace towline::io {
+namespace {
+
+constexpr std::uint64_t kLibuvToken = std::numeric_limits<std::uint64_t>::max();
+constexpr int kBatch = 256;
+constexpr int kYouthMs = 500;
+constexpr std::chrono::microseconds kBusyPoll{50};
+
+Error add(int epoll, int fd, std::uint32_t events, std::uint64_t token) {
+  epoll_event event{.events = events, .data = {.u64 = token}};
+  return epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event) == 0 ? Error() : last_error();
+}
+
+}  // namespace
+
+std::expected<std::unique_ptr<Poller>, Error> Poller::create(uv_loop_s* loop) {
+  Descriptor epoll(epoll_create1(EPOLL_CLOEXEC));
+  if (!epoll) return std::unexpected(last_error());
+  if (const auto error = add(epoll.get(), uv_backend_fd(loop), EPOLLIN, kLibuvToken)) return std::unexpected(error);
+  return std::make_unique<EpollPoller>(loop, std::move(epoll));
+}
+
+Result<void> EpollPoller::tune(const config::Tuning& tuning) {
+  auto congestion = Congestion::choose(tuning.congestion);
+  if (!congestion) return std::unexpected(congestion.error());
+  congestion_ = std::move(*congestion);
+  busy_poll_ = tuning.busy_poll;
+  return {};
+}
+
+int EpollPoller::wait(std::span<epoll_event> events) {
+  const auto look = [&](int timeout) {
+    return epoll_wait(epoll_.get(), events.data(), static_cast<int>(events.size()), timeout);
+  };
+  if (!this_turn_.empty() || !bulk_queue_.empty()) return look(0);
+  if (std::exchange(was_busy_, false) && busy_poll_) {
+    const auto until = std::chrono::steady_clock::now() + kBusyPoll;
+    do {
+      if (const int count = look(0); count != 0) return count;
+      sched_yield();  // whoever is to answer may be waiting for this very core
+    } while (std::chrono::steady_clock::now() < until);
+  }
+  int timeout = uv_backend_timeout(loop_);
+  if (!young_.empty() && (timeout < 0 || timeout > kYouthMs)) timeout = kYouthMs;
+  return look(timeout);
+}
+
+void EpollPoller::turn() {
+  this_turn_.swap(next_turn_);
+  std::array<epoll_event, kBatch> events;
+  // EINTR, as after SIGSTOP, is a turn with no events.
+  const int count = wait(events);
+  uv_update_time(loop_);
+  bulk_turn_ = BulkTurn::free;
+  bool libuv_ready = false;
+  for (const auto& event : std::span(events).first(static_cast<std::size_t>(std::max(count, 0)))) {
+    if (event.data.u64 == kLibuvToken) {
+      libuv_ready = true;
+    } else {
+      dispatch(event.data.u64, event.events);
+    }
+  }
+  for (const auto waiting : this_turn_) dispatch(waiting, 0);
+  this_turn_.clear();
+  offer_bulk_turn();
+  if (!young_.empty() && uv_now(loop_) >= young_until_) call_lasting();
+  if (libuv_ready || uv_backend_timeout(loop_) == 0) uv_run(loop_, UV_RUN_NOWAIT);
+}
+
+std::uint64_t EpollPoller::token(int fd) const {
+  const auto index = static_cast<std::size_t>(fd);
+  return (std::uint64_t{slots_[index].serial} << 32U) | index;
+}
+
+Watch* EpollPoller::watch_of(std::uint64_t token) const {
+  const auto slot = slots_[static_cast<std::uint32_t>(token)];
+  return slot.serial == token >> 32U ? slot.watch : nullptr;
+}
+
+void EpollPoller::dispatch(std::uint64_t token, std::uint32_t events) {
+  auto* watch = watch_of(token);
+  if (watch == nullptr) return;
+  was_busy_ = true;
+  if (events == 0) watch->queued_ = false;
+  watch->on_events(events);
+  if (bulk_turn_ == BulkTurn::running) bulk_turn_ = BulkTurn::spent;
+}
+
+void EpollPoller::offer_bulk_turn() {
+  if (bulk_turn_ != BulkTurn::free) return;
+  bulk_turn_ = BulkTurn::offered;
+  while (bulk_turn_ == BulkTurn::offered && !bulk_queue_.empty()) {
+    auto* watch = watch_of(bulk_queue_.front());
+    bulk_queue_.pop_front();
+    if (watch == nullptr) continue;
+    was_busy_ = true;
+    watch->queued_for_bulk_ = false;
+    watch->on_events(0);
+  }
+  bulk_turn_ = BulkTurn::spent;
+}
+
+void EpollPoller::call_lasting() {
+  for (const auto token : std::exchange(young_, {})) {
+    if (auto* watch = watch_of(token)) watch->on_lasting();
+  }
+}
+
+Error Watch::start_watching(std::uint32_t events) {
+  const auto index = static_cast<std::size_t>(fd());
+  if (poller_.slots_.size() <= index) poller_.slots_.resize(index + 1);
+  poller_.slots_[index] = {.watch = this, .serial = poller_.slots_[index].serial + 1};
+  return add(poller_.epoll_.get(), fd(), events | EPOLLET, poller_.token(fd()));
+}
+
+Watch::~Watch() {
+  // Closing the descriptor takes it out of the epoll set.
+  const auto index = static_cast<std::size_t>(fd());
+  if (index < poller_.slots_.size()) poller_.slots_[index].watch = nullptr;
+}
+
+void Watch::call_if_lasting() {
+  if (poller_.young_.empty()) poller_.young_until_ = uv_now(poller_.loop_) + kYouthMs;
+  poller_.young_.push_back(poller_.token(fd()));
+}
+
+bool Watch::claim_or_queue() {
+  using enum EpollPoller::BulkTurn;
+  auto& turn = poller_.bulk_turn_;
+  if (turn == offered || (turn == free && poller_.bulk_queue_.empty())) turn = running;
+  if (turn == running) return true;
+  if (!std::exchange(queued_for_bulk_, true)) poller_.bulk_queue_.push_back(poller_.token(fd()));
+  return false;
+}
+
+void Watch::call_again() {
+  if (!std::exchange(queued_, true)) poller_.next_turn_.push_back(poller_.token(fd()));
+}
+
+}  // namespace towline::io

@@ -1,0 +1,51 @@
+#include "proxy/event/poller_windows.hpp"
+
+#include <uv.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace towline::io {
+
+std::expected<std::unique_ptr<Poller>, Error> Poller::create(uv_loop_s* loop) {
+  return std::make_unique<UvPoller>(loop);
+}
+
+Result<void> UvPoller::tune(const config::Tuning& tuning) {
+  if (tuning.busy_poll) return problem("busy polling is not possible on Windows", "Leave that setting out.");
+  if (tuning.congestion == "auto" || tuning.congestion == "system") return {};
+  return problem("on Windows only the system chooses the congestion control", "Leave that setting out.");
+}
+
+void UvPoller::turn() {
+  this_turn_.swap(next_turn_);
+  in_libuv_ = true;
+  uv_run(loop_, this_turn_.empty() ? UV_RUN_ONCE : UV_RUN_NOWAIT);
+  in_libuv_ = false;
+  for (auto*& slot : this_turn_) {
+    auto* yielder = std::exchange(slot, nullptr);
+    if (yielder == nullptr) continue;
+    yielder->queued_ = false;
+    yielder->on_turn();
+  }
+  this_turn_.clear();
+}
+
+void UvPoller::stay_awake() {
+  // libuv runs timers first and then sleeps. Outside uv_run, uv_stop would cancel the whole of the next turn.
+  if (in_libuv_) uv_stop(loop_);
+}
+
+Yielder::~Yielder() {
+  if (!queued_) return;
+  std::erase(poller_.next_turn_, this);
+  std::ranges::replace(poller_.this_turn_, this, nullptr);
+}
+
+void Yielder::call_again() {
+  if (std::exchange(queued_, true)) return;
+  poller_.next_turn_.push_back(this);
+  poller_.stay_awake();
+}
+
+}  // namespace towline::io

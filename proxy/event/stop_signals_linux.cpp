@@ -1,0 +1,70 @@
+#include <fcntl.h>
+
+#include <csignal>
+#include <vector>
+
+#include "proxy/event/handle.hpp"
+#include "proxy/event/stop_signals.hpp"
+#include "proxy/os/descriptor_linux.hpp"
+
+namespace towline::io {
+
+namespace {
+
+Descriptor own_terminal() {
+  return Descriptor(open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+}
+
+// libuv does not pass on who sent a signal. Only the terminal's foreground gets its Ctrl-C.
+Stop kind_of_signal(int number) {
+  if (number != SIGINT) return Stop::terminate;
+  const auto terminal = own_terminal();
+  return terminal && tcgetpgrp(terminal.get()) == getpgrp() ? Stop::keyboard : Stop::interrupt;
+}
+
+bool ignores_hang_ups() {
+  struct sigaction action{};
+  return sigaction(SIGHUP, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
+}
+
+}  // namespace
+
+struct StopSignals::State {
+  // SIGHUP also comes when a terminal is closed, which still ends a relay that runs in it.
+  void take(int number) const {
+    if (number == SIGHUP && (!bound_to_terminal || own_terminal())) {
+      on_reload();
+    } else {
+      callback(kind_of_signal(number));
+    }
+  }
+
+  std::function<void(Stop)> callback;
+  std::function<void()> on_reload;
+  bool bound_to_terminal = own_terminal() && !ignores_hang_ups();
+  std::vector<Handle<uv_signal_t>> handles;
+};
+
+StopSignals::StopSignals(Loop& loop, std::function<void(Stop)> callback, std::function<void()> on_reload)
+    : state_(std::make_unique<State>()) {
+  state_->callback = std::move(callback);
+  state_->on_reload = std::move(on_reload);
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+    int status = 0;
+    auto handle = make_handle<uv_signal_t>(state_.get(), status, std::bind_front(uv_signal_init, loop.uv()));
+    if (!handle) continue;
+    uv_signal_start(handle.get(), [](uv_signal_t* h, int got) { static_cast<State*>(h->data)->take(got); }, number);
+    state_->handles.push_back(std::move(handle));
+  }
+}
+
+StopSignals::~StopSignals() {
+  // libuv puts the default action back, with which a late signal would turn a clean exit into a kill.
+  for (auto& handle : state_->handles) {
+    const int number = handle->signum;
+    handle.reset();
+    std::signal(number, SIG_IGN);
+  }
+}
+
+}  // namespace towline::io

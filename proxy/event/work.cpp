@@ -1,0 +1,53 @@
+#include "proxy/event/work.hpp"
+
+#include <atomic>
+#include <system_error>
+
+#include "proxy/event/async_queue.hpp"
+
+namespace towline::io {
+namespace {
+
+std::atomic<bool>& abandoned() {
+  static std::atomic<bool> flag = false;
+  return flag;
+}
+
+}  // namespace
+
+Job::~Job() {
+  abandon();
+}
+
+void Job::abandon() {
+  if (!thread_.joinable()) return;
+  thread_.detach();
+  abandoned() = true;
+}
+
+bool Job::any_abandoned() {
+  return abandoned();
+}
+
+bool Job::launch(std::move_only_function<Task()> work) {
+  abandon();
+  running_ = std::make_shared<Job*>(this);
+  try {
+    thread_ =
+        std::thread([blocking = std::move(work), mailbox = loop_.mailbox(), owner = std::weak_ptr(running_)]() mutable {
+          mailbox->post([done = blocking(), owner]() mutable {
+            const auto job = owner.lock();
+            if (!job) return;
+            // Posting was its last act. Under Wine, a thread that ends just as the process does can crash it.
+            (*job)->thread_.join();
+            (*job)->running_.reset();
+            done();
+          });
+        });
+  } catch (const std::system_error&) {
+    running_.reset();
+  }
+  return running();
+}
+
+}  // namespace towline::io

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <memory>
+#include <thread>
+
+#include "proxy/event/loop.hpp"
+
+namespace towline::io {
+
+// Blocking work, off the loop. Each job has a thread of its own: in libuv's pool two hung DNS queries would
+// stall all others, and the exit too.
+class Job {
+ public:
+  explicit Job(Loop& loop) : loop_(loop) {}
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+  ~Job();
+
+  // Runs `work`, which must own all that it touches, and then `done(result)` on the loop, unless this Job is gone
+  // by then. False when the system has no thread to give.
+  template <class Work, class Done>
+  bool start(Work work, Done done) {
+    return launch([work = std::move(work), done = std::move(done)]() mutable -> Task {
+      return [result = work(), finish = std::move(done)]() mutable { finish(std::move(result)); };
+    });
+  }
+
+  [[nodiscard]] bool running() const { return running_ != nullptr; }
+
+  // Such work may still be using OpenSSL, so the process must then skip its exit handlers.
+  static bool any_abandoned();
+
+ private:
+  void abandon();
+  bool launch(std::move_only_function<Task()> work);
+
+  Loop& loop_;
+  std::shared_ptr<Job*> running_;
+  std::thread thread_;
+};
+
+}  // namespace towline::io

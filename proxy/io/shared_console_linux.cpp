@@ -1,9 +1,0 @@
-#include "proxy/io/shared_console.hpp"
-
-namespace towline::io {
-
-std::unique_ptr<SharedConsole> SharedConsole::open(Loop& /*loop*/, const std::string& /*program*/) {
-  return nullptr;
-}
-
-}  // namespace towline::io

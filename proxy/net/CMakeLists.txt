@@ -1,0 +1,1 @@
+towline_layer(net PUBLIC towline_event PRIVATE libuv::libuv)

@@ -1,0 +1,80 @@
+#include <fmt/core.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+#include <limits>
+
+#include "proxy/net/listener.hpp"
+#include "proxy/net/sockaddr.hpp"
+#include "proxy/net/socket_linux.hpp"
+
+namespace towline::io {
+namespace {
+
+class LinuxListener final : public Listener, public Watch {
+ public:
+  LinuxListener(Loop& loop, Descriptor fd, const config::IpAddress& bound, Observer& observer)
+      : Watch(loop, std::move(fd)), loop_(loop), bound_(bound), observer_(observer) {}
+
+  std::expected<Client, Error> accept() override {
+    SockAddr peer;
+    Descriptor accepted(
+        retry_interrupted([&] { return accept4(fd(), peer.get(), peer.size_out(), SOCK_NONBLOCK | SOCK_CLOEXEC); }));
+    if (!accepted) return std::unexpected(last_error());
+    const auto dialled = bound_.is_any() ? local_endpoint(accepted.get()).address : bound_;
+    auto socket = LinuxSocket::adopt(loop_, std::move(accepted), std::nullopt);
+    if (!socket) return std::unexpected(socket.error());
+    return Client{.socket = std::move(*socket), .peer = peer.endpoint(), .dialled = dialled};
+  }
+
+  void yield() override { call_again(); }
+
+  [[nodiscard]] config::Endpoint endpoint() const override { return local_endpoint(fd()); }
+
+ private:
+  void on_events(std::uint32_t /*events*/) override { observer_.on_ready(); }
+
+  Loop& loop_;
+  config::IpAddress bound_;
+  Observer& observer_;
+};
+
+}  // namespace
+
+std::expected<std::unique_ptr<Listener>, Error> Listener::open(Loop& loop, const config::Endpoint& at, bool reuse_port,
+                                                               Observer& observer) {
+  const SockAddr address(at);
+  auto fd = open_tcp(loop, address.family());
+  if (!fd) return std::unexpected(fd.error());
+  const int raw = fd->get();
+  keep_alive(raw);
+  const bool listening = set_option(raw, SOL_SOCKET, SO_REUSEADDR, 1) &&
+                         (!reuse_port || set_option(raw, SOL_SOCKET, SO_REUSEPORT, 1)) &&
+                         (at.address.is_v4() || set_option(raw, IPPROTO_IPV6, IPV6_V6ONLY, 1)) &&
+                         bind(raw, address.get(), address.size()) == 0 &&
+                         listen(raw, std::numeric_limits<int>::max()) == 0;  // capped by net.core.somaxconn
+  if (!listening) return std::unexpected(last_error());
+  auto listener = std::make_unique<LinuxListener>(loop, std::move(*fd), at.address, observer);
+  if (const auto error = listener->start_watching(EPOLLIN)) return std::unexpected(error);
+  return listener;
+}
+
+bool Listener::can_share_ports() {
+  return true;
+}
+
+std::string Listener::advice(Error error, const config::Endpoint& at, std::string_view bind) {
+  if (error.kind() == Error::Kind::in_use) {
+    return fmt::format(
+        "Another program has this port (`ss -ltnp sport = :{}` names it). Stop it, or choose an "
+        "address with {}.",
+        at.port, bind);
+  }
+  if (error.kind() == Error::Kind::denied) {
+    return "A port below 1024 needs root or CAP_NET_BIND_SERVICE. Grant that, or listen on a higher port, as in "
+           "8443:443.";
+  }
+  return {};
+}
+
+}  // namespace towline::io

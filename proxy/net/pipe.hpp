@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+
+#include "proxy/net/socket.hpp"
+
+namespace towline::io {
+
+// A kernel buffer that moves bytes from one socket to another without copying them. Socket::splice_from empties it.
+class Pipe {
+ public:
+  // Whether this platform has splice.
+  static bool available();
+  // Null when there is no descriptor for one, or no quota for one that is large enough to beat copying.
+  static std::unique_ptr<Pipe> open();
+
+  virtual ~Pipe() = default;
+  // The pipe must be empty. False when nothing moved; only Socket::read can tell why.
+  virtual bool fill(Socket& source) = 0;
+  // Appends up to `most` of the first bytes of `source`, which keeps them too. Zero when there is no room: a pipe
+  // counts packets, not bytes.
+  virtual std::size_t tee(const Pipe& source, std::size_t most) = 0;
+  // Takes out the first bytes, and says how many.
+  virtual std::size_t read(std::span<char> buffer) = 0;
+  virtual void discard(std::size_t count) = 0;
+  [[nodiscard]] virtual std::size_t size() const = 0;
+};
+
+}  // namespace towline::io

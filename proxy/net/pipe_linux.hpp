@@ -1,0 +1,28 @@
+#pragma once
+
+#include "proxy/net/pipe.hpp"
+#include "proxy/os/descriptor_linux.hpp"
+
+namespace towline::io {
+
+class LinuxPipe final : public Pipe {
+ public:
+  LinuxPipe(int read_end, int write_end) : read_end_(read_end), write_end_(write_end) {}
+
+  bool grow();
+  // As splice(2).
+  ssize_t splice_to(int fd, std::size_t most);
+
+  bool fill(Socket& source) override;
+  std::size_t tee(const Pipe& source, std::size_t most) override;
+  std::size_t read(std::span<char> buffer) override;
+  void discard(std::size_t count) override;
+  [[nodiscard]] std::size_t size() const override { return size_; }
+
+ private:
+  Descriptor read_end_;
+  Descriptor write_end_;
+  std::size_t size_ = 0;
+};
+
+}  // namespace towline::io

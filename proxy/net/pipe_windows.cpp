@@ -1,0 +1,14 @@
+// Windows has no splice, so every stream is copied.
+#include "proxy/net/pipe.hpp"
+
+namespace towline::io {
+
+bool Pipe::available() {
+  return false;
+}
+
+std::unique_ptr<Pipe> Pipe::open() {
+  return nullptr;
+}
+
+}  // namespace towline::io

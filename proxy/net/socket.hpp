@@ -1,0 +1,129 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <expected>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <utility>
+
+#include "proxy/base/error.hpp"
+#include "proxy/base/ip.hpp"
+#include "proxy/event/loop.hpp"
+
+namespace towline::io {
+
+// A silent peer is found dead after 30 + 6 * 5 seconds.
+constexpr std::chrono::seconds kKeepaliveIdle{30};
+constexpr std::chrono::seconds kKeepaliveInterval{5};
+constexpr int kKeepaliveProbes = 6;
+
+class Pipe;
+
+struct Transfer {
+  enum Status : std::uint8_t { moved, blocked, ended, failed };
+
+  Status status = blocked;
+  std::size_t bytes = 0;  // not zero exactly when the status is `moved`
+  bool copied = false;    // although a splice was asked for
+};
+
+class Observer {
+ public:
+  // Something may have changed; try again whatever was blocked. The callee may destroy the caller.
+  virtual void on_ready() = 0;
+
+ protected:
+  ~Observer() = default;
+};
+
+// A TCP connection, or a stream that behaves like one. It never blocks. After an operation has returned `blocked`, the
+// observer is called when it is worth another try. Destroying the socket closes it.
+class Socket {
+ public:
+  // A connection that another host makes for us takes bytes before it exists.
+  enum class Reach : std::uint8_t {
+    reached,
+    pending,
+    unproven,  // only a reply will show that anybody is there
+    refused,   // no byte has reached anybody, so all may be sent elsewhere
+  };
+
+  // Starts to dial. The observer is called once connected() or error() holds.
+  static std::expected<std::unique_ptr<Socket>, Error> connect(Loop& loop, const config::Endpoint& to);
+
+  Socket() = default;
+  Socket(const Socket&) = delete;
+  Socket& operator=(const Socket&) = delete;
+  virtual ~Socket() = default;
+
+  void observe(Observer& observer) { observer_ = &observer; }
+  void ignore() { observer_ = nullptr; }
+
+  // Stays true after a failure, since bytes that came before it can still be read.
+  [[nodiscard]] bool connected() const { return connected_; }
+  // The first failure. The system reports it only once, to whichever call comes first.
+  [[nodiscard]] Error error() const { return error_; }
+
+  // Gives every byte that arrived before a failure, and `ended` only for a real FIN.
+  virtual Transfer read(std::span<char> buffer) = 0;
+  // After `blocked`, the next call must offer the same bytes.
+  virtual Transfer write(std::span<const char> bytes) = 0;
+  // Sends a FIN after the bytes written so far. Repeating it does nothing.
+  virtual void end_writing() = 0;
+  // Whether it is known that the next read() finds the end.
+  [[nodiscard]] virtual bool at_end() const { return false; }
+  // end_writing() follows the next bytes at once, so they may wait to share a packet with the FIN.
+  virtual void expect_end() {}
+  // Bytes written that the peer has not acknowledged, and that a reset could therefore destroy.
+  [[nodiscard]] virtual std::size_t unsent() const = 0;
+  // Grows whenever the network delivers, even too little to be read yet. Zero if read() shows all that.
+  [[nodiscard]] virtual std::uint64_t arrivals() const { return 0; }
+  // False where the system does not tell, so that unsent() is a guess.
+  static bool knows_unsent();
+  // Has the observer called in the next turn, so that a busy stream can let others go first.
+  virtual void yield() = 0;
+  // Whether a large transfer may run now. If not, the observer is called when those that asked earlier have run.
+  virtual bool claim_bulk_turn() { return true; }
+  // Whether a reset waits behind the unsent bytes, instead of destroying them.
+  [[nodiscard]] virtual bool resets_in_order() const { return false; }
+
+  [[nodiscard]] virtual Reach reach() const { return Reach::reached; }
+  [[nodiscard]] virtual std::string_view refusal() const { return error_.text(); }
+  // Tells a client that its target has been reached.
+  virtual void note_reached() {}
+
+  // For Pipe. A `splice_into` that moves nothing leaves it to read() to tell why.
+  [[nodiscard]] virtual bool can_splice_into() const { return false; }
+  [[nodiscard]] virtual bool can_splice_from() const { return false; }
+  virtual Transfer splice_into(int /*pipe*/, std::size_t /*most*/) { return {}; }
+  virtual Transfer splice_from(Pipe& /*pipe*/, std::size_t /*most*/) { return {.status = Transfer::failed}; }
+
+  // Whether closing, or the death of this process, sends a reset. It is on for a dialled socket, and off for an
+  // accepted one until the first write.
+  void reset_on_close(bool on) {
+    if (std::exchange(resets_, on) != on) apply_linger(on);
+  }
+
+ protected:
+  [[nodiscard]] bool resets() const { return resets_; }
+  void set_connected() { connected_ = true; }
+  void fail(Error error) {
+    if (!error_) error_ = error;
+  }
+  void notify() {
+    if (observer_ != nullptr) observer_->on_ready();
+  }
+
+ private:
+  virtual void apply_linger(bool reset) = 0;
+
+  Observer* observer_ = nullptr;
+  Error error_;
+  bool connected_ = false;
+  bool resets_ = false;
+};
+
+}  // namespace towline::io

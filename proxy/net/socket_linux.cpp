@@ -1,0 +1,209 @@
+#include "proxy/net/socket_linux.hpp"
+
+#include <fcntl.h>
+#include <linux/sockios.h>
+#include <netinet/tcp.h>
+#include <sys/epoll.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
+#include "proxy/net/pipe_linux.hpp"
+#include "proxy/net/sockaddr.hpp"
+
+namespace towline::io {
+namespace {
+
+constexpr unsigned kSpliceFlags = SPLICE_F_MOVE | SPLICE_F_NONBLOCK;
+constexpr std::size_t kFirstWindow = 8192;
+
+Transfer moved(ssize_t count) {
+  return {.status = Transfer::moved, .bytes = static_cast<std::size_t>(count)};
+}
+
+// Dialling a free local port in the ephemeral range can connect a socket to itself.
+bool connected_to_itself(int fd, std::uint16_t dialled_port) {
+  const auto local = local_endpoint(fd);
+  SockAddr peer;
+  return local.port == dialled_port && getpeername(fd, peer.get(), peer.size_out()) == 0 && local == peer.endpoint();
+}
+
+}  // namespace
+
+bool set_option(int fd, int level, int name, int value) {
+  return setsockopt(fd, level, name, &value, sizeof(value)) == 0;
+}
+
+config::Endpoint local_endpoint(int fd) {
+  SockAddr local;
+  getsockname(fd, local.get(), local.size_out());
+  return local.endpoint();
+}
+
+void keep_alive(int fd) {
+  set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+  set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, kKeepaliveIdle.count());
+  set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, kKeepaliveInterval.count());
+  set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, kKeepaliveProbes);
+}
+
+std::expected<Descriptor, Error> open_tcp(Loop& loop, int family) {
+  Descriptor fd(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (!fd) return std::unexpected(last_error());
+  set_option(fd.get(), IPPROTO_TCP, TCP_NODELAY, 1);
+  set_option(fd.get(), SOL_SOCKET, SO_OOBINLINE, 1);  // or an urgent byte would drop out of the stream
+  EpollPoller::of(loop).congestion().prepare(fd.get());
+  return fd;
+}
+
+std::expected<std::unique_ptr<Socket>, Error> Socket::connect(Loop& loop, const config::Endpoint& to) {
+  const SockAddr address(to);
+  auto fd = open_tcp(loop, address.family());
+  if (!fd) return std::unexpected(fd.error());
+  if (::connect(fd->get(), address.get(), address.size()) != 0 && errno != EINPROGRESS && errno != EINTR) {
+    return std::unexpected(last_error());
+  }
+  return LinuxSocket::adopt(loop, std::move(*fd), to.port);
+}
+
+std::expected<std::unique_ptr<Socket>, Error> LinuxSocket::adopt(Loop& loop, Descriptor fd,
+                                                                 std::optional<std::uint16_t> dialled_port) {
+  auto socket = std::make_unique<LinuxSocket>(loop, std::move(fd));
+  if (!dialled_port) {
+    socket->set_connected();
+    socket->readable_ = socket->writable_ = true;
+  } else {
+    socket->dialled_port_ = *dialled_port;
+    socket->reset_on_close(true);
+  }
+  if (const auto error = socket->start_watching(EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLPRI)) {
+    return std::unexpected(error);
+  }
+  if (dialled_port) socket->call_if_lasting();
+  return socket;
+}
+
+void LinuxSocket::on_events(std::uint32_t events) {
+  if ((events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0) closing_ = true;
+  if ((events & EPOLLPRI) != 0) urgent_ = true;
+  if ((events & (EPOLLIN | EPOLLPRI | EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0) readable_ = true;
+  if ((events & (EPOLLOUT | EPOLLHUP | EPOLLERR)) != 0) writable_ = true;
+  if ((events & EPOLLERR) != 0 && !error()) {
+    int code = 0;
+    socklen_t size = sizeof(code);
+    getsockopt(fd(), SOL_SOCKET, SO_ERROR, &code, &size);
+    // These two need a finished handshake, so a reply may be waiting. Linux says EPIPE for a reset after a FIN.
+    if (code == ECONNRESET || code == EPIPE) set_connected();
+    fin_before_failure_ = code == EPIPE;
+    if (code != 0) fail_with(code);
+  }
+  if ((events & (EPOLLRDHUP | EPOLLERR)) == EPOLLRDHUP && !error()) fin_seen_ = true;
+  if (!connected() && !error() && writable_) finish_connect();
+  notify();
+}
+
+void LinuxSocket::finish_connect() {
+  if (connected_to_itself(fd(), dialled_port_)) {
+    fail_with(ECONNREFUSED);
+  } else {
+    set_connected();
+  }
+}
+
+void LinuxSocket::fail_with(int code) {
+  fail(Error::from_system(code == EPIPE || code == ENOTCONN ? ECONNRESET : code));
+  readable_ = closing_ = true;
+}
+
+Transfer LinuxSocket::read(std::span<char> buffer) {
+  if (!readable_) return {};
+  const auto count = at_end_ ? 0 : retry_interrupted([&] { return recv(fd(), buffer.data(), buffer.size(), 0); });
+  if (count > 0) {
+    // A short read has emptied the queue, unless it stopped at an urgent byte.
+    if (static_cast<std::size_t>(count) < buffer.size() && !urgent_) {
+      readable_ = closing_;
+      at_end_ = fin_seen_;
+    }
+    return moved(count);
+  }
+  if (count < 0 && errno == EAGAIN) {
+    readable_ = false;
+    return {};
+  }
+  if (count < 0) fail_with(errno);
+  // Once its error has been taken, a reset socket reads like one that ended cleanly.
+  return {.status = error() && !fin_before_failure_ ? Transfer::failed : Transfer::ended};
+}
+
+Transfer LinuxSocket::splice_into(int pipe, std::size_t most) {
+  const auto count = retry_interrupted([&] { return splice(fd(), nullptr, pipe, nullptr, most, kSpliceFlags); });
+  if (count > 0) return moved(count);
+  if (count < 0 && errno == EAGAIN) {
+    readable_ = false;  // the pipe was empty, so it is the socket that would block
+  } else if (count < 0 && (errno == EINVAL || errno == ENOSYS || errno == EPERM || errno == ENOMEM)) {
+    splice_refused_ = true;  // by a sandbox, say; the connection itself is sound
+  } else if (count < 0) {
+    fail_with(errno);
+  }
+  return {};
+}
+
+// Until the first window is used up, one algorithm sends as another does. So a short stream is spared the question.
+void LinuxSocket::note_sent(std::size_t count) {
+  if (judged_) return;
+  judged_ = sent_unjudged_ + count >= kFirstWindow;
+  if (judged_) {
+    poller().congestion().judge_path(fd());
+  } else {
+    sent_unjudged_ = static_cast<std::uint16_t>(sent_unjudged_ + count);
+  }
+}
+
+template <class Call>
+Transfer LinuxSocket::send_with(Call call) {
+  if (!error()) {
+    if (!writable_) return {};
+    reset_on_close(true);
+    const auto count = retry_interrupted(call);
+    if (count > 0) {
+      note_sent(static_cast<std::size_t>(count));
+      return moved(count);
+    }
+    if (count < 0 && errno == EAGAIN) {
+      writable_ = false;
+      return {};
+    }
+    fail_with(count < 0 ? errno : EIO);
+  }
+  fin_before_failure_ = false;  // bytes are lost now, so the stream must not look as if it ended well
+  return {.status = Transfer::failed};
+}
+
+Transfer LinuxSocket::write(std::span<const char> bytes) {
+  return send_with(
+      [&] { return send(fd(), bytes.data(), bytes.size(), MSG_NOSIGNAL | (end_follows_ ? MSG_MORE : 0)); });
+}
+
+Transfer LinuxSocket::splice_from(Pipe& pipe, std::size_t most) {
+  return send_with([&] { return static_cast<LinuxPipe&>(pipe).splice_to(fd(), most); });
+}
+
+void LinuxSocket::end_writing() {
+  if (std::exchange(writing_ended_, true) || error()) return;
+  if (shutdown(fd(), SHUT_WR) != 0) fail_with(errno);
+}
+
+std::size_t LinuxSocket::unsent() const {
+  int count = 0;
+  return ioctl(fd(), SIOCOUTQ, &count) == 0 ? static_cast<std::size_t>(count) : 0;
+}
+
+bool Socket::knows_unsent() {
+  return true;
+}
+
+void LinuxSocket::apply_linger(bool reset) {
+  const linger value{.l_onoff = reset ? 1 : 0, .l_linger = 0};
+  setsockopt(fd(), SOL_SOCKET, SO_LINGER, &value, sizeof(value));
+}
+
+}  // namespace towline::io

@@ -1,0 +1,54 @@
+#pragma once
+
+#include "proxy/event/handle.hpp"
+#include "proxy/event/poller_windows.hpp"
+#include "proxy/event/timer.hpp"
+#include "proxy/net/socket.hpp"
+
+namespace towline::io {
+
+// With AF_UNSPEC it has no socket yet.
+std::expected<Handle<uv_tcp_t>, Error> open_tcp(Loop& loop, int family);
+bool enable_option(uv_tcp_t& tcp, int level, int name);
+config::Endpoint local_endpoint(const uv_tcp_t& tcp);
+config::Endpoint peer_endpoint(const uv_tcp_t& tcp);
+
+// Readiness on top of libuv's completions. Bytes move by plain non-blocking calls. libuv's zero-length read says
+// when there is something to read, and one overlapped write stands in for a write that would block.
+class WindowsSocket final : public Socket, Yielder {
+ public:
+  WindowsSocket(Loop& loop, Handle<uv_tcp_t> tcp);
+
+  Error dial(const config::Endpoint& to);
+  void establish();
+
+  Transfer read(std::span<char> buffer) override;
+  Transfer write(std::span<const char> bytes) override;
+  void end_writing() override;
+  [[nodiscard]] std::size_t unsent() const override;
+  void yield() override { call_again(); }
+
+ private:
+  void on_turn() override { notify(); }
+  void apply_linger(bool reset) override;
+  void on_connected(int status);
+  void await_bytes();
+  void on_readable(int status);
+  Transfer write_later(std::span<const char> bytes);
+  void on_written(int status, std::size_t count);
+  void check_half_closed();
+  void check_for_reset();
+  void fail_with(Error error);
+
+  Loop& loop_;
+  Handle<uv_tcp_t> tcp_;
+  Timer half_closed_;
+  Duration last_write_{0};
+  std::size_t overlapped_bytes_ = 0;
+  bool writing_ = false;
+  bool readable_ = false;
+  bool awaiting_ = false;
+  bool writing_ended_ = false;
+};
+
+}  // namespace towline::io

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+
+#include "proxy/net/socket.hpp"
+
+namespace towline::io {
+
+// Bytes that wait for a socket to take them. Empty, it holds no memory.
+class Outbox {
+ public:
+  void reserve(std::size_t count) { bytes_.reserve(count); }
+  void append(std::string_view bytes) { bytes_.append(bytes); }
+  [[nodiscard]] std::size_t size() const { return bytes_.size() - flushed_; }
+
+  // False while the socket is full. If it has failed, the bytes are dropped.
+  bool flush(Socket& socket) {
+    while (size() > 0) {
+      const auto result = socket.write(std::span(bytes_).subspan(flushed_));
+      if (result.status == Transfer::blocked) return false;
+      if (result.status == Transfer::failed) break;
+      flushed_ += result.bytes;
+    }
+    std::string().swap(bytes_);
+    flushed_ = 0;
+    return true;
+  }
+
+ private:
+  std::string bytes_;
+  std::size_t flushed_ = 0;
+};
+
+}  // namespace towline::io

@@ -1,0 +1,1 @@
+towline_layer(os PUBLIC towline_base PRIVATE libuv::libuv spdlog::spdlog Threads::Threads)

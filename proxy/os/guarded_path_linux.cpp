@@ -1,0 +1,129 @@
+#include "proxy/os/guarded_path_linux.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <linux/magic.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#include <array>
+#include <climits>
+#include <ext/stdio_filebuf.h>
+#include <istream>
+
+#include "proxy/base/encoding.hpp"
+#include "proxy/base/text_file.hpp"
+#include "proxy/os/process.hpp"
+
+namespace towline::io {
+namespace {
+
+constexpr int kMostLinks = 40;  // as in the kernel
+
+struct PathError {
+  Problem problem;
+  bool foreign_link = false;
+};
+
+using Resolution = std::expected<ResolvedPath, PathError>;
+
+Problem cannot_open(const std::filesystem::path& path, int code = errno) {
+  return {.what = fmt::format("cannot read {}: {}", path.native(), std::generic_category().message(code)),
+          .fix = "Check the path, and that this user may read the file."};
+}
+
+// Of the file, or of the directory in which it would be made.
+std::optional<uid_t> owner_of(const ResolvedPath& resolved) {
+  struct stat status{};
+  const int directory = resolved.directory.get();
+  const bool known =
+      fstatat(directory, resolved.name.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0 || fstat(directory, &status) == 0;
+  return known ? std::optional(status.st_uid) : std::nullopt;
+}
+
+// A link such as /proc/PID/root leads into another process's view of the files, whatever its text says.
+Descriptor enter_magic_link(const ResolvedPath& resolved, const Descriptor& link) {
+  struct statfs system{};
+  if (fstatfs(link.get(), &system) != 0 || system.f_type != PROC_SUPER_MAGIC) return Descriptor(-1);
+  return Descriptor(openat(resolved.directory.get(), resolved.name.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
+}
+
+// Goes one part at a time, through descriptors, so that nothing can be swapped between a check and its use.
+class PathWalk {
+ public:
+  Resolution walk(int from, const std::filesystem::path& shown_from, const std::filesystem::path& path) {
+    auto parent = path.parent_path();
+    auto name = path.has_filename() ? path.filename().native() : ".";
+    if (!parent.has_relative_path()) {
+      return follow({.directory = Descriptor(openat(from, parent.empty() ? "." : "/", O_PATH | O_CLOEXEC)),
+                     .name = std::move(name),
+                     .shown = shown_from / path});
+    }
+    auto above = walk(from, shown_from, parent);
+    if (!above) return above;
+    auto directory = above->open(O_PATH | O_DIRECTORY);
+    if (!directory) return std::unexpected(PathError{.problem = cannot_open(shown_from / path)});
+    return follow({.directory = std::move(directory), .name = name, .shown = above->shown / name});
+  }
+
+ private:
+  Resolution follow(ResolvedPath resolved) {
+    const auto link = resolved.open(O_PATH);
+    struct stat status{};
+    if (!link || fstat(link.get(), &status) != 0 || !S_ISLNK(status.st_mode)) return resolved;
+    std::array<char, PATH_MAX> target{};
+    if (++links_ > kMostLinks || readlinkat(link.get(), "", target.data(), target.size() - 1) < 0)
+      return std::unexpected(PathError{.problem = cannot_open(resolved.shown, ELOOP)});
+    auto entered = enter_magic_link(resolved, link);
+    auto end = entered ? ResolvedPath{.directory = std::move(entered), .name = ".", .shown = resolved.shown}
+                       : walk(resolved.directory.get(), resolved.shown.parent_path(), target.data());
+    if (!end || !is_privileged() || status.st_uid == 0 || owner_of(*end) == status.st_uid) return end;
+    return std::unexpected(PathError{
+        .problem = {.what = fmt::format("{} is a symbolic link of user {} to a file that is not that user's, so root "
+                                        "does not follow it",
+                                        resolved.shown.native(), status.st_uid),
+                    .fix = "If you made the link, give the path that it leads to. If not, find out who did."},
+        .foreign_link = true});
+  }
+
+  int links_ = 0;
+};
+
+}  // namespace
+
+Descriptor ResolvedPath::open(int flags) const {
+  return Descriptor(openat(directory.get(), name.c_str(), flags | O_NOFOLLOW | O_CLOEXEC));
+}
+
+Result<ResolvedPath> resolve_path(const std::filesystem::path& path) {
+  auto resolved = PathWalk().walk(AT_FDCWD, "", path);
+  if (!resolved) return std::unexpected(resolved.error().problem);
+  return std::move(*resolved);
+}
+
+Result<void> check_links(const std::filesystem::path& path) {
+  const auto resolved = PathWalk().walk(AT_FDCWD, "", path);
+  if (!resolved && resolved.error().foreign_link) return std::unexpected(resolved.error().problem);
+  return {};
+}
+
+Result<std::string> read_regular_file(const Descriptor& file, const std::filesystem::path& shown) {
+  struct stat status{};
+  if (!file || fstat(file.get(), &status) != 0) return std::unexpected(cannot_open(shown));
+  if (!S_ISREG(status.st_mode))
+    return problem(fmt::format("{} is not a regular file", shown.native()), "Check that it is the right path.");
+  __gnu_cxx::stdio_filebuf<char> buffer(fcntl(file.get(), F_DUPFD_CLOEXEC, 0), std::ios::in);
+  if (!buffer.is_open()) return std::unexpected(cannot_open(shown));
+  std::istream input(&buffer);
+  return config::read_text_bytes(input, shown);
+}
+
+Result<std::string> read_guarded_file(const std::filesystem::path& path) {
+  const auto resolved = resolve_path(path);
+  if (!resolved) return std::unexpected(resolved.error());
+  // Opening a FIFO would otherwise wait for a writer.
+  const auto bytes = read_regular_file(resolved->open(O_RDONLY | O_NONBLOCK), path);
+  return bytes ? config::decode_text(*bytes) : bytes;
+}
+
+}  // namespace towline::io

@@ -1,0 +1,97 @@
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <pwd.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include <cstdio>
+#include <thread>
+
+#include "proxy/os/guarded_path_linux.hpp"
+#include "proxy/os/private_file.hpp"
+#include "proxy/os/process.hpp"
+
+namespace towline::io {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kLockTries = 500;
+constexpr std::chrono::milliseconds kLockPause{10};
+
+std::unexpected<Problem> failure(std::string_view verb, const fs::path& path, int code = errno) {
+  return problem(fmt::format("cannot {} {}: {}", verb, path.native(), std::generic_category().message(code)),
+                 "Check that the disk has room and that this user may write there, or choose a --state-dir.");
+}
+
+fs::path state_under(const fs::path& home) {
+  return home.is_absolute() ? home / ".local/state/towline" : fs::path();
+}
+
+fs::path home_of(const passwd* user) {
+  return user == nullptr ? "" : user->pw_dir;
+}
+
+class LinuxDirectory final : public PrivateDirectory {
+ public:
+  LinuxDirectory(fs::path path, Descriptor fd) : path_(std::move(path)), fd_(std::move(fd)) {}
+
+  Result<void> replace(const std::string& name, std::string_view bytes) override {
+    const auto draft = name + ".new";
+    // Root writes here too, and must not follow a link that the directory's owner has left.
+    unlinkat(fd_.get(), draft.c_str(), 0);
+    const Descriptor file(openat(fd_.get(), draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+    struct stat owner{};
+    if (file && (fstatat(fd_.get(), name.c_str(), &owner, AT_SYMLINK_NOFOLLOW) == 0 || fstat(fd_.get(), &owner) == 0) &&
+        (!is_privileged() || owner.st_uid == 0 || fchown(file.get(), owner.st_uid, owner.st_gid) == 0) &&
+        write_all(file.get(), bytes) && fsync(file.get()) == 0 &&
+        renameat(fd_.get(), draft.c_str(), fd_.get(), name.c_str()) == 0) {
+      fsync(fd_.get());
+      return {};
+    }
+    const int code = errno;
+    unlinkat(fd_.get(), draft.c_str(), 0);
+    return failure("write", path_ / name, code);
+  }
+
+ private:
+  fs::path path_;
+  Descriptor fd_;
+};
+
+bool make_directories(const fs::path& path) {
+  if (mkdir(path.c_str(), 0700) == 0 || errno == EEXIST) return true;
+  return errno == ENOENT && path.has_parent_path() && make_directories(path.parent_path()) &&
+         (mkdir(path.c_str(), 0700) == 0 || errno == EEXIST);
+}
+
+}  // namespace
+
+fs::path user_state_directory() {
+  if (const fs::path base = environment("XDG_STATE_HOME"); base.is_absolute()) return base / "towline";
+  const fs::path home = environment("HOME");
+  return state_under(home.empty() ? home_of(getpwuid(geteuid())) : home);
+}
+
+fs::path sudo_user_state_directory() {
+  const auto name = environment("SUDO_USER");
+  return name.empty() || !is_privileged() ? fs::path() : state_under(home_of(getpwnam(name.c_str())));
+}
+
+Result<std::unique_ptr<PrivateDirectory>> PrivateDirectory::lock(const fs::path& path) {
+  if (const auto checked = check_links(path); !checked) return std::unexpected(checked.error());
+  if (!make_directories(path)) return failure("create", path);
+  const auto resolved = resolve_path(path);
+  if (!resolved) return std::unexpected(resolved.error());
+  auto fd = resolved->open(O_RDONLY | O_DIRECTORY);
+  if (!fd) return failure("open", path);
+  for (int tries = 0; flock(fd.get(), LOCK_EX | LOCK_NB) != 0; ++tries) {
+    if (errno != EWOULDBLOCK) return failure("lock", path);
+    if (tries == kLockTries)
+      return problem(fmt::format("another process keeps {} locked", path.native()), "Try again.");
+    std::this_thread::sleep_for(kLockPause);
+  }
+  return std::make_unique<LinuxDirectory>(path, std::move(fd));
+}
+
+}  // namespace towline::io

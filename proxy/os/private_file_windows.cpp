@@ -1,0 +1,81 @@
+#include <fmt/core.h>
+
+#include "proxy/base/encoding.hpp"
+#include "proxy/os/guarded_path.hpp"
+#include "proxy/os/private_file.hpp"
+#include "proxy/os/win32_windows.hpp"
+// After windows.h, which it needs.
+#include <shlobj.h>
+
+namespace towline::io {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::unexpected<Problem> failure(std::string_view verb, const fs::path& path, DWORD code = GetLastError()) {
+  return problem(fmt::format("cannot {} {}: {}", verb, config::path_text(path), win32::error_text(code)),
+                 "Check that the disk has room and that this user may write there, or choose a --state-dir.");
+}
+
+// For this user, the system and administrators.
+class Privacy {
+ public:
+  SECURITY_ATTRIBUTES* get() { return &attributes_; }
+
+ private:
+  win32::LocalMemory descriptor_ = win32::security_descriptor(
+      fmt::format("D:P(A;OICI;FA;;;{})(A;OICI;FA;;;SY)(A;OICI;FA;;;BA)", win32::narrowest_sid()));
+  SECURITY_ATTRIBUTES attributes_{
+      .nLength = sizeof(SECURITY_ATTRIBUTES), .lpSecurityDescriptor = descriptor_.get(), .bInheritHandle = FALSE};
+};
+
+// Files inherit from a directory that is closed to others, so a service keeps its access whoever writes them.
+class WindowsDirectory final : public PrivateDirectory {
+ public:
+  WindowsDirectory(fs::path path, win32::Object lock) : path_(std::move(path)), lock_(std::move(lock)) {}
+
+  Result<void> replace(const std::string& name, std::string_view bytes) override {
+    const auto path = path_ / config::to_path(name);
+    const auto draft = fs::path(path) += ".new";
+    DeleteFileW(draft.c_str());
+    auto file = win32::open_alone(draft, CREATE_NEW, win32::has_own_access_list(path_) ? nullptr : Privacy().get());
+    const bool written = file && win32::write_through(file.get(), bytes);
+    if (written) file.reset();
+    if (written && win32::move_over(draft, path)) return {};
+    const auto code = GetLastError();
+    file.reset();
+    DeleteFileW(draft.c_str());
+    return failure("write", path, code);
+  }
+
+ private:
+  fs::path path_;
+  win32::Object lock_;
+};
+
+}  // namespace
+
+fs::path user_state_directory() {
+  const auto base = win32::known_folder(CSIDL_LOCAL_APPDATA);
+  return base.empty() ? base : base / "towline" / "state";
+}
+
+fs::path sudo_user_state_directory() {
+  return {};
+}
+
+Result<std::unique_ptr<PrivateDirectory>> PrivateDirectory::lock(const fs::path& path) {
+  if (const auto checked = check_links(path / "lock"); !checked) return std::unexpected(checked.error());
+  std::error_code ignored;
+  if (!fs::is_directory(path, ignored)) {
+    fs::create_directories((path / "").parent_path().parent_path(), ignored);
+    if (CreateDirectoryW(path.c_str(), Privacy().get()) == 0 && GetLastError() != ERROR_ALREADY_EXISTS)
+      return failure("create", path);
+  }
+  win32::Object held;
+  if (!win32::patiently([&] { return (held = win32::open_alone(path / "lock", OPEN_ALWAYS)) != nullptr; }))
+    return failure("lock", path);
+  return std::make_unique<WindowsDirectory>(path, std::move(held));
+}
+
+}  // namespace towline::io

@@ -1,0 +1,52 @@
+#include "proxy/os/replace_file.hpp"
+
+#include <fmt/core.h>
+
+#include "proxy/base/encoding.hpp"
+
+namespace towline::io {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kMostCopies = 1000;
+constexpr const char* kWriteAdvice =
+    "The file is unchanged. Check that the disk has room, and that this user may write the file and its directory.";
+
+// Returns the suffix that was free.
+Result<std::string> create_beside(ReplacedFile& file, const std::string& stem, std::string_view bytes) {
+  for (int number = 0;; ++number) {
+    auto suffix = number == 0 ? stem : fmt::format("{}.{}", stem, number);
+    const auto error = file.create(suffix, bytes);
+    if (!error) return suffix;
+    if (error.kind() != Error::Kind::exists || number == kMostCopies)
+      return problem(fmt::format("cannot write {}{}: {}", config::path_text(file.path()), suffix, error.text()),
+                     kWriteAdvice);
+  }
+}
+
+}  // namespace
+
+Result<void> ReplacedFile::check_unchanged(const fs::path& path, const Result<std::string>& now,
+                                           std::string_view before) {
+  if (!now) return std::unexpected(now.error());
+  if (*now == before) return {};
+  return problem(fmt::format("{} has changed since it was read", config::path_text(path)), "Run this again.");
+}
+
+Result<fs::path> replace_with_backup(const fs::path& path, std::string_view before, std::string_view after) {
+  const auto opened = ReplacedFile::open(path, before);
+  if (!opened) return std::unexpected(opened.error());
+  auto& file = **opened;
+  const auto draft = create_beside(file, ".new", after);
+  if (!draft) return std::unexpected(draft.error());
+  const auto backup = create_beside(file, ".bak", before);
+  const auto error = backup ? file.replace_by(*draft) : Error();
+  if (backup && !error) return file.path() += *backup;
+  file.remove(*draft);
+  if (!backup) return std::unexpected(backup.error());
+  file.remove(*backup);
+  return problem(fmt::format("cannot replace {}: {}", config::path_text(path), error.text()), kWriteAdvice);
+}
+
+}  // namespace towline::io

@@ -1,0 +1,47 @@
+#include "proxy/base/encoding.hpp"
+#include "proxy/base/text_file.hpp"
+#include "proxy/os/guarded_path.hpp"
+#include "proxy/os/replace_file.hpp"
+#include "proxy/os/win32_windows.hpp"
+
+namespace towline::io {
+namespace {
+
+class WindowsReplacedFile final : public ReplacedFile {
+ public:
+  explicit WindowsReplacedFile(std::filesystem::path path) : path_(std::move(path)) {}
+
+  [[nodiscard]] std::filesystem::path path() const override { return path_; }
+
+  Error create(const std::string& suffix, std::string_view bytes) override {
+    const auto rights = win32::access_list(path_);  // none on FAT
+    SECURITY_ATTRIBUTES security{
+        .nLength = sizeof(security), .lpSecurityDescriptor = rights.get(), .bInheritHandle = FALSE};
+    auto file = win32::open_alone(path() += suffix, CREATE_NEW, &security);
+    if (file && win32::write_through(file.get(), bytes)) return {};
+    const auto error = Error::from_system(static_cast<int>(GetLastError()));
+    if (std::exchange(file, nullptr)) remove(suffix);
+    return error;
+  }
+
+  Error replace_by(const std::string& suffix) override {
+    return win32::move_over(path() += suffix, path_) ? Error() : Error::from_system(static_cast<int>(GetLastError()));
+  }
+
+  void remove(const std::string& suffix) override { DeleteFileW((path() += suffix).c_str()); }
+
+ private:
+  std::filesystem::path path_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<ReplacedFile>> ReplacedFile::open(const std::filesystem::path& path, std::string_view contents) {
+  auto checked = check_links(path);
+  if (checked) checked = check_unchanged(path, config::read_text_bytes(config::path_text(path)), contents);
+  if (!checked) return std::unexpected(checked.error());
+  std::error_code ignored;
+  return std::make_unique<WindowsReplacedFile>(is_symlink(path, ignored) ? canonical(path, ignored) : path);
+}
+
+}  // namespace towline::io

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "proxy/pump/loop_resources.hpp"
+#include "proxy/route/route_port.hpp"
+#include "proxy/target/dialer.hpp"
+#include "tls/client_hello.hpp"
+
+namespace towline::route {
+
+// A stream for as long as it can still change targets unseen: while its client is held, and while all that the
+// client has sent is (part of) one TLS hello and the target has sent nothing. Through a tunnel, also until the agent
+// has reached its own target.
+class Opening final : io::Observer, target::Dial::Owner {
+ public:
+  struct Handover {
+    std::unique_ptr<io::Socket> target;
+    target::Candidate chosen;
+    std::size_t already_sent = 0;
+    std::span<const char> from_client;  // read, and not yet sent
+    std::span<const char> from_target;
+  };
+
+  enum class Failure : std::uint8_t { no_target, client_left, idle };
+
+  class Owner {
+   public:
+    // After either of these the Opening does nothing more, but it must outlive the call.
+    virtual void on_opened(Handover handover) = 0;
+    virtual void on_not_opened(Failure failure) = 0;
+
+   protected:
+    ~Owner() = default;
+  };
+
+  // It feeds `hello` what it reads from the client.
+  Opening(pump::Workspace& workspace, io::Socket& client, tls::HelloScanner& hello, Port& port,
+          const target::Caller& caller, Owner& owner);
+
+  void start();
+  void stop_holding() { dial_.stop_holding(); }
+  void cancel();
+  // Gives up on a silent target for another, if that loses nothing.
+  bool move_on();
+
+  [[nodiscard]] bool held() const { return !target_ || pending_; }
+  [[nodiscard]] bool uses(const target::Candidate& candidate) const { return target_ && dial_.chosen() == candidate; }
+
+ private:
+  void on_ready() override;
+  void on_dialled(std::unique_ptr<io::Socket> socket) override;
+  void on_dial_failed() override;
+  void read_client();
+  void note_activity();
+  void note_reached();
+  bool await_reach();
+  void send_received();
+  void after_hang_up();
+  void pass_on_hang_up();
+  void hand_over(std::span<const char> from_target = {});
+
+  pump::Workspace& workspace_;
+  io::Socket& client_;
+  tls::HelloScanner& hello_;
+  Port& port_;
+  Owner& owner_;
+  target::Dial dial_;
+  io::Timer grace_;
+  io::Timer idle_;
+  std::unique_ptr<io::Socket> target_;
+  std::vector<char> received_;
+  std::size_t sent_ = 0;
+  Duration idle_timeout_;
+  std::optional<std::chrono::steady_clock::time_point> began_ =
+      std::chrono::steady_clock::now();  // until it is counted
+  bool pending_ = false;
+  bool sent_past_hello_ = false;  // while it was pending
+  bool client_ended_ = false;
+  bool target_ended_ = false;
+  bool hang_up_passed_on_ = false;
+};
+
+}  // namespace towline::route

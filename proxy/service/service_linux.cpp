@@ -1,0 +1,205 @@
+#include <fmt/core.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <array>
+
+#include "proxy/admin/instances.hpp"
+#include "proxy/base/text.hpp"
+#include "proxy/base/text_file.hpp"
+#include "proxy/os/process.hpp"
+#include "proxy/service/service.hpp"
+#include "proxy/service/systemd_unit.hpp"
+
+namespace towline::admin {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path unit_path(const std::string& name) {
+  return fs::path("/etc/systemd/system") / (name + ".service");
+}
+
+// Whether `holds` is true of the file and of each directory above it, as it is written and as its links resolve. What
+// does not exist is passed over.
+template <class Test>
+bool along(const fs::path& path, Test holds) {
+  std::error_code ignored;
+  for (const auto& whole : {path, fs::weakly_canonical(path, ignored)}) {
+    for (auto part = whole; part.has_relative_path(); part = part.parent_path()) {
+      if (struct stat status{}; stat(part.c_str(), &status) == 0 && !holds(status)) return false;
+    }
+  }
+  return true;
+}
+
+// Whoever can change a service's program, or a directory above it, gets the service's keys. Where there is an ACL, the
+// group's bits show what it grants.
+bool only_root_can_change(const fs::path& path) {
+  return along(path, [](const struct stat& status) {
+    return status.st_uid == 0 && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
+  });
+}
+
+bool anyone_can_change(const fs::path& path) {
+  return !along(path, [](const struct stat& status) { return (status.st_mode & S_IWOTH) == 0; });
+}
+
+// The second is for a machine whose /usr/local has been handed to a user.
+std::array<fs::path, 2> homes_of(const std::string& name) {
+  return {fs::path("/usr/local/lib/towline") / name, fs::path("/usr/lib/towline") / name};
+}
+
+// Where systemd keeps a StateDirectory for a DynamicUser. It hands over to that user whatever it finds there.
+fs::path state_of(const std::string& name) {
+  return fs::path("/var/lib/private") / name;
+}
+
+bool present(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(path, ignored));
+}
+
+// Whether the unit's sandboxed account can use the file where it lies, under one of these directories.
+bool usable_in_place(const fs::path& path, std::initializer_list<std::string_view> roots, fs::perms needed) {
+  std::error_code error;
+  const auto real = fs::canonical(path, error);
+  const auto allows = [&](const fs::path& p, fs::perms bits) {
+    return (fs::status(p, error).permissions() & bits) == bits;
+  };
+  const auto under_root = [&](const fs::path& p) {
+    return std::ranges::any_of(roots, [&](auto root) { return p.native().starts_with(root); });
+  };
+  if (error || !under_root(path) || !under_root(real) || !allows(real, needed)) return false;
+  for (auto directory = real.parent_path(); directory.has_relative_path(); directory = directory.parent_path()) {
+    if (!allows(directory, fs::perms::others_exec)) return false;
+  }
+  return true;
+}
+
+Step systemctl(std::vector<std::string> arguments) {
+  arguments.insert(arguments.begin(), "systemctl");
+  return {.description = "run " + config::join(arguments, " "),
+          .action = [=] { return run_tool(arguments, "See `systemctl status`."); }};
+}
+
+std::optional<Problem> obstacle_for(const std::string& name) {
+  const auto unit = unit_path(name);
+  if (present(unit) && !config::read_text_file(unit).value_or("").starts_with(kUnitMark)) {
+    return Problem{.what = fmt::format("{} was not written by towline", unit.native()),
+                   .fix = "Move it away, or choose another --name."};
+  }
+  if (!io::is_privileged()) return Problem{.what = "changing a service needs root", .fix = "Run this with sudo."};
+  return std::nullopt;
+}
+
+// Nothing while it runs, or is about to. A towline that ends leaves its reason as the unit's status text.
+std::optional<Readiness> state_without_process(const std::string& unit) {
+  const auto shown = tool_output({"systemctl", "show", "--property=ActiveState,SubState,StatusText", unit}, "");
+  if (!shown) return Readiness{.state = Readiness::State::retrying, .reason = shown.error().what};
+  std::map<std::string_view, std::string> values;
+  for (const auto line : config::split(*shown, '\n'))
+    values[line.substr(0, line.find('='))] = line.substr(line.find('=') + 1);
+  if (values["ActiveState"] == "active" || values["ActiveState"] == "deactivating" || values["SubState"] == "start")
+    return std::nullopt;
+  return Readiness{.state = values["ActiveState"] == "failed" ? Readiness::State::failed : Readiness::State::retrying,
+                   .reason = values["StatusText"].empty() ? "it has ended" : values["StatusText"]};
+}
+
+bool systemd_runs() {
+  return present("/run/systemd/system");
+}
+
+}  // namespace
+
+fs::path service_state_directory(const std::string& name, const config::Config& /*config*/) {
+  return state_of(name);
+}
+
+std::map<std::string, fs::path> installed_gateways() {
+  std::map<std::string, fs::path> found;
+  std::error_code error;
+  for (fs::directory_iterator entry(unit_path("").parent_path(), error); !error && entry != fs::directory_iterator();
+       entry.increment(error)) {
+    const std::string name = entry->path().stem();
+    if (service_name(name) != name || entry->path() != unit_path(name)) continue;
+    const auto text = config::read_text_file(entry->path()).value_or("");
+    if (text.starts_with(kUnitMark) && text.contains(fmt::format("\n{}\n", kGatewayMark))) found[name] = state_of(name);
+  }
+  return found;
+}
+
+Result<Plan> plan_install(const ServiceSpec& spec) {
+  if (!spec.log_file.empty()) {
+    return problem("--log-file: the service may write no file",
+                   fmt::format("Leave it out, and read the log with `journalctl -u {}`.", spec.name));
+  }
+  if (spec.public_networks) {
+    return problem("--public is for the Windows firewall", "Leave it out; on Linux no firewall is changed.");
+  }
+  Plan plan{.steps = {}, .notes = {}, .warnings = {}, .obstacle = obstacle_for(spec.name), .await_service = nullptr};
+  if (!plan.obstacle && !systemd_runs()) {
+    plan.obstacle = {.what = "systemd is not running here",
+                     .fix = "In WSL, put systemd=true under [boot] in /etc/wsl.conf, and run `wsl --shutdown`."};
+  }
+  const auto homes = homes_of(spec.name);
+  const auto& home = only_root_can_change(homes.front()) ? homes.front() : homes.back();
+  auto program = io::own_executable();
+  if (!usable_in_place(program, {"/usr/bin/", "/usr/local/", "/opt/"}, fs::perms::others_exec) ||
+      !only_root_can_change(program)) {
+    program = home / "towline";
+    plan.steps.push_back(copy_program_step(program));
+  }
+  auto command = spec.arguments;
+  command.insert(command.begin(), program);
+  if (!spec.file.empty()) {
+    const auto copy = home / "towline.toml";
+    const bool in_place = spec.file == copy || (usable_in_place(spec.file, {"/etc/"}, fs::perms::others_read) &&
+                                                !anyone_can_change(spec.file));
+    if (!in_place) plan.steps.push_back(snapshot_step(spec.file, copy));
+    command.push_back(in_place ? spec.file : copy);
+  }
+  if (spec.config.has_tunnel()) command.insert(command.end(), {"--state-dir", "/var/lib/" + spec.name});
+  if (spec.has_kubeconfig())
+    command.insert(command.end(), {"--kubeconfig", fs::path("/var/lib") / spec.name / kKubeconfigCopy});
+  plan_keys(plan, spec);
+  const auto unit = spec.name + ".service";
+  plan.steps.push_back(write_step(unit_path(spec.name), systemd_unit(spec.name, command, spec.config)));
+  plan.steps.push_back(systemctl({"daemon-reload"}));
+  plan.steps.push_back(systemctl({"enable", unit}));
+  // Should it fail, await_service() gives the cause, which systemctl does not.
+  plan.steps.push_back(regardless(systemctl({"restart", unit})));
+  plan.await_service = [name = spec.name, unit] {
+    return await_service(name, [&] { return state_without_process(unit); });
+  };
+  plan.notes.push_back(fmt::format("Its log: journalctl -u {}", spec.name));
+  return plan;
+}
+
+Plan plan_uninstall(const std::string& name) {
+  Plan plan{.steps = {}, .notes = {}, .warnings = {}, .obstacle = obstacle_for(name), .await_service = nullptr};
+  if (const auto unit = unit_path(name); present(unit)) {
+    plan.steps.push_back(systemctl({"disable", name + ".service"}));
+    if (systemd_runs()) {
+      plan.steps.push_back(systemctl({"stop", name + ".service"}));
+      plan.steps.push_back(regardless(systemctl({"reset-failed", name + ".service"})));  // or it stays listed
+    }
+    plan.steps.push_back({.description = "remove " + unit.native(), .action = [unit]() -> Result<void> {
+                            std::error_code error;
+                            if (fs::remove(unit, error) || !error) return {};
+                            return problem("cannot remove the unit: " + error.message(), "Remove it by hand.");
+                          }});
+    if (systemd_runs()) plan.steps.push_back(systemctl({"daemon-reload"}));
+  }
+  for (const auto& home : homes_of(name)) {
+    if (present(home)) plan.steps.push_back(remove_step(home));
+  }
+  plan_leftovers(plan, state_of(name));
+  return plan;
+}
+
+Result<int> run_service(const std::string& name, bool /*worker*/, const ServiceBody& /*body*/) {
+  return problem("`service run` is how Windows starts towline", fmt::format("Here, use `systemctl start {}`.", name));
+}
+
+}  // namespace towline::admin

@@ -1,0 +1,252 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "proxy/base/encoding.hpp"
+#include "proxy/base/text.hpp"
+#include "proxy/base/text_file.hpp"
+#include "proxy/net/network_profile_windows.hpp"
+#include "proxy/os/process.hpp"
+#include "proxy/os/win32_windows.hpp"
+#include "proxy/service/firewall_rules.hpp"
+#include "proxy/service/logon_program_windows.hpp"
+#include "proxy/service/service.hpp"
+#include "proxy/service/system_service_windows.hpp"
+// After windows.h, which it needs.
+#include <shlobj.h>
+
+namespace towline::admin {
+namespace {
+
+namespace fs = std::filesystem;
+using config::path_text;
+
+enum class Kind : std::uint8_t { system, logon };
+
+// The arguments live in a file beside the installed program, because a logon command has at most 260 characters.
+constexpr const char* kArgumentsFile = "service.json";
+
+fs::path home_of(Kind kind, const std::string& name) {
+  return win32::known_folder(kind == Kind::system ? CSIDL_PROGRAM_FILES : CSIDL_LOCAL_APPDATA) / "towline" / name;
+}
+
+// Beside the homes, so that it outlasts an uninstall.
+fs::path state_of(Kind kind, const std::string& name) {
+  return home_of(kind, "state") / name;
+}
+
+Kind kind_of(const config::Config& config) {
+  return std::ranges::any_of(config.routes, &config::Route::leads_to_wsl) ? Kind::logon : Kind::system;
+}
+
+bool installed(Kind kind, const std::string& name) {
+  std::error_code ignored;
+  return fs::exists(home_of(kind, name), ignored);
+}
+
+bool same_file(const fs::path& a, const fs::path& b) {
+  std::error_code ignored;
+  return fs::equivalent(a, b, ignored);
+}
+
+void need_elevation(Plan& plan) {
+  if (io::is_privileged()) return;
+  plan.obstacle = {.what = "changing a Windows service needs an administrator",
+                   .fix = "Run this in a terminal opened with \"Run as administrator\"."};
+}
+
+// One of that name without our directory is somebody else's.
+void leave_strangers_alone(Plan& plan, const std::string& name) {
+  if ((system_service::exists(name) && !installed(Kind::system, name)) ||
+      (logon_program::exists(name) && !installed(Kind::logon, name))) {
+    plan.obstacle = {.what = fmt::format("a service or logon program called {} was not installed by towline", name),
+                     .fix = "Remove it, or choose another --name."};
+  }
+}
+
+// Windows does not delete a running program, but lets it move.
+Step step_aside(const fs::path& program) {
+  std::error_code ignored;
+  const auto aside = fs::temp_directory_path(ignored) / fmt::format("towline-{}.old", GetCurrentProcessId());
+  return {.description = "move this program to " + path_text(aside), .action = [=]() -> Result<void> {
+            if (MoveFileExW(program.c_str(), aside.c_str(), MOVEFILE_REPLACE_EXISTING) == 0) {
+              return problem("cannot move it: " + win32::error_text(), "Run this with another copy of towline.exe.");
+            }
+            MoveFileExW(aside.c_str(), nullptr, MOVEFILE_DELAY_UNTIL_REBOOT);
+            return {};
+          }};
+}
+
+void plan_stop(Plan& plan, Kind kind, const std::string& name) {
+  if (kind == Kind::system) need_elevation(plan);
+  if (kind == Kind::system && system_service::exists(name)) plan.steps.push_back(system_service::stop_step(name));
+  if (kind == Kind::logon && installed(kind, name)) plan.steps.push_back(logon_program::stop_step(name));
+}
+
+void plan_removal(Plan& plan, Kind kind, const std::string& name) {
+  if (!installed(kind, name)) return;
+  plan_stop(plan, kind, name);
+  if (kind == Kind::system && system_service::exists(name)) plan.steps.push_back(system_service::delete_step(name));
+  if (kind == Kind::logon && logon_program::exists(name)) plan.steps.push_back(logon_program::delete_step(name));
+  const auto home = home_of(kind, name);
+  if (same_file(io::own_executable(), home / "towline.exe")) plan.steps.push_back(step_aside(home / "towline.exe"));
+  plan.steps.push_back(remove_step(home));
+}
+
+// Old rules go first, so that a port that is no longer exposed is closed.
+void plan_firewall(Plan& plan, const std::string& name, const fs::path& program,
+                   const std::vector<Command>& additions) {
+  const auto deletions = delete_firewall_rules(name, path_text(program));
+  if (!io::is_privileged()) {
+    std::string note =
+        "The firewall is unchanged, since that needs an administrator. In a Command Prompt opened as one, run:";
+    for (const auto* commands : {&deletions, &additions}) {
+      for (const auto& command : *commands) note += fmt::format("\n{}", win32::command_line(command));
+    }
+    plan.notes.push_back(note);
+    return;
+  }
+  for (const auto& command : deletions) {
+    // It fails when there is no such rule.
+    plan.steps.push_back(regardless(
+        {.description = "run " + win32::command_line(command), .action = [command] { return run_tool(command, ""); }}));
+  }
+  for (const auto& command : additions) {
+    plan.steps.push_back(
+        {.description = "run " + win32::command_line(command),
+         .action = [command] { return run_tool(command, "Open these ports in your firewall by hand."); },
+         .essential = false});
+  }
+}
+
+std::optional<config::Network> wsl_network() {
+  const auto text =
+      win32::registry_text(HKEY_LOCAL_MACHINE, R"(Software\Microsoft\Windows\CurrentVersion\Lxss)", "NatNetwork");
+  const auto network = config::Network::parse(text.value_or(""));
+  return network && network->address.is_private() ? network : std::nullopt;
+}
+
+void plan_files(Plan& plan, const ServiceSpec& spec, Kind kind, const fs::path& home) {
+  auto arguments = spec.arguments;
+  const auto copy = home / "towline.toml";
+  const bool in_place = spec.file.empty() || kind == Kind::logon || same_file(spec.file, copy);
+  if (!spec.file.empty()) arguments.push_back(path_text(in_place ? spec.file : copy));
+  const auto log_file = spec.log_file.empty() ? home / "logs" / "towline.log" : spec.log_file;
+  arguments.insert(arguments.end(), {"--log-file", path_text(log_file)});
+  if (spec.has_kubeconfig())
+    arguments.insert(arguments.end(), {"--kubeconfig", path_text(state_of(kind, spec.name) / kKubeconfigCopy)});
+  if (spec.has_state()) {
+    arguments.insert(arguments.end(), {"--state-dir", path_text(state_of(kind, spec.name))});
+    if (kind == Kind::system)
+      plan.steps.push_back(system_service::grant_step(spec.name, state_of(kind, spec.name), true));
+    plan_keys(plan, spec);
+  }
+  plan.notes.push_back("Its log: " + path_text(log_file));
+
+  const nlohmann::json stored{{"format", 1},
+                              {"logon", kind == Kind::logon},
+                              {"gateway", spec.config.gateway.has_value()},
+                              {"arguments", arguments}};
+  plan.steps.push_back(write_step(home / kArgumentsFile, stored.dump() + "\n"));
+  if (!in_place) plan.steps.push_back(snapshot_step(spec.file, copy));
+  if (const auto program = home / "towline.exe"; !same_file(io::own_executable(), program)) {
+    plan.steps.push_back(kind == Kind::logon ? logon_program::copy_step(program) : copy_program_step(program));
+  }
+  if (kind == Kind::system) plan.steps.push_back(system_service::grant_step(spec.name, home / "logs", false));
+}
+
+std::vector<std::string> service_command(const fs::path& program, const std::string& name) {
+  return {path_text(program), "service", "run", "--name", name};
+}
+
+}  // namespace
+
+fs::path service_state_directory(const std::string& name, const config::Config& config) {
+  return state_of(kind_of(config), name);
+}
+
+std::map<std::string, fs::path> installed_gateways() {
+  std::map<std::string, fs::path> found;
+  for (const auto kind : {Kind::system, Kind::logon}) {
+    std::error_code error;
+    for (fs::directory_iterator entry(home_of(kind, ""), error); !error && entry != fs::directory_iterator();
+         entry.increment(error)) {
+      const auto name = path_text(entry->path().filename());
+      const auto text = config::read_text_file(path_text(entry->path() / kArgumentsFile)).value_or("");
+      const auto stored = nlohmann::json::parse(text, nullptr, false);
+      if (stored.contains("gateway") && stored["gateway"] == true) found[name] = state_of(kind, name);
+    }
+  }
+  return found;
+}
+
+Result<Plan> plan_install(const ServiceSpec& spec) {
+  const auto kind = kind_of(spec.config);
+  const auto home = home_of(kind, spec.name);
+  if (kind == Kind::system && !spec.log_file.empty()) {
+    return problem("--log-file: the service's account may write only to its own directory",
+                   "Leave it out; the log is kept in " + path_text(home / "logs"));
+  }
+  Plan plan;
+  plan_stop(plan, kind, spec.name);
+  plan_files(plan, spec, kind, home);
+  // Only now, since this program or its configuration may be the old installation's.
+  plan_removal(plan, kind == Kind::logon ? Kind::system : Kind::logon, spec.name);
+  const auto program = home / "towline.exe";
+  const auto rules = add_firewall_rules(spec, path_text(program), wsl_network());
+  plan_firewall(plan, spec.name, program, rules);
+  if (!rules.empty() && !spec.public_networks && win32::on_public_network()) {
+    plan.warnings.push_back(
+        {.what = "this host is on a network whose profile is Public, where the firewall stays closed",
+         .fix = "If workers come from there, find it with Get-NetConnectionProfile, and as administrator run:\n"
+                "  Set-NetConnectionProfile -Name NAME -NetworkCategory Private\n"
+                "Or install again, with --public before the --."});
+  }
+  const auto command = win32::command_line(service_command(program, spec.name));
+  if (kind == Kind::system) {
+    plan.steps.push_back(system_service::register_step(spec.name, command));
+    plan.steps.push_back(system_service::start_step(spec.name));
+  } else {
+    plan.steps.push_back(logon_program::register_step(spec.name, command));
+    plan.steps.push_back(logon_program::start_step(program, command));
+  }
+  plan.await_service = [name = spec.name] { return await_service(name, [] { return std::nullopt; }); };
+  leave_strangers_alone(plan, spec.name);
+  return plan;
+}
+
+Plan plan_uninstall(const std::string& name) {
+  Plan plan;
+  for (const auto kind : {Kind::system, Kind::logon}) {
+    // The directory goes last: while it is there, a failed uninstall can be repeated.
+    if (installed(kind, name)) plan_firewall(plan, name, home_of(kind, name) / "towline.exe", {});
+    plan_removal(plan, kind, name);
+    plan_leftovers(plan, state_of(kind, name));
+  }
+  leave_strangers_alone(plan, name);
+  return plan;
+}
+
+Result<int> run_service(const std::string& name, bool worker, const ServiceBody& body) {
+  const auto self = io::own_executable();
+  const auto text = config::read_text_file(path_text(self.parent_path() / kArgumentsFile));
+  std::vector<std::string> arguments;
+  bool logon = false;
+  try {
+    const auto stored = nlohmann::json::parse(text.value_or(""));
+    stored.at("arguments").get_to(arguments);
+    stored.at("logon").get_to(logon);
+  } catch (const nlohmann::json::exception&) {
+    return problem("`service run` is how Windows starts an installed towline, and this copy is not one",
+                   "Use `towline service install`.");
+  }
+  const auto run = [&] { return body(arguments); };
+  if (!logon) return system_service::host(name, run);
+  if (worker) return logon_program::host(name, run);
+  auto command = service_command(self, name);
+  command.emplace_back("--worker");
+  return logon_program::supervise(name, command);
+}
+
+}  // namespace towline::admin

@@ -1,0 +1,217 @@
+#include "proxy/service/system_service_windows.hpp"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <mutex>
+
+#include "proxy/base/encoding.hpp"
+#include "proxy/event/stop_signals_windows.hpp"
+#include "proxy/os/guarded_path.hpp"
+#include "proxy/os/win32_windows.hpp"
+#include "tls/crypto.hpp"
+// After windows.h, which it needs.
+#include <aclapi.h>
+
+namespace towline::admin::system_service {
+namespace {
+
+using Service = win32::Owned<SC_HANDLE, CloseServiceHandle>;
+
+constexpr DWORD kPollMs = 50;
+constexpr DWORD kPatienceMs = 120'000;
+constexpr DWORD kRestartMs = 2000;
+constexpr const wchar_t* kAccount = L"NT AUTHORITY\\LocalService";
+
+std::unexpected<Problem> failure(std::string_view verb, const std::string& name, DWORD code = GetLastError()) {
+  return problem(fmt::format("cannot {} the service {}: {}", verb, name, win32::error_text(code)),
+                 "Close the Services window if it is open, and run this again as administrator.");
+}
+
+Service open(const std::string& name, DWORD access) {
+  Service manager(OpenSCManagerW(nullptr, nullptr, SC_MANAGER_CONNECT));
+  Service service(manager ? OpenServiceW(manager.get(), win32::wide(name).c_str(), access) : nullptr);
+  const auto code = GetLastError();  // for the caller; closing the manager may change it
+  manager.reset();
+  SetLastError(code);
+  return service;
+}
+
+Result<void> await_state(const Service& service, const std::string& name, DWORD wanted) {
+  SERVICE_STATUS status{};
+  for (DWORD waited = 0; waited < kPatienceMs; waited += kPollMs) {
+    if (QueryServiceStatus(service.get(), &status) == 0) return failure("query", name);
+    if (status.dwCurrentState == wanted) return {};
+    if (status.dwCurrentState == SERVICE_STOPPED) break;
+    Sleep(kPollMs);
+  }
+  return problem(fmt::format("the service {} did not {}", name, wanted == SERVICE_STOPPED ? "stop in time" : "start"),
+                 "See its log, and run this again.");
+}
+
+Result<void> register_service(const std::string& name, const std::string& command_line) {
+  const auto wide_name = win32::wide(name);
+  const auto command = win32::wide(command_line);
+  // Changing one that exists, because a deleted service lingers while any program has it open.
+  auto service = open(name, SERVICE_ALL_ACCESS);
+  if (service) {
+    if (ChangeServiceConfigW(service.get(), SERVICE_WIN32_OWN_PROCESS, SERVICE_AUTO_START, SERVICE_ERROR_NORMAL,
+                             command.c_str(), nullptr, nullptr, nullptr, kAccount, L"", nullptr) == 0) {
+      return failure("change", name);
+    }
+  } else {
+    const Service manager(OpenSCManagerW(nullptr, nullptr, SC_MANAGER_CREATE_SERVICE));
+    if (!manager) return failure("create", name);
+    service.reset(CreateServiceW(manager.get(), wide_name.c_str(), wide_name.c_str(), SERVICE_ALL_ACCESS,
+                                 SERVICE_WIN32_OWN_PROCESS, SERVICE_AUTO_START, SERVICE_ERROR_NORMAL, command.c_str(),
+                                 nullptr, nullptr, nullptr, kAccount, L""));
+    if (!service) return failure("create", name);
+  }
+  std::wstring text = L"Relays TCP ports to a Kubernetes or Juju controller.";
+  SERVICE_DESCRIPTIONW description{.lpDescription = text.data()};
+  SC_ACTION restart{.Type = SC_ACTION_RESTART, .Delay = kRestartMs};  // the last action repeats
+  SERVICE_FAILURE_ACTIONSW actions{
+      .dwResetPeriod = INFINITE, .lpRebootMsg = nullptr, .lpCommand = nullptr, .cActions = 1, .lpsaActions = &restart};
+  SERVICE_FAILURE_ACTIONS_FLAG on_any_failure{.fFailureActionsOnNonCrashFailures = TRUE};
+  SERVICE_SID_INFO own_sid{.dwServiceSidType = SERVICE_SID_TYPE_UNRESTRICTED};
+  if (ChangeServiceConfig2W(service.get(), SERVICE_CONFIG_FAILURE_ACTIONS, &actions) == 0 ||
+      (ChangeServiceConfig2W(service.get(), SERVICE_CONFIG_SERVICE_SID_INFO, &own_sid) == 0 &&
+       GetLastError() != ERROR_INVALID_LEVEL))  // Wine has no such SIDs
+    return failure("configure", name);
+  ChangeServiceConfig2W(service.get(), SERVICE_CONFIG_FAILURE_ACTIONS_FLAG, &on_any_failure);
+  ChangeServiceConfig2W(service.get(), SERVICE_CONFIG_DESCRIPTION, &description);
+  return {};
+}
+
+// The dispatcher's entry point takes no context.
+struct Hosted {
+  std::wstring name;
+  std::function<int()> body;
+  std::mutex mutex;
+  SERVICE_STATUS_HANDLE handle = nullptr;
+  int exit_code = 0;
+};
+
+Hosted& hosted() {
+  static Hosted instance;
+  return instance;
+}
+
+void report(DWORD state, int exit_code = 0) {
+  auto& self = hosted();
+  const std::scoped_lock lock(self.mutex);
+  SERVICE_STATUS status{
+      .dwServiceType = SERVICE_WIN32_OWN_PROCESS,
+      .dwCurrentState = state,
+      .dwControlsAccepted = state == SERVICE_RUNNING ? DWORD{SERVICE_ACCEPT_STOP | SERVICE_ACCEPT_SHUTDOWN} : 0,
+      .dwWin32ExitCode = exit_code == 0 ? DWORD{NO_ERROR} : DWORD{ERROR_SERVICE_SPECIFIC_ERROR},
+      .dwServiceSpecificExitCode = static_cast<DWORD>(exit_code),
+      .dwCheckPoint = 0,
+      .dwWaitHint = state == SERVICE_STOP_PENDING ? kPatienceMs : 0};
+  self.exit_code = exit_code;
+  if (self.handle != nullptr) SetServiceStatus(self.handle, &status);
+  if (state == SERVICE_STOPPED) self.handle = nullptr;
+}
+
+DWORD WINAPI on_control(DWORD control, DWORD /*event*/, void* /*data*/, void* /*context*/) {
+  if (control == SERVICE_CONTROL_INTERROGATE) return NO_ERROR;
+  if (control != SERVICE_CONTROL_STOP && control != SERVICE_CONTROL_SHUTDOWN) return ERROR_CALL_NOT_IMPLEMENTED;
+  report(SERVICE_STOP_PENDING);
+  io::request_stop();
+  return NO_ERROR;
+}
+
+void WINAPI service_main(DWORD /*argc*/, wchar_t** /*argv*/) {
+  hosted().handle = RegisterServiceCtrlHandlerExW(hosted().name.c_str(), on_control, nullptr);
+  report(SERVICE_RUNNING);
+  report(SERVICE_STOPPED, hosted().body());
+}
+
+}  // namespace
+
+bool exists(const std::string& name) {
+  return open(name, SERVICE_QUERY_STATUS) != nullptr;
+}
+
+std::string sid_of(const std::string& name) {
+  std::string utf16;
+  for (const char c : name) utf16 += {static_cast<char>(std::toupper(static_cast<unsigned char>(c))), '\0'};
+  std::array<std::uint32_t, 5> parts{};
+  tls::sha1(utf16).copy(reinterpret_cast<char*>(parts.data()), sizeof(parts));
+  std::string sid = "S-1-5-80";
+  for (const auto part : parts) sid += fmt::format("-{}", part);
+  return sid;
+}
+
+Step stop_step(const std::string& name) {
+  const auto action = [name]() -> Result<void> {
+    const auto service = open(name, SERVICE_STOP | SERVICE_QUERY_STATUS);
+    if (!service) return failure("stop", name);
+    SERVICE_STATUS status{};
+    ControlService(service.get(), SERVICE_CONTROL_STOP, &status);  // fails if it is not running, which is fine
+    return await_state(service, name, SERVICE_STOPPED);
+  };
+  return {.description = fmt::format("stop the service {}, letting its connections drain", name), .action = action};
+}
+
+Step grant_step(const std::string& name, const std::filesystem::path& directory, bool secret) {
+  const auto action = [sid = sid_of(name), directory, secret]() -> Result<void> {
+    if (auto checked = io::check_links(directory); !checked) return checked;
+    std::error_code ignored;
+    std::filesystem::create_directories(directory, ignored);
+    // On all below it. The service's files belong to LocalService, and an owner could otherwise change their rights.
+    const auto modify = fmt::format("(A;OICI;0x1301bf;;;{})(A;OICI;RC;;;S-1-3-4)", sid);
+    const auto descriptor =
+        win32::security_descriptor((secret ? "D:P(A;OICI;FA;;;SY)(A;OICI;FA;;;BA)" : "D:") + modify);
+    BOOL present = FALSE;
+    BOOL defaulted = FALSE;
+    ACL* list = nullptr;
+    DWORD code = ERROR_INVALID_ACL;
+    if (descriptor && GetSecurityDescriptorDacl(descriptor.get(), &present, &list, &defaulted) != 0) {
+      code = SetNamedSecurityInfoW(directory.wstring().data(), SE_FILE_OBJECT,
+                                   DACL_SECURITY_INFORMATION | (secret ? PROTECTED_DACL_SECURITY_INFORMATION
+                                                                       : UNPROTECTED_DACL_SECURITY_INFORMATION),
+                                   nullptr, nullptr, list, nullptr);
+    }
+    if (code == ERROR_SUCCESS) return {};
+    return problem(fmt::format("cannot prepare {}: {}", config::path_text(directory), win32::error_text(code)),
+                   "Run this as administrator.");
+  };
+  return {.description = fmt::format("let the service {} write to {}", name, config::path_text(directory)),
+          .action = action};
+}
+
+Step register_step(const std::string& name, const std::string& command_line) {
+  return {
+      .description = fmt::format(
+          "register the service {}, to start at boot as LocalService and restart on failure:\n{}", name, command_line),
+      .action = [=] { return register_service(name, command_line); }};
+}
+
+Step start_step(const std::string& name) {
+  const auto action = [name]() -> Result<void> {
+    const auto service = open(name, SERVICE_START | SERVICE_QUERY_STATUS);
+    if (!service || StartServiceW(service.get(), 0, nullptr) == 0) return failure("start", name);
+    return await_state(service, name, SERVICE_RUNNING);
+  };
+  return {.description = "start the service " + name, .action = action};
+}
+
+Step delete_step(const std::string& name) {
+  const auto action = [name]() -> Result<void> {
+    const auto service = open(name, DELETE);
+    if (service && (DeleteService(service.get()) != 0 || GetLastError() == ERROR_SERVICE_MARKED_FOR_DELETE)) return {};
+    return failure("delete", name);
+  };
+  return {.description = "delete the service " + name, .action = action};
+}
+
+Result<int> host(const std::string& name, const std::function<int()>& body) {
+  hosted().name = win32::wide(name);
+  hosted().body = body;
+  const std::array<SERVICE_TABLE_ENTRYW, 2> table{{{hosted().name.data(), service_main}, {nullptr, nullptr}}};
+  if (StartServiceCtrlDispatcherW(table.data()) != 0) return hosted().exit_code;
+  return problem("`service run` is how Windows starts towline", fmt::format("Use `net start {}`.", name));
+}
+
+}  // namespace towline::admin::system_service

@@ -1,0 +1,82 @@
+#include "proxy/service/systemd_unit.hpp"
+
+#include <fmt/core.h>
+
+#include "proxy/base/text.hpp"
+
+namespace towline::admin {
+namespace {
+
+constexpr std::chrono::seconds kTimeAfterDrain{5};
+
+// systemd.service(5), "Command lines": % starts a specifier and $ a variable, even in quotes.
+std::string word(std::string_view argument) {
+  std::string doubled;
+  for (const char c : argument) {
+    if (c == '%' || c == '$') doubled += c;
+    if (c == '"' || c == '\\') doubled += '\\';
+    doubled += c;
+  }
+  const auto escaped = config::printable(doubled);  // systemd reads \xNN too
+  return escaped.empty() || escaped.find_first_of(" \"'\\;") != std::string::npos ? '"' + escaped + '"' : escaped;
+}
+
+}  // namespace
+
+std::string systemd_unit(const std::string& name, const std::vector<std::string>& command,
+                         const config::Config& config) {
+  std::vector<std::string> words;
+  words.reserve(command.size());
+  for (const auto& argument : command) words.push_back(word(argument));
+  const bool has_state = config.has_tunnel() || config.leads_to_kube();
+  auto state = has_state ? fmt::format("StateDirectory={}\nStateDirectoryMode=0700\n", name) : "";
+  if (config.gateway) state += fmt::format("{}\n", kGatewayMark);
+  const auto reload =
+      command.at(1) == "run" ? fmt::format("ExecReload={} reload --name $MAINPID\n", words.front()) : "";
+  return fmt::format(R"({}
+[Unit]
+Description=towline relay
+After=network.target
+# A port that is still taken, or an address that is not there yet, is tried until it works.
+StartLimitIntervalSec=0
+
+[Service]
+Type=notify
+ExecStart={}
+{}WatchdogSec=30
+Restart=on-failure
+RestartSec=2
+RestartPreventExitStatus=2
+TimeoutStopSec={}
+{}
+DynamicUser=yes
+AmbientCapabilities=CAP_NET_BIND_SERVICE
+CapabilityBoundingSet=CAP_NET_BIND_SERVICE
+LockPersonality=yes
+MemoryDenyWriteExecute=yes
+PrivateDevices=yes
+ProtectClock=yes
+ProtectControlGroups=yes
+ProtectHome=yes
+ProtectHostname=yes
+ProtectKernelLogs=yes
+ProtectKernelModules=yes
+ProtectKernelTunables=yes
+ProtectProc=invisible
+RestrictAddressFamilies=AF_INET AF_INET6 AF_NETLINK AF_UNIX
+RestrictNamespaces=yes
+RestrictRealtime=yes
+SystemCallArchitectures=native
+SystemCallErrorNumber=EPERM
+SystemCallFilter=@system-service
+SystemCallFilter=~@privileged
+UMask=0077
+
+[Install]
+WantedBy=multi-user.target
+)",
+                     kUnitMark, config::join(words, " "), reload,
+                     (std::chrono::ceil<std::chrono::seconds>(config.drain) + kTimeAfterDrain).count(), state);
+}
+
+}  // namespace towline::admin

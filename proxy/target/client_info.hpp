@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+
+#include "proxy/base/ip.hpp"
+
+namespace towline::target {
+
+// For whom a target is dialled. With no ports, that is towline itself.
+struct Caller {
+  // Version 2 of the PROXY protocol.
+  [[nodiscard]] std::string proxy_header() const;
+
+  config::Endpoint peer;
+  config::Endpoint dialled;
+  bool announced = false;  // the target expects that header
+};
+
+}  // namespace towline::target

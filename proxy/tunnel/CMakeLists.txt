@@ -1,1 +1,0 @@
-towline_layer(tunnel PUBLIC towline_route PRIVATE nlohmann_json::nlohmann_json)

@@ -1,0 +1,1 @@
+towline_layer(agent PUBLIC towline_enrolment towline_route)

@@ -1,0 +1,1 @@
+towline_layer(enrolment PUBLIC towline_protocol towline_egress)

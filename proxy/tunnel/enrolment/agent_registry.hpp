@@ -1,0 +1,57 @@
+#pragma once
+
+#include "proxy/event/throttle.hpp"
+#include "proxy/event/work.hpp"
+#include "proxy/tunnel/enrolment/state.hpp"
+#include "proxy/tunnel/enrolment/token.hpp"
+
+// Who may be an agent of a gateway.
+namespace towline::tunnel {
+
+// These three block.
+
+// Makes the roster if there is none.
+Result<Roster> open_roster(const std::filesystem::path& directory);
+// An earlier token for the name stops working. An agent that has the name keeps it until the new token is used.
+Result<Token> invite(const std::filesystem::path& directory, const std::string& name, const config::Address& address,
+                     Duration life);
+Result<void> revoke(const std::filesystem::path& directory, const std::string& name);
+
+// A running gateway's view of the file, which other processes change.
+class LiveRoster {
+ public:
+  struct Refusal {
+    std::string reason;
+    bool lasting = true;
+  };
+  using Verdict = std::expected<std::string, Refusal>;  // the agent's name
+
+  LiveRoster(io::Loop& loop, std::filesystem::path directory, Roster roster, io::Task on_change);
+
+  // Enrols the key if `secret` is an invitation's. `done` may be called from within this.
+  void admit(const tls::Digest& key, const std::string& secret, std::function<void(const Verdict&)> done);
+  [[nodiscard]] const Member* find(const tls::Digest& key) const;
+  [[nodiscard]] const std::vector<Member>& members() const { return roster_.members; }
+
+ private:
+  struct Request {
+    tls::Digest key;
+    tls::Digest secret;
+    std::function<void(const Verdict&)> done;
+  };
+
+  void work();
+  void finish(const Result<Roster>& found, const std::vector<Request>& requests);
+  [[nodiscard]] Verdict judge(const Request& request) const;
+
+  std::filesystem::path directory_;
+  Roster roster_;
+  io::Task on_change_;
+  std::vector<Request> requests_;
+  std::string trouble_;
+  log::Throttle trouble_log_;
+  io::Job job_;  // one at a time, so that an old reading never replaces a newer one
+  io::Timer timer_;
+};
+
+}  // namespace towline::tunnel

@@ -1,0 +1,167 @@
+#include "proxy/tunnel/enrolment/gateway_binding.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "proxy/base/encoding.hpp"
+#include "proxy/base/text.hpp"
+#include "proxy/base/text_file.hpp"
+#include "proxy/tunnel/enrolment/token.hpp"
+#include "tls/identity.hpp"
+
+namespace towline::tunnel {
+namespace {
+
+bool has_seen(const Enrolment& enrolment, std::string_view secret) {
+  return enrolment.used == tls::sha256(secret) || enrolment.secret == secret;
+}
+
+// Each token enrols a new key, so that a copy of the old one is of no use.
+void renew_key(Enrolment& enrolment) {
+  auto& previous = enrolment.previous_keys;
+  if (!enrolment.private_key.empty()) previous.insert(previous.begin(), enrolment.private_key);
+  enrolment.private_key = tls::Identity::generate();
+}
+
+class Matcher {
+ public:
+  Matcher(const std::vector<Enrolment>& stored, std::filesystem::path base) : stored_(stored), base_(std::move(base)) {}
+
+  Result<void> add_token(std::size_t route, const config::Setting& given, const std::string& file = "") {
+    const auto token = Token::parse(given.text);
+    if (!token) return problem(located(given.origin, token.error().what), token.error().fix);
+    Pairing pairing;
+    pairing.route = route;
+    auto& enrolment = pairing.enrolment;
+    enrolment.name = token->name;
+    enrolment.gateway = token->fingerprint;
+    const auto secret = tls::view(token->secret);
+    const auto* known = stored_for(enrolment.file_name(), secret);
+    pairing.created = known == nullptr;
+    if (known != nullptr) enrolment = *known;
+    const bool fresh = !has_seen(enrolment, secret);
+    const auto* last = last_from(file);
+    const bool new_to_file = !file.empty() && (last == nullptr || last->file_name() != enrolment.file_name());
+    pairing.changed = fresh || new_to_file || enrolment.address.text() != token->address.text();
+    enrolment.address = token->address;
+    if (fresh) {
+      renew_key(enrolment);
+      enrolment.secret = secret;
+    }
+    if (new_to_file) {
+      enrolment.token_file = file;
+      enrolment.token_serial = last == nullptr ? 0 : last->token_serial + 1;
+    }
+    return add(std::move(pairing), given.origin);
+  }
+
+  Result<void> add_file(std::size_t route, const config::Setting& given) {
+    const std::string file(config::trim(given.text));
+    const auto path = config::path_text(base_ / config::to_path(file));
+    if (Token::parse(file)) {
+      return problem(located(given.origin, "that is a token, not a file"),
+                     "Save it in a file and name that, or give it with --token.");
+    }
+    const auto text = config::read_text_file(path);
+    if (text) return add_token(route, {.text = *text, .origin = path}, file);
+    // A used token may have been deleted, and a service is not given the file at all.
+    if (const auto* last = last_from(file))
+      return add({.route = route, .enrolment = *last, .proxy = std::nullopt}, given.origin);
+    return problem(located(given.origin, text.error().what), text.error().fix);
+  }
+
+  Result<void> add_the_rest(std::size_t route, const std::string& origin) {
+    const auto before = pairings.size();
+    for (const auto& enrolment : stored_) {
+      if (find(enrolment) == pairings.end())
+        pairings.push_back({.route = route, .enrolment = enrolment, .proxy = std::nullopt});
+    }
+    if (pairings.size() > before) return {};
+    return problem(
+        located(origin, "the agent has no token, and has joined no gateway"),
+        fmt::format(
+            "On the gateway, run `towline invite NAME --address ITS-ADDRESS`.\nGive what that prints {}.",
+            origin.empty() ? "with --token, --token-file or TOWLINE_TOKEN" : "in a file, named by `token_file`"));
+  }
+
+  std::vector<Pairing> pairings;
+
+ private:
+  // A service and the user who installs it can both have one. That which has used the token has the enrolled key.
+  [[nodiscard]] const Enrolment* stored_for(const std::string& file_name, std::string_view secret) const {
+    const auto has_used = [&](const Enrolment& each) { return each.used == tls::sha256(secret); };
+    const Enrolment* best = nullptr;
+    for (const auto& each : stored_) {
+      if (each.file_name() == file_name && (best == nullptr || (has_used(each) && !has_used(*best)))) best = &each;
+    }
+    return best;
+  }
+
+  [[nodiscard]] const Enrolment* last_from(const std::string& file) const {
+    const Enrolment* last = nullptr;
+    for (const auto& each : stored_) {
+      if (!file.empty() && each.token_file == file && (last == nullptr || each.token_serial > last->token_serial))
+        last = &each;
+    }
+    return last;
+  }
+
+  std::vector<Pairing>::iterator find(const Enrolment& enrolment) {
+    return std::ranges::find(pairings, enrolment.file_name(), [](const Pairing& p) { return p.enrolment.file_name(); });
+  }
+
+  Result<void> add(Pairing pairing, const std::string& origin) {
+    if (find(pairing.enrolment) != pairings.end()) {
+      return problem(located(origin, fmt::format("there is a token for {} at that gateway already",
+                                                 config::quote(pairing.enrolment.name))),
+                     "Keep the newer one, or invite a second name.");
+    }
+    pairings.push_back(std::move(pairing));
+    return {};
+  }
+
+  const std::vector<Enrolment>& stored_;
+  std::filesystem::path base_;
+};
+
+Result<void> match(Matcher& matcher, const config::Config& config) {
+  std::vector<std::size_t> without_token;
+  for (std::size_t index = 0; index < config.routes.size(); ++index) {
+    const auto& agent = config.routes[index].agent;
+    if (!agent) continue;
+    for (const auto& token : agent->tokens) {
+      if (auto added = matcher.add_token(index, token); !added) return added;
+    }
+    for (const auto& file : agent->token_files) {
+      if (auto added = matcher.add_file(index, file); !added) return added;
+    }
+    if (agent->tokens.empty() && agent->token_files.empty()) without_token.push_back(index);
+  }
+  for (const auto index : without_token) {
+    if (auto added = matcher.add_the_rest(index, config.routes[index].origin); !added) return added;
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<std::vector<Pairing>> find_pairings(const config::Config& config, const std::vector<Enrolment>& stored,
+                                           const std::filesystem::path& base) {
+  Matcher matcher(stored, base);
+  if (const auto matched = match(matcher, config); !matched) return std::unexpected(matched.error());
+  for (auto& pairing : matcher.pairings) {
+    // 0.1.0 stored a new token beside the key that it had.
+    if (auto& enrolment = pairing.enrolment;
+        enrolment.used && !enrolment.secret.empty() && enrolment.previous_keys.empty()) {
+      renew_key(enrolment);
+      pairing.changed = true;
+    }
+    auto proxy = HttpProxy::from_environment(pairing.enrolment.address);
+    if (!proxy) return std::unexpected(proxy.error());
+    pairing.proxy = std::move(*proxy);
+  }
+  return std::move(matcher.pairings);
+}
+
+}  // namespace towline::tunnel

@@ -1,0 +1,219 @@
+#include "proxy/tunnel/enrolment/state.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "proxy/base/encoding.hpp"
+#include "proxy/os/guarded_path.hpp"
+#include "proxy/os/private_file.hpp"
+#include "tls/identity.hpp"
+
+namespace towline::tunnel {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::json;
+
+constexpr int kFormat = 1;
+constexpr int kDeepest = 4;
+constexpr const char* kRosterFile = "gateway.json";
+constexpr std::string_view kEnrolmentPrefix = "agent-";
+
+struct Damage : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+template <class T>
+T must(const std::optional<T>& value) {
+  if (!value) throw Damage("a value is wrong");
+  return *value;
+}
+
+template <class T>
+T must(const Result<T>& value) {
+  return must(value ? std::optional(*value) : std::nullopt);
+}
+
+std::string bytes_at(const Json& object, const char* key) {
+  return must(tls::from_base64(object.at(key).get<std::string>()));
+}
+
+std::optional<tls::Digest> to_digest(const Json& value) {
+  const auto bytes = must(tls::from_base64(value.get<std::string>()));
+  if (bytes.empty()) return std::nullopt;
+  tls::Digest digest{};
+  if (bytes.size() != digest.size()) throw Damage("a digest has the wrong length");
+  bytes.copy(digest.data(), digest.size());
+  return digest;
+}
+
+std::optional<tls::Digest> digest_at(const Json& object, const char* key) {
+  return to_digest(object.at(key));
+}
+
+std::string text_of(const std::optional<tls::Digest>& digest) {
+  return digest ? tls::to_base64(tls::view(*digest)) : "";
+}
+
+// Any 32 bytes are a key, so only the digest beside it shows that one has changed.
+std::string key_of(const Json& file) {
+  auto key = bytes_at(file, "private_key");
+  if (digest_at(file, "private_key_sha256") != tls::sha256(key)) throw Damage("its key has changed");
+  return key;
+}
+
+std::string file_text(Json file, const std::string& private_key) {
+  file["format"] = kFormat;
+  file["private_key"] = tls::to_base64(private_key);
+  file["private_key_sha256"] = text_of(tls::sha256(private_key));
+  return file.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+template <class T>
+Result<T> read_file(const fs::path& path, T (*convert)(const Json&), std::string_view start_anew) {
+  const auto name = config::path_text(path);
+  const auto text = io::read_guarded_file(path);
+  if (!text) return std::unexpected(text.error());
+  std::string reason;
+  try {
+    const Json file = Json::parse(*text, [](int depth, Json::parse_event_t, Json&) {
+      if (depth > kDeepest) throw Damage("it is nested too deeply");
+      return true;
+    });
+    if (const auto format = file.at("format").get<std::int64_t>(); format != kFormat) {
+      return problem(fmt::format("{} has format {}, and this towline knows only {}", name, format, kFormat),
+                     "Use the newer towline that wrote it.");
+    }
+    return convert(file);
+  } catch (const Damage& damage) {
+    reason = damage.what();
+  } catch (const Json::exception&) {
+    reason = "it is cut short, or not as towline wrote it";  // the library's words could quote the key
+  }
+  return problem(
+      fmt::format("{} is damaged: {}", name, reason),
+      fmt::format("It has been left as it is. Restore it from a backup, or move it away and {}.", start_anew));
+}
+
+Roster to_roster(const Json& file) {
+  Roster roster{.private_key = key_of(file), .members = {}, .revoked = {}};
+  for (const auto& key : file.value("revoked", Json::array())) roster.revoked.push_back(must(to_digest(key)));
+  for (const auto& agent : file.at("agents").get_ref<const Json::array_t&>()) {
+    roster.members.push_back({.name = must(config::parse_agent_name(agent.at("name").get<std::string>())),
+                              .key = digest_at(agent, "key"),
+                              .used = digest_at(agent, "used"),
+                              .invitation = digest_at(agent, "invitation"),
+                              .expires = agent.at("expires").get<std::int64_t>()});
+  }
+  return roster;
+}
+
+std::string text_of(const Roster& roster) {
+  auto agents = Json::array();
+  for (const auto& member : roster.members) {
+    agents.push_back({{"name", member.name},
+                      {"key", text_of(member.key)},
+                      {"used", text_of(member.used)},
+                      {"invitation", text_of(member.invitation)},
+                      {"expires", member.expires}});
+  }
+  auto revoked = Json::array();
+  for (const auto& key : roster.revoked) revoked.push_back(text_of(key));
+  return file_text({{"agents", agents}, {"revoked", revoked}}, roster.private_key);
+}
+
+Enrolment to_enrolment(const Json& file) {
+  std::vector<std::string> previous_keys;
+  for (const auto& key : file.value("previous_keys", Json::array()))
+    previous_keys.push_back(must(tls::from_base64(key.get<std::string>())));
+  return {.name = must(config::parse_agent_name(file.at("name").get<std::string>())),
+          .address = must(config::parse_gateway_address(file.at("address").get<std::string>())),
+          .gateway = must(digest_at(file, "gateway")),
+          .private_key = key_of(file),
+          .previous_keys = std::move(previous_keys),
+          .secret = bytes_at(file, "secret"),
+          .used = digest_at(file, "used"),
+          .token_file = file.at("token_file").get<std::string>(),
+          .token_serial = file.at("token_serial").get<std::uint64_t>()};
+}
+
+bool is_missing(const fs::path& path) {
+  std::error_code ignored;
+  return fs::status(path, ignored).type() == fs::file_type::not_found;
+}
+
+}  // namespace
+
+fs::path roster_path(const fs::path& directory) {
+  return directory / kRosterFile;
+}
+
+Result<std::optional<Roster>> read_roster(const fs::path& directory) {
+  if (is_missing(roster_path(directory))) return std::nullopt;
+  return read_file(roster_path(directory), to_roster, "invite every agent again");
+}
+
+Result<Roster> change_roster(const fs::path& directory, const std::function<void(Roster&)>& change) {
+  const auto held = io::PrivateDirectory::lock(directory);
+  if (!held) return std::unexpected(held.error());
+  const auto before = read_roster(directory);
+  if (!before) return std::unexpected(before.error());
+  auto roster = before->value_or(Roster{.private_key = tls::Identity::generate(), .members = {}, .revoked = {}});
+  change(roster);
+  const auto written = roster == *before ? Result<void>() : (*held)->replace(kRosterFile, text_of(roster));
+  if (!written) return std::unexpected(written.error());
+  return roster;
+}
+
+std::string Enrolment::file_name() const {
+  return fmt::format("{}{}-{}.json", kEnrolmentPrefix, name, tls::to_hex(tls::view(gateway).substr(0, 8)));
+}
+
+Result<std::vector<Enrolment>> read_enrolments(const fs::path& directory) {
+  std::vector<Enrolment> all;
+  if (is_missing(directory)) return all;
+  std::error_code error;
+  for (fs::directory_iterator entry(directory, error); !error && entry != fs::directory_iterator();
+       entry.increment(error)) {
+    const auto name = config::path_text(entry->path().filename());
+    if (!name.starts_with(kEnrolmentPrefix) || !name.ends_with(".json")) continue;
+    auto enrolment = read_file(entry->path(), to_enrolment, "join with a new token");
+    if (!enrolment) return std::unexpected(enrolment.error());
+    if (enrolment->file_name() == name) all.push_back(std::move(*enrolment));  // otherwise somebody's backup
+  }
+  if (error) {
+    return problem(fmt::format("cannot read {}: {}", config::path_text(directory), error.message()),
+                   "Check that it is a directory that this user may read, or choose another --state-dir.");
+  }
+  std::ranges::sort(all, {}, &Enrolment::file_name);
+  return all;
+}
+
+Result<void> set_aside(const fs::path& directory, const Enrolment& enrolment) {
+  const auto path = directory / enrolment.file_name();
+  std::error_code error;
+  fs::rename(path, fs::path(path) += ".left", error);
+  if (!error) return {};
+  return problem(fmt::format("cannot rename {}: {}", config::path_text(path), error.message()),
+                 "Move it away by hand.");
+}
+
+Result<void> write_enrolment(const fs::path& directory, const Enrolment& enrolment) {
+  const auto held = io::PrivateDirectory::lock(directory);
+  if (!held) return std::unexpected(held.error());
+  auto previous_keys = Json::array();
+  for (const auto& key : enrolment.previous_keys) previous_keys.push_back(tls::to_base64(key));
+  return (*held)->replace(enrolment.file_name(), file_text({{"name", enrolment.name},
+                                                            {"address", enrolment.address.text()},
+                                                            {"gateway", text_of(enrolment.gateway)},
+                                                            {"previous_keys", previous_keys},
+                                                            {"secret", tls::to_base64(enrolment.secret)},
+                                                            {"used", text_of(enrolment.used)},
+                                                            {"token_file", enrolment.token_file},
+                                                            {"token_serial", enrolment.token_serial}},
+                                                           enrolment.private_key));
+}
+
+}  // namespace towline::tunnel

@@ -1,0 +1,1 @@
+towline_layer(gateway PUBLIC towline_enrolment towline_route)

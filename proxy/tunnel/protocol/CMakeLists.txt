@@ -1,0 +1,1 @@
+towline_layer(protocol PUBLIC towline_target towline_pump)

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+
+#include "config/tunnel.hpp"
+#include "proxy/base/duration.hpp"
+#include "tls/client_hello.hpp"
+
+namespace towline::tunnel {
+
+// Decides from a stream's first bytes whether its links must be encrypted. Each end decides for itself, since only
+// the gateway knows what the client sent and only the agent whether the target spoke first; a yes from either holds.
+class Sealing {
+ public:
+  explicit Sealing(config::Encryption encrypt);
+
+  void from_client(std::span<const char> bytes);
+  // The target has spoken, or the client has ended. Unless a hello came before that, it is a yes.
+  void no_hello_follows();
+  void tick(Duration now);
+
+  [[nodiscard]] std::optional<bool> sealed() const { return sealed_; }
+  // Whether the client has sent at most one TLS hello.
+  [[nodiscard]] bool only_hello() const {
+    return scanner_.undecided() || scanner_.state() == tls::HelloScanner::State::complete;
+  }
+
+ private:
+  void decide(bool sealed);
+
+  std::optional<bool> sealed_;
+  tls::HelloScanner scanner_;
+  std::string start_;
+  std::optional<Duration> started_at_;
+};
+
+}  // namespace towline::tunnel

@@ -1,0 +1,63 @@
+#include "proxy/tunnel/protocol/framed_link.hpp"
+
+namespace towline::tunnel {
+namespace {
+
+constexpr std::size_t kReadSize = 4096;
+constexpr std::size_t kMostUnsent = std::size_t{32} << 20U;
+
+}  // namespace
+
+std::expected<bool, std::string> Wire::read_more(std::size_t most) {
+  std::array<char, kReadSize> buffer;
+  const auto result = socket_->read(std::span(buffer).first(most));
+  if (result.status == io::Transfer::ended) return std::unexpected("the other end closed the connection");
+  if (result.status == io::Transfer::failed) return std::unexpected(std::string(socket_->error().text()));
+  in_.erase(0, std::exchange(decoded_, 0)).append(buffer.data(), result.bytes);
+  return result.bytes > 0;
+}
+
+Wire::Received<Preamble> Wire::read_preamble() {
+  while (in_.size() < Preamble::kSize) {
+    const auto more = read_more(Preamble::kSize - in_.size());
+    if (!more) return std::unexpected(more.error());
+    if (!*more) return std::nullopt;
+  }
+  const auto preamble = Preamble::decode(std::exchange(in_, {}));
+  if (!preamble) return std::unexpected("the other end does not speak towline's protocol");
+  return preamble;
+}
+
+Wire::Received<Frame> Wire::read_frame() {
+  while (true) {
+    auto rest = std::string_view(in_).substr(decoded_);
+    auto frame = decode(rest);
+    decoded_ = in_.size() - rest.size();
+    if (!frame) return std::unexpected("refused " + frame.error());
+    if (*frame) return frame;
+    const auto more = read_more(kReadSize);
+    if (!more) return std::unexpected(more.error());
+    if (!*more) return std::nullopt;
+  }
+}
+
+bool Wire::flush() {
+  std::size_t sent = 0;
+  while (sent < out_.size()) {
+    const auto result = socket_->write(std::span(out_).subspan(sent));
+    if (result.status == io::Transfer::failed) socket_->yield();  // so that a read reports it
+    if (result.status == io::Transfer::blocked) break;
+    sent = result.status == io::Transfer::failed ? out_.size() : sent + result.bytes;
+  }
+  out_.erase(0, sent);
+  return out_.size() <= kMostUnsent;
+}
+
+void Wire::hang_up() {
+  if (!socket_) return;
+  flush();
+  socket_->reset_on_close(false);
+  *this = Wire();
+}
+
+}  // namespace towline::tunnel

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "proxy/net/socket.hpp"
+#include "proxy/tunnel/protocol/frames.hpp"
+
+namespace towline::tunnel {
+
+// A link while it carries a preamble or frames.
+class Wire {
+ public:
+  // Nothing while more must arrive; otherwise why the link is of no more use.
+  template <class T>
+  using Received = std::expected<std::optional<T>, std::string>;
+
+  // `start` has been read from the socket already.
+  explicit Wire(std::unique_ptr<io::Socket> socket = nullptr, std::string start = {})
+      : socket_(std::move(socket)), in_(std::move(start)) {}
+
+  // It reads no further, since payload may follow.
+  Received<Preamble> read_preamble();
+  Received<Frame> read_frame();
+
+  void send(std::string_view bytes) { out_ += bytes; }
+  void send(const Frame& frame) { encode(frame, out_); }
+  // False when the other end has left too much unread.
+  bool flush();
+  // Sends what it can, and closes without a reset.
+  void hang_up();
+
+  [[nodiscard]] std::unique_ptr<io::Socket>& socket() { return socket_; }
+  explicit operator bool() const { return socket_ != nullptr; }
+
+ private:
+  std::expected<bool, std::string> read_more(std::size_t most);
+
+  std::unique_ptr<io::Socket> socket_;
+  std::string in_;
+  std::string out_;
+  std::size_t decoded_ = 0;
+};
+
+}  // namespace towline::tunnel

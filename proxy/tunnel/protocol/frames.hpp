@@ -1,0 +1,138 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "config/tunnel.hpp"
+#include "proxy/target/client_info.hpp"
+#include "tls/crypto.hpp"
+
+// The bytes of the protocol, as docs/protocol.md specifies them.
+namespace towline::tunnel {
+
+constexpr std::uint16_t kVersion = 1;
+constexpr std::size_t kLargestFrame = std::size_t{16} * 1024;
+
+using StreamId = std::uint64_t;
+using LinkId = std::uint64_t;
+
+// The first bytes of every link, each way. Its layout is the same in every version.
+struct Preamble {
+  static constexpr std::size_t kSize = 26;
+  enum Kind : std::uint8_t { control = 1, data = 2 };
+
+  // Nothing when the kSize bytes are not towline's.
+  static std::optional<Preamble> decode(std::string_view bytes);
+  [[nodiscard]] std::string encode() const;
+
+  std::uint8_t kind = control;
+  std::uint16_t version = kVersion;
+  tls::Secret value{};  // on a data link the agent's ticket, or the gateway's nonce
+};
+
+struct Login {
+  tls::Secret process{};
+  std::string secret;  // a token's, until the agent knows that it is enrolled
+  std::uint32_t window = 0;
+  config::Encryption encrypt = config::Encryption::never;
+  std::vector<std::uint16_t> ports;
+};
+
+// Answers a Login, and is repeated after each reload.
+struct Welcome {
+  tls::Secret session{};
+  std::uint32_t window = 0;
+  // So that an agent on the gateway's own host does not dial the gateway's routes.
+  tls::Digest network{};
+  std::vector<config::Endpoint> listeners;
+  tls::Secret marker{};  // names the gateway's NetworkMarker; an addition, which a gateway may leave out
+};
+
+// The last frame of a link. All streams end with it.
+struct Goodbye {
+  enum Cause : std::uint8_t { stopping, not_enrolled, replaced, try_later };
+
+  std::uint8_t cause = stopping;
+  std::string reason;
+};
+
+struct Ping {
+  std::uint64_t stamp = 0;
+};
+
+struct Pong {
+  std::uint64_t stamp = 0;
+};
+
+// Asks the agent for a spare link.
+struct Ticket {
+  LinkId link = 0;
+  tls::Secret value{};
+  bool sealed = false;  // TLS from its first byte
+};
+
+struct Claim {
+  LinkId link = 0;
+  tls::Secret nonce{};
+};
+
+struct Discard {
+  LinkId link = 0;
+};
+
+struct Open {
+  StreamId stream = 0;
+  std::uint16_t port = 0;
+  config::Encryption encrypt = config::Encryption::automatic;
+  std::uint64_t resume_ms = 0;
+  target::Caller caller;  // an addition, which a gateway may leave out
+};
+
+// All that one end knows of a stream. It acknowledges, ends, resets and resumes, and may be repeated at any time.
+struct Status {
+  enum Flag : std::uint8_t {
+    reached = 1U << 0U,   // the agent has connected to a target
+    ended = 1U << 1U,     // at `sent`
+    reset = 1U << 2U,     // at `sent`
+    closed = 1U << 3U,    // it reads no more
+    sealed = 1U << 4U,    // only an encrypted link will do
+    unlinked = 1U << 5U,  // this generation's link is gone
+    silent = 1U << 6U,    // and it went without a sign
+    fragile = 1U << 7U,   // it could not resume now
+  };
+  static constexpr std::uint8_t kLasting = reached | ended | reset | closed | sealed;
+
+  [[nodiscard]] bool has(unsigned any) const { return (flags & any) != 0; }
+  bool operator==(const Status&) const = default;
+
+  StreamId stream = 0;
+  std::uint32_t generation = 0;
+  LinkId link = 0;
+  std::uint64_t sent = 0;
+  std::uint64_t received = 0;
+  std::uint8_t flags = 0;
+};
+
+// The agent has dialled nothing for this stream, and will not.
+struct Refuse {
+  StreamId stream = 0;
+  std::string reason;
+};
+
+// The sender has no such stream any more.
+struct Forget {
+  StreamId stream = 0;
+};
+
+// A frame's type is its place here. The first stands for any type that this version does not know.
+using Frame = std::variant<std::monostate, Login, Welcome, Goodbye, Ping, Pong, Ticket, Claim, Discard, Open, Status,
+                           Refuse, Forget>;
+
+void encode(const Frame& frame, std::string& out);
+// Takes one frame from the front of `bytes`; nothing while it is incomplete. The error says what is wrong with it.
+std::expected<std::optional<Frame>, std::string> decode(std::string_view& bytes);
+
+}  // namespace towline::tunnel

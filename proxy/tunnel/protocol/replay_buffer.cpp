@@ -1,0 +1,181 @@
+#include "proxy/tunnel/protocol/replay_buffer.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace towline::tunnel {
+namespace {
+
+// Without reuse, malloc hands a bulk stream's blocks back to the system, and they return as page faults.
+constexpr std::size_t kMostSpare = 128;
+constexpr std::size_t kLeastChunk = 256;
+
+}  // namespace
+
+void RetentionPool::shrink() {
+  spare_.clear();
+  if (pipes_ != nullptr) pipes_->close_idle();
+}
+
+void RetentionPool::make_room(std::size_t size) {
+  while (used_ + size > most_ && !holders_.empty()) {
+    auto& stalled = *holders_.front();
+    stalled.trim(stalled.cursor());
+    stalled.unlist();
+  }
+}
+
+RetentionPool::Block RetentionPool::allocate(std::size_t size) {
+  Block block;
+  if (size == Retention::kBlockSize && !spare_.empty()) {
+    block = std::move(spare_.back());
+    spare_.pop_back();
+  } else {
+    block.reset(static_cast<char*>(std::malloc(size)));
+  }
+  if (block) used_ += size;
+  return block;
+}
+
+void RetentionPool::release(Block block, std::size_t size) {
+  used_ -= size;
+  if (block && size == Retention::kBlockSize && spare_.size() < kMostSpare && used_ + (spare_.size() * size) < most_) {
+    spare_.push_back(std::move(block));
+  }
+}
+
+// Room for `count` more bytes, which the caller must fill. Empty: there is no memory.
+std::span<char> Retention::extend(std::size_t count) {
+  if (chunks_.empty() || chunks_.back().capacity - chunks_.back().size < count) {
+    // Room grows with what is kept, so that a quiet stream pays little and a busy one allocates seldom.
+    const auto capacity =
+        count > kBlockSize / 2 ? kBlockSize : std::clamp<std::size_t>(end_ - begin_ + count, kLeastChunk, kBlockSize);
+    pool_.make_room(capacity);
+    auto block = pool_.allocate(capacity);
+    if (!block) return {};
+    chunks_.push_back({.block = std::move(block), .pipe = {}, .start = end_, .size = 0, .capacity = capacity});
+  }
+  auto& last = chunks_.back();
+  if (cursor_ == end_) current_ = std::prev(chunks_.end());
+  last.size += count;
+  end_ += count;
+  return std::span(last.block.get(), last.size).last(count);
+}
+
+std::size_t Retention::append(std::span<const char> bytes) {
+  const auto room = extend(std::min(bytes.size(), kBlockSize));
+  std::ranges::copy(bytes.first(room.size()), room.begin());
+  return room.size();
+}
+
+std::size_t Retention::append(io::Pipe& source, std::size_t most) {
+  const auto room = extend(std::min({most, source.size(), kBlockSize}));
+  return source.read(room) == room.size() ? room.size() : 0;
+}
+
+std::size_t Retention::tee(const io::Pipe& source, std::size_t most) {
+  pool_.make_room(most);
+  if (!chunks_.empty() && chunks_.back().pipe) {
+    const auto& last = chunks_.back();
+    if (last.pipe->size() > last.size) return std::min(last.pipe->size() - last.size, most);
+    if (const auto count = last.pipe->tee(source, most); count > 0) return count;
+  }
+  auto pipe = pool_.has_pipe() ? pool_.pipes_->borrow() : nullptr;
+  const auto count = pipe ? pipe->tee(source, most) : 0;
+  if (count > 0) chunks_.push_back({.block = {}, .pipe = std::move(pipe), .start = end_, .size = 0, .capacity = 0});
+  return count;
+}
+
+void Retention::keep_teed(std::size_t count) {
+  if (count == 0) return;
+  auto& last = chunks_.back();
+  last.capacity = last.size += count;
+  pool_.used_ += count;
+  cursor_ = end_ += count;
+  enlist();
+}
+
+void Retention::leave_pipes() {
+  for (auto chunk = chunks_.begin(); chunk != chunks_.end();) {
+    if (!chunk->pipe) {
+      ++chunk;
+    } else if (read_out(chunk)) {
+      chunk = drop(chunk);
+    } else {
+      trim(cursor_);
+      return;
+    }
+  }
+}
+
+// Puts blocks with the same bytes before it.
+bool Retention::read_out(Place piped) {
+  for (std::size_t done = 0; done < piped->size; done += kBlockSize) {
+    const auto size = std::min(piped->size - done, kBlockSize);
+    auto block = pool_.allocate(size);
+    if (!block) return false;
+    const auto made = chunks_.insert(
+        piped, {.block = std::move(block), .pipe = {}, .start = piped->start + done, .size = size, .capacity = size});
+    if (piped->pipe->read({made->block.get(), size}) != size) return false;
+  }
+  return true;
+}
+
+std::span<const char> Retention::unwritten() const {
+  if (cursor_ == end_) return {};
+  return std::span(current_->block.get(), current_->size).subspan(cursor_ - current_->start);
+}
+
+void Retention::advance(std::size_t count) {
+  cursor_ += count;
+  if (cursor_ < end_ && cursor_ == current_->start + current_->size) ++current_;
+  enlist();
+}
+
+void Retention::skip(std::size_t count) {
+  clear();
+  begin_ = cursor_ = end_ += count;
+}
+
+void Retention::rewind(std::uint64_t offset) {
+  cursor_ = offset;
+  trim(offset);
+  current_ = chunks_.begin();
+}
+
+void Retention::trim(std::uint64_t offset) {
+  offset = std::min(offset, cursor_);
+  if (offset <= begin_) return;
+  begin_ = offset;
+  while (!chunks_.empty() && chunks_.front().start + chunks_.front().size <= begin_) drop(chunks_.begin());
+  if (!chunks_.empty() && chunks_.front().pipe) {
+    auto& first = chunks_.front();
+    const auto count = begin_ - std::exchange(first.start, begin_);
+    first.pipe->discard(count);
+    first.capacity = first.size -= count;
+    pool_.used_ -= count;
+  }
+  unlist();
+  if (begin_ < cursor_) enlist();
+}
+
+void Retention::clear() {
+  while (!chunks_.empty()) drop(chunks_.begin());
+  unlist();
+}
+
+Retention::Place Retention::drop(Place chunk) {
+  if (chunk->pipe) chunk->pipe->discard(chunk->pipe->size());  // or it would be closed, not reused
+  pool_.release(std::move(chunk->block), chunk->capacity);
+  return chunks_.erase(chunk);
+}
+
+void Retention::enlist() {
+  if (!std::exchange(listed_, true)) place_ = pool_.holders_.insert(pool_.holders_.end(), this);
+}
+
+void Retention::unlist() {
+  if (std::exchange(listed_, false)) pool_.holders_.erase(place_);
+}
+
+}  // namespace towline::tunnel

@@ -1,0 +1,124 @@
+#include "proxy/tunnel/protocol/stream_state.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "proxy/tunnel/protocol/timers.hpp"
+
+namespace towline::tunnel {
+namespace {
+
+constexpr std::uint64_t kCopiedStart = std::uint64_t{64} * 1024;
+constexpr std::uint8_t kMostDoublings = 4;
+
+std::uint8_t with(unsigned flags, unsigned flag, bool on) {
+  return static_cast<std::uint8_t>(on ? flags | flag : flags & ~flag);
+}
+
+// How long `holds` has been true without a break.
+Duration lasted(std::optional<Duration>& since, bool holds, Duration now) {
+  since = holds ? std::optional(since.value_or(now)) : std::nullopt;
+  return now - since.value_or(now);
+}
+
+}  // namespace
+
+Ledger::Ledger(StreamId stream, Duration resume)
+    : mine_{.stream = stream, .flags = Status::unlinked}, theirs_(mine_), reported_(mine_), resume_(resume) {}
+
+void Ledger::note_copy_from(std::uint64_t offset) {
+  mine_.flags = with(mine_.flags, Status::fragile, offset > theirs_.received || !survives_link());
+}
+
+void Ledger::note_link(std::uint32_t generation, LinkId link) {
+  mine_.generation = generation;
+  mine_.link = link;
+  mine_.flags = with(mine_.flags, Status::unlinked | Status::silent, false);
+  starving_since_.reset();
+  suspect_ = true;
+}
+
+void Ledger::note_link_lost(bool silently) {
+  mine_.flags = with(mine_.flags | Status::unlinked, Status::silent, silently);
+  if (silently && fruitless_links_ < kMostDoublings) ++fruitless_links_;
+}
+
+bool Ledger::take(const Status& status) {
+  const bool final = status.has(Status::ended | Status::reset);
+  if (status.received > mine_.sent || (final && status.sent < std::max(mine_.received, theirs_.sent)) ||
+      (left_to_read() && status.sent > theirs_.sent)) {
+    return false;
+  }
+  const auto lasting = static_cast<unsigned>(theirs_.flags | status.flags) & Status::kLasting;
+  const auto sent = std::max(theirs_.sent, status.sent);
+  const auto received = std::max(theirs_.received, status.received);
+  if (status.generation >= theirs_.generation) theirs_ = status;
+  theirs_.flags = with(theirs_.flags, lasting, true);
+  theirs_.sent = sent;
+  theirs_.received = received;
+  return true;
+}
+
+bool Ledger::is_urgent(std::uint64_t acknowledge_every) const {
+  if (!reported_) return true;
+  // Only the gateway can give a link, and only once it knows that bytes wait for one.
+  const bool needs_link = !linked() && mine_.sent > reported_->sent;
+  return needs_link || with(mine_.flags ^ reported_->flags, Status::fragile, false) != 0 ||
+         mine_.generation != reported_->generation || mine_.received - reported_->received >= acknowledge_every;
+}
+
+std::optional<Status> Ledger::report(bool routine, std::uint64_t acknowledge_every) {
+  if (routine ? reported_ == mine_ : !is_urgent(acknowledge_every)) return std::nullopt;
+  return reported_ = mine_;
+}
+
+Ledger::Verdict Ledger::judge(const Weather& weather, bool hungry, std::uint64_t arrivals) {
+  if (std::exchange(arrivals_, arrivals) != arrivals) {
+    starving_since_.reset();
+    stuck_since_.reset();
+    fruitless_links_ = 0;
+    suspect_ = false;
+  }
+  const bool starving = linked() && hungry && behind();
+  const auto starved = lasted(starving_since_, starving, weather.now);
+  // Replacing the link would end a fragile stream, although the link may only be slow.
+  const bool fragile = mine_.has(Status::fragile) || theirs_.has(Status::fragile);
+  const bool stuck = !weather.online || (!linked() && owes_bytes()) || (starving && (fragile || fruitless_links_ > 0));
+  const auto patience =
+      resume_ == Duration{0} || (fragile && linked()) ? std::max(resume_, timers::kLastChance) : resume_;
+  if (lasted(stuck_since_, stuck, weather.now) >= patience) return Verdict::give_up;
+  if (!starving || fragile || !weather.online) return Verdict::fine;
+  return starved >= patience_for_bytes(weather.round_trip) ? Verdict::replace_link : Verdict::waiting;
+}
+
+// It doubles with each link that brought nothing, so that the slowest path gets its chance.
+Duration Ledger::patience_for_bytes(Duration round_trip) const {
+  return (suspect_ ? std::min(timers::kSuspicion * (1U << fruitless_links_), timers::kSilence) : timers::kSilence) +
+         (4 * round_trip);
+}
+
+std::optional<std::uint64_t> Ledger::left_to_read() const {
+  if (!theirs_.has(Status::ended | Status::reset)) return std::nullopt;
+  return theirs_.sent - mine_.received;
+}
+
+bool Ledger::owes_bytes() const {
+  return behind() || (unacknowledged() > 0 && !theirs_.has(Status::closed));
+}
+
+bool Ledger::keeps_copy() const {
+  return resume_ > Duration{0} || !past_start();
+}
+
+bool Ledger::past_start() const {
+  return mine_.sent > kCopiedStart;
+}
+
+bool Ledger::survives_link() const {
+  // An agent closes the link of a stream that it refuses, and that close can arrive before the Refuse does.
+  const bool may_be_refused = !mine_.has(Status::reached) && !theirs_.has(Status::reached);
+  const bool unused = mine_.received == 0 && theirs_.received == 0;
+  return resume_ > Duration{0} || ((may_be_refused || unused) && keeps_copy());
+}
+
+}  // namespace towline::tunnel
