@@ -17,12 +17,12 @@
 
 namespace towline::config {
 
-struct Allow {
+struct AllowList {
   [[nodiscard]] std::string text() const;
 
   bool any = false;
   bool private_peers = false;
-  std::vector<Network> networks;
+  std::vector<CidrRange> networks;
 };
 
 struct Bind {
@@ -32,7 +32,7 @@ struct Bind {
   bool optional = false;  // left out where the host has no IPv6
 };
 
-struct Target : TargetSpec {
+struct TargetConfig : TargetSpec {
   [[nodiscard]] std::uint16_t port_for(const PortMap& map) const { return port.value_or(map.target_port()); }
   [[nodiscard]] std::string text(const PortMap& map) const;
 
@@ -40,17 +40,17 @@ struct Target : TargetSpec {
 };
 
 // Which gateways an agent serves. With neither list: all that it has joined.
-struct Agent {
-  std::vector<Setting> tokens;
-  std::vector<Setting> token_files;
+struct AgentConfig {
+  std::vector<RawValue> tokens;
+  std::vector<RawValue> token_files;
 };
 
-struct Route {
+struct RouteConfig {
   // How this route's user spells a key: `allow` in a file, --allow in flags.
-  [[nodiscard]] std::string spell(std::string_view key) const;
-  [[nodiscard]] bool leads_to_wsl() const;
-  [[nodiscard]] bool leads_to_agent() const;
-  [[nodiscard]] Health health_for(const PortMap& map) const;
+  [[nodiscard]] std::string option_name(std::string_view key) const;
+  [[nodiscard]] bool has_wsl_target() const;
+  [[nodiscard]] bool has_agent_target() const;
+  [[nodiscard]] HealthConfig health_for(const PortMap& map) const;
   // "a:6443, b:6443"
   [[nodiscard]] std::string targets_text(const PortMap& map) const;
 
@@ -58,24 +58,25 @@ struct Route {
   std::string name;
   std::vector<PortMap> ports;
   bool default_ports = false;  // nobody asked for these ports, so one with nothing behind it is no error
-  std::vector<Target> targets;
+  std::vector<TargetConfig> targets;
   std::vector<Bind> binds;
-  Allow allow;
+  AllowList allow;
   Duration hold = std::chrono::seconds(30);
   Duration idle_timeout{0};  // zero: none
   bool reuse_port = false;
   Encryption encrypt = Encryption::automatic;
   Duration resume = std::chrono::seconds(60);
-  std::optional<Health> health;
+  std::optional<HealthConfig> health;
   Duration health_interval = std::chrono::seconds(2);
   bool reset_when_down = false;
   bool proxy_protocol = false;
-  std::optional<Agent> agent;  // then it has no binds, and its `listen` ports are those that a gateway may ask for
+  std::optional<AgentConfig>
+      agent;  // then it has no binds, and its `listen` ports are those that a gateway may ask for
 };
 
 // A port of towline's own: a gateway's, or that of the metrics.
-struct Listen {
-  bool operator==(const Listen&) const = default;
+struct ListenConfig {
+  bool operator==(const ListenConfig&) const = default;
 
   std::string spelling;  // of the setting
   std::vector<Bind> binds;
@@ -83,7 +84,7 @@ struct Listen {
 };
 
 // Which cluster `kube:` targets are in. What is empty is found as kubectl finds it.
-struct Kube {
+struct KubeOptions {
   std::string kubeconfig;
   std::string context;
   bool direct = false;
@@ -91,12 +92,12 @@ struct Kube {
 
 struct Config {
   [[nodiscard]] bool has_tunnel() const;
-  [[nodiscard]] bool leads_to_kube() const;
+  [[nodiscard]] bool has_kube_target() const;
 
-  std::vector<Route> routes;
-  std::optional<Listen> gateway;
-  std::optional<Listen> metrics;
-  Kube kube;
+  std::vector<RouteConfig> routes;
+  std::optional<ListenConfig> gateway;
+  std::optional<ListenConfig> metrics;
+  KubeOptions kube;
   Tuning tuning;
   std::size_t resume_window = std::size_t{8} << 20U;
   std::size_t resume_memory = std::size_t{64} << 20U;

@@ -8,7 +8,7 @@
 namespace towline::config {
 
 // How a target is checked.
-struct Health {
+struct HealthConfig {
   enum class Kind : std::uint8_t { off, tcp, tls, https };
 
   // As the user would write it.
@@ -19,7 +19,7 @@ struct Health {
 };
 
 // off, tcp, tls, https or https:/PATH
-Result<Health> parse_health(std::string_view text);
+Result<HealthConfig> parse_health(std::string_view text);
 Result<Duration> parse_health_interval(std::string_view text);
 
 }  // namespace towline::config

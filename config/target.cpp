@@ -13,8 +13,8 @@
 namespace towline::config {
 namespace {
 
-constexpr std::size_t kLongestHostName = 253;
-constexpr std::size_t kLongestLabel = 63;
+constexpr std::size_t kMaxHostName = 253;
+constexpr std::size_t kMaxLabel = 63;
 constexpr std::string_view kForms = "Write HOST, HOST:PORT or [IPV6]:PORT, such as 172.29.77.2 or controller:6443.";
 
 bool is_plain(std::string_view text) {
@@ -22,7 +22,7 @@ bool is_plain(std::string_view text) {
 }
 
 bool is_label(std::string_view label) {
-  return !label.empty() && label.size() <= kLongestLabel && !label.starts_with('-');
+  return !label.empty() && label.size() <= kMaxLabel && !label.starts_with('-');
 }
 
 bool is_host_name(std::string_view name) {
@@ -31,7 +31,7 @@ bool is_host_name(std::string_view name) {
   // The resolver would read "10.1", "010.0.0.1" or "0x7f" as some address that the user did not mean.
   const bool numeric =
       labels.back().find_first_not_of("0123456789") == std::string_view::npos || labels.back().starts_with("0x");
-  return name.size() <= kLongestHostName && !numeric && std::ranges::all_of(labels, is_label) && is_plain(name);
+  return name.size() <= kMaxHostName && !numeric && std::ranges::all_of(labels, is_label) && is_plain(name);
 }
 
 Result<std::string> parse_host(std::string_view text) {

@@ -18,56 +18,56 @@ namespace {
 template <class Owner>
 struct Key {
   std::string_view name;
-  std::variant<std::optional<Setting> Owner::*, std::vector<Setting> Owner::*> field;
+  std::variant<std::optional<RawValue> Owner::*, std::vector<RawValue> Owner::*> field;
 };
 
-constexpr std::array<Key<Settings>, 13> kTopKeys{{
-    {"max_connections", &Settings::max_connections},
-    {"max_per_client", &Settings::max_per_client},
-    {"metrics", &Settings::metrics},
-    {"splice", &Settings::splice},
-    {"congestion", &Settings::congestion},
-    {"busy_poll", &Settings::busy_poll},
-    {"drain", &Settings::drain},
-    {"wsl_keepalive", &Settings::wsl_keepalive},
-    {"resume_window", &Settings::resume_window},
-    {"resume_memory", &Settings::resume_memory},
-    {"kubeconfig", &Settings::kubeconfig},
-    {"context", &Settings::context},
-    {"kube_direct", &Settings::kube_direct},
+constexpr std::array<Key<RawConfig>, 13> kTopKeys{{
+    {"max_connections", &RawConfig::max_connections},
+    {"max_per_client", &RawConfig::max_per_client},
+    {"metrics", &RawConfig::metrics},
+    {"splice", &RawConfig::splice},
+    {"congestion", &RawConfig::congestion},
+    {"busy_poll", &RawConfig::busy_poll},
+    {"drain", &RawConfig::drain},
+    {"wsl_keepalive", &RawConfig::wsl_keepalive},
+    {"resume_window", &RawConfig::resume_window},
+    {"resume_memory", &RawConfig::resume_memory},
+    {"kubeconfig", &RawConfig::kubeconfig},
+    {"context", &RawConfig::context},
+    {"kube_direct", &RawConfig::kube_direct},
 }};
 
-constexpr std::array<Key<RouteSettings>, 15> kRouteKeys{{
-    {"name", &RouteSettings::name},
-    {"to", &RouteSettings::to},
-    {"ports", &RouteSettings::ports},
-    {"preset", &RouteSettings::presets},
-    {"bind", &RouteSettings::bind},
-    {"allow", &RouteSettings::allow},
-    {"hold", &RouteSettings::hold},
-    {"idle_timeout", &RouteSettings::idle_timeout},
-    {"reuse_port", &RouteSettings::reuse_port},
-    {"encrypt", &RouteSettings::encrypt},
-    {"resume", &RouteSettings::resume},
-    {"health", &RouteSettings::health},
-    {"health_interval", &RouteSettings::health_interval},
-    {"reset_when_down", &RouteSettings::reset_when_down},
-    {"proxy_protocol", &RouteSettings::proxy_protocol},
+constexpr std::array<Key<RawRoute>, 15> kRouteKeys{{
+    {"name", &RawRoute::name},
+    {"to", &RawRoute::to},
+    {"ports", &RawRoute::ports},
+    {"preset", &RawRoute::presets},
+    {"bind", &RawRoute::bind},
+    {"allow", &RawRoute::allow},
+    {"hold", &RawRoute::hold},
+    {"idle_timeout", &RawRoute::idle_timeout},
+    {"reuse_port", &RawRoute::reuse_port},
+    {"encrypt", &RawRoute::encrypt},
+    {"resume", &RawRoute::resume},
+    {"health", &RawRoute::health},
+    {"health_interval", &RawRoute::health_interval},
+    {"reset_when_down", &RawRoute::reset_when_down},
+    {"proxy_protocol", &RawRoute::proxy_protocol},
 }};
 
-constexpr std::array<Key<RouteSettings>, 9> kAgentKeys{{
-    {"token_file", &RouteSettings::token_files},
-    {"to", &RouteSettings::to},
-    {"ports", &RouteSettings::ports},
-    {"preset", &RouteSettings::presets},
-    {"encrypt", &RouteSettings::encrypt},
-    {"health", &RouteSettings::health},
-    {"health_interval", &RouteSettings::health_interval},
-    {"reset_when_down", &RouteSettings::reset_when_down},
-    {"proxy_protocol", &RouteSettings::proxy_protocol},
+constexpr std::array<Key<RawRoute>, 9> kAgentKeys{{
+    {"token_file", &RawRoute::token_files},
+    {"to", &RawRoute::to},
+    {"ports", &RawRoute::ports},
+    {"preset", &RawRoute::presets},
+    {"encrypt", &RawRoute::encrypt},
+    {"health", &RawRoute::health},
+    {"health_interval", &RawRoute::health_interval},
+    {"reset_when_down", &RawRoute::reset_when_down},
+    {"proxy_protocol", &RawRoute::proxy_protocol},
 }};
 
-constexpr std::array<Key<GatewaySettings>, 1> kGatewayKeys{{{"listen", &GatewaySettings::listen}}};
+constexpr std::array<Key<RawGateway>, 1> kGatewayKeys{{{"listen", &RawGateway::listen}}};
 
 constexpr std::string_view kRouteExample =
     R"(A route is a line [[route]] followed by its keys, such as to = "172.29.77.2".)";
@@ -81,7 +81,7 @@ std::vector<std::string> names_of(const Keys& keys) {
 }
 
 std::string fix_for_top_key(std::string_view name) {
-  if (std::ranges::count(kRouteKeys, name, &Key<RouteSettings>::name) > 0) {
+  if (std::ranges::count(kRouteKeys, name, &Key<RawRoute>::name) > 0) {
     return "That key belongs to a route. Move it below a [[route]] line.";
   }
   auto names = names_of(kTopKeys);
@@ -90,7 +90,7 @@ std::string fix_for_top_key(std::string_view name) {
 }
 
 std::string fix_for_inner_key(std::string_view name, std::string_view owner, const std::vector<std::string>& names) {
-  if (std::ranges::count(kTopKeys, name, &Key<Settings>::name) > 0) {
+  if (std::ranges::count(kTopKeys, name, &Key<RawConfig>::name) > 0) {
     return "That key applies to all routes. Move it above the first [[route]], [gateway] or [[agent]] line.";
   }
   const bool means_target = !suggestion(name, std::vector<std::string>{"target", "backend", "upstream"}).empty();
@@ -107,7 +107,7 @@ std::string fix_for_agent_key(std::string_view name) {
 }
 
 std::string fix_for_gateway_key(std::string_view name) {
-  if (std::ranges::count(kRouteKeys, name, &Key<RouteSettings>::name) > 0) {
+  if (std::ranges::count(kRouteKeys, name, &Key<RawRoute>::name) > 0) {
     return R"(That key belongs to a route. Move it below a [[route]] line that has to = "agent".)";
   }
   return fix_for_inner_key(name, "The gateway's", names_of(kGatewayKeys));
@@ -117,15 +117,15 @@ class Reader {
  public:
   explicit Reader(std::string file) : file_(std::move(file)) {}
 
-  [[nodiscard]] Result<Settings> read(const toml::table& root) const {
-    Settings settings;
+  [[nodiscard]] Result<RawConfig> read(const toml::table& root) const {
+    RawConfig settings;
     for (const auto& [key, value] : root) {
       const bool section = key == "route" || key == "agent" || key == "gateway";
       const auto done = section ? read_sections(key.str(), value, settings)
                                 : read_key(key, value, kTopKeys, settings, fix_for_top_key);
       if (!done) return std::unexpected(done.error());
     }
-    if (settings.gateway && std::ranges::all_of(settings.routes, &RouteSettings::agent)) {
+    if (settings.gateway && std::ranges::all_of(settings.routes, &RawRoute::agent)) {
       auto& route = settings.routes.emplace_back();  // as `towline gateway` has it
       route.origin = settings.gateway->origin;
       route.to = {{.text = "agent", .origin = route.origin}};
@@ -139,7 +139,7 @@ class Reader {
     return fmt::format("{}:{}", file_, region.begin.line);
   }
 
-  Result<void> read_sections(std::string_view kind, const toml::node& value, Settings& settings) const {
+  Result<void> read_sections(std::string_view kind, const toml::node& value, RawConfig& settings) const {
     if (!value.is_array()) return read_section(kind, value, settings);
     for (const auto& item : *value.as_array()) {
       if (auto done = read_section(kind, item, settings); !done) return done;
@@ -147,7 +147,7 @@ class Reader {
     return {};
   }
 
-  Result<void> read_section(std::string_view kind, const toml::node& node, Settings& settings) const {
+  Result<void> read_section(std::string_view kind, const toml::node& node, RawConfig& settings) const {
     if (!node.is_table()) {
       const auto heading = kind == "agent" ? "[[agent]]" : "[gateway]";
       return problem(fmt::format("{}: {}: expected a table", place(node.source()), kind),
@@ -185,7 +185,7 @@ class Reader {
     return std::visit([&](auto field) { return read_value(key.str(), value, owner.*field); }, known->field);
   }
 
-  Result<void> read_value(std::string_view key, const toml::node& value, std::optional<Setting>& out) const {
+  Result<void> read_value(std::string_view key, const toml::node& value, std::optional<RawValue>& out) const {
     auto origin = fmt::format("{}: {}", place(value.source()), key);
     std::string text;
     if (value.is_string()) {
@@ -199,11 +199,11 @@ class Reader {
     } else {
       return problem(origin + ": expected a single value", "Write one number, or one text in double quotes.");
     }
-    out = Setting{.text = std::move(text), .origin = std::move(origin)};
+    out = RawValue{.text = std::move(text), .origin = std::move(origin)};
     return {};
   }
 
-  Result<void> read_value(std::string_view key, const toml::node& value, std::vector<Setting>& out) const {
+  Result<void> read_value(std::string_view key, const toml::node& value, std::vector<RawValue>& out) const {
     if (!value.is_array()) return append(key, value, out);
     // Falling back to the default would be a surprise: `allow = []` would admit every private peer.
     if (value.as_array()->empty()) {
@@ -216,8 +216,8 @@ class Reader {
     return {};
   }
 
-  Result<void> append(std::string_view key, const toml::node& value, std::vector<Setting>& out) const {
-    std::optional<Setting> item;
+  Result<void> append(std::string_view key, const toml::node& value, std::vector<RawValue>& out) const {
+    std::optional<RawValue> item;
     auto done = read_value(key, value, item);
     if (item) out.push_back(std::move(*item));
     return done;
@@ -249,7 +249,7 @@ std::unexpected<Problem> syntax_problem(const toml::parse_error& error, std::str
 
 }  // namespace
 
-Result<Settings> parse_toml_settings(std::string_view text, const std::string& file) {
+Result<RawConfig> parse_toml(std::string_view text, const std::string& file) {
   if (const auto shape = check_toml_shape(text); !shape) {
     return problem(fmt::format("{}:{}", file, shape.error().what), shape.error().fix);
   }

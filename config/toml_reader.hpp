@@ -9,6 +9,6 @@
 namespace towline::config {
 
 // Checks the keys and the shapes of their values; validate() checks the values. `file` is for errors.
-Result<Settings> parse_toml_settings(std::string_view text, const std::string& file);
+Result<RawConfig> parse_toml(std::string_view text, const std::string& file);
 
 }  // namespace towline::config

@@ -7,8 +7,8 @@
 namespace towline::config {
 namespace {
 
-constexpr int kDeepest = 16;
-constexpr int kMostDots = 4096;
+constexpr int kMaxDepth = 16;
+constexpr int kMaxDots = 4096;
 
 // The index of the last character of the string or comment that starts at `start`.
 std::size_t skip(std::string_view text, std::size_t start) {
@@ -44,7 +44,7 @@ Result<void> check_toml_shape(std::string_view text) {
       ++key_dots;
       ++all_dots;
     }
-    if (brackets > kDeepest || key_dots > kDeepest || all_dots > kMostDots) {
+    if (brackets > kMaxDepth || key_dots > kMaxDepth || all_dots > kMaxDots) {
       return problem(fmt::format("{}: the file is nested too deeply", 1 + std::ranges::count(text.substr(0, at), '\n')),
                      "It needs only [[route]] tables, plain keys and flat lists. Check that this is the right file.");
     }

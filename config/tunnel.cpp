@@ -12,10 +12,10 @@
 namespace towline::config {
 namespace {
 
-constexpr std::size_t kLongestAgentName = 40;
+constexpr std::size_t kMaxAgentName = 40;
 constexpr std::uint64_t kKiB = 1024;
-constexpr std::uint64_t kLeastSize = 64 * kKiB;
-constexpr std::uint64_t kLargestSize = kKiB * kKiB * kKiB;
+constexpr std::uint64_t kMinSize = 64 * kKiB;
+constexpr std::uint64_t kMaxSize = kKiB * kKiB * kKiB;
 
 std::uint64_t size_of_unit(std::string_view unit) {
   if (unit.empty() || unit == "b") return 1;
@@ -45,39 +45,39 @@ std::string_view encryption_meaning(Encryption encryption) {
 
 Result<std::size_t> parse_size(std::string_view text) {
   const auto digits = text.substr(0, text.find_first_not_of("0123456789"));
-  const auto count = std::min(parse_number(digits).value_or(0), kLargestSize + 1);
+  const auto count = std::min(parse_number(digits).value_or(0), kMaxSize + 1);
   const auto size = count * size_of_unit(lower(trim(text.substr(digits.size()))));
-  if (size >= kLeastSize && size <= kLargestSize) return size;
+  if (size >= kMinSize && size <= kMaxSize) return size;
   return problem(fmt::format("{} is not a size from 64KiB to 1GiB", quote(text)),
                  "Write a whole number and a unit, such as 8MiB.");
 }
 
 Result<std::string> parse_agent_name(std::string_view text) {
   auto name = lower(trim(text));
-  if (!name.empty() && name.size() <= kLongestAgentName && !name.starts_with('-') && !name.starts_with('.') &&
+  if (!name.empty() && name.size() <= kMaxAgentName && !name.starts_with('-') && !name.starts_with('.') &&
       !parse_number(name) && name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_.") == std::string::npos) {
     return name;
   }
-  return problem(fmt::format("{} cannot be an agent's name", quote(text)),
-                 fmt::format("Use 1 to {} letters, digits, dots, - and _, and not digits alone, such as office.",
-                             kLongestAgentName));
+  return problem(
+      fmt::format("{} cannot be an agent's name", quote(text)),
+      fmt::format("Use 1 to {} letters, digits, dots, - and _, and not digits alone, such as office.", kMaxAgentName));
 }
 
-Result<Address> parse_gateway_address(std::string_view text) {
+Result<HostPort> parse_gateway_address(std::string_view text) {
   const auto spec = parse_address(text);
   if (!spec) return problem(spec.error().what, "Write the HOST or HOST:PORT at which the agent can reach the gateway.");
-  return Address{.host = spec->host, .port = spec->port.value_or(kGatewayPort)};
+  return HostPort{.host = spec->host, .port = spec->port.value_or(kGatewayPort)};
 }
 
-Result<Address> parse_listen(std::string_view text, std::uint16_t usual_port) {
-  if (IpAddress::parse(text) || text.ends_with(']')) return Address{.host = std::string(text), .port = usual_port};
+Result<HostPort> parse_listen(std::string_view text, std::uint16_t usual_port) {
+  if (IpAddress::parse(text) || text.ends_with(']')) return HostPort{.host = std::string(text), .port = usual_port};
   const auto colon = text.rfind(':');
   if (colon == std::string_view::npos && !parse_number(text))
-    return Address{.host = std::string(text), .port = usual_port};
+    return HostPort{.host = std::string(text), .port = usual_port};
   const auto port = parse_port(text.substr(colon + 1));  // all of it, without a colon
   if (!port) return problem(port.error().what, "Write :PORT or ADDRESS:PORT, such as :7443.");
   const auto host = colon == std::string_view::npos ? "" : trim(text.substr(0, colon));
-  return Address{.host = std::string(host.empty() ? "*" : host), .port = *port};
+  return HostPort{.host = std::string(host.empty() ? "*" : host), .port = *port};
 }
 
 }  // namespace towline::config

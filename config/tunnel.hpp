@@ -25,7 +25,7 @@ Result<std::size_t> parse_size(std::string_view text);
 // In lower case.
 Result<std::string> parse_agent_name(std::string_view text);
 
-struct Address {
+struct HostPort {
   [[nodiscard]] std::string text() const { return host_and_port(host, port); }
 
   std::string host;
@@ -33,8 +33,8 @@ struct Address {
 };
 
 // HOST[:PORT]
-Result<Address> parse_gateway_address(std::string_view text);
+Result<HostPort> parse_gateway_address(std::string_view text);
 // [ADDRESS][:PORT], or a port alone. The host is "*" when none is given, and is not checked.
-Result<Address> parse_listen(std::string_view text, std::uint16_t usual_port = kGatewayPort);
+Result<HostPort> parse_listen(std::string_view text, std::uint16_t usual_port = kGatewayPort);
 
 }  // namespace towline::config

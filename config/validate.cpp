@@ -12,13 +12,13 @@
 namespace towline::config {
 namespace {
 
-constexpr std::size_t kMostPairs = 20'000;
-constexpr std::uint64_t kMostConnections = 10'000'000;
+constexpr std::size_t kMaxPairs = 20'000;
+constexpr std::uint64_t kMaxConnections = 10'000'000;
 
 Result<std::size_t> parse_connections(std::string_view text) {
   const auto number = parse_number(text);
-  if (number && *number > 0 && *number <= kMostConnections) return *number;
-  return problem(fmt::format("{} is not a number from 1 to {}", quote(text), kMostConnections),
+  if (number && *number > 0 && *number <= kMaxConnections) return *number;
+  return problem(fmt::format("{} is not a number from 1 to {}", quote(text), kMaxConnections),
                  "Leave it out to allow as many connections as the descriptor limit does.");
 }
 
@@ -28,8 +28,8 @@ Result<std::string> parse_text(std::string_view text) {
 }
 
 Result<std::string> parse_congestion(std::string_view text) {
-  constexpr std::size_t kLongestAlgorithm = 15;  // the kernel would cut a longer name short
-  if (!text.empty() && text.size() <= kLongestAlgorithm &&
+  constexpr std::size_t kMaxAlgorithm = 15;  // the kernel would cut a longer name short
+  if (!text.empty() && text.size() <= kMaxAlgorithm &&
       text.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-") == std::string_view::npos)
     return std::string(text);
   return problem(fmt::format("{} names no congestion control", quote(text)),
@@ -37,38 +37,39 @@ Result<std::string> parse_congestion(std::string_view text) {
 }
 
 // What the routes so far have taken: names, and addresses by port.
-class Claims {
+class ConflictChecker {
  public:
-  Result<void> add(const Route& route) {
+  Result<void> add(const RouteConfig& route) {
     pairs_ += route.ports.size() * std::max(route.targets.size(), route.binds.size());
-    if (pairs_ > kMostPairs) {
-      return at(route.origin,
-                {fmt::format("the routes have over {} pairs of a port and a target or address", kMostPairs),
-                 "Share them out among several processes."});
+    if (pairs_ > kMaxPairs) {
+      return with_origin(route.origin,
+                         {fmt::format("the routes have over {} pairs of a port and a target or address", kMaxPairs),
+                          "Share them out among several processes."});
     }
-    if (route.agent && route.ports.size() > kLongestList) {
-      return at(route.origin, {"the agent offers too many ports", fmt::format("The limit is {}.", kLongestList)});
+    if (route.agent && route.ports.size() > kMaxList) {
+      return with_origin(route.origin, {"the agent offers too many ports", fmt::format("The limit is {}.", kMaxList)});
     }
     if (!route.name.empty() && !names_.insert(route.name).second) {
-      return at(route.origin, {fmt::format("name: another route is called {}", quote(route.name)),
-                               "Give each route a name of its own, or none."});
+      return with_origin(route.origin, {fmt::format("name: another route is called {}", quote(route.name)),
+                                        "Give each route a name of its own, or none."});
     }
     for (const auto& map : route.ports) {
       for (const auto& bind : route.binds) {
-        if (auto taken = take(route, map.listen, bind.address); !taken) return taken;
+        if (auto taken = add_listener(route, map.listen, bind.address); !taken) return taken;
       }
     }
     return {};
   }
 
  private:
-  Result<void> take(const Route& route, std::uint16_t port, const IpAddress& address) {
+  Result<void> add_listener(const RouteConfig& route, std::uint16_t port, const IpAddress& address) {
     auto& owners = ports_[port];
     auto clash = owners.find(owners.contains(address) ? address : address.wildcard());
     if (address.is_any()) clash = std::ranges::find_if(owners, [&](const auto& o) { return covers(address, o.first); });
     if (clash != owners.end()) {
-      return at(route.origin, {fmt::format("ports: the route at {} already listens on port {}", *clash->second, port),
-                               "Give this route other `ports`, or give each route its own `bind` address."});
+      return with_origin(route.origin,
+                         {fmt::format("ports: the route at {} already listens on port {}", *clash->second, port),
+                          "Give this route other `ports`, or give each route its own `bind` address."});
     }
     owners.emplace(address, &route.origin);
     return {};
@@ -80,18 +81,19 @@ class Claims {
 };
 
 // `listen` has what the user may leave out.
-Result<Listen> validate_listen(const std::optional<Setting>& setting, Address listen, std::string spelling) {
+Result<ListenConfig> validate_listen(const std::optional<RawValue>& setting, HostPort listen, std::string spelling) {
   const auto usual = listen.port;
-  const auto origin = setting.value_or(Setting{}).origin;
+  const auto origin = setting.value_or(RawValue{}).origin;
   if (const auto given = read(setting, listen, [usual](auto text) { return parse_listen(text, usual); }); !given)
     return std::unexpected(given.error());
   const auto binds = parse_bind(listen.host);
   const auto example = usual == 0 ? "127.0.0.1:9464" : "192.168.1.20:7443";
   if (!binds || listen.port == 0) {
-    return at(origin, {fmt::format("{} {}", quote(listen.host), binds ? "has no port" : "is not an IP address"),
-                       fmt::format("Write :PORT, or one of this host's addresses as in {}.", example)});
+    return with_origin(origin,
+                       {fmt::format("{} {}", quote(listen.host), binds ? "has no port" : "is not an IP address"),
+                        fmt::format("Write :PORT, or one of this host's addresses as in {}.", example)});
   }
-  return Listen{.spelling = std::move(spelling), .binds = *binds, .port = listen.port};
+  return ListenConfig{.spelling = std::move(spelling), .binds = *binds, .port = listen.port};
 }
 
 bool overlap(const std::vector<Bind>& some, const std::vector<Bind>& others) {
@@ -100,35 +102,35 @@ bool overlap(const std::vector<Bind>& some, const std::vector<Bind>& others) {
          }) != some.end();
 }
 
-Result<void> check_own_port(const Config& config, const Listen& own, std::string_view purpose) {
+Result<void> check_own_port(const Config& config, const ListenConfig& own, std::string_view purpose) {
   for (const auto& route : config.routes) {
     if (std::ranges::count(route.ports, own.port, &PortMap::listen) == 0 || !overlap(route.binds, own.binds)) continue;
-    return at(route.origin, {fmt::format("port {} is where {}", own.port, purpose),
-                             fmt::format("Change {} or {}.", route.spell("ports"), own.spelling)});
+    return with_origin(route.origin, {fmt::format("port {} is where {}", own.port, purpose),
+                                      fmt::format("Change {} or {}.", route.option_name("ports"), own.spelling)});
   }
   return {};
 }
 
 Result<void> check_gateway(const Config& config, const std::string& origin) {
-  const auto tunnelled = std::ranges::find_if(config.routes, &Route::leads_to_agent);
+  const auto tunnelled = std::ranges::find_if(config.routes, &RouteConfig::has_agent_target);
   if (!config.gateway) {
     if (tunnelled == config.routes.end()) return {};
-    return at(tunnelled->origin,
-              {"only a gateway can reach an agent",
-               fmt::format("{} For a host called agent, write tcp://agent.",
-                           tunnelled->origin.empty() ? "Use `towline gateway`."
-                                                     : "Add a line [gateway] at the end of the file.")});
+    return with_origin(tunnelled->origin,
+                       {"only a gateway can reach an agent",
+                        fmt::format("{} For a host called agent, write tcp://agent.",
+                                    tunnelled->origin.empty() ? "Use `towline gateway`."
+                                                              : "Add a line [gateway] at the end of the file.")});
   }
   const auto& gateway = *config.gateway;
   if (tunnelled == config.routes.end()) {
-    return at(origin, {"no route leads to the gateway's agents", R"(Add a [[route]] with to = "agent".)"});
+    return with_origin(origin, {"no route leads to the gateway's agents", R"(Add a [[route]] with to = "agent".)"});
   }
   return check_own_port(config, gateway, "the gateway listens for agents");
 }
 
 }  // namespace
 
-Result<Config> validate(const Settings& settings) {
+Result<Config> validate(const RawConfig& settings) {
   Config config;
   for (const auto& step :
        {read(settings.max_connections, config.max_connections, parse_connections),
@@ -145,12 +147,12 @@ Result<Config> validate(const Settings& settings) {
     if (!step) return std::unexpected(step.error());
   }
   config.routes.reserve(settings.routes.size());  // the claims point into the routes
-  Claims claims;
+  ConflictChecker conflicts;
   for (const auto& route_settings : settings.routes) {
     auto route = validate_route(route_settings);
     if (!route) return std::unexpected(route.error());
     config.routes.push_back(std::move(*route));
-    if (auto claimed = claims.add(config.routes.back()); !claimed) return std::unexpected(claimed.error());
+    if (auto free = conflicts.add(config.routes.back()); !free) return std::unexpected(free.error());
   }
   if (settings.gateway) {
     auto gateway = validate_listen(settings.gateway->listen, {.host = "*"},
@@ -165,7 +167,7 @@ Result<Config> validate(const Settings& settings) {
     if (!free) return std::unexpected(free.error());
     config.metrics = std::move(*metrics);
   }
-  if (const auto sound = check_gateway(config, settings.gateway.value_or(GatewaySettings()).origin); !sound)
+  if (const auto sound = check_gateway(config, settings.gateway.value_or(RawGateway()).origin); !sound)
     return std::unexpected(sound.error());
   return config;
 }

@@ -7,32 +7,33 @@
 namespace towline::config {
 namespace {
 
-constexpr std::size_t kLongestName = 64;
+constexpr std::size_t kMaxName = 64;
 
 // Calls `take` with each item of a list, whose settings may hold several items between commas.
 template <class Take>
-Result<void> read_each(const std::vector<Setting>& settings, Take take) {
+Result<void> read_each(const std::vector<RawValue>& settings, Take take) {
   std::size_t count = 0;
   for (const auto& setting : settings) {
     auto items = split(setting.text, ',');
     if (items.size() > 1 && items.back().empty()) items.pop_back();
     for (const auto item : items) {
-      if (++count > kLongestList) {
-        return at(setting.origin, {"the list is too long", fmt::format("A list has at most {} items.", kLongestList)});
+      if (++count > kMaxList) {
+        return with_origin(setting.origin,
+                           {"the list is too long", fmt::format("A list has at most {} items.", kMaxList)});
       }
-      if (auto taken = take(item, setting); !taken) return at(setting.origin, taken.error());
+      if (auto taken = take(item, setting); !taken) return with_origin(setting.origin, taken.error());
     }
   }
   return {};
 }
 
 Result<std::string> parse_name(std::string_view text) {
-  if (!text.empty() && text.size() <= kLongestName && printable(text) == text) return std::string(text);
+  if (!text.empty() && text.size() <= kMaxName && printable(text) == text) return std::string(text);
   return problem(fmt::format("{} cannot be a route's name", quote(text)),
-                 fmt::format("Use 1 to {} bytes of text without control characters.", kLongestName));
+                 fmt::format("Use 1 to {} bytes of text without control characters.", kMaxName));
 }
 
-Result<void> add_target(Route& route, std::string_view text, const Setting& setting) {
+Result<void> add_target(RouteConfig& route, std::string_view text, const RawValue& setting) {
   const auto spec = parse_target(text);
   if (!spec) return std::unexpected(spec.error());
   if (std::ranges::none_of(route.targets, [&](const TargetSpec& other) { return other == *spec; })) {
@@ -41,7 +42,7 @@ Result<void> add_target(Route& route, std::string_view text, const Setting& sett
   return {};
 }
 
-Result<void> add_port(Route& route, const PortMap& map) {
+Result<void> add_port(RouteConfig& route, const PortMap& map) {
   const auto same = std::ranges::find(route.ports, map.listen, &PortMap::listen);
   if (same == route.ports.end()) {
     route.ports.push_back(map);
@@ -53,12 +54,12 @@ Result<void> add_port(Route& route, const PortMap& map) {
   return {};
 }
 
-Result<void> add_port_text(Route& route, std::string_view text, const Setting& /*setting*/) {
+Result<void> add_port_text(RouteConfig& route, std::string_view text, const RawValue& /*setting*/) {
   const auto map = parse_port_map(text);
   return map ? add_port(route, *map) : std::unexpected(map.error());
 }
 
-Result<void> add_preset(Route& route, std::string_view text, const Setting& /*setting*/) {
+Result<void> add_preset(RouteConfig& route, std::string_view text, const RawValue& /*setting*/) {
   const auto maps = parse_preset(text);
   if (!maps) return std::unexpected(maps.error());
   for (const auto& map : *maps) {
@@ -67,18 +68,18 @@ Result<void> add_preset(Route& route, std::string_view text, const Setting& /*se
   return {};
 }
 
-void merge_bind(Route& route, const Bind& bind) {
+void merge_bind(RouteConfig& route, const Bind& bind) {
   if (std::ranges::any_of(route.binds, [&](const Bind& old) { return covers(old.address, bind.address); })) return;
   std::erase_if(route.binds, [&](const Bind& old) { return covers(bind.address, old.address); });
   route.binds.push_back(bind);
 }
 
-void bind_both(Route& route, const IpAddress& v4, const IpAddress& v6) {
+void bind_both(RouteConfig& route, const IpAddress& v4, const IpAddress& v6) {
   merge_bind(route, {.address = v4});
   merge_bind(route, {.address = v6, .optional = true});
 }
 
-Result<void> add_bind(Route& route, std::string_view text, const Setting& /*setting*/) {
+Result<void> add_bind(RouteConfig& route, std::string_view text, const RawValue& /*setting*/) {
   const bool bracketed = text.starts_with('[') && text.ends_with(']');
   const auto address = IpAddress::parse(bracketed ? text.substr(1, text.size() - 2) : text);
   if (text == "*" || address == IpAddress::any_v6()) {
@@ -90,18 +91,18 @@ Result<void> add_bind(Route& route, std::string_view text, const Setting& /*sett
   } else {
     return problem(
         fmt::format("{} is not an IP address", quote(text)),
-        fmt::format("Give one of this host's addresses, without a port: ports go in {}.", route.spell("ports")));
+        fmt::format("Give one of this host's addresses, without a port: ports go in {}.", route.option_name("ports")));
   }
   return {};
 }
 
-Result<void> add_allow(Route& route, std::string_view text, const Setting& /*setting*/) {
+Result<void> add_allow(RouteConfig& route, std::string_view text, const RawValue& /*setting*/) {
   const auto word = lower(text);
   if (word == "any") {
     route.allow.any = true;
   } else if (word == "private") {
     route.allow.private_peers = true;
-  } else if (const auto network = Network::parse(text)) {
+  } else if (const auto network = CidrRange::parse(text)) {
     route.allow.networks.push_back(*network);
   } else {
     return problem(fmt::format("{} is not a network", quote(text)),
@@ -112,7 +113,7 @@ Result<void> add_allow(Route& route, std::string_view text, const Setting& /*set
 }
 
 // A target's own port decides the route's when none was given, and must agree with it otherwise.
-Result<void> settle_ports(Route& route) {
+Result<void> settle_ports(RouteConfig& route) {
   const bool given = !route.ports.empty();
   for (const auto& target : route.targets) {
     if (!target.port) continue;
@@ -120,19 +121,21 @@ Result<void> settle_ports(Route& route) {
     const auto& map = route.ports.front();
     const auto text = target.text(map);
     if (route.ports.size() > 1) {
-      return at(target.origin, {fmt::format("{} names one port, but the route listens on several", text),
-                                fmt::format("Leave the port out of the target. To send a port to another, write "
-                                            "LISTEN:PORT in {}.",
-                                            route.spell("ports"))});
+      return with_origin(target.origin,
+                         {fmt::format("{} names one port, but the route listens on several", text),
+                          fmt::format("Leave the port out of the target. To send a port to another, write "
+                                      "LISTEN:PORT in {}.",
+                                      route.option_name("ports"))});
     }
     if (!given && map.listen != *target.port) {
-      return at(target.origin, {fmt::format("the targets name different ports, {} and {}", map.listen, *target.port),
-                                fmt::format("Say which port to listen on with {}.", route.spell("ports"))});
+      return with_origin(target.origin,
+                         {fmt::format("the targets name different ports, {} and {}", map.listen, *target.port),
+                          fmt::format("Say which port to listen on with {}.", route.option_name("ports"))});
     }
     if (map.target && map.target != target.port) {
-      return at(target.origin,
-                {fmt::format("{} names a port, but {} leads to port {}", text, route.spell("ports"), *map.target),
-                 "Give the target's port in one place."});
+      return with_origin(target.origin, {fmt::format("{} names a port, but {} leads to port {}", text,
+                                                     route.option_name("ports"), *map.target),
+                                         "Give the target's port in one place."});
     }
   }
   route.default_ports = route.ports.empty();
@@ -140,40 +143,40 @@ Result<void> settle_ports(Route& route) {
   return {};
 }
 
-Result<void> check_health(const Route& route, const RouteSettings& settings) {
+Result<void> check_health(const RouteConfig& route, const RawRoute& settings) {
   const auto& needy = route.reset_when_down ? settings.reset_when_down : settings.health_interval;
   if (!needy || route.health || std::ranges::any_of(route.ports, [&](const PortMap& map) {
-        return route.health_for(map).kind != Health::Kind::off;
+        return route.health_for(map).kind != HealthConfig::Kind::off;
       }))
     return {};
-  return at(needy->origin,
-            {"this route has no health check", fmt::format("Give it one with {}.", route.spell("health"))});
+  return with_origin(needy->origin, {"this route has no health check",
+                                     fmt::format("Give it one with {}.", route.option_name("health"))});
 }
 
-Result<void> settle_agent(Route& route, const RouteSettings& settings) {
-  if (route.leads_to_agent()) {
-    return at(route.origin, {"an agent's target cannot be an agent",
-                             "Name the controller. For a host called agent, write tcp://agent."});
+Result<void> settle_agent(RouteConfig& route, const RawRoute& settings) {
+  if (route.has_agent_target()) {
+    return with_origin(route.origin, {"an agent's target cannot be an agent",
+                                      "Name the controller. For a host called agent, write tcp://agent."});
   }
   if (route.targets.empty()) route.targets.emplace_back().host = "localhost";
   if (!settings.encrypt) route.encrypt = Encryption::never;  // it demands nothing
   route.hold = Duration{0};                                  // the gateway holds the client
-  route.agent = Agent{.tokens = settings.tokens, .token_files = settings.token_files};
+  route.agent = AgentConfig{.tokens = settings.tokens, .token_files = settings.token_files};
   return {};
 }
 
-Result<void> settle_listener(Route& route, const RouteSettings& settings) {
+Result<void> settle_listener(RouteConfig& route, const RawRoute& settings) {
   if (route.targets.empty()) {
-    return at(route.origin, {"the route has no target", route.origin.empty()
-                                                            ? "Name the controller, as in: towline forward 172.29.77.2"
-                                                            : R"(Name the controller, as in: to = "172.29.77.2")"});
+    return with_origin(route.origin, {"the route has no target",
+                                      route.origin.empty() ? "Name the controller, as in: towline forward 172.29.77.2"
+                                                           : R"(Name the controller, as in: to = "172.29.77.2")"});
   }
-  if (const auto& unused = settings.encrypt ? settings.encrypt : settings.resume; unused && !route.leads_to_agent()) {
-    return at(unused->origin,
-              {"this is only for a route that leads to an agent", R"(Remove it, or write to = "agent".)"});
+  if (const auto& unused = settings.encrypt ? settings.encrypt : settings.resume; unused && !route.has_agent_target()) {
+    return with_origin(unused->origin,
+                       {"this is only for a route that leads to an agent", R"(Remove it, or write to = "agent".)"});
   }
   if (settings.bind.empty()) bind_both(route, IpAddress::any_v4(), IpAddress::any_v6());
-  if (settings.allow.empty()) (route.leads_to_agent() ? route.allow.any : route.allow.private_peers) = true;
+  if (settings.allow.empty()) (route.has_agent_target() ? route.allow.any : route.allow.private_peers) = true;
   return {};
 }
 
@@ -187,16 +190,16 @@ Result<bool> parse_switch(std::string_view text) {
 }
 
 Result<std::vector<Bind>> parse_bind(std::string_view text) {
-  Route route;
+  RouteConfig route;
   if (const auto added = add_bind(route, text, {}); !added) return std::unexpected(added.error());
   return route.binds;
 }
 
-Result<Route> validate_route(const RouteSettings& settings) {
-  Route route;
+Result<RouteConfig> validate_route(const RawRoute& settings) {
+  RouteConfig route;
   route.origin = settings.origin;
-  const auto each = [&](const std::vector<Setting>& list, auto add) {
-    return read_each(list, [&](std::string_view text, const Setting& setting) { return add(route, text, setting); });
+  const auto each = [&](const std::vector<RawValue>& list, auto add) {
+    return read_each(list, [&](std::string_view text, const RawValue& setting) { return add(route, text, setting); });
   };
   for (const auto& step :
        {read(settings.name, route.name, parse_name), each(settings.to, add_target), each(settings.presets, add_preset),

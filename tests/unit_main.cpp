@@ -4,6 +4,6 @@
 #include "proxy/os/process.hpp"
 
 int main(int argc, char** argv) {
-  towline::io::prepare_process(argc, argv);
+  towline::os::prepare_process(argc, argv);
   return doctest::Context(argc, argv).run();
 }

@@ -41,7 +41,7 @@ bool Certificate::operator==(const Certificate& other) const {
 }
 
 bool Certificate::covers(const std::string& host) const {
-  if (const auto address = config::IpAddress::parse(host))
+  if (const auto address = IpAddress::parse(host))
     return X509_check_ip(x509_.get(), address->bytes().data(), address->bytes().size(), 0) == 1;
   const auto size = host.size() - (host.ends_with('.') ? 1 : 0);
   return X509_check_host(x509_.get(), host.data(), size,
@@ -61,7 +61,7 @@ std::vector<std::string> Certificate::names() const {
     if (type == GEN_DNS) {
       found.emplace_back(bytes.begin(), bytes.end());
     } else if (bytes.size() == 4 || bytes.size() == 16) {
-      found.push_back(config::IpAddress::from_bytes(bytes).text());
+      found.push_back(IpAddress::from_bytes(bytes).text());
     }
   }
   return found;

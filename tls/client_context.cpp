@@ -23,7 +23,7 @@ std::string_view set_authority(SSL_CTX* context, const std::string& pem) {
   return authorities.empty() ? "the certificate authority is not a PEM certificate" : "";
 }
 
-std::string_view set_own_certificate(SSL_CTX* context, const Client::Options& options) {
+std::string_view set_own_certificate(SSL_CTX* context, const ClientContext::Options& options) {
   const auto chain = certificates_in(options.certificate);
   if (chain.empty()) return "the client certificate is not a PEM certificate";
   const auto key = private_key_in(options.key);
@@ -36,8 +36,8 @@ std::string_view set_own_certificate(SSL_CTX* context, const Client::Options& op
 
 }  // namespace
 
-std::expected<Client, std::string> Client::create(const Options& options) {
-  Client client;
+std::expected<ClientContext, std::string> ClientContext::create(const Options& options) {
+  ClientContext client;
   client.context_.reset(SSL_CTX_new(TLS_client_method()), SSL_CTX_free);
   auto* context = client.context();
   if (context == nullptr || SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION) != 1 ||

@@ -10,7 +10,7 @@ struct x509_store_st;
 namespace towline::tls {
 
 // The settings for dialling an ordinary TLS server. Copies share them, and any thread may use them.
-class Client {
+class ClientContext {
  public:
   // All in PEM.
   struct Options {
@@ -22,7 +22,7 @@ class Client {
     std::string key;
   };
 
-  static std::expected<Client, std::string> create(const Options& options);
+  static std::expected<ClientContext, std::string> create(const Options& options);
 
   [[nodiscard]] ssl_ctx_st* context() const { return context_.get(); }
 

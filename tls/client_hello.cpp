@@ -10,16 +10,16 @@ constexpr std::uint8_t kRecordHeaderSize = 5;
 constexpr std::uint32_t kMessageHeaderSize = 4;
 constexpr std::uint8_t kHandshake = 22;
 constexpr std::uint8_t kClientHello = 1;
-constexpr std::uint32_t kLargestRecord = 16384;
+constexpr std::uint32_t kMaxRecord = 16384;
 
 bool is_sound_body(std::string_view bytes) {
-  config::ByteReader body(bytes);
+  ByteReader body(bytes);
   const bool version = body.number<std::uint16_t>() >> 8U == 3;
   body.take(32);  // the random
   const bool session = body.counted<std::uint8_t>().size() <= 32;
   const auto suites = body.counted<std::uint16_t>().size();
   const bool compression = !body.counted<std::uint8_t>().empty();
-  config::ByteReader extensions(body.rest().empty() ? "" : body.counted<std::uint16_t>());
+  ByteReader extensions(body.rest().empty() ? "" : body.counted<std::uint16_t>());
   while (extensions.ok() && !extensions.rest().empty()) {
     extensions.take(2);
     extensions.counted<std::uint16_t>();
@@ -30,7 +30,7 @@ bool is_sound_body(std::string_view bytes) {
 
 }  // namespace
 
-void HelloScanner::scan(std::span<const char> bytes) {
+void HelloInspector::scan(std::span<const char> bytes) {
   for (const char c : bytes) {
     if (state_ == State::complete) state_ = State::followed;
     if (!undecided()) return;
@@ -39,7 +39,7 @@ void HelloScanner::scan(std::span<const char> bytes) {
   }
 }
 
-HelloScanner::State HelloScanner::take_header_byte(std::uint8_t byte) {
+HelloInspector::State HelloInspector::take_header_byte(std::uint8_t byte) {
   bool valid = true;
   switch (header_seen_++) {
     case 0:
@@ -56,25 +56,25 @@ HelloScanner::State HelloScanner::take_header_byte(std::uint8_t byte) {
       break;
     default:
       record_left_ |= byte;
-      valid = record_left_ > 0 && record_left_ <= kLargestRecord;
+      valid = record_left_ > 0 && record_left_ <= kMaxRecord;
   }
   return valid ? State::partial : misframed();
 }
 
-HelloScanner::State HelloScanner::take_message_byte(std::uint8_t byte) {
+HelloInspector::State HelloInspector::take_message_byte(std::uint8_t byte) {
   if (message_seen_ == 0 && byte != kClientHello) return State::not_tls;
   if (message_seen_ > 0 && message_seen_ < kMessageHeaderSize) body_size_ = (body_size_ << 8U) | byte;
   ++message_seen_;
   if (--record_left_ == 0) header_seen_ = 0;
   if (message_seen_ < kMessageHeaderSize) return State::partial;
-  if (kMessageHeaderSize + body_size_ > kLargestHello) return State::other_tls;
+  if (kMessageHeaderSize + body_size_ > kMaxHello) return State::other_tls;
   if (message_seen_ < kMessageHeaderSize + body_size_) return State::partial;
   return record_left_ == 0 ? State::complete : State::other_tls;
 }
 
-bool starts_with_sound_hello(std::string_view bytes) {
-  HelloScanner scanner;
-  config::ByteReader records(bytes);
+bool starts_with_valid_hello(std::string_view bytes) {
+  HelloInspector scanner;
+  ByteReader records(bytes);
   std::string message;
   while (scanner.undecided() && records.ok()) {
     const auto start = records.rest();
@@ -82,7 +82,7 @@ bool starts_with_sound_hello(std::string_view bytes) {
     message += records.counted<std::uint16_t>();
     scanner.scan(start.substr(0, start.size() - records.rest().size()));
   }
-  return scanner.state() == HelloScanner::State::complete &&
+  return scanner.state() == HelloInspector::State::complete &&
          is_sound_body(std::string_view(message).substr(kMessageHeaderSize));
 }
 

@@ -9,9 +9,9 @@ namespace towline::tls {
 
 // Follows the framing of a client's first bytes, however they are split into segments and records, to tell
 // whether they are exactly one ClientHello. It keeps none of them.
-class HelloScanner {
+class HelloInspector {
  public:
-  static constexpr std::size_t kLargestHello = std::size_t{16} * 1024;
+  static constexpr std::size_t kMaxHello = std::size_t{16} * 1024;
 
   enum class State : std::uint8_t {
     silent,     // no byte yet
@@ -40,6 +40,6 @@ class HelloScanner {
 };
 
 // Whether `bytes` start with a whole ClientHello whose fields fit together, not merely with the framing of one.
-bool starts_with_sound_hello(std::string_view bytes);
+bool starts_with_valid_hello(std::string_view bytes);
 
 }  // namespace towline::tls

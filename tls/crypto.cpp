@@ -40,7 +40,7 @@ std::string sha1(std::string_view bytes) {
   return digest.substr(0, size);
 }
 
-bool same_secret(std::string_view a, std::string_view b) {
+bool constant_time_equal(std::string_view a, std::string_view b) {
   return a.size() == b.size() && CRYPTO_memcmp(a.data(), b.data(), a.size()) == 0;
 }
 

@@ -22,7 +22,7 @@ Digest sha256(std::string_view bytes);
 // Only where it is prescribed: the WebSocket handshake, and the SID of a Windows service.
 std::string sha1(std::string_view bytes);
 // In a time that does not tell where they differ.
-bool same_secret(std::string_view a, std::string_view b);
+bool constant_time_equal(std::string_view a, std::string_view b);
 
 std::string to_hex(std::string_view bytes);
 std::string to_base64(std::string_view bytes);

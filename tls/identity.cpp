@@ -6,7 +6,7 @@
 namespace towline::tls {
 namespace {
 
-constexpr long kLargestCertificate = 4096;
+constexpr long kMaxCertificate = 4096;
 
 using Key = std::unique_ptr<EVP_PKEY, decltype(&EVP_PKEY_free)>;
 using Envelope = std::unique_ptr<X509, decltype(&X509_free)>;
@@ -29,7 +29,7 @@ bool configure(SSL_CTX* context, X509* certificate, EVP_PKEY* key) {
   SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
   // The handshake still proves that the peer holds the key; only the search for a CA is left out.
   SSL_CTX_set_cert_verify_callback(context, [](X509_STORE_CTX*, void*) { return 1; }, nullptr);
-  SSL_CTX_set_max_cert_list(context, kLargestCertificate);
+  SSL_CTX_set_max_cert_list(context, kMaxCertificate);
   SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
   SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
   SSL_CTX_set_read_ahead(context, 1);

@@ -15,29 +15,29 @@ struct ssl_st;
 namespace towline::tls {
 
 // TLS over another socket. It is connected() once the handshake is done, which reads and writes also drive.
-class TlsSocket final : public io::Socket, io::Observer {
+class TlsSocket final : public net::Socket, net::SocketCallbacks {
  public:
   enum class Role : std::uint8_t { client, server };
 
   // `unread` has been read from `inner` already. The caller must check peer() before it trusts what it reads or writes
   // anything secret.
-  TlsSocket(const Identity& identity, Role role, std::unique_ptr<io::Socket> inner, std::string unread = {});
+  TlsSocket(const Identity& identity, Role role, std::unique_ptr<net::Socket> inner, std::string unread = {});
   // `server` is the name or address that the certificate must have. `protocol` is offered through ALPN.
-  TlsSocket(const Client& client, const std::string& server, std::string_view protocol,
-            std::unique_ptr<io::Socket> inner);
+  TlsSocket(const ClientContext& client, const std::string& server, std::string_view protocol,
+            std::unique_ptr<net::Socket> inner);
 
   // False while the handshake is under way, and after it has failed.
-  bool shake_hands();
+  bool handshake();
   [[nodiscard]] std::optional<Digest> peer() const;
   [[nodiscard]] std::optional<Certificate> certificate() const;
   // Why the server's certificate was refused; empty if it was not.
-  [[nodiscard]] std::string_view distrust() const;
+  [[nodiscard]] std::string_view verify_error() const;
   // Adds OpenSSL's reason.
-  [[nodiscard]] std::string_view refusal() const override;
+  [[nodiscard]] std::string_view failure_reason() const override;
 
-  io::Transfer read(std::span<char> buffer) override;
-  io::Transfer write(std::span<const char> bytes) override;
-  void end_writing() override;
+  net::IoResult read(std::span<char> buffer) override;
+  net::IoResult write(std::span<const char> bytes) override;
+  void shutdown_write() override;
   [[nodiscard]] std::size_t unsent() const override { return outgoing_.size() + inner_->unsent(); }
   [[nodiscard]] std::uint64_t arrivals() const override { return arrivals_; }
   void yield() override { inner_->yield(); }
@@ -47,21 +47,21 @@ class TlsSocket final : public io::Socket, io::Observer {
     void operator()(ssl_st* ssl) const;
   };
 
-  TlsSocket(ssl_ctx_st* context, Role role, std::unique_ptr<io::Socket> inner, std::string unread);
+  TlsSocket(ssl_ctx_st* context, Role role, std::unique_ptr<net::Socket> inner, std::string unread);
   static bio_method_st* transport();
   void on_ready() override;
   void apply_linger(bool reset) override { inner_->reset_on_close(reset); }
-  io::Transfer pull(std::span<char> buffer);
-  io::Transfer::Status explain(int result);
+  net::IoResult pull(std::span<char> buffer);
+  net::IoResult::Status explain(int result);
   bool flush();
 
-  std::unique_ptr<io::Socket> inner_;
+  std::unique_ptr<net::Socket> inner_;
   std::unique_ptr<ssl_st, Free> ssl_;
   std::string unread_;
-  io::Outbox outgoing_;  // records, gathered so that several leave in one call
+  net::WriteBuffer outgoing_;  // records, gathered so that several leave in one call
   const char* reason_ = nullptr;
   std::uint64_t arrivals_ = 0;
-  io::Transfer::Status input_ = io::Transfer::moved;  // `ended` or `failed` once it is over
+  net::IoResult::Status input_ = net::IoResult::moved;  // `ended` or `failed` once it is over
   bool ending_ = false;
 };
 

@@ -6,29 +6,33 @@
 
 namespace towline::admin {
 
-Control::Control(io::Loop& loop, std::function<Gist()> who, Look look, Reload reload)
-    : who_(std::move(who)), look_(std::move(look)), reload_(std::move(reload)), writer_(loop), watchdog_(loop, [this] {
-        io::tell_service_manager("WATCHDOG=1");
-        watchdog_.start(between_pets_);
+AdminServer::AdminServer(event::Loop& loop, std::function<InstanceInfo()> who, TakeSnapshot take_snapshot,
+                         Reload reload)
+    : who_(std::move(who)),
+      take_snapshot_(std::move(take_snapshot)),
+      reload_(std::move(reload)),
+      writer_(loop),
+      watchdog_(loop, [this] {
+        os::tell_service_manager("WATCHDOG=1");
+        watchdog_.start(watchdog_interval_);
       }) {
-  auto opened = io::LocalServer::open(
+  auto opened = net::LocalServer::open(
       loop, who_().name,
-      [this](const std::string& request, io::LocalServer::Reply reply) { take(request, std::move(reply)); });
+      [this](const std::string& request, net::LocalServer::Reply reply) { on_request(request, std::move(reply)); });
   if (opened) {
     server_ = std::move(*opened);
   } else {
     log::warning("`towline status` and `towline reload` will not find this process: {}", opened.error().text());
   }
   // sd_watchdog_enabled(3). It is fed from the loop, so a loop that hangs is found.
-  const auto microseconds = config::parse_number(io::environment("WATCHDOG_USEC")).value_or(0);
-  if (microseconds == 0 ||
-      config::parse_number(io::environment("WATCHDOG_PID")).value_or(io::process_id()) != io::process_id())
+  const auto microseconds = parse_number(os::environment("WATCHDOG_USEC")).value_or(0);
+  if (microseconds == 0 || parse_number(os::environment("WATCHDOG_PID")).value_or(os::process_id()) != os::process_id())
     return;
-  between_pets_ = std::max(Duration(microseconds / 2000), Duration{1});
-  watchdog_.start(between_pets_);
+  watchdog_interval_ = std::max(Duration(microseconds / 2000), Duration{1});
+  watchdog_.start(watchdog_interval_);
 }
 
-void Control::take(const std::string& request, io::LocalServer::Reply reply) {
+void AdminServer::on_request(const std::string& request, net::LocalServer::Reply reply) {
   if (request == "who") {
     reply(who_answer(who_()));
   } else if (request == "status" || request == "routes") {
@@ -43,15 +47,15 @@ void Control::take(const std::string& request, io::LocalServer::Reply reply) {
   }
 }
 
-void Control::answer_status() {
+void AdminServer::answer_status() {
   if (writer_.running() || waiting_.empty()) return;
   const auto done = [this, served = std::exchange(waiting_, {})](const std::string& answer) {
     for (const auto& reply : served) reply(answer);
     answer_status();
   };
-  if (!writer_.start([snapshot = look_(std::exchange(refresh_wanted_, false))] { return status_answer(snapshot); },
-                     done))
-    done(status_answer(look_(false)));
+  if (!writer_.start(
+          [snapshot = take_snapshot_(std::exchange(refresh_wanted_, false))] { return status_answer(snapshot); }, done))
+    done(status_answer(take_snapshot_(false)));
 }
 
 }  // namespace towline::admin

@@ -6,28 +6,28 @@
 namespace towline::admin {
 
 // A running process's side of `status`, `reload` and the service manager's watchdog.
-class Control {
+class AdminServer {
  public:
   // With `refresh`, targets that have been quiet are dialled.
-  using Look = std::function<Snapshot(bool refresh)>;
+  using TakeSnapshot = std::function<Snapshot(bool refresh)>;
   using Reload = std::function<void(std::function<void(const Result<std::string>&)>)>;
 
   // Without its socket the relay still works, so that failure is only logged.
-  Control(io::Loop& loop, std::function<Gist()> who, Look look, Reload reload);
+  AdminServer(event::Loop& loop, std::function<InstanceInfo()> who, TakeSnapshot take_snapshot, Reload reload);
 
  private:
-  void take(const std::string& request, io::LocalServer::Reply reply);
+  void on_request(const std::string& request, net::LocalServer::Reply reply);
   void answer_status();
 
-  std::function<Gist()> who_;
-  Look look_;
+  std::function<InstanceInfo()> who_;
+  TakeSnapshot take_snapshot_;
   bool refresh_wanted_ = false;
   Reload reload_;
-  std::vector<io::LocalServer::Reply> waiting_;
-  std::unique_ptr<io::LocalServer> server_;
-  Duration between_pets_{0};
-  io::Job writer_;
-  io::Timer watchdog_;
+  std::vector<net::LocalServer::Reply> waiting_;
+  std::unique_ptr<net::LocalServer> server_;
+  Duration watchdog_interval_{0};
+  event::Work writer_;
+  event::Timer watchdog_;
 };
 
 }  // namespace towline::admin

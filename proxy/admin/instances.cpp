@@ -9,31 +9,31 @@ namespace {
 
 constexpr std::chrono::seconds kWhoLimit{3};
 
-Result<std::string> explain_answer(std::expected<std::string, io::Error> answer, std::uint64_t pid) {
+Result<std::string> explain_answer(std::expected<std::string, Error> answer, std::uint64_t pid) {
   if (answer && !answer->empty()) return std::move(*answer);
-  if (!answer && answer.error().kind() == io::Error::Kind::denied)
+  if (!answer && answer.error().kind() == Error::Kind::denied)
     return problem(fmt::format("process {} is another user's, or a service", pid),
                    "Run this with sudo, or as administrator.");
   return problem(fmt::format("process {} does not answer: {}", pid, answer ? "it has hung up" : answer.error().text()),
                  "It may have ended, or been stopped. See its log.");
 }
 
-std::vector<Instance> match_instances(const std::vector<io::LocalAddress>& servers, const std::string& wanted) {
+std::vector<Instance> match_instances(const std::vector<net::LocalAddress>& servers, const std::string& wanted) {
   const auto name = service_name(wanted).value_or("");
-  const auto pid = config::parse_number(wanted);
-  const bool by_pid = pid && std::ranges::count(servers, *pid, &io::LocalAddress::pid) > 0;
+  const auto pid = parse_number(wanted);
+  const bool by_pid = pid && std::ranges::count(servers, *pid, &net::LocalAddress::pid) > 0;
   std::vector<Instance> found;
   for (auto address : servers) {
     const auto is_other = [&] {
       return by_pid ? address.pid != pid : !wanted.empty() && !address.name.empty() && address.name != name;
     };
     if (is_other()) continue;
-    const auto answer = io::ask_local_server(address, "who", kWhoLimit);
-    if (!answer && answer.error().kind() == io::Error::Kind::refused) continue;  // it has just ended
-    const auto identity = gist_of(answer.value_or(""));
-    address.name = identity.name.empty() ? config::printable(address.name) : identity.name;
+    const auto answer = net::ask_local_server(address, "who", kWhoLimit);
+    if (!answer && answer.error().kind() == Error::Kind::refused) continue;  // it has just ended
+    const auto identity = info_of(answer.value_or(""));
+    address.name = identity.name.empty() ? printable(address.name) : identity.name;
     if (!is_other())
-      found.push_back({.address = address, .gist = identity, .answer = explain_answer(answer, address.pid)});
+      found.push_back({.address = address, .info = identity, .answer = explain_answer(answer, address.pid)});
   }
   // One whose name cannot be had is only a last resort.
   if (!wanted.empty() && std::ranges::any_of(found, [](const Instance& each) { return !each.address.name.empty(); }))
@@ -43,29 +43,29 @@ std::vector<Instance> match_instances(const std::vector<io::LocalAddress>& serve
 
 }  // namespace
 
-Result<std::string> ask_instance(const io::LocalAddress& address, const std::string& request, Duration limit) {
-  return explain_answer(io::ask_local_server(address, request, limit), address.pid);
+Result<std::string> ask_instance(const net::LocalAddress& address, const std::string& request, Duration limit) {
+  return explain_answer(net::ask_local_server(address, request, limit), address.pid);
 }
 
 Result<std::string> service_name(const std::string& given) {
-  static constexpr std::size_t kLongestName = 40;
-  const auto name = config::lower(config::trim(given));
-  if (name.empty() || name.size() > kLongestName ||
+  static constexpr std::size_t kMaxName = 40;
+  const auto name = lower(trim(given));
+  if (name.empty() || name.size() > kMaxName ||
       name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_") != std::string::npos) {
-    return problem(fmt::format("--name: {} cannot be a service's name", config::quote(given)),
-                   fmt::format("Use 1 to {} letters, digits, - and _.", kLongestName));
+    return problem(fmt::format("--name: {} cannot be a service's name", quote(given)),
+                   fmt::format("Use 1 to {} letters, digits, - and _.", kMaxName));
   }
   return name == "towline" || name.starts_with("towline-") ? name : "towline-" + name;
 }
 
 std::vector<Instance> list_instances() {
-  return match_instances(io::list_local_servers(), "");
+  return match_instances(net::list_local_servers(), "");
 }
 
 std::vector<Instance> find_instances(const std::string& wanted) {
-  std::vector<io::LocalAddress> trusted;
-  std::vector<io::LocalAddress> others;
-  for (auto& server : io::list_local_servers()) (io::is_trusted_server(server) ? trusted : others).push_back(server);
+  std::vector<net::LocalAddress> trusted;
+  std::vector<net::LocalAddress> others;
+  for (auto& server : net::list_local_servers()) (net::is_trusted_server(server) ? trusted : others).push_back(server);
   auto found = match_instances(trusted, wanted);
   // An unnamed one is a service that will not tell this user its name, and so may well be another.
   if (!found.empty() && (wanted.empty() || !found.front().address.name.empty())) return found;
@@ -74,20 +74,20 @@ std::vector<Instance> find_instances(const std::string& wanted) {
 }
 
 std::string instances_json(const std::vector<Instance>& instances) {
-  auto list = kube::Json::array();
+  auto list = Json::array();
   for (const auto& each : instances)
-    list.push_back({{"name", each.address.name}, {"pid", each.address.pid}, {"command", each.gist.command}});
-  return kube::json_text(kube::Json{{"instances", list}}) + "\n";
+    list.push_back({{"name", each.address.name}, {"pid", each.address.pid}, {"command", each.info.command}});
+  return json_text(Json{{"instances", list}}) + "\n";
 }
 
 std::string encode_outcome(const Result<std::string>& outcome) {
-  return kube::json_text(outcome ? kube::Json{{"done", *outcome}}
-                                 : kube::Json{{"what", outcome.error().what}, {"fix", outcome.error().fix}});
+  return json_text(outcome ? Json{{"done", *outcome}}
+                           : Json{{"what", outcome.error().what}, {"fix", outcome.error().fix}});
 }
 
 Result<std::string> decode_outcome(const std::string& answer) {
-  const auto outcome = kube::parse_json(answer);
-  const auto field = [&](const char* key) { return kube::text_of(kube::member(outcome, key)); };
+  const auto outcome = parse_json(answer);
+  const auto field = [&](const char* key) { return text_of(member(outcome, key)); };
   if (!field("done").empty()) return field("done");
   return problem(field("what").empty() ? "the answer cannot be read" : field("what"), field("fix"));
 }

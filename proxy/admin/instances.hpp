@@ -11,8 +11,8 @@ namespace towline::admin {
 Result<std::string> service_name(const std::string& given);
 
 struct Instance {
-  io::LocalAddress address;  // with its name, if that can be had
-  Gist gist;
+  net::LocalAddress address;  // with its name, if that can be had
+  InstanceInfo info;
   Result<std::string> answer;  // or why it gives none
 };
 
@@ -22,7 +22,7 @@ std::vector<Instance> list_instances();
 std::vector<Instance> find_instances(const std::string& wanted);
 std::string instances_json(const std::vector<Instance>& instances);
 
-Result<std::string> ask_instance(const io::LocalAddress& address, const std::string& request, Duration limit);
+Result<std::string> ask_instance(const net::LocalAddress& address, const std::string& request, Duration limit);
 
 // How a reload has ended, on its way to the command. The value says what was read.
 std::string encode_outcome(const Result<std::string>& outcome);

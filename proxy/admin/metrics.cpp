@@ -9,7 +9,7 @@ namespace {
 
 std::string label(std::string_view name, std::string_view value) {
   std::string escaped;
-  for (const char c : config::printable(value)) {
+  for (const char c : printable(value)) {
     if (c == '"' || c == '\\') escaped += '\\';
     escaped += c;
   }
@@ -42,7 +42,7 @@ void add_process(Exposition& out, const Snapshot& snapshot) {
   out.family("ready", "gauge", "1 when /readyz answers 200.");
   out.sample(snapshot.why_not_ready.empty() ? 1 : 0);
   out.family("streams_limit", "gauge", "The most streams that can be open.");
-  out.sample(snapshot.most_streams);
+  out.sample(snapshot.max_streams);
   out.family("pipe_shortages_total", "counter", "Times that bytes were copied for want of a pipe.");
   out.sample(snapshot.pipe_shortages);
   out.family("reloads_total", "counter", "Reloads, by their result.");

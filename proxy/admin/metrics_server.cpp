@@ -11,22 +11,22 @@ namespace {
 
 constexpr std::chrono::seconds kScraperLimit{10};
 constexpr std::chrono::milliseconds kAcceptAgain{100};
-constexpr std::size_t kLargestRequest = 8192;
+constexpr std::size_t kMaxRequest = 8192;
 constexpr std::string_view kPlainText = "text/plain; charset=utf-8";
 
 }  // namespace
 
-MetricsServer::MetricsServer(io::Loop& loop, std::function<Snapshot(bool)> look)
-    : loop_(loop), look_(std::move(look)), renderer_(loop), retry_(loop, [this] { on_ready(); }) {}
+MetricsServer::MetricsServer(event::Loop& loop, std::function<Snapshot(bool)> take_snapshot)
+    : loop_(loop), take_snapshot_(std::move(take_snapshot)), renderer_(loop), retry_(loop, [this] { on_ready(); }) {}
 
-Result<void> MetricsServer::listen(const config::Listen& at) {
-  std::vector<config::Endpoint> bound;
+Result<void> MetricsServer::listen(const config::ListenConfig& at) {
+  std::vector<Endpoint> bound;
   for (const auto& bind : at.binds) {
     auto listener = route::open_listener(loop_, bind, at.port, false, *this, at.spelling, at.spelling);
     if (!listener) return std::unexpected(listener.error());
     if (*listener) bound.push_back(listeners_.emplace_back(std::move(*listener))->endpoint());
   }
-  log::info("/metrics, /healthz and /readyz are at {}", config::list_text(bound));
+  log::info("/metrics, /healthz and /readyz are at {}", list_text(bound));
   return {};
 }
 
@@ -34,12 +34,12 @@ void MetricsServer::on_ready() {
   for (const auto& listener : listeners_) {
     auto client = listener->accept();
     if (!client) {
-      if (client.error().kind() != io::Error::Kind::would_block) retry_.start(kAcceptAgain);
+      if (client.error().kind() != Error::Kind::would_block) retry_.start(kAcceptAgain);
       continue;
     }
     listener->yield();  // one to a turn, so that a crowd of them delays no stream
     scrapers_.remove_if([](const Scraper& scraper) { return scraper.over(); });
-    if (scrapers_.size() >= kMostScrapers) scrapers_.pop_front();
+    if (scrapers_.size() >= kMaxScrapers) scrapers_.pop_front();
     scrapers_.emplace_back(*this, std::move(client->socket));
   }
 }
@@ -55,12 +55,12 @@ void MetricsServer::render() {
     }
     render();
   };
-  if (!renderer_.start([snapshot = look_(false)] { return metrics_text(snapshot); }, done)) done("");
+  if (!renderer_.start([snapshot = take_snapshot_(false)] { return metrics_text(snapshot); }, done)) done("");
 }
 
-MetricsServer::Scraper::Scraper(MetricsServer& server, std::unique_ptr<io::Socket> socket)
+MetricsServer::Scraper::Scraper(MetricsServer& server, std::unique_ptr<net::Socket> socket)
     : server_(server), socket_(std::move(socket)), deadline_(server.loop_, [this] { close(); }) {
-  socket_->observe(*this);
+  socket_->set_callbacks(*this);
   socket_->yield();
   deadline_.start(kScraperLimit);
 }
@@ -73,19 +73,19 @@ void MetricsServer::Scraper::close() {
 
 void MetricsServer::Scraper::on_ready() {
   std::array<char, 2048> piece{};
-  while (!input_ended_ && received_.size() <= kLargestRequest) {
+  while (!input_ended_ && received_.size() <= kMaxRequest) {
     const auto result = socket_->read(piece);
-    if (result.status == io::Transfer::blocked) break;
-    input_ended_ = result.status != io::Transfer::moved;
+    if (result.status == net::IoResult::blocked) break;
+    input_ended_ = result.status != net::IoResult::moved;
     received_.append(piece.data(), result.bytes);
   }
   if (!request_) {
-    request_ = received_.size() > kLargestRequest ? http::Request() : http::parse_request(received_);
+    request_ = received_.size() > kMaxRequest ? http::Request() : http::parse_request(received_);
     if (request_) answer(*request_);
   }
   const bool sent = answered_ && response_.flush(*socket_);
   if (sent) {
-    socket_->end_writing();
+    socket_->shutdown_write();
     socket_->reset_on_close(false);
   }
   if (socket_->error() || (input_ended_ && (sent || !request_))) close();
@@ -98,8 +98,8 @@ void MetricsServer::Scraper::answer(const http::Request& request) {
   } else if (request.path == "/healthz") {
     send(200, kPlainText, "ok\n");
   } else if (request.path == "/readyz") {
-    const auto why = server_.look_(true).why_not_ready;
-    send(why.empty() ? 200 : 503, kPlainText, why.empty() ? "ok\n" : config::printable(why) + "\n");
+    const auto why = server_.take_snapshot_(true).why_not_ready;
+    send(why.empty() ? 200 : 503, kPlainText, why.empty() ? "ok\n" : printable(why) + "\n");
   } else {
     send(request.path.empty() ? 400 : 404, kPlainText, "GET /metrics, /healthz or /readyz\n");
   }

@@ -9,19 +9,19 @@
 namespace towline::admin {
 
 // Serves /metrics, /healthz and /readyz, one request to a connection.
-class MetricsServer final : io::Observer {
+class MetricsServer final : net::SocketCallbacks {
  public:
-  static constexpr std::size_t kMostScrapers = 16;
+  static constexpr std::size_t kMaxScrapers = 16;
 
   // `look` is told whether targets should be dialled for the next answer.
-  MetricsServer(io::Loop& loop, std::function<Snapshot(bool refresh)> look);
+  MetricsServer(event::Loop& loop, std::function<Snapshot(bool refresh)> take_snapshot);
 
-  Result<void> listen(const config::Listen& at);
+  Result<void> listen(const config::ListenConfig& at);
 
  private:
-  class Scraper final : io::Observer {
+  class Scraper final : net::SocketCallbacks {
    public:
-    Scraper(MetricsServer& server, std::unique_ptr<io::Socket> socket);
+    Scraper(MetricsServer& server, std::unique_ptr<net::Socket> socket);
 
     void send(int status, std::string_view type, std::string_view body);
     [[nodiscard]] bool over() const { return !socket_; }
@@ -34,25 +34,25 @@ class MetricsServer final : io::Observer {
     void close();
 
     MetricsServer& server_;
-    std::unique_ptr<io::Socket> socket_;
+    std::unique_ptr<net::Socket> socket_;
     std::string received_;
     std::optional<http::Request> request_;
-    io::Outbox response_;
+    net::WriteBuffer response_;
     bool answered_ = false;
     bool input_ended_ = false;
-    io::Timer deadline_;
+    event::Timer deadline_;
   };
 
   void on_ready() override;
   void render();
 
-  io::Loop& loop_;
-  std::function<Snapshot(bool)> look_;
-  std::vector<std::unique_ptr<io::Listener>> listeners_;
+  event::Loop& loop_;
+  std::function<Snapshot(bool)> take_snapshot_;
+  std::vector<std::unique_ptr<net::Listener>> listeners_;
   std::list<Scraper> scrapers_;  // oldest first
   std::uint64_t renderings_ = 0;
-  io::Job renderer_;
-  io::Timer retry_;
+  event::Work renderer_;
+  event::Timer retry_;
 };
 
 }  // namespace towline::admin

@@ -7,16 +7,16 @@ namespace {
 
 using TargetHealth = target::Target::State;
 
-TargetState state_of_member(const route::Port& port, const route::Member& member) {
-  const auto& target = *member.target;
-  const auto& source = target.source();
+TargetState state_of_target(const route::RoutePort& port, const route::PortTarget& entry) {
+  const auto& target = *entry.target;
+  const auto& provider = target.provider();
   TargetState state{.label = target.label(),
                     .health = "unknown",
                     .check = port.route().health_for(port.map()).text(),
                     .last_error = target.last_error()};
-  if (source.places().empty()) {
+  if (provider.destinations().empty()) {
     state.health = "down";
-    state.last_error = source.trouble();
+    state.last_error = provider.last_error();
   } else if (target.state() != TargetHealth::unknown) {
     state.health = target.state() == TargetHealth::up ? "up" : "down";
   }
@@ -24,13 +24,14 @@ TargetState state_of_member(const route::Port& port, const route::Member& member
   return state;
 }
 
-std::string hop_to(const route::Port& port, const route::Member& member) {
-  if (member.kind != config::Target::Kind::agent) return port.route().agent ? "agent -> target" : "relay -> target";
-  return member.target->source().places().empty() ? "gateway -> agent" : "agent -> target";
+std::string hop_to(const route::RoutePort& port, const route::PortTarget& entry) {
+  if (entry.kind != config::TargetConfig::Kind::agent)
+    return port.route().agent ? "agent -> target" : "relay -> target";
+  return entry.target->provider().destinations().empty() ? "gateway -> agent" : "agent -> target";
 }
 
 // Of a port that is in use, the targets that are down. Where no port is, the default ones count too.
-void find_broken_targets(Snapshot& snapshot, const route::Table& table) {
+void find_broken_targets(Snapshot& snapshot, const route::RouteTable& table) {
   const auto is_up = [](const PortState& port) {
     return std::ranges::count(port.targets, "up", &TargetState::health) > 0;
   };
@@ -41,36 +42,36 @@ void find_broken_targets(Snapshot& snapshot, const route::Table& table) {
     const auto& port = *table.ports()[i];
     const auto& state = snapshot.ports[i];
     const bool unused =
-        std::ranges::all_of(port.members(), [](const route::Member& member) { return member.target->unused(); });
+        std::ranges::all_of(port.targets(), [](const route::PortTarget& entry) { return entry.target->unused(); });
     if (unused && any_up) continue;
     if (any_up && !is_up(state)) snapshot.why_not_ready = fmt::format("no target of {} answers", state.counters.listen);
     for (std::size_t k = 0; k < state.targets.size(); ++k) {
       const auto& [label, health, check, error] = state.targets[k];
-      const auto& member = port.members()[k];
-      if (!named.insert(member.target.get()).second) continue;
-      auto faults = member.target->partial_faults();
+      const auto& entry = port.targets()[k];
+      if (!named.insert(entry.target.get()).second) continue;
+      auto faults = entry.target->partial_faults();
       if (health == "down" || health == "unused") faults = {fmt::format("{}: {}", label, error)};
-      for (auto& fault : faults) snapshot.broken.push_back({.hop = hop_to(port, member), .detail = std::move(fault)});
+      for (auto& fault : faults) snapshot.broken.push_back({.hop = hop_to(port, entry), .detail = std::move(fault)});
       snapshot.dialling =
-          snapshot.dialling || health == "unknown" || (health == "up" && !member.check && member.target->stale());
+          snapshot.dialling || health == "unknown" || (health == "up" && !entry.check && entry.target->stale());
     }
   }
 }
 
 void count_streams(Snapshot& snapshot, const route::Relay& relay) {
-  std::map<const route::Counters*, std::size_t> places;
+  std::map<const route::Counters*, std::size_t> destinations;
   for (const auto& port : relay.table().ports()) {
-    places.emplace(&port->counters(), snapshot.ports.size());
+    destinations.emplace(&port->counters(), snapshot.ports.size());
     auto& state = snapshot.ports.emplace_back();
     state.counters = port->counters();
-    for (const auto& member : port->members()) state.targets.push_back(state_of_member(*port, member));
+    for (const auto& entry : port->targets()) state.targets.push_back(state_of_target(*port, entry));
   }
   const auto streams = relay.streams();
   snapshot.closed_streams = relay.closed_streams();
   snapshot.traffic = relay.closed_traffic();
   for (const auto* stream : streams) {
     const auto& counters = stream->port().counters();
-    const auto [place, added] = places.emplace(&counters, snapshot.ports.size());
+    const auto [place, added] = destinations.emplace(&counters, snapshot.ports.size());
     if (added) snapshot.ports.push_back({.counters = counters, .removed = true, .targets = {}});
     auto& state = snapshot.ports[place->second];
     ++state.open;
@@ -78,7 +79,7 @@ void count_streams(Snapshot& snapshot, const route::Relay& relay) {
     state.counters.traffic += stream->traffic();
     snapshot.traffic += stream->traffic();
   }
-  if (streams.size() >= relay.most_streams())
+  if (streams.size() >= relay.max_streams())
     snapshot.broken.push_back(
         {.hop = "client -> relay",
          .detail = fmt::format("all {} connections are in use; raise max_connections", streams.size())});
@@ -86,14 +87,14 @@ void count_streams(Snapshot& snapshot, const route::Relay& relay) {
 
 }  // namespace
 
-void Snapshot::look_at(const route::Relay* relay, std::vector<tunnel::PeerState> tunnels) {
+void Snapshot::collect(const route::Relay* relay, std::vector<tunnel::PeerState> tunnels) {
   peers = std::move(tunnels);
   if (relay == nullptr) {
     broken.push_back({.hop = "client -> relay", .detail = why_not_ready});
     return;
   }
   why_not_ready.clear();
-  most_streams = relay->most_streams();
+  max_streams = relay->max_streams();
   pipe_shortages = relay->pipes().shortages();
   count_streams(*this, *relay);
   find_broken_targets(*this, relay->table());
@@ -101,7 +102,7 @@ void Snapshot::look_at(const route::Relay* relay, std::vector<tunnel::PeerState>
     if (!peer.is_gateway || peer.connected) continue;
     broken.push_back(
         {.hop = "agent -> gateway",
-         .detail = fmt::format("{}: {}", peer.name, peer.trouble.empty() ? "not connected" : peer.trouble)});
+         .detail = fmt::format("{}: {}", peer.name, peer.last_error.empty() ? "not connected" : peer.last_error)});
     why_not_ready = fmt::format("the gateway {} is not connected", peer.name);
   }
   if (!relay->running()) why_not_ready = "it is stopping";

@@ -28,7 +28,7 @@ struct BrokenHop {
 // All that status and the metrics show, as a value that another thread can take.
 struct Snapshot {
   // Adds all that these two know. Without a relay, `why_not_ready` stays as it is.
-  void look_at(const route::Relay* relay, std::vector<tunnel::PeerState> tunnels);
+  void collect(const route::Relay* relay, std::vector<tunnel::PeerState> tunnels);
 
   std::string name;
   std::string command;
@@ -41,7 +41,7 @@ struct Snapshot {
   std::string why_not_ready;
   bool dialling = false;  // a target that is not known to be down has yet to answer
   std::uint64_t closed_streams = 0;
-  std::size_t most_streams = 0;
+  std::size_t max_streams = 0;
   std::uint64_t pipe_shortages = 0;
   route::Traffic traffic;
   std::vector<PortState> ports;

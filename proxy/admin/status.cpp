@@ -9,9 +9,6 @@
 namespace towline::admin {
 namespace {
 
-using kube::Json;
-using kube::member;
-
 Json traffic_json(const route::Traffic& traffic) {
   return {{"to_target", traffic.to_target}, {"to_client", traffic.to_client}, {"spliced", traffic.spliced}};
 }
@@ -39,14 +36,14 @@ double number_at(const Json& object, const char* key) {
 }
 
 std::string text_at(const Json& object, const char* key) {
-  return kube::text_of(member(object, key));
+  return text_of(member(object, key));
 }
 
 void make_printable(Json& value, int depth = 0) {
-  static constexpr int kDeepest = 8;
-  if (value.is_string()) value = config::printable(value.get<std::string>());
+  static constexpr int kMaxDepth = 8;
+  if (value.is_string()) value = printable(value.get<std::string>());
   if (!value.is_structured()) return;
-  if (depth > kDeepest) value.clear();
+  if (depth > kMaxDepth) value.clear();
   for (auto& child : value) make_printable(child, depth + 1);
 }
 
@@ -63,8 +60,8 @@ void add_rates(Json& now, const Json& before, double seconds) {
 }
 
 Json with_rates(const std::string& earlier, const std::string& later) {
-  const auto before = kube::parse_json(earlier);
-  auto now = kube::parse_json(later);
+  const auto before = parse_json(earlier);
+  auto now = parse_json(later);
   if (!member(now, "routes").is_array()) return Json::object();
   const auto seconds = number_at(now, "uptime_seconds") - number_at(before, "uptime_seconds");
   add_rates(now, before, seconds);
@@ -122,7 +119,7 @@ std::string uptime_text(double seconds) {
 
 std::string status_answer(const Snapshot& snapshot) {
   Json all{{"name", snapshot.name},
-           {"pid", io::process_id()},
+           {"pid", os::process_id()},
            {"version", snapshot.version},
            {"command", snapshot.command},
            {"file", snapshot.file},
@@ -146,11 +143,11 @@ std::string status_answer(const Snapshot& snapshot) {
                                                             {"streams", peer.streams}});
   }
   for (const auto& [hop, detail] : snapshot.broken) all["broken"].push_back({{"hop", hop}, {"detail", detail}});
-  return kube::json_text(all);
+  return json_text(all);
 }
 
 std::string status_json(const std::string& before, const std::string& after) {
-  return kube::json_text(with_rates(before, after)) + "\n";
+  return json_text(with_rates(before, after)) + "\n";
 }
 
 std::string status_text(const std::string& before, const std::string& after) {
@@ -176,13 +173,13 @@ std::string status_text(const std::string& before, const std::string& after) {
   return member(all, "broken").empty() ? text + "No hop is known to be broken.\n" : text;
 }
 
-std::map<config::Endpoint, std::set<std::string>> relayed_ports(const std::string& answer) {
-  std::map<config::Endpoint, std::set<std::string>> ports;
-  const auto all = kube::parse_json(answer);
+std::map<Endpoint, std::set<std::string>> relayed_ports(const std::string& answer) {
+  std::map<Endpoint, std::set<std::string>> ports;
+  const auto all = parse_json(answer);
   for (const auto& route : member(all, "routes")) {
     const auto listen = text_at(route, "listen");
     const auto colon = std::min(listen.rfind(':'), listen.size());
-    const auto address = config::IpAddress::parse(listen.substr(0, colon));  // an agent's ports have none
+    const auto address = IpAddress::parse(listen.substr(0, colon));  // an agent's ports have none
     const auto port = config::parse_port(listen.substr(std::min(colon + 1, listen.size())));
     for (const auto& target : member(route, "targets")) {
       if (address && port) ports[{.address = *address, .port = *port}].insert(text_at(target, "target"));
@@ -191,19 +188,19 @@ std::map<config::Endpoint, std::set<std::string>> relayed_ports(const std::strin
   return ports;
 }
 
-std::string who_answer(const Gist& who) {
-  return kube::json_text(Json{{"name", who.name},
-                              {"command", who.command},
-                              {"service", who.is_service},
-                              {"state", who.readiness.state},
-                              {"reason", who.readiness.reason}});
+std::string who_answer(const InstanceInfo& who) {
+  return json_text(Json{{"name", who.name},
+                        {"command", who.command},
+                        {"service", who.is_service},
+                        {"state", who.readiness.state},
+                        {"reason", who.readiness.reason}});
 }
 
-Gist gist_of(const std::string& answer) {
-  const auto all = kube::parse_json(answer);
+InstanceInfo info_of(const std::string& answer) {
+  const auto all = parse_json(answer);
   const auto state = std::clamp(number_at(all, "state"), 0.0, static_cast<double>(Readiness::State::failed));
-  return {.name = config::printable(text_at(all, "name")),
-          .command = config::printable(text_at(all, "command")),
+  return {.name = printable(text_at(all, "name")),
+          .command = printable(text_at(all, "command")),
           .dialling = member(all, "dialling") == true,
           .is_service = member(all, "service") == true,
           .readiness = {.state = static_cast<Readiness::State>(state), .reason = text_at(all, "reason")}};

@@ -15,7 +15,7 @@ std::string status_json(const std::string& before, const std::string& after);
 std::string status_text(const std::string& before, const std::string& after);
 
 // The listeners that such an answer lists, each with its targets.
-std::map<config::Endpoint, std::set<std::string>> relayed_ports(const std::string& answer);
+std::map<Endpoint, std::set<std::string>> relayed_ports(const std::string& answer);
 
 // Whether a process has got to work: it listens, and as an agent it has logged in. Its targets do not count.
 struct Readiness {
@@ -30,7 +30,7 @@ struct Readiness {
   std::string reason;
 };
 
-struct Gist {
+struct InstanceInfo {
   std::string name;
   std::string command;
   bool dialling = false;
@@ -39,8 +39,8 @@ struct Gist {
 };
 
 // For one who looks for a process, and must not set off its dials.
-std::string who_answer(const Gist& who);
+std::string who_answer(const InstanceInfo& who);
 // Of either answer. Its name is empty if that is none.
-Gist gist_of(const std::string& answer);
+InstanceInfo info_of(const std::string& answer);
 
 }  // namespace towline::admin

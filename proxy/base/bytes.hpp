@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-namespace towline::config {
+namespace towline {
 
 // Takes big-endian fields from the front of some bytes. Past their end it gives zeros, and is no longer ok().
 class ByteReader {
@@ -51,4 +51,4 @@ void append_number(std::string& out, T value) {
   for (auto index = sizeof(T); index-- > 0;) out += static_cast<char>(value >> (8 * index));
 }
 
-}  // namespace towline::config
+}  // namespace towline

@@ -10,10 +10,10 @@ namespace towline {
 using Duration = std::chrono::milliseconds;
 }
 
-namespace towline::config {
+namespace towline {
 
 // "500ms", "30s", "1.5m", "1h30m", "2d" or "0"; at most a year.
 Result<Duration> parse_duration(std::string_view text);
 std::string duration_text(Duration duration);
 
-}  // namespace towline::config
+}  // namespace towline

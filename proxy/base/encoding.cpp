@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace towline::config {
+namespace towline {
 namespace {
 
 std::uint32_t byte_at(std::string_view text, std::size_t index) {
@@ -136,4 +136,4 @@ std::string path_text(const std::filesystem::path& path) {
   return {text.begin(), text.end()};
 }
 
-}  // namespace towline::config
+}  // namespace towline

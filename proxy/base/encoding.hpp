@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-namespace towline::config {
+namespace towline {
 
 // The length of the UTF-8 character that starts `text`, or 0 when it is not valid.
 std::size_t utf8_length(std::string_view text);
@@ -30,4 +30,4 @@ struct SavedText {
 std::filesystem::path to_path(std::string_view utf8);
 std::string path_text(const std::filesystem::path& path);
 
-}  // namespace towline::config
+}  // namespace towline

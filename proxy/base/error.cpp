@@ -2,7 +2,7 @@
 
 #include <uv.h>
 
-namespace towline::io {
+namespace towline {
 
 Error Error::from_system(int code) {
   return Error(uv_translate_sys_error(code));
@@ -80,4 +80,4 @@ std::string_view Error::text() const {
   }
 }
 
-}  // namespace towline::io
+}  // namespace towline

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
-namespace towline::io {
+namespace towline {
 
 // An error of the system, under libuv's portable numbering. The default value means "none".
 class Error {
@@ -44,4 +44,4 @@ class Error {
   int code_ = 0;
 };
 
-}  // namespace towline::io
+}  // namespace towline

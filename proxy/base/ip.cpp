@@ -7,7 +7,7 @@
 
 #include "proxy/base/text.hpp"
 
-namespace towline::config {
+namespace towline {
 namespace {
 
 constexpr std::array<std::uint8_t, 12> kMappedPrefix{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
@@ -24,7 +24,7 @@ IpAddress v6(std::uint8_t a, std::uint8_t b, std::uint8_t last = 0) {
 }
 
 bool within(const IpAddress& address, const IpAddress& start, unsigned bits) {
-  return Network{.address = start, .bits = bits}.contains(address);
+  return CidrRange{.address = start, .bits = bits}.contains(address);
 }
 
 }  // namespace
@@ -83,7 +83,7 @@ std::string IpAddress::text() const {
   return buffer.data();
 }
 
-std::optional<Network> Network::parse(std::string_view text) {
+std::optional<CidrRange> CidrRange::parse(std::string_view text) {
   const auto pieces = split(text, '/');
   const auto address = IpAddress::parse(pieces[0]);
   if (!address || pieces.size() > 2) return std::nullopt;
@@ -91,10 +91,10 @@ std::optional<Network> Network::parse(std::string_view text) {
   auto bits = pieces.size() == 2 ? parse_number(pieces[1]) : width;
   if (bits && pieces.size() == 2 && address->is_v4() && text.contains(':')) *bits -= kMappedBits;
   if (!bits || *bits > width) return std::nullopt;
-  return Network{.address = *address, .bits = static_cast<unsigned>(*bits)};
+  return CidrRange{.address = *address, .bits = static_cast<unsigned>(*bits)};
 }
 
-bool Network::contains(const IpAddress& other) const {
+bool CidrRange::contains(const IpAddress& other) const {
   const auto ours = address.bytes();
   const auto theirs = other.bytes();
   const auto whole = bits / 8;
@@ -102,7 +102,7 @@ bool Network::contains(const IpAddress& other) const {
   return bits % 8 == 0 || static_cast<unsigned>(ours[whole] ^ theirs[whole]) >> (8 - (bits % 8)) == 0;
 }
 
-std::string Network::text() const {
+std::string CidrRange::text() const {
   return fmt::format("{}/{}", address.text(), bits);
 }
 
@@ -114,4 +114,4 @@ std::string host_and_port(std::string_view host, std::uint16_t port) {
   return host.contains(':') ? fmt::format("[{}]:{}", host, port) : fmt::format("{}:{}", host, port);
 }
 
-}  // namespace towline::config
+}  // namespace towline

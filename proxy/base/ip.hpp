@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-namespace towline::config {
+namespace towline {
 
 // IPv4 is kept in its IPv6-mapped form, so ::ffff:10.0.0.1 and 10.0.0.1 are one value everywhere.
 class IpAddress {
@@ -40,13 +40,13 @@ class IpAddress {
   std::uint32_t scope_ = 0;  // the interface of a link-local IPv6 address
 };
 
-struct Network {
+struct CidrRange {
   // ADDRESS/BITS, or one address.
-  static std::optional<Network> parse(std::string_view text);
+  static std::optional<CidrRange> parse(std::string_view text);
 
   [[nodiscard]] bool contains(const IpAddress& other) const;
   [[nodiscard]] std::string text() const;
-  bool operator==(const Network&) const = default;
+  bool operator==(const CidrRange&) const = default;
 
   IpAddress address;
   unsigned bits = 0;
@@ -63,4 +63,4 @@ struct Endpoint {
 // HOST:PORT, with brackets around an IPv6 address.
 std::string host_and_port(std::string_view host, std::uint16_t port);
 
-}  // namespace towline::config
+}  // namespace towline

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 // Reading JSON of any shape without exceptions: what is missing, or of another type, is null or empty.
-namespace towline::kube {
+namespace towline {
 
 using Json = nlohmann::json;
 
@@ -36,4 +36,4 @@ std::string json_text(const Value& value, int indent = -1) {
   return value.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
-}  // namespace towline::kube
+}  // namespace towline

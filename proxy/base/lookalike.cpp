@@ -4,7 +4,7 @@
 
 #include <array>
 
-namespace towline::config {
+namespace towline {
 namespace {
 
 constexpr auto kLookalikes = std::to_array<Lookalike>({
@@ -49,4 +49,4 @@ std::optional<Lookalike> find_lookalike(std::string_view text) {
   return std::nullopt;
 }
 
-}  // namespace towline::config
+}  // namespace towline

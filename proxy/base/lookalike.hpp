@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-namespace towline::config {
+namespace towline {
 
 // A character that web pages and word processors put in the place of an ASCII one.
 struct Lookalike {
@@ -23,4 +23,4 @@ std::optional<Lookalike> lookalike_at(std::string_view text);
 // The first one in `text`.
 std::optional<Lookalike> find_lookalike(std::string_view text);
 
-}  // namespace towline::config
+}  // namespace towline

@@ -9,10 +9,10 @@
 #include "proxy/base/encoding.hpp"
 #include "proxy/base/token_text.hpp"
 
-namespace towline::config {
+namespace towline {
 namespace {
 
-constexpr std::size_t kLongestQuote = 80;
+constexpr std::size_t kMaxQuote = 80;
 
 // Counts a swap of two neighbours as one edit, since that is the commonest typing slip.
 std::size_t edit_distance(std::string_view a, std::string_view b) {
@@ -104,7 +104,7 @@ std::string printable(std::string_view text) {
 
 std::string quote(std::string_view text) {
   if (resembles_token(text)) return "(a token)";
-  return fmt::format("\"{}{}\"", printable(text.substr(0, kLongestQuote)), text.size() > kLongestQuote ? "..." : "");
+  return fmt::format("\"{}{}\"", printable(text.substr(0, kMaxQuote)), text.size() > kMaxQuote ? "..." : "");
 }
 
 std::string shell_word(std::string_view text) {
@@ -124,7 +124,7 @@ std::string one_line(const Problem& problem) {
 }
 
 std::string suggestion(std::string_view word, std::span<const std::string> known) {
-  const auto folded = lower(word.substr(0, kLongestQuote));
+  const auto folded = lower(word.substr(0, kMaxQuote));
   const std::string* best = nullptr;
   std::size_t nearest = 2 + (folded.size() / 4);
   for (const auto& candidate : known) {
@@ -139,4 +139,4 @@ std::string suggestion(std::string_view word, std::span<const std::string> known
   return best == nullptr ? std::string() : fmt::format("Did you mean \"{}\"? ", *best);
 }
 
-}  // namespace towline::config
+}  // namespace towline

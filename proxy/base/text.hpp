@@ -9,7 +9,7 @@
 
 #include "proxy/base/problem.hpp"
 
-namespace towline::config {
+namespace towline {
 
 // Also drops the no-break and zero-width spaces that come along when text is copied from a web page.
 std::string_view trim(std::string_view text);
@@ -46,4 +46,4 @@ std::string one_line(const Problem& problem);
 // `Did you mean "x"? ` when `word` is a likely misspelling of one of `known`, otherwise nothing.
 std::string suggestion(std::string_view word, std::span<const std::string> known);
 
-}  // namespace towline::config
+}  // namespace towline

@@ -10,7 +10,7 @@
 #include "proxy/base/encoding.hpp"
 #include "proxy/base/token_text.hpp"
 
-namespace towline::config {
+namespace towline {
 namespace {
 
 std::unexpected<Problem> unreadable(const std::string& name) {
@@ -21,14 +21,14 @@ std::unexpected<Problem> unreadable(const std::string& name) {
 }  // namespace
 
 Result<std::string> read_text_bytes(std::istream& input, const std::string& name) {
-  static constexpr std::size_t kLargest = std::size_t{1024} * 1024;
+  static constexpr std::size_t kMax = std::size_t{1024} * 1024;
   // Reading, not asking for the size, also bounds a pipe or a device.
   std::string bytes;
-  for (std::array<char, 4096> piece{}; input && bytes.size() <= kLargest;) {
+  for (std::array<char, 4096> piece{}; input && bytes.size() <= kMax;) {
     bytes.append(piece.data(), static_cast<std::size_t>(input.read(piece.data(), piece.size()).gcount()));
   }
   if (input.bad()) return unreadable(name);
-  if (bytes.size() > kLargest) {
+  if (bytes.size() > kMax) {
     return problem(fmt::format("{} is larger than 1 MiB", name),
                    "That is the limit. Check that this is the right file.");
   }
@@ -56,4 +56,4 @@ Result<std::string> read_text_file(const std::string& path) {
   return bytes ? decode_text(*bytes) : bytes;
 }
 
-}  // namespace towline::config
+}  // namespace towline

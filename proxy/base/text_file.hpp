@@ -6,7 +6,7 @@
 #include "proxy/base/problem.hpp"
 
 // All of these refuse more than 1 MiB, and what is not text.
-namespace towline::config {
+namespace towline {
 
 // The bytes as they are. `name` is for errors.
 Result<std::string> read_text_bytes(std::istream& input, const std::string& name);
@@ -15,4 +15,4 @@ Result<std::string> read_text_bytes(const std::string& path);
 // Decoded by decode_text().
 Result<std::string> read_text_file(const std::string& path);
 
-}  // namespace towline::config
+}  // namespace towline

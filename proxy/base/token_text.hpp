@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-namespace towline::config {
+namespace towline {
 
 constexpr std::string_view kTokenPrefix = "tl1_";
 
@@ -14,4 +14,4 @@ inline bool resembles_token(std::string_view text) {
          !text.substr(start, kDigitsBeforeSecret).contains('/');
 }
 
-}  // namespace towline::config
+}  // namespace towline

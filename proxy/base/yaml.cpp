@@ -16,19 +16,19 @@ using Kind = Node::Kind;
 using Style = Node::Style;
 
 // Both count what aliases stand for, so that whoever walks the tree is bounded too.
-constexpr std::size_t kDeepest = 64;
-constexpr std::size_t kMostNodes = 200'000;
+constexpr std::size_t kMaxDepth = 64;
+constexpr std::size_t kMaxNodes = 200'000;
 
 // Private-use characters stand in for the braces of ${NAME}, which is not YAML inside [ ] until it is expanded.
 constexpr std::string_view kOpenBrace = "\ue000";
 constexpr std::string_view kCloseBrace = "\ue001";
 
 // The text as libyaml can take it, and where each of its characters came from: libyaml counts characters.
-struct Cleaned {
-  explicit Cleaned(std::string_view raw) {
+struct NormalisedText {
+  explicit NormalisedText(std::string_view raw) {
     std::size_t closing_brace = std::string_view::npos;
     for (std::size_t at = 0; at < raw.size();) {
-      const auto length = config::utf8_length(raw.substr(at));
+      const auto length = utf8_length(raw.substr(at));
       const auto character = raw.substr(at, std::max<std::size_t>(length, 1));
       const auto start = std::exchange(at, at + character.size());
       if (character == "\ufeff") continue;
@@ -38,7 +38,7 @@ struct Cleaned {
       } else if (start == closing_brace) {
         text += kCloseBrace;
       } else if (length == 0 || character == "\u00a0") {
-        text += static_cast<unsigned char>(character.back()) < 0xa0 ? "?" : config::decode_text(character);
+        text += static_cast<unsigned char>(character.back()) < 0xa0 ? "?" : decode_text(character);
       } else {
         text += character;
       }
@@ -81,10 +81,10 @@ Style style_of(yaml_scalar_style_t style) {
 // Makes trees of libyaml's events.
 class Builder {
  public:
-  Builder(std::string_view raw, const Cleaned& cleaned) : raw_(raw), offsets_(cleaned.offsets) {}
+  Builder(std::string_view raw, const NormalisedText& cleaned) : raw_(raw), offsets_(cleaned.offsets) {}
 
   // What is wrong; empty if nothing.
-  std::string take(const yaml_event_t& event) {
+  std::string on_event(const yaml_event_t& event) {
     const auto& data = event.data;
     if (event.type == YAML_SCALAR_EVENT) {
       open(event, Kind::scalar, style_of(data.scalar.style), data.scalar.anchor, data.scalar.tag);
@@ -110,20 +110,20 @@ class Builder {
       nodes_ += found->second.nodes;
       close();
     }
-    if (std::max(open_.size(), deepest_) > kDeepest) return fmt::format("it is nested over {} levels deep", kDeepest);
-    return nodes_ > kMostNodes ? fmt::format("it has over {} values", kMostNodes) : "";
+    if (std::max(open_.size(), deepest_) > kMaxDepth) return fmt::format("it is nested over {} levels deep", kMaxDepth);
+    return nodes_ > kMaxNodes ? fmt::format("it has over {} values", kMaxNodes) : "";
   }
 
   std::vector<NodePtr> documents;
 
  private:
-  struct Built {
+  struct ClosedNode {
     NodePtr node;
     std::size_t nodes = 0;
     std::size_t depth = 0;
   };
 
-  struct Draft {
+  struct OpenNode {
     Node node;
     std::string anchor;
     std::size_t nodes = 1;
@@ -147,7 +147,7 @@ class Builder {
   }
 
   void set_text(Node& node, std::string_view value) const {
-    const bool null = value.empty() || value == "~" || (value.size() == 4 && config::lower(value) == "null");
+    const bool null = value.empty() || value == "~" || (value.size() == 4 && lower(value) == "null");
     if (null && node.style == Style::plain) {
       node.kind = Kind::null;
     } else {
@@ -159,7 +159,7 @@ class Builder {
   void close() {
     auto draft = std::move(open_.back());
     open_.pop_back();
-    const Built built{
+    const ClosedNode built{
         .node = std::make_shared<Node>(std::move(draft.node)), .nodes = draft.nodes, .depth = draft.depth};
     deepest_ = std::max(deepest_, built.depth);
     if (!draft.anchor.empty()) anchors_[draft.anchor] = built;
@@ -171,7 +171,7 @@ class Builder {
     }
   }
 
-  void adopt(const Built& child) {
+  void adopt(const ClosedNode& child) {
     auto& parent = open_.back();
     parent.node.children.push_back(child.node);
     parent.nodes += child.nodes;
@@ -180,8 +180,8 @@ class Builder {
 
   std::string_view raw_;
   const std::vector<std::size_t>& offsets_;
-  std::vector<Draft> open_;
-  std::map<std::string, Built> anchors_;
+  std::vector<OpenNode> open_;
+  std::map<std::string, ClosedNode> anchors_;
   std::size_t nodes_ = 0;
   std::size_t deepest_ = 0;
 };
@@ -225,12 +225,12 @@ std::vector<std::string> Node::keys() const {
 
 // Kubernetes reads YAML 1.1.
 bool Node::is_true() const {
-  const auto word = config::lower(resolved().text);
+  const auto word = lower(resolved().text);
   return word == "true" || word == "yes" || word == "y" || word == "on";
 }
 
 Result<std::vector<NodePtr>> parse(std::string_view text, const std::string& file) {
-  const Cleaned cleaned(text);
+  const NormalisedText cleaned(text);
   yaml_parser_t parser{};
   if (yaml_parser_initialize(&parser) == 0) return problem(fmt::format("no memory to read {}", file), "");
   const std::unique_ptr<yaml_parser_t, decltype(&yaml_parser_delete)> owner(&parser, yaml_parser_delete);
@@ -239,7 +239,7 @@ Result<std::vector<NodePtr>> parse(std::string_view text, const std::string& fil
   for (yaml_event_t event{}; yaml_parser_parse(&parser, &event) != 0;) {
     const std::unique_ptr<yaml_event_t, decltype(&yaml_event_delete)> parsed(&event, yaml_event_delete);
     if (event.type == YAML_STREAM_END_EVENT) return std::move(builder.documents);
-    if (const auto fault = builder.take(event); !fault.empty()) {
+    if (const auto fault = builder.on_event(event); !fault.empty()) {
       return problem(fmt::format("{}:{}: {}", file, event.start_mark.line + 1, fault),
                      "Check that this is the right file.");
     }

@@ -10,7 +10,7 @@
 namespace towline::cli {
 namespace {
 
-using config::Setting;
+using config::RawValue;
 
 constexpr std::string_view kForwardExamples = R"(Examples:
   towline forward wsl                               on Windows: the default WSL distro
@@ -34,15 +34,15 @@ constexpr std::string_view kUsualPorts = "default: 6443, 8132, 17070";
 // Flags in this group are not the relay's.
 constexpr const char* kBootstrapGroup = "Bootstrap";
 
-CLI::Option* add_value(CLI::App& app, const std::string& flag, std::optional<Setting>& out, const std::string& help) {
+CLI::Option* add_value(CLI::App& app, const std::string& flag, std::optional<RawValue>& out, const std::string& help) {
   const auto store = [&out, flag](const CLI::results_t& texts) {
-    out = Setting{.text = texts.back(), .origin = flag};
+    out = RawValue{.text = texts.back(), .origin = flag};
     return true;
   };
   return app.add_option(flag, store, help);
 }
 
-CLI::Option* add_list(CLI::App& app, const std::string& names, std::vector<Setting>& out, const std::string& help) {
+CLI::Option* add_list(CLI::App& app, const std::string& names, std::vector<RawValue>& out, const std::string& help) {
   const auto origin = names.starts_with('-') ? names.substr(names.find("--")) : std::string();
   const auto store = [&out, origin](const CLI::results_t& texts) {
     for (const auto& text : texts) out.push_back({.text = text, .origin = origin});
@@ -51,19 +51,19 @@ CLI::Option* add_list(CLI::App& app, const std::string& names, std::vector<Setti
   return app.add_option(names, store, help)->take_all();
 }
 
-void add_switch(CLI::App& app, const std::string& flag, std::optional<Setting>& out, const std::string& value,
+void add_switch(CLI::App& app, const std::string& flag, std::optional<RawValue>& out, const std::string& value,
                 const std::string& help) {
-  app.add_flag_callback(flag, [&out, flag, value] { out = Setting{.text = value, .origin = flag}; }, help);
+  app.add_flag_callback(flag, [&out, flag, value] { out = RawValue{.text = value, .origin = flag}; }, help);
 }
 
-void add_targets(CLI::App& app, config::RouteSettings& route, const std::string& help) {
+void add_targets(CLI::App& app, config::RawRoute& route, const std::string& help) {
   add_list(app, "TARGET", route.to, help)
       ->expected(1, CLI::detail::expected_max_vector_size)
       ->allow_extra_args()
       ->option_text(" ");
 }
 
-void add_port_flags(CLI::App& app, config::RouteSettings& route, std::string_view verb,
+void add_port_flags(CLI::App& app, config::RawRoute& route, std::string_view verb,
                     std::string_view usual = kUsualPorts) {
   add_list(app, "-p,--port", route.ports, fmt::format("A port to {}; repeats ({})", verb, usual))
       ->option_text("LISTEN[:PORT]");
@@ -71,7 +71,7 @@ void add_port_flags(CLI::App& app, config::RouteSettings& route, std::string_vie
       ->option_text("NAME");
 }
 
-void add_target_flags(CLI::App& app, config::RouteSettings& route) {
+void add_target_flags(CLI::App& app, config::RawRoute& route) {
   add_value(app, "--health", route.health, "off, tcp, tls or https[:/PATH] (default: https for several on 6443)")
       ->option_text("CHECK");
   add_value(app, "--health-interval", route.health_interval, "The pause between checks (default: 2s)")
@@ -81,7 +81,7 @@ void add_target_flags(CLI::App& app, config::RouteSettings& route) {
   add_switch(app, "--proxy-protocol", route.proxy_protocol, "true", "Tell targets the client's address, by PROXY v2");
 }
 
-void add_route_flags(CLI::App& app, config::RouteSettings& route, std::string_view allowed,
+void add_route_flags(CLI::App& app, config::RawRoute& route, std::string_view allowed,
                      std::string_view usual = kUsualPorts) {
   add_port_flags(app, route, "expose", usual);
   add_list(app, "--bind", route.bind, "An address to listen on; repeats (default: all)")->option_text("ADDR");
@@ -94,18 +94,18 @@ void add_route_flags(CLI::App& app, config::RouteSettings& route, std::string_vi
   add_target_flags(app, route);
 }
 
-void add_kubeconfig_flags(CLI::App& app, config::Settings& settings, const std::string& help) {
+void add_kubeconfig_flags(CLI::App& app, config::RawConfig& settings, const std::string& help) {
   add_value(app, "--kubeconfig", settings.kubeconfig, help)->option_text("FILE");
   add_value(app, "--context", settings.context, "The kubeconfig's context (default: the current one)")
       ->option_text("NAME");
 }
 
-void add_kube_flags(CLI::App& app, config::Settings& settings) {
+void add_kube_flags(CLI::App& app, config::RawConfig& settings) {
   add_kubeconfig_flags(app, settings, "For kube: targets (default: as kubectl finds it)");
   add_switch(app, "--kube-direct", settings.kube_direct, "true", "Dial pods' own addresses, as a node can");
 }
 
-void add_process_flags(CLI::App& app, config::Settings& settings) {
+void add_process_flags(CLI::App& app, config::RawConfig& settings) {
   add_value(app, "--max-connections", settings.max_connections, "Further clients wait (default: by descriptor limit)")
       ->option_text("N");
   add_value(app, "--max-per-client", settings.max_per_client, "Connections from one address (default: no limit)")
@@ -163,7 +163,7 @@ void add_service_commands(CLI::App& app, Invocation& invocation) {
   }
 }
 
-void add_resume_flags(CLI::App& app, config::Settings& settings) {
+void add_resume_flags(CLI::App& app, config::RawConfig& settings) {
   add_value(app, "--resume-window", settings.resume_window,
             "Unacknowledged bytes kept per tunnelled stream (default: 8MiB)")
       ->option_text("SIZE");
@@ -171,8 +171,8 @@ void add_resume_flags(CLI::App& app, config::Settings& settings) {
       ->option_text("SIZE");
 }
 
-void add_tunnel_commands(CLI::App& app, Invocation& invocation, config::RouteSettings& route,
-                         config::GatewaySettings& listening) {
+void add_tunnel_commands(CLI::App& app, Invocation& invocation, config::RawRoute& route,
+                         config::RawGateway& listening) {
   auto& gateway =
       add_command(app, "gateway", "Expose the ports of controllers whose agents dial in", invocation, serve);
   add_value(gateway, "--listen", listening.listen, "Where agents connect (default: :7443)")->option_text("ADDR:PORT");
@@ -217,7 +217,7 @@ void add_tunnel_commands(CLI::App& app, Invocation& invocation, config::RouteSet
   }
 }
 
-void add_cluster_commands(CLI::App& app, Invocation& invocation, config::RouteSettings& route) {
+void add_cluster_commands(CLI::App& app, Invocation& invocation, config::RawRoute& route) {
   auto& flags = invocation.cluster;
   auto& examine = add_command(app, "doctor", "Check that a controller works from this host", invocation, doctor);
   examine.add_option("ADDR", flags.address, "The relay's address or name")->required()->option_text(" ");
@@ -285,7 +285,7 @@ void add_operator_commands(CLI::App& app, Invocation& invocation) {
   }
 }
 
-void describe(CLI::App& app, Invocation& invocation, config::RouteSettings& route, config::GatewaySettings& gateway) {
+void describe(CLI::App& app, Invocation& invocation, config::RawRoute& route, config::RawGateway& gateway) {
   app.get_formatter()->column_width(32);
   app.allow_extras()->allow_windows_style_options(false)->require_subcommand(0, 1);
   app.option_defaults()->take_last()->disable_flag_override();
@@ -346,8 +346,8 @@ std::vector<std::string> canonical(const CLI::App& app, const CLI::App& command)
 }
 
 std::string reworded(std::string_view mismatch) {
-  if (mismatch.ends_with("missing")) return fmt::format("{} needs a value", config::split(mismatch, ':').front());
-  if (mismatch.ends_with("override")) return fmt::format("--{} takes no value", config::split(mismatch, ' ').front());
+  if (mismatch.ends_with("missing")) return fmt::format("{} needs a value", split(mismatch, ':').front());
+  if (mismatch.ends_with("override")) return fmt::format("--{} takes no value", split(mismatch, ' ').front());
   return std::string(mismatch);
 }
 
@@ -364,18 +364,18 @@ Problem unexpected_word(const CLI::App& command, const std::string& word) {
     if (!known.empty()) what = "unknown command";
   }
   const auto name = word.substr(0, word.find('='));
-  auto hint = config::suggestion(name, known);
+  auto hint = suggestion(name, known);
   if (hint.empty() && command.get_name() == "install") hint = "The service's own command and flags go after --. ";
   if (hint.empty() && command.get_name() == "bootstrap") hint = "The command and its own flags go after --. ";
-  return {.what = fmt::format("{} {}", what, config::quote(name)), .fix = hint + see_help(command)};
+  return {.what = fmt::format("{} {}", what, quote(name)), .fix = hint + see_help(command)};
 }
 
 }  // namespace
 
 std::expected<Invocation, Exit> parse_arguments(std::vector<std::string> arguments) {
   Invocation invocation;
-  config::RouteSettings route;
-  config::GatewaySettings gateway;
+  config::RawRoute route;
+  config::RawGateway gateway;
   CLI::App app("Makes a Kubernetes or Juju controller behind a NAT reachable.", "towline");
   describe(app, invocation, route, gateway);
   std::ranges::reverse(arguments);  // CLI11 takes them from the back

@@ -25,7 +25,7 @@ std::string config_named_in(const std::vector<std::string>& command) {
     const auto& word = command[i];
     if (word.starts_with("--config=") || (in_k0s && word.starts_with("-c="))) return word.substr(word.find('=') + 1);
     if (i + 1 < command.size() && (word == "--config" || (in_k0s && word == "-c"))) return command[i + 1];
-    const auto program = config::to_path(word).stem();
+    const auto program = to_path(word).stem();
     in_k0s = in_k0s || program == "k0s" || program == "k0sctl";
   }
   return "";
@@ -34,9 +34,7 @@ std::string config_named_in(const std::vector<std::string>& command) {
 class Bootstrap {
  public:
   explicit Bootstrap(Invocation invocation)
-      : invocation_(std::move(invocation)),
-        kind_(config::lower(config::trim(flags().kind))),
-        command_(flags().command) {}
+      : invocation_(std::move(invocation)), kind_(lower(trim(flags().kind))), command_(flags().command) {}
 
   Exit run() {
     if (const auto planned = plan(); !planned) return planned.error();
@@ -49,7 +47,7 @@ class Bootstrap {
     if (!running && !flags().dry_run) return fail(Exit::failure, running.error());
     if (!running) warnings_.push_back(running.error());
     running_relay_ = running.value_or(std::nullopt);
-    if (!running_relay_ && route.leads_to_wsl()) {
+    if (!running_relay_ && route.has_wsl_target()) {
       warnings_.push_back(
           {.what = "the Windows firewall may keep the guest and the workers from this relay",
            .fix = "If they time out, install it first, as administrator, and run this again:\n  " + service});
@@ -58,9 +56,9 @@ class Bootstrap {
     if (flags().dry_run) return print(describe(*checked, service));
 
     std::optional<int> code;
-    const MakeCompanion supervise = [&](io::Loop& loop, std::function<void()> stop) {
+    const MakeTask supervise = [&](event::Loop& loop, std::function<void()> stop) {
       return launch(*checked,
-                    std::make_unique<Supervisor>(loop, supervision(*checked, service), std::move(stop), code));
+                    std::make_unique<Supervisor>(loop, supervisor_options(*checked, service), std::move(stop), code));
     };
     const auto served = running_relay_ ? run_alone(supervise) : serve_with(invocation_, supervise);
     const int status = code.value_or(0);
@@ -75,7 +73,7 @@ class Bootstrap {
  private:
   [[nodiscard]] const ClusterFlags& flags() const { return invocation_.cluster; }
   config::PortMap& api() { return ports_.front().map; }
-  config::RouteSettings& route() { return invocation_.settings.routes.front(); }
+  config::RawRoute& route() { return invocation_.settings.routes.front(); }
 
   Planning plan() {
     const std::vector<std::string> kinds{"juju", "k0s", "kubeadm"};
@@ -83,12 +81,11 @@ class Bootstrap {
       const auto by_hand = fmt::format(
           "Choose from {}. For {}, run `towline forward CONTROLLER --preset {}`, and `towline rewrite` on its "
           "configuration.",
-          config::join(kinds), kind_, kind_);
-      return refuse(
-          {.what = fmt::format("{} cannot be bootstrapped", config::quote(flags().kind)),
-           .fix = config::parse_preset(kind_)
-                      ? by_hand
-                      : fmt::format("{}Choose from {}.", config::suggestion(kind_, kinds), config::join(kinds))});
+          join(kinds), kind_, kind_);
+      return refuse({.what = fmt::format("{} cannot be bootstrapped", quote(flags().kind)),
+                     .fix = config::parse_preset(kind_)
+                                ? by_hand
+                                : fmt::format("{}Choose from {}.", suggestion(kind_, kinds), join(kinds))});
     }
     const auto address = parse_relay_address(flags().address, "--address");
     if (!address) return refuse(address.error());
@@ -96,7 +93,7 @@ class Bootstrap {
     if (command_.empty())
       return refuse({.what = "there is no command to run", .fix = "Put it after --. See `towline bootstrap --help`."});
     std::ranges::transform(config::parse_preset(kind_).value_or(std::vector<config::PortMap>()),
-                           std::back_inserter(ports_), cluster::Port::usual);
+                           std::back_inserter(ports_), cluster::ControllerPort::usual);
     if (auto planned = kind_ == "juju" ? plan_juju() : plan_kubernetes(); !planned) return planned;
     add_ports();
     return {};
@@ -116,7 +113,7 @@ class Bootstrap {
     // Juju knows a kubeconfig's contexts as clouds.
     if (auto& context = invocation_.settings.context; !context) {
       const auto named = kube::load_kubeconfig(
-          {.kubeconfig = invocation_.settings.kubeconfig.value_or(config::Setting()).text, .context = juju->cloud});
+          {.kubeconfig = invocation_.settings.kubeconfig.value_or(config::RawValue()).text, .context = juju->cloud});
       if (named && !named->files.empty()) context = {.text = juju->cloud, .origin = ""};
     }
     return {};
@@ -131,37 +128,35 @@ class Bootstrap {
     if (file == "-" && !flags().config.empty())
       return refuse({.what = "--config needs a file, not stdin", .fix = "Name the file."});
     std::error_code ignored;
-    if (flags().config.empty() && !std::filesystem::is_regular_file(config::to_path(file), ignored)) {
+    if (flags().config.empty() && !std::filesystem::is_regular_file(to_path(file), ignored)) {
       warnings_.push_back(
-          {.what = file.empty()
-                       ? "no configuration is named, so none is rewritten"
-                       : fmt::format("the command's {} is no file here, so it is not rewritten", config::quote(file)),
+          {.what = file.empty() ? "no configuration is named, so none is rewritten"
+                                : fmt::format("the command's {} is no file here, so it is not rewritten", quote(file)),
            .fix = fmt::format(
                "The controller must certify and advertise {}. If it does not yet, give --config FILE before --.",
                address_.host)});
       return {};
     }
     const auto target = config::parse_target(route().to.front().text);
-    auto revision = revise({.file = file,
-                            .address = address_,
-                            .context = "",
-                            .controller = "",
-                            .for_wsl = target && target->kind == config::Target::Kind::wsl,
-                            .wsl_addresses = {}});
-    if (!revision) return std::unexpected(revision.error());
-    if (revision->after.kind != (kind_ == "k0s" ? cluster::FileKind::k0s : cluster::FileKind::kubeadm))
+    auto file_rewrite = plan_rewrite({.file = file,
+                                      .address = address_,
+                                      .context = "",
+                                      .controller = "",
+                                      .for_wsl = target && target->kind == config::TargetConfig::Kind::wsl,
+                                      .wsl_addresses = {}});
+    if (!file_rewrite) return std::unexpected(file_rewrite.error());
+    if (file_rewrite->after.kind != (kind_ == "k0s" ? cluster::FileKind::k0s : cluster::FileKind::kubeadm))
       return refuse({.what = fmt::format("{} is not a configuration of {}", file, kind_),
                      .fix = "Check the file, and the word after `bootstrap`."});
-    warnings_ = revision->after.warnings;
+    warnings_ = file_rewrite->after.warnings;
     for (auto& port : ports_) {
-      if (revision->after.ports.contains(port.role)) port.map = revision->after.ports.at(port.role);
+      if (file_rewrite->after.ports.contains(port.role)) port.map = file_rewrite->after.ports.at(port.role);
     }
     if (const auto read = config_named_in(command_);
-        !read.empty() && config::to_path(read).filename() != config::to_path(file).filename())
-      warnings_.push_back(
-          {.what = fmt::format("the command reads {}, but {} is rewritten", config::quote(read), config::quote(file)),
-           .fix = "Check that they are one file."});
-    revision_ = std::move(*revision);
+        !read.empty() && to_path(read).filename() != to_path(file).filename())
+      warnings_.push_back({.what = fmt::format("the command reads {}, but {} is rewritten", quote(read), quote(file)),
+                           .fix = "Check that they are one file."});
+    rewrite_ = std::move(*file_rewrite);
     return {};
   }
 
@@ -171,14 +166,14 @@ class Bootstrap {
     for (const auto& [map, role, named] : ports_) {
       const bool equal = map.listen == map.target_port();
       texts.push_back(equal ? std::to_string(map.listen) : fmt::format("{}:{}", map.listen, map.target_port()));
-      as_preset =
-          as_preset && equal && cluster::Port::usual(map).role == role && map.listen != cluster::kMicrok8sApiPort;
+      as_preset = as_preset && equal && cluster::ControllerPort::usual(map).role == role &&
+                  map.listen != cluster::kMicrok8sApiPort;
     }
-    port_words_ = {as_preset ? "--preset" : "-p", as_preset ? kind_ : config::join(texts, ",")};
+    port_words_ = {as_preset ? "--preset" : "-p", as_preset ? kind_ : join(texts, ",")};
     (as_preset ? route().presets : route().ports).push_back({.text = port_words_.back(), .origin = ""});
   }
 
-  [[nodiscard]] Result<void> check_equal_ports(const config::Route& checked) const {
+  [[nodiscard]] Result<void> check_equal_ports(const config::RouteConfig& checked) const {
     const auto port = ports_.front().map.target_port();
     for (const auto& map : checked.ports) {
       const auto target = checked.targets.front().port_for(map);
@@ -190,13 +185,13 @@ class Bootstrap {
     return {};
   }
 
-  Result<void> check_surroundings(const Checked& checked) {
+  Result<void> check_surroundings(const CheckedConfig& checked) {
     const auto& relayed = checked.config.routes.front();
-    if (revision_ && revision_->after.replaces_cluster_config) return check_no_cluster_runs(relayed, revision_->file);
+    if (rewrite_ && rewrite_->after.replaces_cluster_config) return check_no_cluster_runs(relayed, rewrite_->file);
     if (kind_ != "juju") return {};
     if (auto equal = check_equal_ports(relayed); !equal || !makes_external_ip_) return equal;
     const auto kubeconfig =
-        checked.config.leads_to_kube() ? checked.kubeconfig : kube::load_kubeconfig(checked.config.kube);
+        checked.config.has_kube_target() ? checked.kubeconfig : kube::load_kubeconfig(checked.config.kube);
     const auto ipvs = kubeconfig ? cluster::uses_ipvs(*kubeconfig) : std::unexpected(kubeconfig.error());
     if (ipvs == false) return {};
     if (ipvs) {
@@ -214,7 +209,7 @@ class Bootstrap {
     return {};
   }
 
-  [[nodiscard]] std::string service_line(const Checked& checked) const {
+  [[nodiscard]] std::string service_line(const CheckedConfig& checked) const {
     std::vector<std::string> words{"towline", "service", "install", "--", "forward"};
     if (const auto& name = invocation_.instance) words.insert(words.end() - 2, {"--name", *name});
     for (const auto& target : invocation_.settings.routes.front().to) words.push_back(target.text);
@@ -224,49 +219,48 @@ class Bootstrap {
     if (const auto& [files, context] = std::tie(checked.kubeconfig.files, checked.kubeconfig.context); !files.empty()) {
       std::error_code ignored;
       if (files.size() == 1)
-        words.insert(
-            words.end(),
-            {"--kubeconfig", config::path_text(std::filesystem::absolute(config::to_path(files.front()), ignored))});
+        words.insert(words.end(),
+                     {"--kubeconfig", path_text(std::filesystem::absolute(to_path(files.front()), ignored))});
       if (std::ranges::count(words, "--context") == 0) words.insert(words.end(), {"--context", context});
     }
-    return config::printable(io::shell_line(words));
+    return printable(event::shell_line(words));
   }
 
-  [[nodiscard]] std::string command_line() const { return config::printable(io::shell_line(command_)); }
+  [[nodiscard]] std::string command_line() const { return printable(event::shell_line(command_)); }
 
-  static std::string context_line(const Checked& checked) {
-    return checked.config.leads_to_kube() ? checked.kubeconfig.summary() + "\n" : "";
+  static std::string context_line(const CheckedConfig& checked) {
+    return checked.config.has_kube_target() ? checked.kubeconfig.summary() + "\n" : "";
   }
 
-  [[nodiscard]] std::string describe(const Checked& checked, const std::string& service) const {
+  [[nodiscard]] std::string describe(const CheckedConfig& checked, const std::string& service) const {
     auto text = running_relay_ ? fmt::format("would leave the relaying to {}, which runs\n", *running_relay_)
                                : fmt::format("would relay:\n{}", checked.routes);
-    if (revision_ && !revision_->after.changes.empty())
-      text += fmt::format("would rewrite {}:\n{}", config::printable(revision_->file), revision_->changes());
+    if (rewrite_ && !rewrite_->after.changes.empty())
+      text += fmt::format("would rewrite {}:\n{}", printable(rewrite_->file), rewrite_->changes());
     return fmt::format(
         "{}would run: {}\nwould run doctor on {} when the API answers\nwould suggest: {}\nNothing was changed.\n", text,
         command_line(), address_.host, service);
   }
 
-  [[nodiscard]] Supervision supervision(const Checked& checked, const std::string& service) const {
+  [[nodiscard]] SupervisorOptions supervisor_options(const CheckedConfig& checked, const std::string& service) const {
     const auto& relayed = checked.config.routes.front();
-    Supervision plan;
+    SupervisorOptions plan;
     plan.command = command_;
     plan.once = flags().once || running_relay_;
     const auto& bound = relayed.binds.front().address;
-    plan.bound = bound.is_any() ? config::IpAddress::loopback_v4() : bound;
-    auto& examination = plan.examination;
-    examination.host = address_.host;
-    examination.ports = ports_;
-    examination.expected = cluster::distribution_called(kind_);
-    examination.on_relay_host = true;
+    plan.bound = bound.is_any() ? IpAddress::loopback_v4() : bound;
+    auto& options = plan.options;
+    options.host = address_.host;
+    options.ports = ports_;
+    options.expected = cluster::distribution_called(kind_);
+    options.on_relay_host = true;
     if (kind_ != "juju" && invocation_.settings.kubeconfig) plan.kube = checked.config.kube;
     plan.success = "The command succeeded.\n";
     if (kind_ == "kubeadm") {
       plan.success += fmt::format(
           "The kubernetes Endpoints are a step by hand. For that, run on a worker:\n  towline doctor {} --kubeconfig "
           "admin.conf\n",
-          config::shell_word(config::host_and_port(address_.host, ports_.front().map.listen)));
+          shell_word(host_and_port(address_.host, ports_.front().map.listen)));
     }
     if (running_relay_) return plan;
     plan.success += fmt::format("To make the relay permanent, {}run as root or administrator:\n  {}\n",
@@ -278,9 +272,9 @@ class Bootstrap {
   }
 
   // Only now that the ports are had is the file changed. No client has been accepted yet, so blocking delays none.
-  [[nodiscard]] Result<std::unique_ptr<Companion>> launch(const Checked& checked,
-                                                          std::unique_ptr<Supervisor> supervisor) const {
-    const auto saved = revision_ ? revision_->save() : "";
+  [[nodiscard]] Result<std::unique_ptr<ServerTask>> launch(const CheckedConfig& checked,
+                                                           std::unique_ptr<Supervisor> supervisor) const {
+    const auto saved = rewrite_ ? rewrite_->save() : "";
     if (!saved) return std::unexpected(saved.error());
     const auto relay = running_relay_ ? fmt::format("{} relays these ports already.\n", *running_relay_) : "";
     print(fmt::format("{}{}{}running: {}\n", relay, *saved, context_line(checked), command_line()));
@@ -292,9 +286,9 @@ class Bootstrap {
   std::string kind_;
   std::vector<std::string> command_;
   config::TargetSpec address_;
-  std::vector<cluster::Port> ports_;  // the API's first
+  std::vector<cluster::ControllerPort> ports_;  // the API's first
   std::vector<std::string> port_words_;
-  std::optional<Revision> revision_;
+  std::optional<FileRewrite> rewrite_;
   std::optional<std::string> running_relay_;  // another towline's name, if it does the relaying
   bool makes_external_ip_ = false;
   std::vector<Problem> warnings_;

@@ -10,22 +10,23 @@
 namespace towline::cli {
 namespace {
 
-bool shares_address(const config::Route& route, const config::IpAddress& address) {
+bool shares_address(const config::RouteConfig& route, const IpAddress& address) {
   return std::ranges::any_of(route.binds, [&](const config::Bind& bind) {
     return bind.address == address || bind.address.is_any() || address.is_any();
   });
 }
 
 // Empty if it refuses connections.
-std::string sign_of_cluster(const config::Target& target, const config::PortMap& map) {
-  const auto addresses =
-      target.kind == config::Target::Kind::host ? io::resolve(target.host, cluster::kStepLimit) : std::unexpected("");
+std::string sign_of_cluster(const config::TargetConfig& target, const config::PortMap& map) {
+  const auto addresses = target.kind == config::TargetConfig::Kind::host
+                             ? net::resolve(target.host, cluster::kStepLimit)
+                             : std::unexpected("");
   if (!addresses) return fmt::format("it is not known whether one runs at {}", target.text(map));
   for (const auto& address : *addresses) {
     const auto outcome =
         cluster::ask({.address = address, .port = target.port_for(map)}, target.host, "", cluster::kStepLimit);
     if (outcome.heard) return fmt::format("one answers at {}", target.text(map));
-    if (outcome.error.kind() != io::Error::Kind::refused)
+    if (outcome.error.kind() != Error::Kind::refused)
       return fmt::format("it is not known whether one runs at {} ({})", target.text(map),
                          cluster::silence_text(outcome));
   }
@@ -34,7 +35,8 @@ std::string sign_of_cluster(const config::Target& target, const config::PortMap&
 
 }  // namespace
 
-Result<std::optional<std::string>> find_running_relay(const config::Route& route, const std::string& service_line) {
+Result<std::optional<std::string>> find_running_relay(const config::RouteConfig& route,
+                                                      const std::string& service_line) {
   for (const auto& instance : admin::find_instances("")) {
     const auto answer =
         instance.answer ? admin::ask_instance(instance.address, "routes", cluster::kStepLimit) : instance.answer;
@@ -49,7 +51,7 @@ Result<std::optional<std::string>> find_running_relay(const config::Route& route
       for (const auto& target : route.targets) wanted.insert(target.text(map));
       if (theirs[map.listen] == wanted) continue;
       return problem(fmt::format("{} runs already, and does not relay port {} to {}: it runs {}", instance.address.name,
-                                 map.listen, route.targets_text(map), instance.gist.command),
+                                 map.listen, route.targets_text(map), instance.info.command),
                      "Stop it, or replace it, as root or administrator:\n  " + service_line);
     }
     return instance.address.name;
@@ -57,7 +59,7 @@ Result<std::optional<std::string>> find_running_relay(const config::Route& route
   return std::nullopt;
 }
 
-Result<void> check_no_cluster_runs(const config::Route& route, const std::string& file) {
+Result<void> check_no_cluster_runs(const config::RouteConfig& route, const std::string& file) {
   for (const auto& target : route.targets) {
     // The API may be on another port, which only the configuration that is at stake would tell.
     std::string sign;

@@ -6,32 +6,32 @@
 
 namespace towline::cli {
 
-std::expected<Checked, Exit> check_config(const Invocation& invocation) {
+std::expected<CheckedConfig, Exit> check_config(const Invocation& invocation) {
   const auto config = load_config(invocation);
   if (!config) return std::unexpected(fail(Exit::bad_input, config.error(), invocation.log));
   const auto kubeconfig = kubeconfig_for(*config);
   if (!kubeconfig) return std::unexpected(fail(Exit::bad_input, kubeconfig.error(), invocation.log));
-  const auto loop = io::Loop::create();
+  const auto loop = event::Loop::create();
   if (!loop) return std::unexpected(fail(Exit::failure, loop.error(), invocation.log));
   if (const auto tuned = (*loop)->tune(config->tuning); !tuned)
     return std::unexpected(fail(Exit::bad_input, tuned.error(), invocation.log));
-  route::Commons commons(**loop, tunnel::Gateway::sources(nullptr));
-  route::Table table(commons, *config, *kubeconfig);
-  route::await_names(**loop, [&] { return table.looking(); });
+  route::SharedState shared(**loop, tunnel::Gateway::providers(nullptr));
+  route::RouteTable table(shared, *config, *kubeconfig);
+  route::await_names(**loop, [&] { return table.resolving(); });
   if (const auto sound = table.check(); !sound)
     return std::unexpected(fail(Exit::bad_input, sound.error(), invocation.log));
 
   std::string text;
   for (const auto& route : config->routes) {
-    std::vector<config::IpAddress> addresses;
+    std::vector<IpAddress> addresses;
     addresses.reserve(route.binds.size());
     for (const auto& bind : route.binds) addresses.push_back(bind.address);
-    text += config::join(route::summarise(route, addresses, commons.this_host), "\n") + "\n\n";
+    text += join(route::summarise(route, addresses, shared.local_addresses), "\n") + "\n\n";
   }
   if (const auto& gateway = config->gateway) text += fmt::format("agents connect to port {}\n\n", gateway->port);
   if (const auto& metrics = config->metrics) text += fmt::format("metrics are on port {}\n\n", metrics->port);
-  if (config->leads_to_kube()) text += kubeconfig->summary() + "\n\n";
-  return Checked{.config = *config, .kubeconfig = *kubeconfig, .routes = text};
+  if (config->has_kube_target()) text += kubeconfig->summary() + "\n\n";
+  return CheckedConfig{.config = *config, .kubeconfig = *kubeconfig, .routes = text};
 }
 
 Exit check(const Invocation& invocation) {
@@ -41,12 +41,12 @@ Exit check(const Invocation& invocation) {
   const auto state = load_state(invocation, config);
   if (!state) return state.error();
   auto text = checked->routes;
-  for (const auto& pairing : state->pairings) {
-    text += fmt::format("serves the gateway {} as {}\n", pairing.enrolment.address.text(), pairing.enrolment.name);
+  for (const auto& binding : state->bindings) {
+    text += fmt::format("serves the gateway {} as {}\n", binding.enrolment.address.text(), binding.enrolment.name);
   }
-  const auto most = config.max_connections;
+  const auto limit = config.max_connections;
   return print(fmt::format("{}valid: splice {}, max_connections {}, drain {}\n", text, config.splice ? "on" : "off",
-                           most ? std::to_string(*most) : "by descriptor limit", config::duration_text(config.drain)));
+                           limit ? std::to_string(*limit) : "by descriptor limit", duration_text(config.drain)));
 }
 
 }  // namespace towline::cli

@@ -49,7 +49,7 @@ struct ClusterFlags {
 struct Invocation {
   Exit (*command)(const Invocation&) = nullptr;
   std::string file;
-  config::Settings settings;  // from flags
+  config::RawConfig settings;  // from flags
   LogFlags log;
   ServiceFlags service;
   InvitationFlags invitation;
@@ -72,14 +72,14 @@ Result<kube::Kubeconfig> kubeconfig_for(const config::Config& config);
 // --address, or doctor's ADDR.
 Result<config::TargetSpec> parse_relay_address(const std::string& text, const std::string& origin);
 
-struct Checked {
+struct CheckedConfig {
   config::Config config;
   kube::Kubeconfig kubeconfig;
   std::string routes;  // for people to read
 };
 
 // All that can be checked without binding or dialling. A problem has been reported when this returns.
-std::expected<Checked, Exit> check_config(const Invocation& invocation);
+std::expected<CheckedConfig, Exit> check_config(const Invocation& invocation);
 
 // `forward`, `gateway`, `agent` and `run`.
 Exit serve(const Invocation& invocation);

@@ -8,7 +8,7 @@
 namespace towline::cli {
 namespace {
 
-Result<cluster::Examination> plan_examination(Invocation invocation) {
+Result<cluster::DoctorOptions> doctor_options(Invocation invocation) {
   const auto address = parse_relay_address(invocation.cluster.address, "ADDR");
   if (!address) return std::unexpected(address.error());
   // The flags are read as those of a route to the address.
@@ -17,50 +17,49 @@ Result<cluster::Examination> plan_examination(Invocation invocation) {
   auto config = load_config(invocation);
   if (!config) return std::unexpected(config.error());
   const auto& route = config->routes.front();
-  cluster::Examination examination;
-  examination.host = address->host;
+  cluster::DoctorOptions options;
+  options.host = address->host;
   const auto port = address->port;
-  examination.default_ports = route.default_ports && !port;
+  options.default_ports = route.default_ports && !port;
   auto maps = route.default_ports && port ? std::vector<config::PortMap>() : route.ports;
   if (port && std::ranges::count(maps, *port, &config::PortMap::listen) == 0)
     maps.insert(maps.begin(), {.listen = *port, .target = std::nullopt});
-  std::ranges::transform(maps, std::back_inserter(examination.ports), cluster::Port::usual);
+  std::ranges::transform(maps, std::back_inserter(options.ports), cluster::ControllerPort::usual);
   const auto presets = std::exchange(flags.presets, {});
   // Loading it again, without the presets, shows which ports were given by number.
   const auto numbered = load_config(invocation);
-  for (auto& each : examination.ports) {
+  for (auto& each : options.ports) {
     each.named = each.map.listen == port ||
                  (!flags.ports.empty() && numbered &&
                   std::ranges::count(numbered->routes.front().ports, each.map.listen, &config::PortMap::listen) > 0);
   }
   for (const auto& given : invocation.cluster.uses) {
-    for (const auto text : config::split(given, ',')) {
+    for (const auto text : split(given, ',')) {
       const auto use = cluster::parse_use(text);
       if (!use) return problem(located("--for", use.error().what), use.error().fix);
-      examination.wanted.insert(*use);
+      options.wanted.insert(*use);
     }
   }
-  if (examination.ports.size() > cluster::kMostExaminedPorts) {
-    return problem(fmt::format("that is {} ports", examination.ports.size()),
-                   fmt::format("doctor checks up to {} at a time.", cluster::kMostExaminedPorts));
+  if (options.ports.size() > cluster::kMaxExaminedPorts) {
+    return problem(fmt::format("that is {} ports", options.ports.size()),
+                   fmt::format("doctor checks up to {} at a time.", cluster::kMaxExaminedPorts));
   }
-  if (presets.size() == 1)
-    examination.expected = cluster::distribution_called(config::lower(config::trim(presets.front().text)));
+  if (presets.size() == 1) options.expected = cluster::distribution_called(lower(trim(presets.front().text)));
   // The default one may be for any cluster, so only one that is asked for is used.
   if (invocation.settings.kubeconfig || invocation.settings.context) {
     auto kubeconfig = kube::load_kubeconfig(config->kube);
     if (!kubeconfig) return std::unexpected(kubeconfig.error());
-    examination.kubeconfig = std::move(*kubeconfig);
+    options.kubeconfig = std::move(*kubeconfig);
   }
-  return examination;
+  return options;
 }
 
 }  // namespace
 
 Exit doctor(const Invocation& invocation) {
-  const auto examination = plan_examination(invocation);
-  if (!examination) return fail(Exit::bad_input, examination.error());
-  const auto report = cluster::examine(*examination);
+  const auto options = doctor_options(invocation);
+  if (!options) return fail(Exit::bad_input, options.error());
+  const auto report = cluster::examine(*options);
   const auto printed = print(invocation.json ? report.json() : report.text());
   return report.ok() ? printed : Exit::failure;
 }

@@ -24,7 +24,7 @@ Exit invite(const Invocation& invocation) {
   }
   const auto address = config::parse_gateway_address(flags.address);
   if (!address) return bad_flag("--address", address.error());
-  const auto life = config::parse_duration(flags.expires);
+  const auto life = parse_duration(flags.expires);
   if (!life) return bad_flag("--expires", life.error());
   if (*life == Duration{0})
     return bad_flag("--expires", {.what = "the token would be of no use", .fix = "Give it up to 365d."});
@@ -35,11 +35,11 @@ Exit invite(const Invocation& invocation) {
   if (!token) return fail(Exit::failure, token.error());
   const auto printed = print(token->text() + "\n");
   // PowerShell takes anything on a redirected stderr for an error.
-  if (printed == Exit::success && io::is_terminal(io::Output::err)) {
-    io::write_output(io::Output::err,
+  if (printed == Exit::success && os::is_terminal(os::Output::err)) {
+    os::write_output(os::Output::err,
                      fmt::format("This token works once, within {}, for the gateway whose state is in {}.\nBeside the "
                                  "controller, run: towline agent --token TOKEN\n",
-                                 config::duration_text(*life), config::printable(config::path_text(*directory))));
+                                 duration_text(*life), printable(path_text(*directory))));
   }
   return printed;
 }

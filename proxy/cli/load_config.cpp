@@ -11,22 +11,23 @@
 namespace towline::cli {
 namespace {
 
-Result<config::Settings> load_settings(const Invocation& invocation) {
+Result<config::RawConfig> load_settings(const Invocation& invocation) {
   const auto& flags = invocation.settings;
   if (!flags.routes.empty()) return flags;
-  const auto text = config::read_text_file(invocation.file);
+  const auto text = read_text_file(invocation.file);
   if (!text) return std::unexpected(text.error());
-  auto settings = config::parse_toml_settings(*text, invocation.file);
+  auto settings = config::parse_toml(*text, invocation.file);
   if (!settings) return std::unexpected(settings.error());
-  if (auto& kubeconfig = settings->kubeconfig; kubeconfig && !config::trim(kubeconfig->text).empty()) {
-    const auto directory = config::to_path(invocation.file).parent_path();
-    kubeconfig->text = config::path_text(directory / config::to_path(config::trim(kubeconfig->text)));
+  if (auto& kubeconfig = settings->kubeconfig; kubeconfig && !trim(kubeconfig->text).empty()) {
+    const auto directory = to_path(invocation.file).parent_path();
+    kubeconfig->text = path_text(directory / to_path(trim(kubeconfig->text)));
   }
-  for (const auto field : {&config::Settings::max_connections, &config::Settings::max_per_client,
-                           &config::Settings::metrics, &config::Settings::splice, &config::Settings::congestion,
-                           &config::Settings::busy_poll, &config::Settings::drain, &config::Settings::wsl_keepalive,
-                           &config::Settings::resume_window, &config::Settings::resume_memory,
-                           &config::Settings::kubeconfig, &config::Settings::context, &config::Settings::kube_direct}) {
+  for (const auto field :
+       {&config::RawConfig::max_connections, &config::RawConfig::max_per_client, &config::RawConfig::metrics,
+        &config::RawConfig::splice, &config::RawConfig::congestion, &config::RawConfig::busy_poll,
+        &config::RawConfig::drain, &config::RawConfig::wsl_keepalive, &config::RawConfig::resume_window,
+        &config::RawConfig::resume_memory, &config::RawConfig::kubeconfig, &config::RawConfig::context,
+        &config::RawConfig::kube_direct}) {
     if (flags.*field) (*settings).*field = flags.*field;
   }
   return settings;
@@ -37,8 +38,8 @@ Result<config::Settings> load_settings(const Invocation& invocation) {
 Result<config::Config> load_config(const Invocation& invocation) {
   auto settings = load_settings(invocation);
   if (!settings) return std::unexpected(settings.error());
-  const auto token = io::environment("TOWLINE_TOKEN");
-  const auto agent = std::ranges::find_if(settings->routes, [](const config::RouteSettings& route) {
+  const auto token = os::environment("TOWLINE_TOKEN");
+  const auto agent = std::ranges::find_if(settings->routes, [](const config::RawRoute& route) {
     return route.agent && route.tokens.empty() && route.token_files.empty();
   });
   if (!token.empty() && agent != settings->routes.end())
@@ -47,12 +48,12 @@ Result<config::Config> load_config(const Invocation& invocation) {
 }
 
 Result<kube::Kubeconfig> kubeconfig_for(const config::Config& config) {
-  return config.leads_to_kube() ? kube::load_kubeconfig(config.kube) : kube::Kubeconfig();
+  return config.has_kube_target() ? kube::load_kubeconfig(config.kube) : kube::Kubeconfig();
 }
 
 Result<config::TargetSpec> parse_relay_address(const std::string& text, const std::string& origin) {
   static constexpr const char* kFix = "Give the HOST or HOST:PORT at which workers and clients reach the relay.";
-  if (config::trim(text).empty()) return problem(origin + " is required", kFix);
+  if (trim(text).empty()) return problem(origin + " is required", kFix);
   const auto address = config::parse_address(text);
   if (!address) return problem(located(origin, address.error().what), kFix);
   if (address->host.contains('%'))

@@ -21,7 +21,7 @@ Exit run_command_line(std::vector<std::string> arguments, bool unattended) {
 
 // NOLINTNEXTLINE(bugprone-exception-escape): CLI11 throws while flags are declared only if they clash
 int main(int argc, char** argv) {
-  const auto code = static_cast<int>(towline::cli::run_command_line(towline::io::prepare_process(argc, argv), false));
-  if (!towline::log::finish() || towline::io::Job::any_abandoned()) std::_Exit(code);
+  const auto code = static_cast<int>(towline::cli::run_command_line(towline::os::prepare_process(argc, argv), false));
+  if (!towline::log::finish() || towline::event::Work::any_abandoned()) std::_Exit(code);
   return code;
 }

@@ -19,7 +19,7 @@ std::vector<std::string> agents_terms(const config::Config& config) {
     std::set<std::string> words{fmt::format("encrypt {}", static_cast<int>(route.encrypt))};
     for (const auto& file : route.agent->token_files) words.insert("file " + file.text);
     for (const auto& map : route.ports) words.insert(std::to_string(map.listen));
-    terms.push_back(config::join(std::vector(words.begin(), words.end())));
+    terms.push_back(join(std::vector(words.begin(), words.end())));
   }
   return terms;
 }
@@ -56,21 +56,20 @@ Reading read_again(const Invocation& invocation) {
   if (!kubeconfig) return std::unexpected(kubeconfig.error());
   return Loaded{.config = std::move(*config),
                 .kubeconfig = std::move(*kubeconfig),
-                .original = admin::original_of_snapshot(invocation.file)};
+                .original = service::original_of_snapshot(invocation.file)};
 }
 
 }  // namespace
 
-Reloader::Reloader(route::Commons& commons, const Invocation& invocation, const config::Config& first, Adopt adopt)
-    : commons_(commons),
+Reloader::Reloader(route::SharedState& shared, const Invocation& invocation, const config::Config& first, Adopt adopt)
+    : shared_(shared),
       invocation_(invocation),
       first_(first),
       adopt_(std::move(adopt)),
-      reader_(commons.loop),
-      timer_(commons.loop, [this] { settle(); }) {
+      reader_(shared.loop),
+      timer_(shared.loop, [this] { settle(); }) {
   std::error_code ignored;
-  if (!invocation.file.empty())
-    file_ = config::path_text(std::filesystem::absolute(config::to_path(invocation.file), ignored));
+  if (!invocation.file.empty()) file_ = path_text(std::filesystem::absolute(to_path(invocation.file), ignored));
 }
 
 void Reloader::request(Done done) {
@@ -87,9 +86,9 @@ void Reloader::read() {
       finish(possible);
       return;
     }
-    table_ = std::make_unique<route::Table>(commons_, std::move(reading->config), reading->kubeconfig);
+    table_ = std::make_unique<route::RouteTable>(shared_, std::move(reading->config), reading->kubeconfig);
     original_ = reading->original;
-    deadline_ = commons_.loop.now() + route::kPatienceForNames;
+    deadline_ = shared_.loop.now() + route::kResolveTimeout;
     settle();
   };
   if (!reader_.start([invocation = invocation_] { return read_again(invocation); }, done))
@@ -97,7 +96,7 @@ void Reloader::read() {
 }
 
 void Reloader::settle() {
-  if (table_->looking() && commons_.loop.now() < deadline_) {
+  if (table_->resolving() && shared_.loop.now() < deadline_) {
     timer_.start(kNamePoll);
     return;
   }
@@ -114,13 +113,13 @@ void Reloader::finish(const Result<void>& result, std::vector<std::string> remar
         fmt::format("that is a copy, so a change to {} counts only after `towline service install`", *original_));
   }
   remarks.insert(remarks.begin(), "reloaded " + file_);
-  Result<std::string> outcome = config::join(remarks, "; ");
+  Result<std::string> outcome = join(remarks, "; ");
   ++(result ? successes_ : failures_);
   error_ = result ? "" : result.error().what;
   if (result) {
     log::info("{}", *outcome);
   } else {
-    log::at(log::Level::error, "the reload has changed nothing: {}", config::one_line(result.error()));
+    log::at(log::Level::error, "the reload has changed nothing: {}", one_line(result.error()));
     outcome = problem(result.error().what, result.error().fix + "\nNothing was changed.");
   }
   for (const auto& done : std::exchange(served_, {})) done(outcome);

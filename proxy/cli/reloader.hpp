@@ -10,10 +10,10 @@ class Reloader {
  public:
   using Done = std::function<void(const Result<std::string>&)>;
   // Takes the Table, unless it fails.
-  using Adopt = std::function<Result<void>(std::unique_ptr<route::Table>&)>;
+  using Adopt = std::function<Result<void>(std::unique_ptr<route::RouteTable>&)>;
 
   // `first` is what the process was started with.
-  Reloader(route::Commons& commons, const Invocation& invocation, const config::Config& first, Adopt adopt);
+  Reloader(route::SharedState& shared, const Invocation& invocation, const config::Config& first, Adopt adopt);
 
   // `done` hears of a reading that begins after this call.
   void request(Done done);
@@ -30,21 +30,21 @@ class Reloader {
   void settle();
   void finish(const Result<void>& result, std::vector<std::string> remarks = {});
 
-  route::Commons& commons_;
+  route::SharedState& shared_;
   const Invocation& invocation_;
   const config::Config& first_;
   Adopt adopt_;
   std::vector<Done> served_;
   std::vector<Done> waiting_;
-  std::unique_ptr<route::Table> table_;
+  std::unique_ptr<route::RouteTable> table_;
   Duration deadline_{0};
   std::uint64_t successes_ = 0;
   std::uint64_t failures_ = 0;
   std::string file_;
   std::optional<std::string> original_;  // of which the file is a copy
   std::string error_;
-  io::Job reader_;
-  io::Timer timer_;
+  event::Work reader_;
+  event::Timer timer_;
 };
 
 }  // namespace towline::cli

@@ -11,26 +11,26 @@ namespace towline::cli {
 namespace {
 
 Result<std::size_t> choose(std::string_view flag, std::string_view text, const std::vector<std::string>& choices) {
-  const auto found = std::ranges::find(choices, config::lower(config::trim(text)));
+  const auto found = std::ranges::find(choices, lower(trim(text)));
   if (found != choices.end()) return static_cast<std::size_t>(found - choices.begin());
-  return problem(fmt::format("{}: {} is not known", flag, config::quote(text)),
-                 fmt::format("{}Choose from {}.", config::suggestion(text, choices), config::join(choices)));
+  return problem(fmt::format("{}: {} is not known", flag, quote(text)),
+                 fmt::format("{}Choose from {}.", suggestion(text, choices), join(choices)));
 }
 
 void tell(std::string_view label, std::string_view colour, const Problem& problem) {
-  auto text = io::shows_colour(io::Output::err) ? fmt::format("{}{}\x1b[0m", colour, label) : std::string(label);
-  text += fmt::format(" {}\n", config::printable(problem.what));
+  auto text = os::shows_colour(os::Output::err) ? fmt::format("{}{}\x1b[0m", colour, label) : std::string(label);
+  text += fmt::format(" {}\n", printable(problem.what));
   for (const auto line : std::views::split(problem.fix, '\n')) {
-    text += fmt::format("  {}\n", config::printable({line.begin(), line.end()}));
+    text += fmt::format("  {}\n", printable({line.begin(), line.end()}));
   }
-  io::write_output(io::Output::err, text);
+  os::write_output(os::Output::err, text);
 }
 
 // The value that an error quotes can look right, when it was copied from a page that had restyled a character.
 Problem with_lookalike_named(Problem problem) {
-  const auto pieces = config::split(problem.what, '"');
+  const auto pieces = split(problem.what, '"');
   for (std::size_t i = 1; i < pieces.size(); i += 2) {
-    const auto found = config::find_lookalike(pieces[i]);
+    const auto found = find_lookalike(pieces[i]);
     if (!found) continue;
     problem.fix = fmt::format("That has {}, in the place of {}. Type it again instead of pasting it.\n{}",
                               found->name(), found->is_space() ? "a space" : found->meant, problem.fix);
@@ -42,7 +42,7 @@ Problem with_lookalike_named(Problem problem) {
 }  // namespace
 
 Result<log::Options> parse_log_flags(const LogFlags& flags) {
-  const auto level = choose("--log-level", config::lower(flags.level) == "warn" ? "warning" : flags.level,
+  const auto level = choose("--log-level", lower(flags.level) == "warn" ? "warning" : flags.level,
                             {"debug", "info", "warning", "error", "off"});
   if (!level) return std::unexpected(level.error());
   const auto format = choose("--log-format", flags.format, {"text", "json"});
@@ -53,9 +53,9 @@ Result<log::Options> parse_log_flags(const LogFlags& flags) {
 Exit fail(Exit code, const Problem& problem, const LogFlags& flags) {
   // A log that a program reads, or that goes to a file, gets the reason too. Such a stderr gets nothing else.
   const auto options = parse_log_flags(flags).value_or(log::Options{});
-  io::tell_service_manager("STATUS=" + config::printable(config::one_line(problem)));
-  if (log::enabled(log::Level::error) && (options.json || !options.file.empty() || io::stderr_is_journal())) {
-    log::write(log::Level::error, config::one_line(problem));
+  os::tell_service_manager("STATUS=" + printable(one_line(problem)));
+  if (log::enabled(log::Level::error) && (options.json || !options.file.empty() || os::stderr_is_journal())) {
+    log::write(log::Level::error, one_line(problem));
     if (options.file.empty()) return code;
   }
   tell("error:", "\x1b[31m", code == Exit::bad_input ? with_lookalike_named(problem) : problem);
@@ -67,7 +67,7 @@ void warn(const Problem& problem) {
 }
 
 Exit print(std::string_view text) {
-  if (io::write_output(io::Output::out, text)) return Exit::success;
+  if (os::write_output(os::Output::out, text)) return Exit::success;
   return fail(Exit::failure, {.what = "cannot write to stdout", .fix = "Check where the output is sent."});
 }
 

@@ -13,40 +13,39 @@
 
 namespace towline::cli {
 
-std::string Revision::changes() const {
+std::string FileRewrite::changes() const {
   std::string text;
-  for (const auto& change : after.changes) text += fmt::format("  {}\n", config::printable(change));
+  for (const auto& change : after.changes) text += fmt::format("  {}\n", printable(change));
   return text;
 }
 
-Result<std::string> Revision::save() const {
-  const auto name = config::printable(file);
+Result<std::string> FileRewrite::save() const {
+  const auto name = printable(file);
   if (after.changes.empty()) return fmt::format("{} needs no change.\n", name);
-  const auto backup = io::replace_with_backup(config::to_path(file), before,
-                                              config::SavedText{.text = after.text, .encoding = encoding}.save());
+  const auto backup =
+      os::replace_with_backup(to_path(file), before, SavedText{.text = after.text, .encoding = encoding}.save());
   if (!backup) return std::unexpected(backup.error());
-  return fmt::format("{} is rewritten, and {} has it as it was:\n{}", name,
-                     config::printable(config::path_text(*backup)), changes());
+  return fmt::format("{} is rewritten, and {} has it as it was:\n{}", name, printable(path_text(*backup)), changes());
 }
 
-std::expected<Revision, Exit> revise(cluster::RewriteRequest request) {
+std::expected<FileRewrite, Exit> plan_rewrite(cluster::RewriteRequest request) {
   if (cluster::resembles_join_token(request.file)) {
     return std::unexpected(fail(Exit::bad_input, {.what = "that is a join token, not a file",
                                                   .fix = "Save it in a file, or pipe it into `towline rewrite -`."}));
   }
   const bool piped = request.file == "-";
   if (piped) request.file = "stdin";
-  const auto bytes = piped ? config::read_text_bytes(std::cin, request.file) : config::read_text_bytes(request.file);
+  const auto bytes = piped ? read_text_bytes(std::cin, request.file) : read_text_bytes(request.file);
   if (!bytes) return std::unexpected(fail(Exit::bad_input, bytes.error()));
-  const auto saved = config::SavedText::open(*bytes);
-  if (target::wsl::is_guest()) {
-    for (const auto& link : io::list_interfaces().value_or(std::vector<io::Interface>()))
+  const auto saved = SavedText::open(*bytes);
+  if (discovery::wsl::is_guest()) {
+    for (const auto& link : net::list_interfaces().value_or(std::vector<net::Interface>()))
       request.wsl_addresses.push_back(link.network.address);
   }
   auto result = cluster::rewrite(saved.text, request);
   if (!result)
     return std::unexpected(fail(result.error().by_hand ? Exit::failure : Exit::bad_input, result.error().problem));
-  return Revision{.file = request.file, .before = *bytes, .encoding = saved.encoding, .after = std::move(*result)};
+  return FileRewrite{.file = request.file, .before = *bytes, .encoding = saved.encoding, .after = std::move(*result)};
 }
 
 Exit rewrite(const Invocation& invocation) {
@@ -56,23 +55,22 @@ Exit rewrite(const Invocation& invocation) {
   if (flags.in_place && invocation.file == "-")
     return fail(Exit::bad_input,
                 {.what = "--in-place needs a file, not stdin", .fix = "Name the file, or leave --in-place out."});
-  const auto revision = revise({.file = invocation.file,
-                                .address = *address,
-                                .context = invocation.settings.context.value_or(config::Setting()).text,
-                                .controller = flags.controller,
-                                .for_wsl = false,
-                                .wsl_addresses = {}});
-  if (!revision) return revision.error();
-  for (const auto& warning : revision->after.warnings) warn(warning);
+  const auto file_rewrite = plan_rewrite({.file = invocation.file,
+                                          .address = *address,
+                                          .context = invocation.settings.context.value_or(config::RawValue()).text,
+                                          .controller = flags.controller,
+                                          .for_wsl = false,
+                                          .wsl_addresses = {}});
+  if (!file_rewrite) return file_rewrite.error();
+  for (const auto& warning : file_rewrite->after.warnings) warn(warning);
   if (flags.in_place) {
-    const auto saved = revision->save();
+    const auto saved = file_rewrite->save();
     return saved ? print(*saved) : fail(Exit::failure, saved.error());
   }
   // stdout is UTF-8, where the mark of UTF-16 has no place.
   static constexpr std::string_view kMark = "\ufeff";
-  std::string_view text = revision->after.text;
-  if (revision->encoding != config::SavedText::Encoding::bytes && text.starts_with(kMark))
-    text.remove_prefix(kMark.size());
+  std::string_view text = file_rewrite->after.text;
+  if (file_rewrite->encoding != SavedText::Encoding::bytes && text.starts_with(kMark)) text.remove_prefix(kMark.size());
   return print(text);
 }
 

@@ -7,7 +7,7 @@
 namespace towline::cli {
 
 // A file, and what it is to become.
-struct Revision {
+struct FileRewrite {
   // One on each line, indented.
   [[nodiscard]] std::string changes() const;
   // Saves it, if it differs. Returns what to tell the user.
@@ -15,11 +15,11 @@ struct Revision {
 
   std::string file;
   std::string before;
-  config::SavedText::Encoding encoding = config::SavedText::Encoding::bytes;
+  SavedText::Encoding encoding = SavedText::Encoding::bytes;
   cluster::Rewritten after;
 };
 
 // It writes nothing. A problem has been reported when this returns.
-std::expected<Revision, Exit> revise(cluster::RewriteRequest request);
+std::expected<FileRewrite, Exit> plan_rewrite(cluster::RewriteRequest request);
 
 }  // namespace towline::cli

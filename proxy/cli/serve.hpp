@@ -9,19 +9,19 @@
 namespace towline::cli {
 
 // Something that runs beside the relay, on its loop.
-class Companion {
+class ServerTask {
  public:
-  virtual ~Companion() = default;
+  virtual ~ServerTask() = default;
 
   // True if it sees to this request to stop, and the relay is to go on.
-  virtual bool takes(io::Stop stop) = 0;
+  virtual bool takes(event::Stop stop) = 0;
 };
 
 // Called once the relay listens. `stop` ends the relay.
-using MakeCompanion = std::function<Result<std::unique_ptr<Companion>>(io::Loop& loop, std::function<void()> stop)>;
+using MakeTask = std::function<Result<std::unique_ptr<ServerTask>>(event::Loop& loop, std::function<void()> stop)>;
 
-Exit serve_with(const Invocation& invocation, const MakeCompanion& make_companion);
+Exit serve_with(const Invocation& invocation, const MakeTask& make_task);
 // The companion without a relay, until it stops.
-Exit run_alone(const MakeCompanion& make_companion);
+Exit run_alone(const MakeTask& make_task);
 
 }  // namespace towline::cli

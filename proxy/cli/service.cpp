@@ -17,17 +17,17 @@ std::filesystem::path absolute(const std::string& path) {
   std::error_code ignored;
   // MinGW's absolute() turns \\server\share into a path on the current drive.
   const bool as_it_is = path.empty() || path.starts_with(R"(\\)") || path.starts_with("//");
-  return as_it_is ? config::to_path(path) : std::filesystem::absolute(config::to_path(path), ignored);
+  return as_it_is ? to_path(path) : std::filesystem::absolute(to_path(path), ignored);
 }
 
 std::string indented(std::string_view text) {
   std::vector<std::string> lines;
-  for (const auto line : config::split(text, '\n')) lines.push_back(config::printable(line));
-  return config::join(lines, "\n    ") + "\n";
+  for (const auto line : split(text, '\n')) lines.push_back(printable(line));
+  return join(lines, "\n    ") + "\n";
 }
 
 // `outcome` is a sentence without its full stop.
-Exit carry_out(const admin::Plan& plan, bool dry_run, const std::string& outcome) {
+Exit carry_out(const service::InstallPlan& plan, bool dry_run, const std::string& outcome) {
   using State = admin::Readiness::State;
   if (plan.obstacle && !dry_run) return fail(Exit::failure, *plan.obstacle);
   for (const auto& step : plan.steps) {
@@ -52,16 +52,16 @@ Exit carry_out(const admin::Plan& plan, bool dry_run, const std::string& outcome
 }
 
 // What these files hold is handed to the service's account.
-Result<void> check_links_of_secrets(const Invocation& inner, const Checked& checked) {
+Result<void> check_links_of_secrets(const Invocation& inner, const CheckedConfig& checked) {
   std::vector<std::filesystem::path> paths;
-  std::ranges::transform(checked.kubeconfig.files, std::back_inserter(paths), config::to_path);
+  std::ranges::transform(checked.kubeconfig.files, std::back_inserter(paths), to_path);
   for (const auto& route : checked.config.routes) {
     if (!route.agent) continue;
     for (const auto& file : route.agent->token_files)
-      paths.push_back(config::to_path(inner.file).parent_path() / config::to_path(config::trim(file.text)));
+      paths.push_back(to_path(inner.file).parent_path() / to_path(trim(file.text)));
   }
   for (const auto& path : paths) {
-    if (auto links = io::check_links(path); !links) return links;
+    if (auto links = os::check_links(path); !links) return links;
   }
   return {};
 }
@@ -70,12 +70,12 @@ Result<void> check_links_of_secrets(const Invocation& inner, const Checked& chec
 std::expected<State, Exit> state_for_service(const std::string& name, Invocation inner, const config::Config& config) {
   if (!config.has_tunnel()) return State{};
   std::error_code ignored;
-  if (const auto before_sudo = io::sudo_user_state_directory();
+  if (const auto before_sudo = os::sudo_user_state_directory();
       inner.state_dir.empty() && std::filesystem::exists(before_sudo, ignored)) {
-    inner.state_dir = config::path_text(before_sudo);
+    inner.state_dir = path_text(before_sudo);
   }
-  const auto own = tunnel::read_enrolments(admin::service_state_directory(name, config));
-  if (!own && io::is_privileged()) return std::unexpected(fail(Exit::failure, own.error()));
+  const auto own = tunnel::read_enrolments(service::service_state_directory(name, config));
+  if (!own && os::is_privileged()) return std::unexpected(fail(Exit::failure, own.error()));
   return load_state(inner, config, own.value_or(std::vector<tunnel::Enrolment>()));
 }
 
@@ -98,30 +98,29 @@ Exit install_service(const Invocation& invocation) {
   if (inner->instance)
     return fail(Exit::bad_input, {.what = "a service's command takes no --name", .fix = "Put --name before the --."});
   if (const auto options = parse_log_flags(inner->log); !options) return fail(Exit::bad_input, options.error());
-  if (const auto links = io::check_links(config::to_path(inner->file)); !links)
-    return fail(Exit::failure, links.error());
+  if (const auto links = os::check_links(to_path(inner->file)); !links) return fail(Exit::failure, links.error());
   const auto checked = check_config(*inner);
   if (!checked) return checked.error();
   if (const auto links = check_links_of_secrets(*inner, *checked); !links) return fail(Exit::failure, links.error());
   if (inner->state_dir.empty()) inner->state_dir = invocation.state_dir;
   const auto state = state_for_service(*name, *inner, checked->config);
   if (!state) return state.error();
-  const auto command = config::join(inner->canonical, " ");
+  const auto command = join(inner->canonical, " ");
   if (*name != "towline") inner->canonical.insert(inner->canonical.end(), {"--name", *name});
-  auto plan = admin::plan_install({.name = *name,
-                                   .arguments = inner->canonical,
-                                   .file = absolute(inner->file),
-                                   .log_file = absolute(inner->log.file),
-                                   .config = checked->config,
-                                   .user_state = state->directory,
-                                   .pairings = state->pairings,
-                                   .kubeconfig = checked->kubeconfig,
-                                   .public_networks = flags.public_networks});
+  auto plan = service::plan_install({.name = *name,
+                                     .arguments = inner->canonical,
+                                     .file = absolute(inner->file),
+                                     .log_file = absolute(inner->log.file),
+                                     .config = checked->config,
+                                     .user_state = state->directory,
+                                     .bindings = state->bindings,
+                                     .kubeconfig = checked->kubeconfig,
+                                     .public_networks = flags.public_networks});
   if (!plan) return fail(Exit::bad_input, plan.error());
   for (const auto& running : admin::find_instances(*name)) {
-    if (running.address.name == *name && running.answer && !running.gist.command.starts_with(command))
+    if (running.address.name == *name && running.answer && !running.info.command.starts_with(command))
       plan->notes.push_back(fmt::format("Until now, {} ran: {}\nFor a second service, give --name before the --.",
-                                        *name, running.gist.command));
+                                        *name, running.info.command));
   }
   return carry_out(*plan, flags.dry_run, fmt::format("{} is installed", *name));
 }
@@ -129,7 +128,7 @@ Exit install_service(const Invocation& invocation) {
 Exit uninstall_service(const Invocation& invocation) {
   const auto name = admin::service_name(invocation.service.name);
   if (!name) return fail(Exit::bad_input, name.error());
-  const auto plan = admin::plan_uninstall(*name);
+  const auto plan = service::plan_uninstall(*name);
   if (plan.steps.empty()) return print(fmt::format("{} is not installed.\n", *name));
   return carry_out(plan, invocation.service.dry_run, fmt::format("{} is removed", *name));
 }
@@ -137,7 +136,7 @@ Exit uninstall_service(const Invocation& invocation) {
 Exit run_service(const Invocation& invocation) {
   const auto name = admin::service_name(invocation.service.name);
   if (!name) return fail(Exit::bad_input, name.error());
-  const auto code = admin::run_service(*name, invocation.service.worker, [](std::vector<std::string> arguments) {
+  const auto code = service::run_service(*name, invocation.service.worker, [](std::vector<std::string> arguments) {
     const auto result = run_command_line(std::move(arguments), true);
     log::finish();  // Windows may end the process as soon as it hears that the service has stopped
     return static_cast<int>(result);

@@ -16,7 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 
 std::expected<fs::path, Exit> own_directory(const Invocation& invocation) {
-  auto directory = invocation.state_dir.empty() ? io::user_state_directory() : config::to_path(invocation.state_dir);
+  auto directory = invocation.state_dir.empty() ? os::user_state_directory() : to_path(invocation.state_dir);
   if (!directory.empty()) return directory;
   return std::unexpected(fail(Exit::bad_input,
                               {.what = "this user has no home, in which to keep a key", .fix = "Give --state-dir."},
@@ -30,19 +30,19 @@ std::expected<State, Exit> load_state(const Invocation& invocation, const config
   if (!config.has_tunnel()) return State{};
   const auto directory = own_directory(invocation);
   if (!directory) return std::unexpected(directory.error());
-  if (std::ranges::any_of(config.routes, [](const config::Route& route) { return route.agent.has_value(); })) {
+  if (std::ranges::any_of(config.routes, [](const config::RouteConfig& route) { return route.agent.has_value(); })) {
     const auto stored = tunnel::read_enrolments(*directory);
     if (!stored) return std::unexpected(fail(Exit::failure, stored.error(), invocation.log));
     known.insert(known.end(), stored->begin(), stored->end());
   }
-  auto pairings = tunnel::find_pairings(config, known, config::to_path(invocation.file).parent_path());
-  if (!pairings) return std::unexpected(fail(Exit::bad_input, pairings.error(), invocation.log));
-  return State{.directory = *directory, .pairings = std::move(*pairings)};
+  auto bindings = tunnel::find_bindings(config, known, to_path(invocation.file).parent_path());
+  if (!bindings) return std::unexpected(fail(Exit::bad_input, bindings.error(), invocation.log));
+  return State{.directory = *directory, .bindings = std::move(*bindings)};
 }
 
 std::expected<fs::path, Exit> gateway_directory(const Invocation& invocation) {
   if (!invocation.state_dir.empty()) return own_directory(invocation);
-  auto services = admin::installed_gateways();
+  auto services = service::installed_gateways();
   if (const auto& given = invocation.instance) {
     const auto name = admin::service_name(*given);
     if (!name) return std::unexpected(fail(Exit::bad_input, name.error()));
@@ -58,12 +58,12 @@ std::expected<fs::path, Exit> gateway_directory(const Invocation& invocation) {
     std::vector<std::string> names;
     names.reserve(services.size());
     for (const auto& service : services) names.push_back(service.first);
-    return std::unexpected(fail(Exit::bad_input, {.what = "several gateways are installed: " + config::join(names),
-                                                  .fix = "Choose one with --name."}));
+    return std::unexpected(fail(
+        Exit::bad_input, {.what = "several gateways are installed: " + join(names), .fix = "Choose one with --name."}));
   }
   const auto& [name, directory] = *services.begin();
   std::error_code error;
-  if (fs::directory_iterator(directory, error); error && !io::is_privileged()) {
+  if (fs::directory_iterator(directory, error); error && !os::is_privileged()) {
     return std::unexpected(fail(
         Exit::failure, {.what = fmt::format("the gateway is the service {}, whose keys this user may not read", name),
                         .fix = "Run this with sudo, or as administrator. For another gateway, give its --state-dir."}));

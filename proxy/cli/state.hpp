@@ -8,7 +8,7 @@ namespace towline::cli {
 
 struct State {
   std::filesystem::path directory;  // empty for a Config without a tunnel
-  std::vector<tunnel::Pairing> pairings;
+  std::vector<tunnel::GatewayBinding> bindings;
 };
 
 // Reads tokens and enrolments, and writes nothing. Those that are `known` come before any in the directory.

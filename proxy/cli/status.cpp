@@ -15,14 +15,13 @@ using namespace std::chrono_literals;
 
 // For the rates, and for the dials that the first question sets off.
 constexpr Duration kBetweenLooks = 300ms;
-constexpr int kMostLooks = 16;  // a dial takes 4 s to time out
+constexpr int kMaxLooks = 16;  // a dial takes 4 s to time out
 constexpr Duration kAnswerLimit = 30s;
 
 Exit none_found(const Invocation& invocation) {
   if (invocation.instance) {
-    return fail(Exit::failure,
-                {.what = fmt::format("no towline called {} is running", config::quote(*invocation.instance)),
-                 .fix = "`towline status` lists those that are."});
+    return fail(Exit::failure, {.what = fmt::format("no towline called {} is running", quote(*invocation.instance)),
+                                .fix = "`towline status` lists those that are."});
   }
   return fail(Exit::failure, {.what = "no towline is running",
                               .fix = "Start one, or run this in the container or network namespace where it runs."});
@@ -34,9 +33,9 @@ Result<std::string> ask(const admin::Instance& instance, const std::string& requ
 
 std::string listed(const std::vector<admin::Instance>& instances) {
   std::string text;
-  for (const auto& [address, gist, answer] : instances)
+  for (const auto& [address, info, answer] : instances)
     text += fmt::format("  {:<20} pid {:<8} {}\n", address.name.empty() ? "?" : address.name, address.pid,
-                        answer ? gist.command : answer.error().what);
+                        answer ? info.command : answer.error().what);
   return text + "Choose one with --name, by its name or its pid.";
 }
 
@@ -54,7 +53,7 @@ Exit status(const Invocation& invocation) {
   for (int looks = 1; before; ++looks) {
     std::this_thread::sleep_for(kBetweenLooks);
     auto after = ask(instances.front(), "status");
-    if (after && (looks == kMostLooks || !admin::gist_of(*after).dialling))
+    if (after && (looks == kMaxLooks || !admin::info_of(*after).dialling))
       return print(invocation.json ? admin::status_json(*before, *after) : admin::status_text(*before, *after));
     before = std::move(after);
   }
@@ -67,7 +66,7 @@ Exit reload(const Invocation& invocation) {
   if (instances.size() > 1) return fail(Exit::bad_input, {.what = "several are running", .fix = listed(instances)});
   const auto answer = ask(instances.front(), "reload");
   const auto outcome = answer ? admin::decode_outcome(*answer) : answer;
-  return outcome ? print(config::printable(*outcome) + "\n") : fail(Exit::failure, outcome.error());
+  return outcome ? print(printable(*outcome) + "\n") : fail(Exit::failure, outcome.error());
 }
 
 }  // namespace towline::cli

@@ -18,27 +18,27 @@ constexpr Duration kKnockLimit = 2s;
 constexpr Duration kBetweenKnocks = 500ms;
 // Parts of a controller start one after another, so a failure is looked at again for a while.
 constexpr Duration kBetweenExaminations = 5s;
-constexpr int kMostExaminations = 24;
+constexpr int kMaxExaminations = 24;
 
-bool api_answers(const Supervision& plan) {
-  const auto& host = plan.examination.host;
-  const auto& port = plan.examination.ports.front();
-  auto addresses = io::resolve(host, kKnockLimit).value_or(std::vector<config::IpAddress>());
+bool api_answers(const SupervisorOptions& plan) {
+  const auto& host = plan.options.host;
+  const auto& port = plan.options.ports.front();
+  auto addresses = net::resolve(host, kKnockLimit).value_or(std::vector<IpAddress>());
   addresses.push_back(plan.bound);
   for (const auto& address : addresses) {
     const auto outcome =
         cluster::probe({.address = address, .port = port.map.listen}, host, port.role, cluster::Deadline(kKnockLimit))
             .outcome;
-    if (outcome.stage != http::Outcome::Stage::connecting) return outcome.heard;
+    if (outcome.stage != http::ExchangeResult::Stage::connecting) return outcome.heard;
   }
   return false;
 }
 
 // A kubeconfig that cannot be read is no fault until the command has had its chance to write it.
-cluster::Report examine(Supervision plan, bool command_ended) {
+cluster::Report examine(SupervisorOptions plan, bool command_ended) {
   const auto kubeconfig = plan.kube ? kube::load_kubeconfig(*plan.kube) : kube::Kubeconfig();
-  if (plan.kube && kubeconfig) plan.examination.kubeconfig = *kubeconfig;
-  auto report = cluster::examine(plan.examination);
+  if (plan.kube && kubeconfig) plan.options.kubeconfig = *kubeconfig;
+  auto report = cluster::examine(plan.options);
   if (!kubeconfig) {
     report.checks.push_back({.status = command_ended ? Status::failed : Status::note,
                              .name = "kubeconfig",
@@ -56,15 +56,15 @@ bool same_news(const cluster::Check& a, const cluster::Check& b) {
 
 }  // namespace
 
-Supervisor::Supervisor(io::Loop& loop, Supervision plan, std::function<void()> stop, std::optional<int>& code)
-    : loop_(loop), plan_(std::move(plan)), stop_(std::move(stop)), code_(code), job_(loop), pause_(loop, [this] {
+Supervisor::Supervisor(event::Loop& loop, SupervisorOptions plan, std::function<void()> stop, std::optional<int>& code)
+    : loop_(loop), plan_(std::move(plan)), stop_(std::move(stop)), code_(code), work_(loop), pause_(loop, [this] {
         step();
       }) {}
 
 Result<void> Supervisor::start() {
-  auto child = io::Child::start(loop_, plan_.command, [this](int code) { on_exit(code); });
+  auto child = event::ChildProcess::start(loop_, plan_.command, [this](int code) { on_exit(code); });
   if (!child) {
-    return problem(fmt::format("cannot run {}: {}", config::quote(plan_.command.front()), child.error()),
+    return problem(fmt::format("cannot run {}: {}", quote(plan_.command.front()), child.error()),
                    "Check that it is installed here and in PATH. No shell reads the command.");
   }
   child_ = std::move(*child);
@@ -73,16 +73,16 @@ Result<void> Supervisor::start() {
 }
 
 // The command may need the relay to clean up, so the relay outlasts it.
-bool Supervisor::takes(io::Stop stop) {
+bool Supervisor::takes(event::Stop stop) {
   if (code_) {
     over_ = true;
     return false;
   }
   interrupted_ = true;
-  if (stop == io::Stop::keyboard) {
+  if (stop == event::Stop::keyboard) {
     child_->share_interrupt();
   } else {
-    child_->signal(stop == io::Stop::interrupt ? SIGINT : SIGTERM);
+    child_->signal(stop == event::Stop::interrupt ? SIGINT : SIGTERM);
   }
   return true;
 }
@@ -98,7 +98,7 @@ void Supervisor::on_exit(int code) {
 }
 
 void Supervisor::step() {
-  if (over_ || job_.running()) return;
+  if (over_ || work_.running()) return;
   const bool ended = code_.has_value();
   const bool concluding = ended && !concluded_;
   const auto work = [plan = plan_, shown = shown_, ended, concluding] {
@@ -109,11 +109,11 @@ void Supervisor::step() {
     if (concluding) print((report ? "" : "The API does not answer yet; doctor runs when it does.\n") + plan.success);
     return report;
   };
-  if (!job_.start(work, [this, concluding](const auto& report) { take(report, concluding); }))
+  if (!work_.start(work, [this, concluding](const auto& report) { on_report(report, concluding); }))
     pause_.start(kBetweenKnocks);
 }
 
-void Supervisor::take(const std::optional<cluster::Report>& report, bool concluded) {
+void Supervisor::on_report(const std::optional<cluster::Report>& report, bool concluded) {
   if (report) shown_ = report;
   if (concluded) {
     concluded_ = true;
@@ -126,7 +126,7 @@ void Supervisor::take(const std::optional<cluster::Report>& report, bool conclud
     step();
   } else if (!report) {
     pause_.start(kBetweenKnocks);
-  } else if (!report->ok() && ++failures_ < kMostExaminations) {
+  } else if (!report->ok() && ++failures_ < kMaxExaminations) {
     pause_.start(kBetweenExaminations);
   }
 }

@@ -8,42 +8,42 @@
 
 namespace towline::cli {
 
-struct Supervision {
+struct SupervisorOptions {
   std::vector<std::string> command;
-  cluster::Examination examination;  // its first port is the API's
-  config::IpAddress bound;           // where the relay can be reached if the address cannot
-  std::optional<config::Kube> kube;  // for doctor; the command may be what makes it
-  std::string success;               // printed last
+  cluster::DoctorOptions options;           // its first port is the API's
+  IpAddress bound;                          // where the relay can be reached if the address cannot
+  std::optional<config::KubeOptions> kube;  // for doctor; the command may be what makes it
+  std::string success;                      // printed last
   bool once = false;
 };
 
-// Runs bootstrap's command beside the relay, and doctor when the API answers. It prints from a Job, since a terminal
+// Runs bootstrap's command beside the relay, and doctor when the API answers. It prints from a Work, since a terminal
 // can block.
-class Supervisor final : public Companion {
+class Supervisor final : public ServerTask {
  public:
   // `code` gets the command's exit code.
-  Supervisor(io::Loop& loop, Supervision plan, std::function<void()> stop, std::optional<int>& code);
+  Supervisor(event::Loop& loop, SupervisorOptions plan, std::function<void()> stop, std::optional<int>& code);
 
   Result<void> start();
-  bool takes(io::Stop stop) override;
+  bool takes(event::Stop stop) override;
 
  private:
   void on_exit(int code);
   void step();
-  void take(const std::optional<cluster::Report>& report, bool concluded);
+  void on_report(const std::optional<cluster::Report>& report, bool concluded);
 
-  io::Loop& loop_;
-  Supervision plan_;
+  event::Loop& loop_;
+  SupervisorOptions plan_;
   std::function<void()> stop_;
   std::optional<int>& code_;
-  std::unique_ptr<io::Child> child_;
+  std::unique_ptr<event::ChildProcess> child_;
   std::optional<cluster::Report> shown_;
   int failures_ = 0;
   bool interrupted_ = false;
   bool concluded_ = false;
   bool over_ = false;
-  io::Job job_;
-  io::Timer pause_;
+  event::Work work_;
+  event::Timer pause_;
 };
 
 }  // namespace towline::cli

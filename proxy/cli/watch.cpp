@@ -22,8 +22,7 @@ constexpr char kControlC = 3;
 // How many bytes the first `count` characters have.
 std::size_t bytes_of(std::string_view text, std::size_t count) {
   std::size_t size = 0;
-  for (; count > 0 && size < text.size(); --count)
-    size += std::max<std::size_t>(config::utf8_length(text.substr(size)), 1);
+  for (; count > 0 && size < text.size(); --count) size += std::max<std::size_t>(utf8_length(text.substr(size)), 1);
   return size;
 }
 
@@ -35,13 +34,13 @@ void fold(std::string line, std::size_t columns, std::vector<std::string>& out) 
     if (end <= fits / 2) end = line.rfind(' ', fits);
     if (end == std::string::npos || end <= fits / 2) end = fits;
     out.push_back(line.substr(0, end));
-    line = std::string(kIndent, ' ') + std::string(config::trim(line.substr(end)));
+    line = std::string(kIndent, ' ') + std::string(trim(line.substr(end)));
   }
   out.push_back(std::move(line));
 }
 
 // Where the rows are too few, routes go first: the broken hops at the end matter most.
-std::string fitted(const std::string& text, const io::TerminalSize& size) {
+std::string fitted(const std::string& text, const os::TerminalSize& size) {
   static constexpr std::size_t kFewestColumns = 20;
   static constexpr std::size_t kFewestRows = 6;
   std::vector<std::string> lines;
@@ -55,18 +54,18 @@ std::string fitted(const std::string& text, const io::TerminalSize& size) {
     const auto end = lines.end() - static_cast<std::ptrdiff_t>(tail);
     lines.insert(lines.erase(end - static_cast<std::ptrdiff_t>(hidden), end), fmt::format("({} more lines)", hidden));
   }
-  return config::join(lines, "\n") + "\n";
+  return join(lines, "\n") + "\n";
 }
 
 class Watch {
  public:
-  Watch(io::Loop& loop, std::function<Result<std::string>()> ask, bool json)
-      : loop_(loop), ask_(std::move(ask)), json_(json), job_(loop), timer_(loop, [this] { look(); }) {}
+  Watch(event::Loop& loop, std::function<Result<std::string>()> ask, bool json)
+      : loop_(loop), ask_(std::move(ask)), json_(json), work_(loop), timer_(loop, [this] { look(); }) {}
 
   Result<Exit> run() {
-    const io::StopSignals signals(loop_, [this](io::Stop /*how*/) { loop_.stop(); }, [this] { loop_.stop(); });
-    std::optional<io::Keyboard> keyboard;
-    if (io::is_terminal(io::Output::out)) {
+    const event::StopSignals signals(loop_, [this](event::Stop /*how*/) { loop_.stop(); }, [this] { loop_.stop(); });
+    std::optional<event::Keyboard> keyboard;
+    if (os::is_terminal(os::Output::out)) {
       keyboard.emplace(loop_, [this](char key) {
         if (key == 'q' || key == 'Q' || key == kControlC) loop_.stop();
       });
@@ -78,7 +77,7 @@ class Watch {
 
  private:
   void look() {
-    if (!job_.start(ask_, [this](const Result<std::string>& answer) { show(answer); }))
+    if (!work_.start(ask_, [this](const Result<std::string>& answer) { show(answer); }))
       show(problem("there is no thread to ask with", "Raise this process's limits."));
   }
 
@@ -98,23 +97,23 @@ class Watch {
   [[nodiscard]] std::string frame(const std::string& before, const std::string& after) const {
     if (json_) return admin::status_json(before, after);
     auto text = admin::status_text(before, after);
-    if (const auto size = io::terminal_size()) text = fitted(text, *size);
-    return io::shows_colour(io::Output::out) ? "\x1b[H\x1b[2J" + text : text;
+    if (const auto size = os::terminal_size()) text = fitted(text, *size);
+    return os::shows_colour(os::Output::out) ? "\x1b[H\x1b[2J" + text : text;
   }
 
-  io::Loop& loop_;
+  event::Loop& loop_;
   std::function<Result<std::string>()> ask_;
   bool json_;
   std::optional<std::string> before_;
   Result<Exit> result_ = Exit::success;
-  io::Job job_;
-  io::Timer timer_;
+  event::Work work_;
+  event::Timer timer_;
 };
 
 }  // namespace
 
 Exit watch_status(std::function<Result<std::string>()> ask, bool json) {
-  const auto loop = io::Loop::create();
+  const auto loop = event::Loop::create();
   const auto result = loop ? Watch(**loop, std::move(ask), json).run() : std::unexpected(loop.error());
   return result ? *result : fail(Exit::failure, result.error());
 }

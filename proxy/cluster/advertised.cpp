@@ -12,14 +12,12 @@
 namespace towline::cluster {
 namespace {
 
-using kube::member;
-using kube::text_of;
 using Status = Check::Status;
 
-constexpr std::size_t kMostAdvertised = 16;
+constexpr std::size_t kMaxAdvertised = 16;
 
 // Where a cluster writes its API's address.
-struct Notice {
+struct AdvertisedAddress {
   const char* name;
   const char* space;
   const char* resource;
@@ -28,31 +26,31 @@ struct Notice {
   const char* sends;
 };
 
-constexpr Notice kClusterInfo{.name = "cluster-info",
-                              .space = "kube-public",
-                              .resource = "configmaps",
-                              .object = "cluster-info",
-                              .key = "kubeconfig",
-                              .sends = "`kubeadm join`"};
-constexpr Notice kKubeProxy{.name = "kube-proxy",
-                            .space = "kube-system",
-                            .resource = "configmaps",
-                            .object = "kube-proxy",
-                            .key = "kubeconfig.conf",
-                            .sends = "kube-proxy"};
-constexpr Notice kEndpoints{.name = "Endpoints",
-                            .space = "default",
-                            .resource = "endpoints",
-                            .object = "kubernetes",
-                            .key = nullptr,
-                            .sends = "every pod"};
+constexpr AdvertisedAddress kClusterInfo{.name = "cluster-info",
+                                         .space = "kube-public",
+                                         .resource = "configmaps",
+                                         .object = "cluster-info",
+                                         .key = "kubeconfig",
+                                         .sends = "`kubeadm join`"};
+constexpr AdvertisedAddress kKubeProxy{.name = "kube-proxy",
+                                       .space = "kube-system",
+                                       .resource = "configmaps",
+                                       .object = "kube-proxy",
+                                       .key = "kubeconfig.conf",
+                                       .sends = "kube-proxy"};
+constexpr AdvertisedAddress kEndpoints{.name = "Endpoints",
+                                       .space = "default",
+                                       .resource = "endpoints",
+                                       .object = "kubernetes",
+                                       .key = nullptr,
+                                       .sends = "every pod"};
 
 struct Advertised {
-  std::vector<config::Address> addresses;
+  std::vector<config::HostPort> addresses;
   std::string authority;  // in PEM, where the CA is advertised too
 };
 
-Advertised read_notice(const Notice& notice, const kube::Json& object) {
+Advertised read_notice(const AdvertisedAddress& notice, const Json& object) {
   Advertised advertised;
   auto& found = advertised.addresses;
   if (notice.key != nullptr) {
@@ -66,19 +64,18 @@ Advertised read_notice(const Notice& notice, const kube::Json& object) {
   }
   for (const auto& subset : member(object, "subsets")) {
     const auto& ports = member(subset, "ports");
-    const auto port =
-        ports.is_array() && !ports.empty() ? kube::port_of(member(ports.front(), "port")) : std::uint16_t{0};
+    const auto port = ports.is_array() && !ports.empty() ? port_of(member(ports.front(), "port")) : std::uint16_t{0};
     for (const auto& address : member(subset, "addresses")) {
-      const auto ip = config::IpAddress::parse(text_of(member(address, "ip")));
+      const auto ip = IpAddress::parse(text_of(member(address, "ip")));
       if (ip && port != 0) found.push_back({.host = ip->text(), .port = port});
     }
   }
-  if (found.size() > kMostAdvertised) found.resize(kMostAdvertised);
+  if (found.size() > kMaxAdvertised) found.resize(kMaxAdvertised);
   return advertised;
 }
 
-bool is_local(const config::Address& address) {
-  const auto ip = config::IpAddress::parse(address.host);
+bool is_local(const config::HostPort& address) {
+  const auto ip = IpAddress::parse(address.host);
   return ip ? ip->is_loopback() : address.host == "localhost";
 }
 
@@ -89,9 +86,9 @@ struct Expectation {
 };
 
 // Private addresses repeat, so what answers at one may be a stranger. Empty if it is this cluster.
-std::string greet(const Api& api, const Expectation& expected, const config::Endpoint& to, const std::string& name,
+std::string greet(const Api& api, const Expectation& expected, const Endpoint& to, const std::string& name,
                   Duration limit) {
-  const auto outcome = ask(to, api.remedies.host, "", limit);
+  const auto outcome = ask(to, api.advice.host, "", limit);
   if (!outcome.heard) return silence_text(outcome);
   if (!outcome.certificate || has_same_authority(api.certificate, *outcome.certificate, expected.authority) == false)
     return "another server";
@@ -99,17 +96,17 @@ std::string greet(const Api& api, const Expectation& expected, const config::End
 }
 
 // What is wrong with it; empty if nothing.
-std::string try_address(const Api& api, const Expectation& expected, const config::Address& address,
+std::string try_address(const Api& api, const Expectation& expected, const config::HostPort& address,
                         const Deadline& deadline) {
-  const auto& relay = api.remedies;
+  const auto& relay = api.advice;
   const bool is_relay = address.host == relay.host || address.host == relay.api.address.text();
   if (is_relay && address.port == relay.api.port) return "";
   if (!is_relay && api.on_relay_host) return "not the relay";
-  const auto resolved = io::resolve(address.host, deadline.within(kStepLimit));
+  const auto resolved = net::resolve(address.host, deadline.within(kStepLimit));
   if (!resolved) return "the name does not resolve";
   std::vector<std::future<std::string>> attempts;
-  for (const auto& ip : std::span(*resolved).first(std::min(resolved->size(), kMostAdvertised))) {
-    attempts.push_back(beside([&, ip] {
+  for (const auto& ip : std::span(*resolved).first(std::min(resolved->size(), kMaxAdvertised))) {
+    attempts.push_back(run_async([&, ip] {
       return greet(api, expected, {.address = ip, .port = address.port}, address.host, deadline.within(kStepLimit));
     }));
   }
@@ -127,14 +124,16 @@ std::string authority_of(const Api& api) {
 
 // By a handshake, which also knows of intermediate CAs.
 bool is_refused_by(const Api& api, const std::string& authority, const Deadline& deadline) {
-  const auto client = tls::Client::create({.verify = true, .authority = authority, .certificate = "", .key = ""});
+  const auto client =
+      tls::ClientContext::create({.verify = true, .authority = authority, .certificate = "", .key = ""});
   if (!client || !api.certificate.covers("kubernetes")) return false;
-  return http::fetch({.to = api.remedies.api, .tls = *client, .server = "kubernetes", .request = ""},
+  return http::fetch({.to = api.advice.api, .tls = *client, .server = "kubernetes", .request = ""},
                      deadline.within(kStepLimit))
-      .distrusted;
+      .verify_failed;
 }
 
-Check check_addresses(const Api& api, const Notice& notice, const Advertised& advertised, const Deadline& deadline) {
+Check check_addresses(const Api& api, const AdvertisedAddress& notice, const Advertised& advertised,
+                      const Deadline& deadline) {
   const auto& [addresses, authority] = advertised;
   const auto line = [&](Status status, std::string detail, std::string fix = "") {
     return Check{.status = status,
@@ -150,32 +149,31 @@ Check check_addresses(const Api& api, const Notice& notice, const Advertised& ad
   // Pods verify the Service's name, not the address.
   const Expectation expected{.authority = authority + authority_of(api), .names_address = &notice != &kEndpoints};
   if (&notice == &kKubeProxy && !addresses.empty() && std::ranges::all_of(addresses, is_local))
-    return line(Status::note,
-                fmt::format("dials {}, which needs a balancer on each worker", config::list_text(addresses)));
+    return line(Status::note, fmt::format("dials {}, which needs a balancer on each worker", list_text(addresses)));
   std::vector<std::future<std::string>> attempts;
   attempts.reserve(addresses.size());
   for (const auto& address : addresses)
-    attempts.push_back(beside([&] { return try_address(api, expected, address, deadline); }));
+    attempts.push_back(run_async([&] { return try_address(api, expected, address, deadline); }));
   std::vector<std::string> faults;
   for (std::size_t i = 0; i < addresses.size(); ++i) {
     if (const auto fault = attempts[i].get(); !fault.empty())
       faults.push_back(fmt::format("{} ({})", addresses[i].text(), fault));
   }
   if (faults.empty() && !addresses.empty())
-    return line(Status::ok, fmt::format("{} is sent to {}, which answers", notice.sends, config::list_text(addresses)));
-  const auto& remedies = api.remedies;
-  const auto own_port = addresses.empty() ? remedies.api.port : addresses.front().port;
-  auto fix = &notice == &kClusterInfo ? remedies.cluster_info() : remedies.kube_proxy();
-  if (&notice == &kEndpoints) fix = remedies.endpoints(own_port);
+    return line(Status::ok, fmt::format("{} is sent to {}, which answers", notice.sends, list_text(addresses)));
+  const auto& advice = api.advice;
+  const auto own_port = addresses.empty() ? advice.api.port : addresses.front().port;
+  auto fix = &notice == &kClusterInfo ? advice.cluster_info() : advice.kube_proxy();
+  if (&notice == &kEndpoints) fix = advice.endpoints(own_port);
   return line(Status::failed,
-              fmt::format("{} is sent to {}", notice.sends, faults.empty() ? "no address" : config::join(faults)), fix);
+              fmt::format("{} is sent to {}", notice.sends, faults.empty() ? "no address" : join(faults)), fix);
 }
 
-std::optional<Check> check_notice(const Api& api, const Notice& notice, const Deadline& deadline) {
+std::optional<Check> check_notice(const Api& api, const AdvertisedAddress& notice, const Deadline& deadline) {
   const auto outcome =
       api.get(fmt::format("/api/v1/namespaces/{}/{}/{}", notice.space, notice.resource, notice.object), deadline);
   const int status = outcome.response.status;
-  const auto object = kube::parse_json(outcome.response.body);
+  const auto object = parse_json(outcome.response.body);
   if (status == 200 && (api.access || member(object, "data", notice.key).is_string()))
     return check_addresses(api, notice, read_notice(notice, object), deadline);
   if (!api.access) return std::nullopt;
@@ -193,7 +191,7 @@ std::vector<Check> check_advertised(const Api& api, const Deadline& deadline) {
   std::vector<std::future<std::optional<Check>>> pending;
   for (const auto* notice : {&kClusterInfo, &kKubeProxy, &kEndpoints}) {
     if (api.access || notice == &kClusterInfo)
-      pending.push_back(beside([&, notice] { return check_notice(api, *notice, deadline); }));
+      pending.push_back(run_async([&, notice] { return check_notice(api, *notice, deadline); }));
   }
   std::vector<Check> checks;
   for (auto& each : pending) {
@@ -202,7 +200,7 @@ std::vector<Check> check_advertised(const Api& api, const Deadline& deadline) {
   return checks;
 }
 
-std::string try_advertised_address(const Api& api, const config::Address& address, const Deadline& deadline) {
+std::string try_advertised_address(const Api& api, const config::HostPort& address, const Deadline& deadline) {
   return try_address(api, {.authority = authority_of(api), .names_address = true}, address, deadline);
 }
 

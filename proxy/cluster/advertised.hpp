@@ -9,6 +9,6 @@ namespace towline::cluster {
 std::vector<Check> check_advertised(const Api& api, const Deadline& deadline);
 
 // What keeps a worker that dials `address` from this cluster; empty if nothing. It blocks.
-std::string try_advertised_address(const Api& api, const config::Address& address, const Deadline& deadline);
+std::string try_advertised_address(const Api& api, const config::HostPort& address, const Deadline& deadline);
 
 }  // namespace towline::cluster

@@ -8,16 +8,16 @@ namespace {
 constexpr std::chrono::seconds kPluginTime{5};
 
 // Credentials go only to a server that the kubeconfig's CA vouches for. Its name is another check's matter.
-Result<kube::Access> try_credentials(const Api& api, const kube::Kubeconfig& kubeconfig, const Deadline& deadline) {
+Result<kube::ApiAccess> try_credentials(const Api& api, const kube::Kubeconfig& kubeconfig, const Deadline& deadline) {
   auto access = kube::Credentials().access(kubeconfig, deadline.within(kPluginTime));
   if (!access) return access;
-  access->to = api.remedies.api;
-  for (const auto& name : {api.remedies.host, std::string("kubernetes")}) {
+  access->to = api.advice.api;
+  for (const auto& name : {api.advice.host, std::string("kubernetes")}) {
     if (!api.certificate.covers(access->name_to_verify)) access->name_to_verify = name;
   }
   const auto outcome = http::fetch(access->call("/api"), deadline.within(kStepLimit));
-  if (outcome.distrusted) {
-    return problem(fmt::format("{} is not the server that its CA expects: {}", api.remedies.host, outcome.reason),
+  if (outcome.verify_failed) {
+    return problem(fmt::format("{} is not the server that its CA expects: {}", api.advice.host, outcome.reason),
                    "Check that the relay and the context are for one cluster, or get the kubeconfig from it again.");
   }
   if (!outcome.done())
@@ -37,7 +37,7 @@ Result<kube::Access> try_credentials(const Api& api, const kube::Kubeconfig& kub
 }
 
 Check describe_kubeconfig(const Api& api, const kube::Kubeconfig& kubeconfig) {
-  const auto relay = config::host_and_port(api.remedies.host, api.remedies.api.port);
+  const auto relay = host_and_port(api.advice.host, api.advice.api.port);
   Check check{.status = kubeconfig.tls.verify ? Check::Status::ok : Check::Status::note,
               .name = "kubeconfig",
               .detail = kubeconfig.tls.verify ? "its CA signed the certificate"
@@ -50,24 +50,24 @@ Check describe_kubeconfig(const Api& api, const kube::Kubeconfig& kubeconfig) {
     check.fix = kubeconfig.server.prefix.empty() ? "Change that to kubernetes, which every API server is called."
                                                  : "Change that to the name by which the proxy is usually reached.";
   } else if (const auto& dialled = kubeconfig.server.address;
-             kubeconfig.tls.verify && dialled.text() == api.remedies.api.text() && dialled.host != api.remedies.host &&
+             kubeconfig.tls.verify && dialled.text() == api.advice.api.text() && dialled.host != api.advice.host &&
              !api.certificate.covers(kubeconfig.name_to_verify())) {
     check.status = Check::Status::failed;
     check.detail = fmt::format("it dials {}, which the certificate does not name", dialled.host);
-    check.fix = fmt::format("Have it dial {}, with `towline rewrite`.", api.remedies.host);
+    check.fix = fmt::format("Have it dial {}, with `towline rewrite`.", api.advice.host);
   } else if (kubeconfig.server.address.text() != relay && !api.on_relay_host && kubeconfig.files.size() == 1) {
     check.fix = fmt::format("It dials {}. To go through the relay:\n  {}", kubeconfig.server.address.text(),
-                            io::shell_line({"towline", "rewrite", kubeconfig.files.front(), "--context",
-                                            kubeconfig.context, "--address", relay, "--in-place"}));
+                            event::shell_line({"towline", "rewrite", kubeconfig.files.front(), "--context",
+                                               kubeconfig.context, "--address", relay, "--in-place"}));
   }
   return check;
 }
 
 }  // namespace
 
-http::Outcome Api::get(const std::string& path, const Deadline& deadline) const {
+http::ExchangeResult Api::get(const std::string& path, const Deadline& deadline) const {
   return access ? http::fetch(access->call(path), deadline.within(kStepLimit))
-                : ask(remedies.api, remedies.host, path, deadline.within(kStepLimit));
+                : ask(advice.api, advice.host, path, deadline.within(kStepLimit));
 }
 
 Check Api::log_in(const Deadline& deadline) {
@@ -84,7 +84,7 @@ Check Api::log_in(const Deadline& deadline) {
   return describe_kubeconfig(*this, given);
 }
 
-Check not_checked(Check check, const http::Outcome& outcome, std::string_view verb, std::string_view resource,
+Check not_checked(Check check, const http::ExchangeResult& outcome, std::string_view verb, std::string_view resource,
                   std::string_view space) {
   const auto refusal = outcome.done() ? kube::explain_refusal(outcome.response, verb, resource, space)
                                       : Problem{.what = outcome.reason, .fix = "Try again."};

@@ -10,7 +10,7 @@
 namespace towline::cluster {
 namespace {
 
-std::expected<Path, Refusal> chosen_cluster(const Recipe& recipe) {
+std::expected<Path, RewriteError> chosen_cluster(const RewritePlan& recipe) {
   const auto& contexts = recipe.at({"contexts"});
   const auto& clusters = recipe.at({"clusters"});
   const auto& name = recipe.request.context.empty() ? recipe.at({"current-context"}).text : recipe.request.context;
@@ -23,19 +23,19 @@ std::expected<Path, Refusal> chosen_cluster(const Recipe& recipe) {
   }
   const auto& wanted = recipe.at({"contexts", *context, "context", "cluster"}).text;
   if (const auto cluster = kube::find_entry(clusters, wanted)) return Path{"clusters", *cluster, "cluster"};
-  return recipe.refuse(
-      fmt::format("the context {} names the cluster {}, which is missing", config::quote(name), config::quote(wanted)),
-      "Give the file that has that cluster, or choose another context with --context.");
+  return recipe.refuse(fmt::format("the context {} names the cluster {}, which is missing", quote(name), quote(wanted)),
+                       "Give the file that has that cluster, or choose another context with --context.");
 }
 
 // Returns the host that it had.
-std::expected<std::string, Refusal> move_server(Recipe& recipe, const std::expected<Path, Refusal>& cluster) {
+std::expected<std::string, RewriteError> move_server(RewritePlan& recipe,
+                                                     const std::expected<Path, RewriteError>& cluster) {
   return cluster ? recipe.move_url(*cluster / "server", recipe.request.address.port) : std::unexpected(cluster.error());
 }
 
 }  // namespace
 
-Planned plan_kubeconfig(Recipe& recipe) {
+Planned plan_kubeconfig(RewritePlan& recipe) {
   const auto cluster = chosen_cluster(recipe);
   const auto old = move_server(recipe, cluster);
   if (!old) return std::unexpected(old.error());
@@ -43,8 +43,8 @@ Planned plan_kubeconfig(Recipe& recipe) {
     recipe.warn("this cluster's certificate is not verified, before or after",
                 "To verify it, replace insecure-skip-tls-verify by the cluster's certificate-authority.");
   }
-  const bool moved = config::lower(*old) != recipe.request.address.host;
-  const bool named = moved && !config::IpAddress::parse(*old) && config::parse_address(*old) && *old != "localhost";
+  const bool moved = lower(*old) != recipe.request.address.host;
+  const bool named = moved && !IpAddress::parse(*old) && config::parse_address(*old) && *old != "localhost";
   // A server with a path is a proxy, such as Rancher, whose certificate is no API server's.
   const auto server = kube::Server::parse(recipe.at(*cluster / "server").text);
   const bool proxy = server && !server->prefix.empty();
@@ -58,15 +58,15 @@ Planned plan_kubeconfig(Recipe& recipe) {
   return {};
 }
 
-Planned plan_configmap(Recipe& recipe) {
+Planned plan_configmap(RewritePlan& recipe) {
   const auto* key = recipe.at({"data", "kubeconfig"}).text.empty() ? "kubeconfig.conf" : "kubeconfig";
-  return recipe.edit_embedded({"data", key}, [](Recipe& inner) -> Planned {
+  return recipe.edit_embedded({"data", key}, [](RewritePlan& inner) -> Planned {
     if (const auto old = move_server(inner, chosen_cluster(inner)); !old) return std::unexpected(old.error());
     return {};
   });
 }
 
-Planned plan_join_token(Recipe& recipe) {
+Planned plan_join_token(RewritePlan& recipe) {
   if (const auto old = move_server(recipe, chosen_cluster(recipe)); !old) return std::unexpected(old.error());
   const auto& address = recipe.request.address;
   const bool for_controller = kube::find_entry(recipe.at({"users"}), "controller-bootstrap").has_value();
@@ -74,18 +74,17 @@ Planned plan_join_token(Recipe& recipe) {
     return recipe.refuse(fmt::format("a controller joins through the join API, not through port {}", kApiPort),
                          "Give --address without a port.");
   }
-  const auto advertised =
-      address.port && !for_controller ? config::host_and_port(address.host, *address.port) : address.host;
+  const auto advertised = address.port && !for_controller ? host_and_port(address.host, *address.port) : address.host;
   recipe.warn(
       fmt::format("the token alone is not enough: the controller must certify and advertise {} too", advertised),
       fmt::format(
           "Run `towline rewrite k0s.yaml --address {} --in-place` there, and restart k0s. That mends the "
           "certificate,\nkube-proxy, konnectivity and the Endpoints. A worker that has joined ignores a new token.",
-          config::shell_word(advertised)));
+          shell_word(advertised)));
   return {};
 }
 
-Planned plan_juju(Recipe& recipe) {
+Planned plan_juju(RewritePlan& recipe) {
   const auto& controllers = recipe.at({"controllers"});
   const auto known = controllers.keys();
   auto name = recipe.request.controller.empty() ? recipe.at({"current-controller"}).text : recipe.request.controller;
@@ -94,21 +93,20 @@ Planned plan_juju(Recipe& recipe) {
 
   const Path endpoints{"controllers", name, "api-endpoints"};
   const auto& address = recipe.request.address;
-  auto port =
-      address.port ? std::to_string(*address.port) : Written::parse(recipe.at(endpoints / std::size_t{0}).text).port;
+  auto port = address.port ? std::to_string(*address.port)
+                           : HostPortText::parse(recipe.at(endpoints / std::size_t{0}).text).port;
   if (port.empty()) port = std::to_string(kJujuPort);
-  const auto endpoint = Written{.host = address.host, .port = port}.text();
+  const auto endpoint = HostPortText{.host = address.host, .port = port}.text();
   if (!controllers[name]["proxy-config"].children.empty()) {
     return recipe.refuse(
-        fmt::format("the controller {} has a proxy-config, so Juju does not dial its api-endpoints",
-                    config::quote(name)),
+        fmt::format("the controller {} has a proxy-config, so Juju does not dial its api-endpoints", quote(name)),
         fmt::format("That holds a credential, so it is yours to remove. Make these changes by hand:\n"
                     "  remove controllers.{0}.proxy-config\n  add {1} to controllers.{0}.api-endpoints",
-                    config::printable(name), endpoint),
+                    printable(name), endpoint),
         true);
   }
   recipe.add(endpoints, endpoint, Edit::Kind::prepend);
-  if (const auto ip = config::IpAddress::parse(address.host); ip && (ip->is_loopback() || ip->is_link_local())) {
+  if (const auto ip = IpAddress::parse(address.host); ip && (ip->is_loopback() || ip->is_link_local())) {
     recipe.warn("Juju may drop a loopback or link-local address at its next login",
                 "Give the relay's LAN address or name.");
   }

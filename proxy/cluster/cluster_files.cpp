@@ -17,24 +17,23 @@ std::string or_else(const std::string& text, const std::string& fallback) {
 }
 
 // The address's own port, or else the one that the file has clients dial, or else the API server's.
-std::string settle_port(Recipe& recipe, const Path& advertised, const std::string& inside) {
+std::string settle_port(RewritePlan& recipe, const Path& advertised, const std::string& inside) {
   const auto& given = recipe.request.address.port;
-  auto outside = given ? std::to_string(*given) : or_else(Written::parse(recipe.at(advertised).text).port, inside);
+  auto outside = given ? std::to_string(*given) : or_else(HostPortText::parse(recipe.at(advertised).text).port, inside);
   const auto listen = config::parse_port(outside);
   const auto target = config::parse_port(inside);
-  if (listen && target) recipe.result.ports[Role::api] = {.listen = *listen, .target = *target};
+  if (listen && target) recipe.result.ports[PortRole::api] = {.listen = *listen, .target = *target};
   return outside;
 }
 
 // k0s refuses externalAddress beside node-local load balancing, but advertises `address` without binding it.
-Planned plan_balanced_k0s(Recipe& recipe, const Path& api, bool equal_ports, bool for_k0sctl) {
+Planned plan_balanced_k0s(RewritePlan& recipe, const Path& api, bool equal_ports, bool for_k0sctl) {
   const auto& host = recipe.request.address.host;
   const auto refuse = [&](std::string_view what, std::string_view fix) {
     return recipe.refuse(fmt::format("with node-local load balancing, {}", what),
                          fmt::format("{}, or turn nodeLocalLoadBalancing off.", fix));
   };
-  if (!config::IpAddress::parse(host))
-    return refuse("k0s can advertise only an IP address", "Give the relay's IP address");
+  if (!IpAddress::parse(host)) return refuse("k0s can advertise only an IP address", "Give the relay's IP address");
   if (!equal_ports) return refuse("k0s can advertise only its own port", "Let the relay listen on that port");
   if (recipe.at(api / "onlyBindToAddress").is_true())
     return refuse("the relay's address goes in api.address, which k0s would try to bind", "Remove onlyBindToAddress");
@@ -48,7 +47,7 @@ Planned plan_balanced_k0s(Recipe& recipe, const Path& api, bool equal_ports, boo
   return {};
 }
 
-void warn_of_single(Recipe& recipe) {
+void warn_of_single(RewritePlan& recipe) {
   for (const auto& root : recipe.documents) {
     const auto is_single = [](const yaml::Node* host) {
       const auto flags = (*host)["installFlags"].items();
@@ -64,14 +63,14 @@ void warn_of_single(Recipe& recipe) {
 }
 
 // `k0s config create` writes the host's address there, and etcd does not start once that address is gone.
-void unpin_etcd(Recipe& recipe, const Path& storage) {
+void unpin_etcd(RewritePlan& recipe, const Path& storage) {
   const auto path = storage / "etcd" / "peerAddress";
-  const auto address = config::IpAddress::parse(recipe.at(path).text);
+  const auto address = IpAddress::parse(recipe.at(path).text);
   if (!address || address->is_loopback() || recipe.at(storage / "type").text == "kine") return;
   const auto& request = recipe.request;
   if (request.for_wsl || std::ranges::count(request.wsl_addresses, *address) > 0) {
     recipe.set(path, "127.0.0.1");
-  } else if (const auto wsl = config::Network::parse("172.16.0.0/12"); wsl && wsl->contains(*address)) {
+  } else if (const auto wsl = CidrRange::parse("172.16.0.0/12"); wsl && wsl->contains(*address)) {
     recipe.warn(fmt::format("etcd is tied to {}, and will not start if that address changes, as it does in WSL",
                             address->text()),
                 "If it can, and this is the only controller, set storage.etcd.peerAddress to 127.0.0.1.");
@@ -80,7 +79,7 @@ void unpin_etcd(Recipe& recipe, const Path& storage) {
 
 }  // namespace
 
-Planned plan_k0s(Recipe& recipe, bool for_k0sctl) {
+Planned plan_k0s(RewritePlan& recipe, bool for_k0sctl) {
   const bool nested = recipe.at({"apiVersion"}).text.starts_with("k0sctl.");
   const auto spec = nested ? Path{"spec", "k0s", "config", "spec"} : Path{"spec"};
   if (for_k0sctl) {
@@ -98,14 +97,14 @@ Planned plan_k0s(Recipe& recipe, bool for_k0sctl) {
   const auto inside = or_else(recipe.at(api / "port").text, std::to_string(kApiPort));
   const auto outside = settle_port(recipe, api / "externalAddress", inside);
   const bool equal = outside == inside;
-  for (const auto& [role, path] : {std::pair{Role::konnectivity, spec / "konnectivity" / "agentPort"},
-                                   std::pair{Role::join, api / "k0sApiPort"}}) {
+  for (const auto& [role, path] : {std::pair{PortRole::konnectivity, spec / "konnectivity" / "agentPort"},
+                                   std::pair{PortRole::join, api / "k0sApiPort"}}) {
     if (const auto port = config::parse_port(recipe.at(path).text))
       recipe.result.ports[role] = {.listen = *port, .target = std::nullopt};
   }
-  if (const auto agents = Written::parse(recipe.at(spec / "konnectivity" / "externalAddress").text).host;
+  if (const auto agents = HostPortText::parse(recipe.at(spec / "konnectivity" / "externalAddress").text).host;
       !agents.empty() && agents != recipe.request.address.host) {
-    recipe.warn(fmt::format("konnectivity's agents still dial {}", config::quote(agents)),
+    recipe.warn(fmt::format("konnectivity's agents still dial {}", quote(agents)),
                 "Unless workers can reach that, remove konnectivity.externalAddress.");
   }
   if (recipe.at(spec / "network" / "controlPlaneLoadBalancing" / "enabled").is_true()) {
@@ -131,12 +130,12 @@ Planned plan_k0s(Recipe& recipe, bool for_k0sctl) {
   return {};
 }
 
-Planned plan_kubeadm(Recipe& recipe) {
+Planned plan_kubeadm(RewritePlan& recipe) {
   std::map<std::string, std::size_t> kinds;
   for (std::size_t i = 0; i < recipe.documents.size(); ++i) {
     const auto& root = *recipe.documents[i];
     if (root["apiVersion"].text.starts_with("kubeadm.") && !kinds.emplace(root["kind"].text, i).second)
-      return recipe.refuse(fmt::format("it has {} twice", config::quote(root["kind"].text)), "Keep one of them.");
+      return recipe.refuse(fmt::format("it has {} twice", quote(root["kind"].text)), "Keep one of them.");
   }
   auto inside = std::to_string(kApiPort);
   if (kinds.contains("InitConfiguration")) {
@@ -152,8 +151,9 @@ Planned plan_kubeadm(Recipe& recipe) {
     recipe.document = kinds.at("JoinConfiguration");
     const Path endpoint{"discovery", "bootstrapToken", "apiServerEndpoint"};
     if (!recipe.at(endpoint).text.empty()) {
-      recipe.set(endpoint,
-                 Written{.host = recipe.request.address.host, .port = settle_port(recipe, endpoint, inside)}.text());
+      recipe.set(
+          endpoint,
+          HostPortText{.host = recipe.request.address.host, .port = settle_port(recipe, endpoint, inside)}.text());
       if (!kinds.contains("ClusterConfiguration")) return {};
     }
   }

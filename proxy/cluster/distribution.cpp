@@ -8,8 +8,8 @@ namespace {
 
 constexpr std::array kDistributions{"unknown", "k0s", "kubeadm", "k3s", "microk8s", "rke2", "talos", "kind"};
 
-Port at_usual_port(std::uint16_t port) {
-  return Port::usual({.listen = port, .target = std::nullopt});
+ControllerPort at_usual_port(std::uint16_t port) {
+  return ControllerPort::usual({.listen = port, .target = std::nullopt});
 }
 
 }  // namespace
@@ -37,7 +37,7 @@ Distribution distribution_called(std::string_view name) {
                                        : static_cast<Distribution>(found - kDistributions.begin());
 }
 
-std::vector<Port> further_ports(Distribution distribution) {
+std::vector<ControllerPort> further_ports(Distribution distribution) {
   if (distribution == Distribution::k0s) return {at_usual_port(kKonnectivityPort)};
   if (distribution == Distribution::rke2) return {at_usual_port(kSupervisorPort)};
   if (distribution == Distribution::talos) return {at_usual_port(kTalosApiPort), at_usual_port(kTrustdPort)};

@@ -16,7 +16,7 @@ std::string distribution_name(Distribution distribution);
 Distribution distribution_called(std::string_view name);
 
 // Those that it needs beside the API's.
-std::vector<Port> further_ports(Distribution distribution);
+std::vector<ControllerPort> further_ports(Distribution distribution);
 
 // Whether `other` comes from the CA of the API's certificate. Names do not tell, since all clusters of a distribution
 // call their CA alike. `authority` is the cluster's CA in PEM, or empty. Nothing if there is no telling.

@@ -18,7 +18,7 @@ namespace {
 constexpr std::chrono::seconds kWholeLimit{9};
 constexpr std::chrono::seconds kNameLimit{4};
 constexpr std::chrono::seconds kVersionLimit{1};
-constexpr std::size_t kMostAddresses = 8;
+constexpr std::size_t kMaxAddresses = 8;
 
 using Verdict = UseState::Verdict;
 
@@ -35,22 +35,22 @@ struct ProbedPort {
     return std::ranges::any_of(probes, [](const auto& each) { return each.get().outcome.heard; });
   }
 
-  Port port;
+  ControllerPort port;
   bool guessed = false;  // nobody has asked for it, and the cluster is not known to need it
   std::vector<std::shared_future<Probe>> probes;
 };
 
-std::string version_in(const http::Outcome& outcome) {
-  return kube::text_of(kube::member(kube::parse_json(outcome.response.body), "gitVersion"));
+std::string version_in(const http::ExchangeResult& outcome) {
+  return text_of(member(parse_json(outcome.response.body), "gitVersion"));
 }
 
 class Doctor {
  public:
-  explicit Doctor(const Examination& examination)
-      : given_(examination), prefix_(given_.kubeconfig ? given_.kubeconfig->server.prefix : "") {
-    remedies_.host = given_.host;
-    remedies_.distribution = given_.expected;
-    remedies_.api.port = kApiPort;
+  explicit Doctor(const DoctorOptions& options)
+      : given_(options), prefix_(given_.kubeconfig ? given_.kubeconfig->server.prefix : "") {
+    advice_.host = given_.host;
+    advice_.distribution = given_.expected;
+    advice_.api.port = kApiPort;
     report_.address = given_.host;
   }
 
@@ -63,7 +63,7 @@ class Doctor {
       judge();
       list_uses();
     }
-    report_.distribution = distribution_name(remedies_.distribution);
+    report_.distribution = distribution_name(advice_.distribution);
     list_blind_spots();
     report_.conclude(given_.wanted);
     return report_;
@@ -71,7 +71,7 @@ class Doctor {
 
  private:
   bool resolve_name() {
-    const auto found = io::resolve(given_.host, kNameLimit);
+    const auto found = net::resolve(given_.host, kNameLimit);
     if (!found) {
       add({.status = Check::Status::failed,
            .name = "name",
@@ -82,12 +82,12 @@ class Doctor {
       return false;
     }
     addresses_ = *found;
-    const bool cut = addresses_.size() > kMostAddresses;
-    if (cut) addresses_.resize(kMostAddresses);
-    if (!config::IpAddress::parse(given_.host)) {
+    const bool cut = addresses_.size() > kMaxAddresses;
+    if (cut) addresses_.resize(kMaxAddresses);
+    if (!IpAddress::parse(given_.host)) {
       add({.status = Check::Status::ok,
            .name = "name",
-           .detail = fmt::format("{} is {}{}", given_.host, config::list_text(addresses_),
+           .detail = fmt::format("{} is {}{}", given_.host, list_text(addresses_),
                                  cut ? ", and more that are not tried" : ""),
            .fix = "",
            .affects = {}});
@@ -98,23 +98,23 @@ class Doctor {
   [[nodiscard]] bool kubeconfig_dials_relay() const {
     if (!given_.kubeconfig) return false;
     const auto& host = given_.kubeconfig->server.address.host;
-    return host == given_.host || std::ranges::count(addresses_, config::IpAddress::parse(host)) > 0;
+    return host == given_.host || std::ranges::count(addresses_, IpAddress::parse(host)) > 0;
   }
 
   [[nodiscard]] std::uint16_t kubeconfig_port() const {
     return given_.kubeconfig ? given_.kubeconfig->server.address.port : 0;
   }
 
-  void start_probe(Port port, bool guessed) {
-    if (port.role == Role::other &&
+  void start_probe(ControllerPort port, bool guessed) {
+    if (port.role == PortRole::other &&
         (port.map.listen == kubeconfig_port() || (!prefix_.empty() && given_.ports.size() == 1)))
-      port.role = Role::api;
+      port.role = PortRole::api;
     // A proxy chooses what to serve by the name that it is asked for.
-    const bool proxied = port.role == Role::api && given_.kubeconfig && !prefix_.empty();
+    const bool proxied = port.role == PortRole::api && given_.kubeconfig && !prefix_.empty();
     const auto name = proxied ? given_.kubeconfig->name_to_verify() : given_.host;
     auto& added = ports_.emplace_back(ProbedPort{.port = port, .guessed = guessed, .probes = {}});
     for (const auto& address : addresses_) {
-      added.probes.emplace_back(beside([this, port, address, name, prefix = proxied ? prefix_ : ""] {
+      added.probes.emplace_back(run_async([this, port, address, name, prefix = proxied ? prefix_ : ""] {
         return probe({.address = address, .port = port.map.listen}, name, port.role, deadline_, prefix);
       }));
     }
@@ -122,7 +122,7 @@ class Doctor {
 
   void guess_api_at(std::uint16_t port) {
     if (std::ranges::none_of(ports_, [&](const ProbedPort& each) { return each.port.map.listen == port; }))
-      start_probe({.map = {.listen = port, .target = std::nullopt}, .role = Role::api}, true);
+      start_probe({.map = {.listen = port, .target = std::nullopt}, .role = PortRole::api}, true);
   }
 
   // The likeliest place of the API comes first.
@@ -135,13 +135,13 @@ class Doctor {
   }
 
   void find_api() {
-    for (const auto expected : {Role::api, Role::other}) {
+    for (const auto expected : {PortRole::api, PortRole::other}) {
       for (const auto& [port, guessed, probes] : ports_) {
         for (const auto& each : port.role == expected ? probes : decltype(probes)()) {
           const auto& [to, role, outcome] = each.get();
-          if (role != Role::api || !outcome.done() || !outcome.certificate) continue;
-          remedies_.api = to;
-          api_ = Api{.remedies = remedies_,
+          if (role != PortRole::api || !outcome.done() || !outcome.certificate) continue;
+          advice_.api = to;
+          api_ = Api{.advice = advice_,
                      .certificate = *outcome.certificate,
                      .kubeconfig = given_.kubeconfig,
                      .on_relay_host = given_.on_relay_host,
@@ -156,24 +156,24 @@ class Doctor {
     if (given_.kubeconfig && is_in_date(api.certificate)) inside_.push_back(api.log_in(deadline_));
     const auto seen = recognise_distribution(
         api.certificate, version_in(api.get("/version", Deadline(deadline_.within(kVersionLimit)))));
-    if (seen != Distribution::unknown) remedies_.distribution = seen;
+    if (seen != Distribution::unknown) advice_.distribution = seen;
     if (seen == Distribution::kubeadm && api.access && runs_in_kind(api, deadline_))
-      remedies_.distribution = Distribution::kind;
-    api.remedies = remedies_;
+      advice_.distribution = Distribution::kind;
+    api.advice = advice_;
     // A server that turns strangers away tells only now whether it is ready.
     if (api.access) readiness_ = api.get("/readyz", deadline_);
     if (api.access) agents_ = find_konnectivity_agents(api, deadline_);
     if (prefix_.empty()) probe_further_ports();
     if (!is_in_date(api.certificate) || (given_.kubeconfig && !api.access)) return;
     auto kubelets =
-        beside([&] { return api.access ? std::optional(check_kubelets(api, agents_, deadline_)) : std::nullopt; });
+        run_async([&] { return api.access ? std::optional(check_kubelets(api, agents_, deadline_)) : std::nullopt; });
     if (prefix_.empty()) std::ranges::move(check_advertised(api, deadline_), std::back_inserter(inside_));
     if (auto check = kubelets.get()) inside_.push_back(std::move(*check));
   }
 
   void probe_further_ports() {
-    for (auto port : further_ports(remedies_.distribution)) {
-      if (port.role == Role::konnectivity && agents_.dial && agents_.dial->host == given_.host)
+    for (auto port : further_ports(advice_.distribution)) {
+      if (port.role == PortRole::konnectivity && agents_.dial && agents_.dial->host == given_.host)
         port.map.listen = agents_.dial->port;
       const auto known = std::ranges::find(ports_, port.role, [](const ProbedPort& each) { return each.port.role; });
       if (known != ports_.end() && (known->port.named || known->port.map.listen == port.map.listen || !agents_.dial)) {
@@ -187,12 +187,12 @@ class Doctor {
 
   // Of the ports where the API might have been, that stays at which it is, or else should have been.
   void drop_wrong_guesses() {
-    const auto expected = kubeconfig_dials_relay() ? kubeconfig_port() : remedies_.api.port;
+    const auto expected = kubeconfig_dials_relay() ? kubeconfig_port() : advice_.api.port;
     for (auto next = ports_.begin(); next != ports_.end();) {
       const auto each = next++;
       const auto port = each->port.map.listen;
-      if (each->guessed && each->port.role == Role::api && port != expected &&
-          (api_ ? port != remedies_.api.port : !each->heard()))
+      if (each->guessed && each->port.role == PortRole::api && port != expected &&
+          (api_ ? port != advice_.api.port : !each->heard()))
         dropped_.splice(dropped_.end(), ports_, each);
     }
   }
@@ -206,30 +206,32 @@ class Doctor {
   [[nodiscard]] std::string excuse(const ProbedPort& probed) const {
     const auto role = probed.port.role;
     if (probed.port.named) return "";
-    if (role == Role::konnectivity && agents_.absent)
+    if (role == PortRole::konnectivity && agents_.absent)
       return "no fault, since this cluster runs no konnectivity, and its API dials the kubelets itself";
-    if (role == Role::konnectivity && agents_.dial && agents_.dial->host != given_.host && reaches_kubelets())
+    if (role == PortRole::konnectivity && agents_.dial && agents_.dial->host != given_.host && reaches_kubelets())
       return fmt::format("no fault, since konnectivity's agents dial {}", agents_.dial->text());
-    if (role != Role::join && !probed.guessed) return "";
+    if (role != PortRole::join && !probed.guessed) return "";
     // The API stands for all ports if none answers, and konnectivity is no use without it.
-    const auto needs_no_api = [](const ProbedPort& each) { return each.port.role == Role::juju && each.heard(); };
-    const auto needs_api = [](const ProbedPort& each) { return each.port.role == Role::konnectivity && each.heard(); };
-    const bool required = role == Role::api && (given_.kubeconfig || std::ranges::any_of(ports_, needs_api) ||
-                                                std::ranges::none_of(ports_, needs_no_api));
+    const auto needs_no_api = [](const ProbedPort& each) { return each.port.role == PortRole::juju && each.heard(); };
+    const auto needs_api = [](const ProbedPort& each) {
+      return each.port.role == PortRole::konnectivity && each.heard();
+    };
+    const bool required = role == PortRole::api && (given_.kubeconfig || std::ranges::any_of(ports_, needs_api) ||
+                                                    std::ranges::none_of(ports_, needs_no_api));
     return required ? "" : excuse_for(role);
   }
 
   // These servers have certificates from the API's CA. On 8132, k0s shows the API's own.
   [[nodiscard]] bool is_another_clusters(const Probe& probe) const {
-    const bool k0s = remedies_.distribution == Distribution::k0s;
+    const bool k0s = advice_.distribution == Distribution::k0s;
     const auto role = probe.role;
     if (!api_ || !probe.outcome.certificate || !prefix_.empty() ||
-        !(role == Role::supervisor || role == Role::cluster_agent ||
-          (k0s && (role == Role::konnectivity || role == Role::join))))
+        !(role == PortRole::supervisor || role == PortRole::cluster_agent ||
+          (k0s && (role == PortRole::konnectivity || role == PortRole::join))))
       return false;
     return !has_same_authority(api_->certificate, *probe.outcome.certificate,
                                given_.kubeconfig ? given_.kubeconfig->tls.authority : "")
-                .value_or(role != Role::konnectivity);
+                .value_or(role != PortRole::konnectivity);
   }
 
   [[nodiscard]] bool clients_verify_other_name(const tls::Certificate& certificate) const {
@@ -239,11 +241,10 @@ class Doctor {
 
   void judge_certificate_of(const Probe& probe) {
     const auto& certificate = probe.outcome.certificate;
-    if (!certificate || probe.role == Role::other || is_another_clusters(probe)) return;
-    const bool beside_api = api_ && probe.role != Role::api && probe.role != Role::juju;
+    if (!certificate || probe.role == PortRole::other || is_another_clusters(probe)) return;
+    const bool beside_api = api_ && probe.role != PortRole::api && probe.role != PortRole::juju;
     if (beside_api && *certificate == api_->certificate) return;
-    for (auto& check :
-         judge_certificate(*certificate, probe.role, remedies_, clients_verify_other_name(*certificate))) {
+    for (auto& check : judge_certificate(*certificate, probe.role, advice_, clients_verify_other_name(*certificate))) {
       if (beside_api) check.detail = fmt::format("on port {}, {}", probe.to.port, check.detail);
       if (!beside_api || check.status != Check::Status::ok) add(std::move(check));
     }
@@ -253,13 +254,12 @@ class Doctor {
     for (const auto& probed : ports_) {
       auto probes = probed.results();
       for (auto& each : probes) {
-        if (each.to == remedies_.api && readiness_.response.status >= 500) each.outcome.response = readiness_.response;
+        if (each.to == advice_.api && readiness_.response.status >= 500) each.outcome.response = readiness_.response;
       }
       const auto stranger =
           std::ranges::find_if(probes, [this](const Probe& each) { return is_another_clusters(each); });
-      add(stranger != probes.end()
-              ? wrong_cluster(*stranger)
-              : judge_port(probed.port.map.listen, probes, excuse(probed), remedies_.distribution));
+      add(stranger != probes.end() ? wrong_cluster(*stranger)
+                                   : judge_port(probed.port.map.listen, probes, excuse(probed), advice_.distribution));
     }
     for (const auto& probed : ports_) {
       for (const auto& each : probed.results()) judge_certificate_of(each);
@@ -282,9 +282,9 @@ class Doctor {
   [[nodiscard]] UseState joining() const {
     if (!prefix_.empty())
       return {.verdict = Verdict::not_possible, .detail = "no node joins through a proxy of the API"};
-    if (remedies_.distribution == Distribution::kind)
+    if (advice_.distribution == Distribution::kind)
       return {.verdict = Verdict::not_possible, .detail = "no outside node joins a kind cluster"};
-    if (remedies_.distribution == Distribution::microk8s)
+    if (advice_.distribution == Distribution::microk8s)
       return {.verdict = Verdict::not_checked, .detail = "a first `microk8s join` does not work through a relay"};
     if (!given_.kubeconfig)
       return {.verdict = Verdict::not_checked, .detail = "no fault so far; the rest needs --kubeconfig"};
@@ -292,7 +292,7 @@ class Doctor {
     const auto skipped = std::ranges::find_if(report_.checks, [this](const Check& check) {
       return check.affects == Uses{Use::join} && check.status == Check::Status::note &&
              (check.detail.starts_with(kNotChecked) ||
-              (check.name == "cluster-info" && remedies_.distribution == Distribution::kubeadm));
+              (check.name == "cluster-info" && advice_.distribution == Distribution::kubeadm));
     });
     return skipped == report_.checks.end()
                ? UseState()
@@ -309,7 +309,7 @@ class Doctor {
       }
     }
     if (!api_) return;
-    const bool as_it_is = kubeconfig_dials_relay() && kubeconfig_port() == remedies_.api.port;
+    const bool as_it_is = kubeconfig_dials_relay() && kubeconfig_port() == advice_.api.port;
     uses[Use::kubectl].detail = as_it_is ? "" : "with a kubeconfig that `towline rewrite` has pointed here";
     uses[Use::join] = joining();
     uses[Use::logs] = {};
@@ -327,15 +327,15 @@ class Doctor {
       report_.not_checked.emplace_back("firewalls, for which run `towline doctor` on another host");
   }
 
-  const Examination& given_;
+  const DoctorOptions& given_;
   const Deadline deadline_{kWholeLimit};
   const std::string prefix_;  // the path of the kubeconfig's server, which is then a proxy
-  std::vector<config::IpAddress> addresses_;
+  std::vector<IpAddress> addresses_;
   std::list<ProbedPort> ports_;
   std::list<ProbedPort> dropped_;  // destroying one would wait for its probes
-  Remedies remedies_;
+  FixAdvice advice_;
   std::optional<Api> api_;
-  http::Outcome readiness_;  // as told to the kubeconfig's user
+  http::ExchangeResult readiness_;  // as told to the kubeconfig's user
   KonnectivityAgents agents_;
   std::vector<Check> inside_;  // of what the API has told
   Report report_;
@@ -343,8 +343,8 @@ class Doctor {
 
 }  // namespace
 
-Report examine(const Examination& examination) {
-  return Doctor(examination).run();
+Report examine(const DoctorOptions& options) {
+  return Doctor(options).run();
 }
 
 }  // namespace towline::cluster

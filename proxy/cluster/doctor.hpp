@@ -9,11 +9,11 @@
 
 namespace towline::cluster {
 
-constexpr std::size_t kMostExaminedPorts = 16;
+constexpr std::size_t kMaxExaminedPorts = 16;
 
-struct Examination {
+struct DoctorOptions {
   std::string host;
-  std::vector<Port> ports;
+  std::vector<ControllerPort> ports;
   bool default_ports = false;
   Distribution expected = Distribution::unknown;  // for one that does not show what it is
   std::optional<kube::Kubeconfig> kubeconfig;
@@ -22,6 +22,6 @@ struct Examination {
 };
 
 // It blocks, for under 10 s.
-Report examine(const Examination& examination);
+Report examine(const DoctorOptions& options);
 
 }  // namespace towline::cluster

@@ -10,11 +10,11 @@ namespace {
 
 constexpr std::string_view kKubeadmPki = "/etc/kubernetes/pki";
 
-std::string relay_word(const Remedies& at) {
-  return config::shell_word(config::host_and_port(at.host, at.api.port));
+std::string relay_word(const FixAdvice& at) {
+  return shell_word(host_and_port(at.host, at.api.port));
 }
 
-std::string configmap_remedy(const Remedies& at, std::string_view space, std::string_view name) {
+std::string configmap_remedy(const FixAdvice& at, std::string_view space, std::string_view name) {
   return fmt::format(
       "With an administrator's kubeconfig:\n"
       "  kubectl -n {} get configmap {} -o yaml | towline rewrite - --address {} | kubectl replace -f -",
@@ -31,7 +31,7 @@ std::string rancher_remedy(Distribution distribution, const std::string& change)
                      distribution_name(distribution), restart_rancher_server(distribution));
 }
 
-std::string talos_remedy(const Remedies& at, std::string_view keys) {
+std::string talos_remedy(const FixAdvice& at, std::string_view keys) {
   return fmt::format(
       "Set {} in each control plane node's configuration, and apply that. A new endpoint also means that\npods need a "
       "restart, for new service account tokens:\n"
@@ -60,18 +60,18 @@ std::string renewal_command(Distribution distribution) {
 
 }  // namespace
 
-std::string Remedies::k0s() const {
+std::string FixAdvice::k0s() const {
   return fmt::format(
       "On the controller, rewrite the file that k0s reads and restart it; or rewrite k0sctl.yaml and apply that:\n"
       "  towline rewrite /etc/k0s/k0s.yaml --address {} --in-place\n  k0s stop && k0s start",
-      api.port == kApiPort ? config::shell_word(host) : relay_word(*this));
+      api.port == kApiPort ? shell_word(host) : relay_word(*this));
 }
 
-std::string Remedies::talos_certificate_names() const {
+std::string FixAdvice::talos_certificate_names() const {
   return talos_remedy(*this, "machine.certSANs");
 }
 
-std::string Remedies::certificate_names(const tls::Certificate& certificate) const {
+std::string FixAdvice::certificate_names(const tls::Certificate& certificate) const {
   std::vector<std::string> names;
   for (const auto& name : certificate.names()) {
     const auto parsed = config::parse_address(name.starts_with("*.") ? name.substr(2) : name);
@@ -87,7 +87,7 @@ std::string Remedies::certificate_names(const tls::Certificate& certificate) con
           "On each controller:\n  mv {0}/apiserver.crt {0}/apiserver.crt.old\n  mv {0}/apiserver.key "
           "{0}/apiserver.key.old\n"
           "  kubeadm init phase certs apiserver --cert-dir {0} --apiserver-cert-extra-sans {1}",
-          kKubeadmPki, config::shell_word(config::join(names, ",")));
+          kKubeadmPki, shell_word(join(names, ",")));
     case Distribution::k3s:
     case Distribution::rke2:
       return rancher_remedy(distribution, fmt::format("add {} to the list tls-san", host));
@@ -102,7 +102,7 @@ std::string Remedies::certificate_names(const tls::Certificate& certificate) con
       return fmt::format(
           "On the controller, add \"{}.99 = {}\" to [ alt_names ] in "
           "/var/snap/microk8s/current/certs/csr.conf.template, and then:\n  microk8s refresh-certs --cert server.crt",
-          config::IpAddress::parse(host) ? "IP" : "DNS", host);
+          IpAddress::parse(host) ? "IP" : "DNS", host);
     case Distribution::unknown:
       break;
   }
@@ -112,29 +112,29 @@ std::string Remedies::certificate_names(const tls::Certificate& certificate) con
       host);
 }
 
-std::string Remedies::certificate_dates() const {
+std::string FixAdvice::certificate_dates() const {
   const auto renewal = renewal_command(distribution);
   return fmt::format("Check the clocks here and on the controller. If they are right, renew the certificate there{}",
                      renewal.empty() ? "." : ":\n  " + renewal);
 }
 
-std::string Remedies::cluster_info() const {
+std::string FixAdvice::cluster_info() const {
   return distribution == Distribution::k0s ? k0s() : configmap_remedy(*this, "kube-public", "cluster-info");
 }
 
-std::string Remedies::kube_proxy() const {
+std::string FixAdvice::kube_proxy() const {
   if (distribution == Distribution::k0s) return k0s();
   return configmap_remedy(*this, "kube-system", "kube-proxy") +
          "\n  kubectl -n kube-system delete pods -l \"k8s-app in (kube-proxy,kube-proxy-windows)\"";
 }
 
-std::string Remedies::endpoints(std::uint16_t own_port) const {
+std::string FixAdvice::endpoints(std::uint16_t own_port) const {
   if (distribution == Distribution::k0s && own_port == api.port) return k0s();
   const auto address = api.address.text();
   auto port = own_port == api.port
                   ? ""
                   : fmt::format("They always have the API server's own port, so give the relay -p {} too.\n", own_port);
-  const Remedies on_own_port{
+  const FixAdvice on_own_port{
       .distribution = distribution, .host = host, .api = {.address = api.address, .port = own_port}};
   if (distribution == Distribution::k0s) return port + on_own_port.k0s();
   if (distribution == Distribution::kubeadm) {

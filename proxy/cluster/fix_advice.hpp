@@ -9,7 +9,7 @@ namespace towline::cluster {
 
 // The fixes, as a Check has them. No command holds text from the network but host names that are well formed.
 // Those for an administrator's kubeconfig work in PowerShell too.
-struct Remedies {
+struct FixAdvice {
   [[nodiscard]] std::string certificate_names(const tls::Certificate& certificate) const;
   [[nodiscard]] std::string talos_certificate_names() const;
   [[nodiscard]] std::string certificate_dates() const;
@@ -20,8 +20,8 @@ struct Remedies {
   [[nodiscard]] std::string k0s() const;
 
   Distribution distribution = Distribution::unknown;
-  std::string host;      // as the user gave it
-  config::Endpoint api;  // where the API answers from here
+  std::string host;  // as the user gave it
+  Endpoint api;      // where the API answers from here
 };
 
 }  // namespace towline::cluster

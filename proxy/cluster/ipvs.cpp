@@ -12,16 +12,16 @@ namespace {
 
 constexpr std::chrono::seconds kPluginPatience{60};
 
-bool is_ipvs_config(const kube::Json& configmap) {
-  return std::ranges::any_of(kube::member(configmap, "data"), [](const kube::Json& value) {
-    const auto documents = yaml::parse(kube::text_of(value), "");
+bool is_ipvs_config(const Json& configmap) {
+  return std::ranges::any_of(member(configmap, "data"), [](const Json& value) {
+    const auto documents = yaml::parse(text_of(value), "");
     return documents && !documents->empty() && (*documents->front())["mode"].text == "ipvs";
   });
 }
 
 // RKE2 has the flag on a pod, and k3s in an annotation of its nodes.
-bool has_ipvs_flag(const kube::Json& list) {
-  return kube::json_text(list).contains("proxy-mode=ipvs");
+bool has_ipvs_flag(const Json& list) {
+  return json_text(list).contains("proxy-mode=ipvs");
 }
 
 // microk8s shows neither, but towline may be running on one of its nodes.
@@ -36,7 +36,7 @@ Result<bool> uses_ipvs(const kube::Kubeconfig& kubeconfig) {
   if (is_ipvs_node()) return true;
   auto access = kube::Credentials().access(kubeconfig, kPluginPatience);
   if (!access) return std::unexpected(access.error());
-  const auto addresses = io::resolve(kubeconfig.server.address.host, kStepLimit);
+  const auto addresses = net::resolve(kubeconfig.server.address.host, kStepLimit);
   if (!addresses) return problem(addresses.error(), "");
   Result<bool> found = false;
   for (const auto& [path, shows_ipvs] :
@@ -48,7 +48,7 @@ Result<bool> uses_ipvs(const kube::Kubeconfig& kubeconfig) {
     const auto outcome = access->fetch_from_any(*addresses, path, kStepLimit);
     if (!outcome.done()) return problem(outcome.reason, "");
     const int status = outcome.response.status;
-    if (status == 200 && shows_ipvs(kube::parse_json(outcome.response.body))) return true;
+    if (status == 200 && shows_ipvs(parse_json(outcome.response.body))) return true;
     if (status != 200 && status != 404) found = problem("the API server answers " + std::to_string(status), "");
   }
   return found;

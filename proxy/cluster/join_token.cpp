@@ -11,10 +11,10 @@ namespace {
 
 constexpr int kGzipWindow = 16 + MAX_WBITS;
 constexpr int kDefaultMemory = 8;
-constexpr std::size_t kLargestKubeconfig = std::size_t{1024} * 1024;
+constexpr std::size_t kMaxKubeconfig = std::size_t{1024} * 1024;
 
 std::string unwrapped(std::string_view text) {
-  auto bare = config::decode_text(text);
+  auto bare = decode_text(text);
   std::erase_if(bare, [](char c) { return std::string_view(" \t\n\"'").contains(c); });
   return bare;
 }
@@ -40,11 +40,11 @@ bool resembles_join_token(std::string_view text) {
 
 Result<std::string> open_join_token(std::string_view text) {
   const auto packed = tls::from_base64(unwrapped(text));
-  std::string kubeconfig(kLargestKubeconfig + 1, '\0');
+  std::string kubeconfig(kMaxKubeconfig + 1, '\0');
   z_stream stream{};
   if (packed && inflateInit2(&stream, kGzipWindow) == Z_OK) {
     const int status = run_zlib(stream, inflate, inflateEnd, *packed, kubeconfig);
-    if (kubeconfig.size() > kLargestKubeconfig)
+    if (kubeconfig.size() > kMaxKubeconfig)
       return problem("the token unpacks to more than 1 MiB", "That is the limit. Check that it is a k0s join token.");
     if (status == Z_STREAM_END && stream.avail_in == 0) return kubeconfig;
   }

@@ -76,7 +76,7 @@ Result<std::map<std::string, std::string>> read_juju_settings(const std::vector<
       given[item.substr(0, equals)] = item.substr(equals + 1);
       continue;
     }
-    const auto text = config::read_text_file(item.starts_with("~/") ? io::environment("HOME") + item.substr(1) : item);
+    const auto text = read_text_file(item.starts_with("~/") ? os::environment("HOME") + item.substr(1) : item);
     const auto documents = text ? yaml::parse(*text, item) : std::unexpected(text.error());
     if (!documents) return problem(located("the command's --config", documents.error().what), documents.error().fix);
     for (const auto* key : {kServiceType, kExternalIps, "api-port"}) {
@@ -90,19 +90,18 @@ Result<std::map<std::string, std::string>> read_juju_settings(const std::vector<
   return given;
 }
 
-bool lists_address(std::string list, const config::IpAddress& address) {
+bool lists_address(std::string list, const IpAddress& address) {
   std::erase_if(list, [](char c) { return std::string_view("[]\"'").contains(c); });
-  return std::ranges::any_of(config::split(list, ','),
-                             [&](auto item) { return config::IpAddress::parse(item) == address; });
+  return std::ranges::any_of(split(list, ','), [&](auto item) { return IpAddress::parse(item) == address; });
 }
 
 }  // namespace
 
 Result<JujuBootstrap> plan_juju_bootstrap(std::vector<std::string> command, const config::TargetSpec& address) {
-  const auto ip = config::IpAddress::parse(address.host);
+  const auto ip = IpAddress::parse(address.host);
   if (!ip) {
     return problem(fmt::format("--address: {} is no IP address, and a Service's external address must be one",
-                               config::quote(address.host)),
+                               quote(address.host)),
                    "Give this host's LAN address.");
   }
   if (ip->is_loopback() || ip->is_link_local()) {
@@ -112,18 +111,16 @@ Result<JujuBootstrap> plan_juju_bootstrap(std::vector<std::string> command, cons
   }
   const auto words = sort_words(command);
   if (words.positional.size() != 2) {
-    return problem(words.positional.size() < 2
-                       ? "the command names no controller, so its namespace is not known"
-                       : "the controller's name is not clear among " + config::join(words.positional),
+    return problem(words.positional.size() < 2 ? "the command names no controller, so its namespace is not known"
+                                               : "the controller's name is not clear among " + join(words.positional),
                    "Write it as: -- juju bootstrap CLOUD NAME, with any flags as --flag=value.");
   }
   JujuBootstrap plan;
-  plan.cloud = config::split(words.positional.front(), '/').front();
-  plan.controller = config::lower(words.positional.back());
+  plan.cloud = split(words.positional.front(), '/').front();
+  plan.controller = lower(words.positional.back());
   if (!config::parse_target(plan.target())) {
-    return problem(
-        fmt::format("the controller's name {} cannot be part of a namespace's", config::quote(plan.controller)),
-        "Use up to 52 letters, digits and hyphens.");
+    return problem(fmt::format("the controller's name {} cannot be part of a namespace's", quote(plan.controller)),
+                   "Use up to 52 letters, digits and hyphens.");
   }
   auto settings = read_juju_settings(words.configs);
   if (!settings) return std::unexpected(settings.error());
@@ -136,7 +133,7 @@ Result<JujuBootstrap> plan_juju_bootstrap(std::vector<std::string> command, cons
     if (added) command.insert(command.end(), {"--config", fmt::format("{}={}", key, value)});
     return entry->second;
   };
-  const auto type = config::lower(supply(kServiceType, "loadbalancer"));
+  const auto type = lower(supply(kServiceType, "loadbalancer"));
   if (type != "loadbalancer") {
     plan.warnings.push_back({.what = fmt::format("with {}={}, juju {}", kServiceType, type,
                                                  type == "external" ? "dials only controller-external-name"

@@ -9,7 +9,7 @@ namespace {
 constexpr const char* kPatches = "kubeadmConfigPatches";
 
 // The last patch in the list that sets the certificate's names. Each such patch replaces the names before it.
-std::optional<Path> patch_with_names(const Recipe& recipe, const Path& list) {
+std::optional<Path> patch_with_names(const RewritePlan& recipe, const Path& list) {
   for (auto i = recipe.at(list).items().size(); i-- > 0;) {
     const auto patch = yaml::parse(recipe.at(list / i).text, "");
     if (patch && patch->size() == 1 && (*patch->front())["kind"].text == "ClusterConfiguration" &&
@@ -20,7 +20,7 @@ std::optional<Path> patch_with_names(const Recipe& recipe, const Path& list) {
 }
 
 // It repeats kind's own names, which it replaces. It has no apiVersion, since that varies with the node's image.
-void add_patch(Recipe& recipe) {
+void add_patch(RewritePlan& recipe) {
   auto bound = recipe.at({"networking", "apiServerAddress"}).text;
   if (bound.empty()) bound = recipe.at({"networking", "ipFamily"}).text == "ipv6" ? "::1" : "127.0.0.1";
   const auto& host = recipe.request.address.host;
@@ -37,7 +37,7 @@ void add_patch(Recipe& recipe) {
 
 }  // namespace
 
-Planned plan_kind(Recipe& recipe) {
+Planned plan_kind(RewritePlan& recipe) {
   std::vector<Path> patches;
   const auto shared = patch_with_names(recipe, {kPatches});
   if (shared) patches.push_back(*shared);
@@ -46,7 +46,7 @@ Planned plan_kind(Recipe& recipe) {
     if (const auto own = patch_with_names(recipe, {"nodes", node, kPatches})) patches.push_back(*own);
   }
   for (const auto& patch : patches) {
-    auto planned = recipe.edit_embedded(patch, [](Recipe& inner) {
+    auto planned = recipe.edit_embedded(patch, [](RewritePlan& inner) {
       inner.add({"apiServer", "certSANs"}, inner.request.address.host);
       return Planned();
     });

@@ -12,8 +12,8 @@ namespace towline::cluster {
 namespace {
 
 constexpr int kNodesPerPage = 50;
-constexpr int kMostNodePages = 10;
-constexpr std::size_t kMostNodesAsked = 8;
+constexpr int kMaxNodePages = 10;
+constexpr std::size_t kMaxNodesAsked = 8;
 constexpr std::string_view kNoAgent = "No agent available";
 
 struct Nodes {
@@ -29,17 +29,16 @@ Check kubelets_check(Check::Status status, std::string detail, std::string fix =
           .affects = {Use::logs}};
 }
 
-std::expected<Nodes, http::Outcome> list_nodes(const Api& api, const Deadline& deadline) {
+std::expected<Nodes, http::ExchangeResult> list_nodes(const Api& api, const Deadline& deadline) {
   Nodes nodes;
   std::string next;
-  for (int page = 0; page == 0 || (nodes.ready.empty() && !next.empty() && page < kMostNodePages); ++page) {
+  for (int page = 0; page == 0 || (nodes.ready.empty() && !next.empty() && page < kMaxNodePages); ++page) {
     const auto outcome = api.get("/api/v1/nodes?" + kube::page_query(kNodesPerPage, next), deadline);
     if (outcome.response.status != 200) return std::unexpected(outcome);
-    const auto list = kube::parse_json(outcome.response.body);
-    for (const auto& node : kube::member(list, "items"))
-      (kube::is_ready(node) ? nodes.ready : nodes.others)
-          .push_back(kube::text_of(kube::member(node, "metadata", "name")));
-    next = kube::text_of(kube::member(list, "metadata", "continue"));
+    const auto list = parse_json(outcome.response.body);
+    for (const auto& node : member(list, "items"))
+      (kube::is_ready(node) ? nodes.ready : nodes.others).push_back(text_of(member(node, "metadata", "name")));
+    next = text_of(member(list, "metadata", "continue"));
   }
   return nodes;
 }
@@ -52,10 +51,10 @@ Check without_agents(const Api& api, const KonnectivityAgents& agents, const Dea
   if (const auto& dial = agents.dial) {
     const auto fault = try_advertised_address(api, *dial, deadline);
     detail += fmt::format(". They dial {}{}", dial->text(), fault.empty() ? "" : fmt::format(" ({})", fault));
-    if (!fault.empty() && dial->host == api.remedies.host) {
+    if (!fault.empty() && dial->host == api.advice.host) {
       fix = fmt::format("Have the relay offer port {}.", dial->port);
     } else if (!fault.empty() && dial->host != "localhost") {
-      fix = "Remove konnectivity.externalAddress, if it is set.\n" + api.remedies.k0s();
+      fix = "Remove konnectivity.externalAddress, if it is set.\n" + api.advice.k0s();
     }
   }
   return kubelets_check(Check::Status::failed, detail, fix);
@@ -63,7 +62,7 @@ Check without_agents(const Api& api, const KonnectivityAgents& agents, const Dea
 
 Check without_nodes(const Api& api, const KonnectivityAgents& agents, const Deadline& deadline) {
   std::string detail = "not checked: no node is Ready yet";
-  if (const auto& dial = agents.dial; dial && dial->host != api.remedies.host && dial->host != "localhost") {
+  if (const auto& dial = agents.dial; dial && dial->host != api.advice.host && dial->host != "localhost") {
     if (const auto fault = try_advertised_address(api, *dial, deadline); !fault.empty())
       detail += fmt::format(". Its konnectivity agent will dial {} ({})", dial->text(), fault);
   }
@@ -75,11 +74,11 @@ Check without_nodes(const Api& api, const KonnectivityAgents& agents, const Dead
 KonnectivityAgents find_konnectivity_agents(const Api& api, const Deadline& deadline) {
   const auto response =
       api.get("/apis/apps/v1/namespaces/kube-system/daemonsets/konnectivity-agent", deadline).response;
-  const auto set = kube::parse_json(response.body);
+  const auto set = parse_json(response.body);
   std::map<std::string, std::string> flags;
-  for (const auto& container : kube::member(set, "spec", "template", "spec", "containers")) {
-    for (const auto& argument : kube::member(container, "args")) {
-      const auto text = kube::text_of(argument);
+  for (const auto& container : member(set, "spec", "template", "spec", "containers")) {
+    for (const auto& argument : member(container, "args")) {
+      const auto text = text_of(argument);
       flags[text.substr(0, text.find('='))] = text.substr(text.find('=') + 1);
     }
   }
@@ -91,9 +90,9 @@ KonnectivityAgents find_konnectivity_agents(const Api& api, const Deadline& dead
 }
 
 bool runs_in_kind(const Api& api, const Deadline& deadline) {
-  const auto list = kube::parse_json(api.get("/api/v1/nodes?limit=1", deadline).response.body);
-  return std::ranges::any_of(kube::member(list, "items"), [](const kube::Json& node) {
-    return kube::text_of(kube::member(node, "spec", "providerID")).starts_with("kind://");
+  const auto list = parse_json(api.get("/api/v1/nodes?limit=1", deadline).response.body);
+  return std::ranges::any_of(member(list, "items"), [](const Json& node) {
+    return text_of(member(node, "spec", "providerID")).starts_with("kind://");
   });
 }
 
@@ -104,11 +103,11 @@ Check check_kubelets(const Api& api, const KonnectivityAgents& agents, const Dea
     return nodes.error().response.status == 404 ? unchecked
                                                 : not_checked(unchecked, nodes.error(), "list", "nodes", "");
   auto asked = nodes->ready.empty() ? nodes->others : nodes->ready;
-  if (asked.size() > kMostNodesAsked) asked.resize(kMostNodesAsked);
-  std::vector<std::future<http::Outcome>> pending;
+  if (asked.size() > kMaxNodesAsked) asked.resize(kMaxNodesAsked);
+  std::vector<std::future<http::ExchangeResult>> pending;
   pending.reserve(asked.size());
   for (const auto& name : asked) {
-    pending.push_back(beside(
+    pending.push_back(run_async(
         [&] { return api.get(fmt::format("/api/v1/nodes/{}/proxy/healthz", http::percent_encoded(name)), deadline); }));
   }
   std::vector<std::string> faults;
@@ -116,17 +115,16 @@ Check check_kubelets(const Api& api, const KonnectivityAgents& agents, const Dea
     const auto outcome = pending[i].get();
     if (outcome.response.body.contains(kNoAgent)) return without_agents(api, agents, deadline);
     // The API server's own denial is JSON. A kubelet's is text, and denies the API server.
-    if (outcome.response.status == 403 && kube::parse_json(outcome.response.body).is_object())
+    if (outcome.response.status == 403 && parse_json(outcome.response.body).is_object())
       return not_checked(unchecked, outcome, "get", "nodes/proxy", "");
     if (outcome.response.status == 200) continue;
     faults.push_back(
         fmt::format("{} ({})", asked[i], outcome.done() ? kube::status_text(outcome.response) : outcome.reason));
   }
   if (faults.size() == asked.size() && nodes->ready.empty()) return without_nodes(api, agents, deadline);
-  if (faults.empty())
-    return kubelets_check(Check::Status::ok, "the API server reaches the kubelet of " + config::join(asked));
+  if (faults.empty()) return kubelets_check(Check::Status::ok, "the API server reaches the kubelet of " + join(asked));
   return kubelets_check(
-      Check::Status::failed, "the API server does not reach the kubelet of " + config::join(faults),
+      Check::Status::failed, "the API server does not reach the kubelet of " + join(faults),
       agents.dial
           ? "See whether that node's konnectivity agent runs, and can reach its port 10250."
           : "Let the controller dial that node's address on TCP port 10250, and check that the kubelet admits it.");

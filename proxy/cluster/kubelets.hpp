@@ -9,8 +9,8 @@ namespace towline::cluster {
 constexpr const char* kKubeletsCheck = "logs and exec";
 
 struct KonnectivityAgents {
-  bool absent = false;                  // the cluster is known to have none
-  std::optional<config::Address> dial;  // where they look for the konnectivity server
+  bool absent = false;                   // the cluster is known to have none
+  std::optional<config::HostPort> dial;  // where they look for the konnectivity server
 };
 
 KonnectivityAgents find_konnectivity_agents(const Api& api, const Deadline& deadline);

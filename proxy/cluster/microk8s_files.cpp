@@ -26,16 +26,15 @@ AltNames read_alt_names(std::string_view text) {
   bool inside = false;
   for (const auto piece : std::views::split(text, '\n')) {
     const std::string_view whole(piece.begin(), piece.end());
-    const auto line = config::trim(whole.substr(0, whole.find('#')));
-    if (line.starts_with('['))
-      inside = line.ends_with(']') && config::trim(line.substr(1, line.size() - 2)) == "alt_names";
+    const auto line = trim(whole.substr(0, whole.find('#')));
+    if (line.starts_with('[')) inside = line.ends_with(']') && trim(line.substr(1, line.size() - 2)) == "alt_names";
     if (!inside || line.empty()) continue;
     names.end = static_cast<std::size_t>(whole.data() - text.data()) + whole.size() - (whole.ends_with('\r') ? 1 : 0);
-    const auto entry = config::split(line, '=');
-    const auto number = config::parse_number(config::split(entry.front(), '.').back());
+    const auto entry = split(line, '=');
+    const auto number = parse_number(split(entry.front(), '.').back());
     if (entry.size() != 2 || !number) continue;
     names.next_number = std::max(names.next_number, *number + 1);
-    names.values.push_back(config::lower(entry.back()));
+    names.values.push_back(lower(entry.back()));
   }
   return names;
 }
@@ -53,7 +52,7 @@ bool is_microk8s_launch(const yaml::Node& root) {
          });
 }
 
-Planned plan_microk8s_launch(Recipe& recipe) {
+Planned plan_microk8s_launch(RewritePlan& recipe) {
   if (!recipe.at({"join", "url"}).text.empty()) {
     return recipe.refuse("it is for a node that joins, and a first `microk8s join` does not work through a relay",
                          "Give the controller's file. See the manual's distributions.md.");
@@ -73,7 +72,7 @@ std::optional<Rewritten> rewrite_microk8s_template(const std::string& text, cons
   result.text = text;
   const auto& host = request.address.host;
   if (std::ranges::count(names.values, host) > 0) return result;
-  const auto entry = fmt::format("{}.{} = {}", config::IpAddress::parse(host) ? "IP" : "DNS", names.next_number, host);
+  const auto entry = fmt::format("{}.{} = {}", IpAddress::parse(host) ? "IP" : "DNS", names.next_number, host);
   result.text.insert(names.end, (text.contains("\r\n") ? "\r\n" : "\n") + entry);
   result.changes.push_back(fmt::format("add {} to [ alt_names ]", entry));
   result.warnings.push_back({.what = located(request.file, "the certificate is not reissued yet"),

@@ -16,7 +16,7 @@ constexpr std::uint16_t kClusterAgentPort = 25000;
 constexpr std::uint16_t kTalosApiPort = 50000;
 constexpr std::uint16_t kTrustdPort = 50001;
 
-enum class Role : std::uint8_t {
+enum class PortRole : std::uint8_t {
   other,
   api,
   konnectivity,
@@ -29,36 +29,36 @@ enum class Role : std::uint8_t {
 };
 
 // One of a controller's ports, as the relay offers it.
-struct Port {
+struct ControllerPort {
   // With the role that the controller's own port usually has.
-  static Port usual(const config::PortMap& map);
+  static ControllerPort usual(const config::PortMap& map);
 
   config::PortMap map;
-  Role role = Role::other;
+  PortRole role = PortRole::other;
   bool named = false;  // by its number, so the user needs it whatever the cluster is like
 };
 
-inline Port Port::usual(const config::PortMap& map) {
+inline ControllerPort ControllerPort::usual(const config::PortMap& map) {
   switch (map.target_port()) {
     case kApiPort:
     case kMicrok8sApiPort:
-      return {.map = map, .role = Role::api};
+      return {.map = map, .role = PortRole::api};
     case kKonnectivityPort:
-      return {.map = map, .role = Role::konnectivity};
+      return {.map = map, .role = PortRole::konnectivity};
     case kJoinPort:
-      return {.map = map, .role = Role::join};
+      return {.map = map, .role = PortRole::join};
     case kJujuPort:
-      return {.map = map, .role = Role::juju};
+      return {.map = map, .role = PortRole::juju};
     case kSupervisorPort:
-      return {.map = map, .role = Role::supervisor};
+      return {.map = map, .role = PortRole::supervisor};
     case kClusterAgentPort:
-      return {.map = map, .role = Role::cluster_agent};
+      return {.map = map, .role = PortRole::cluster_agent};
     case kTalosApiPort:
-      return {.map = map, .role = Role::talos_api};
+      return {.map = map, .role = PortRole::talos_api};
     case kTrustdPort:
-      return {.map = map, .role = Role::trustd};
+      return {.map = map, .role = PortRole::trustd};
     default:
-      return {.map = map, .role = Role::other};
+      return {.map = map, .role = PortRole::other};
   }
 }
 

@@ -11,35 +11,35 @@ namespace {
 constexpr std::chrono::seconds kProbeLimit{4};
 constexpr const char* kJujuName = "juju-apiserver";
 
-Role role_from(const http::Outcome& outcome) {
-  if (!outcome.certificate) return Role::other;
-  if (outcome.certificate->covers(kJujuName)) return Role::juju;
+PortRole role_from(const http::ExchangeResult& outcome) {
+  if (!outcome.certificate) return PortRole::other;
+  if (outcome.certificate->covers(kJujuName)) return PortRole::juju;
   const auto& certificate = *outcome.certificate;
-  const bool is_status = kube::text_of(kube::member(kube::parse_json(outcome.response.body), "kind")) == "Status";
+  const bool is_status = text_of(member(parse_json(outcome.response.body), "kind")) == "Status";
   // Servers beside the API have its names in their certificates too.
   if (outcome.response.status == 404 && certificate.covers("kubernetes")) {
-    if (certificate.common_name() == "rke2") return Role::supervisor;
-    if (certificate.common_name() == "k0s-api") return Role::join;
-    if (certificate.organisation() == "Canonical") return Role::cluster_agent;
+    if (certificate.common_name() == "rke2") return PortRole::supervisor;
+    if (certificate.common_name() == "k0s-api") return PortRole::join;
+    if (certificate.organisation() == "Canonical") return PortRole::cluster_agent;
   }
-  return is_status || certificate.covers("kubernetes") ? Role::api : Role::other;
+  return is_status || certificate.covers("kubernetes") ? PortRole::api : PortRole::other;
 }
 
 // Empty for a server that speaks gRPC, or answers nothing without credentials.
-std::string health_path(Role role, const std::string& api_prefix) {
+std::string health_path(PortRole role, const std::string& api_prefix) {
   switch (role) {
-    case Role::other:
-    case Role::api:
+    case PortRole::other:
+    case PortRole::api:
       return api_prefix + "/readyz";
-    case Role::juju:
-    case Role::cluster_agent:
+    case PortRole::juju:
+    case PortRole::cluster_agent:
       return "/health";
-    case Role::supervisor:
+    case PortRole::supervisor:
       return "/ping";
-    case Role::konnectivity:
-    case Role::join:
-    case Role::talos_api:
-    case Role::trustd:
+    case PortRole::konnectivity:
+    case PortRole::join:
+    case PortRole::talos_api:
+    case PortRole::trustd:
       break;
   }
   return "";
@@ -47,38 +47,38 @@ std::string health_path(Role role, const std::string& api_prefix) {
 
 }  // namespace
 
-Duration Deadline::within(Duration most) const {
-  return std::clamp(std::chrono::duration_cast<Duration>(end_ - std::chrono::steady_clock::now()), Duration{1}, most);
+Duration Deadline::within(Duration limit) const {
+  return std::clamp(std::chrono::duration_cast<Duration>(end_ - std::chrono::steady_clock::now()), Duration{1}, limit);
 }
 
-http::Outcome ask(const config::Endpoint& to, const std::string& host, const std::string& path, Duration limit) {
-  tls::Client::Options options;
+http::ExchangeResult ask(const Endpoint& to, const std::string& host, const std::string& path, Duration limit) {
+  tls::ClientContext::Options options;
   options.verify = false;
-  const auto client = tls::Client::create(options);
+  const auto client = tls::ClientContext::create(options);
   if (client) {
-    const auto request = path.empty() ? "" : http::get_request(config::host_and_port(host, to.port), path);
+    const auto request = path.empty() ? "" : http::get_request(host_and_port(host, to.port), path);
     return http::fetch({.to = to, .tls = *client, .server = host, .request = request}, limit);
   }
-  http::Outcome outcome;
+  http::ExchangeResult outcome;
   outcome.reason = client.error();
   return outcome;
 }
 
-Probe probe(const config::Endpoint& to, const std::string& host, Role expected, const Deadline& deadline,
+Probe probe(const Endpoint& to, const std::string& host, PortRole expected, const Deadline& deadline,
             const std::string& api_prefix) {
-  auto outcome = ask(to, expected == Role::juju ? kJujuName : host, health_path(expected, api_prefix),
+  auto outcome = ask(to, expected == PortRole::juju ? kJujuName : host, health_path(expected, api_prefix),
                      deadline.within(kProbeLimit));
-  const auto role = expected == Role::other ? role_from(outcome) : expected;
-  if (role != expected && role != Role::api) return probe(to, host, role, deadline);
+  const auto role = expected == PortRole::other ? role_from(outcome) : expected;
+  if (role != expected && role != PortRole::api) return probe(to, host, role, deadline);
   return {.to = to, .role = role, .outcome = std::move(outcome)};
 }
 
-std::string silence_text(const http::Outcome& outcome) {
+std::string silence_text(const http::ExchangeResult& outcome) {
   const auto kind = outcome.error.kind();
-  if (outcome.stage != http::Outcome::Stage::connecting)
-    return kind == io::Error::Kind::timed_out ? "accepts but does not answer" : "accepts but closes without an answer";
-  if (kind == io::Error::Kind::refused) return "refused";
-  return kind == io::Error::Kind::timed_out ? "timed out" : outcome.reason;
+  if (outcome.stage != http::ExchangeResult::Stage::connecting)
+    return kind == Error::Kind::timed_out ? "accepts but does not answer" : "accepts but closes without an answer";
+  if (kind == Error::Kind::refused) return "refused";
+  return kind == Error::Kind::timed_out ? "timed out" : outcome.reason;
 }
 
 }  // namespace towline::cluster

@@ -14,35 +14,35 @@ class Deadline {
  public:
   explicit Deadline(Duration span) : end_(std::chrono::steady_clock::now() + span) {}
 
-  // What is left, but no more than `most`.
-  [[nodiscard]] Duration within(Duration most) const;
+  // What is left, but no more than `limit`.
+  [[nodiscard]] Duration within(Duration limit) const;
 
  private:
   std::chrono::steady_clock::time_point end_;
 };
 
 // A GET that takes any certificate; with no path, the handshake alone.
-http::Outcome ask(const config::Endpoint& to, const std::string& host, const std::string& path, Duration limit);
+http::ExchangeResult ask(const Endpoint& to, const std::string& host, const std::string& path, Duration limit);
 
 // For one request to a server that is known to answer.
 constexpr std::chrono::seconds kStepLimit{3};
 
 struct Probe {
-  config::Endpoint to;
-  Role role = Role::other;  // as expected, or else as found
-  http::Outcome outcome;    // of the role's health check
+  Endpoint to;
+  PortRole role = PortRole::other;  // as expected, or else as found
+  http::ExchangeResult outcome;     // of the role's health check
 };
 
 // `api_prefix` is the path under which a proxy serves the Kubernetes API.
-Probe probe(const config::Endpoint& to, const std::string& host, Role expected, const Deadline& deadline,
+Probe probe(const Endpoint& to, const std::string& host, PortRole expected, const Deadline& deadline,
             const std::string& api_prefix = "");
 
 // Why nothing was heard: "refused", "timed out", and so on.
-std::string silence_text(const http::Outcome& outcome);
+std::string silence_text(const http::ExchangeResult& outcome);
 
 // Runs `work` beside its caller, or when it is waited for if the system has no thread to give.
 template <class Work>
-auto beside(const Work& work) {
+auto run_async(const Work& work) {
   try {
     return std::async(std::launch::async, work);
   } catch (const std::system_error&) {

@@ -41,7 +41,7 @@ std::vector<std::string> flags_among(const yaml::Node& root, std::initializer_li
   std::erase_if(keys, [&](std::string_view key) {
     if (key.ends_with('+')) key.remove_suffix(1);
     return std::ranges::none_of(lists, [&](std::string_view list) {
-      return std::ranges::any_of(config::split(list, ' '), [&](std::string_view flag) {
+      return std::ranges::any_of(split(list, ' '), [&](std::string_view flag) {
         return flag.ends_with('-') ? key.starts_with(flag) : key == flag;
       });
     });
@@ -55,7 +55,7 @@ bool has_flag(const yaml::Node& root, std::string_view list) {
 
 bool lies_in(const std::string& file, std::string_view directory) {
   std::error_code ignored;
-  auto path = config::path_text(std::filesystem::absolute(config::to_path(file), ignored).lexically_normal());
+  auto path = path_text(std::filesystem::absolute(to_path(file), ignored).lexically_normal());
   std::ranges::replace(path, '\\', '/');
   return path.contains(fmt::format("/{}/", directory));
 }
@@ -80,7 +80,7 @@ std::optional<bool> is_rke2(const yaml::Node& root, const std::string& file) {
   return std::nullopt;
 }
 
-void certify(Recipe& recipe) {
+void certify(RewritePlan& recipe) {
   // In a drop-in, a plain key would replace the names of the files before it.
   const bool appends =
       std::ranges::count(recipe.at({}).keys(), "tls-san+") > 0 ||
@@ -88,14 +88,14 @@ void certify(Recipe& recipe) {
   const Path names{appends ? "tls-san+" : "tls-san"};
   const auto& host = recipe.request.address.host;
   if (const auto& single = recipe.at(names).text; !single.empty()) {
-    if (std::ranges::count(config::split(single, ','), host) > 0) return;
+    if (std::ranges::count(split(single, ','), host) > 0) return;
     recipe.edits.push_back(
         {.kind = Edit::Kind::wrap, .document = recipe.document, .path = names, .value = single, .description = ""});
   }
   recipe.add(names, host);
 }
 
-Planned plan_rancher_server(Recipe& recipe, std::optional<bool> rke2) {
+Planned plan_rancher_server(RewritePlan& recipe, std::optional<bool> rke2) {
   const auto& given = recipe.at({"https-listen-port"}).text;
   const auto inside = given.empty() || rke2 == true ? std::to_string(kApiPort) : given;
   const auto& port = recipe.request.address.port;
@@ -131,7 +131,7 @@ bool is_rancher_config(const yaml::Node& root, const std::string& file) {
          mentions(disabled, "servicelb") || mentions(disabled, "rke2-");
 }
 
-Planned plan_rancher(Recipe& recipe) {
+Planned plan_rancher(RewritePlan& recipe) {
   const auto& root = recipe.at({});
   const auto rke2 = is_rke2(root, recipe.request.file);
   const auto server_keys = flags_among(root, {kServerFlags, "cni disable"});
@@ -141,10 +141,10 @@ Planned plan_rancher(Recipe& recipe) {
                 "For an agent, undo this, and put the relay's address where its URL is given: K3S_URL or --server.");
   }
   if (joins && !server_keys.empty()) {
-    recipe.warn(fmt::format("it has {}, so it is taken for a further server's file, and its `server` stays",
-                            config::join(server_keys)),
-                "Servers must reach each other directly: etcd's peers cannot go through a relay.\n"
-                "For an agent, undo this, remove those keys, which it does not read, and run this again.");
+    recipe.warn(
+        fmt::format("it has {}, so it is taken for a further server's file, and its `server` stays", join(server_keys)),
+        "Servers must reach each other directly: etcd's peers cannot go through a relay.\n"
+        "For an agent, undo this, remove those keys, which it does not read, and run this again.");
   }
   if (!joins || !server_keys.empty()) return plan_rancher_server(recipe, rke2);
   // An RKE2 agent joins through the supervisor, not through the API.

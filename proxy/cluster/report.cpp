@@ -28,7 +28,7 @@ std::string uses_text(const std::map<Use, UseState>& uses) {
   std::string text;
   for (const auto& [use, state] : uses) {
     text += fmt::format("{:<14} {}{}{}\n", name_in(kUseTitles, use), name_in(kVerdictNames, state.verdict),
-                        state.detail.empty() ? "" : ": ", config::printable(state.detail));
+                        state.detail.empty() ? "" : ": ", printable(state.detail));
   }
   return text.empty() ? text : text + "\n";
 }
@@ -43,8 +43,7 @@ std::vector<std::string> titles_of(const std::map<Use, UseState>& uses, Verdict 
 
 std::vector<std::string> fix_lines(const Check& check) {
   std::vector<std::string> lines;
-  for (const auto line : std::views::split(check.fix, '\n'))
-    lines.push_back(config::printable({line.begin(), line.end()}));
+  for (const auto line : std::views::split(check.fix, '\n')) lines.push_back(printable({line.begin(), line.end()}));
   return lines;
 }
 
@@ -52,10 +51,10 @@ std::vector<std::string> fix_lines(const Check& check) {
 
 Result<Use> parse_use(std::string_view text) {
   const std::vector<std::string> names(kUseNames.begin(), kUseNames.end());
-  const auto found = std::ranges::find(names, config::lower(config::trim(text)));
+  const auto found = std::ranges::find(names, lower(trim(text)));
   if (found != names.end()) return static_cast<Use>(found - names.begin());
-  return problem(fmt::format("{} is not known", config::quote(text)),
-                 fmt::format("{}Choose from {}.", config::suggestion(text, names), config::join(names)));
+  return problem(fmt::format("{} is not known", quote(text)),
+                 fmt::format("{}Choose from {}.", suggestion(text, names), join(names)));
 }
 
 void Report::conclude(const Uses& wanted) {
@@ -97,15 +96,15 @@ std::string Report::text() const {
   static constexpr std::array kLabels{"ok", "note", "FAIL"};
   std::string out;
   for (const auto& check : checks) {
-    out += fmt::format("{:<5} {}: {}\n", name_in(kLabels, check.status), check.name, config::printable(check.detail));
+    out += fmt::format("{:<5} {}: {}\n", name_in(kLabels, check.status), check.name, printable(check.detail));
     for (const auto& line : fix_lines(check)) out += fmt::format("        {}\n", line);
   }
   out += "\n" + uses_text(uses);
   const auto failures = std::ranges::count(checks, Check::Status::failed, &Check::status);
-  const auto failing = config::join(titles_of(uses, Verdict::fails));
+  const auto failing = join(titles_of(uses, Verdict::fails));
   if (failures == 0) {
     return fmt::format("{}{} works from here{}. Not checked: {}.\n", out, address,
-                       failing.empty() ? "" : ", except for " + failing, config::join(not_checked, "; "));
+                       failing.empty() ? "" : ", except for " + failing, join(not_checked, "; "));
   }
   out += fmt::format("{} {} failed for {}.\n", failures, failures == 1 ? "check" : "checks", address);
   const auto kubectl = uses.find(Use::kubectl);
@@ -117,24 +116,24 @@ std::string Report::text() const {
 
 std::string Report::json() const {
   static constexpr std::array kStatuses{"ok", "note", "failed"};
-  auto list = kube::Json::array();
+  auto list = Json::array();
   for (const auto& check : checks) {
-    auto affects = kube::Json::array();
+    auto affects = Json::array();
     for (const auto use : check.affects) affects.push_back(name_in(kUseNames, use));
     list.push_back({{"name", check.name},
                     {"status", name_in(kStatuses, check.status)},
                     {"affects", affects},
-                    {"detail", config::printable(check.detail)},
-                    {"fix", config::join(fix_lines(check), "\n")}});
+                    {"detail", printable(check.detail)},
+                    {"fix", join(fix_lines(check), "\n")}});
   }
-  auto states = kube::Json::object();
+  auto states = Json::object();
   for (const auto& [use, state] : uses) {
     states[name_in(kUseNames, use)] = {{"verdict", name_in(kVerdictNames, state.verdict)},
-                                       {"detail", config::printable(state.detail)}};
+                                       {"detail", printable(state.detail)}};
   }
-  const kube::Json whole{{"address", address}, {"ok", ok()},     {"distribution", distribution},
-                         {"checks", list},     {"uses", states}, {"not_checked", not_checked}};
-  return kube::json_text(whole, 2) + "\n";
+  const Json whole{{"address", address}, {"ok", ok()},     {"distribution", distribution},
+                   {"checks", list},     {"uses", states}, {"not_checked", not_checked}};
+  return json_text(whole, 2) + "\n";
 }
 
 }  // namespace towline::cluster

@@ -15,7 +15,7 @@
 namespace towline::cluster {
 namespace {
 
-using Rewriting = std::expected<Rewritten, Refusal>;
+using Rewriting = std::expected<Rewritten, RewriteError>;
 
 enum class Document : std::uint8_t {
   other,
@@ -34,7 +34,7 @@ enum class Document : std::uint8_t {
 
 // Those that have no apiVersion.
 Document recognise_by_shape(const yaml::Node& root, const std::string& file) {
-  const auto kind = config::lower(root["kind"].text);
+  const auto kind = lower(root["kind"].text);
   if (kind == "clusterconfig" || (kind.empty() && !root["spec"]["api"].children.empty())) return Document::k0s;
   // Juju's accounts.yaml and models.yaml have `controllers` too.
   const auto any_entry_has = [](const yaml::Node& mapping, std::string_view key) {
@@ -50,7 +50,7 @@ Document recognise_by_shape(const yaml::Node& root, const std::string& file) {
 
 Document recognise(const yaml::Node& root, const std::string& file) {
   const auto& version = root["apiVersion"].text;
-  const auto kind = config::lower(root["kind"].text);
+  const auto kind = lower(root["kind"].text);
   if (version.starts_with("k0sctl.k0sproject.io/")) return Document::k0sctl;
   if (version.starts_with("kubeadm.k8s.io/")) return Document::kubeadm;
   if (version.starts_with("k0s.k0sproject.io/")) return kind.starts_with("cluster") ? Document::k0s : Document::other;
@@ -67,7 +67,7 @@ Document recognise(const yaml::Node& root, const std::string& file) {
   return version.empty() ? recognise_by_shape(root, file) : Document::other;
 }
 
-Planned plan_document(Recipe& recipe, Document kind, bool for_k0sctl) {
+Planned plan_document(RewritePlan& recipe, Document kind, bool for_k0sctl) {
   switch (kind) {
     case Document::k0s:
     case Document::k0sctl:
@@ -101,7 +101,7 @@ Planned plan_document(Recipe& recipe, Document kind, bool for_k0sctl) {
       "or a talosconfig;\na k0s join token; or Juju's controllers.yaml.");
 }
 
-Planned plan_file(Recipe& recipe, bool in_token) {
+Planned plan_file(RewritePlan& recipe, bool in_token) {
   std::multimap<Document, std::size_t> found;
   for (std::size_t i = 0; i < recipe.documents.size(); ++i) {
     const auto kind = recognise(*recipe.documents[i], recipe.request.file);
@@ -134,17 +134,17 @@ std::string with_appendix(std::string text, const std::string& appendix) {
   if (appendix.empty()) return text;
   const std::string_view line_end = text.contains("\r\n") ? "\r\n" : "\n";
   if (!text.empty() && !text.ends_with('\n')) text += line_end;
-  for (const auto line : config::split(config::trim(appendix), '\n')) text += fmt::format("{}{}", line, line_end);
+  for (const auto line : split(trim(appendix), '\n')) text += fmt::format("{}{}", line, line_end);
   return text;
 }
 
 Rewriting rewrite_yaml(const std::string& given, const RewriteRequest& request, bool in_token) {
   const auto respaced = with_plain_spaces(given, request.file);
-  if (!respaced) return std::unexpected(Refusal{.problem = respaced.error()});
+  if (!respaced) return std::unexpected(RewriteError{.problem = respaced.error()});
   const auto& [text, first_respaced] = *respaced;
   auto documents = yaml::parse(text, request.file);
-  if (!documents) return std::unexpected(Refusal{.problem = documents.error()});
-  Recipe recipe;
+  if (!documents) return std::unexpected(RewriteError{.problem = documents.error()});
+  RewritePlan recipe;
   recipe.request = request;
   recipe.documents = std::move(*documents);
   // k3s and RKE2 are installed without the file, so it may have been made just for this.
@@ -166,7 +166,7 @@ Rewriting rewrite_yaml(const std::string& given, const RewriteRequest& request, 
 
 Rewriting rewrite_token(const std::string& text, const RewriteRequest& request) {
   const auto refuse = [&](const Problem& found) {
-    return std::unexpected(Refusal{.problem = {.what = located(request.file, found.what), .fix = found.fix}});
+    return std::unexpected(RewriteError{.problem = {.what = located(request.file, found.what), .fix = found.fix}});
   };
   const auto kubeconfig = open_join_token(text);
   if (!kubeconfig) return refuse(kubeconfig.error());
@@ -181,9 +181,10 @@ Rewriting rewrite_token(const std::string& text, const RewriteRequest& request) 
 }  // namespace
 
 Rewriting rewrite(const std::string& text, const RewriteRequest& request) {
-  if (config::resembles_token(config::trim(text))) {
-    return std::unexpected(Refusal{.problem = {.what = located(request.file, "this is a token of towline's own"),
-                                               .fix = "For another address, make another with `towline invite`."}});
+  if (resembles_token(trim(text))) {
+    return std::unexpected(
+        RewriteError{.problem = {.what = located(request.file, "this is a token of towline's own"),
+                                 .fix = "For another address, make another with `towline invite`."}});
   }
   if (auto result = rewrite_microk8s_template(text, request)) return std::move(*result);
   return resembles_join_token(text) ? rewrite_token(text, request) : rewrite_yaml(text, request, false);

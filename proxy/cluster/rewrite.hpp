@@ -13,10 +13,10 @@ namespace towline::cluster {
 struct RewriteRequest {
   std::string file;  // for messages
   config::TargetSpec address;
-  std::string context;                           // of a kubeconfig or a talosconfig; empty for the current one
-  std::string controller;                        // of Juju's; empty for the current one
-  bool for_wsl = false;                          // the controller is known to run in WSL
-  std::vector<config::IpAddress> wsl_addresses;  // this host's, if it is a WSL guest
+  std::string context;                   // of a kubeconfig or a talosconfig; empty for the current one
+  std::string controller;                // of Juju's; empty for the current one
+  bool for_wsl = false;                  // the controller is known to run in WSL
+  std::vector<IpAddress> wsl_addresses;  // this host's, if it is a WSL guest
 };
 
 // Those that `bootstrap` takes.
@@ -27,16 +27,16 @@ struct Rewritten {
   std::string text;
   std::vector<std::string> changes;
   std::vector<Problem> warnings;
-  std::map<Role, config::PortMap> ports;  // those that a cluster's configuration sets
-  bool replaces_cluster_config = false;   // applying it would discard what a running cluster has
+  std::map<PortRole, config::PortMap> ports;  // those that a cluster's configuration sets
+  bool replaces_cluster_config = false;       // applying it would discard what a running cluster has
 };
 
-struct Refusal {
+struct RewriteError {
   Problem problem;
   bool by_hand = false;  // the file is sound, and the fix lists the changes
 };
 
 // Recognises `text`, and points it at the address.
-std::expected<Rewritten, Refusal> rewrite(const std::string& text, const RewriteRequest& request);
+std::expected<Rewritten, RewriteError> rewrite(const std::string& text, const RewriteRequest& request);
 
 }  // namespace towline::cluster

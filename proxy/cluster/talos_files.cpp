@@ -13,10 +13,10 @@ namespace {
 constexpr const char* kClusterDocument = "KubeClusterConfig";
 constexpr const char* kApiDocument = "KubeAPIServerConfig";
 
-Planned move_endpoint(Recipe& recipe, const Path& endpoint) {
+Planned move_endpoint(RewritePlan& recipe, const Path& endpoint) {
   const auto& address = recipe.request.address;
   if (recipe.at(endpoint).text.empty()) {
-    recipe.set(endpoint, "https://" + config::host_and_port(address.host, address.port.value_or(kApiPort)));
+    recipe.set(endpoint, "https://" + host_and_port(address.host, address.port.value_or(kApiPort)));
   } else if (const auto old = recipe.move_url(endpoint, address.port); !old) {
     return std::unexpected(old.error());
   }
@@ -39,7 +39,7 @@ bool is_talos_document(const yaml::Node& root) {
                                                    !root["machine"]["certSANs"].items().empty());
 }
 
-Planned plan_talos(Recipe& recipe) {
+Planned plan_talos(RewritePlan& recipe) {
   std::map<std::string, std::size_t> kinds;  // the main document has none
   for (std::size_t i = 0; i < recipe.documents.size(); ++i) {
     if (is_talos_document(*recipe.documents[i]) && !kinds.emplace((*recipe.documents[i])["kind"].text, i).second)
@@ -73,19 +73,19 @@ Planned plan_talos(Recipe& recipe) {
   return {};
 }
 
-Planned plan_talosconfig(Recipe& recipe) {
+Planned plan_talosconfig(RewritePlan& recipe) {
   const auto& name = recipe.request.context.empty() ? recipe.at({"context"}).text : recipe.request.context;
   if (recipe.at({"contexts", name}).children.empty())
     return recipe.none_chosen("context", name, recipe.at({"contexts"}).keys());
   const Path endpoints{"contexts", name, "endpoints"};
   const auto& address = recipe.request.address;
-  const auto first = Written::parse(recipe.at(endpoints / std::size_t{0}).text);
+  const auto first = HostPortText::parse(recipe.at(endpoints / std::size_t{0}).text);
   if (first.host.contains('/') || first.port.contains('/'))
     return recipe.refuse("its endpoint is a URL, as Omni's are, and not a node's address",
                          "Point that name at the relay, in DNS or in the hosts file.");
   const bool own_port = address.port && address.port != kApiPort;
   const auto endpoint =
-      Written{.host = address.host, .port = own_port ? std::to_string(*address.port) : first.port}.text();
+      HostPortText{.host = address.host, .port = own_port ? std::to_string(*address.port) : first.port}.text();
   // talosctl takes turns among its endpoints, so further nodes stay.
   if (recipe.at(endpoints).items().size() == 1) {
     recipe.set(endpoints / std::size_t{0}, endpoint);

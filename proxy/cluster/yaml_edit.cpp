@@ -90,9 +90,9 @@ bool can_be_plain(std::string_view value, bool in_flow) {
 }
 
 // Makes one edit in the style of its surroundings.
-class Splicer {
+class YamlEditor {
  public:
-  Splicer(std::string text, const Edit& edit, const Node& root)
+  YamlEditor(std::string text, const Edit& edit, const Node& root)
       : text_(std::move(text)),
         edit_(edit),
         json_(root.style == Node::Style::flow && !root.children.empty() &&
@@ -149,7 +149,7 @@ class Splicer {
     if (style == Node::Style::single_quoted && edit_.value.find_first_of("'\n") == std::string::npos)
       return fmt::format("'{}'", edit_.value);
     const bool plain = style != Node::Style::double_quoted && !json_ && can_be_plain(edit_.value, in_flow_);
-    return plain ? edit_.value : kube::json_text(kube::Json(edit_.value));
+    return plain ? edit_.value : json_text(Json(edit_.value));
   }
 
   // The same, but text of several lines becomes a literal block at `column`.
@@ -263,7 +263,7 @@ std::expected<std::string, std::string> apply_edit(const std::string& text, cons
   const auto before = yaml::parse(text, "");
   if (!before || edit.document >= before->size()) return std::unexpected("it has no such document");
   const auto& root = *(*before)[edit.document];
-  auto edited = Splicer(text, edit, root).descend(root, root, edit.path);
+  auto edited = YamlEditor(text, edit, root).descend(root, root, edit.path);
   if (!edited) return edited;
   const auto after = yaml::parse(*edited, "");
   if (after && after->size() == before->size() &&

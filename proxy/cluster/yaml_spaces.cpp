@@ -35,7 +35,7 @@ Result<Respaced> with_plain_spaces(const std::string& text, const std::string& f
   bool in_comment = false;
   for (std::size_t at = 0; at < text.size();) {
     const auto rest = std::string_view(text).substr(at);
-    auto character = rest.substr(0, std::max<std::size_t>(config::utf8_length(rest), 1));
+    auto character = rest.substr(0, std::max<std::size_t>(utf8_length(rest), 1));
     const bool between_tokens = in_indentation || (!in_scalar[at] && !in_comment);
     const bool after_indicator = !in_comment && (result.text.ends_with(':') || result.text.ends_with('-'));
     in_comment = character != "\n" && (in_comment || (character == "#" && !in_scalar[at]));
@@ -43,7 +43,7 @@ Result<Respaced> with_plain_spaces(const std::string& text, const std::string& f
     if (character == kNoBreakSpace || character == kLatin1NoBreakSpace) {
       if (between_tokens) character = " ";
       if (between_tokens && result.first_line == 0) result.first_line = line;
-    } else if (const auto odd = config::lookalike_at(character);
+    } else if (const auto odd = lookalike_at(character);
                odd && odd->is_space() && (in_indentation || after_indicator)) {
       return problem(fmt::format("{}:{}: this has {}, which YAML does not count as a space", file, line, odd->name()),
                      "Replace each one by ordinary spaces.");

@@ -7,23 +7,21 @@
 
 #include "proxy/base/text.hpp"
 
-namespace towline::target {
+namespace towline::discovery {
 namespace {
 
-using config::IpAddress;
-using config::Network;
 using Words = std::vector<std::string_view>;
 
 struct DefaultRoute {
   std::string_view device;
   std::optional<IpAddress> gateway;
-  std::optional<IpAddress> source;
+  std::optional<IpAddress> provider;
   std::uint64_t metric = 0;
 };
 
 struct Link {
   std::string_view device;
-  Network network;
+  CidrRange network;
 };
 
 struct Tables {
@@ -34,8 +32,8 @@ struct Tables {
 
 Words words_of(std::string_view line) {
   Words words;
-  for (const auto field : config::split(line, '\t')) {
-    for (const auto word : config::split(field, ' ')) {
+  for (const auto field : split(line, '\t')) {
+    for (const auto word : split(field, ' ')) {
       if (!word.empty()) words.push_back(word);
     }
   }
@@ -67,8 +65,8 @@ void read_proc_route(const Words& words, Tables& tables) {
   if (*mask == 0) {
     tables.routes.push_back({.device = words[0],
                              .gateway = to_address(*gateway),
-                             .source = std::nullopt,
-                             .metric = config::parse_number(words[6]).value_or(0)});
+                             .provider = std::nullopt,
+                             .metric = parse_number(words[6]).value_or(0)});
   } else if (*gateway == 0) {
     tables.subnets.push_back({words[0], {to_address(*destination), static_cast<unsigned>(std::popcount(*mask))}});
   }
@@ -77,15 +75,15 @@ void read_proc_route(const Words& words, Tables& tables) {
 Tables read_tables(std::string_view report) {
   Tables tables;
   std::optional<IpAddress> leaf;
-  for (const auto line : config::split(report, '\n')) {
+  for (const auto line : split(report, '\n')) {
     const auto words = words_of(line);
     if (words.size() < 2) continue;
     if (words[0] == "default") {
       tables.routes.push_back({.device = after(words, "dev"),
                                .gateway = IpAddress::parse(after(words, "via")),
-                               .source = IpAddress::parse(after(words, "src")),
-                               .metric = config::parse_number(after(words, "metric")).value_or(0)});
-    } else if (const auto network = Network::parse(after(words, "inet"))) {
+                               .provider = IpAddress::parse(after(words, "src")),
+                               .metric = parse_number(after(words, "metric")).value_or(0)});
+    } else if (const auto network = CidrRange::parse(after(words, "inet"))) {
       tables.addresses.push_back({words[1], *network});
     } else if (words[0] == "|--") {
       leaf = IpAddress::parse(words[1]);
@@ -113,12 +111,12 @@ bool is_usable(const IpAddress& address) {
 }
 
 std::optional<IpAddress> source_of(const DefaultRoute& route, const std::vector<Link>& addresses) {
-  std::vector<Network> own;
+  std::vector<CidrRange> own;
   for (const auto& [device, network] : addresses) {
     if (device == route.device && is_usable(network.address)) own.push_back(network);
   }
   for (const auto& network : own) {
-    if (network.address == route.source) return network.address;
+    if (network.address == route.provider) return network.address;
   }
   for (const auto& network : own) {
     if (route.gateway && network.contains(*route.gateway)) return network.address;
@@ -133,10 +131,10 @@ std::optional<IpAddress> default_route_source(std::string_view report) {
   std::erase_if(tables.routes, [](const DefaultRoute& route) { return is_inner_device(route.device); });
   while (!tables.routes.empty()) {
     const auto best = std::ranges::min_element(tables.routes, {}, &DefaultRoute::metric);
-    if (const auto source = source_of(*best, tables.addresses)) return source;
+    if (const auto provider = source_of(*best, tables.addresses)) return provider;
     tables.routes.erase(best);
   }
   return std::nullopt;
 }
 
-}  // namespace towline::target
+}  // namespace towline::discovery

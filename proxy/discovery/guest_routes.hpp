@@ -5,13 +5,13 @@
 
 #include "proxy/base/ip.hpp"
 
-namespace towline::target {
+namespace towline::discovery {
 
 // Prints a Linux host's routes and addresses: by `ip` where there is one, otherwise from /proc.
 constexpr std::string_view kRoutesScript =
     "{ ip -4 route show && ip -o -4 addr show; } 2>/dev/null || cat /proc/net/route /proc/net/fib_trie";
 
 // The source address of the best default route in that output that does not lead through a bridge or a tunnel.
-std::optional<config::IpAddress> default_route_source(std::string_view report);
+std::optional<IpAddress> default_route_source(std::string_view report);
 
-}  // namespace towline::target
+}  // namespace towline::discovery

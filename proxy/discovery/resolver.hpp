@@ -11,79 +11,83 @@
 #include "proxy/event/work.hpp"
 #include "proxy/target/provider.hpp"
 
-namespace towline::target {
+namespace towline::discovery {
 
 // Why a look-up gave no address.
-struct Trouble {
+struct ResolveError {
   enum class Kind : std::uint8_t {
-    passing,      // it says nothing about the host, so the last addresses stay in use
+    transient,    // it says nothing about the host, so the last addresses stay in use
     absent,       // the host is not there now
-    awaited,      // the same, and that is to be expected
-    hopeless,     // it will not be there until the user does something
+    pending,      // the same, and that is to be expected
+    fatal,        // it will not be there until the user does something
     conflicting,  // the same, and it needs the ports that this process listens on
   };
 
   Problem problem;
-  Kind kind = Kind::passing;
+  Kind kind = Kind::transient;
 };
 
-using Answer = std::expected<std::vector<config::IpAddress>, Trouble>;
+using ResolveResult = std::expected<std::vector<IpAddress>, ResolveError>;
 
 // The addresses of a target's host, looked up off the loop, one look-up at a time.
-class Host : public Source {
+class Resolver : public target::Provider {
  public:
-  struct Method {
-    std::function<Answer()> find;     // it blocks, and owns all that it touches
-    std::optional<Duration> refresh;  // between look-ups that succeed; none: only when asked
-    Duration retry;                   // after one that fails
-    Duration least_gap;               // however often it is asked
+  struct Options {
+    std::function<ResolveResult()> find;  // it blocks, and owns all that it touches
+    std::optional<Duration> interval;     // between look-ups that succeed; none: only when asked
+    Duration retry;                       // after one that fails
+    Duration min_interval;                // however often it is asked
   };
 
   // An IP address, or a name for the system's resolver.
-  Host(io::Loop& loop, const std::string& name);
-  Host(io::Loop& loop, std::string name, Method method);
+  Resolver(event::Loop& loop, const std::string& name);
+  Resolver(event::Loop& loop, std::string name, Options options);
 
-  // Begins the first look-up, once. `on_hopeless` is called if the host turns out so before it has ever been
+  // Begins the first look-up, once. `on_fatal` is called if the host turns out so before it has ever been
   // found, or at any time if it needs our ports.
-  void start(std::function<void(const Problem&)> on_hopeless);
-  void look_again() override;
-  Connection connect(const Place& place, std::uint16_t port, const Caller& caller) override;
-  [[nodiscard]] std::optional<config::Endpoint> endpoint(const Place& place, std::uint16_t port) const override;
-  [[nodiscard]] std::string describe(const Place& place, std::uint16_t port) const override;
+  void start(std::function<void(const Problem&)> on_fatal);
+  void refresh() override;
+  target::DialResult connect(const target::Destination& destination, std::uint16_t port,
+                             const target::ClientInfo& client_info) override;
+  [[nodiscard]] std::optional<Endpoint> endpoint(const target::Destination& destination,
+                                                 std::uint16_t port) const override;
+  [[nodiscard]] std::string describe(const target::Destination& destination, std::uint16_t port) const override;
 
-  [[nodiscard]] const std::vector<Place>& places() const override { return places_; }
-  [[nodiscard]] const std::vector<config::IpAddress>& addresses() const { return addresses_; }
-  [[nodiscard]] bool looking() const override { return job_.running(); }
-  [[nodiscard]] bool awaited() const override { return awaited_ && !ever_found_; }
-  // The last look-up has called `on_hopeless`.
-  [[nodiscard]] bool hopeless() const { return hopeless_; }
+  [[nodiscard]] const std::vector<target::Destination>& destinations() const override { return destinations_; }
+  [[nodiscard]] const std::vector<IpAddress>& addresses() const { return addresses_; }
+  [[nodiscard]] bool resolving() const override { return work_.running(); }
+  [[nodiscard]] bool pending() const override { return pending_ && !ever_found_; }
+  // The last look-up has called `on_fatal`.
+  [[nodiscard]] bool fatal() const { return fatal_; }
   // It has been in use, and now needs the ports that this process listens on.
-  [[nodiscard]] bool needs_our_ports() const { return ever_found_ && hopeless_ && conflicting_; }
-  [[nodiscard]] bool awaits_first_answer() const { return looking() && !ever_found_ && !trouble_; }
-  [[nodiscard]] std::string trouble() const override { return trouble_.value_or("the name look-up has not finished"); }
+  [[nodiscard]] bool needs_our_ports() const { return ever_found_ && fatal_ && conflicting_; }
+  [[nodiscard]] bool awaits_first_answer() const { return resolving() && !ever_found_ && !last_error_; }
+  [[nodiscard]] std::string last_error() const override {
+    return last_error_.value_or("the name look-up has not finished");
+  }
 
  private:
   virtual void on_found() {}
-  void look();
-  void set_addresses(std::vector<config::IpAddress> addresses);
-  void take(std::vector<config::IpAddress> found);
-  void take(const Trouble& trouble);
+  void resolve();
+  void set_addresses(std::vector<IpAddress> addresses);
+  void on_addresses(std::vector<IpAddress> found);
+  void on_error(const ResolveError& error);
 
-  io::Loop& loop_;
+  event::Loop& loop_;
   std::string name_;
-  Method method_;
-  std::function<void(const Problem&)> on_hopeless_;
-  std::vector<config::IpAddress> addresses_;
-  std::vector<Place> places_;  // the same again
-  std::optional<std::string> trouble_;
+  Options options_;
+  std::function<void(const Problem&)> on_fatal_;
+  std::vector<IpAddress> addresses_;
+  std::vector<target::Destination> destinations_;  // the same again
+  std::optional<std::string> last_error_;
   Duration answered_at_{0};
   bool ever_found_ = false;
-  bool hopeless_ = false;
+  bool fatal_ = false;
   bool conflicting_ = false;
-  bool awaited_ = false;
-  io::Job job_;
-  io::Timer timer_;
+  bool pending_ = false;
+  event::Work work_;
+  event::Timer timer_;
   log::Throttle log_;
 };
 
-}  // namespace towline::target
+}  // namespace towline::discovery

@@ -6,13 +6,13 @@
 #include "proxy/discovery/wsl_platform.hpp"
 #include "proxy/discovery/wsl_report.hpp"
 
-namespace towline::target::wsl {
+namespace towline::discovery::wsl {
 
 bool is_guest() {
   utsname system{};
   uname(&system);
   // sudo and systemd drop the variable; a kernel of the user's own making lacks the name.
-  return std::getenv("WSL_DISTRO_NAME") != nullptr || config::lower(system.release).contains("microsoft");
+  return std::getenv("WSL_DISTRO_NAME") != nullptr || lower(system.release).contains("microsoft");
 }
 
 Result<void> check_platform() {
@@ -25,8 +25,8 @@ Result<void> check_platform() {
                  "write tcp://wsl.");
 }
 
-std::expected<std::string, Trouble> find_launcher() {
+std::expected<std::string, ResolveError> find_launcher() {
   return std::unexpected(not_installed());
 }
 
-}  // namespace towline::target::wsl
+}  // namespace towline::discovery::wsl

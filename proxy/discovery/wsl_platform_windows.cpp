@@ -5,7 +5,7 @@
 // After windows.h, which it needs.
 #include <shlobj.h>
 
-namespace towline::target::wsl {
+namespace towline::discovery::wsl {
 
 bool is_guest() {
   return false;
@@ -15,16 +15,16 @@ Result<void> check_platform() {
   return {};
 }
 
-std::expected<std::string, Trouble> find_launcher() {
+std::expected<std::string, ResolveError> find_launcher() {
   if (win32::user_sid() == "S-1-5-18") return std::unexpected(local_system());
   // The one in System32 only starts this one, which would survive its being killed.
   const auto packaged = win32::known_folder(CSIDL_PROGRAM_FILES) / "WSL" / "wsl.exe";
   std::error_code ignored;
-  const auto path = exists(packaged, ignored) ? config::path_text(packaged) : io::find_program("wsl");
+  const auto path = exists(packaged, ignored) ? path_text(packaged) : event::find_program("wsl");
   if (!path) return std::unexpected(not_installed());
   // Newer versions then write UTF-8 instead of UTF-16.
   SetEnvironmentVariableW(L"WSL_UTF8", L"1");
   return *path;
 }
 
-}  // namespace towline::target::wsl
+}  // namespace towline::discovery::wsl

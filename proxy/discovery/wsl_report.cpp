@@ -6,25 +6,25 @@
 #include "proxy/base/text.hpp"
 #include "proxy/discovery/guest_routes.hpp"
 
-namespace towline::target::wsl {
+namespace towline::discovery::wsl {
 namespace {
 
-Trouble hopeless(std::string what, std::string fix) {
-  return {.problem = {.what = std::move(what), .fix = std::move(fix)}, .kind = Trouble::Kind::hopeless};
+ResolveError fatal(std::string what, std::string fix) {
+  return {.problem = {.what = std::move(what), .fix = std::move(fix)}, .kind = ResolveError::Kind::fatal};
 }
 
-Trouble conflicting(std::string what, std::string fix) {
-  return {.problem = {.what = std::move(what), .fix = std::move(fix)}, .kind = Trouble::Kind::conflicting};
+ResolveError conflicting(std::string what, std::string fix) {
+  return {.problem = {.what = std::move(what), .fix = std::move(fix)}, .kind = ResolveError::Kind::conflicting};
 }
 
-Trouble version_1(std::string_view distro) {
-  return hopeless("the distro runs on WSL 1, which shares the ports of Windows and cannot run Kubernetes",
-                  fmt::format("Convert it with: wsl --set-version {} 2", distro));
+ResolveError version_1(std::string_view distro) {
+  return fatal("the distro runs on WSL 1, which shares the ports of Windows and cannot run Kubernetes",
+               fmt::format("Convert it with: wsl --set-version {} 2", distro));
 }
 
-Trouble no_distros() {
-  return hopeless("this user has no WSL distro",
-                  "Install one with `wsl --install`, or run towline as the user who has it.");
+ResolveError no_distros() {
+  return fatal("this user has no WSL distro",
+               "Install one with `wsl --install`, or run towline as the user who has it.");
 }
 
 constexpr std::string_view kBackToNat =
@@ -32,16 +32,16 @@ constexpr std::string_view kBackToNat =
 
 }  // namespace
 
-Trouble not_installed() {
-  return hopeless("WSL is not installed", "Install it with `wsl --install`, as administrator, and restart Windows.");
+ResolveError not_installed() {
+  return fatal("WSL is not installed", "Install it with `wsl --install`, as administrator, and restart Windows.");
 }
 
-Trouble local_system() {
-  return hopeless("WSL cannot be used by LocalSystem, since each distro belongs to one user",
-                  "As that user, run `towline service install -- forward wsl`, which starts towline at logon.");
+ResolveError local_system() {
+  return fatal("WSL cannot be used by LocalSystem, since each distro belongs to one user",
+               "As that user, run `towline service install -- forward wsl`, which starts towline at logon.");
 }
 
-Trouble mirrored() {
+ResolveError mirrored() {
   return conflicting(
       "WSL uses mirrored networking, so the guest already shares this host's addresses and ports",
       fmt::format("You need no relay: let the ports through the Hyper-V firewall, as administrator in PowerShell:\n"
@@ -53,12 +53,12 @@ Trouble mirrored() {
 }
 
 std::vector<Distro> parse_distros(std::string_view output) {
-  const auto text = config::decode_text(output);
+  const auto text = decode_text(output);
   std::vector<Distro> distros;
-  for (auto line : config::split(text, '\n')) {
+  for (auto line : split(text, '\n')) {
     if (!line.ends_with(" 1") && !line.ends_with(" 2")) continue;  // the heading, or a notice
     const bool is_default = line.starts_with('*');
-    line = config::trim(line.substr(is_default ? 1 : 0));
+    line = trim(line.substr(is_default ? 1 : 0));
     // The columns are padded; a translated state can have single spaces in it.
     distros.push_back({.name = std::string(line.substr(0, line.find("  "))),
                        .is_default = is_default,
@@ -67,20 +67,20 @@ std::vector<Distro> parse_distros(std::string_view output) {
   return distros;
 }
 
-std::expected<Distro, Trouble> choose_distro(const std::vector<Distro>& distros, const std::string& wanted) {
+std::expected<Distro, ResolveError> choose_distro(const std::vector<Distro>& distros, const std::string& wanted) {
   if (distros.empty()) return std::unexpected(no_distros());
   const auto found = std::ranges::find_if(distros, [&](const Distro& distro) {
-    return wanted.empty() ? distro.is_default : config::lower(distro.name) == config::lower(wanted);
+    return wanted.empty() ? distro.is_default : lower(distro.name) == lower(wanted);
   });
   std::vector<std::string> choices;
   choices.reserve(distros.size());
-  for (const auto& distro : distros) choices.push_back("wsl:" + config::printable(distro.name));
-  const auto fix = fmt::format("Name one of this user's: {}.", config::join(choices));
+  for (const auto& distro : distros) choices.push_back("wsl:" + printable(distro.name));
+  const auto fix = fmt::format("Name one of this user's: {}.", join(choices));
   if (found == distros.end()) {
-    return std::unexpected(hopeless(
-        wanted.empty() ? "WSL has no default distro" : "WSL has no distro called " + config::quote(wanted), fix));
+    return std::unexpected(
+        fatal(wanted.empty() ? "WSL has no default distro" : "WSL has no distro called " + quote(wanted), fix));
   }
-  if (found->version_1) return std::unexpected(version_1(config::printable(found->name)));
+  if (found->version_1) return std::unexpected(version_1(printable(found->name)));
   return *found;
 }
 
@@ -90,29 +90,29 @@ std::string guest_script() {
                      kRoutesScript);
 }
 
-Answer parse_guest_report(std::string_view output) {
-  const auto text = config::decode_text(output);
-  for (const auto line : config::split(text, '\n')) {
+ResolveResult parse_guest_report(std::string_view output) {
+  const auto text = decode_text(output);
+  for (const auto line : split(text, '\n')) {
     if (!line.starts_with("mode ")) continue;  // an old WSL has no wslinfo
     const auto mode = line.substr(5);
     if (mode == "mirrored") return std::unexpected(mirrored());
     if (mode == "wsl1") return std::unexpected(version_1("DISTRO"));
     if (mode == "none" || mode == "virtioproxy" || mode == "consomme") {
       return std::unexpected(
-          hopeless(fmt::format("in WSL's networking mode \"{}\" the guest has no address to dial", mode),
-                   fmt::format("WSL falls back to that mode when it cannot set up its network. Check that the "
-                               "Windows feature Virtual Machine Platform is on,\nand that the service hns (Host "
-                               "Network Service) is not disabled; then restart Windows.\nIf you chose the mode, {}",
-                               kBackToNat)));
+          fatal(fmt::format("in WSL's networking mode \"{}\" the guest has no address to dial", mode),
+                fmt::format("WSL falls back to that mode when it cannot set up its network. Check that the "
+                            "Windows feature Virtual Machine Platform is on,\nand that the service hns (Host "
+                            "Network Service) is not disabled; then restart Windows.\nIf you chose the mode, {}",
+                            kBackToNat)));
     }
   }
   if (const auto address = default_route_source(text)) return std::vector{*address};
-  return std::unexpected(Trouble{.problem = {.what = "the guest has no default route with an address of its own",
-                                             .fix = "If this lasts, run `wsl --shutdown`."}});
+  return std::unexpected(ResolveError{.problem = {.what = "the guest has no default route with an address of its own",
+                                                  .fix = "If this lasts, run `wsl --shutdown`."}});
 }
 
-Trouble explain_failure(const io::Finished& finished) {
-  const auto text = config::lower(config::decode_text(finished.out) + config::decode_text(finished.err));
+ResolveError explain_failure(const event::ProcessResult& finished) {
+  const auto text = lower(decode_text(finished.out) + decode_text(finished.err));
   const auto says = [&](auto... codes) { return (text.contains(codes) || ...); };
   if (says("wsl_e_local_system_not_supported", "0x8004032e")) return local_system();
   if (says("wsl_e_default_distro_not_found", "aka.ms/wslstore")) return no_distros();
@@ -121,7 +121,7 @@ Trouble explain_failure(const io::Finished& finished) {
   if (says("--install") && says("--help") && !says("--exec")) return not_installed();
   // Current versions print no code for this, only a hint to the list of distros that can be installed.
   if (says("--list --online") && !says("--exec")) return no_distros();
-  return {.problem = {.what = "wsl.exe failed: " + io::last_words(finished), .fix = ""}};
+  return {.problem = {.what = "wsl.exe failed: " + event::error_summary(finished), .fix = ""}};
 }
 
-}  // namespace towline::target::wsl
+}  // namespace towline::discovery::wsl

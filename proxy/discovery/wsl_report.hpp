@@ -8,7 +8,7 @@
 #include "proxy/event/program.hpp"
 
 // Reads what wsl.exe and the guest say. No I/O.
-namespace towline::target::wsl {
+namespace towline::discovery::wsl {
 
 struct Distro {
   std::string name;
@@ -19,18 +19,18 @@ struct Distro {
 // From `wsl --list --verbose`.
 std::vector<Distro> parse_distros(std::string_view output);
 // `wanted` is empty for the default one.
-std::expected<Distro, Trouble> choose_distro(const std::vector<Distro>& distros, const std::string& wanted);
+std::expected<Distro, ResolveError> choose_distro(const std::vector<Distro>& distros, const std::string& wanted);
 
 // For /bin/sh in the guest. It needs neither `hostname -I` nor `ip`.
 std::string guest_script();
 // The source address of the guest's default route, from what guest_script() printed.
-Answer parse_guest_report(std::string_view output);
+ResolveResult parse_guest_report(std::string_view output);
 
 // Why wsl.exe failed. Its messages are translated, so only their codes are read.
-Trouble explain_failure(const io::Finished& finished);
+ResolveError explain_failure(const event::ProcessResult& finished);
 
-Trouble not_installed();
-Trouble local_system();
-Trouble mirrored();
+ResolveError not_installed();
+ResolveError local_system();
+ResolveError mirrored();
 
-}  // namespace towline::target::wsl
+}  // namespace towline::discovery::wsl

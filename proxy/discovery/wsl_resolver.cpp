@@ -8,7 +8,7 @@
 #include "proxy/discovery/wsl_report.hpp"
 #include "proxy/net/network.hpp"
 
-namespace towline::target {
+namespace towline::discovery {
 namespace {
 
 using namespace std::chrono_literals;
@@ -17,15 +17,16 @@ using Arguments = std::vector<std::string>;
 constexpr Duration kListLimit = 10s;
 constexpr Duration kBootLimit = 30s;
 // Below WSL's 15 s, so that the distro does not stop in between.
-constexpr Duration kShortestPause = 1s;
-constexpr Duration kLongestRestartPause = 10s;
+constexpr Duration kMinPause = 1s;
+constexpr Duration kMaxRestartPause = 10s;
 
-std::expected<std::string, Trouble> ask_wsl(Arguments arguments, std::optional<Duration> limit) {
+std::expected<std::string, ResolveError> ask_wsl(Arguments arguments, std::optional<Duration> limit) {
   const auto launcher = wsl::find_launcher();
   if (!launcher) return launcher;
   arguments.insert(arguments.begin(), *launcher);
-  auto finished = io::run_program(arguments, limit);
-  if (!finished) return std::unexpected(Trouble{.problem = {.what = "wsl.exe failed: " + finished.error(), .fix = ""}});
+  auto finished = event::run_program(arguments, limit);
+  if (!finished)
+    return std::unexpected(ResolveError{.problem = {.what = "wsl.exe failed: " + finished.error(), .fix = ""}});
   if (finished->exit_code != 0) return std::unexpected(wsl::explain_failure(*finished));
   return std::move(finished->out);
 }
@@ -37,22 +38,22 @@ Arguments in_guest(const std::string& distro, const std::string& script) {
   return arguments;
 }
 
-std::expected<void, Trouble> check_running(const std::string& distro) {
+std::expected<void, ResolveError> check_running(const std::string& distro) {
   const auto running = ask_wsl({"--list", "--running", "--quiet"}, kListLimit);
   if (!running) return std::unexpected(running.error());
-  const auto names = config::decode_text(*running);
-  if (std::ranges::count(config::split(names, '\n'), distro) > 0) return {};
-  return std::unexpected(Trouble{.problem = {.what = fmt::format("the distro {} is stopped", config::quote(distro)),
-                                             .fix = "Start it; with the WSL keep-alive off, towline does not."},
-                                 .kind = Trouble::Kind::absent});
+  const auto names = decode_text(*running);
+  if (std::ranges::count(split(names, '\n'), distro) > 0) return {};
+  return std::unexpected(ResolveError{.problem = {.what = fmt::format("the distro {} is stopped", quote(distro)),
+                                                  .fix = "Start it; with the WSL keep-alive off, towline does not."},
+                                      .kind = ResolveError::Kind::absent});
 }
 
-bool is_own_address(const config::IpAddress& address) {
-  return std::ranges::any_of(io::list_interfaces().value_or(std::vector<io::Interface>()),
-                             [&](const io::Interface& link) { return link.network.address == address; });
+bool is_own_address(const IpAddress& address) {
+  return std::ranges::any_of(net::list_interfaces().value_or(std::vector<net::Interface>()),
+                             [&](const net::Interface& link) { return link.network.address == address; });
 }
 
-Answer find_guest(const std::string& wanted, bool may_start) {
+ResolveResult find_guest(const std::string& wanted, bool may_start) {
   const auto list = ask_wsl({"--list", "--verbose"}, kListLimit);
   if (!list) return std::unexpected(list.error());
   const auto distro = wsl::choose_distro(wsl::parse_distros(*list), wanted);
@@ -70,12 +71,12 @@ Answer find_guest(const std::string& wanted, bool may_start) {
 }  // namespace
 
 // There is no periodic refresh: each look-up runs a command in the guest, which would itself keep it alive.
-WslGuest::WslGuest(io::Loop& loop, const config::TargetSpec& spec, bool keepalive)
-    : Host(loop, spec.name(),
-           {.find = std::bind_front(find_guest, spec.host, keepalive),
-            .refresh = std::nullopt,
-            .retry = 30s,
-            .least_gap = 2s}),
+WslResolver::WslResolver(event::Loop& loop, const config::TargetSpec& spec, bool keepalive)
+    : Resolver(loop, spec.name(),
+               {.find = std::bind_front(find_guest, spec.host, keepalive),
+                .interval = std::nullopt,
+                .retry = 30s,
+                .min_interval = 2s}),
       loop_(loop),
       spec_(spec),
       keepalive_(keepalive),
@@ -83,11 +84,11 @@ WslGuest::WslGuest(io::Loop& loop, const config::TargetSpec& spec, bool keepaliv
       restart_(loop, [this] { hold(); }),
       log_(loop) {}
 
-void WslGuest::on_found() {
+void WslResolver::on_found() {
   if (keepalive_ && !holder_.running() && !restart_.running()) hold();
 }
 
-void WslGuest::hold() {
+void WslResolver::hold() {
   held_since_ = loop_.now();
   // `read` waits for the end of stdin, which comes when this process dies.
   const auto wait = [arguments = in_guest(spec_.host, "read -r line; exit 0")] {
@@ -98,13 +99,12 @@ void WslGuest::hold() {
     on_released("there is no thread for it");
 }
 
-void WslGuest::on_released(const std::string& why) {
-  pause_ = loop_.now() - held_since_ > kLongestRestartPause
-               ? kShortestPause
-               : std::clamp(pause_ * 2, kShortestPause, kLongestRestartPause);
+void WslResolver::on_released(const std::string& why) {
+  pause_ =
+      loop_.now() - held_since_ > kMaxRestartPause ? kMinPause : std::clamp(pause_ * 2, kMinPause, kMaxRestartPause);
   log_.write(log::Level::warning, fmt::format("the keep-alive of {} ended ({}); starting it again", spec_.name(), why));
   restart_.start(pause_);
-  look_again();  // the guest may come back at another address
+  refresh();  // the guest may come back at another address
 }
 
-}  // namespace towline::target
+}  // namespace towline::discovery

@@ -10,7 +10,7 @@
 #include "proxy/os/process.hpp"
 #include "tls/crypto.hpp"
 
-namespace towline::tunnel {
+namespace towline::egress {
 namespace {
 
 constexpr std::uint16_t kHttpPort = 80;
@@ -28,10 +28,10 @@ std::string percent_decoded(std::string_view text) {
   return bytes;
 }
 
-bool exempts(std::string_view entry, const config::Address& gateway) {
+bool exempts(std::string_view entry, const config::HostPort& gateway) {
   if (entry == "*") return true;
-  if (const auto network = config::Network::parse(entry)) {
-    const auto address = config::IpAddress::parse(gateway.host);
+  if (const auto network = CidrRange::parse(entry)) {
+    const auto address = IpAddress::parse(gateway.host);
     return address && network->contains(*address);
   }
   entry.remove_prefix(std::min(entry.find_first_not_of("*."), entry.size()));
@@ -41,22 +41,21 @@ bool exempts(std::string_view entry, const config::Address& gateway) {
 }
 
 std::string either(const char* upper, const char* lower) {
-  const auto value = io::environment(upper);
-  return value.empty() ? io::environment(lower) : value;
+  const auto value = os::environment(upper);
+  return value.empty() ? os::environment(lower) : value;
 }
 
 }  // namespace
 
 Result<std::optional<HttpProxy>> HttpProxy::choose(std::string_view url, std::string_view exceptions,
-                                                   const config::Address& gateway) {
-  url = config::trim(url);
+                                                   const config::HostPort& gateway) {
+  url = trim(url);
   std::string entries(exceptions);
   std::ranges::replace_if(entries, [](char c) { return c == ' ' || c == ';'; }, ',');
-  if (url.empty() ||
-      std::ranges::any_of(config::split(entries, ','), [&](auto entry) { return exempts(entry, gateway); }))
+  if (url.empty() || std::ranges::any_of(split(entries, ','), [&](auto entry) { return exempts(entry, gateway); }))
     return std::nullopt;
 
-  if (config::lower(url).starts_with("http://")) url.remove_prefix(url.find("//") + 2);
+  if (lower(url).starts_with("http://")) url.remove_prefix(url.find("//") + 2);
   const auto at = url.rfind('@');
   const auto spec = config::parse_target(fmt::format("tcp://{}", url.substr(at + 1)));  // all of it, without an @
   if (url.contains("://") || !spec) {
@@ -74,19 +73,19 @@ Result<std::optional<HttpProxy>> HttpProxy::choose(std::string_view url, std::st
                    .request = request + "\r\n"};
 }
 
-Result<std::optional<HttpProxy>> HttpProxy::from_environment(const config::Address& gateway) {
+Result<std::optional<HttpProxy>> HttpProxy::from_environment(const config::HostPort& gateway) {
   return choose(either("HTTPS_PROXY", "https_proxy"), either("NO_PROXY", "no_proxy"), gateway);
 }
 
 std::optional<std::string> HttpProxy::objection(std::string_view head) {
   const auto line = head.substr(0, head.find_first_of("\r\n"));
-  const auto words = config::split(line, ' ');
-  const auto status = line.starts_with("HTTP/1.") && words.size() > 1 ? config::parse_number(words[1]).value_or(0) : 0;
+  const auto words = split(line, ' ');
+  const auto status = line.starts_with("HTTP/1.") && words.size() > 1 ? parse_number(words[1]).value_or(0) : 0;
   if (status / 100 == 2) return std::nullopt;
-  return fmt::format("the proxy answers {}; {}", config::quote(line),
+  return fmt::format("the proxy answers {}; {}", quote(line),
                      status == 407
                          ? "put USER:PASSWORD@ in HTTPS_PROXY"
                          : "check that it allows CONNECT to the gateway's port, or list the gateway in NO_PROXY");
 }
 
-}  // namespace towline::tunnel
+}  // namespace towline::egress

@@ -5,19 +5,19 @@
 
 #include "config/tunnel.hpp"
 
-namespace towline::tunnel {
+namespace towline::egress {
 
 // An HTTP proxy through which an agent reaches its gateway, with CONNECT (RFC 9110, 9.3.6).
 struct HttpProxy {
   // From the values of HTTPS_PROXY and NO_PROXY; nothing when `gateway` is to be dialled directly.
   static Result<std::optional<HttpProxy>> choose(std::string_view url, std::string_view exceptions,
-                                                 const config::Address& gateway);
-  static Result<std::optional<HttpProxy>> from_environment(const config::Address& gateway);
+                                                 const config::HostPort& gateway);
+  static Result<std::optional<HttpProxy>> from_environment(const config::HostPort& gateway);
   // Nothing if `head`, the answer up to its empty line, lets the connection through.
   static std::optional<std::string> objection(std::string_view head);
 
-  config::Address address;
+  config::HostPort address;
   std::string request;  // it may hold a password
 };
 
-}  // namespace towline::tunnel
+}  // namespace towline::egress

@@ -1,29 +1,29 @@
 #include "proxy/event/async_queue.hpp"
 
-namespace towline::io {
+namespace towline::event {
 
-Error Mailbox::open(uv_loop_t* loop) {
+Error AsyncQueue::open(uv_loop_t* loop) {
   int status = 0;
   wake_ = make_handle<uv_async_t>(this, status, [&](uv_async_t* handle) {
-    return uv_async_init(loop, handle, [](uv_async_t* woken) { static_cast<Mailbox*>(woken->data)->deliver(); });
+    return uv_async_init(loop, handle, [](uv_async_t* woken) { static_cast<AsyncQueue*>(woken->data)->deliver(); });
   });
   return Error::from_uv(status);
 }
 
-void Mailbox::close() {
+void AsyncQueue::close() {
   const std::scoped_lock lock(mutex_);
   wake_.reset();
   tasks_.clear();
 }
 
-void Mailbox::post(Task task) {
+void AsyncQueue::post(Task task) {
   const std::scoped_lock lock(mutex_);
   if (!wake_) return;
   tasks_.push_back(std::move(task));
   uv_async_send(wake_.get());
 }
 
-void Mailbox::deliver() {
+void AsyncQueue::deliver() {
   std::vector<Task> tasks;
   {
     const std::scoped_lock lock(mutex_);
@@ -32,4 +32,4 @@ void Mailbox::deliver() {
   for (auto& task : tasks) task();
 }
 
-}  // namespace towline::io
+}  // namespace towline::event

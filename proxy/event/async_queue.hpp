@@ -7,10 +7,10 @@
 #include "proxy/event/handle.hpp"
 #include "proxy/event/loop.hpp"
 
-namespace towline::io {
+namespace towline::event {
 
 // The only way from another thread into the loop. It is shared because a hung thread can outlive the loop.
-class Mailbox {
+class AsyncQueue {
  public:
   Error open(uv_loop_t* loop);
   void close();
@@ -25,4 +25,4 @@ class Mailbox {
   std::vector<Task> tasks_;
 };
 
-}  // namespace towline::io
+}  // namespace towline::event

@@ -10,19 +10,19 @@
 
 #include "proxy/os/descriptor_linux.hpp"
 
-namespace towline::io {
+namespace towline::event {
 namespace {
 
 constexpr std::chrono::microseconds kLongPath{2000};
-constexpr std::size_t kLongestAlgorithm = 16;
+constexpr std::size_t kMaxAlgorithm = 16;
 
 bool set_algorithm(int fd, std::string_view name) {
   return setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, name.data(), static_cast<socklen_t>(name.size())) == 0;
 }
 
 std::string algorithm_of(int fd) {
-  std::array<char, kLongestAlgorithm + 1> name{};
-  socklen_t size = kLongestAlgorithm;
+  std::array<char, kMaxAlgorithm + 1> name{};
+  socklen_t size = kMaxAlgorithm;
   getsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, name.data(), &size);
   return name.data();
 }
@@ -41,7 +41,7 @@ std::chrono::microseconds least_round_trip(int fd) {
 
 Result<Congestion> Congestion::choose(const std::string& setting) {
   Congestion chosen;
-  const Descriptor trial(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const os::Descriptor trial(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
   if (setting == "auto") {
     // Without privilege, only reno and the system's choice are sure to be allowed.
     const auto system = algorithm_of(trial.get());
@@ -67,8 +67,8 @@ void Congestion::prepare(int fd) const {
   if (!first_.empty()) set_algorithm(fd, first_);
 }
 
-void Congestion::judge_path(int fd) const {
+void Congestion::choose_for_path(int fd) const {
   if (!for_long_paths_.empty() && least_round_trip(fd) >= kLongPath) set_algorithm(fd, for_long_paths_);
 }
 
-}  // namespace towline::io
+}  // namespace towline::event

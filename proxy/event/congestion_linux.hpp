@@ -4,7 +4,7 @@
 
 #include "proxy/base/problem.hpp"
 
-namespace towline::io {
+namespace towline::event {
 
 // Which congestion control sockets get. BBR paces with a timer for each packet, which pays on a long path and only
 // costs CPU on a short one. So where the system uses it, a socket starts without, and gets it if its path proves long.
@@ -16,11 +16,11 @@ class Congestion {
   // Before a socket dials or listens: once BBR has had a connection, the kernel goes on pacing it.
   void prepare(int fd) const;
   // For a connected socket, once.
-  void judge_path(int fd) const;
+  void choose_for_path(int fd) const;
 
  private:
   std::string first_;
   std::string for_long_paths_;
 };
 
-}  // namespace towline::io
+}  // namespace towline::event

@@ -4,7 +4,7 @@
 
 #include <memory>
 
-namespace towline::io {
+namespace towline::event {
 
 template <class T>
 uv_handle_t* as_handle(T* handle) {
@@ -42,4 +42,4 @@ Handle<T> make_handle(void* owner, int& status, Init init) {
   return Handle<T>(handle.release());
 }
 
-}  // namespace towline::io
+}  // namespace towline::event

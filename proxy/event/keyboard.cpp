@@ -5,7 +5,7 @@
 #include "proxy/event/handle.hpp"
 #include "proxy/os/process.hpp"
 
-namespace towline::io {
+namespace towline::event {
 
 struct Keyboard::State {
   std::function<void(char)> on_key;
@@ -14,7 +14,7 @@ struct Keyboard::State {
 };
 
 Keyboard::Keyboard(Loop& loop, std::function<void(char)> on_key) : state_(std::make_unique<State>()) {
-  if (!has_keyboard()) return;
+  if (!os::has_keyboard()) return;
   state_->on_key = std::move(on_key);
   int status = 0;
   auto& terminal = state_->terminal;
@@ -37,4 +37,4 @@ Keyboard::~Keyboard() {
   uv_tty_set_mode(state_->terminal.get(), UV_TTY_MODE_NORMAL);
 }
 
-}  // namespace towline::io
+}  // namespace towline::event

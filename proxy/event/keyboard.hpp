@@ -5,7 +5,7 @@
 
 #include "proxy/event/loop.hpp"
 
-namespace towline::io {
+namespace towline::event {
 
 // Reads the terminal's keys as they are pressed, Ctrl-C among them, and does not echo them. The terminal is as it was
 // once this is gone. It does nothing unless has_keyboard().
@@ -21,4 +21,4 @@ class Keyboard {
   std::unique_ptr<State> state_;
 };
 
-}  // namespace towline::io
+}  // namespace towline::event

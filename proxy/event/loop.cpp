@@ -6,7 +6,7 @@
 #include "proxy/event/async_queue.hpp"
 #include "proxy/event/poller.hpp"
 
-namespace towline::io {
+namespace towline::event {
 
 Result<std::unique_ptr<Loop>> Loop::create() {
   const auto failure = [](Error error) {
@@ -19,15 +19,15 @@ Result<std::unique_ptr<Loop>> Loop::create() {
   auto poller = Poller::create(loop->uv());
   if (!poller) return failure(poller.error());
   loop->poller_ = std::move(*poller);
-  if (const auto error = loop->mailbox_->open(loop->uv())) return failure(error);
+  if (const auto error = loop->async_queue_->open(loop->uv())) return failure(error);
   return loop;
 }
 
-Loop::Loop(std::unique_ptr<uv_loop_s> uv) : uv_(std::move(uv)), mailbox_(std::make_shared<Mailbox>()) {}
+Loop::Loop(std::unique_ptr<uv_loop_s> uv) : uv_(std::move(uv)), async_queue_(std::make_shared<AsyncQueue>()) {}
 
 Loop::~Loop() {
   run_deferred();
-  mailbox_->close();
+  async_queue_->close();
   poller_.reset();
   uv_run(uv(), UV_RUN_DEFAULT);  // finishes the closes
   uv_loop_close(uv());
@@ -40,7 +40,7 @@ Result<void> Loop::tune(const config::Tuning& tuning) {
 void Loop::run() {
   run_deferred();
   while (!stopping_) {
-    poller_->turn();
+    poller_->run_iteration();
     run_deferred();
   }
   stopping_ = false;
@@ -66,4 +66,4 @@ void Loop::run_deferred() {
   }
 }
 
-}  // namespace towline::io
+}  // namespace towline::event

@@ -10,9 +10,9 @@
 
 struct uv_loop_s;
 
-namespace towline::io {
+namespace towline::event {
 
-class Mailbox;
+class AsyncQueue;
 class Poller;
 
 using Task = std::move_only_function<void()>;
@@ -36,7 +36,7 @@ class Loop {
   void defer(Task task);
   // Destroys an object whose own code may be on the stack.
   template <class T>
-  void dispose(std::unique_ptr<T> object) {
+  void deferred_delete(std::unique_ptr<T> object) {
     defer([doomed = std::move(object)] {});
   }
 
@@ -46,7 +46,7 @@ class Loop {
   // For this layer only.
   [[nodiscard]] uv_loop_s* uv() const { return uv_.get(); }
   [[nodiscard]] Poller& poller() const { return *poller_; }
-  [[nodiscard]] const std::shared_ptr<Mailbox>& mailbox() const { return mailbox_; }
+  [[nodiscard]] const std::shared_ptr<AsyncQueue>& async_queue() const { return async_queue_; }
 
  private:
   explicit Loop(std::unique_ptr<uv_loop_s> uv);
@@ -54,9 +54,9 @@ class Loop {
 
   std::unique_ptr<uv_loop_s> uv_;
   std::unique_ptr<Poller> poller_;
-  std::shared_ptr<Mailbox> mailbox_;
+  std::shared_ptr<AsyncQueue> async_queue_;
   std::vector<Task> deferred_;
   bool stopping_ = false;
 };
 
-}  // namespace towline::io
+}  // namespace towline::event

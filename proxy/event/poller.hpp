@@ -9,7 +9,7 @@
 
 struct uv_loop_s;
 
-namespace towline::io {
+namespace towline::event {
 
 // How this platform waits for sockets and for libuv.
 class Poller {
@@ -20,9 +20,9 @@ class Poller {
   // Before any socket is made.
   virtual Result<void> tune(const config::Tuning& tuning) = 0;
   // Sleeps until something happens, and runs its callbacks.
-  virtual void turn() = 0;
+  virtual void run_iteration() = 0;
   // A callback has left work for after this turn, so the turn must not go to sleep.
   virtual void stay_awake() {}
 };
 
-}  // namespace towline::io
+}  // namespace towline::event

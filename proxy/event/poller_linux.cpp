@@ -8,24 +8,24 @@
 #include <chrono>
 #include <limits>
 
-namespace towline::io {
+namespace towline::event {
 namespace {
 
 constexpr std::uint64_t kLibuvToken = std::numeric_limits<std::uint64_t>::max();
 constexpr int kBatch = 256;
-constexpr int kYouthMs = 500;
+constexpr int kLongLivedAfterMs = 500;
 constexpr std::chrono::microseconds kBusyPoll{50};
 
 Error add(int epoll, int fd, std::uint32_t events, std::uint64_t token) {
   epoll_event event{.events = events, .data = {.u64 = token}};
-  return epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event) == 0 ? Error() : last_error();
+  return epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event) == 0 ? Error() : os::last_error();
 }
 
 }  // namespace
 
 std::expected<std::unique_ptr<Poller>, Error> Poller::create(uv_loop_s* loop) {
-  Descriptor epoll(epoll_create1(EPOLL_CLOEXEC));
-  if (!epoll) return std::unexpected(last_error());
+  os::Descriptor epoll(epoll_create1(EPOLL_CLOEXEC));
+  if (!epoll) return std::unexpected(os::last_error());
   if (const auto error = add(epoll.get(), uv_backend_fd(loop), EPOLLIN, kLibuvToken)) return std::unexpected(error);
   return std::make_unique<EpollPoller>(loop, std::move(epoll));
 }
@@ -42,7 +42,7 @@ int EpollPoller::wait(std::span<epoll_event> events) {
   const auto look = [&](int timeout) {
     return epoll_wait(epoll_.get(), events.data(), static_cast<int>(events.size()), timeout);
   };
-  if (!this_turn_.empty() || !bulk_queue_.empty()) return look(0);
+  if (!this_iteration_.empty() || !bulk_queue_.empty()) return look(0);
   if (std::exchange(was_busy_, false) && busy_poll_) {
     const auto until = std::chrono::steady_clock::now() + kBusyPoll;
     do {
@@ -51,12 +51,12 @@ int EpollPoller::wait(std::span<epoll_event> events) {
     } while (std::chrono::steady_clock::now() < until);
   }
   int timeout = uv_backend_timeout(loop_);
-  if (!young_.empty() && (timeout < 0 || timeout > kYouthMs)) timeout = kYouthMs;
+  if (!new_sockets_.empty() && (timeout < 0 || timeout > kLongLivedAfterMs)) timeout = kLongLivedAfterMs;
   return look(timeout);
 }
 
-void EpollPoller::turn() {
-  this_turn_.swap(next_turn_);
+void EpollPoller::run_iteration() {
+  this_iteration_.swap(next_iteration_);
   std::array<epoll_event, kBatch> events;
   // EINTR, as after SIGSTOP, is a turn with no events.
   const int count = wait(events);
@@ -70,10 +70,10 @@ void EpollPoller::turn() {
       dispatch(event.data.u64, event.events);
     }
   }
-  for (const auto waiting : this_turn_) dispatch(waiting, 0);
-  this_turn_.clear();
+  for (const auto waiting : this_iteration_) dispatch(waiting, 0);
+  this_iteration_.clear();
   offer_bulk_turn();
-  if (!young_.empty() && uv_now(loop_) >= young_until_) call_lasting();
+  if (!new_sockets_.empty() && uv_now(loop_) >= long_lived_at_) notify_long_lived();
   if (libuv_ready || uv_backend_timeout(loop_) == 0) uv_run(loop_, UV_RUN_NOWAIT);
 }
 
@@ -82,17 +82,17 @@ std::uint64_t EpollPoller::token(int fd) const {
   return (std::uint64_t{slots_[index].serial} << 32U) | index;
 }
 
-Watch* EpollPoller::watch_of(std::uint64_t token) const {
+FdWatcher* EpollPoller::watcher_of(std::uint64_t token) const {
   const auto slot = slots_[static_cast<std::uint32_t>(token)];
-  return slot.serial == token >> 32U ? slot.watch : nullptr;
+  return slot.serial == token >> 32U ? slot.watcher : nullptr;
 }
 
 void EpollPoller::dispatch(std::uint64_t token, std::uint32_t events) {
-  auto* watch = watch_of(token);
-  if (watch == nullptr) return;
+  auto* watcher = watcher_of(token);
+  if (watcher == nullptr) return;
   was_busy_ = true;
-  if (events == 0) watch->queued_ = false;
-  watch->on_events(events);
+  if (events == 0) watcher->queued_ = false;
+  watcher->on_events(events);
   if (bulk_turn_ == BulkTurn::running) bulk_turn_ = BulkTurn::spent;
 }
 
@@ -100,41 +100,41 @@ void EpollPoller::offer_bulk_turn() {
   if (bulk_turn_ != BulkTurn::free) return;
   bulk_turn_ = BulkTurn::offered;
   while (bulk_turn_ == BulkTurn::offered && !bulk_queue_.empty()) {
-    auto* watch = watch_of(bulk_queue_.front());
+    auto* watcher = watcher_of(bulk_queue_.front());
     bulk_queue_.pop_front();
-    if (watch == nullptr) continue;
+    if (watcher == nullptr) continue;
     was_busy_ = true;
-    watch->queued_for_bulk_ = false;
-    watch->on_events(0);
+    watcher->queued_for_bulk_ = false;
+    watcher->on_events(0);
   }
   bulk_turn_ = BulkTurn::spent;
 }
 
-void EpollPoller::call_lasting() {
-  for (const auto token : std::exchange(young_, {})) {
-    if (auto* watch = watch_of(token)) watch->on_lasting();
+void EpollPoller::notify_long_lived() {
+  for (const auto token : std::exchange(new_sockets_, {})) {
+    if (auto* watcher = watcher_of(token)) watcher->on_long_lived();
   }
 }
 
-Error Watch::start_watching(std::uint32_t events) {
+Error FdWatcher::start_watching(std::uint32_t events) {
   const auto index = static_cast<std::size_t>(fd());
   if (poller_.slots_.size() <= index) poller_.slots_.resize(index + 1);
-  poller_.slots_[index] = {.watch = this, .serial = poller_.slots_[index].serial + 1};
+  poller_.slots_[index] = {.watcher = this, .serial = poller_.slots_[index].serial + 1};
   return add(poller_.epoll_.get(), fd(), events | EPOLLET, poller_.token(fd()));
 }
 
-Watch::~Watch() {
+FdWatcher::~FdWatcher() {
   // Closing the descriptor takes it out of the epoll set.
   const auto index = static_cast<std::size_t>(fd());
-  if (index < poller_.slots_.size()) poller_.slots_[index].watch = nullptr;
+  if (index < poller_.slots_.size()) poller_.slots_[index].watcher = nullptr;
 }
 
-void Watch::call_if_lasting() {
-  if (poller_.young_.empty()) poller_.young_until_ = uv_now(poller_.loop_) + kYouthMs;
-  poller_.young_.push_back(poller_.token(fd()));
+void FdWatcher::call_if_long_lived() {
+  if (poller_.new_sockets_.empty()) poller_.long_lived_at_ = uv_now(poller_.loop_) + kLongLivedAfterMs;
+  poller_.new_sockets_.push_back(poller_.token(fd()));
 }
 
-bool Watch::claim_or_queue() {
+bool FdWatcher::claim_or_queue() {
   using enum EpollPoller::BulkTurn;
   auto& turn = poller_.bulk_turn_;
   if (turn == offered || (turn == free && poller_.bulk_queue_.empty())) turn = running;
@@ -143,8 +143,8 @@ bool Watch::claim_or_queue() {
   return false;
 }
 
-void Watch::call_again() {
-  if (!std::exchange(queued_, true)) poller_.next_turn_.push_back(poller_.token(fd()));
+void FdWatcher::call_again() {
+  if (!std::exchange(queued_, true)) poller_.next_iteration_.push_back(poller_.token(fd()));
 }
 
-}  // namespace towline::io
+}  // namespace towline::event

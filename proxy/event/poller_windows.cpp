@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace towline::io {
+namespace towline::event {
 
 std::expected<std::unique_ptr<Poller>, Error> Poller::create(uv_loop_s* loop) {
   return std::make_unique<UvPoller>(loop);
@@ -17,18 +17,18 @@ Result<void> UvPoller::tune(const config::Tuning& tuning) {
   return problem("on Windows only the system chooses the congestion control", "Leave that setting out.");
 }
 
-void UvPoller::turn() {
-  this_turn_.swap(next_turn_);
+void UvPoller::run_iteration() {
+  this_iteration_.swap(next_iteration_);
   in_libuv_ = true;
-  uv_run(loop_, this_turn_.empty() ? UV_RUN_ONCE : UV_RUN_NOWAIT);
+  uv_run(loop_, this_iteration_.empty() ? UV_RUN_ONCE : UV_RUN_NOWAIT);
   in_libuv_ = false;
-  for (auto*& slot : this_turn_) {
-    auto* yielder = std::exchange(slot, nullptr);
-    if (yielder == nullptr) continue;
-    yielder->queued_ = false;
-    yielder->on_turn();
+  for (auto*& slot : this_iteration_) {
+    auto* pending = std::exchange(slot, nullptr);
+    if (pending == nullptr) continue;
+    pending->queued_ = false;
+    pending->on_pending();
   }
-  this_turn_.clear();
+  this_iteration_.clear();
 }
 
 void UvPoller::stay_awake() {
@@ -36,16 +36,16 @@ void UvPoller::stay_awake() {
   if (in_libuv_) uv_stop(loop_);
 }
 
-Yielder::~Yielder() {
+PendingCallback::~PendingCallback() {
   if (!queued_) return;
-  std::erase(poller_.next_turn_, this);
-  std::ranges::replace(poller_.this_turn_, this, nullptr);
+  std::erase(poller_.next_iteration_, this);
+  std::ranges::replace(poller_.this_iteration_, this, nullptr);
 }
 
-void Yielder::call_again() {
+void PendingCallback::call_again() {
   if (std::exchange(queued_, true)) return;
-  poller_.next_turn_.push_back(this);
+  poller_.next_iteration_.push_back(this);
   poller_.stay_awake();
 }
 
-}  // namespace towline::io
+}  // namespace towline::event

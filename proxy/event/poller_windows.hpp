@@ -5,9 +5,9 @@
 #include "proxy/event/loop.hpp"
 #include "proxy/event/poller.hpp"
 
-namespace towline::io {
+namespace towline::event {
 
-class Yielder;
+class PendingCallback;
 
 // libuv's completion port, and the objects that have asked for another turn.
 class UvPoller final : public Poller {
@@ -15,38 +15,38 @@ class UvPoller final : public Poller {
   explicit UvPoller(uv_loop_s* loop) : loop_(loop) {}
 
   Result<void> tune(const config::Tuning& tuning) override;
-  void turn() override;
+  void run_iteration() override;
   void stay_awake() override;
 
  private:
-  friend class Yielder;
+  friend class PendingCallback;
 
   uv_loop_s* loop_;
   bool in_libuv_ = false;
-  std::vector<Yielder*> next_turn_;
-  std::vector<Yielder*> this_turn_;
+  std::vector<PendingCallback*> next_iteration_;
+  std::vector<PendingCallback*> this_iteration_;
 };
 
-class Yielder {
+class PendingCallback {
  public:
-  Yielder(const Yielder&) = delete;
-  Yielder& operator=(const Yielder&) = delete;
+  PendingCallback(const PendingCallback&) = delete;
+  PendingCallback& operator=(const PendingCallback&) = delete;
 
  protected:
-  explicit Yielder(Loop& loop) : poller_(static_cast<UvPoller&>(loop.poller())) {}
-  virtual ~Yielder();
+  explicit PendingCallback(Loop& loop) : poller_(static_cast<UvPoller&>(loop.poller())) {}
+  virtual ~PendingCallback();
 
-  // Asks for on_turn() in the next turn.
+  // Asks for on_pending() in the next turn.
   void call_again();
 
  private:
   friend class UvPoller;
 
   // May destroy this object.
-  virtual void on_turn() = 0;
+  virtual void on_pending() = 0;
 
   UvPoller& poller_;
   bool queued_ = false;
 };
 
-}  // namespace towline::io
+}  // namespace towline::event

@@ -14,11 +14,11 @@
 #include "proxy/event/shared_console.hpp"
 #include "proxy/event/timer.hpp"
 
-namespace towline::io {
+namespace towline::event {
 namespace {
 
-constexpr std::size_t kMostOutput = std::size_t{1024} * 1024;
-constexpr std::size_t kMostWords = 400;
+constexpr std::size_t kMaxOutput = std::size_t{1024} * 1024;
+constexpr std::size_t kMaxWords = 400;
 // A grandchild can keep the pipes open after the program has ended.
 constexpr std::chrono::milliseconds kWaitForOutput{500};
 
@@ -63,7 +63,7 @@ std::int64_t exit_code_of(std::int64_t code, int signal) {
   return signal == 0 ? code : 128 + signal;
 }
 
-class TerminalChild final : public Child {
+class TerminalChild final : public ChildProcess {
  public:
   explicit TerminalChild(std::function<void(int)> on_exit) : on_exit_(std::move(on_exit)) {}
   ~TerminalChild() override { signal(SIGTERM); }
@@ -110,8 +110,8 @@ class Run {
  public:
   explicit Run(Loop& loop) : loop_(loop), timer_(loop, [this] { on_timer(); }) {}
 
-  std::expected<Finished, std::string> perform(Launch launch, std::optional<Duration> limit,
-                                               const Variables& variables) {
+  std::expected<ProcessResult, std::string> perform(Launch launch, std::optional<Duration> limit,
+                                                    const Variables& variables) {
     if (const int status = spawn(launch, variables); status != 0) return not_started(status);
     for (auto* pipe : {pipes_[1].get(), pipes_[2].get()}) uv_read_start(as_stream(pipe), lend_buffer, on_read);
     uv_update_time(loop_.uv());
@@ -156,7 +156,7 @@ class Run {
     auto* self = static_cast<Run*>(stream->data);
     if (self == nullptr) return;
     auto& text = stream == as_stream(self->pipes_[1].get()) ? self->result_.out : self->result_.err;
-    if (count > 0 && text.size() < kMostOutput) text.append(buffer->base, static_cast<std::size_t>(count));
+    if (count > 0 && text.size() < kMaxOutput) text.append(buffer->base, static_cast<std::size_t>(count));
     if (count < 0 && --self->open_outputs_ == 0 && self->exited_) self->loop_.stop();
   }
 
@@ -182,7 +182,7 @@ class Run {
   std::array<Handle<uv_pipe_t>, 3> pipes_;
   Handle<uv_process_t> process_;
   std::array<char, 4096> buffer_{};
-  Finished result_;
+  ProcessResult result_;
   int open_outputs_ = 2;
   bool exited_ = false;
   bool killed_ = false;
@@ -190,8 +190,8 @@ class Run {
 
 }  // namespace
 
-std::expected<Finished, std::string> run_program(const std::vector<std::string>& arguments,
-                                                 std::optional<Duration> limit, const Variables& variables) {
+std::expected<ProcessResult, std::string> run_program(const std::vector<std::string>& arguments,
+                                                      std::optional<Duration> limit, const Variables& variables) {
   const auto loop = Loop::create();
   if (!loop) return std::unexpected(loop.error().what);
   auto launch = prepare_launch(arguments);
@@ -199,8 +199,9 @@ std::expected<Finished, std::string> run_program(const std::vector<std::string>&
   return Run(**loop).perform(std::move(*launch), limit, variables);
 }
 
-std::expected<std::unique_ptr<Child>, std::string> Child::start(Loop& loop, std::vector<std::string> arguments,
-                                                                std::function<void(int)> on_exit) {
+std::expected<std::unique_ptr<ChildProcess>, std::string> ChildProcess::start(Loop& loop,
+                                                                              std::vector<std::string> arguments,
+                                                                              std::function<void(int)> on_exit) {
   auto launch = prepare_launch(std::move(arguments));
   if (!launch) return std::unexpected(launch.error());
   auto child = std::make_unique<TerminalChild>(std::move(on_exit));
@@ -208,17 +209,17 @@ std::expected<std::unique_ptr<Child>, std::string> Child::start(Loop& loop, std:
   return child;
 }
 
-std::string last_words(const Finished& finished) {
-  const auto text = config::decode_text(finished.out) + "\n" + config::decode_text(finished.err);
+std::string error_summary(const ProcessResult& finished) {
+  const auto text = decode_text(finished.out) + "\n" + decode_text(finished.err);
   std::vector<std::string> lines;
-  for (const auto line : config::split(text, '\n')) {
+  for (const auto line : split(text, '\n')) {
     if (!line.empty()) lines.emplace_back(line);
   }
   if (finished.killed_after) {
-    lines.insert(lines.begin(), fmt::format("it did not finish in {}.", config::duration_text(*finished.killed_after)));
+    lines.insert(lines.begin(), fmt::format("it did not finish in {}.", duration_text(*finished.killed_after)));
   }
   if (lines.empty()) return fmt::format("exit code {}", finished.exit_code);
-  return config::printable(config::join(lines, " ").substr(0, kMostWords));
+  return printable(join(lines, " ").substr(0, kMaxWords));
 }
 
-}  // namespace towline::io
+}  // namespace towline::event

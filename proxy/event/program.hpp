@@ -10,33 +10,33 @@
 
 #include "proxy/event/loop.hpp"
 
-namespace towline::io {
+namespace towline::event {
 
 using Variables = std::map<std::string, std::string>;
 
-struct Finished {
+struct ProcessResult {
   std::int64_t exit_code = 0;
   std::string out;
   std::string err;
   std::optional<Duration> killed_after;  // then the exit code is not 0
 };
 
-// Runs a program to its end, without a shell or a window. It blocks, so on a loop it belongs in a Job. The program
+// Runs a program to its end, without a shell or a window. It blocks, so on a loop it belongs in a Work. The program
 // gets a stdin that stays open and empty, and is killed after `limit`; on Windows it also dies with this process.
 // Output past 1 MiB is dropped. `variables` are added to its environment. The error says why it did not start.
-std::expected<Finished, std::string> run_program(const std::vector<std::string>& arguments,
-                                                 std::optional<Duration> limit, const Variables& variables = {});
+std::expected<ProcessResult, std::string> run_program(const std::vector<std::string>& arguments,
+                                                      std::optional<Duration> limit, const Variables& variables = {});
 
 // What the program said, decoded, on one line and cut short.
-std::string last_words(const Finished& finished);
+std::string error_summary(const ProcessResult& finished);
 
 // A program that shares this process's terminal. Destroying this while it runs asks it to end.
-class Child {
+class ChildProcess {
  public:
   // `on_exit` gets its exit code, or 128 and the signal's number.
-  static std::expected<std::unique_ptr<Child>, std::string> start(Loop& loop, std::vector<std::string> arguments,
-                                                                  std::function<void(int)> on_exit);
-  virtual ~Child() = default;
+  static std::expected<std::unique_ptr<ChildProcess>, std::string> start(Loop& loop, std::vector<std::string> arguments,
+                                                                         std::function<void(int)> on_exit);
+  virtual ~ChildProcess() = default;
 
   // On Windows, any signal kills it.
   virtual void signal(int number) = 0;
@@ -59,4 +59,4 @@ struct Launch {
 
 std::expected<Launch, std::string> prepare_launch(std::vector<std::string> arguments);
 
-}  // namespace towline::io
+}  // namespace towline::event

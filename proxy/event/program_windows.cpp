@@ -6,7 +6,7 @@
 #include "proxy/os/process.hpp"
 #include "proxy/os/win32_windows.hpp"
 
-namespace towline::io {
+namespace towline::event {
 namespace {
 
 std::filesystem::path system_directory() {
@@ -17,12 +17,12 @@ std::filesystem::path system_directory() {
 
 // The program that `path` names, with or without its extension. These are those of PATHEXT that need no other host.
 std::optional<std::string> program_at(const std::filesystem::path& path) {
-  const auto written = config::lower(config::path_text(path.extension()));
+  const auto written = lower(path_text(path.extension()));
   std::error_code ignored;
   for (const auto* extension : {".com", ".exe", ".bat", ".cmd"}) {
     auto candidate = path;
     if (written != extension) candidate += extension;
-    if (is_regular_file(candidate, ignored)) return config::path_text(candidate.make_preferred());
+    if (is_regular_file(candidate, ignored)) return path_text(candidate.make_preferred());
   }
   return std::nullopt;
 }
@@ -34,9 +34,9 @@ std::string shell_line(const std::vector<std::string>& arguments) {
 }
 
 std::optional<std::string> find_program(const std::string& name) {
-  const auto directories = config::path_text(system_directory()) + ";" + environment("PATH");
-  for (const auto directory : config::split(directories, ';')) {
-    const auto path = config::to_path(directory) / config::to_path(name);
+  const auto directories = path_text(system_directory()) + ";" + os::environment("PATH");
+  for (const auto directory : split(directories, ';')) {
+    const auto path = to_path(directory) / to_path(name);
     if (auto found = path.is_absolute() ? program_at(path) : std::nullopt) return found;
   }
   return std::nullopt;
@@ -44,9 +44,9 @@ std::optional<std::string> find_program(const std::string& name) {
 
 std::expected<Launch, std::string> prepare_launch(std::vector<std::string> arguments) {
   auto& program = arguments.front();
-  const auto path = config::to_path(program);
+  const auto path = to_path(program);
   program = (path.has_parent_path() ? program_at(path) : find_program(program)).value_or(program);
-  const auto extension = config::lower(config::path_text(config::to_path(program).extension()));
+  const auto extension = lower(path_text(to_path(program).extension()));
   if (extension != ".bat" && extension != ".cmd") return Launch{.arguments = std::move(arguments)};
   // Only cmd.exe runs a batch file. Between quotes it takes every character as text, except these.
   for (auto& word : arguments) {
@@ -54,9 +54,9 @@ std::expected<Launch, std::string> prepare_launch(std::vector<std::string> argum
       return std::unexpected("it is a batch file, which cannot safely be given a quote, a % or a line break");
     if (word.empty() || word.find_first_of(" \t&|<>^(),;=!") != std::string::npos) word = '"' + word + '"';
   }
-  return Launch{.arguments = {config::path_text(system_directory() / "cmd.exe"), "/d", "/v:off", "/s", "/c",
-                              '"' + config::join(arguments, " ") + '"'},
+  return Launch{.arguments = {path_text(system_directory() / "cmd.exe"), "/d", "/v:off", "/s", "/c",
+                              '"' + join(arguments, " ") + '"'},
                 .quoted = true};
 }
 
-}  // namespace towline::io
+}  // namespace towline::event

@@ -5,7 +5,7 @@
 
 #include "proxy/event/loop.hpp"
 
-namespace towline::io {
+namespace towline::event {
 
 // wsl.exe puts the console in raw mode, where Ctrl-C is a byte for the guest and no other program hears of it. While
 // it runs, this keeps Ctrl-C an event for towline, which then types it for the guest. Afterwards the mode is as before.
@@ -20,4 +20,4 @@ class SharedConsole {
   virtual bool pass_interrupt() = 0;
 };
 
-}  // namespace towline::io
+}  // namespace towline::event

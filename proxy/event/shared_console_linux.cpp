@@ -1,9 +1,9 @@
 #include "proxy/event/shared_console.hpp"
 
-namespace towline::io {
+namespace towline::event {
 
 std::unique_ptr<SharedConsole> SharedConsole::open(Loop& /*loop*/, const std::string& /*program*/) {
   return nullptr;
 }
 
-}  // namespace towline::io
+}  // namespace towline::event

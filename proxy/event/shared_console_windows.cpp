@@ -4,7 +4,7 @@
 #include "proxy/event/timer.hpp"
 #include "proxy/os/win32_windows.hpp"
 
-namespace towline::io {
+namespace towline::event {
 namespace {
 
 // Windows tells nobody when the mode changes.
@@ -59,10 +59,9 @@ class WslConsole final : public SharedConsole {
 
 std::unique_ptr<SharedConsole> SharedConsole::open(Loop& loop, const std::string& program) {
   DWORD mode = 0;
-  if (config::lower(config::path_text(config::to_path(program).stem())) != "wsl" ||
-      GetConsoleMode(GetStdHandle(STD_INPUT_HANDLE), &mode) == 0)
+  if (lower(path_text(to_path(program).stem())) != "wsl" || GetConsoleMode(GetStdHandle(STD_INPUT_HANDLE), &mode) == 0)
     return nullptr;
   return std::make_unique<WslConsole>(loop, mode);
 }
 
-}  // namespace towline::io
+}  // namespace towline::event

@@ -6,7 +6,7 @@
 
 #include "proxy/event/loop.hpp"
 
-namespace towline::io {
+namespace towline::event {
 
 enum class Stop : std::uint8_t {
   keyboard,  // the terminal's other programs have it too
@@ -27,4 +27,4 @@ class StopSignals {
   std::unique_ptr<State> state_;
 };
 
-}  // namespace towline::io
+}  // namespace towline::event

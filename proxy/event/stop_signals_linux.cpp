@@ -7,12 +7,12 @@
 #include "proxy/event/stop_signals.hpp"
 #include "proxy/os/descriptor_linux.hpp"
 
-namespace towline::io {
+namespace towline::event {
 
 namespace {
 
-Descriptor own_terminal() {
-  return Descriptor(open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+os::Descriptor own_terminal() {
+  return os::Descriptor(open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC));
 }
 
 // libuv does not pass on who sent a signal. Only the terminal's foreground gets its Ctrl-C.
@@ -31,7 +31,7 @@ bool ignores_hang_ups() {
 
 struct StopSignals::State {
   // SIGHUP also comes when a terminal is closed, which still ends a relay that runs in it.
-  void take(int number) const {
+  void on_signal(int number) const {
     if (number == SIGHUP && (!bound_to_terminal || own_terminal())) {
       on_reload();
     } else {
@@ -53,7 +53,8 @@ StopSignals::StopSignals(Loop& loop, std::function<void(Stop)> callback, std::fu
     int status = 0;
     auto handle = make_handle<uv_signal_t>(state_.get(), status, std::bind_front(uv_signal_init, loop.uv()));
     if (!handle) continue;
-    uv_signal_start(handle.get(), [](uv_signal_t* h, int got) { static_cast<State*>(h->data)->take(got); }, number);
+    uv_signal_start(
+        handle.get(), [](uv_signal_t* h, int got) { static_cast<State*>(h->data)->on_signal(got); }, number);
     state_->handles.push_back(std::move(handle));
   }
 }
@@ -67,4 +68,4 @@ StopSignals::~StopSignals() {
   }
 }
 
-}  // namespace towline::io
+}  // namespace towline::event

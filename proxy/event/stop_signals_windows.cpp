@@ -6,14 +6,14 @@
 #include "proxy/event/stop_signals.hpp"
 #include "proxy/os/win32_windows.hpp"
 
-namespace towline::io {
+namespace towline::event {
 namespace {
 
 constexpr DWORD kWaitForHandlerMs = 1000;
 
 struct Requests {
   std::mutex mutex;
-  std::shared_ptr<Mailbox> mailbox;
+  std::shared_ptr<AsyncQueue> async_queue;
   std::weak_ptr<std::function<void(Stop)>> callback;
   win32::Object handler_thread;
   bool waiting = false;
@@ -41,9 +41,9 @@ BOOL WINAPI on_console_event(DWORD event) {
 void request_stop() {
   auto& self = requests();
   const std::scoped_lock lock(self.mutex);
-  self.waiting = !self.mailbox;
+  self.waiting = !self.async_queue;
   if (self.waiting) return;
-  self.mailbox->post([callback = self.callback] {
+  self.async_queue->post([callback = self.callback] {
     if (const auto task = callback.lock()) (*task)(Stop::keyboard);
   });
 }
@@ -56,7 +56,7 @@ StopSignals::StopSignals(Loop& loop, std::function<void(Stop)> callback, std::fu
     : state_(std::make_unique<State>(std::make_shared<std::function<void(Stop)>>(std::move(callback)))) {
   auto& self = requests();
   std::unique_lock lock(self.mutex);
-  self.mailbox = loop.mailbox();
+  self.async_queue = loop.async_queue();
   self.callback = state_->callback;
   const bool waiting = self.waiting;
   lock.unlock();
@@ -67,10 +67,10 @@ StopSignals::StopSignals(Loop& loop, std::function<void(Stop)> callback, std::fu
 // The handler stays, so that a late Ctrl-C does not turn a clean exit into a kill.
 StopSignals::~StopSignals() {
   std::unique_lock lock(requests().mutex);
-  requests().mailbox.reset();
+  requests().async_queue.reset();
   const auto thread = std::move(requests().handler_thread);
   lock.unlock();
-  if (thread) WaitForSingleObject(thread.get(), kWaitForHandlerMs);  // see Job
+  if (thread) WaitForSingleObject(thread.get(), kWaitForHandlerMs);  // see Work
 }
 
-}  // namespace towline::io
+}  // namespace towline::event

@@ -1,8 +1,8 @@
 #pragma once
 
-namespace towline::io {
+namespace towline::event {
 
 // What Ctrl-C does, from any thread. A request that comes before there is a StopSignals waits for it.
 void request_stop();
 
-}  // namespace towline::io
+}  // namespace towline::event

@@ -12,7 +12,7 @@ namespace towline::log {
 // count, so the log always ends on the present state.
 class Throttle {
  public:
-  explicit Throttle(io::Loop& loop, unsigned burst = 1) : timer_(loop, [this] { end_period(); }), burst_(burst) {}
+  explicit Throttle(event::Loop& loop, unsigned burst = 1) : timer_(loop, [this] { end_period(); }), burst_(burst) {}
   Throttle(const Throttle&) = delete;
   Throttle& operator=(const Throttle&) = delete;
   ~Throttle() { write_held(); }
@@ -23,7 +23,7 @@ class Throttle {
   void end_period();
   void write_held();
 
-  io::Timer timer_;
+  event::Timer timer_;
   unsigned burst_;
   unsigned written_ = 0;
   std::uint64_t held_ = 0;

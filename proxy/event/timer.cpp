@@ -4,7 +4,7 @@
 
 #include "proxy/event/handle.hpp"
 
-namespace towline::io {
+namespace towline::event {
 
 void Timer::start(Duration delay) {
   if (handle_ == nullptr) {
@@ -29,4 +29,4 @@ Duration Timer::left() const {
   return Duration(uv_timer_get_due_in(handle_));
 }
 
-}  // namespace towline::io
+}  // namespace towline::event

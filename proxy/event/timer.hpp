@@ -4,7 +4,7 @@
 
 struct uv_timer_s;
 
-namespace towline::io {
+namespace towline::event {
 
 // Fires once per start(). It holds a libuv handle only from start() to stop(), so an idle stream pays for none.
 class Timer {
@@ -27,4 +27,4 @@ class Timer {
   uv_timer_s* handle_ = nullptr;
 };
 
-}  // namespace towline::io
+}  // namespace towline::event

@@ -5,7 +5,7 @@
 
 #include "proxy/event/async_queue.hpp"
 
-namespace towline::io {
+namespace towline::event {
 namespace {
 
 std::atomic<bool>& abandoned() {
@@ -15,27 +15,27 @@ std::atomic<bool>& abandoned() {
 
 }  // namespace
 
-Job::~Job() {
+Work::~Work() {
   abandon();
 }
 
-void Job::abandon() {
+void Work::abandon() {
   if (!thread_.joinable()) return;
   thread_.detach();
   abandoned() = true;
 }
 
-bool Job::any_abandoned() {
+bool Work::any_abandoned() {
   return abandoned();
 }
 
-bool Job::launch(std::move_only_function<Task()> work) {
+bool Work::launch(std::move_only_function<Task()> work) {
   abandon();
-  running_ = std::make_shared<Job*>(this);
+  running_ = std::make_shared<Work*>(this);
   try {
-    thread_ =
-        std::thread([blocking = std::move(work), mailbox = loop_.mailbox(), owner = std::weak_ptr(running_)]() mutable {
-          mailbox->post([done = blocking(), owner]() mutable {
+    thread_ = std::thread(
+        [blocking = std::move(work), async_queue = loop_.async_queue(), owner = std::weak_ptr(running_)]() mutable {
+          async_queue->post([done = blocking(), owner]() mutable {
             const auto job = owner.lock();
             if (!job) return;
             // Posting was its last act. Under Wine, a thread that ends just as the process does can crash it.
@@ -50,4 +50,4 @@ bool Job::launch(std::move_only_function<Task()> work) {
   return running();
 }
 
-}  // namespace towline::io
+}  // namespace towline::event

@@ -5,21 +5,21 @@
 
 #include "proxy/event/loop.hpp"
 
-namespace towline::io {
+namespace towline::event {
 
 // Blocking work, off the loop. Each job has a thread of its own: in libuv's pool two hung DNS queries would
 // stall all others, and the exit too.
-class Job {
+class Work {
  public:
-  explicit Job(Loop& loop) : loop_(loop) {}
-  Job(const Job&) = delete;
-  Job& operator=(const Job&) = delete;
-  ~Job();
+  explicit Work(Loop& loop) : loop_(loop) {}
+  Work(const Work&) = delete;
+  Work& operator=(const Work&) = delete;
+  ~Work();
 
-  // Runs `work`, which must own all that it touches, and then `done(result)` on the loop, unless this Job is gone
+  // Runs `work`, which must own all that it touches, and then `done(result)` on the loop, unless this Work is gone
   // by then. False when the system has no thread to give.
-  template <class Work, class Done>
-  bool start(Work work, Done done) {
+  template <class Function, class Done>
+  bool start(Function work, Done done) {
     return launch([work = std::move(work), done = std::move(done)]() mutable -> Task {
       return [result = work(), finish = std::move(done)]() mutable { finish(std::move(result)); };
     });
@@ -35,8 +35,8 @@ class Job {
   bool launch(std::move_only_function<Task()> work);
 
   Loop& loop_;
-  std::shared_ptr<Job*> running_;
+  std::shared_ptr<Work*> running_;
   std::thread thread_;
 };
 
-}  // namespace towline::io
+}  // namespace towline::event

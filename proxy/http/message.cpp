@@ -11,7 +11,7 @@
 namespace towline::http {
 namespace {
 
-constexpr std::size_t kLargestResponse = std::size_t{4} << 20U;
+constexpr std::size_t kMaxResponse = std::size_t{4} << 20U;
 
 template <class Keep>
 std::string encoded_unless(std::string_view text, Keep keep) {
@@ -62,7 +62,7 @@ struct ResponseReader::Parser {
     settings.on_body = collect<&Parser::body>;
     settings.on_header_value_complete = [](llhttp_t* source) -> int {
       auto& self = of(source);
-      self.headers[config::lower(std::exchange(self.name, {}))] = config::trim(std::exchange(self.value, {}));
+      self.headers[lower(std::exchange(self.name, {}))] = trim(std::exchange(self.value, {}));
       return HPE_OK;
     };
     settings.on_message_complete = [](llhttp_t* source) -> int {
@@ -89,7 +89,7 @@ ResponseReader::~ResponseReader() = default;
 
 ResponseReader::State ResponseReader::feed(std::string_view& bytes) {
   parser_->size += bytes.size();
-  if (parser_->size > kLargestResponse) return State::too_large;
+  if (parser_->size > kMaxResponse) return State::too_large;
   const auto result = llhttp_execute(&parser_->http, bytes.begin(), bytes.size());
   if (!parser_->complete) return result == HPE_OK ? State::partial : State::malformed;
   bytes = {llhttp_get_error_pos(&parser_->http), bytes.end()};

@@ -11,11 +11,11 @@
 namespace towline::http {
 namespace {
 
-using io::Transfer;
+using net::IoResult;
 
 constexpr std::string_view kAcceptSuffix = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";  // RFC 6455
 constexpr std::array<char, 2> kNormalClosure{'\x03', '\xe8'};
-constexpr int kEmptyFramesPerTurn = 64;
+constexpr int kEmptyFramesPerIteration = 64;
 
 }  // namespace
 
@@ -39,7 +39,7 @@ void WebSocket::Free::operator()(wslay_frame_context* frames) const {
   wslay_frame_context_free(frames);
 }
 
-WebSocket::WebSocket(io::Socket& socket, std::string unread) : socket_(socket), unread_(std::move(unread)) {
+WebSocket::WebSocket(net::Socket& socket, std::string unread) : socket_(socket), unread_(std::move(unread)) {
   static constexpr wslay_frame_callbacks kCallbacks{
       .send_callback = [](const std::uint8_t* bytes, std::size_t size, int, void* self) -> ssize_t {
         static_cast<WebSocket*>(self)->outgoing_.append({reinterpret_cast<const char*>(bytes), size});
@@ -76,14 +76,14 @@ void WebSocket::answer_ping(std::string_view piece) {
 }
 
 WebSocket::Piece WebSocket::receive() {
-  for (int turns = 0; turns < kEmptyFramesPerTurn; ++turns) {
+  for (int turns = 0; turns < kEmptyFramesPerIteration; ++turns) {
     wslay_frame_iocb frame{};
-    input_ = Transfer::moved;
+    input_ = IoResult::moved;
     const auto result = frames_ ? wslay_frame_recv(frames_.get(), &frame) : int{WSLAY_ERR_NOMEM};
-    if (result == WSLAY_ERR_WANT_READ && input_ == Transfer::moved) continue;  // part of a header
-    if (result == WSLAY_ERR_WANT_READ && input_ == Transfer::blocked) return {};
-    if (result < 0 || frame.rsv != 0) return {.status = Transfer::failed, .bytes = {}};
-    if (frame.opcode == WSLAY_CONNECTION_CLOSE) return {.status = Transfer::ended, .bytes = {}};
+    if (result == WSLAY_ERR_WANT_READ && input_ == IoResult::moved) continue;  // part of a header
+    if (result == WSLAY_ERR_WANT_READ && input_ == IoResult::blocked) return {};
+    if (result < 0 || frame.rsv != 0) return {.status = IoResult::failed, .bytes = {}};
+    if (frame.opcode == WSLAY_CONNECTION_CLOSE) return {.status = IoResult::ended, .bytes = {}};
 
     const std::string_view bytes(reinterpret_cast<const char*>(frame.data), frame.data_length);
     const bool starts_frame = left_in_frame_ == 0;
@@ -92,7 +92,7 @@ WebSocket::Piece WebSocket::receive() {
     if (wslay_is_ctrl_frame(frame.opcode)) continue;
     if (starts_frame && frame.opcode != WSLAY_CONTINUATION_FRAME) message_started_ = false;
     if (!bytes.empty())
-      return {.status = Transfer::moved, .bytes = bytes, .starts_message = !std::exchange(message_started_, true)};
+      return {.status = IoResult::moved, .bytes = bytes, .starts_message = !std::exchange(message_started_, true)};
   }
   socket_.yield();
   return {};

@@ -28,13 +28,13 @@ class Upgrade {
 class WebSocket {
  public:
   struct Piece {
-    io::Transfer::Status status = io::Transfer::blocked;  // `ended`: the server's Close has come
-    std::string_view bytes;                               // until the next call; never empty when `moved`
+    net::IoResult::Status status = net::IoResult::blocked;  // `ended`: the server's Close has come
+    std::string_view bytes;                                 // until the next call; never empty when `moved`
     bool starts_message = false;
   };
 
   // `unread` has been read from `socket` already.
-  WebSocket(io::Socket& socket, std::string unread);
+  WebSocket(net::Socket& socket, std::string unread);
 
   Piece receive();
   // These keep what the socket cannot take yet.
@@ -53,13 +53,13 @@ class WebSocket {
   void answer_ping(std::string_view piece);
   void send_frame(std::uint8_t opcode, std::span<const char> head, std::span<const char> rest);
 
-  io::Socket& socket_;
+  net::Socket& socket_;
   std::string unread_;
   std::unique_ptr<wslay_frame_context, Free> frames_;
-  io::Outbox outgoing_;
+  net::WriteBuffer outgoing_;
   std::string ping_;
   std::uint64_t left_in_frame_ = 0;
-  io::Transfer::Status input_ = io::Transfer::moved;  // of the socket's last read
+  net::IoResult::Status input_ = net::IoResult::moved;  // of the socket's last read
   bool message_started_ = false;
 };
 

@@ -17,7 +17,7 @@ namespace chrono = std::chrono;
 
 // Longer than the time between two look-ups, so that no stream meets an expired token.
 constexpr chrono::seconds kRenewBefore{15};
-constexpr std::size_t kLongestMessage = 300;
+constexpr std::size_t kMaxMessage = 300;
 
 // RFC 3339
 std::optional<chrono::sys_seconds> parse_time(const std::string& text) {
@@ -57,7 +57,7 @@ std::string Kubeconfig::flattened() const {
   if (plugin) {
     auto& exec = user["exec"];
     exec["apiVersion"] = plugin->api_version;
-    exec["command"] = io::find_program(plugin->command.front()).value_or(plugin->command.front());
+    exec["command"] = event::find_program(plugin->command.front()).value_or(plugin->command.front());
     exec["args"] = std::vector(plugin->command.begin() + 1, plugin->command.end());
     exec["provideClusterInfo"] = plugin->wants_cluster;
     exec["interactiveMode"] = "Never";
@@ -72,7 +72,7 @@ std::string Kubeconfig::flattened() const {
   return json_text(whole, 2) + "\n";
 }
 
-http::Call Access::call(const std::string& path, http::Headers headers) const {
+http::ClientRequest ApiAccess::call(const std::string& path, http::Headers headers) const {
   if (!token.empty()) headers["Authorization"] = "Bearer " + token;
   return {.to = to,
           .tls = tls,
@@ -80,9 +80,9 @@ http::Call Access::call(const std::string& path, http::Headers headers) const {
           .request = http::get_request(server.address.text(), server.prefix + path, std::move(headers))};
 }
 
-http::Outcome Access::fetch_from_any(const std::vector<config::IpAddress>& addresses, const std::string& path,
-                                     Duration limit) {
-  http::Outcome outcome;
+http::ExchangeResult ApiAccess::fetch_from_any(const std::vector<IpAddress>& addresses, const std::string& path,
+                                               Duration limit) {
+  http::ExchangeResult outcome;
   for (const auto& address : addresses) {
     to = {.address = address, .port = server.address.port};
     outcome = http::fetch(call(path), limit);
@@ -93,12 +93,12 @@ http::Outcome Access::fetch_from_any(const std::vector<config::IpAddress>& addre
 
 Result<Credentials::Issued> Credentials::issue(const Kubeconfig& kubeconfig, const Plugin& plugin, Duration limit) {
   auto command = plugin.command;
-  const auto failure = [name = config::quote(command.front())](std::string_view why) {
+  const auto failure = [name = quote(command.front())](std::string_view why) {
     return problem(fmt::format("the kubeconfig's plug-in {} failed: {}", name, why),
                    "Check that kubectl works with this context, without asking anything.");
   };
-  if (!config::to_path(command.front()).has_parent_path()) {
-    const auto path = io::find_program(command.front());
+  if (!to_path(command.front()).has_parent_path()) {
+    const auto path = event::find_program(command.front());
     if (!path) return failure("it is not in PATH");
     command.front() = *path;
   }
@@ -106,10 +106,10 @@ Result<Credentials::Issued> Credentials::issue(const Kubeconfig& kubeconfig, con
   if (plugin.wants_cluster) request["spec"]["cluster"] = cluster_json(kubeconfig);
   auto variables = plugin.variables;
   variables["KUBERNETES_EXEC_INFO"] = json_text(request);
-  auto finished = io::run_program(command, limit, variables);
+  auto finished = event::run_program(command, limit, variables);
   if (!finished) return failure(finished.error());
-  const auto reply = parse_json(config::decode_text(std::exchange(finished->out, {})));  // it must not reach the log
-  if (finished->exit_code != 0) return failure(io::last_words(*finished));
+  const auto reply = parse_json(decode_text(std::exchange(finished->out, {})));  // it must not reach the log
+  if (finished->exit_code != 0) return failure(event::error_summary(*finished));
   const auto field = [&](const char* key) { return text_of(member(reply, "status", key)); };
   Issued issued{.token = field("token"),
                 .certificate = field("clientCertificateData"),
@@ -119,7 +119,7 @@ Result<Credentials::Issued> Credentials::issue(const Kubeconfig& kubeconfig, con
   return issued;
 }
 
-Result<Access> Credentials::access(const Kubeconfig& kubeconfig, Duration limit) {
+Result<ApiAccess> Credentials::access(const Kubeconfig& kubeconfig, Duration limit) {
   auto options = kubeconfig.tls;
   auto token = kubeconfig.token;
   if (kubeconfig.plugin && token.empty() && options.certificate.empty()) {
@@ -134,26 +134,26 @@ Result<Access> Credentials::access(const Kubeconfig& kubeconfig, Duration limit)
     options.key = issued_->key;
   }
   if (!client_ || options != options_) {
-    auto made = tls::Client::create(options);
+    auto made = tls::ClientContext::create(options);
     if (!made) return problem(made.error(), "Check that kubectl works with this context.");
     client_ = std::move(*made);
     options_ = std::move(options);
   }
-  return Access{.to = {},
-                .server = kubeconfig.server,
-                .name_to_verify = kubeconfig.name_to_verify(),
-                .tls = *client_,
-                .token = token};
+  return ApiAccess{.to = {},
+                   .server = kubeconfig.server,
+                   .name_to_verify = kubeconfig.name_to_verify(),
+                   .tls = *client_,
+                   .token = token};
 }
 
 std::string status_text(const http::Response& response) {
   auto message = text_of(member(parse_json(response.body), "message"));
-  if (message.empty()) message = config::trim(response.body);
-  return fmt::format("{}: {}", response.status, config::printable(message.substr(0, kLongestMessage)));
+  if (message.empty()) message = trim(response.body);
+  return fmt::format("{}: {}", response.status, printable(message.substr(0, kMaxMessage)));
 }
 
 Problem explain_refusal(const http::Response& response, std::string_view verb, std::string_view resource,
-                        std::string_view space) {
+                        std::string_view namespace_name) {
   if (response.status == 401) {
     return {.what = "the API server does not accept the kubeconfig's credentials",
             .fix = "Log in again, or get the kubeconfig from the cluster again."};
@@ -162,11 +162,11 @@ Problem explain_refusal(const http::Response& response, std::string_view verb, s
   // Since Kubernetes 1.35, a port-forward's GET needs `create` too.
   const bool forwarding = resource == "pods/portforward";
   if (forwarding && response.body.contains("cannot create")) verb = "create";
-  return {
-      .what = fmt::format("RBAC denies the verb {} on {}{}{}", verb, resource,
-                          space.empty() ? "" : " in the namespace ", space),
-      .fix = fmt::format("Bind the kubeconfig's user to a {} that allows {} on {}.",
-                         space.empty() ? "ClusterRole" : "Role there", forwarding ? "get and create" : verb, resource)};
+  return {.what = fmt::format("RBAC denies the verb {} on {}{}{}", verb, resource,
+                              namespace_name.empty() ? "" : " in the namespace ", namespace_name),
+          .fix = fmt::format("Bind the kubeconfig's user to a {} that allows {} on {}.",
+                             namespace_name.empty() ? "ClusterRole" : "Role there",
+                             forwarding ? "get and create" : verb, resource)};
 }
 
 }  // namespace towline::kube

@@ -9,16 +9,15 @@
 namespace towline::kube {
 
 // All that a request to one API server needs.
-struct Access {
-  [[nodiscard]] http::Call call(const std::string& path, http::Headers headers = {}) const;
+struct ApiAccess {
+  [[nodiscard]] http::ClientRequest call(const std::string& path, http::Headers headers = {}) const;
   // Tries the server's addresses in turn, and leaves in `to` the one that has answered. It blocks.
-  http::Outcome fetch_from_any(const std::vector<config::IpAddress>& addresses, const std::string& path,
-                               Duration limit);
+  http::ExchangeResult fetch_from_any(const std::vector<IpAddress>& addresses, const std::string& path, Duration limit);
 
-  config::Endpoint to;
+  Endpoint to;
   Server server;
   std::string name_to_verify;
-  tls::Client tls;
+  tls::ClientContext tls;
   std::string token;
 };
 
@@ -26,7 +25,7 @@ struct Access {
 class Credentials {
  public:
   // The caller fills in `to`. It blocks while a plug-in runs, for `limit` at most.
-  Result<Access> access(const Kubeconfig& kubeconfig, Duration limit);
+  Result<ApiAccess> access(const Kubeconfig& kubeconfig, Duration limit);
   // The server has refused them.
   void forget() { issued_.reset(); }
 
@@ -41,8 +40,8 @@ class Credentials {
   static Result<Issued> issue(const Kubeconfig& kubeconfig, const Plugin& plugin, Duration limit);
 
   std::optional<Issued> issued_;
-  tls::Client::Options options_;
-  std::optional<tls::Client> client_;  // made from options_
+  tls::ClientContext::Options options_;
+  std::optional<tls::ClientContext> client_;  // made from options_
 };
 
 // The code, and the message that came with it.
@@ -50,6 +49,6 @@ std::string status_text(const http::Response& response);
 
 // Why the API server did not grant a request for `resource`, and what to do.
 Problem explain_refusal(const http::Response& response, std::string_view verb, std::string_view resource,
-                        std::string_view space);
+                        std::string_view namespace_name);
 
 }  // namespace towline::kube

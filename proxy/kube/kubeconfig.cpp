@@ -14,42 +14,41 @@ namespace towline::kube {
 namespace {
 
 namespace fs = std::filesystem;
-using config::quote;
 
 constexpr std::string_view kServiceAccount = "/var/run/secrets/kubernetes.io/serviceaccount/";
 constexpr char kListSeparator = fs::path::preferred_separator == '/' ? ':' : ';';
 
 bool file_exists(std::string_view path) {
   std::error_code ignored;
-  return fs::exists(config::to_path(path), ignored);
+  return fs::exists(to_path(path), ignored);
 }
 
 std::vector<std::string> default_files() {
   std::vector<std::string> files;
-  if (const auto list = io::environment("KUBECONFIG"); !list.empty()) {
-    for (const auto path : config::split(list, kListSeparator)) {
+  if (const auto list = os::environment("KUBECONFIG"); !list.empty()) {
+    for (const auto path : split(list, kListSeparator)) {
       if (file_exists(path)) files.emplace_back(path);
     }
     return files.empty() ? std::vector{list} : files;  // for the error
   }
   for (const auto* variable : {"HOME", "USERPROFILE"}) {
-    const auto home = io::environment(variable);
-    const auto path = config::path_text(config::to_path(home) / ".kube" / "config");
+    const auto home = os::environment(variable);
+    const auto path = path_text(to_path(home) / ".kube" / "config");
     if (!home.empty() && file_exists(path)) return {path};
   }
   return {};
 }
 
 Result<void> read_trimmed(const std::string& path, std::string& out) {
-  const auto text = config::read_text_file(path);
+  const auto text = read_text_file(path);
   if (!text) return std::unexpected(text.error());
-  out = config::trim(*text);
+  out = trim(*text);
   return {};
 }
 
 Result<Kubeconfig> load_in_cluster() {
-  const auto host = io::environment("KUBERNETES_SERVICE_HOST");
-  const auto port = config::parse_port(io::environment("KUBERNETES_SERVICE_PORT"));
+  const auto host = os::environment("KUBERNETES_SERVICE_HOST");
+  const auto port = config::parse_port(os::environment("KUBERNETES_SERVICE_PORT"));
   if (host.empty() || !port) {
     return problem("there is no kubeconfig", "Name one with --kubeconfig or KUBECONFIG, or put it in ~/.kube/config.");
   }
@@ -66,14 +65,15 @@ Result<Kubeconfig> load_in_cluster() {
 struct Entry {
   [[nodiscard]] const yaml::Node& operator[](std::string_view key) const { return (*node)[key]; }
 
-  [[nodiscard]] std::string beside(const std::string& path) const {
-    return config::path_text(config::to_path(file).parent_path() / config::to_path(path));
+  [[nodiscard]] std::string relative_to_file(const std::string& path) const {
+    return path_text(to_path(file).parent_path() / to_path(path));
   }
 
   // From `key`-data, or else from the file that `key` names.
   Result<void> read(const std::string& key, std::string& out) const {
     auto data = (*this)[key + "-data"].text;
-    if (data.empty()) return (*this)[key].text.empty() ? Result<void>() : read_trimmed(beside((*this)[key].text), out);
+    if (data.empty())
+      return (*this)[key].text.empty() ? Result<void>() : read_trimmed(relative_to_file((*this)[key].text), out);
     std::erase_if(data, [](char c) { return c == ' ' || c == '\n'; });
     const auto bytes = tls::from_base64(data);
     if (!bytes) {
@@ -89,10 +89,10 @@ struct Entry {
 };
 
 // As in kubectl, the first file that has a name or a value wins.
-class Merged {
+class MergedKubeconfig {
  public:
   Result<void> add(const std::string& file) {
-    const auto text = config::read_text_file(file);
+    const auto text = read_text_file(file);
     const auto documents = text ? yaml::parse(*text, file) : std::unexpected(text.error());
     if (!documents) return std::unexpected(documents.error());
     if (documents->empty()) return {};
@@ -141,8 +141,8 @@ Plugin read_plugin(const Entry& user) {
                 .variables = {},
                 .wants_cluster = exec["provideClusterInfo"].is_true()};
   std::error_code ignored;
-  if (config::to_path(program).has_parent_path())
-    plugin.command.front() = config::path_text(fs::absolute(config::to_path(user.beside(program)), ignored));
+  if (to_path(program).has_parent_path())
+    plugin.command.front() = path_text(fs::absolute(to_path(user.relative_to_file(program)), ignored));
   for (const auto* argument : exec["args"].items()) plugin.command.push_back(argument->text);
   for (const auto* entry : exec["env"].items()) plugin.variables[(*entry)["name"].text] = (*entry)["value"].text;
   return plugin;
@@ -154,26 +154,26 @@ Result<void> read_user(const Entry& user, Kubeconfig& out) {
     return problem(fmt::format("{}: the user has `{}`, which towline cannot use", user.file, key),
                    "Use a client certificate, a token or an exec plug-in.");
   }
-  out.token = config::trim(user["token"].text);
+  out.token = trim(user["token"].text);
   if (!user["exec"]["command"].text.empty()) out.plugin = read_plugin(user);
   const auto& token_file = user["tokenFile"].text;
-  for (const auto& step : {user.read("client-certificate", out.tls.certificate), user.read("client-key", out.tls.key),
-                           token_file.empty() ? Result<void>() : read_trimmed(user.beside(token_file), out.token)}) {
+  for (const auto& step :
+       {user.read("client-certificate", out.tls.certificate), user.read("client-key", out.tls.key),
+        token_file.empty() ? Result<void>() : read_trimmed(user.relative_to_file(token_file), out.token)}) {
     if (!step) return step;
   }
   return {};
 }
 
-Result<void> read_context(const Merged& merged, Kubeconfig& out) {
-  const auto where = config::join(out.files);
+Result<void> read_context(const MergedKubeconfig& merged, Kubeconfig& out) {
+  const auto where = join(out.files);
   const auto context = merged.find("context", out.context);
   if (!context) {
     return problem(out.context.empty() ? fmt::format("{} has no current context", where)
                                        : fmt::format("{} has no context {}", where, quote(out.context)),
-                   out.contexts.empty()
-                       ? "Check that it is a kubeconfig."
-                       : fmt::format("{}Choose with --context from {}.", config::suggestion(out.context, out.contexts),
-                                     config::join(out.contexts)));
+                   out.contexts.empty() ? "Check that it is a kubeconfig."
+                                        : fmt::format("{}Choose with --context from {}.",
+                                                      suggestion(out.context, out.contexts), join(out.contexts)));
   }
   for (const auto& [kind, read] : {std::pair{"cluster", &read_cluster}, std::pair{"user", &read_user}}) {
     const auto& name = (*context)[kind].text;
@@ -186,7 +186,7 @@ Result<void> read_context(const Merged& merged, Kubeconfig& out) {
     }
     if (auto done = read(*entry, out); !done) return done;
   }
-  if (const auto usable = tls::Client::create(out.tls); !usable)
+  if (const auto usable = tls::ClientContext::create(out.tls); !usable)
     return problem(fmt::format("{}: {}", where, usable.error()), "Get the kubeconfig from the cluster again.");
   return {};
 }
@@ -195,8 +195,8 @@ Result<void> read_context(const Merged& merged, Kubeconfig& out) {
 
 std::optional<Server> Server::parse(std::string_view url) {
   static constexpr std::string_view kScheme = "https://";
-  url = config::trim(url);
-  if (config::lower(url).starts_with(kScheme)) url.remove_prefix(kScheme.size());
+  url = trim(url);
+  if (lower(url).starts_with(kScheme)) url.remove_prefix(kScheme.size());
   const auto slash = std::min(url.find('/'), url.size());
   auto authority = std::string(url.substr(0, slash));
   if (authority.starts_with("0.0.0.0:")) authority.replace(0, authority.find(':'), "127.0.0.1");  // as k3d writes it
@@ -209,8 +209,7 @@ std::optional<Server> Server::parse(std::string_view url) {
 
 std::string Kubeconfig::summary() const {
   if (files.empty()) return "kube context: this pod's service account";
-  return config::printable(
-      fmt::format("kube context: {} at {}, from {}", context, server.address.text(), config::join(files)));
+  return printable(fmt::format("kube context: {} at {}, from {}", context, server.address.text(), join(files)));
 }
 
 std::optional<std::size_t> find_entry(const yaml::Node& list, std::string_view name) {
@@ -220,11 +219,11 @@ std::optional<std::size_t> find_entry(const yaml::Node& list, std::string_view n
   return static_cast<std::size_t>(found - entries.begin());
 }
 
-Result<Kubeconfig> load_kubeconfig(const config::Kube& choice) {
+Result<Kubeconfig> load_kubeconfig(const config::KubeOptions& choice) {
   Kubeconfig result;
   result.files = choice.kubeconfig.empty() ? default_files() : std::vector{choice.kubeconfig};
   if (result.files.empty()) return load_in_cluster();
-  Merged merged;
+  MergedKubeconfig merged;
   for (const auto& file : result.files) {
     if (const auto added = merged.add(file); !added) return std::unexpected(added.error());
   }

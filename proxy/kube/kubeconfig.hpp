@@ -15,7 +15,7 @@ namespace towline::kube {
 struct Server {
   static std::optional<Server> parse(std::string_view url);
 
-  config::Address address;
+  config::HostPort address;
   std::string prefix;  // of every path
 };
 
@@ -23,7 +23,7 @@ struct Server {
 struct Plugin {
   std::string api_version;
   std::vector<std::string> command;
-  io::Variables variables;
+  event::Variables variables;
   bool wants_cluster = false;
 };
 
@@ -42,13 +42,13 @@ struct Kubeconfig {
   std::string context;
   Server server;
   std::string server_name;
-  tls::Client::Options tls;
+  tls::ClientContext::Options tls;
   std::string token;
   std::optional<Plugin> plugin;
 };
 
 // From the chosen file, KUBECONFIG, ~/.kube/config or the pod's service account, in that order. It blocks.
-Result<Kubeconfig> load_kubeconfig(const config::Kube& choice);
+Result<Kubeconfig> load_kubeconfig(const config::KubeOptions& choice);
 
 // The position of the entry called `name` in one of a kubeconfig's lists.
 std::optional<std::size_t> find_entry(const yaml::Node& list, std::string_view name);

@@ -9,23 +9,23 @@
 namespace towline::kube {
 namespace {
 
-using io::Transfer;
+using net::IoResult;
 
 constexpr std::array<char, 1> kDataChannel{0};
 constexpr std::size_t kErrorChannel = 1;
-constexpr std::size_t kLargestMessage = std::size_t{32} * 1024;
-constexpr std::size_t kLongestError = 1000;
+constexpr std::size_t kMaxFramePayload = std::size_t{32} * 1024;
+constexpr std::size_t kMaxError = 1000;
 constexpr int kPiecesWithoutData = 64;
 constexpr std::chrono::seconds kQuietBeforeClose{5};
 
 }  // namespace
 
-PortForward::PortForward(io::Loop& loop, std::unique_ptr<io::Socket> dialled, const Access& access, std::string space,
-                         const std::string& pod, std::uint16_t port)
-    : space_(std::move(space)), upgrade_("v4.channel.k8s.io"), quiet_(loop, [this] { on_quiet(); }) {
-  const auto path =
-      fmt::format("/api/v1/namespaces/{}/pods/{}/portforward?ports={}", space_, http::percent_encoded(pod), port);
-  io::Observer& self = *this;
+PortForward::PortForward(event::Loop& loop, std::unique_ptr<net::Socket> dialled, const ApiAccess& access,
+                         std::string namespace_name, const std::string& pod, std::uint16_t port)
+    : namespace_name_(std::move(namespace_name)), upgrade_("v4.channel.k8s.io"), quiet_(loop, [this] { on_quiet(); }) {
+  const auto path = fmt::format("/api/v1/namespaces/{}/pods/{}/portforward?ports={}", namespace_name_,
+                                http::percent_encoded(pod), port);
+  net::SocketCallbacks& self = *this;
   exchange_ = std::make_unique<http::Exchange>(std::move(dialled), access.call(path, upgrade_.headers()), self);
   reset_on_close(true);
 }
@@ -50,11 +50,11 @@ void PortForward::on_ready() {
   notify();
 }
 
-void PortForward::finish_upgrade(const http::Outcome& outcome) {
+void PortForward::finish_upgrade(const http::ExchangeResult& outcome) {
   if (!upgrade_.granted_by(outcome.response)) {
-    reason_ = outcome.done() ? config::one_line(explain_refusal(outcome.response, "get", "pods/portforward", space_))
+    reason_ = outcome.done() ? one_line(explain_refusal(outcome.response, "get", "pods/portforward", namespace_name_))
                              : "the API server: " + outcome.reason;
-    fail(io::Error::refused());
+    fail(Error::refused());
     return;
   }
   socket_ = exchange_->release();
@@ -64,73 +64,73 @@ void PortForward::finish_upgrade(const http::Outcome& outcome) {
 }
 
 // `moved` once there is something in unread_.
-Transfer::Status PortForward::receive() {
+IoResult::Status PortForward::receive() {
   for (int pieces = 0; pieces < kPiecesWithoutData; ++pieces) {
     auto [status, bytes, starts_message] = websocket_->receive();
-    if (status != Transfer::moved) return status;
+    if (status != IoResult::moved) return status;
     if (starts_message) {
       channel_ = static_cast<unsigned char>(bytes.front());
       bytes.remove_prefix(1);
     }
-    if (channel_ > kErrorChannel) return Transfer::failed;
+    if (channel_ > kErrorChannel) return IoResult::failed;
     const auto preface = std::min(bytes.size(), preface_[channel_]);
     preface_[channel_] -= preface;
     bytes.remove_prefix(preface);
     if (channel_ == kErrorChannel) {
-      reason_ += bytes.substr(0, kLongestError - reason_.size());
+      reason_ += bytes.substr(0, kMaxError - reason_.size());
     } else if (!bytes.empty()) {
       unread_ = bytes;
       heard_ = true;
-      return Transfer::moved;
+      return IoResult::moved;
     }
   }
   socket_->yield();
-  return Transfer::blocked;
+  return IoResult::blocked;
 }
 
-void PortForward::finish_input(Transfer::Status status) {
+void PortForward::finish_input(IoResult::Status status) {
   quiet_.stop();
   // After our own Close, the pod may have had more to say.
-  input_ = reason_.empty() && !closing_ ? status : Transfer::failed;
-  pod_refused_ = !heard_ && config::lower(reason_).contains("connection refused");
+  input_ = reason_.empty() && !closing_ ? status : IoResult::failed;
+  pod_refused_ = !heard_ && lower(reason_).contains("connection refused");
   if (pod_refused_) reason_ = "the pod does not listen on that port yet";
-  if (input_ == Transfer::failed) fail(closing_ ? io::Error::aborted() : io::Error::reset());
+  if (input_ == IoResult::failed) fail(closing_ ? Error::aborted() : Error::reset());
 }
 
-Transfer PortForward::read(std::span<char> buffer) {
-  if (!websocket_) return {.status = error() ? Transfer::failed : Transfer::blocked};
+IoResult PortForward::read(std::span<char> buffer) {
+  if (!websocket_) return {.status = error() ? IoResult::failed : IoResult::blocked};
   std::size_t total = 0;
   auto status = input_;
-  while (status == Transfer::moved && total < buffer.size()) {
+  while (status == IoResult::moved && total < buffer.size()) {
     if (unread_.empty()) status = receive();
     const auto count = unread_.copy(&buffer[total], buffer.size() - total);
     unread_.remove_prefix(count);
     total += count;
   }
-  if (input_ == Transfer::moved && (status == Transfer::ended || status == Transfer::failed)) finish_input(status);
-  hungry_ = status == Transfer::blocked;
-  if (total == 0) return {.status = hungry_ ? status : input_};
+  if (input_ == IoResult::moved && (status == IoResult::ended || status == IoResult::failed)) finish_input(status);
+  read_blocked_ = status == IoResult::blocked;
+  if (total == 0) return {.status = read_blocked_ ? status : input_};
   if (quiet_.running()) quiet_.start(kQuietBeforeClose);
-  return {.status = Transfer::moved, .bytes = total};
+  return {.status = IoResult::moved, .bytes = total};
 }
 
-Transfer PortForward::write(std::span<const char> bytes) {
-  if (input_ != Transfer::moved) fail(io::Error::reset());
-  if (error()) return {.status = Transfer::failed};
+IoResult PortForward::write(std::span<const char> bytes) {
+  if (input_ != IoResult::moved) fail(Error::reset());
+  if (error()) return {.status = IoResult::failed};
   if (!websocket_ || full_) return {};
-  bytes = bytes.first(std::min(bytes.size(), kLargestMessage));
+  bytes = bytes.first(std::min(bytes.size(), kMaxFramePayload));
   websocket_->send(kDataChannel, bytes);
   full_ = !websocket_->flush();
   fail(socket_->error());
-  return error() ? Transfer{.status = Transfer::failed} : Transfer{.status = Transfer::moved, .bytes = bytes.size()};
+  return error() ? IoResult{.status = IoResult::failed} : IoResult{.status = IoResult::moved, .bytes = bytes.size()};
 }
 
-void PortForward::end_writing() {
-  if (websocket_ && input_ == Transfer::moved && !closing_ && !quiet_.running()) quiet_.start(kQuietBeforeClose);
+void PortForward::shutdown_write() {
+  if (websocket_ && input_ == IoResult::moved && !closing_ && !quiet_.running()) quiet_.start(kQuietBeforeClose);
 }
 
 void PortForward::on_quiet() {
-  if (!hungry_ || unsent() > 0) {
+  if (!read_blocked_ || unsent() > 0) {
     quiet_.start(kQuietBeforeClose);
     return;
   }

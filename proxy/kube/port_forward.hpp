@@ -11,41 +11,43 @@ namespace towline::kube {
 
 // A connection to a pod, through the API server's port-forward. It is connected() once the server has agreed, which is
 // before the pod is dialled.
-class PortForward final : public io::Socket, io::Observer {
+class PortForward final : public net::Socket, net::SocketCallbacks {
  public:
   // `dialled` is connecting to `access.to`.
-  PortForward(io::Loop& loop, std::unique_ptr<io::Socket> dialled, const Access& access, std::string space,
-              const std::string& pod, std::uint16_t port);
+  PortForward(event::Loop& loop, std::unique_ptr<net::Socket> dialled, const ApiAccess& access,
+              std::string namespace_name, const std::string& pod, std::uint16_t port);
 
-  io::Transfer read(std::span<char> buffer) override;
-  io::Transfer write(std::span<const char> bytes) override;
+  net::IoResult read(std::span<char> buffer) override;
+  net::IoResult write(std::span<const char> bytes) override;
   // The protocol cannot say this. Once the pod has been quiet for a while, both directions are closed.
-  void end_writing() override;
+  void shutdown_write() override;
   [[nodiscard]] std::size_t unsent() const override { return websocket_ ? websocket_->unsent() : 0; }
   void yield() override;
-  [[nodiscard]] Reach reach() const override { return pod_refused_ ? Reach::refused : Reach::unproven; }
-  [[nodiscard]] std::string_view refusal() const override { return reason_.empty() ? error().text() : reason_; }
+  [[nodiscard]] ConnectState connect_state() const override {
+    return pod_refused_ ? ConnectState::refused : ConnectState::unproven;
+  }
+  [[nodiscard]] std::string_view failure_reason() const override { return reason_.empty() ? error().text() : reason_; }
 
  private:
   void on_ready() override;
   void apply_linger(bool reset) override;
-  void finish_upgrade(const http::Outcome& outcome);
-  io::Transfer::Status receive();
-  void finish_input(io::Transfer::Status status);
+  void finish_upgrade(const http::ExchangeResult& outcome);
+  net::IoResult::Status receive();
+  void finish_input(net::IoResult::Status status);
   void on_quiet();
 
-  std::string space_;
+  std::string namespace_name_;
   http::Upgrade upgrade_;
   std::unique_ptr<http::Exchange> exchange_;
-  std::unique_ptr<io::Socket> socket_;
+  std::unique_ptr<net::Socket> socket_;
   std::unique_ptr<http::WebSocket> websocket_;
-  io::Timer quiet_;
+  event::Timer quiet_;
   std::string_view unread_;
   std::string reason_;
   std::array<std::size_t, 2> preface_{2, 2};  // each channel starts with the port's number
   std::size_t channel_ = 0;
-  io::Transfer::Status input_ = io::Transfer::moved;  // `ended` or `failed` once it is over
-  bool hungry_ = false;
+  net::IoResult::Status input_ = net::IoResult::moved;  // `ended` or `failed` once it is over
+  bool read_blocked_ = false;
   bool heard_ = false;
   bool full_ = false;
   bool closing_ = false;

@@ -12,22 +12,22 @@ namespace towline::kube {
 namespace {
 
 using namespace std::chrono_literals;
-using Miss = ServiceFinder::Miss;
+using LookupError = ServiceFinder::LookupError;
 
 constexpr Duration kRequestLimit = 10s;
 constexpr Duration kPluginLimit = 60s;
 constexpr int kPodsPerPage = 50;
-constexpr int kMostPages = 100;
+constexpr int kMaxPages = 100;
 
-std::unexpected<Miss> missed(std::string what, std::string fix, bool not_yet = false) {
-  return std::unexpected(Miss{.problem = {.what = std::move(what), .fix = std::move(fix)}, .not_yet = not_yet});
+std::unexpected<LookupError> missed(std::string what, std::string fix, bool not_yet = false) {
+  return std::unexpected(LookupError{.problem = {.what = std::move(what), .fix = std::move(fix)}, .not_yet = not_yet});
 }
 
 std::string selector_of(const Json& service) {
   std::vector<std::string> terms;
   for (const auto& [label, value] : member(service, "spec", "selector").items())
     terms.push_back(fmt::format("{}={}", label, text_of(value)));
-  return config::join(terms, ",");
+  return join(terms, ",");
 }
 
 std::uint16_t pod_port(const Json& pod, const Json& service_port) {
@@ -47,7 +47,7 @@ std::uint16_t pod_port(const Json& pod, const Json& service_port) {
 
 void sort_pods(const Json& service, const Json& list, std::vector<Pod>& ready, std::vector<Pod>& starting) {
   for (const auto& item : member(list, "items")) {
-    const auto address = config::IpAddress::parse(text_of(member(item, "status", "podIP")));
+    const auto address = IpAddress::parse(text_of(member(item, "status", "podIP")));
     if (!address || !member(item, "metadata", "deletionTimestamp").is_null()) continue;
     auto& pod = (is_ready(item) ? ready : starting).emplace_back();
     pod.name = text_of(member(item, "metadata", "name"));
@@ -62,34 +62,38 @@ void sort_pods(const Json& service, const Json& list, std::vector<Pod>& ready, s
 
 }  // namespace
 
-ServiceFinder::ServiceFinder(config::Kube choice, Kubeconfig kubeconfig, std::string space, std::string name)
-    : choice_(std::move(choice)), kubeconfig_(std::move(kubeconfig)), space_(std::move(space)), name_(std::move(name)) {
+ServiceFinder::ServiceFinder(config::KubeOptions choice, Kubeconfig kubeconfig, std::string namespace_name,
+                             std::string name)
+    : choice_(std::move(choice)),
+      kubeconfig_(std::move(kubeconfig)),
+      namespace_name_(std::move(namespace_name)),
+      name_(std::move(name)) {
   choice_.context = kubeconfig_.context;  // so that `kubectl config use-context` does not move the route
 }
 
-std::expected<http::Response, Miss> ServiceFinder::get(Access& access, std::string_view verb, std::string_view resource,
-                                                       const std::string& rest) {
+std::expected<http::Response, LookupError> ServiceFinder::get(ApiAccess& access, std::string_view verb,
+                                                              std::string_view resource, const std::string& rest) {
   const auto& server = access.server.address;
-  const auto addresses = access.to.port != 0 ? std::vector{access.to.address} : io::resolve(server.host);
+  const auto addresses = access.to.port != 0 ? std::vector{access.to.address} : net::resolve(server.host);
   if (!addresses) return missed(fmt::format("the API server {}: {}", server.text(), addresses.error()), "");
   const auto outcome = access.fetch_from_any(
-      *addresses, fmt::format("/api/v1/namespaces/{}/{}{}", space_, resource, rest), kRequestLimit);
+      *addresses, fmt::format("/api/v1/namespaces/{}/{}{}", namespace_name_, resource, rest), kRequestLimit);
   if (!outcome.done()) {
     return missed(fmt::format("the API server {}: {}", server.text(), outcome.reason),
-                  outcome.distrusted ? "Check the kubeconfig's certificate-authority and tls-server-name." : "");
+                  outcome.verify_failed ? "Check the kubeconfig's certificate-authority and tls-server-name." : "");
   }
   const int status = outcome.response.status;
   if (status == 200) return outcome.response;
   if (status == 404) return missed("the Service does not exist yet", "", true);
   if (status == 401) credentials_.forget();
-  return std::unexpected(Miss{.problem = explain_refusal(outcome.response, verb, resource, space_)});
+  return std::unexpected(LookupError{.problem = explain_refusal(outcome.response, verb, resource, namespace_name_)});
 }
 
-std::expected<ServiceFinder::Found, Miss> ServiceFinder::find() {
+std::expected<ServiceFinder::Found, LookupError> ServiceFinder::find() {
   // Tokens and certificates are rotated. A file that is being written is no reason to stop.
   if (auto fresh = load_kubeconfig(choice_)) kubeconfig_ = std::move(*fresh);
   auto access = credentials_.access(kubeconfig_, kPluginLimit);
-  if (!access) return std::unexpected(Miss{.problem = access.error()});
+  if (!access) return std::unexpected(LookupError{.problem = access.error()});
   const auto described = get(*access, "get", "services", "/" + name_);
   if (!described) return std::unexpected(described.error());
   const auto service = parse_json(described->body);
@@ -98,7 +102,7 @@ std::expected<ServiceFinder::Found, Miss> ServiceFinder::find() {
   std::vector<Pod> ready;
   std::vector<Pod> starting;
   std::string next;
-  for (int page = 0; page == 0 || (!next.empty() && page < kMostPages); ++page) {
+  for (int page = 0; page == 0 || (!next.empty() && page < kMaxPages); ++page) {
     const auto listed = get(*access, "list", "pods",
                             fmt::format("?labelSelector={}&fieldSelector=status.phase%3DRunning&{}",
                                         http::percent_encoded(selector), page_query(kPodsPerPage, next)));

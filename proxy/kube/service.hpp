@@ -8,7 +8,7 @@ namespace towline::kube {
 
 struct Pod {
   std::string name;
-  config::IpAddress address;
+  IpAddress address;
   std::map<std::uint16_t, std::uint16_t> ports;  // the Service's, and the pod's own for each
 };
 
@@ -16,27 +16,27 @@ struct Pod {
 class ServiceFinder {
  public:
   struct Found {
-    Access access;
+    ApiAccess access;
     std::vector<Pod> pods;  // never none
   };
 
-  struct Miss {
+  struct LookupError {
     Problem problem;
     bool not_yet = false;  // the API server has answered, and has no such pod
   };
 
-  ServiceFinder(config::Kube choice, Kubeconfig kubeconfig, std::string space, std::string name);
+  ServiceFinder(config::KubeOptions choice, Kubeconfig kubeconfig, std::string namespace_name, std::string name);
 
-  std::expected<Found, Miss> find();
+  std::expected<Found, LookupError> find();
 
  private:
-  std::expected<http::Response, Miss> get(Access& access, std::string_view verb, std::string_view resource,
-                                          const std::string& rest);
+  std::expected<http::Response, LookupError> get(ApiAccess& access, std::string_view verb, std::string_view resource,
+                                                 const std::string& rest);
 
-  config::Kube choice_;
+  config::KubeOptions choice_;
   Kubeconfig kubeconfig_;
   Credentials credentials_;
-  std::string space_;
+  std::string namespace_name_;
   std::string name_;
 };
 

@@ -8,19 +8,19 @@
 #include "proxy/net/sockaddr.hpp"
 #include "proxy/net/socket_linux.hpp"
 
-namespace towline::io {
+namespace towline::net {
 namespace {
 
-class LinuxListener final : public Listener, public Watch {
+class LinuxListener final : public Listener, public event::FdWatcher {
  public:
-  LinuxListener(Loop& loop, Descriptor fd, const config::IpAddress& bound, Observer& observer)
-      : Watch(loop, std::move(fd)), loop_(loop), bound_(bound), observer_(observer) {}
+  LinuxListener(event::Loop& loop, os::Descriptor fd, const IpAddress& bound, SocketCallbacks& callbacks)
+      : FdWatcher(loop, std::move(fd)), loop_(loop), bound_(bound), callbacks_(callbacks) {}
 
   std::expected<Client, Error> accept() override {
     SockAddr peer;
-    Descriptor accepted(
-        retry_interrupted([&] { return accept4(fd(), peer.get(), peer.size_out(), SOCK_NONBLOCK | SOCK_CLOEXEC); }));
-    if (!accepted) return std::unexpected(last_error());
+    os::Descriptor accepted(os::retry_interrupted(
+        [&] { return accept4(fd(), peer.get(), peer.size_out(), SOCK_NONBLOCK | SOCK_CLOEXEC); }));
+    if (!accepted) return std::unexpected(os::last_error());
     const auto dialled = bound_.is_any() ? local_endpoint(accepted.get()).address : bound_;
     auto socket = LinuxSocket::adopt(loop_, std::move(accepted), std::nullopt);
     if (!socket) return std::unexpected(socket.error());
@@ -29,20 +29,20 @@ class LinuxListener final : public Listener, public Watch {
 
   void yield() override { call_again(); }
 
-  [[nodiscard]] config::Endpoint endpoint() const override { return local_endpoint(fd()); }
+  [[nodiscard]] Endpoint endpoint() const override { return local_endpoint(fd()); }
 
  private:
-  void on_events(std::uint32_t /*events*/) override { observer_.on_ready(); }
+  void on_events(std::uint32_t /*events*/) override { callbacks_.on_ready(); }
 
-  Loop& loop_;
-  config::IpAddress bound_;
-  Observer& observer_;
+  event::Loop& loop_;
+  IpAddress bound_;
+  SocketCallbacks& callbacks_;
 };
 
 }  // namespace
 
-std::expected<std::unique_ptr<Listener>, Error> Listener::open(Loop& loop, const config::Endpoint& at, bool reuse_port,
-                                                               Observer& observer) {
+std::expected<std::unique_ptr<Listener>, Error> Listener::open(event::Loop& loop, const Endpoint& at, bool reuse_port,
+                                                               SocketCallbacks& callbacks) {
   const SockAddr address(at);
   auto fd = open_tcp(loop, address.family());
   if (!fd) return std::unexpected(fd.error());
@@ -53,8 +53,8 @@ std::expected<std::unique_ptr<Listener>, Error> Listener::open(Loop& loop, const
                          (at.address.is_v4() || set_option(raw, IPPROTO_IPV6, IPV6_V6ONLY, 1)) &&
                          bind(raw, address.get(), address.size()) == 0 &&
                          listen(raw, std::numeric_limits<int>::max()) == 0;  // capped by net.core.somaxconn
-  if (!listening) return std::unexpected(last_error());
-  auto listener = std::make_unique<LinuxListener>(loop, std::move(*fd), at.address, observer);
+  if (!listening) return std::unexpected(os::last_error());
+  auto listener = std::make_unique<LinuxListener>(loop, std::move(*fd), at.address, callbacks);
   if (const auto error = listener->start_watching(EPOLLIN)) return std::unexpected(error);
   return listener;
 }
@@ -63,7 +63,7 @@ bool Listener::can_share_ports() {
   return true;
 }
 
-std::string Listener::advice(Error error, const config::Endpoint& at, std::string_view bind) {
+std::string Listener::advice(Error error, const Endpoint& at, std::string_view bind) {
   if (error.kind() == Error::Kind::in_use) {
     return fmt::format(
         "Another program has this port (`ss -ltnp sport = :{}` names it). Stop it, or choose an "
@@ -77,4 +77,4 @@ std::string Listener::advice(Error error, const config::Endpoint& at, std::strin
   return {};
 }
 
-}  // namespace towline::io
+}  // namespace towline::net

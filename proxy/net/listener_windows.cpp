@@ -4,13 +4,13 @@
 #include "proxy/net/sockaddr.hpp"
 #include "proxy/net/socket_windows.hpp"
 
-namespace towline::io {
+namespace towline::net {
 namespace {
 
-class WindowsListener final : public Listener, Yielder {
+class WindowsListener final : public Listener, event::PendingCallback {
  public:
-  WindowsListener(Loop& loop, const config::Endpoint& at, Observer& observer)
-      : Yielder(loop), loop_(loop), at_(at), observer_(observer) {}
+  WindowsListener(event::Loop& loop, const Endpoint& at, SocketCallbacks& callbacks)
+      : PendingCallback(loop), loop_(loop), at_(at), callbacks_(callbacks) {}
 
   Error listen() {
     const SockAddr address(at_);
@@ -21,7 +21,7 @@ class WindowsListener final : public Listener, Yielder {
     if (!at_.address.is_any()) enable_option(**tcp, SOL_SOCKET, SO_EXCLUSIVEADDRUSE);
     (*tcp)->data = this;
     int status = uv_tcp_bind(tcp->get(), address.get(), at_.address.is_v4() ? 0 : UV_TCP_IPV6ONLY);
-    if (status == 0) status = uv_listen(as_stream(tcp->get()), SOMAXCONN, on_connection);
+    if (status == 0) status = uv_listen(event::as_stream(tcp->get()), SOMAXCONN, on_connection);
     if (status != 0) return Error::from_uv(status);
     tcp_ = std::move(*tcp);
     at_ = local_endpoint(*tcp_);
@@ -39,7 +39,7 @@ class WindowsListener final : public Listener, Yielder {
     --waiting_;
     auto tcp = open_tcp(loop_, AF_UNSPEC);
     if (!tcp) return std::unexpected(tcp.error());
-    if (const int status = uv_accept(as_stream(tcp_.get()), as_stream(tcp->get())); status != 0) {
+    if (const int status = uv_accept(event::as_stream(tcp_.get()), event::as_stream(tcp->get())); status != 0) {
       return std::unexpected(Error::from_uv(status));
     }
     const auto peer = peer_endpoint(**tcp);
@@ -50,7 +50,7 @@ class WindowsListener final : public Listener, Yielder {
   }
 
   void yield() override { call_again(); }
-  [[nodiscard]] config::Endpoint endpoint() const override { return at_; }
+  [[nodiscard]] Endpoint endpoint() const override { return at_; }
 
  private:
   static void on_connection(uv_stream_t* stream, int status) {
@@ -61,25 +61,25 @@ class WindowsListener final : public Listener, Yielder {
     } else {
       self->failure_ = Error::from_uv(status);
     }
-    self->observer_.on_ready();
+    self->callbacks_.on_ready();
   }
 
-  void on_turn() override { observer_.on_ready(); }
+  void on_pending() override { callbacks_.on_ready(); }
 
-  Loop& loop_;
-  config::Endpoint at_;
-  Observer& observer_;
-  Handle<uv_tcp_t> tcp_;
+  event::Loop& loop_;
+  Endpoint at_;
+  SocketCallbacks& callbacks_;
+  event::Handle<uv_tcp_t> tcp_;
   unsigned waiting_ = 0;
   Error failure_;
 };
 
 }  // namespace
 
-// Windows cannot share a port; route::Table refuses `reuse_port` there.
-std::expected<std::unique_ptr<Listener>, Error> Listener::open(Loop& loop, const config::Endpoint& at,
-                                                               bool /*reuse_port*/, Observer& observer) {
-  auto listener = std::make_unique<WindowsListener>(loop, at, observer);
+// Windows cannot share a port; route::RouteTable refuses `reuse_port` there.
+std::expected<std::unique_ptr<Listener>, Error> Listener::open(event::Loop& loop, const Endpoint& at,
+                                                               bool /*reuse_port*/, SocketCallbacks& callbacks) {
+  auto listener = std::make_unique<WindowsListener>(loop, at, callbacks);
   if (const auto error = listener->listen()) return std::unexpected(error);
   return listener;
 }
@@ -88,7 +88,7 @@ bool Listener::can_share_ports() {
   return false;
 }
 
-std::string Listener::advice(Error error, const config::Endpoint& at, std::string_view bind) {
+std::string Listener::advice(Error error, const Endpoint& at, std::string_view bind) {
   if (error.kind() == Error::Kind::in_use) {
     return fmt::format(
         "Another program has this port (error 10048). Stop it, or choose an address with {}.\n"
@@ -111,4 +111,4 @@ std::string Listener::advice(Error error, const config::Endpoint& at, std::strin
   return {};
 }
 
-}  // namespace towline::io
+}  // namespace towline::net

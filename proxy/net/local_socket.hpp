@@ -12,7 +12,7 @@
 struct uv_pipe_s;
 
 // One line in and one answer out, between processes of one user. It needs no file: an abstract socket, or a named pipe.
-namespace towline::io {
+namespace towline::net {
 
 class LocalServer {
  public:
@@ -20,7 +20,8 @@ class LocalServer {
   using Reply = std::function<void(std::string)>;
   using Handler = std::function<void(const std::string& request, Reply)>;
 
-  static std::expected<std::unique_ptr<LocalServer>, Error> open(Loop& loop, const std::string& name, Handler handler);
+  static std::expected<std::unique_ptr<LocalServer>, Error> open(event::Loop& loop, const std::string& name,
+                                                                 Handler handler);
   virtual ~LocalServer() = default;
 };
 
@@ -41,6 +42,6 @@ std::expected<std::string, Error> ask_local_server(const LocalAddress& address, 
 // For LocalServer.
 Error bind_local(uv_pipe_s* pipe, const std::string& name);
 bool may_use_local(uv_pipe_s* accepted);
-constexpr std::size_t kLargestLocalAnswer = std::size_t{64} << 20U;
+constexpr std::size_t kMaxLocalAnswer = std::size_t{64} << 20U;
 
-}  // namespace towline::io
+}  // namespace towline::net

@@ -11,7 +11,7 @@
 #include "proxy/os/process.hpp"
 #include "proxy/os/unix_socket_linux.hpp"
 
-namespace towline::io {
+namespace towline::net {
 namespace {
 
 constexpr std::string_view kLocalPrefix = "@towline/";
@@ -31,7 +31,7 @@ std::optional<uid_t> user_at(int fd) {
 bool is_service(pid_t pid) {
   std::ifstream groups(fmt::format("/proc/{}/cgroup", pid));
   for (std::string line; std::getline(groups, line);) {
-    const auto fields = config::split(line, ':');
+    const auto fields = split(line, ':');
     if (fields.size() == 3 && fields[2].starts_with("/system.slice/towline")) return true;
   }
   return false;
@@ -41,9 +41,9 @@ bool is_service(pid_t pid) {
 
 // Containers that share a network repeat process ids, hence the clock.
 Error bind_local(uv_pipe_s* pipe, const std::string& name) {
-  Descriptor fd(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  if (!fd || !at_unix_path(fd.get(), fmt::format("{}{}/{}/{:x}", kLocalPrefix, name, getpid(), uv_hrtime()), bind))
-    return last_error();
+  os::Descriptor fd(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  if (!fd || !os::at_unix_path(fd.get(), fmt::format("{}{}/{}/{:x}", kLocalPrefix, name, getpid(), uv_hrtime()), bind))
+    return os::last_error();
   const auto error = Error::from_uv(uv_pipe_open(pipe, fd.get()));
   if (!error) fd.release();
   return error;
@@ -52,43 +52,43 @@ Error bind_local(uv_pipe_s* pipe, const std::string& name) {
 // An abstract socket has no mode, so the kernel's word on the other end stands in for one.
 bool may_use_local(uv_pipe_s* accepted) {
   int fd = -1;
-  uv_fileno(as_handle(accepted), &fd);
+  uv_fileno(event::as_handle(accepted), &fd);
   const auto user = user_at(fd);
   return user == geteuid() || user == uid_t{0};
 }
 
 std::vector<LocalAddress> list_local_servers() {
   std::vector<LocalAddress> found;
-  for (const auto& path : list_unix_paths(kLocalPrefix)) {
-    if (const auto parts = config::split(path, '/'); parts.size() == 4)
-      found.push_back({.path = path, .name = std::string(parts[1]), .pid = config::parse_number(parts[2]).value_or(0)});
+  for (const auto& path : os::list_unix_paths(kLocalPrefix)) {
+    if (const auto parts = split(path, '/'); parts.size() == 4)
+      found.push_back({.path = path, .name = std::string(parts[1]), .pid = parse_number(parts[2]).value_or(0)});
   }
   return found;
 }
 
 // It does not block, so a stranger's server cannot delay the search.
 bool is_trusted_server(const LocalAddress& address) {
-  const Descriptor fd(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  const auto peer = fd && at_unix_path(fd.get(), address.path, connect) ? peer_of(fd.get()) : std::nullopt;
+  const os::Descriptor fd(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  const auto peer = fd && os::at_unix_path(fd.get(), address.path, connect) ? peer_of(fd.get()) : std::nullopt;
   if (!peer) return false;
   return peer->uid == geteuid() || is_service(peer->pid) ||
-         (is_privileged() && config::parse_number(environment("SUDO_UID")) == peer->uid);
+         (os::is_privileged() && parse_number(os::environment("SUDO_UID")) == peer->uid);
 }
 
 std::expected<std::string, Error> ask_local_server(const LocalAddress& address, const std::string& request,
                                                    Duration limit) {
-  const Descriptor fd(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const os::Descriptor fd(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
   const timeval patience{.tv_sec = limit.count() / 1000, .tv_usec = limit.count() % 1000 * 1000};
-  const auto failure = [] { return std::unexpected(errno == EAGAIN ? Error::timed_out() : last_error()); };
+  const auto failure = [] { return std::unexpected(errno == EAGAIN ? Error::timed_out() : os::last_error()); };
   if (!fd) return failure();
   for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO})
     setsockopt(fd.get(), SOL_SOCKET, option, &patience, sizeof(patience));
-  if (!at_unix_path(fd.get(), address.path, connect)) return failure();
+  if (!os::at_unix_path(fd.get(), address.path, connect)) return failure();
   if (geteuid() != 0 && user_at(fd.get()) != geteuid()) return std::unexpected(Error::from_system(EACCES));
-  if (!write_all(fd.get(), request + "\n")) return failure();
+  if (!os::write_all(fd.get(), request + "\n")) return failure();
   std::string answer;
-  for (std::array<char, 16384> piece{}; answer.size() < kLargestLocalAnswer;) {
-    const auto count = retry_interrupted([&] { return read(fd.get(), piece.data(), piece.size()); });
+  for (std::array<char, 16384> piece{}; answer.size() < kMaxLocalAnswer;) {
+    const auto count = os::retry_interrupted([&] { return read(fd.get(), piece.data(), piece.size()); });
     if (count == 0) break;
     if (count < 0) return failure();
     answer.append(piece.data(), static_cast<std::size_t>(count));
@@ -96,4 +96,4 @@ std::expected<std::string, Error> ask_local_server(const LocalAddress& address, 
   return answer;
 }
 
-}  // namespace towline::io
+}  // namespace towline::net

@@ -9,7 +9,7 @@
 // After windows.h, which it needs.
 #include <tlhelp32.h>
 
-namespace towline::io {
+namespace towline::net {
 namespace {
 
 std::string pipe_of(DWORD pid) {
@@ -23,15 +23,15 @@ Error last_windows_error() {
 
 // Only an administrator can install a service.
 bool is_service_process(std::uint64_t pid) {
-  static constexpr DWORD kLargestList = 256 * 1024;
+  static constexpr DWORD kMaxList = 256 * 1024;
   const win32::Owned<SC_HANDLE, CloseServiceHandle> manager(
       OpenSCManagerW(nullptr, nullptr, SC_MANAGER_ENUMERATE_SERVICE));
-  const win32::LocalMemory list(LocalAlloc(LPTR, kLargestList));
+  const win32::LocalMemory list(LocalAlloc(LPTR, kMaxList));
   DWORD needed = 0;
   DWORD count = 0;
   if (!manager || !list) return false;
   EnumServicesStatusExW(manager.get(), SC_ENUM_PROCESS_INFO, SERVICE_WIN32_OWN_PROCESS, SERVICE_ACTIVE,
-                        static_cast<BYTE*>(list.get()), kLargestList, &needed, &count, nullptr, nullptr);
+                        static_cast<BYTE*>(list.get()), kMaxList, &needed, &count, nullptr, nullptr);
   return std::ranges::any_of(std::span(static_cast<ENUM_SERVICE_STATUS_PROCESSW*>(list.get()), count),
                              [&](const auto& service) { return service.ServiceStatusProcess.dwProcessId == pid; });
 }
@@ -107,7 +107,7 @@ std::expected<std::string, Error> ask_local_server(const LocalAddress& address, 
   std::array<char, 16384> piece{};
   auto count = await_transfer(raw, WriteFile(raw, line.data(), static_cast<DWORD>(line.size()), nullptr, &operation),
                               operation, limit);
-  while (count && answer.size() < kLargestLocalAnswer) {
+  while (count && answer.size() < kMaxLocalAnswer) {
     count = await_transfer(raw, ReadFile(raw, piece.data(), piece.size(), nullptr, &operation), operation, limit);
     if (count) answer.append(piece.data(), *count);
   }
@@ -115,4 +115,4 @@ std::expected<std::string, Error> ask_local_server(const LocalAddress& address, 
   return std::unexpected(GetLastError() == ERROR_OPERATION_ABORTED ? Error::timed_out() : last_windows_error());
 }
 
-}  // namespace towline::io
+}  // namespace towline::net

@@ -7,7 +7,7 @@
 #include "proxy/event/work.hpp"
 #include "proxy/net/sockaddr.hpp"
 
-namespace towline::io {
+namespace towline::net {
 
 Addresses resolve(const std::string& name) {
   addrinfo hints{};
@@ -16,7 +16,7 @@ Addresses resolve(const std::string& name) {
   const int status = getaddrinfo(name.c_str(), nullptr, &hints, &first);
   if (status != 0) return std::unexpected(status == EAI_NONAME ? "the name is not known" : "the name look-up failed");
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(first, [](addrinfo* list) { freeaddrinfo(list); });
-  std::vector<config::IpAddress> addresses;
+  std::vector<IpAddress> addresses;
   for (const auto* entry = first; entry != nullptr; entry = entry->ai_next) {
     const auto address = SockAddr::endpoint_of(entry->ai_addr).address;
     // Blocklists answer 0.0.0.0, which would dial this host.
@@ -27,14 +27,14 @@ Addresses resolve(const std::string& name) {
 }
 
 Addresses resolve(const std::string& name, Duration limit) {
-  if (const auto address = config::IpAddress::parse(name)) return std::vector{*address};
-  const auto made = Loop::create();
+  if (const auto address = IpAddress::parse(name)) return std::vector{*address};
+  const auto made = event::Loop::create();
   if (!made) return std::unexpected(made.error().what);
   auto& loop = **made;
   Addresses result = std::unexpected("the name look-up timed out");
-  Timer deadline(loop, [&loop] { loop.stop(); });
+  event::Timer deadline(loop, [&loop] { loop.stop(); });
   deadline.start(limit);
-  Job job(loop);
+  event::Work job(loop);
   const auto done = [&](Addresses found) {
     result = std::move(found);
     loop.stop();
@@ -44,4 +44,4 @@ Addresses resolve(const std::string& name, Duration limit) {
   return result;
 }
 
-}  // namespace towline::io
+}  // namespace towline::net

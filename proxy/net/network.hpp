@@ -9,11 +9,11 @@
 #include "proxy/base/duration.hpp"
 #include "proxy/base/ip.hpp"
 
-namespace towline::io {
+namespace towline::net {
 
-// These block, so they belong in a Job.
+// These block, so they belong in a Work.
 
-using Addresses = std::expected<std::vector<config::IpAddress>, std::string>;
+using Addresses = std::expected<std::vector<IpAddress>, std::string>;
 
 // The addresses of a name, in the order that the system prefers; never none.
 Addresses resolve(const std::string& name);
@@ -21,7 +21,7 @@ Addresses resolve(const std::string& name);
 Addresses resolve(const std::string& name, Duration limit);
 
 struct Interface {
-  config::Network network;  // the interface's own address, and its link's prefix
+  CidrRange network;  // the interface's own address, and its link's prefix
   bool running = false;
   bool loopback = false;
 };
@@ -43,4 +43,4 @@ class NetworkMarker {
   std::shared_ptr<void> socket_;
 };
 
-}  // namespace towline::io
+}  // namespace towline::net

@@ -10,7 +10,7 @@
 #include "proxy/os/descriptor_linux.hpp"
 #include "proxy/os/unix_socket_linux.hpp"
 
-namespace towline::io {
+namespace towline::net {
 namespace {
 
 constexpr const char* kMarkerPrefix = "@towline-gateway/";
@@ -43,15 +43,15 @@ std::string network_identity() {
 }
 
 NetworkMarker::NetworkMarker(const std::string& name) {
-  Descriptor fd(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-  if (!fd || !at_unix_path(fd.get(), kMarkerPrefix + name, bind)) return;
+  os::Descriptor fd(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  if (!fd || !os::at_unix_path(fd.get(), kMarkerPrefix + name, bind)) return;
   shutdown(fd.get(), SHUT_RD);  // so that nobody can queue datagrams on it
-  socket_ = std::make_shared<Descriptor>(std::move(fd));
+  socket_ = std::make_shared<os::Descriptor>(std::move(fd));
 }
 
 bool NetworkMarker::exists(const std::string& name) {
-  const Descriptor fd(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-  return fd && at_unix_path(fd.get(), kMarkerPrefix + name, connect);
+  const os::Descriptor fd(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  return fd && os::at_unix_path(fd.get(), kMarkerPrefix + name, connect);
 }
 
-}  // namespace towline::io
+}  // namespace towline::net

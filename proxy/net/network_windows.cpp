@@ -7,7 +7,7 @@
 // After windows.h.
 #include <winternl.h>
 
-namespace towline::io {
+namespace towline::net {
 namespace {
 
 // SYSTEM_TIMEOFDAY_INFORMATION, which winternl.h leaves opaque.
@@ -54,4 +54,4 @@ bool NetworkMarker::exists(const std::string& /*name*/) {
   return false;
 }
 
-}  // namespace towline::io
+}  // namespace towline::net

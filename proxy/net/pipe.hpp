@@ -6,7 +6,7 @@
 
 #include "proxy/net/socket.hpp"
 
-namespace towline::io {
+namespace towline::net {
 
 // A kernel buffer that moves bytes from one socket to another without copying them. Socket::splice_from empties it.
 class Pipe {
@@ -19,13 +19,13 @@ class Pipe {
   virtual ~Pipe() = default;
   // The pipe must be empty. False when nothing moved; only Socket::read can tell why.
   virtual bool fill(Socket& source) = 0;
-  // Appends up to `most` of the first bytes of `source`, which keeps them too. Zero when there is no room: a pipe
+  // Appends up to `limit` of the first bytes of `source`, which keeps them too. Zero when there is no room: a pipe
   // counts packets, not bytes.
-  virtual std::size_t tee(const Pipe& source, std::size_t most) = 0;
+  virtual std::size_t tee(const Pipe& source, std::size_t limit) = 0;
   // Takes out the first bytes, and says how many.
   virtual std::size_t read(std::span<char> buffer) = 0;
   virtual void discard(std::size_t count) = 0;
   [[nodiscard]] virtual std::size_t size() const = 0;
 };
 
-}  // namespace towline::io
+}  // namespace towline::net

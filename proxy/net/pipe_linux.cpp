@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <array>
 
-namespace towline::io {
+namespace towline::net {
 namespace {
 
 constexpr int kBestSize = 1024 * 1024;
-constexpr int kLeastSize = 256 * 1024;
+constexpr int kMinSize = 256 * 1024;
 
 std::size_t count_of(ssize_t result) {
   return result > 0 ? static_cast<std::size_t>(result) : 0;
@@ -19,7 +19,7 @@ std::size_t count_of(ssize_t result) {
 
 // Past an unprivileged user's quota, a new pipe silently has two pages and refuses to grow.
 bool LinuxPipe::grow() {
-  return fcntl(write_end_.get(), F_SETPIPE_SZ, kBestSize) > 0 || fcntl(write_end_.get(), F_SETPIPE_SZ, kLeastSize) > 0;
+  return fcntl(write_end_.get(), F_SETPIPE_SZ, kBestSize) > 0 || fcntl(write_end_.get(), F_SETPIPE_SZ, kMinSize) > 0;
 }
 
 bool LinuxPipe::fill(Socket& source) {
@@ -27,28 +27,29 @@ bool LinuxPipe::fill(Socket& source) {
   return size_ > 0;
 }
 
-ssize_t LinuxPipe::splice_to(int fd, std::size_t most) {
-  const auto result = splice(read_end_.get(), nullptr, fd, nullptr, most, SPLICE_F_MOVE | SPLICE_F_NONBLOCK);
+ssize_t LinuxPipe::splice_to(int fd, std::size_t limit) {
+  const auto result = splice(read_end_.get(), nullptr, fd, nullptr, limit, SPLICE_F_MOVE | SPLICE_F_NONBLOCK);
   size_ -= count_of(result);
   return result;
 }
 
-std::size_t LinuxPipe::tee(const Pipe& source, std::size_t most) {
+std::size_t LinuxPipe::tee(const Pipe& source, std::size_t limit) {
   const int from = static_cast<const LinuxPipe&>(source).read_end_.get();
   const auto count =
-      count_of(retry_interrupted([&] { return ::tee(from, write_end_.get(), most, SPLICE_F_NONBLOCK); }));
+      count_of(os::retry_interrupted([&] { return ::tee(from, write_end_.get(), limit, SPLICE_F_NONBLOCK); }));
   size_ += count;
   return count;
 }
 
 std::size_t LinuxPipe::read(std::span<char> buffer) {
-  const auto count = count_of(retry_interrupted([&] { return ::read(read_end_.get(), buffer.data(), buffer.size()); }));
+  const auto count =
+      count_of(os::retry_interrupted([&] { return ::read(read_end_.get(), buffer.data(), buffer.size()); }));
   size_ -= count;
   return count;
 }
 
 void LinuxPipe::discard(std::size_t count) {
-  static const Descriptor nowhere(::open("/dev/null", O_WRONLY | O_CLOEXEC));
+  static const os::Descriptor nowhere(::open("/dev/null", O_WRONLY | O_CLOEXEC));
   const auto left = size_ - count;
   if (count > 0) splice_to(nowhere.get(), count);
   // A sandbox may have no such device.
@@ -69,4 +70,4 @@ std::unique_ptr<Pipe> Pipe::open() {
   return pipe;
 }
 
-}  // namespace towline::io
+}  // namespace towline::net

@@ -3,7 +3,7 @@
 #include "proxy/net/pipe.hpp"
 #include "proxy/os/descriptor_linux.hpp"
 
-namespace towline::io {
+namespace towline::net {
 
 class LinuxPipe final : public Pipe {
  public:
@@ -11,18 +11,18 @@ class LinuxPipe final : public Pipe {
 
   bool grow();
   // As splice(2).
-  ssize_t splice_to(int fd, std::size_t most);
+  ssize_t splice_to(int fd, std::size_t limit);
 
   bool fill(Socket& source) override;
-  std::size_t tee(const Pipe& source, std::size_t most) override;
+  std::size_t tee(const Pipe& source, std::size_t limit) override;
   std::size_t read(std::span<char> buffer) override;
   void discard(std::size_t count) override;
   [[nodiscard]] std::size_t size() const override { return size_; }
 
  private:
-  Descriptor read_end_;
-  Descriptor write_end_;
+  os::Descriptor read_end_;
+  os::Descriptor write_end_;
   std::size_t size_ = 0;
 };
 
-}  // namespace towline::io
+}  // namespace towline::net

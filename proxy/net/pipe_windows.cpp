@@ -1,7 +1,7 @@
 // Windows has no splice, so every stream is copied.
 #include "proxy/net/pipe.hpp"
 
-namespace towline::io {
+namespace towline::net {
 
 bool Pipe::available() {
   return false;
@@ -11,4 +11,4 @@ std::unique_ptr<Pipe> Pipe::open() {
   return nullptr;
 }
 
-}  // namespace towline::io
+}  // namespace towline::net

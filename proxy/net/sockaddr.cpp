@@ -3,7 +3,7 @@
 #include <bit>
 #include <cstring>
 
-namespace towline::io {
+namespace towline::net {
 namespace {
 
 template <class T>
@@ -13,7 +13,7 @@ std::span<const std::uint8_t> bytes_of(const T& value) {
 
 }  // namespace
 
-SockAddr::SockAddr(const config::Endpoint& endpoint) {
+SockAddr::SockAddr(const Endpoint& endpoint) {
   const auto store = [this](const auto& address) {
     std::memcpy(&storage_, &address, sizeof(address));
     size_ = sizeof(address);
@@ -42,16 +42,15 @@ unsigned SockAddr::prefix_of(const sockaddr* mask) {
   return bits;
 }
 
-config::Endpoint SockAddr::endpoint_of(const sockaddr* address) {
+Endpoint SockAddr::endpoint_of(const sockaddr* address) {
   if (address->sa_family == AF_INET) {
     sockaddr_in v4{};
     std::memcpy(&v4, address, sizeof(v4));
-    return {.address = config::IpAddress::from_bytes(bytes_of(v4.sin_addr)), .port = ntohs(v4.sin_port)};
+    return {.address = IpAddress::from_bytes(bytes_of(v4.sin_addr)), .port = ntohs(v4.sin_port)};
   }
   sockaddr_in6 v6{};
   std::memcpy(&v6, address, sizeof(v6));
-  return {.address = config::IpAddress::from_bytes(bytes_of(v6.sin6_addr), v6.sin6_scope_id),
-          .port = ntohs(v6.sin6_port)};
+  return {.address = IpAddress::from_bytes(bytes_of(v6.sin6_addr), v6.sin6_scope_id), .port = ntohs(v6.sin6_port)};
 }
 
-}  // namespace towline::io
+}  // namespace towline::net

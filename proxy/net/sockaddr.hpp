@@ -4,18 +4,18 @@
 
 #include "proxy/base/ip.hpp"
 
-namespace towline::io {
+namespace towline::net {
 
 // An endpoint as the socket calls take and give it.
 class SockAddr {
  public:
   SockAddr() = default;
-  explicit SockAddr(const config::Endpoint& endpoint);
+  explicit SockAddr(const Endpoint& endpoint);
 
-  static config::Endpoint endpoint_of(const sockaddr* address);
+  static Endpoint endpoint_of(const sockaddr* address);
   // The number of ones in a netmask.
   static unsigned prefix_of(const sockaddr* mask);
-  [[nodiscard]] config::Endpoint endpoint() const { return endpoint_of(get()); }
+  [[nodiscard]] Endpoint endpoint() const { return endpoint_of(get()); }
 
   [[nodiscard]] const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage_); }
   sockaddr* get() { return reinterpret_cast<sockaddr*>(&storage_); }
@@ -28,4 +28,4 @@ class SockAddr {
   socklen_t size_ = sizeof(storage_);
 };
 
-}  // namespace towline::io
+}  // namespace towline::net

@@ -13,7 +13,7 @@
 #include "proxy/base/ip.hpp"
 #include "proxy/event/loop.hpp"
 
-namespace towline::io {
+namespace towline::net {
 
 // A silent peer is found dead after 30 + 6 * 5 seconds.
 constexpr std::chrono::seconds kKeepaliveIdle{30};
@@ -22,7 +22,7 @@ constexpr int kKeepaliveProbes = 6;
 
 class Pipe;
 
-struct Transfer {
+struct IoResult {
   enum Status : std::uint8_t { moved, blocked, ended, failed };
 
   Status status = blocked;
@@ -30,13 +30,13 @@ struct Transfer {
   bool copied = false;    // although a splice was asked for
 };
 
-class Observer {
+class SocketCallbacks {
  public:
   // Something may have changed; try again whatever was blocked. The callee may destroy the caller.
   virtual void on_ready() = 0;
 
  protected:
-  ~Observer() = default;
+  ~SocketCallbacks() = default;
 };
 
 // A TCP connection, or a stream that behaves like one. It never blocks. After an operation has returned `blocked`, the
@@ -44,23 +44,23 @@ class Observer {
 class Socket {
  public:
   // A connection that another host makes for us takes bytes before it exists.
-  enum class Reach : std::uint8_t {
-    reached,
+  enum class ConnectState : std::uint8_t {
+    connected,
     pending,
     unproven,  // only a reply will show that anybody is there
     refused,   // no byte has reached anybody, so all may be sent elsewhere
   };
 
   // Starts to dial. The observer is called once connected() or error() holds.
-  static std::expected<std::unique_ptr<Socket>, Error> connect(Loop& loop, const config::Endpoint& to);
+  static std::expected<std::unique_ptr<Socket>, Error> connect(event::Loop& loop, const Endpoint& to);
 
   Socket() = default;
   Socket(const Socket&) = delete;
   Socket& operator=(const Socket&) = delete;
   virtual ~Socket() = default;
 
-  void observe(Observer& observer) { observer_ = &observer; }
-  void ignore() { observer_ = nullptr; }
+  void set_callbacks(SocketCallbacks& callbacks) { callbacks_ = &callbacks; }
+  void clear_callbacks() { callbacks_ = nullptr; }
 
   // Stays true after a failure, since bytes that came before it can still be read.
   [[nodiscard]] bool connected() const { return connected_; }
@@ -68,14 +68,14 @@ class Socket {
   [[nodiscard]] Error error() const { return error_; }
 
   // Gives every byte that arrived before a failure, and `ended` only for a real FIN.
-  virtual Transfer read(std::span<char> buffer) = 0;
+  virtual IoResult read(std::span<char> buffer) = 0;
   // After `blocked`, the next call must offer the same bytes.
-  virtual Transfer write(std::span<const char> bytes) = 0;
+  virtual IoResult write(std::span<const char> bytes) = 0;
   // Sends a FIN after the bytes written so far. Repeating it does nothing.
-  virtual void end_writing() = 0;
+  virtual void shutdown_write() = 0;
   // Whether it is known that the next read() finds the end.
   [[nodiscard]] virtual bool at_end() const { return false; }
-  // end_writing() follows the next bytes at once, so they may wait to share a packet with the FIN.
+  // shutdown_write() follows the next bytes at once, so they may wait to share a packet with the FIN.
   virtual void expect_end() {}
   // Bytes written that the peer has not acknowledged, and that a reset could therefore destroy.
   [[nodiscard]] virtual std::size_t unsent() const = 0;
@@ -90,16 +90,16 @@ class Socket {
   // Whether a reset waits behind the unsent bytes, instead of destroying them.
   [[nodiscard]] virtual bool resets_in_order() const { return false; }
 
-  [[nodiscard]] virtual Reach reach() const { return Reach::reached; }
-  [[nodiscard]] virtual std::string_view refusal() const { return error_.text(); }
+  [[nodiscard]] virtual ConnectState connect_state() const { return ConnectState::connected; }
+  [[nodiscard]] virtual std::string_view failure_reason() const { return error_.text(); }
   // Tells a client that its target has been reached.
-  virtual void note_reached() {}
+  virtual void record_reached() {}
 
   // For Pipe. A `splice_into` that moves nothing leaves it to read() to tell why.
   [[nodiscard]] virtual bool can_splice_into() const { return false; }
   [[nodiscard]] virtual bool can_splice_from() const { return false; }
-  virtual Transfer splice_into(int /*pipe*/, std::size_t /*most*/) { return {}; }
-  virtual Transfer splice_from(Pipe& /*pipe*/, std::size_t /*most*/) { return {.status = Transfer::failed}; }
+  virtual IoResult splice_into(int /*pipe*/, std::size_t /*limit*/) { return {}; }
+  virtual IoResult splice_from(Pipe& /*pipe*/, std::size_t /*limit*/) { return {.status = IoResult::failed}; }
 
   // Whether closing, or the death of this process, sends a reset. It is on for a dialled socket, and off for an
   // accepted one until the first write.
@@ -114,16 +114,16 @@ class Socket {
     if (!error_) error_ = error;
   }
   void notify() {
-    if (observer_ != nullptr) observer_->on_ready();
+    if (callbacks_ != nullptr) callbacks_->on_ready();
   }
 
  private:
   virtual void apply_linger(bool reset) = 0;
 
-  Observer* observer_ = nullptr;
+  SocketCallbacks* callbacks_ = nullptr;
   Error error_;
   bool connected_ = false;
   bool resets_ = false;
 };
 
-}  // namespace towline::io
+}  // namespace towline::net

@@ -10,14 +10,14 @@
 #include "proxy/net/pipe_linux.hpp"
 #include "proxy/net/sockaddr.hpp"
 
-namespace towline::io {
+namespace towline::net {
 namespace {
 
 constexpr unsigned kSpliceFlags = SPLICE_F_MOVE | SPLICE_F_NONBLOCK;
 constexpr std::size_t kFirstWindow = 8192;
 
-Transfer moved(ssize_t count) {
-  return {.status = Transfer::moved, .bytes = static_cast<std::size_t>(count)};
+IoResult moved(ssize_t count) {
+  return {.status = IoResult::moved, .bytes = static_cast<std::size_t>(count)};
 }
 
 // Dialling a free local port in the ephemeral range can connect a socket to itself.
@@ -33,7 +33,7 @@ bool set_option(int fd, int level, int name, int value) {
   return setsockopt(fd, level, name, &value, sizeof(value)) == 0;
 }
 
-config::Endpoint local_endpoint(int fd) {
+Endpoint local_endpoint(int fd) {
   SockAddr local;
   getsockname(fd, local.get(), local.size_out());
   return local.endpoint();
@@ -46,26 +46,26 @@ void keep_alive(int fd) {
   set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, kKeepaliveProbes);
 }
 
-std::expected<Descriptor, Error> open_tcp(Loop& loop, int family) {
-  Descriptor fd(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  if (!fd) return std::unexpected(last_error());
+std::expected<os::Descriptor, Error> open_tcp(event::Loop& loop, int family) {
+  os::Descriptor fd(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (!fd) return std::unexpected(os::last_error());
   set_option(fd.get(), IPPROTO_TCP, TCP_NODELAY, 1);
   set_option(fd.get(), SOL_SOCKET, SO_OOBINLINE, 1);  // or an urgent byte would drop out of the stream
-  EpollPoller::of(loop).congestion().prepare(fd.get());
+  event::EpollPoller::of(loop).congestion().prepare(fd.get());
   return fd;
 }
 
-std::expected<std::unique_ptr<Socket>, Error> Socket::connect(Loop& loop, const config::Endpoint& to) {
+std::expected<std::unique_ptr<Socket>, Error> Socket::connect(event::Loop& loop, const Endpoint& to) {
   const SockAddr address(to);
   auto fd = open_tcp(loop, address.family());
   if (!fd) return std::unexpected(fd.error());
   if (::connect(fd->get(), address.get(), address.size()) != 0 && errno != EINPROGRESS && errno != EINTR) {
-    return std::unexpected(last_error());
+    return std::unexpected(os::last_error());
   }
   return LinuxSocket::adopt(loop, std::move(*fd), to.port);
 }
 
-std::expected<std::unique_ptr<Socket>, Error> LinuxSocket::adopt(Loop& loop, Descriptor fd,
+std::expected<std::unique_ptr<Socket>, Error> LinuxSocket::adopt(event::Loop& loop, os::Descriptor fd,
                                                                  std::optional<std::uint16_t> dialled_port) {
   auto socket = std::make_unique<LinuxSocket>(loop, std::move(fd));
   if (!dialled_port) {
@@ -78,7 +78,7 @@ std::expected<std::unique_ptr<Socket>, Error> LinuxSocket::adopt(Loop& loop, Des
   if (const auto error = socket->start_watching(EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLPRI)) {
     return std::unexpected(error);
   }
-  if (dialled_port) socket->call_if_lasting();
+  if (dialled_port) socket->call_if_long_lived();
   return socket;
 }
 
@@ -114,9 +114,9 @@ void LinuxSocket::fail_with(int code) {
   readable_ = closing_ = true;
 }
 
-Transfer LinuxSocket::read(std::span<char> buffer) {
+IoResult LinuxSocket::read(std::span<char> buffer) {
   if (!readable_) return {};
-  const auto count = at_end_ ? 0 : retry_interrupted([&] { return recv(fd(), buffer.data(), buffer.size(), 0); });
+  const auto count = at_end_ ? 0 : os::retry_interrupted([&] { return recv(fd(), buffer.data(), buffer.size(), 0); });
   if (count > 0) {
     // A short read has emptied the queue, unless it stopped at an urgent byte.
     if (static_cast<std::size_t>(count) < buffer.size() && !urgent_) {
@@ -131,11 +131,11 @@ Transfer LinuxSocket::read(std::span<char> buffer) {
   }
   if (count < 0) fail_with(errno);
   // Once its error has been taken, a reset socket reads like one that ended cleanly.
-  return {.status = error() && !fin_before_failure_ ? Transfer::failed : Transfer::ended};
+  return {.status = error() && !fin_before_failure_ ? IoResult::failed : IoResult::ended};
 }
 
-Transfer LinuxSocket::splice_into(int pipe, std::size_t most) {
-  const auto count = retry_interrupted([&] { return splice(fd(), nullptr, pipe, nullptr, most, kSpliceFlags); });
+IoResult LinuxSocket::splice_into(int pipe, std::size_t limit) {
+  const auto count = os::retry_interrupted([&] { return splice(fd(), nullptr, pipe, nullptr, limit, kSpliceFlags); });
   if (count > 0) return moved(count);
   if (count < 0 && errno == EAGAIN) {
     readable_ = false;  // the pipe was empty, so it is the socket that would block
@@ -148,24 +148,24 @@ Transfer LinuxSocket::splice_into(int pipe, std::size_t most) {
 }
 
 // Until the first window is used up, one algorithm sends as another does. So a short stream is spared the question.
-void LinuxSocket::note_sent(std::size_t count) {
-  if (judged_) return;
-  judged_ = sent_unjudged_ + count >= kFirstWindow;
-  if (judged_) {
-    poller().congestion().judge_path(fd());
+void LinuxSocket::record_sent(std::size_t count) {
+  if (path_checked_) return;
+  path_checked_ = sent_before_check_ + count >= kFirstWindow;
+  if (path_checked_) {
+    poller().congestion().choose_for_path(fd());
   } else {
-    sent_unjudged_ = static_cast<std::uint16_t>(sent_unjudged_ + count);
+    sent_before_check_ = static_cast<std::uint16_t>(sent_before_check_ + count);
   }
 }
 
 template <class Call>
-Transfer LinuxSocket::send_with(Call call) {
+IoResult LinuxSocket::send_with(Call call) {
   if (!error()) {
     if (!writable_) return {};
     reset_on_close(true);
-    const auto count = retry_interrupted(call);
+    const auto count = os::retry_interrupted(call);
     if (count > 0) {
-      note_sent(static_cast<std::size_t>(count));
+      record_sent(static_cast<std::size_t>(count));
       return moved(count);
     }
     if (count < 0 && errno == EAGAIN) {
@@ -175,19 +175,19 @@ Transfer LinuxSocket::send_with(Call call) {
     fail_with(count < 0 ? errno : EIO);
   }
   fin_before_failure_ = false;  // bytes are lost now, so the stream must not look as if it ended well
-  return {.status = Transfer::failed};
+  return {.status = IoResult::failed};
 }
 
-Transfer LinuxSocket::write(std::span<const char> bytes) {
+IoResult LinuxSocket::write(std::span<const char> bytes) {
   return send_with(
       [&] { return send(fd(), bytes.data(), bytes.size(), MSG_NOSIGNAL | (end_follows_ ? MSG_MORE : 0)); });
 }
 
-Transfer LinuxSocket::splice_from(Pipe& pipe, std::size_t most) {
-  return send_with([&] { return static_cast<LinuxPipe&>(pipe).splice_to(fd(), most); });
+IoResult LinuxSocket::splice_from(Pipe& pipe, std::size_t limit) {
+  return send_with([&] { return static_cast<LinuxPipe&>(pipe).splice_to(fd(), limit); });
 }
 
-void LinuxSocket::end_writing() {
+void LinuxSocket::shutdown_write() {
   if (std::exchange(writing_ended_, true) || error()) return;
   if (shutdown(fd(), SHUT_WR) != 0) fail_with(errno);
 }
@@ -206,4 +206,4 @@ void LinuxSocket::apply_linger(bool reset) {
   setsockopt(fd(), SOL_SOCKET, SO_LINGER, &value, sizeof(value));
 }
 
-}  // namespace towline::io
+}  // namespace towline::net

@@ -5,25 +5,25 @@
 #include "proxy/event/poller_linux.hpp"
 #include "proxy/net/socket.hpp"
 
-namespace towline::io {
+namespace towline::net {
 
 // A non-blocking TCP socket with the options of a relayed stream. Accepted sockets inherit them from the listener.
-std::expected<Descriptor, Error> open_tcp(Loop& loop, int family);
+std::expected<os::Descriptor, Error> open_tcp(event::Loop& loop, int family);
 void keep_alive(int fd);
 bool set_option(int fd, int level, int name, int value);
-config::Endpoint local_endpoint(int fd);
+Endpoint local_endpoint(int fd);
 
 // Remembers what the edge-triggered events have said, so that it makes no call that could only find EAGAIN.
-class LinuxSocket final : public Socket, public Watch {
+class LinuxSocket final : public Socket, public event::FdWatcher {
  public:
   // Without a `dialled_port`, it has been accepted.
-  static std::expected<std::unique_ptr<Socket>, Error> adopt(Loop& loop, Descriptor fd,
+  static std::expected<std::unique_ptr<Socket>, Error> adopt(event::Loop& loop, os::Descriptor fd,
                                                              std::optional<std::uint16_t> dialled_port);
-  LinuxSocket(Loop& loop, Descriptor fd) : Watch(loop, std::move(fd)) {}
+  LinuxSocket(event::Loop& loop, os::Descriptor fd) : FdWatcher(loop, std::move(fd)) {}
 
-  Transfer read(std::span<char> buffer) override;
-  Transfer write(std::span<const char> bytes) override;
-  void end_writing() override;
+  IoResult read(std::span<char> buffer) override;
+  IoResult write(std::span<const char> bytes) override;
+  void shutdown_write() override;
   [[nodiscard]] bool at_end() const override { return at_end_; }
   void expect_end() override { end_follows_ = true; }
   [[nodiscard]] std::size_t unsent() const override;
@@ -33,22 +33,22 @@ class LinuxSocket final : public Socket, public Watch {
   // splice stops for good at an urgent byte, where it reports EAGAIN or even an end.
   [[nodiscard]] bool can_splice_into() const override { return readable_ && !urgent_ && !splice_refused_; }
   [[nodiscard]] bool can_splice_from() const override { return true; }
-  Transfer splice_into(int pipe, std::size_t most) override;
-  Transfer splice_from(Pipe& pipe, std::size_t most) override;
+  IoResult splice_into(int pipe, std::size_t limit) override;
+  IoResult splice_from(Pipe& pipe, std::size_t limit) override;
 
  private:
   void on_events(std::uint32_t events) override;
-  void on_lasting() override { keep_alive(fd()); }
+  void on_long_lived() override { keep_alive(fd()); }
   void apply_linger(bool reset) override;
   void finish_connect();
   void fail_with(int code);
-  void note_sent(std::size_t count);
+  void record_sent(std::size_t count);
   template <class Call>
-  Transfer send_with(Call call);
+  IoResult send_with(Call call);
 
   std::uint16_t dialled_port_ = 0;
-  std::uint16_t sent_unjudged_ = 0;
-  bool judged_ = false;  // whether its path is a long one
+  std::uint16_t sent_before_check_ = 0;
+  bool path_checked_ = false;  // whether its path is a long one
   bool readable_ = false;
   bool writable_ = false;
   bool closing_ = false;  // a FIN or a failure waits behind the bytes
@@ -61,4 +61,4 @@ class LinuxSocket final : public Socket, public Watch {
   bool writing_ended_ = false;
 };
 
-}  // namespace towline::io
+}  // namespace towline::net

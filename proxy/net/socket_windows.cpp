@@ -6,7 +6,7 @@
 
 #include "proxy/net/sockaddr.hpp"
 
-namespace towline::io {
+namespace towline::net {
 namespace {
 
 using namespace std::chrono_literals;
@@ -31,7 +31,7 @@ WindowsSocket* owner_of(const T* handle) {
 }
 
 template <class Query>
-config::Endpoint ask_endpoint(const uv_tcp_t& tcp, Query query) {
+Endpoint ask_endpoint(const uv_tcp_t& tcp, Query query) {
   SockAddr address;
   query(&tcp, address.get(), address.size_out());
   return address.endpoint();
@@ -39,9 +39,9 @@ config::Endpoint ask_endpoint(const uv_tcp_t& tcp, Query query) {
 
 }  // namespace
 
-std::expected<Handle<uv_tcp_t>, Error> open_tcp(Loop& loop, int family) {
+std::expected<event::Handle<uv_tcp_t>, Error> open_tcp(event::Loop& loop, int family) {
   int status = 0;
-  auto tcp = make_handle<uv_tcp_t>(nullptr, status, [&](uv_tcp_t* handle) {
+  auto tcp = event::make_handle<uv_tcp_t>(nullptr, status, [&](uv_tcp_t* handle) {
     return uv_tcp_init_ex(loop.uv(), handle, static_cast<unsigned>(family));
   });
   if (!tcp) return std::unexpected(Error::from_uv(status));
@@ -54,15 +54,15 @@ bool enable_option(uv_tcp_t& tcp, int level, int name) {
   return setsockopt(tcp.socket, level, name, reinterpret_cast<const char*>(&on), sizeof(on)) == 0;
 }
 
-config::Endpoint local_endpoint(const uv_tcp_t& tcp) {
+Endpoint local_endpoint(const uv_tcp_t& tcp) {
   return ask_endpoint(tcp, uv_tcp_getsockname);
 }
 
-config::Endpoint peer_endpoint(const uv_tcp_t& tcp) {
+Endpoint peer_endpoint(const uv_tcp_t& tcp) {
   return ask_endpoint(tcp, uv_tcp_getpeername);
 }
 
-std::expected<std::unique_ptr<Socket>, Error> Socket::connect(Loop& loop, const config::Endpoint& to) {
+std::expected<std::unique_ptr<Socket>, Error> Socket::connect(event::Loop& loop, const Endpoint& to) {
   auto tcp = open_tcp(loop, SockAddr(to).family());
   if (!tcp) return std::unexpected(tcp.error());
   auto socket = std::make_unique<WindowsSocket>(loop, std::move(*tcp));
@@ -75,12 +75,12 @@ bool Socket::knows_unsent() {
   return false;
 }
 
-WindowsSocket::WindowsSocket(Loop& loop, Handle<uv_tcp_t> tcp)
-    : Yielder(loop), loop_(loop), tcp_(std::move(tcp)), half_closed_(loop, [this] { check_half_closed(); }) {
+WindowsSocket::WindowsSocket(event::Loop& loop, event::Handle<uv_tcp_t> tcp)
+    : PendingCallback(loop), loop_(loop), tcp_(std::move(tcp)), half_closed_(loop, [this] { check_half_closed(); }) {
   tcp_->data = this;
 }
 
-Error WindowsSocket::dial(const config::Endpoint& to) {
+Error WindowsSocket::dial(const Endpoint& to) {
   auto request = std::make_unique<uv_connect_t>();
   const int status = uv_tcp_connect(request.get(), tcp_.get(), SockAddr(to).get(), [](uv_connect_t* done, int result) {
     const std::unique_ptr<uv_connect_t> owned(done);
@@ -116,22 +116,22 @@ void WindowsSocket::fail_with(Error error) {
   readable_ = true;
 }
 
-Transfer WindowsSocket::read(std::span<char> buffer) {
+IoResult WindowsSocket::read(std::span<char> buffer) {
   if (readable_) {
     const int count = recv(tcp_->socket, buffer.data(), static_cast<int>(buffer.size()), 0);
     if (count > 0) {
       readable_ = static_cast<std::size_t>(count) == buffer.size() || error();
-      return {.status = Transfer::moved, .bytes = static_cast<std::size_t>(count)};
+      return {.status = IoResult::moved, .bytes = static_cast<std::size_t>(count)};
     }
     if (count < 0 && WSAGetLastError() != WSAEWOULDBLOCK) fail_with(socket_error());
     if (count == 0) check_for_reset();  // under Wine, a reset behind the last bytes reads like an end
     if (count == 0 && !error()) {
       half_closed_.start(kHalfClosedCheck);
-      return {.status = Transfer::ended};
+      return {.status = IoResult::ended};
     }
   }
   if (!error()) await_bytes();
-  return {.status = error() ? Transfer::failed : Transfer::blocked};
+  return {.status = error() ? IoResult::failed : IoResult::blocked};
 }
 
 void WindowsSocket::await_bytes() {
@@ -139,7 +139,7 @@ void WindowsSocket::await_bytes() {
   if (std::exchange(awaiting_, true)) return;
   // Given no buffer, libuv reports UV_ENOBUFS and leaves the bytes where they are.
   const int status = uv_read_start(
-      as_stream(tcp_.get()), [](uv_handle_t*, std::size_t, uv_buf_t* buffer) { *buffer = {}; },
+      event::as_stream(tcp_.get()), [](uv_handle_t*, std::size_t, uv_buf_t* buffer) { *buffer = {}; },
       [](uv_stream_t* stream, ssize_t result, const uv_buf_t*) {
         owner_of(stream)->on_readable(static_cast<int>(result));
       });
@@ -147,7 +147,7 @@ void WindowsSocket::await_bytes() {
 }
 
 void WindowsSocket::on_readable(int status) {
-  uv_read_stop(as_stream(tcp_.get()));
+  uv_read_stop(event::as_stream(tcp_.get()));
   awaiting_ = false;
   readable_ = true;
   if (status != UV_ENOBUFS && status != UV_EOF) fail(Error::from_uv(status));
@@ -170,33 +170,34 @@ void WindowsSocket::check_for_reset() {
   if (WSAPoll(&query, 1, 0) > 0 && (query.revents & POLLERR) != 0) fail_with(Error::from_uv(UV_ECONNRESET));
 }
 
-Transfer WindowsSocket::write(std::span<const char> bytes) {
-  if (error()) return {.status = Transfer::failed};
+IoResult WindowsSocket::write(std::span<const char> bytes) {
+  if (error()) return {.status = IoResult::failed};
   if (writing_) return {};
   last_write_ = loop_.now();
   // Only now do the bytes of an overlapped write count, so a stream never ends with one pending.
-  if (overlapped_bytes_ > 0) return {.status = Transfer::moved, .bytes = std::exchange(overlapped_bytes_, 0)};
+  if (overlapped_bytes_ > 0) return {.status = IoResult::moved, .bytes = std::exchange(overlapped_bytes_, 0)};
   reset_on_close(true);
   const int count = send(tcp_->socket, bytes.data(), static_cast<int>(bytes.size()), 0);
-  if (count > 0) return {.status = Transfer::moved, .bytes = static_cast<std::size_t>(count)};
+  if (count > 0) return {.status = IoResult::moved, .bytes = static_cast<std::size_t>(count)};
   if (WSAGetLastError() == WSAEWOULDBLOCK) return write_later(bytes);
   fail_with(socket_error());
-  return {.status = Transfer::failed};
+  return {.status = IoResult::failed};
 }
 
-Transfer WindowsSocket::write_later(std::span<const char> bytes) {
+IoResult WindowsSocket::write_later(std::span<const char> bytes) {
   auto pending = std::make_unique<Write>();
   pending->bytes.assign(bytes.begin(), bytes.end());
   pending->request.data = pending.get();
   const auto buffer = uv_buf_init(pending->bytes.data(), static_cast<unsigned>(bytes.size()));
-  const int status = uv_write(&pending->request, as_stream(tcp_.get()), &buffer, 1, [](uv_write_t* done, int result) {
-    const std::unique_ptr<Write> owned(static_cast<Write*>(done->data));
-    // libuv takes success to mean all bytes. Wine sometimes reports success for none, so the count is read.
-    if (auto* self = owner_of(done->handle)) self->on_written(result, done->u.io.overlapped.InternalHigh);
-  });
+  const int status =
+      uv_write(&pending->request, event::as_stream(tcp_.get()), &buffer, 1, [](uv_write_t* done, int result) {
+        const std::unique_ptr<Write> owned(static_cast<Write*>(done->data));
+        // libuv takes success to mean all bytes. Wine sometimes reports success for none, so the count is read.
+        if (auto* self = owner_of(done->handle)) self->on_written(result, done->u.io.overlapped.InternalHigh);
+      });
   if (status != 0) {
     fail_with(Error::from_uv(status));
-    return {.status = Transfer::failed};
+    return {.status = IoResult::failed};
   }
   std::ignore = pending.release();
   writing_ = true;
@@ -211,7 +212,7 @@ void WindowsSocket::on_written(int status, std::size_t count) {
   notify();
 }
 
-void WindowsSocket::end_writing() {
+void WindowsSocket::shutdown_write() {
   if (std::exchange(writing_ended_, true) || error()) return;
   if (shutdown(tcp_->socket, SD_SEND) != 0) fail_with(socket_error());
 }
@@ -225,4 +226,4 @@ void WindowsSocket::apply_linger(bool reset) {
   setsockopt(tcp_->socket, SOL_SOCKET, SO_LINGER, reinterpret_cast<const char*>(&value), sizeof(value));
 }
 
-}  // namespace towline::io
+}  // namespace towline::net

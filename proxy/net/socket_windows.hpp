@@ -5,44 +5,44 @@
 #include "proxy/event/timer.hpp"
 #include "proxy/net/socket.hpp"
 
-namespace towline::io {
+namespace towline::net {
 
 // With AF_UNSPEC it has no socket yet.
-std::expected<Handle<uv_tcp_t>, Error> open_tcp(Loop& loop, int family);
+std::expected<event::Handle<uv_tcp_t>, Error> open_tcp(event::Loop& loop, int family);
 bool enable_option(uv_tcp_t& tcp, int level, int name);
-config::Endpoint local_endpoint(const uv_tcp_t& tcp);
-config::Endpoint peer_endpoint(const uv_tcp_t& tcp);
+Endpoint local_endpoint(const uv_tcp_t& tcp);
+Endpoint peer_endpoint(const uv_tcp_t& tcp);
 
 // Readiness on top of libuv's completions. Bytes move by plain non-blocking calls. libuv's zero-length read says
 // when there is something to read, and one overlapped write stands in for a write that would block.
-class WindowsSocket final : public Socket, Yielder {
+class WindowsSocket final : public Socket, event::PendingCallback {
  public:
-  WindowsSocket(Loop& loop, Handle<uv_tcp_t> tcp);
+  WindowsSocket(event::Loop& loop, event::Handle<uv_tcp_t> tcp);
 
-  Error dial(const config::Endpoint& to);
+  Error dial(const Endpoint& to);
   void establish();
 
-  Transfer read(std::span<char> buffer) override;
-  Transfer write(std::span<const char> bytes) override;
-  void end_writing() override;
+  IoResult read(std::span<char> buffer) override;
+  IoResult write(std::span<const char> bytes) override;
+  void shutdown_write() override;
   [[nodiscard]] std::size_t unsent() const override;
   void yield() override { call_again(); }
 
  private:
-  void on_turn() override { notify(); }
+  void on_pending() override { notify(); }
   void apply_linger(bool reset) override;
   void on_connected(int status);
   void await_bytes();
   void on_readable(int status);
-  Transfer write_later(std::span<const char> bytes);
+  IoResult write_later(std::span<const char> bytes);
   void on_written(int status, std::size_t count);
   void check_half_closed();
   void check_for_reset();
   void fail_with(Error error);
 
-  Loop& loop_;
-  Handle<uv_tcp_t> tcp_;
-  Timer half_closed_;
+  event::Loop& loop_;
+  event::Handle<uv_tcp_t> tcp_;
+  event::Timer half_closed_;
   Duration last_write_{0};
   std::size_t overlapped_bytes_ = 0;
   bool writing_ = false;
@@ -51,4 +51,4 @@ class WindowsSocket final : public Socket, Yielder {
   bool writing_ended_ = false;
 };
 
-}  // namespace towline::io
+}  // namespace towline::net

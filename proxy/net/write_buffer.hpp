@@ -4,10 +4,10 @@
 
 #include "proxy/net/socket.hpp"
 
-namespace towline::io {
+namespace towline::net {
 
 // Bytes that wait for a socket to take them. Empty, it holds no memory.
-class Outbox {
+class WriteBuffer {
  public:
   void reserve(std::size_t count) { bytes_.reserve(count); }
   void append(std::string_view bytes) { bytes_.append(bytes); }
@@ -17,8 +17,8 @@ class Outbox {
   bool flush(Socket& socket) {
     while (size() > 0) {
       const auto result = socket.write(std::span(bytes_).subspan(flushed_));
-      if (result.status == Transfer::blocked) return false;
-      if (result.status == Transfer::failed) break;
+      if (result.status == IoResult::blocked) return false;
+      if (result.status == IoResult::failed) break;
       flushed_ += result.bytes;
     }
     std::string().swap(bytes_);
@@ -31,4 +31,4 @@ class Outbox {
   std::size_t flushed_ = 0;
 };
 
-}  // namespace towline::io
+}  // namespace towline::net

@@ -8,7 +8,7 @@
 
 #include "proxy/base/error.hpp"
 
-namespace towline::io {
+namespace towline::os {
 
 class Descriptor {
  public:
@@ -48,4 +48,4 @@ inline bool write_all(int fd, std::string_view bytes) {
   return true;
 }
 
-}  // namespace towline::io
+}  // namespace towline::os

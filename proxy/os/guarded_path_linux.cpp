@@ -15,10 +15,10 @@
 #include "proxy/base/text_file.hpp"
 #include "proxy/os/process.hpp"
 
-namespace towline::io {
+namespace towline::os {
 namespace {
 
-constexpr int kMostLinks = 40;  // as in the kernel
+constexpr int kMaxLinks = 40;  // as in the kernel
 
 struct PathError {
   Problem problem;
@@ -72,7 +72,7 @@ class PathWalk {
     struct stat status{};
     if (!link || fstat(link.get(), &status) != 0 || !S_ISLNK(status.st_mode)) return resolved;
     std::array<char, PATH_MAX> target{};
-    if (++links_ > kMostLinks || readlinkat(link.get(), "", target.data(), target.size() - 1) < 0)
+    if (++links_ > kMaxLinks || readlinkat(link.get(), "", target.data(), target.size() - 1) < 0)
       return std::unexpected(PathError{.problem = cannot_open(resolved.shown, ELOOP)});
     auto entered = enter_magic_link(resolved, link);
     auto end = entered ? ResolvedPath{.directory = std::move(entered), .name = ".", .shown = resolved.shown}
@@ -115,7 +115,7 @@ Result<std::string> read_regular_file(const Descriptor& file, const std::filesys
   __gnu_cxx::stdio_filebuf<char> buffer(fcntl(file.get(), F_DUPFD_CLOEXEC, 0), std::ios::in);
   if (!buffer.is_open()) return std::unexpected(cannot_open(shown));
   std::istream input(&buffer);
-  return config::read_text_bytes(input, shown);
+  return read_text_bytes(input, shown);
 }
 
 Result<std::string> read_guarded_file(const std::filesystem::path& path) {
@@ -123,7 +123,7 @@ Result<std::string> read_guarded_file(const std::filesystem::path& path) {
   if (!resolved) return std::unexpected(resolved.error());
   // Opening a FIFO would otherwise wait for a writer.
   const auto bytes = read_regular_file(resolved->open(O_RDONLY | O_NONBLOCK), path);
-  return bytes ? config::decode_text(*bytes) : bytes;
+  return bytes ? decode_text(*bytes) : bytes;
 }
 
-}  // namespace towline::io
+}  // namespace towline::os

@@ -3,7 +3,7 @@
 #include "proxy/os/descriptor_linux.hpp"
 #include "proxy/os/guarded_path.hpp"
 
-namespace towline::io {
+namespace towline::os {
 
 // Where a path leads, with its links checked and resolved. The directory stays the same one whatever is renamed.
 struct ResolvedPath {
@@ -21,4 +21,4 @@ Result<ResolvedPath> resolve_path(const std::filesystem::path& path);
 // As config::read_text_bytes. A `file` that is not open is reported by errno.
 Result<std::string> read_regular_file(const Descriptor& file, const std::filesystem::path& shown);
 
-}  // namespace towline::io
+}  // namespace towline::os

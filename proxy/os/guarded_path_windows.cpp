@@ -8,7 +8,7 @@
 // After windows.h, which it needs.
 #include <aclapi.h>
 
-namespace towline::io {
+namespace towline::os {
 namespace {
 
 // Whether it is a symbolic link or a junction that neither this user nor an administrator has made.
@@ -38,7 +38,7 @@ Result<void> check_links(const std::filesystem::path& path) {
   for (auto part = path; is_privileged() && part.has_relative_path(); part = part.parent_path()) {
     if (!is_foreign_link(part)) continue;
     return problem(
-        fmt::format("{} is a link of another account, so an administrator does not follow it", config::path_text(part)),
+        fmt::format("{} is a link of another account, so an administrator does not follow it", path_text(part)),
         "If you made the link, give the path that it leads to. If not, find out who did.");
   }
   return {};
@@ -46,7 +46,7 @@ Result<void> check_links(const std::filesystem::path& path) {
 
 Result<std::string> read_guarded_file(const std::filesystem::path& path) {
   const auto checked = check_links(path);
-  return checked ? config::read_text_file(config::path_text(path)) : std::unexpected(checked.error());
+  return checked ? read_text_file(path_text(path)) : std::unexpected(checked.error());
 }
 
-}  // namespace towline::io
+}  // namespace towline::os

@@ -42,13 +42,13 @@ class StderrSink final : public spdlog::sinks::base_sink<spdlog::details::null_m
       line.insert(message.color_range_start, kColours.at(level));
     }
     if (journal_) line.insert(0, kPriorities.at(level));
-    if (!io::write_output(io::Output::err, line)) spdlog::throw_spdlog_ex("cannot write to stderr", errno);
+    if (!os::write_output(os::Output::err, line)) spdlog::throw_spdlog_ex("cannot write to stderr", errno);
   }
 
   void flush_() override {}
 
   bool colour_;
-  bool journal_ = io::stderr_is_journal();
+  bool journal_ = os::stderr_is_journal();
 };
 
 std::unique_ptr<spdlog::formatter> make_formatter(const Options& options) {
@@ -57,7 +57,7 @@ std::unique_ptr<spdlog::formatter> make_formatter(const Options& options) {
                                                        spdlog::pattern_time_type::utc, "\n");
   }
   // The journal records the time and the level by itself.
-  const bool journal = options.file.empty() && io::stderr_is_journal();
+  const bool journal = options.file.empty() && os::stderr_is_journal();
   return std::make_unique<spdlog::pattern_formatter>(journal ? "%v" : "%Y-%m-%d %H:%M:%S.%e %^%-7l%$ %v",
                                                      spdlog::pattern_time_type::local, "\n");
 }
@@ -77,20 +77,20 @@ class Writer final : public spdlog::sinks::base_sink<spdlog::details::null_mutex
 
   spdlog::sink_ptr open_stderr() {
     file_ = stderr;
-    return std::make_shared<StderrSink>(!options_.json && io::shows_colour(io::Output::err));
+    return std::make_shared<StderrSink>(!options_.json && os::shows_colour(os::Output::err));
   }
 
   spdlog::sink_ptr open_file() {
-    const auto path = config::to_path(options_.file);
+    const auto path = to_path(options_.file);
     spdlog::file_event_handlers events;
     events.before_open = [path](const spdlog::filename_t& /*name*/) {
-      if (const auto checked = io::check_links(path); !checked) spdlog::throw_spdlog_ex(checked.error().what);
+      if (const auto checked = os::check_links(path); !checked) spdlog::throw_spdlog_ex(checked.error().what);
     };
     events.after_open = [this](const spdlog::filename_t& /*name*/, std::FILE* file) {
-      io::keep_from_children(file);
+      os::keep_from_children(file);
       std::setvbuf(file, nullptr, _IONBF, 0);  // a buffer would keep the rest of a line that has failed
       file_ = file;
-      size_before_line_ = io::regular_file_size(file);
+      size_before_line_ = os::regular_file_size(file);
     };
     events.after_close = [this](const spdlog::filename_t& /*name*/) { file_ = nullptr; };
     std::error_code ignored;
@@ -109,22 +109,22 @@ class Writer final : public spdlog::sinks::base_sink<spdlog::details::null_mutex
     if (unwritten_ > 0 && emit(notice, fmt::format("lost {} log lines: {}", unwritten_, failure_))) unwritten_ = 0;
     if (unwritten_ == 0 && emit(message, {message.payload.data(), message.payload.size()})) return;
     if (++unwritten_ == 1 && !options_.file.empty())
-      io::write_output(io::Output::err, fmt::format("warning: log lines are being lost: {}\n", failure_));
+      os::write_output(os::Output::err, fmt::format("warning: log lines are being lost: {}\n", failure_));
   }
 
   bool emit(spdlog::details::log_msg message, std::string_view text) {
-    auto line = config::printable(text);
+    auto line = printable(text);
     if (options_.json) line = nlohmann::json(line).dump();
     message.payload = line;
     try {
       if (file_ == nullptr) open();  // a rotation has failed half way
-      size_before_line_ = io::regular_file_size(file_);
+      size_before_line_ = os::regular_file_size(file_);
       output_->log(message);
       return true;
     } catch (const spdlog::spdlog_ex& error) {
-      failure_ = config::printable(error.what());
+      failure_ = printable(error.what());
     }
-    if (file_ != nullptr && size_before_line_) io::truncate_file(file_, *size_before_line_);
+    if (file_ != nullptr && size_before_line_) os::truncate_file(file_, *size_before_line_);
     return false;
   }
 
@@ -182,7 +182,7 @@ bool finish() {
   try {
     std::thread thread([drain] { (*drain)(); });
     const bool done = drained.wait_for(kLastWait) == std::future_status::ready;
-    done ? thread.join() : thread.detach();  // see Job
+    done ? thread.join() : thread.detach();  // see Work
     return done;
   } catch (const std::system_error&) {
     return false;

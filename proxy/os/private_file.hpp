@@ -7,7 +7,7 @@
 #include "proxy/base/problem.hpp"
 
 // Files that only their owner may read. All of this blocks.
-namespace towline::io {
+namespace towline::os {
 
 // Where this user's state is kept by default. Empty when the user has no home.
 std::filesystem::path user_state_directory();
@@ -25,4 +25,4 @@ class PrivateDirectory {
   virtual Result<void> replace(const std::string& name, std::string_view bytes) = 0;
 };
 
-}  // namespace towline::io
+}  // namespace towline::os

@@ -11,7 +11,7 @@
 #include "proxy/os/private_file.hpp"
 #include "proxy/os/process.hpp"
 
-namespace towline::io {
+namespace towline::os {
 namespace {
 
 namespace fs = std::filesystem;
@@ -94,4 +94,4 @@ Result<std::unique_ptr<PrivateDirectory>> PrivateDirectory::lock(const fs::path&
   return std::make_unique<LinuxDirectory>(path, std::move(fd));
 }
 
-}  // namespace towline::io
+}  // namespace towline::os

@@ -7,18 +7,18 @@
 // After windows.h, which it needs.
 #include <shlobj.h>
 
-namespace towline::io {
+namespace towline::os {
 namespace {
 
 namespace fs = std::filesystem;
 
 std::unexpected<Problem> failure(std::string_view verb, const fs::path& path, DWORD code = GetLastError()) {
-  return problem(fmt::format("cannot {} {}: {}", verb, config::path_text(path), win32::error_text(code)),
+  return problem(fmt::format("cannot {} {}: {}", verb, path_text(path), win32::error_text(code)),
                  "Check that the disk has room and that this user may write there, or choose a --state-dir.");
 }
 
 // For this user, the system and administrators.
-class Privacy {
+class OwnerOnlyAcl {
  public:
   SECURITY_ATTRIBUTES* get() { return &attributes_; }
 
@@ -35,10 +35,11 @@ class WindowsDirectory final : public PrivateDirectory {
   WindowsDirectory(fs::path path, win32::Object lock) : path_(std::move(path)), lock_(std::move(lock)) {}
 
   Result<void> replace(const std::string& name, std::string_view bytes) override {
-    const auto path = path_ / config::to_path(name);
+    const auto path = path_ / to_path(name);
     const auto draft = fs::path(path) += ".new";
     DeleteFileW(draft.c_str());
-    auto file = win32::open_alone(draft, CREATE_NEW, win32::has_own_access_list(path_) ? nullptr : Privacy().get());
+    auto file =
+        win32::open_alone(draft, CREATE_NEW, win32::has_own_access_list(path_) ? nullptr : OwnerOnlyAcl().get());
     const bool written = file && win32::write_through(file.get(), bytes);
     if (written) file.reset();
     if (written && win32::move_over(draft, path)) return {};
@@ -69,13 +70,13 @@ Result<std::unique_ptr<PrivateDirectory>> PrivateDirectory::lock(const fs::path&
   std::error_code ignored;
   if (!fs::is_directory(path, ignored)) {
     fs::create_directories((path / "").parent_path().parent_path(), ignored);
-    if (CreateDirectoryW(path.c_str(), Privacy().get()) == 0 && GetLastError() != ERROR_ALREADY_EXISTS)
+    if (CreateDirectoryW(path.c_str(), OwnerOnlyAcl().get()) == 0 && GetLastError() != ERROR_ALREADY_EXISTS)
       return failure("create", path);
   }
   win32::Object held;
-  if (!win32::patiently([&] { return (held = win32::open_alone(path / "lock", OPEN_ALWAYS)) != nullptr; }))
+  if (!win32::retry_while_locked([&] { return (held = win32::open_alone(path / "lock", OPEN_ALWAYS)) != nullptr; }))
     return failure("lock", path);
   return std::make_unique<WindowsDirectory>(path, std::move(held));
 }
 
-}  // namespace towline::io
+}  // namespace towline::os

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-namespace towline::io {
+namespace towline::os {
 
 // Call first in main. Returns the arguments after the program's name, as UTF-8.
 std::vector<std::string> prepare_process(int argc, char** argv);
@@ -57,4 +57,4 @@ struct TerminalSize {
 // That of stdout, if it has one.
 std::optional<TerminalSize> terminal_size();
 
-}  // namespace towline::io
+}  // namespace towline::os

@@ -15,7 +15,7 @@
 #include "proxy/os/process.hpp"
 #include "proxy/os/unix_socket_linux.hpp"
 
-namespace towline::io {
+namespace towline::os {
 namespace {
 
 int descriptor_of(Output output) {
@@ -145,4 +145,4 @@ bool shows_colour(Output output) {
          std::string_view(term) != "dumb";
 }
 
-}  // namespace towline::io
+}  // namespace towline::os

@@ -10,7 +10,7 @@
 // After windows.h, which it needs.
 #include <shellapi.h>
 
-namespace towline::io {
+namespace towline::os {
 namespace {
 
 HANDLE handle_of(Output output) {
@@ -138,4 +138,4 @@ bool shows_colour(Output output) {
          SetConsoleMode(handle, mode | ENABLE_PROCESSED_OUTPUT | ENABLE_VIRTUAL_TERMINAL_PROCESSING) != 0;
 }
 
-}  // namespace towline::io
+}  // namespace towline::os

@@ -4,12 +4,12 @@
 
 #include "proxy/base/encoding.hpp"
 
-namespace towline::io {
+namespace towline::os {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kMostCopies = 1000;
+constexpr int kMaxCopies = 1000;
 constexpr const char* kWriteAdvice =
     "The file is unchanged. Check that the disk has room, and that this user may write the file and its directory.";
 
@@ -19,9 +19,8 @@ Result<std::string> create_beside(ReplacedFile& file, const std::string& stem, s
     auto suffix = number == 0 ? stem : fmt::format("{}.{}", stem, number);
     const auto error = file.create(suffix, bytes);
     if (!error) return suffix;
-    if (error.kind() != Error::Kind::exists || number == kMostCopies)
-      return problem(fmt::format("cannot write {}{}: {}", config::path_text(file.path()), suffix, error.text()),
-                     kWriteAdvice);
+    if (error.kind() != Error::Kind::exists || number == kMaxCopies)
+      return problem(fmt::format("cannot write {}{}: {}", path_text(file.path()), suffix, error.text()), kWriteAdvice);
   }
 }
 
@@ -31,7 +30,7 @@ Result<void> ReplacedFile::check_unchanged(const fs::path& path, const Result<st
                                            std::string_view before) {
   if (!now) return std::unexpected(now.error());
   if (*now == before) return {};
-  return problem(fmt::format("{} has changed since it was read", config::path_text(path)), "Run this again.");
+  return problem(fmt::format("{} has changed since it was read", path_text(path)), "Run this again.");
 }
 
 Result<fs::path> replace_with_backup(const fs::path& path, std::string_view before, std::string_view after) {
@@ -46,7 +45,7 @@ Result<fs::path> replace_with_backup(const fs::path& path, std::string_view befo
   file.remove(*draft);
   if (!backup) return std::unexpected(backup.error());
   file.remove(*backup);
-  return problem(fmt::format("cannot replace {}: {}", config::path_text(path), error.text()), kWriteAdvice);
+  return problem(fmt::format("cannot replace {}: {}", path_text(path), error.text()), kWriteAdvice);
 }
 
-}  // namespace towline::io
+}  // namespace towline::os

@@ -7,7 +7,7 @@
 #include "proxy/base/error.hpp"
 #include "proxy/base/problem.hpp"
 
-namespace towline::io {
+namespace towline::os {
 
 // Gives a user's file new contents, at once or not at all, with its owner and rights as before. A link is followed
 // as in guarded_path.hpp. Returns the backup, which holds `before` under a name that was free. It blocks.
@@ -32,4 +32,4 @@ class ReplacedFile {
                                       std::string_view before);
 };
 
-}  // namespace towline::io
+}  // namespace towline::os

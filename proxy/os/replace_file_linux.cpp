@@ -6,7 +6,7 @@
 #include "proxy/os/guarded_path_linux.hpp"
 #include "proxy/os/replace_file.hpp"
 
-namespace towline::io {
+namespace towline::os {
 namespace {
 
 class LinuxReplacedFile final : public ReplacedFile {
@@ -61,4 +61,4 @@ Result<std::unique_ptr<ReplacedFile>> ReplacedFile::open(const std::filesystem::
   return std::make_unique<LinuxReplacedFile>(std::move(*resolved), old);
 }
 
-}  // namespace towline::io
+}  // namespace towline::os

@@ -4,7 +4,7 @@
 #include "proxy/os/replace_file.hpp"
 #include "proxy/os/win32_windows.hpp"
 
-namespace towline::io {
+namespace towline::os {
 namespace {
 
 class WindowsReplacedFile final : public ReplacedFile {
@@ -38,10 +38,10 @@ class WindowsReplacedFile final : public ReplacedFile {
 
 Result<std::unique_ptr<ReplacedFile>> ReplacedFile::open(const std::filesystem::path& path, std::string_view contents) {
   auto checked = check_links(path);
-  if (checked) checked = check_unchanged(path, config::read_text_bytes(config::path_text(path)), contents);
+  if (checked) checked = check_unchanged(path, read_text_bytes(path_text(path)), contents);
   if (!checked) return std::unexpected(checked.error());
   std::error_code ignored;
   return std::make_unique<WindowsReplacedFile>(is_symlink(path, ignored) ? canonical(path, ignored) : path);
 }
 
-}  // namespace towline::io
+}  // namespace towline::os

@@ -12,7 +12,7 @@
 
 #include "proxy/os/descriptor_linux.hpp"
 
-namespace towline::io {
+namespace towline::os {
 namespace {
 
 // Takes the first of a series of netlink records, each of which starts with a Header that has its length.
@@ -79,4 +79,4 @@ std::set<std::string> list_unix_paths(std::string_view prefix) {
   return found;
 }
 
-}  // namespace towline::io
+}  // namespace towline::os

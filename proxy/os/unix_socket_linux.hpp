@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-namespace towline::io {
+namespace towline::os {
 
 // Calls bind or connect with a Unix socket's path. An @ at its start means the abstract namespace.
 inline bool at_unix_path(int fd, std::string_view path, int (*call)(int, const sockaddr*, socklen_t)) {
@@ -22,4 +22,4 @@ inline bool at_unix_path(int fd, std::string_view path, int (*call)(int, const s
 // The paths of this network namespace's abstract listeners that start with `prefix`. It blocks.
 std::set<std::string> list_unix_paths(std::string_view prefix);
 
-}  // namespace towline::io
+}  // namespace towline::os

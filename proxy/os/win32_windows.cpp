@@ -62,7 +62,7 @@ std::string error_text(DWORD code) {
   std::array<wchar_t, 512> buffer{};
   FormatMessageW(FORMAT_MESSAGE_FROM_SYSTEM | FORMAT_MESSAGE_IGNORE_INSERTS | FORMAT_MESSAGE_MAX_WIDTH_MASK, nullptr,
                  code, 0, buffer.data(), buffer.size(), nullptr);
-  return fmt::format("{} (error {})", config::trim(narrow(buffer.data())), code);
+  return fmt::format("{} (error {})", trim(narrow(buffer.data())), code);
 }
 
 std::string sid_text(PSID sid) {
@@ -105,8 +105,8 @@ LocalMemory access_list(const std::filesystem::path& path) {
 bool has_own_access_list(const std::filesystem::path& path) {
   const auto descriptor = access_list(path);
   SECURITY_DESCRIPTOR_CONTROL control = 0;
-  DWORD revision = 0;
-  return descriptor && GetSecurityDescriptorControl(descriptor.get(), &control, &revision) != 0 &&
+  DWORD file_rewrite = 0;
+  return descriptor && GetSecurityDescriptorControl(descriptor.get(), &control, &file_rewrite) != 0 &&
          (control & SE_DACL_PROTECTED) != 0;
 }
 
@@ -124,7 +124,7 @@ std::optional<std::string> registry_text(HKEY root, const std::string& key, cons
   return status == ERROR_SUCCESS ? std::optional(narrow(buffer.data())) : std::nullopt;
 }
 
-bool patiently(const std::function<bool()>& operation) {
+bool retry_while_locked(const std::function<bool()>& operation) {
   static constexpr int kTries = 500;
   static constexpr DWORD kPauseMs = 10;
   for (int tries = 0; !operation(); ++tries) {
@@ -147,7 +147,7 @@ bool write_through(HANDLE file, std::string_view bytes) {
 }
 
 bool move_over(const std::filesystem::path& from, const std::filesystem::path& to) {
-  return patiently(
+  return retry_while_locked(
       [&] { return MoveFileExW(from.c_str(), to.c_str(), MOVEFILE_REPLACE_EXISTING | MOVEFILE_WRITE_THROUGH) != 0; });
 }
 
@@ -155,7 +155,7 @@ std::string command_line(std::span<const std::string> arguments) {
   std::vector<std::string> parts;
   parts.reserve(arguments.size());
   for (const auto& argument : arguments) parts.push_back(quoted(argument));
-  return config::join(parts, " ");
+  return join(parts, " ");
 }
 
 }  // namespace towline::win32

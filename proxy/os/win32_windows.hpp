@@ -45,7 +45,7 @@ std::filesystem::path known_folder(int id);
 std::optional<std::string> registry_text(HKEY root, const std::string& key, const std::string& value);
 
 // Repeats it for a few seconds while another process, perhaps a virus scanner, has the file open.
-bool patiently(const std::function<bool()>& operation);
+bool retry_while_locked(const std::function<bool()>& operation);
 Object open_alone(const std::filesystem::path& path, DWORD how, SECURITY_ATTRIBUTES* security = nullptr);
 bool write_through(HANDLE file, std::string_view bytes);
 bool move_over(const std::filesystem::path& from, const std::filesystem::path& to);

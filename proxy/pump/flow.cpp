@@ -8,22 +8,22 @@ namespace {
 constexpr std::size_t kLargeRead = std::size_t{16} * 1024;
 constexpr std::size_t kSmallRead = std::size_t{4} * 1024;
 constexpr std::uint8_t kSmallReadsToCopy = 3;
-constexpr std::size_t kBytesPerTurn = std::size_t{256} * 1024;
-constexpr int kReadsPerTurn = 8;
+constexpr std::size_t kBytesPerIteration = std::size_t{256} * 1024;
+constexpr int kReadsPerIteration = 8;
 
 }  // namespace
 
-void Flow::run(Workspace& workspace) {
+void Flow::run(LoopResources& resources) {
   // Either end may be a tunnel's, which leaves the claim to the other.
   if (has_bulk() && !(source_.claim_bulk_turn() && sink_.claim_bulk_turn())) return;
   std::size_t total = 0;
   for (int reads = 0; state_ == State::open && flush(); ++reads) {
-    if (total >= kBytesPerTurn || reads == kReadsPerTurn) {
+    if (total >= kBytesPerIteration || reads == kReadsPerIteration) {
       source_.yield();
       return;
     }
-    auto count = splice_once(workspace.pipes);
-    if (count == 0) count = copy_once(workspace.buffer);
+    auto count = splice_once(resources.pipes);
+    if (count == 0) count = copy_once(resources.buffer);
     if (count == 0) return;
     adapt(count);
     total += count;
@@ -40,8 +40,8 @@ bool Flow::flush() {
     // A short splice can hide an error, so only a refusal ends this.
     while (pipe_->size() > 0) {
       const auto result = sink_.splice_from(*pipe_, pipe_->size());
-      if (result.status == io::Transfer::blocked) return false;
-      if (result.status == io::Transfer::failed) break;
+      if (result.status == net::IoResult::blocked) return false;
+      if (result.status == net::IoResult::failed) break;
       written_ += result.bytes;
       if (!result.copied) spliced_ += result.bytes;
     }
@@ -62,10 +62,10 @@ std::size_t Flow::splice_once(PipePool& pipes) {
 
 std::size_t Flow::copy_once(std::span<char> buffer) {
   const auto result = source_.read(buffer);
-  if (result.status == io::Transfer::moved) deliver(buffer.first(result.bytes));
-  if (result.status == io::Transfer::failed) state_ = State::broken;
-  if (result.status == io::Transfer::ended) {
-    sink_.end_writing();
+  if (result.status == net::IoResult::moved) deliver(buffer.first(result.bytes));
+  if (result.status == net::IoResult::failed) state_ = State::broken;
+  if (result.status == net::IoResult::ended) {
+    sink_.shutdown_write();
     state_ = State::ended;
   }
   return result.bytes;
@@ -87,9 +87,9 @@ void Flow::deliver(std::span<const char> bytes) {
 bool Flow::write_all(std::span<const char>& bytes) {
   while (!bytes.empty()) {
     const auto result = sink_.write(bytes);
-    if (result.status == io::Transfer::blocked) return false;
+    if (result.status == net::IoResult::blocked) return false;
     written_ += result.bytes;
-    bytes = bytes.subspan(result.status == io::Transfer::failed ? bytes.size() : result.bytes);
+    bytes = bytes.subspan(result.status == net::IoResult::failed ? bytes.size() : result.bytes);
   }
   return true;
 }

@@ -21,12 +21,12 @@ class Flow {
     no_memory,  // bytes were lost, for want of memory to keep them in
   };
 
-  Flow(io::Socket& source, io::Socket& sink) : source_(source), sink_(sink) {}
+  Flow(net::Socket& source, net::Socket& sink) : source_(source), sink_(sink) {}
 
   // Writes bytes that the caller has read from the source, and keeps what the sink cannot take yet.
   void deliver(std::span<const char> bytes);
   // Moves what it can, up to a fair share for one turn.
-  void run(Workspace& workspace);
+  void run(LoopResources& resources);
 
   [[nodiscard]] State state() const { return state_; }
   [[nodiscard]] std::uint64_t written() const { return written_; }
@@ -44,8 +44,8 @@ class Flow {
   bool write_all(std::span<const char>& bytes);
   void adapt(std::size_t read_size);
 
-  io::Socket& source_;
-  io::Socket& sink_;
+  net::Socket& source_;
+  net::Socket& sink_;
   std::unique_ptr<char, Free> backlog_storage_;
   std::span<const char> backlog_;
   PipePool::Lease pipe_;

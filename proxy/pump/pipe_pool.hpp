@@ -12,36 +12,36 @@ namespace towline::pump {
 class PipePool {
  public:
   struct GiveBack {
-    void operator()(io::Pipe* pipe) const { pool->take_back(std::unique_ptr<io::Pipe>(pipe)); }
+    void operator()(net::Pipe* pipe) const { pool->take_back(std::unique_ptr<net::Pipe>(pipe)); }
     PipePool* pool;
   };
-  using Lease = std::unique_ptr<io::Pipe, GiveBack>;
+  using Lease = std::unique_ptr<net::Pipe, GiveBack>;
 
-  // With a `most` of zero nothing is spliced.
-  PipePool(io::Loop& loop, std::size_t most) : loop_(loop), most_(most), shortage_log_(loop) {}
+  // With a `limit` of zero nothing is spliced.
+  PipePool(event::Loop& loop, std::size_t limit) : loop_(loop), max_(limit), shortage_log_(loop) {}
 
   // Null when there is none to be had; the caller copies instead.
   Lease borrow();
-  void set_most(std::size_t most) { most_ = most; }
+  void set_max(std::size_t limit) { max_ = limit; }
   void close_idle() { idle_.clear(); }
 
   // Whether borrow() is worth a try.
-  [[nodiscard]] bool has_spare() const { return !idle_.empty() || (lent_ < most_ && loop_.now() >= next_open_); }
-  [[nodiscard]] bool enabled() const { return most_ > 0; }
+  [[nodiscard]] bool has_spare() const { return !idle_.empty() || (lent_ < max_ && loop_.now() >= next_open_); }
+  [[nodiscard]] bool enabled() const { return max_ > 0; }
   [[nodiscard]] std::size_t lent() const { return lent_; }
   [[nodiscard]] std::size_t idle() const { return idle_.size(); }
   // How often a caller had to copy for want of a pipe.
   [[nodiscard]] std::uint64_t shortages() const { return shortages_; }
 
  private:
-  std::unique_ptr<io::Pipe> open();
-  void take_back(std::unique_ptr<io::Pipe> pipe);
+  std::unique_ptr<net::Pipe> open();
+  void take_back(std::unique_ptr<net::Pipe> pipe);
 
-  io::Loop& loop_;
-  std::size_t most_;
+  event::Loop& loop_;
+  std::size_t max_;
   std::size_t lent_ = 0;
   std::uint64_t shortages_ = 0;
-  std::vector<std::unique_ptr<io::Pipe>> idle_;
+  std::vector<std::unique_ptr<net::Pipe>> idle_;
   Duration next_open_{0};
   log::Throttle shortage_log_;
 };

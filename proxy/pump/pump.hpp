@@ -8,23 +8,23 @@
 
 namespace towline::pump {
 
-enum class Outcome : std::uint8_t { clean, client_failed, target_failed, idle, no_memory };
+enum class CloseReason : std::uint8_t { clean, client_failed, target_failed, idle, no_memory };
 
 // Joins two sockets until both directions have ended, or until one socket has failed and the other has received
-// all that could be saved. The owner closes the sockets: cleanly after Outcome::clean, otherwise with a reset.
-class Pump final : io::Observer {
+// all that could be saved. The owner closes the sockets: cleanly after CloseReason::clean, otherwise with a reset.
+class Pump final : net::SocketCallbacks {
  public:
-  class Owner {
+  class Callbacks {
    public:
     // The pump no longer touches the sockets. It must outlive this call.
-    virtual void on_pump_done(Outcome outcome) = 0;
+    virtual void on_pump_done(CloseReason outcome) = 0;
 
    protected:
-    ~Owner() = default;
+    ~Callbacks() = default;
   };
 
   // An `idle_timeout` of zero means none.
-  Pump(Workspace& workspace, io::Socket& client, io::Socket& target, Duration idle_timeout, Owner& owner);
+  Pump(LoopResources& resources, net::Socket& client, net::Socket& target, Duration idle_timeout, Callbacks& owner);
 
   // The arguments are bytes that were read from either socket before the pump took over.
   void start(std::span<const char> from_client, std::span<const char> from_target);
@@ -37,23 +37,23 @@ class Pump final : io::Observer {
  private:
   void on_ready() override;
   void on_timer();
-  void salvage();
-  void note_writes();
-  void note_acknowledgements();
-  void finish(Outcome outcome);
+  void drain_before_reset();
+  void record_writes();
+  void record_acknowledgements();
+  void finish(CloseReason outcome);
 
-  Workspace& workspace_;
-  io::Socket& client_;
-  io::Socket& target_;
-  Owner& owner_;
+  LoopResources& resources_;
+  net::Socket& client_;
+  net::Socket& target_;
+  Callbacks& owner_;
   Flow upstream_;
   Flow downstream_;
-  io::Timer timer_;
+  event::Timer timer_;
   Duration idle_timeout_;
   Duration last_progress_;
   std::uint64_t written_ = 0;
   std::size_t unsent_ = 0;
-  Outcome failure_ = Outcome::clean;
+  CloseReason failure_ = CloseReason::clean;
 };
 
 }  // namespace towline::pump

@@ -6,93 +6,93 @@ namespace towline::route {
 namespace {
 
 using namespace std::chrono_literals;
-using Reach = io::Socket::Reach;
-using Hello = tls::HelloScanner::State;
+using ConnectState = net::Socket::ConnectState;
+using Hello = tls::HelloInspector::State;
 
 // A target can hang up before the hello that it would have ignored has arrived. This long we wait for it.
 constexpr Duration kGraceForFirstByte = 500ms;
 constexpr Duration kGraceForRestOfHello = 5s;
-constexpr std::size_t kReadSize = tls::HelloScanner::kLargestHello;
+constexpr std::size_t kReadSize = tls::HelloInspector::kMaxHello;
 
 }  // namespace
 
-Opening::Opening(pump::Workspace& workspace, io::Socket& client, tls::HelloScanner& hello, Port& port,
-                 const target::Caller& caller, Owner& owner)
-    : workspace_(workspace),
+Connecting::Connecting(pump::LoopResources& resources, net::Socket& client, tls::HelloInspector& hello, RoutePort& port,
+                       const target::ClientInfo& client_info, Callbacks& owner)
+    : resources_(resources),
       client_(client),
       hello_(hello),
       port_(port),
       owner_(owner),
-      dial_(workspace.loop, port.pool(), port.route().hold, caller, *this),
-      grace_(workspace.loop, [this] { pass_on_hang_up(); }),
-      idle_(workspace.loop, [this] { owner_.on_not_opened(Failure::idle); }),
+      dialer_(resources.loop, port.balancer(), port.route().hold, client_info, *this),
+      grace_(resources.loop, [this] { pass_on_hang_up(); }),
+      idle_(resources.loop, [this] { owner_.on_connect_failed(Failure::idle); }),
       idle_timeout_(port.route().idle_timeout) {}
 
-void Opening::start() {
-  client_.observe(*this);
+void Connecting::start() {
+  client_.set_callbacks(*this);
   read_client();
-  dial_.start();
+  dialer_.start();
 }
 
-void Opening::cancel() {
-  dial_.cancel();
+void Connecting::cancel() {
+  dialer_.cancel();
   grace_.stop();
   idle_.stop();
   target_.reset();
 }
 
-bool Opening::move_on() {
+bool Connecting::next_target() {
   const bool replayable = hello_.state() == Hello::complete || hello_.state() == Hello::silent;
   if (!replayable || hang_up_passed_on_ || sent_past_hello_ ||
-      std::ranges::none_of(port_.pool().targets(), &target::Target::awake))
+      std::ranges::none_of(port_.balancer().targets(), &target::Target::has_available))
     return false;
   cancel();
-  dial_.start_over();
+  dialer_.start_over();
   return true;
 }
 
-void Opening::note_reached() {
+void Connecting::record_reached() {
   if (began_) port_.counters().dial_times.add(std::chrono::steady_clock::now() - *began_);
   began_.reset();
 }
 
 // A held client is not idle: `hold` is its limit.
-void Opening::note_activity() {
+void Connecting::record_activity() {
   if (target_ && idle_timeout_ > 0ms) idle_.start(idle_timeout_);
 }
 
-void Opening::on_dialled(std::unique_ptr<io::Socket> socket) {
+void Connecting::on_dialled(std::unique_ptr<net::Socket> socket) {
   target_ = std::move(socket);
-  target_->observe(*this);
+  target_->set_callbacks(*this);
   target_ended_ = false;
   sent_ = 0;
   sent_past_hello_ = false;
-  pending_ = target_->reach() == Reach::pending || target_->reach() == Reach::refused;
+  pending_ = target_->connect_state() == ConnectState::pending || target_->connect_state() == ConnectState::refused;
   if (!pending_) {
-    client_.note_reached();
-    note_reached();
+    client_.record_reached();
+    record_reached();
   }
-  note_activity();
+  record_activity();
   on_ready();
 }
 
-void Opening::on_dial_failed() {
-  owner_.on_not_opened(client_.error() ? Failure::client_left : Failure::no_target);
+void Connecting::on_dial_failed() {
+  owner_.on_connect_failed(client_.error() ? Failure::client_left : Failure::no_target);
 }
 
 // False once the target's socket is like any other.
-bool Opening::await_reach() {
-  if (target_->reach() == Reach::refused) {
-    const std::string reason(target_->refusal());
+bool Connecting::await_remote_connect() {
+  if (target_->connect_state() == ConnectState::refused) {
+    const std::string reason(target_->failure_reason());
     cancel();
-    dial_.refused(reason);
+    dialer_.refused(reason);
     return true;
   }
-  if (target_->reach() == Reach::reached) {
-    dial_.reached();
-    note_reached();
+  if (target_->connect_state() == ConnectState::connected) {
+    dialer_.reached();
+    record_reached();
   }
-  pending_ = target_->reach() == Reach::pending && !target_->error() && !client_.error();
+  pending_ = target_->connect_state() == ConnectState::pending && !target_->error() && !client_.error();
   if (!pending_) return false;
   // Not waiting for the agent's answer saves a round trip.
   read_client();
@@ -102,65 +102,65 @@ bool Opening::await_reach() {
   return true;
 }
 
-void Opening::on_ready() {
-  if (target_ && pending_ && await_reach()) return;
+void Connecting::on_ready() {
+  if (target_ && pending_ && await_remote_connect()) return;
   // The target goes first: if it has hung up already, nothing more must be sent to it.
   if (target_ && !target_ended_) {
-    const auto result = target_->read(workspace_.buffer);
-    if (result.status == io::Transfer::moved) {
-      dial_.confirm();
-      hand_over(std::span(workspace_.buffer).first(result.bytes));
+    const auto result = target_->read(resources_.buffer);
+    if (result.status == net::IoResult::moved) {
+      dialer_.confirm();
+      hand_over(std::span(resources_.buffer).first(result.bytes));
       return;
     }
-    target_ended_ = result.status != io::Transfer::blocked;
+    target_ended_ = result.status != net::IoResult::blocked;
   }
   read_client();
   if (!target_) {
     // A dial under way may still deliver what the client sent before its reset.
-    if (client_.error()) dial_.stop_holding();
+    if (client_.error()) dialer_.stop_holding();
   } else if (target_ended_ && !client_.error()) {
     after_hang_up();
   } else if (!client_.error() && (hello_.state() == Hello::complete || (hello_.undecided() && !client_ended_))) {
     send_received();
   } else {
-    if (hello_.state() == Hello::not_tls) dial_.confirm();  // what it does with a hello is no test of this target
+    if (hello_.state() == Hello::not_tls) dialer_.confirm();  // what it does with a hello is no test of this target
     hand_over();
   }
 }
 
-void Opening::read_client() {
+void Connecting::read_client() {
   while (!client_ended_ && (hello_.undecided() || hello_.state() == Hello::complete)) {
-    const auto result = client_.read(std::span(workspace_.buffer).first(kReadSize));
-    if (result.status == io::Transfer::blocked) break;
-    const auto bytes = std::span(workspace_.buffer).first(result.bytes);
+    const auto result = client_.read(std::span(resources_.buffer).first(kReadSize));
+    if (result.status == net::IoResult::blocked) break;
+    const auto bytes = std::span(resources_.buffer).first(result.bytes);
     client_ended_ = bytes.empty();
     hello_.scan(bytes);
     received_.insert(received_.end(), bytes.begin(), bytes.end());
-    note_activity();
+    record_activity();
     grace_.stop();
   }
   if (hello_.state() == Hello::not_tls) client_.reset_on_close(true);
 }
 
-void Opening::send_received() {
+void Connecting::send_received() {
   const bool sound = !target_->error();
   while (sent_ < received_.size()) {
     const auto result = target_->write(std::span(received_).subspan(sent_));
-    if (result.status == io::Transfer::blocked) return;
-    if (result.status == io::Transfer::failed) break;
+    if (result.status == net::IoResult::blocked) return;
+    if (result.status == net::IoResult::failed) break;
     sent_ += result.bytes;
   }
-  if (client_ended_ && !client_.error()) target_->end_writing();
+  if (client_ended_ && !client_.error()) target_->shutdown_write();
   if (sound && target_->error()) target_->yield();  // to read what it may have said first
 }
 
-void Opening::after_hang_up() {
+void Connecting::after_hang_up() {
   const bool has_hello = hello_.state() == Hello::complete || hello_.state() == Hello::followed;
-  const bool refused = target_->reach() == Reach::refused;
+  const bool refused = target_->connect_state() == ConnectState::refused;
   if ((has_hello || refused) && !hang_up_passed_on_ && !sent_past_hello_) {
-    const std::string reason(refused ? target_->refusal() : "it accepts, and closes without a byte");
+    const std::string reason(refused ? target_->failure_reason() : "it accepts, and closes without a byte");
     cancel();
-    dial_.redial(reason);
+    dialer_.redial(reason);
   } else if (!hello_.undecided() || client_ended_) {
     hand_over();
   } else if (hang_up_passed_on_) {
@@ -172,23 +172,23 @@ void Opening::after_hang_up() {
 
 // The target may only have half-closed. The pump still has to wait: how this client may be ended depends on what it
 // goes on to send.
-void Opening::pass_on_hang_up() {
+void Connecting::pass_on_hang_up() {
   hang_up_passed_on_ = true;
   if (target_->error()) {
     hand_over();
   } else {
-    client_.end_writing();
+    client_.shutdown_write();
   }
 }
 
-void Opening::hand_over(std::span<const char> from_target) {
+void Connecting::hand_over(std::span<const char> from_target) {
   grace_.stop();
   idle_.stop();
-  owner_.on_opened({.target = std::move(target_),
-                    .chosen = dial_.chosen(),
-                    .already_sent = sent_,
-                    .from_client = std::span(received_).subspan(sent_),
-                    .from_target = from_target});
+  owner_.on_connected({.target = std::move(target_),
+                       .chosen = dialer_.chosen(),
+                       .already_sent = sent_,
+                       .from_client = std::span(received_).subspan(sent_),
+                       .from_target = from_target});
 }
 
 }  // namespace towline::route

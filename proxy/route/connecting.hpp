@@ -14,10 +14,10 @@ namespace towline::route {
 // A stream for as long as it can still change targets unseen: while its client is held, and while all that the
 // client has sent is (part of) one TLS hello and the target has sent nothing. Through a tunnel, also until the agent
 // has reached its own target.
-class Opening final : io::Observer, target::Dial::Owner {
+class Connecting final : net::SocketCallbacks, target::Dialer::Callbacks {
  public:
   struct Handover {
-    std::unique_ptr<io::Socket> target;
+    std::unique_ptr<net::Socket> target;
     target::Candidate chosen;
     std::size_t already_sent = 0;
     std::span<const char> from_client;  // read, and not yet sent
@@ -26,51 +26,51 @@ class Opening final : io::Observer, target::Dial::Owner {
 
   enum class Failure : std::uint8_t { no_target, client_left, idle };
 
-  class Owner {
+  class Callbacks {
    public:
-    // After either of these the Opening does nothing more, but it must outlive the call.
-    virtual void on_opened(Handover handover) = 0;
-    virtual void on_not_opened(Failure failure) = 0;
+    // After either of these the Connecting does nothing more, but it must outlive the call.
+    virtual void on_connected(Handover handover) = 0;
+    virtual void on_connect_failed(Failure failure) = 0;
 
    protected:
-    ~Owner() = default;
+    ~Callbacks() = default;
   };
 
   // It feeds `hello` what it reads from the client.
-  Opening(pump::Workspace& workspace, io::Socket& client, tls::HelloScanner& hello, Port& port,
-          const target::Caller& caller, Owner& owner);
+  Connecting(pump::LoopResources& resources, net::Socket& client, tls::HelloInspector& hello, RoutePort& port,
+             const target::ClientInfo& client_info, Callbacks& owner);
 
   void start();
-  void stop_holding() { dial_.stop_holding(); }
+  void stop_holding() { dialer_.stop_holding(); }
   void cancel();
   // Gives up on a silent target for another, if that loses nothing.
-  bool move_on();
+  bool next_target();
 
   [[nodiscard]] bool held() const { return !target_ || pending_; }
-  [[nodiscard]] bool uses(const target::Candidate& candidate) const { return target_ && dial_.chosen() == candidate; }
+  [[nodiscard]] bool uses(const target::Candidate& candidate) const { return target_ && dialer_.chosen() == candidate; }
 
  private:
   void on_ready() override;
-  void on_dialled(std::unique_ptr<io::Socket> socket) override;
+  void on_dialled(std::unique_ptr<net::Socket> socket) override;
   void on_dial_failed() override;
   void read_client();
-  void note_activity();
-  void note_reached();
-  bool await_reach();
+  void record_activity();
+  void record_reached();
+  bool await_remote_connect();
   void send_received();
   void after_hang_up();
   void pass_on_hang_up();
   void hand_over(std::span<const char> from_target = {});
 
-  pump::Workspace& workspace_;
-  io::Socket& client_;
-  tls::HelloScanner& hello_;
-  Port& port_;
-  Owner& owner_;
-  target::Dial dial_;
-  io::Timer grace_;
-  io::Timer idle_;
-  std::unique_ptr<io::Socket> target_;
+  pump::LoopResources& resources_;
+  net::Socket& client_;
+  tls::HelloInspector& hello_;
+  RoutePort& port_;
+  Callbacks& owner_;
+  target::Dialer dialer_;
+  event::Timer grace_;
+  event::Timer idle_;
+  std::unique_ptr<net::Socket> target_;
   std::vector<char> received_;
   std::size_t sent_ = 0;
   Duration idle_timeout_;

@@ -5,12 +5,12 @@
 namespace towline::route {
 
 // How the free descriptors are shared out, so that an accepted client always finds one for its target.
-struct Budget {
-  static Budget of(std::size_t descriptors, std::size_t listeners);
+struct DescriptorBudget {
+  static DescriptorBudget of(std::size_t descriptors, std::size_t listeners);
 
   std::size_t streams = 0;
   std::size_t pipes = 0;
-  std::size_t farewells = 0;
+  std::size_t lingering = 0;
   std::size_t probes = 0;
 };
 

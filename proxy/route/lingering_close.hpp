@@ -13,25 +13,25 @@ namespace towline::route {
 // Ends clients that have received nothing. A TLS or silent one gets a FIN, because `juju bootstrap` takes a reset
 // as fatal. Closing a socket with unread bytes also sends a reset, so each is drained for a moment. A client that
 // turns out to speak something else has lost bytes, and is reset.
-class Farewells {
+class LingeringClose {
  public:
   // `on_empty` is called whenever the last client has gone.
-  Farewells(pump::Workspace& workspace, std::size_t most, io::Task on_empty);
+  LingeringClose(pump::LoopResources& resources, std::size_t limit, event::Task on_empty);
 
   // `hello` has seen all that was read from the client.
-  void add(std::unique_ptr<io::Socket> client, const tls::HelloScanner& hello);
+  void add(std::unique_ptr<net::Socket> client, const tls::HelloInspector& hello);
   void close_all();
   [[nodiscard]] bool empty() const { return clients_.empty(); }
 
  private:
-  struct Client final : io::Observer {
-    Client(Farewells& list, std::unique_ptr<io::Socket> leaving, const tls::HelloScanner& seen, Duration until)
+  struct Client final : net::SocketCallbacks {
+    Client(LingeringClose& list, std::unique_ptr<net::Socket> leaving, const tls::HelloInspector& seen, Duration until)
         : owner(list), socket(std::move(leaving)), hello(seen), deadline(until) {}
     void on_ready() override;
 
-    Farewells& owner;
-    std::unique_ptr<io::Socket> socket;
-    tls::HelloScanner hello;
+    LingeringClose& owner;
+    std::unique_ptr<net::Socket> socket;
+    tls::HelloInspector hello;
     Duration deadline;
   };
 
@@ -39,10 +39,10 @@ class Farewells {
   void close(Client& client);
   void expire();
 
-  pump::Workspace& workspace_;
-  std::size_t most_;
-  io::Task on_empty_;
-  io::Timer timer_;
+  pump::LoopResources& resources_;
+  std::size_t max_;
+  event::Task on_empty_;
+  event::Timer timer_;
   std::list<Client> clients_;  // oldest first
 };
 

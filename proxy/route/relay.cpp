@@ -14,67 +14,67 @@ std::size_t count_listeners(const config::Config& config) {
 }
 
 // The streams that are left would keep them going.
-void stop_checks(const Table& old, const Table& except) {
+void stop_checks(const RouteTable& old, const RouteTable& except) {
   std::set<const target::HealthCheck*> kept;
   for (const auto& port : except.ports()) {
-    for (const auto& member : port->members()) kept.insert(member.check.get());
+    for (const auto& each : port->targets()) kept.insert(each.check.get());
   }
   for (const auto& port : old.ports()) {
-    for (const auto& member : port->members()) {
-      if (member.check && !kept.contains(member.check.get())) member.check->stop();
+    for (const auto& each : port->targets()) {
+      if (each.check && !kept.contains(each.check.get())) each.check->stop();
     }
   }
 }
 
 }  // namespace
 
-Relay::Relay(Commons& commons, const Table& table, std::size_t free_descriptors)
-    : loop_(commons.loop),
-      commons_(commons),
+Relay::Relay(SharedState& shared, const RouteTable& table, std::size_t free_descriptors)
+    : loop_(shared.loop),
+      shared_(shared),
       table_(&table),
       free_descriptors_(free_descriptors),
-      budget_(Budget::of(free_descriptors, count_listeners(table.config()))),
-      workspace_(loop_, table.config().splice && io::Pipe::available() ? budget_.pipes : 0),
-      farewells_(workspace_, budget_.farewells, [this] { finish_if_empty(); }),
-      entrances_(loop_, *this),
-      drain_timer_(loop_, [this] { cut_streams(); }),
+      budget_(DescriptorBudget::of(free_descriptors, count_listeners(table.config()))),
+      resources_(loop_, table.config().splice && net::Pipe::available() ? budget_.pipes : 0),
+      lingering_(resources_, budget_.lingering, [this] { finish_if_empty(); }),
+      listeners_(loop_, *this),
+      drain_timer_(loop_, [this] { abort_streams(); }),
       limit_log_(loop_),
       cap_log_(loop_) {
-  commons.on_fall = [this](const target::Fall& fall) { on_fall(fall); };
+  shared.on_check_failure = [this](const target::CheckFailure& failure) { on_check_failure(failure); };
 }
 
 Result<void> Relay::listen() {
-  if (auto opened = entrances_.follow(*table_); !opened) return opened;
+  if (auto opened = listeners_.reconfigure(*table_); !opened) return opened;
   describe(*table_, nullptr);
-  take_limits();
-  log::info("{}: {} pump, at most {} connections", entrances_.empty() ? "ready" : "listening",
-            workspace_.pipes.enabled() ? "splice" : "copy", most_streams_);
-  survey_.emplace(loop_, commons_.this_host, budget_.probes);
+  apply_limits();
+  log::info("{}: {} pump, at most {} connections", listeners_.empty() ? "ready" : "listening",
+            resources_.pipes.enabled() ? "splice" : "copy", max_streams_);
+  prober_.emplace(loop_, shared_.local_addresses, budget_.probes);
   watch_targets();
   return {};
 }
 
-Result<void> Relay::follow(const Table& table) {
-  if (auto opened = entrances_.follow(table); !opened) return opened;
+Result<void> Relay::reconfigure(const RouteTable& table) {
+  if (auto opened = listeners_.reconfigure(table); !opened) return opened;
   stop_checks(*table_, table);
   describe(table, std::exchange(table_, &table));
-  const auto most_before = most_streams_;
-  budget_.streams = Budget::of(free_descriptors_, count_listeners(table.config())).streams;
-  take_limits();
-  if (most_streams_ != most_before) log::info("now at most {} connections", most_streams_);
+  const auto max_before = max_streams_;
+  budget_.streams = DescriptorBudget::of(free_descriptors_, count_listeners(table.config())).streams;
+  apply_limits();
+  if (max_streams_ != max_before) log::info("now at most {} connections", max_streams_);
   watch_targets();
-  entrances_.resume();
+  listeners_.resume();
   return {};
 }
 
 // Logs each route, unless it reads the same in `except`.
-void Relay::describe(const Table& table, const Table* except) {
-  const auto lines_of = [this](const config::Route& route) {
-    std::vector<config::IpAddress> bound;
+void Relay::describe(const RouteTable& table, const RouteTable* except) {
+  const auto lines_of = [this](const config::RouteConfig& route) {
+    std::vector<IpAddress> bound;
     for (const auto& bind : route.binds) {
-      if (entrances_.has({.address = bind.address, .port = route.ports.front().listen})) bound.push_back(bind.address);
+      if (listeners_.has({.address = bind.address, .port = route.ports.front().listen})) bound.push_back(bind.address);
     }
-    return summarise(route, bound, commons_.this_host);
+    return summarise(route, bound, shared_.local_addresses);
   };
   std::set<std::vector<std::string>> known;
   if (except != nullptr) std::ranges::transform(except->config().routes, std::inserter(known, known.end()), lines_of);
@@ -85,13 +85,13 @@ void Relay::describe(const Table& table, const Table* except) {
   }
 }
 
-void Relay::take_limits() {
+void Relay::apply_limits() {
   const auto& config = table_->config();
-  commons_.this_host.set_listeners(table_->listeners());
-  most_streams_ = std::min(budget_.streams, config.max_connections.value_or(budget_.streams));
-  if (config.max_connections > most_streams_) {
+  shared_.local_addresses.set_listeners(table_->listeners());
+  max_streams_ = std::min(budget_.streams, config.max_connections.value_or(budget_.streams));
+  if (config.max_connections > max_streams_) {
     log::warning("max_connections is lowered to {}, which is what the descriptor limit allows; raise that limit",
-                 most_streams_);
+                 max_streams_);
   }
   per_client_.clear();
   for (const auto& [stream, owned] : streams_) {
@@ -101,44 +101,46 @@ void Relay::take_limits() {
 
 void Relay::watch_targets() {
   for (const auto& port : table_->ports()) {
-    for (const auto& [target, check, kind] : port->members()) {
+    for (const auto& [target, check, kind] : port->targets()) {
       if (check) check->start();
-      if (!check && survey_ && kind != config::Target::Kind::agent && target->state() == target::Target::State::unknown)
-        survey_->add(target);
+      if (!check && prober_ && kind != config::TargetConfig::Kind::agent &&
+          target->state() == target::Target::State::unknown)
+        prober_->add(target);
     }
   }
 }
 
 void Relay::refresh_health() {
   for (const auto& port : table_->ports()) {
-    for (const auto& [target, check, kind] : port->members()) {
-      if (!check && survey_ && target->stale()) survey_->add(target);
+    for (const auto& [target, check, kind] : port->targets()) {
+      if (!check && prober_ && target->stale()) prober_->add(target);
     }
   }
 }
 
 bool Relay::full() {
-  if (streams_.size() < most_streams_) return false;
+  if (streams_.size() < max_streams_) return false;
   limit_log_.write(
       log::Level::warning,
       fmt::format("all {} connections are in use, so further clients will wait; raise max_connections or the "
                   "descriptor limit",
-                  most_streams_));
+                  max_streams_));
   return true;
 }
 
-void Relay::on_client(const std::shared_ptr<Port>& port, io::Listener::Client client) {
-  commons_.this_host.note_reached_at(client.dialled);
-  if (streams_.size() >= most_streams_ || !port->admit(client.peer.address) || !under_cap(*port, client.peer.address)) {
-    farewells_.add(std::move(client.socket), {});
+void Relay::on_client(const std::shared_ptr<RoutePort>& port, net::Listener::Client client) {
+  shared_.local_addresses.record_reached_at(client.dialled);
+  if (streams_.size() >= max_streams_ || !port->admit(client.peer.address) || !under_cap(*port, client.peer.address)) {
+    lingering_.add(std::move(client.socket), {});
     return;
   }
-  const target::Caller caller{.peer = client.peer, .dialled = {.address = client.dialled, .port = port->map().listen}};
-  start_stream(port, std::move(client), caller);
+  const target::ClientInfo client_info{.peer = client.peer,
+                                       .dialled = {.address = client.dialled, .port = port->map().listen}};
+  start_stream(port, std::move(client), client_info);
 }
 
 // Counts the client in, if so.
-bool Relay::under_cap(Port& port, const config::IpAddress& peer) {
+bool Relay::under_cap(RoutePort& port, const IpAddress& peer) {
   const auto cap = table_->config().max_per_client;
   if (!cap) return true;
   if (auto& count = per_client_[peer]; count < *cap) {
@@ -154,16 +156,17 @@ bool Relay::under_cap(Port& port, const config::IpAddress& peer) {
 
 std::string_view Relay::why_not_serving() const {
   if (state_ != State::running) return "it is stopping";
-  return streams_.size() < most_streams_ ? "" : "all its connections are in use";
+  return streams_.size() < max_streams_ ? "" : "all its connections are in use";
 }
 
-void Relay::start_stream(std::shared_ptr<Port> port, io::Listener::Client client, target::Caller caller) {
-  Stream::Owner& self = *this;
-  caller.announced = caller.announced || port->route().proxy_protocol;
+void Relay::start_stream(std::shared_ptr<RoutePort> port, net::Listener::Client client,
+                         target::ClientInfo client_info) {
+  Stream::Callbacks& self = *this;
+  client_info.proxy_protocol = client_info.proxy_protocol || port->route().proxy_protocol;
   auto owned = std::make_unique<Stream>(self, std::move(port), std::move(client));
   auto* stream = owned.get();
   streams_.emplace(stream, std::move(owned));
-  stream->start(caller);
+  stream->start(client_info);
 }
 
 void Relay::on_stream_closed(Stream& stream, const Traffic& traffic) {
@@ -172,54 +175,54 @@ void Relay::on_stream_closed(Stream& stream, const Traffic& traffic) {
   if (const auto count = per_client_.find(stream.peer().address);
       count != per_client_.end() && !stream.port().route().agent && --count->second == 0)
     per_client_.erase(count);
-  loop_.dispose(std::move(streams_.extract(&stream).mapped()));
-  entrances_.resume();
+  loop_.deferred_delete(std::move(streams_.extract(&stream).mapped()));
+  listeners_.resume();
   finish_if_empty();
 }
 
-void Relay::on_fall(const target::Fall& fall) {
+void Relay::on_check_failure(const target::CheckFailure& failure) {
   std::vector<Stream*> affected;
   for (const auto& [stream, owned] : streams_) {
-    if (stream->uses(fall.candidate)) affected.push_back(stream);
+    if (stream->uses(failure.candidate)) affected.push_back(stream);
   }
   std::set<const Counters*> resetting;  // they name a port across reloads
   for (const auto& port : table_->ports()) {
-    if (fall.certain && port->route().reset_when_down) resetting.insert(&port->counters());
+    if (failure.certain && port->route().reset_when_down) resetting.insert(&port->counters());
   }
   const auto cut = std::ranges::count_if(affected, [&](Stream* stream) {
-    if ((fall.silent && stream->move_on()) || !resetting.contains(&stream->port().counters())) return false;
-    stream->cut("its target is down");
+    if ((failure.silent && stream->next_target()) || !resetting.contains(&stream->port().counters())) return false;
+    stream->abort("its target is down");
     return true;
   });
-  if (cut > 0) log::warning("reset {} streams of {}, which is down", cut, fall.candidate.text());
+  if (cut > 0) log::warning("reset {} streams of {}, which is down", cut, failure.candidate.text());
 }
 
 void Relay::stop() {
   if (state_ != State::running) {
-    cut_streams();
-    farewells_.close_all();
+    abort_streams();
+    lingering_.close_all();
     return;
   }
-  survey_.reset();
-  entrances_.close();
+  prober_.reset();
+  listeners_.close();
   state_ = State::draining;
   const auto drain = table_->config().drain;
   if (!streams_.empty()) {
     log::info("stopping: {} open connections have {} to finish; a second signal cuts them", streams_.size(),
-              config::duration_text(drain));
+              duration_text(drain));
   }
   for (auto* stream : streams()) stream->stop_holding();
   drain_timer_.start(drain);
   finish_if_empty();
 }
 
-void Relay::cut_streams() {
+void Relay::abort_streams() {
   if (!streams_.empty()) log::warning("cutting {} open connections", streams_.size());
-  for (auto* stream : streams()) stream->cut("cut at shutdown");
+  for (auto* stream : streams()) stream->abort("cut at shutdown");
 }
 
 void Relay::finish_if_empty() {
-  if (state_ != State::draining || !streams_.empty() || !farewells_.empty()) return;
+  if (state_ != State::draining || !streams_.empty() || !lingering_.empty()) return;
   state_ = State::stopped;
   log::info("stopped: {} connections, {} bytes relayed, {} of them spliced", streams_closed_,
             traffic_.to_target + traffic_.to_client, traffic_.spliced);

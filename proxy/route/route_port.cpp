@@ -5,37 +5,38 @@
 namespace towline::route {
 namespace {
 
-std::vector<target::Target*> targets_of(const std::vector<Member>& members) {
-  std::vector<target::Target*> targets;
-  targets.reserve(members.size());
-  for (const auto& member : members) targets.push_back(member.target.get());
-  return targets;
+std::vector<target::Target*> targets_of(const std::vector<PortTarget>& targets) {
+  std::vector<target::Target*> pointers;
+  pointers.reserve(targets.size());
+  for (const auto& each : targets) pointers.push_back(each.target.get());
+  return pointers;
 }
 
 }  // namespace
 
-Port::Port(io::Loop& loop, const target::ThisHost& this_host, std::shared_ptr<const config::Route> route,
-           const config::PortMap& map, std::vector<Member> members, std::vector<target::Host*> guests,
-           std::shared_ptr<Counters> counters)
-    : this_host_(this_host),
+RoutePort::RoutePort(event::Loop& loop, const target::LocalAddresses& local_addresses,
+                     std::shared_ptr<const config::RouteConfig> route, const config::PortMap& map,
+                     std::vector<PortTarget> targets, std::vector<discovery::Resolver*> guests,
+                     std::shared_ptr<Counters> counters)
+    : local_addresses_(local_addresses),
       route_(std::move(route)),
       map_(map),
-      members_(std::move(members)),
+      targets_(std::move(targets)),
       counters_(std::move(counters)),
-      pool_(loop, this_host, targets_of(members_)),
+      balancer_(loop, local_addresses, targets_of(targets_)),
       guests_(std::move(guests)),
       refusal_log_(loop),
       unserved_log_(loop) {}
 
-bool Port::admit(const config::IpAddress& peer) {
+bool RoutePort::admit(const IpAddress& peer) {
   const auto& allow = route_->allow;
-  if (allow.any || (allow.private_peers && (peer.is_private() || this_host_.on_link(peer))) ||
+  if (allow.any || (allow.private_peers && (peer.is_private() || local_addresses_.on_link(peer))) ||
       std::ranges::any_of(allow.networks, [&](const auto& network) { return network.contains(peer); })) {
     return true;
   }
   for (auto* guest : guests_) {
     if (std::ranges::count(guest->addresses(), peer) > 0) return true;
-    if (peer.is_private()) guest->look_again();  // it may be the guest, at a new address
+    if (peer.is_private()) guest->refresh();  // it may be the guest, at a new address
   }
   const auto address = peer.text();
   ++counters_->not_allowed;
@@ -50,16 +51,15 @@ bool Port::admit(const config::IpAddress& peer) {
   return false;
 }
 
-void Port::note_unserved(const config::Endpoint& peer) {
+void RoutePort::record_unserved(const Endpoint& peer) {
   if (route_->agent) return;  // the gateway is still holding the client
   std::string why;
-  for (const auto* target : pool_.targets()) {
-    if (target->source().places().empty()) why = "; " + target->source().trouble();
+  for (const auto* target : balancer_.targets()) {
+    if (target->provider().destinations().empty()) why = "; " + target->provider().last_error();
   }
-  unserved_log_.write(
-      log::Level::warning,
-      fmt::format("gave up on {} on port {}: no answer from {} within {} ({}){}", peer.text(), map_.listen,
-                  route_->targets_text(map_), config::duration_text(route_->hold), route_->spell("hold"), why));
+  unserved_log_.write(log::Level::warning, fmt::format("gave up on {} on port {}: no answer from {} within {} ({}){}",
+                                                       peer.text(), map_.listen, route_->targets_text(map_),
+                                                       duration_text(route_->hold), route_->option_name("hold"), why));
 }
 
 }  // namespace towline::route

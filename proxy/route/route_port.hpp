@@ -9,38 +9,39 @@
 
 namespace towline::route {
 
-struct Member {
+struct PortTarget {
   std::shared_ptr<target::Target> target;
   std::shared_ptr<target::HealthCheck> check;  // null if it has none
-  config::Target::Kind kind = config::Target::Kind::host;
+  config::TargetConfig::Kind kind = config::TargetConfig::Kind::host;
 };
 
 // One exposed port of one route: who may use it, and where it leads. Its streams keep it, and all that it needs, alive.
-class Port {
+class RoutePort {
  public:
-  Port(io::Loop& loop, const target::ThisHost& this_host, std::shared_ptr<const config::Route> route,
-       const config::PortMap& map, std::vector<Member> members, std::vector<target::Host*> guests,
-       std::shared_ptr<Counters> counters);
+  RoutePort(event::Loop& loop, const target::LocalAddresses& local_addresses,
+            std::shared_ptr<const config::RouteConfig> route, const config::PortMap& map,
+            std::vector<PortTarget> targets, std::vector<discovery::Resolver*> guests,
+            std::shared_ptr<Counters> counters);
 
-  [[nodiscard]] const config::Route& route() const { return *route_; }
+  [[nodiscard]] const config::RouteConfig& route() const { return *route_; }
   [[nodiscard]] const config::PortMap& map() const { return map_; }
-  target::Pool& pool() { return pool_; }
+  target::LoadBalancer& balancer() { return balancer_; }
 
-  [[nodiscard]] const std::vector<Member>& members() const { return members_; }
+  [[nodiscard]] const std::vector<PortTarget>& targets() const { return targets_; }
   [[nodiscard]] Counters& counters() const { return *counters_; }
 
   // Logs a refusal.
-  bool admit(const config::IpAddress& peer);
-  void note_unserved(const config::Endpoint& peer);
+  bool admit(const IpAddress& peer);
+  void record_unserved(const Endpoint& peer);
 
  private:
-  const target::ThisHost& this_host_;
-  std::shared_ptr<const config::Route> route_;
+  const target::LocalAddresses& local_addresses_;
+  std::shared_ptr<const config::RouteConfig> route_;
   config::PortMap map_;
-  std::vector<Member> members_;
+  std::vector<PortTarget> targets_;
   std::shared_ptr<Counters> counters_;
-  target::Pool pool_;
-  std::vector<target::Host*> guests_;  // always admitted: their pods reach the API through the relay
+  target::LoadBalancer balancer_;
+  std::vector<discovery::Resolver*> guests_;  // always admitted: their pods reach the API through the relay
   log::Throttle refusal_log_;
   log::Throttle unserved_log_;
 };

@@ -7,46 +7,46 @@
 
 namespace towline::route {
 
-constexpr std::chrono::seconds kPatienceForNames{1};
+constexpr std::chrono::seconds kResolveTimeout{1};
 
-// Runs the loop for that long at most. A reload may replace the Table meanwhile.
-void await_names(io::Loop& loop, const std::function<bool()>& looking);
+// Runs the loop for that long at most. A reload may replace the RouteTable meanwhile.
+void await_names(event::Loop& loop, const std::function<bool()>& resolving);
 
 // The routes of one Config as live objects. It binds nothing, and dials nothing but name servers.
-class Table {
+class RouteTable {
  public:
   // `kubeconfig` matters only to `kube:` targets.
-  Table(Commons& commons, config::Config config, const kube::Kubeconfig& kubeconfig);
+  RouteTable(SharedState& shared, config::Config config, const kube::Kubeconfig& kubeconfig);
 
-  [[nodiscard]] bool looking() const;
+  [[nodiscard]] bool resolving() const;
   // The names that have no address, and why.
   [[nodiscard]] std::vector<std::string> unresolved() const;
   // Refuses what this platform cannot do, and a target that is known to lead back here.
   Result<void> check();
-  // Looks for pods and for WSL guests, which can start those. `on_hopeless` gets the reason, now or later, if a new
+  // Looks for pods and for WSL guests, which can start those. `on_fatal` gets the reason, now or later, if a new
   // guest can never be reached.
-  void start_searches(const std::function<void(const Problem&)>& on_hopeless);
+  void start_searches(const std::function<void(const Problem&)>& on_fatal);
 
   [[nodiscard]] const config::Config& config() const { return config_; }
-  [[nodiscard]] const std::vector<target::Host*>& guests() const { return guests_; }
-  [[nodiscard]] const std::vector<std::shared_ptr<Port>>& ports() const { return ports_; }
-  [[nodiscard]] std::set<config::Endpoint> listeners() const;
+  [[nodiscard]] const std::vector<discovery::Resolver*>& guests() const { return guests_; }
+  [[nodiscard]] const std::vector<std::shared_ptr<RoutePort>>& ports() const { return ports_; }
+  [[nodiscard]] std::set<Endpoint> listeners() const;
   // Of the agent that comes `ordinal` among the Config's; null if that does not offer it.
-  [[nodiscard]] std::shared_ptr<Port> offered(std::size_t ordinal, std::uint16_t port) const;
+  [[nodiscard]] std::shared_ptr<RoutePort> offered(std::size_t ordinal, std::uint16_t port) const;
 
  private:
-  std::shared_ptr<target::Host> host_of(const config::Target& spec, const kube::Kubeconfig& kubeconfig);
-  Member member_for(const config::Route& route, const config::PortMap& map, const config::Target& spec,
-                    const kube::Kubeconfig& kubeconfig);
+  std::shared_ptr<discovery::Resolver> host_of(const config::TargetConfig& spec, const kube::Kubeconfig& kubeconfig);
+  PortTarget make_target(const config::RouteConfig& route, const config::PortMap& map, const config::TargetConfig& spec,
+                         const kube::Kubeconfig& kubeconfig);
   [[nodiscard]] Result<void> check_loops() const;
 
-  Commons& commons_;
+  SharedState& shared_;
   config::Config config_;
-  std::map<std::string, std::shared_ptr<target::Host>> hosts_;  // by TargetSpec::name()
-  std::vector<target::Host*> guests_;
-  std::vector<target::Host*> searches_;  // guests and Services
-  std::vector<std::shared_ptr<Port>> ports_;
-  std::vector<std::map<std::uint16_t, std::shared_ptr<Port>>> offers_;
+  std::map<std::string, std::shared_ptr<discovery::Resolver>> hosts_;  // by TargetSpec::name()
+  std::vector<discovery::Resolver*> guests_;
+  std::vector<discovery::Resolver*> searches_;  // guests and Services
+  std::vector<std::shared_ptr<RoutePort>> ports_;
+  std::vector<std::map<std::uint16_t, std::shared_ptr<RoutePort>>> offers_;
 };
 
 }  // namespace towline::route

@@ -9,7 +9,7 @@ namespace towline::route {
 
 // Finds an object by its key for as long as anything holds it.
 template <class T>
-class Shelf {
+class WeakCache {
  public:
   template <class Make>
   std::shared_ptr<T> get(const std::string& key, const Make& make) {
@@ -27,22 +27,23 @@ class Shelf {
   std::map<std::string, std::weak_ptr<T>> items_;
 };
 
-// What one Table shares with the next, so that a reload forgets no address, health or count.
-struct Commons {
+// What one RouteTable shares with the next, so that a reload forgets no address, health or count.
+struct SharedState {
   // Makes the source of an `agent` target, for one port of one route.
-  using Agents =
-      std::function<std::unique_ptr<target::Source>(const config::Route&, const config::Target&, std::uint16_t)>;
+  using Agents = std::function<std::unique_ptr<target::Provider>(const config::RouteConfig&,
+                                                                 const config::TargetConfig&, std::uint16_t)>;
 
-  Commons(io::Loop& owner, Agents make_agents) : loop(owner), agents(std::move(make_agents)), this_host(owner) {}
+  SharedState(event::Loop& owner, Agents make_agents)
+      : loop(owner), agents(std::move(make_agents)), local_addresses(owner) {}
 
-  io::Loop& loop;
+  event::Loop& loop;
   Agents agents;
-  target::ThisHost this_host;
-  std::function<void(const target::Fall&)> on_fall;
-  Shelf<target::Host> hosts;
-  Shelf<target::Target> targets;
-  Shelf<target::HealthCheck> checks;
-  Shelf<Counters> counters;
+  target::LocalAddresses local_addresses;
+  std::function<void(const target::CheckFailure&)> on_check_failure;
+  WeakCache<discovery::Resolver> hosts;
+  WeakCache<target::Target> targets;
+  WeakCache<target::HealthCheck> checks;
+  WeakCache<Counters> counters;
 };
 
 }  // namespace towline::route

@@ -2,65 +2,65 @@
 
 namespace towline::route {
 
-Stream::Stream(Owner& owner, std::shared_ptr<Port> port, io::Listener::Client client)
+Stream::Stream(Callbacks& owner, std::shared_ptr<RoutePort> port, net::Listener::Client client)
     : owner_(owner),
       port_(std::move(port)),
       peer_(client.peer),
-      accepted_at_(owner.workspace().loop.now()),
+      accepted_at_(owner.resources().loop.now()),
       client_(std::move(client.socket)) {}
 
-void Stream::start(const target::Caller& caller) {
-  Opening::Owner& self = *this;
-  opening_ = std::make_unique<Opening>(owner_.workspace(), *client_, hello_, *port_, caller, self);
-  opening_->start();
+void Stream::start(const target::ClientInfo& client_info) {
+  Connecting::Callbacks& self = *this;
+  connecting_ = std::make_unique<Connecting>(owner_.resources(), *client_, hello_, *port_, client_info, self);
+  connecting_->start();
 }
 
 void Stream::stop_holding() {
   stopping_ = true;
-  if (opening_) opening_->stop_holding();
+  if (connecting_) connecting_->stop_holding();
 }
 
-void Stream::on_opened(Opening::Handover handover) {
-  auto& workspace = owner_.workspace();
-  workspace.loop.dispose(std::move(opening_));
+void Stream::on_connected(Connecting::Handover handover) {
+  auto& resources = owner_.resources();
+  resources.loop.deferred_delete(std::move(connecting_));
   target_ = std::move(handover.target);
   chosen_ = std::move(handover.chosen);
-  sent_while_opening_ = handover.already_sent;
-  pump::Pump::Owner& self = *this;
-  pump_ = std::make_unique<pump::Pump>(workspace, *client_, *target_, port_->route().idle_timeout, self);
+  sent_while_connecting_ = handover.already_sent;
+  pump::Pump::Callbacks& self = *this;
+  pump_ = std::make_unique<pump::Pump>(resources, *client_, *target_, port_->route().idle_timeout, self);
   pump_->start(handover.from_client, handover.from_target);
 }
 
-void Stream::on_not_opened(Opening::Failure failure) {
+void Stream::on_connect_failed(Connecting::Failure failure) {
   switch (failure) {
-    case Opening::Failure::no_target:
-      if (!stopping_) port_->note_unserved(peer_);
+    case Connecting::Failure::no_target:
+      if (!stopping_) port_->record_unserved(peer_);
       close("no target answered");
       break;
-    case Opening::Failure::client_left:
+    case Connecting::Failure::client_left:
       close("client left while held");
       break;
-    case Opening::Failure::idle:
+    case Connecting::Failure::idle:
       close("idle timeout");
       break;
   }
 }
 
-void Stream::on_pump_done(pump::Outcome outcome) {
+void Stream::on_pump_done(pump::CloseReason outcome) {
   switch (outcome) {
-    case pump::Outcome::clean:
+    case pump::CloseReason::clean:
       close("clean", true);
       break;
-    case pump::Outcome::client_failed:
+    case pump::CloseReason::client_failed:
       close(fmt::format("client: {}", client_->error().text()));
       break;
-    case pump::Outcome::target_failed:
+    case pump::CloseReason::target_failed:
       close(fmt::format("target: {}", target_->error().text()));
       break;
-    case pump::Outcome::idle:
+    case pump::CloseReason::idle:
       close("idle timeout");
       break;
-    case pump::Outcome::no_memory:
+    case pump::CloseReason::no_memory:
       close("out of memory");
       break;
   }
@@ -68,13 +68,13 @@ void Stream::on_pump_done(pump::Outcome outcome) {
 
 Traffic Stream::traffic() const {
   if (!pump_) return {};
-  return {.to_target = sent_while_opening_ + pump_->upstream().written(),
+  return {.to_target = sent_while_connecting_ + pump_->upstream().written(),
           .to_client = pump_->downstream().written(),
           .spliced = pump_->upstream().spliced() + pump_->downstream().spliced()};
 }
 
 void Stream::close(std::string_view how, bool clean) {
-  if (opening_) opening_->cancel();
+  if (connecting_) connecting_->cancel();
   if (pump_) pump_->stop();
   const auto total = traffic();
   auto& counters = port_->counters();
@@ -84,13 +84,13 @@ void Stream::close(std::string_view how, bool clean) {
   if (log::enabled(log::Level::debug)) {
     log::debug(R"(stream peer={} port={} target={} to_target={} to_client={} spliced={} ms={} end="{}")", peer_.text(),
                port_->map().listen, chosen_.target != nullptr ? chosen_.text() : "none", total.to_target,
-               total.to_client, total.spliced, (owner_.workspace().loop.now() - accepted_at_).count(), how);
+               total.to_client, total.spliced, (owner_.resources().loop.now() - accepted_at_).count(), how);
   }
   if (target_) target_->reset_on_close(!clean);
   target_.reset();
   // Only the gateway can spare a tunnelled client the reset: bytes that it has sent may still be on their way here.
   if (!clean && total.to_client == 0 && !port_->route().agent) {
-    owner_.farewells().add(std::move(client_), hello_);
+    owner_.lingering().add(std::move(client_), hello_);
   } else {
     client_->reset_on_close(!clean);
     client_.reset();

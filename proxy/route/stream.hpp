@@ -11,55 +11,55 @@
 
 namespace towline::route {
 
-// One admitted client, from accept to close: first an Opening, then a Pump. It owns both sockets, and decides how
+// One admitted client, from accept to close: first an Connecting, then a Pump. It owns both sockets, and decides how
 // each is closed.
-class Stream final : Opening::Owner, pump::Pump::Owner {
+class Stream final : Connecting::Callbacks, pump::Pump::Callbacks {
  public:
-  class Owner {
+  class Callbacks {
    public:
     // The Stream must outlive this call.
     virtual void on_stream_closed(Stream& stream, const Traffic& traffic) = 0;
-    virtual pump::Workspace& workspace() = 0;
-    virtual Farewells& farewells() = 0;
+    virtual pump::LoopResources& resources() = 0;
+    virtual LingeringClose& lingering() = 0;
 
    protected:
-    ~Owner() = default;
+    ~Callbacks() = default;
   };
 
-  Stream(Owner& owner, std::shared_ptr<Port> port, io::Listener::Client client);
+  Stream(Callbacks& owner, std::shared_ptr<RoutePort> port, net::Listener::Client client);
 
-  void start(const target::Caller& caller);
+  void start(const target::ClientInfo& client_info);
   // The relay is stopping, so a target that is not there yet will not be waited for.
   void stop_holding();
-  void cut(std::string_view why) { close(why); }
+  void abort(std::string_view why) { close(why); }
   // Gives up on a silent target for another, if that loses nothing.
-  bool move_on() { return opening_ && opening_->move_on(); }
+  bool next_target() { return connecting_ && connecting_->next_target(); }
 
-  [[nodiscard]] const Port& port() const { return *port_; }
-  [[nodiscard]] const config::Endpoint& peer() const { return peer_; }
-  [[nodiscard]] bool held() const { return opening_ && opening_->held(); }
+  [[nodiscard]] const RoutePort& port() const { return *port_; }
+  [[nodiscard]] const Endpoint& peer() const { return peer_; }
+  [[nodiscard]] bool held() const { return connecting_ && connecting_->held(); }
   [[nodiscard]] bool uses(const target::Candidate& candidate) const {
-    return opening_ ? opening_->uses(candidate) : chosen_ == candidate;
+    return connecting_ ? connecting_->uses(candidate) : chosen_ == candidate;
   }
   [[nodiscard]] Traffic traffic() const;
 
  private:
-  void on_opened(Opening::Handover handover) override;
-  void on_not_opened(Opening::Failure failure) override;
-  void on_pump_done(pump::Outcome outcome) override;
+  void on_connected(Connecting::Handover handover) override;
+  void on_connect_failed(Connecting::Failure failure) override;
+  void on_pump_done(pump::CloseReason outcome) override;
   void close(std::string_view how, bool clean = false);
 
-  Owner& owner_;
-  std::shared_ptr<Port> port_;
-  config::Endpoint peer_;
+  Callbacks& owner_;
+  std::shared_ptr<RoutePort> port_;
+  Endpoint peer_;
   target::Candidate chosen_;
   Duration accepted_at_;
-  std::size_t sent_while_opening_ = 0;
-  tls::HelloScanner hello_;
+  std::size_t sent_while_connecting_ = 0;
+  tls::HelloInspector hello_;
   bool stopping_ = false;
-  std::unique_ptr<io::Socket> client_;
-  std::unique_ptr<io::Socket> target_;
-  std::unique_ptr<Opening> opening_;
+  std::unique_ptr<net::Socket> client_;
+  std::unique_ptr<net::Socket> target_;
+  std::unique_ptr<Connecting> connecting_;
   std::unique_ptr<pump::Pump> pump_;
 };
 

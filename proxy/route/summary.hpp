@@ -9,7 +9,7 @@
 namespace towline::route {
 
 // A route for people to read: a line per port, then who can reach it, who is admitted, and for how long.
-std::vector<std::string> summarise(const config::Route& route, const std::vector<config::IpAddress>& bound,
-                                   const target::ThisHost& this_host);
+std::vector<std::string> summarise(const config::RouteConfig& route, const std::vector<IpAddress>& bound,
+                                   const target::LocalAddresses& local_addresses);
 
 }  // namespace towline::route

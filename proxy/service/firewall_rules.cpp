@@ -7,7 +7,7 @@
 
 #include "proxy/base/text.hpp"
 
-namespace towline::admin {
+namespace towline::service {
 namespace {
 
 constexpr std::size_t kPortsPerRule = 200;
@@ -20,7 +20,7 @@ bool exposed(const std::vector<config::Bind>& binds) {
 std::vector<std::string> port_lists(const config::Config& config, bool wsl_only) {
   std::set<std::uint16_t> ports;
   for (const auto& route : config.routes) {
-    if (!exposed(route.binds) || (wsl_only && !route.leads_to_wsl())) continue;
+    if (!exposed(route.binds) || (wsl_only && !route.has_wsl_target())) continue;
     for (const auto& map : route.ports) ports.insert(map.listen);
   }
   for (const auto& own : {config.gateway, config.metrics}) {
@@ -41,7 +41,7 @@ std::vector<std::string> port_lists(const config::Config& config, bool wsl_only)
 }  // namespace
 
 std::vector<Command> add_firewall_rules(const ServiceSpec& spec, const std::string& program,
-                                        const std::optional<config::Network>& wsl_network) {
+                                        const std::optional<CidrRange>& wsl_network) {
   std::vector<Command> commands;
   const auto add = [&](bool wsl_only, const Command& scope) {
     for (const auto& ports : port_lists(spec.config, wsl_only)) {
@@ -55,7 +55,7 @@ std::vector<Command> add_firewall_rules(const ServiceSpec& spec, const std::stri
   // WSL's adapter counts as Public, and is made anew at each boot, so a rule cannot name it. Its subnet comes from
   // 172.16/12 unless that is in use.
   std::string guests = "remoteip=172.16.0.0/12";
-  if (wsl_network && !config::Network::parse("172.16.0.0/12").value_or(*wsl_network).contains(wsl_network->address)) {
+  if (wsl_network && !CidrRange::parse("172.16.0.0/12").value_or(*wsl_network).contains(wsl_network->address)) {
     guests += fmt::format(",{}", wsl_network->text());
   }
   add(true, {"profile=public", "interfacetype=lan", guests});
@@ -67,4 +67,4 @@ std::vector<Command> delete_firewall_rules(const std::string& name, const std::s
           {"netsh", "advfirewall", "firewall", "delete", "rule", "name=all", "program=" + program}};
 }
 
-}  // namespace towline::admin
+}  // namespace towline::service

@@ -6,15 +6,15 @@
 
 #include "proxy/service/service.hpp"
 
-namespace towline::admin {
+namespace towline::service {
 
 using Command = std::vector<std::string>;
 
 // The netsh commands that let the exposed ports through Windows Defender Firewall. All rules have the service's
 // name, so one command removes them. `wsl_network` is the subnet that WSL has recorded for its guests, if any.
 std::vector<Command> add_firewall_rules(const ServiceSpec& spec, const std::string& program,
-                                        const std::optional<config::Network>& wsl_network);
+                                        const std::optional<CidrRange>& wsl_network);
 // Also those that Windows has made for the program at its prompt; one that blocks would win over ours.
 std::vector<Command> delete_firewall_rules(const std::string& name, const std::string& program);
 
-}  // namespace towline::admin
+}  // namespace towline::service

@@ -13,12 +13,11 @@
 #include "proxy/os/guarded_path.hpp"
 #include "proxy/os/process.hpp"
 
-namespace towline::admin {
+namespace towline::service {
 namespace {
 
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
-using config::path_text;
 
 constexpr auto kPublicFile = static_cast<fs::perms>(0644);
 constexpr auto kPublicProgram = static_cast<fs::perms>(0755);
@@ -31,7 +30,7 @@ std::unexpected<Problem> file_problem(std::string_view verb, const fs::path& pat
 
 // Windows keeps a program's file for a moment after its end, and so do virus scanners.
 template <class Operation>
-std::error_code patiently(Operation operation) {
+std::error_code retry_while_locked(Operation operation) {
   std::error_code error;
   for (int tries = 0; tries < 30; ++tries) {
     operation(error);
@@ -58,7 +57,7 @@ Result<void> replace_file(const fs::path& path, std::string_view bytes, fs::perm
   file.close();
   if (!file) error = {errno, std::generic_category()};
   if (!error) fs::permissions(draft, permissions, error);
-  if (!error) error = patiently([&](std::error_code& failure) { fs::rename(draft, path, failure); });
+  if (!error) error = retry_while_locked([&](std::error_code& failure) { fs::rename(draft, path, failure); });
   if (!error) return {};
   std::error_code ignored;
   fs::remove(draft, ignored);
@@ -67,10 +66,10 @@ Result<void> replace_file(const fs::path& path, std::string_view bytes, fs::perm
 
 // On Windows, remove_all would enter a junction that the service's account has left among its logs.
 Result<void> check_links_below(const fs::path& path) {
-  auto checked = io::check_links(path);
+  auto checked = os::check_links(path);
   std::error_code error;
   for (fs::recursive_directory_iterator entry(path, error); checked && !error && entry != end(entry);) {
-    checked = io::check_links(entry->path());
+    checked = os::check_links(entry->path());
     if (checked) entry.increment(error);
   }
   return checked;
@@ -78,30 +77,29 @@ Result<void> check_links_below(const fs::path& path) {
 
 }  // namespace
 
-Step copy_program_step(const fs::path& to, const std::function<void(std::string&)>& edit) {
-  const auto from = io::own_executable();
+InstallStep copy_program_step(const fs::path& to, const std::function<void(std::string&)>& edit) {
+  const auto from = os::own_executable();
   const auto action = [=]() -> Result<void> {
     std::ostringstream contents;
-    if (!(contents << std::ifstream(io::own_image(), std::ios::binary).rdbuf())) {
+    if (!(contents << std::ifstream(os::own_image(), std::ios::binary).rdbuf())) {
       return file_problem("read", from, {errno, std::generic_category()});
     }
     auto bytes = contents.str();
     if (edit) edit(bytes);
     return replace_file(to, bytes, kPublicProgram);
   };
-  return {.description = fmt::format("copy {} to {}", config::printable(path_text(from)), path_text(to)),
-          .action = action};
+  return {.description = fmt::format("copy {} to {}", printable(path_text(from)), path_text(to)), .action = action};
 }
 
-Step write_step(const fs::path& path, const std::string& text) {
-  return {.description = fmt::format("write {}:\n{}", path_text(path), config::trim(text)),
+InstallStep write_step(const fs::path& path, const std::string& text) {
+  return {.description = fmt::format("write {}:\n{}", path_text(path), trim(text)),
           .action = [=] { return replace_file(path, text, kPublicFile); }};
 }
 
-Step snapshot_step(const fs::path& from, const fs::path& to) {
-  const auto original = config::printable(path_text(from));
+InstallStep snapshot_step(const fs::path& from, const fs::path& to) {
+  const auto original = printable(path_text(from));
   const auto action = [=]() -> Result<void> {
-    const auto text = io::read_guarded_file(from);  // everybody can read the copy
+    const auto text = os::read_guarded_file(from);  // everybody can read the copy
     if (!text) return std::unexpected(text.error());
     return replace_file(to, fmt::format("{}{}\n{}", kSnapshotMark, original, *text), kPublicFile);
   };
@@ -111,15 +109,15 @@ Step snapshot_step(const fs::path& from, const fs::path& to) {
 }
 
 std::optional<std::string> original_of_snapshot(const std::string& file) {
-  const auto text = config::read_text_file(file).value_or("");
+  const auto text = read_text_file(file).value_or("");
   if (!text.starts_with(kSnapshotMark)) return std::nullopt;
   return text.substr(kSnapshotMark.size(), text.find('\n') - kSnapshotMark.size());
 }
 
-Step remove_step(const fs::path& path) {
+InstallStep remove_step(const fs::path& path) {
   const auto action = [=]() -> Result<void> {
     if (auto checked = check_links_below(path); !checked) return checked;
-    const auto error = patiently([&](std::error_code& failure) { fs::remove_all(path, failure); });
+    const auto error = retry_while_locked([&](std::error_code& failure) { fs::remove_all(path, failure); });
     if (error) return file_problem("remove", path, error);
     std::error_code not_empty;
     fs::remove(path.parent_path(), not_empty);
@@ -128,7 +126,7 @@ Step remove_step(const fs::path& path) {
   return {.description = "remove " + path_text(path), .action = action};
 }
 
-Step regardless(Step step) {
+InstallStep regardless(InstallStep step) {
   step.action = [action = std::move(step.action)]() -> Result<void> {
     std::ignore = action();
     return {};
@@ -143,12 +141,13 @@ Result<void> run_tool(std::vector<std::string> arguments, const std::string& fix
 
 Result<std::string> tool_output(std::vector<std::string> arguments, const std::string& fix) {
   const auto name = arguments.front();
-  const auto path = io::find_program(name);
+  const auto path = event::find_program(name);
   if (!path) return problem(fmt::format("{} is not on this machine", name), fix);
   arguments.front() = *path;
-  const auto finished = io::run_program(arguments, 3min);
+  const auto finished = event::run_program(arguments, 3min);
   if (finished && finished->exit_code == 0) return finished->out;
-  return problem(fmt::format("{} failed: {}", name, finished ? io::last_words(*finished) : finished.error()), fix);
+  return problem(fmt::format("{} failed: {}", name, finished ? event::error_summary(*finished) : finished.error()),
+                 fix);
 }
 
-}  // namespace towline::admin
+}  // namespace towline::service

@@ -10,7 +10,7 @@
 #include "proxy/event/stop_signals_windows.hpp"
 #include "proxy/os/win32_windows.hpp"
 
-namespace towline::admin::logon_program {
+namespace towline::service::logon_program {
 namespace {
 
 constexpr const char* kRunKey = R"(Software\Microsoft\Windows\CurrentVersion\Run)";
@@ -82,7 +82,7 @@ bool exists(const std::string& name) {
   return win32::registry_text(HKEY_CURRENT_USER, kRunKey, name).has_value();
 }
 
-Step stop_step(const std::string& name) {
+InstallStep stop_step(const std::string& name) {
   const auto action = [name]() -> Result<void> {
     for (DWORD waited = 0; waited < kPatienceMs; waited += kPollMs) {
       if (const auto event = open_event(name); !event || SetEvent(event.get()) == 0) return {};
@@ -93,13 +93,13 @@ Step stop_step(const std::string& name) {
   return {.description = fmt::format("stop {}, letting its connections drain", name), .action = action};
 }
 
-Step copy_step(const std::filesystem::path& to) {
+InstallStep copy_step(const std::filesystem::path& to) {
   auto step = copy_program_step(to, make_windowless);
   step.description += ", marked to have no console window";
   return step;
 }
 
-Step register_step(const std::string& name, const std::string& command_line) {
+InstallStep register_step(const std::string& name, const std::string& command_line) {
   const auto action = [name, command = win32::wide(command_line)] {
     return registry_result(RegSetKeyValueW(HKEY_CURRENT_USER, win32::wide(kRunKey).c_str(), win32::wide(name).c_str(),
                                            REG_SZ, command.c_str(),
@@ -110,7 +110,7 @@ Step register_step(const std::string& name, const std::string& command_line) {
           .action = action};
 }
 
-Step start_step(const std::filesystem::path& program, const std::string& command_line) {
+InstallStep start_step(const std::filesystem::path& program, const std::string& command_line) {
   const auto action = [=]() -> Result<void> {
     // Best is a child of Explorer, as at logon, which is not elevated. Next best is to leave the terminal's job,
     // whose processes end when it closes.
@@ -125,7 +125,7 @@ Step start_step(const std::filesystem::path& program, const std::string& command
   return {.description = "start it now", .action = action};
 }
 
-Step delete_step(const std::string& name) {
+InstallStep delete_step(const std::string& name) {
   return {.description = fmt::format("delete the value {} of HKCU\\{}", name, kRunKey), .action = [name] {
             return registry_result(
                 RegDeleteKeyValueW(HKEY_CURRENT_USER, win32::wide(kRunKey).c_str(), win32::wide(name).c_str()));
@@ -143,16 +143,16 @@ Result<int> supervise(const std::string& name, const std::vector<std::string>& w
     return problem(fmt::format("{} is running already", name), "To restart it, run `towline service install` again.");
   }
   do {
-    std::ignore = io::run_program(worker, std::nullopt);
+    std::ignore = event::run_program(worker, std::nullopt);
   } while (WaitForSingleObject(stop.get(), kRestartMs) == WAIT_TIMEOUT);
   return 0;
 }
 
 int host(const std::string& name, const std::function<int()>& body) {
   std::thread([stop = open_event(name)] {
-    if (stop && WaitForSingleObject(stop.get(), INFINITE) == WAIT_OBJECT_0) io::request_stop();
+    if (stop && WaitForSingleObject(stop.get(), INFINITE) == WAIT_OBJECT_0) event::request_stop();
   }).detach();
   return body();
 }
 
-}  // namespace towline::admin::logon_program
+}  // namespace towline::service::logon_program

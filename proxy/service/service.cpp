@@ -10,91 +10,95 @@
 #include "proxy/base/text.hpp"
 #include "proxy/os/private_file.hpp"
 
-namespace towline::admin {
+namespace towline::service {
 namespace {
 
 constexpr std::chrono::seconds kStartLimit{15};
 constexpr std::chrono::milliseconds kStartPoll{50};
 
-Result<void> carry_roster(const std::filesystem::path& from, const std::filesystem::path& to) {
-  const auto own = tunnel::read_roster(to);
+Result<void> carry_registry(const std::filesystem::path& from, const std::filesystem::path& to) {
+  const auto own = tunnel::read_registry(to);
   if (!own || *own) return own ? Result<void>() : std::unexpected(own.error());
-  const auto users = tunnel::read_roster(from);
+  const auto users = tunnel::read_registry(from);
   if (!users) return std::unexpected(users.error());
-  const auto written = tunnel::change_roster(to, [&](tunnel::Roster& roster) { roster = users->value_or(roster); });
+  const auto written =
+      tunnel::change_registry(to, [&](tunnel::AgentRegistry& registry) { registry = users->value_or(registry); });
   return written ? Result<void>() : std::unexpected(written.error());
 }
 
-void plan_kubeconfig(Plan& plan, const kube::Kubeconfig& kubeconfig, const std::filesystem::path& directory) {
-  plan.steps.push_back({.description = fmt::format("keep the context {} of {}, with its credentials, in {}\nAfter a "
-                                                   "change to the original, install again.",
-                                                   config::quote(kubeconfig.context), config::join(kubeconfig.files),
-                                                   config::path_text(directory)),
-                        .action = [directory, text = kubeconfig.flattened()] {
-                          const auto locked = io::PrivateDirectory::lock(directory);
-                          return locked ? (*locked)->replace(kKubeconfigCopy, text) : std::unexpected(locked.error());
-                        }});
+void plan_kubeconfig(InstallPlan& plan, const kube::Kubeconfig& kubeconfig, const std::filesystem::path& directory) {
+  plan.steps.push_back(
+      {.description = fmt::format("keep the context {} of {}, with its credentials, in {}\nAfter a "
+                                  "change to the original, install again.",
+                                  quote(kubeconfig.context), join(kubeconfig.files), path_text(directory)),
+       .action = [directory, text = kubeconfig.flattened()] {
+         const auto locked = os::PrivateDirectory::lock(directory);
+         return locked ? (*locked)->replace(kKubeconfigCopy, text) : std::unexpected(locked.error());
+       }});
   if (kubeconfig.plugin)
     plan.notes.emplace_back("The kubeconfig's plug-in will run under the service's account, without your logins.");
 }
 
 }  // namespace
 
-void plan_keys(Plan& plan, const ServiceSpec& spec) {
+void plan_keys(InstallPlan& plan, const ServiceSpec& spec) {
   const auto directory = service_state_directory(spec.name, spec.config);
-  const auto shown = config::path_text(directory);
+  const auto shown = path_text(directory);
   if (spec.has_kubeconfig()) plan_kubeconfig(plan, spec.kubeconfig, directory);
   if (spec.config.gateway) {
     plan.steps.push_back(
         {.description = fmt::format("keep the gateway's key in {}; if none is there, take the one in {}, or make one",
-                                    shown, config::path_text(spec.user_state)),
-         .action = [from = spec.user_state, directory] { return carry_roster(from, directory); }});
+                                    shown, path_text(spec.user_state)),
+         .action = [from = spec.user_state, directory] { return carry_registry(from, directory); }});
     plan.notes.emplace_back("Without --state-dir, `towline invite` and `towline revoke` now act on this service.");
   }
   // Its command names no token, so it would go on serving them, with the new targets.
   for (const auto& old : tunnel::read_enrolments(directory).value_or(std::vector<tunnel::Enrolment>())) {
-    const auto is_it = [&](const tunnel::Pairing& pairing) { return pairing.enrolment.file_name() == old.file_name(); };
-    if (spec.pairings.empty() || std::ranges::any_of(spec.pairings, is_it)) continue;
+    const auto is_it = [&](const tunnel::GatewayBinding& binding) {
+      return binding.enrolment.file_name() == old.file_name();
+    };
+    if (spec.bindings.empty() || std::ranges::any_of(spec.bindings, is_it)) continue;
     plan.steps.push_back({.description = fmt::format("leave the gateway {}; its key stays as {}.left",
                                                      old.address.text(), old.file_name()),
                           .action = [directory, old] { return tunnel::set_aside(directory, old); }});
   }
-  for (const auto& pairing : spec.pairings) {
+  for (const auto& binding : spec.bindings) {
     plan.steps.push_back({.description = fmt::format("keep the key of agent {} for the gateway {} in {}",
-                                                     pairing.enrolment.name, pairing.enrolment.address.text(), shown),
-                          .action = [directory, enrolment = pairing.enrolment] {
+                                                     binding.enrolment.name, binding.enrolment.address.text(), shown),
+                          .action = [directory, enrolment = binding.enrolment] {
                             return tunnel::write_enrolment(directory, enrolment);
                           }});
-    if (pairing.proxy)
+    if (binding.proxy)
       plan.notes.emplace_back("A service does not inherit HTTPS_PROXY from this terminal. Set it for the service too.");
   }
 }
 
-Readiness await_service(const std::string& name, const std::function<std::optional<Readiness>()>& without_process) {
-  Readiness last{.state = Readiness::State::starting, .reason = "it has not started yet"};
+admin::Readiness await_service(const std::string& name,
+                               const std::function<std::optional<admin::Readiness>()>& without_process) {
+  admin::Readiness last{.state = admin::Readiness::State::starting, .reason = "it has not started yet"};
   for (const auto end = std::chrono::steady_clock::now() + kStartLimit; std::chrono::steady_clock::now() < end;
        std::this_thread::sleep_for(kStartPoll)) {
     if (auto known = without_process()) return std::move(*known);
-    for (const auto& instance : find_instances(name)) {
+    for (const auto& instance : admin::find_instances(name)) {
       // One that was started by hand can have the same name.
-      if (instance.gist.is_service) last = instance.gist.readiness;
+      if (instance.info.is_service) last = instance.info.readiness;
     }
-    if (last.state != Readiness::State::starting) break;
+    if (last.state != admin::Readiness::State::starting) break;
   }
   return last;
 }
 
-void plan_leftovers(Plan& plan, const std::filesystem::path& directory) {
+void plan_leftovers(InstallPlan& plan, const std::filesystem::path& directory) {
   std::error_code ignored;
   if (!std::filesystem::exists(directory, ignored)) return;
   if (const auto copy = directory / kKubeconfigCopy; std::filesystem::exists(copy, ignored)) {
     const bool has_keys = !tunnel::read_enrolments(directory).value_or(std::vector<tunnel::Enrolment>(1)).empty() ||
-                          tunnel::read_roster(directory).value_or(tunnel::Roster()).has_value();
+                          tunnel::read_registry(directory).value_or(tunnel::AgentRegistry()).has_value();
     plan.steps.push_back(remove_step(copy));
     if (!has_keys) return;
   }
-  plan.notes.push_back(fmt::format("Its keys stay in {}, for the next install. Delete that to be rid of them.",
-                                   config::path_text(directory)));
+  plan.notes.push_back(
+      fmt::format("Its keys stay in {}, for the next install. Delete that to be rid of them.", path_text(directory)));
 }
 
-}  // namespace towline::admin
+}  // namespace towline::service

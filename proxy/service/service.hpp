@@ -11,7 +11,7 @@
 #include "proxy/service/install_plan.hpp"
 #include "proxy/tunnel/enrolment/gateway_binding.hpp"
 
-namespace towline::admin {
+namespace towline::service {
 
 // In a service's state directory.
 constexpr const char* kKubeconfigCopy = "kubeconfig";
@@ -26,7 +26,7 @@ struct ServiceSpec {
   std::filesystem::path log_file;      // absolute; empty for the default
   config::Config config;
   std::filesystem::path user_state;  // where a gateway has been run by hand
-  std::vector<tunnel::Pairing> pairings;
+  std::vector<tunnel::GatewayBinding> bindings;
   kube::Kubeconfig kubeconfig;  // with no files, it needs none
   bool public_networks = false;
 };
@@ -36,18 +36,19 @@ std::filesystem::path service_state_directory(const std::string& name, const con
 std::map<std::string, std::filesystem::path> installed_gateways();
 
 // For both platforms' plans. Tokens and a kubeconfig go into the service's state directory, and never into its command.
-void plan_keys(Plan& plan, const ServiceSpec& spec);
+void plan_keys(InstallPlan& plan, const ServiceSpec& spec);
 // Removes the copy of a kubeconfig, and says what stays.
-void plan_leftovers(Plan& plan, const std::filesystem::path& directory);
+void plan_leftovers(InstallPlan& plan, const std::filesystem::path& directory);
 
 // Waits until the service that has just been started is ready, or shows why it is not. `without_process` says how
 // things stand if the system knows that it does not run.
-Readiness await_service(const std::string& name, const std::function<std::optional<Readiness>()>& without_process);
+admin::Readiness await_service(const std::string& name,
+                               const std::function<std::optional<admin::Readiness>()>& without_process);
 
 // A problem here is one with the arguments.
-Result<Plan> plan_install(const ServiceSpec& spec);
+Result<InstallPlan> plan_install(const ServiceSpec& spec);
 // No steps when nothing is installed.
-Plan plan_uninstall(const std::string& name);
+InstallPlan plan_uninstall(const std::string& name);
 
 // Runs towline with the given arguments, and returns its exit code.
 using ServiceBody = std::function<int(std::vector<std::string>)>;
@@ -55,4 +56,4 @@ using ServiceBody = std::function<int(std::vector<std::string>)>;
 // The process that the system starts for an installed service. `worker` is the child that it starts in turn.
 Result<int> run_service(const std::string& name, bool worker, const ServiceBody& body);
 
-}  // namespace towline::admin
+}  // namespace towline::service

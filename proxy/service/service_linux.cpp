@@ -11,7 +11,7 @@
 #include "proxy/service/service.hpp"
 #include "proxy/service/systemd_unit.hpp"
 
-namespace towline::admin {
+namespace towline::service {
 namespace {
 
 namespace fs = std::filesystem;
@@ -77,33 +77,33 @@ bool usable_in_place(const fs::path& path, std::initializer_list<std::string_vie
   return true;
 }
 
-Step systemctl(std::vector<std::string> arguments) {
+InstallStep systemctl(std::vector<std::string> arguments) {
   arguments.insert(arguments.begin(), "systemctl");
-  return {.description = "run " + config::join(arguments, " "),
+  return {.description = "run " + join(arguments, " "),
           .action = [=] { return run_tool(arguments, "See `systemctl status`."); }};
 }
 
 std::optional<Problem> obstacle_for(const std::string& name) {
   const auto unit = unit_path(name);
-  if (present(unit) && !config::read_text_file(unit).value_or("").starts_with(kUnitMark)) {
+  if (present(unit) && !read_text_file(unit).value_or("").starts_with(kUnitMark)) {
     return Problem{.what = fmt::format("{} was not written by towline", unit.native()),
                    .fix = "Move it away, or choose another --name."};
   }
-  if (!io::is_privileged()) return Problem{.what = "changing a service needs root", .fix = "Run this with sudo."};
+  if (!os::is_privileged()) return Problem{.what = "changing a service needs root", .fix = "Run this with sudo."};
   return std::nullopt;
 }
 
 // Nothing while it runs, or is about to. A towline that ends leaves its reason as the unit's status text.
-std::optional<Readiness> state_without_process(const std::string& unit) {
+std::optional<admin::Readiness> state_without_process(const std::string& unit) {
   const auto shown = tool_output({"systemctl", "show", "--property=ActiveState,SubState,StatusText", unit}, "");
-  if (!shown) return Readiness{.state = Readiness::State::retrying, .reason = shown.error().what};
+  if (!shown) return admin::Readiness{.state = admin::Readiness::State::retrying, .reason = shown.error().what};
   std::map<std::string_view, std::string> values;
-  for (const auto line : config::split(*shown, '\n'))
-    values[line.substr(0, line.find('='))] = line.substr(line.find('=') + 1);
+  for (const auto line : split(*shown, '\n')) values[line.substr(0, line.find('='))] = line.substr(line.find('=') + 1);
   if (values["ActiveState"] == "active" || values["ActiveState"] == "deactivating" || values["SubState"] == "start")
     return std::nullopt;
-  return Readiness{.state = values["ActiveState"] == "failed" ? Readiness::State::failed : Readiness::State::retrying,
-                   .reason = values["StatusText"].empty() ? "it has ended" : values["StatusText"]};
+  return admin::Readiness{
+      .state = values["ActiveState"] == "failed" ? admin::Readiness::State::failed : admin::Readiness::State::retrying,
+      .reason = values["StatusText"].empty() ? "it has ended" : values["StatusText"]};
 }
 
 bool systemd_runs() {
@@ -122,14 +122,14 @@ std::map<std::string, fs::path> installed_gateways() {
   for (fs::directory_iterator entry(unit_path("").parent_path(), error); !error && entry != fs::directory_iterator();
        entry.increment(error)) {
     const std::string name = entry->path().stem();
-    if (service_name(name) != name || entry->path() != unit_path(name)) continue;
-    const auto text = config::read_text_file(entry->path()).value_or("");
+    if (admin::service_name(name) != name || entry->path() != unit_path(name)) continue;
+    const auto text = read_text_file(entry->path()).value_or("");
     if (text.starts_with(kUnitMark) && text.contains(fmt::format("\n{}\n", kGatewayMark))) found[name] = state_of(name);
   }
   return found;
 }
 
-Result<Plan> plan_install(const ServiceSpec& spec) {
+Result<InstallPlan> plan_install(const ServiceSpec& spec) {
   if (!spec.log_file.empty()) {
     return problem("--log-file: the service may write no file",
                    fmt::format("Leave it out, and read the log with `journalctl -u {}`.", spec.name));
@@ -137,14 +137,15 @@ Result<Plan> plan_install(const ServiceSpec& spec) {
   if (spec.public_networks) {
     return problem("--public is for the Windows firewall", "Leave it out; on Linux no firewall is changed.");
   }
-  Plan plan{.steps = {}, .notes = {}, .warnings = {}, .obstacle = obstacle_for(spec.name), .await_service = nullptr};
+  InstallPlan plan{
+      .steps = {}, .notes = {}, .warnings = {}, .obstacle = obstacle_for(spec.name), .await_service = nullptr};
   if (!plan.obstacle && !systemd_runs()) {
     plan.obstacle = {.what = "systemd is not running here",
                      .fix = "In WSL, put systemd=true under [boot] in /etc/wsl.conf, and run `wsl --shutdown`."};
   }
   const auto homes = homes_of(spec.name);
   const auto& home = only_root_can_change(homes.front()) ? homes.front() : homes.back();
-  auto program = io::own_executable();
+  auto program = os::own_executable();
   if (!usable_in_place(program, {"/usr/bin/", "/usr/local/", "/opt/"}, fs::perms::others_exec) ||
       !only_root_can_change(program)) {
     program = home / "towline";
@@ -176,8 +177,8 @@ Result<Plan> plan_install(const ServiceSpec& spec) {
   return plan;
 }
 
-Plan plan_uninstall(const std::string& name) {
-  Plan plan{.steps = {}, .notes = {}, .warnings = {}, .obstacle = obstacle_for(name), .await_service = nullptr};
+InstallPlan plan_uninstall(const std::string& name) {
+  InstallPlan plan{.steps = {}, .notes = {}, .warnings = {}, .obstacle = obstacle_for(name), .await_service = nullptr};
   if (const auto unit = unit_path(name); present(unit)) {
     plan.steps.push_back(systemctl({"disable", name + ".service"}));
     if (systemd_runs()) {
@@ -202,4 +203,4 @@ Result<int> run_service(const std::string& name, bool /*worker*/, const ServiceB
   return problem("`service run` is how Windows starts towline", fmt::format("Here, use `systemctl start {}`.", name));
 }
 
-}  // namespace towline::admin
+}  // namespace towline::service

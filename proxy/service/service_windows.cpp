@@ -16,11 +16,10 @@
 // After windows.h, which it needs.
 #include <shlobj.h>
 
-namespace towline::admin {
+namespace towline::service {
 namespace {
 
 namespace fs = std::filesystem;
-using config::path_text;
 
 enum class Kind : std::uint8_t { system, logon };
 
@@ -37,7 +36,7 @@ fs::path state_of(Kind kind, const std::string& name) {
 }
 
 Kind kind_of(const config::Config& config) {
-  return std::ranges::any_of(config.routes, &config::Route::leads_to_wsl) ? Kind::logon : Kind::system;
+  return std::ranges::any_of(config.routes, &config::RouteConfig::has_wsl_target) ? Kind::logon : Kind::system;
 }
 
 bool installed(Kind kind, const std::string& name) {
@@ -50,14 +49,14 @@ bool same_file(const fs::path& a, const fs::path& b) {
   return fs::equivalent(a, b, ignored);
 }
 
-void need_elevation(Plan& plan) {
-  if (io::is_privileged()) return;
+void need_elevation(InstallPlan& plan) {
+  if (os::is_privileged()) return;
   plan.obstacle = {.what = "changing a Windows service needs an administrator",
                    .fix = "Run this in a terminal opened with \"Run as administrator\"."};
 }
 
 // One of that name without our directory is somebody else's.
-void leave_strangers_alone(Plan& plan, const std::string& name) {
+void leave_strangers_alone(InstallPlan& plan, const std::string& name) {
   if ((system_service::exists(name) && !installed(Kind::system, name)) ||
       (logon_program::exists(name) && !installed(Kind::logon, name))) {
     plan.obstacle = {.what = fmt::format("a service or logon program called {} was not installed by towline", name),
@@ -66,7 +65,7 @@ void leave_strangers_alone(Plan& plan, const std::string& name) {
 }
 
 // Windows does not delete a running program, but lets it move.
-Step step_aside(const fs::path& program) {
+InstallStep step_aside(const fs::path& program) {
   std::error_code ignored;
   const auto aside = fs::temp_directory_path(ignored) / fmt::format("towline-{}.old", GetCurrentProcessId());
   return {.description = "move this program to " + path_text(aside), .action = [=]() -> Result<void> {
@@ -78,27 +77,27 @@ Step step_aside(const fs::path& program) {
           }};
 }
 
-void plan_stop(Plan& plan, Kind kind, const std::string& name) {
+void plan_stop(InstallPlan& plan, Kind kind, const std::string& name) {
   if (kind == Kind::system) need_elevation(plan);
   if (kind == Kind::system && system_service::exists(name)) plan.steps.push_back(system_service::stop_step(name));
   if (kind == Kind::logon && installed(kind, name)) plan.steps.push_back(logon_program::stop_step(name));
 }
 
-void plan_removal(Plan& plan, Kind kind, const std::string& name) {
+void plan_removal(InstallPlan& plan, Kind kind, const std::string& name) {
   if (!installed(kind, name)) return;
   plan_stop(plan, kind, name);
   if (kind == Kind::system && system_service::exists(name)) plan.steps.push_back(system_service::delete_step(name));
   if (kind == Kind::logon && logon_program::exists(name)) plan.steps.push_back(logon_program::delete_step(name));
   const auto home = home_of(kind, name);
-  if (same_file(io::own_executable(), home / "towline.exe")) plan.steps.push_back(step_aside(home / "towline.exe"));
+  if (same_file(os::own_executable(), home / "towline.exe")) plan.steps.push_back(step_aside(home / "towline.exe"));
   plan.steps.push_back(remove_step(home));
 }
 
 // Old rules go first, so that a port that is no longer exposed is closed.
-void plan_firewall(Plan& plan, const std::string& name, const fs::path& program,
+void plan_firewall(InstallPlan& plan, const std::string& name, const fs::path& program,
                    const std::vector<Command>& additions) {
   const auto deletions = delete_firewall_rules(name, path_text(program));
-  if (!io::is_privileged()) {
+  if (!os::is_privileged()) {
     std::string note =
         "The firewall is unchanged, since that needs an administrator. In a Command Prompt opened as one, run:";
     for (const auto* commands : {&deletions, &additions}) {
@@ -120,14 +119,14 @@ void plan_firewall(Plan& plan, const std::string& name, const fs::path& program,
   }
 }
 
-std::optional<config::Network> wsl_network() {
+std::optional<CidrRange> wsl_network() {
   const auto text =
       win32::registry_text(HKEY_LOCAL_MACHINE, R"(Software\Microsoft\Windows\CurrentVersion\Lxss)", "NatNetwork");
-  const auto network = config::Network::parse(text.value_or(""));
+  const auto network = CidrRange::parse(text.value_or(""));
   return network && network->address.is_private() ? network : std::nullopt;
 }
 
-void plan_files(Plan& plan, const ServiceSpec& spec, Kind kind, const fs::path& home) {
+void plan_files(InstallPlan& plan, const ServiceSpec& spec, Kind kind, const fs::path& home) {
   auto arguments = spec.arguments;
   const auto copy = home / "towline.toml";
   const bool in_place = spec.file.empty() || kind == Kind::logon || same_file(spec.file, copy);
@@ -150,7 +149,7 @@ void plan_files(Plan& plan, const ServiceSpec& spec, Kind kind, const fs::path& 
                               {"arguments", arguments}};
   plan.steps.push_back(write_step(home / kArgumentsFile, stored.dump() + "\n"));
   if (!in_place) plan.steps.push_back(snapshot_step(spec.file, copy));
-  if (const auto program = home / "towline.exe"; !same_file(io::own_executable(), program)) {
+  if (const auto program = home / "towline.exe"; !same_file(os::own_executable(), program)) {
     plan.steps.push_back(kind == Kind::logon ? logon_program::copy_step(program) : copy_program_step(program));
   }
   if (kind == Kind::system) plan.steps.push_back(system_service::grant_step(spec.name, home / "logs", false));
@@ -173,7 +172,7 @@ std::map<std::string, fs::path> installed_gateways() {
     for (fs::directory_iterator entry(home_of(kind, ""), error); !error && entry != fs::directory_iterator();
          entry.increment(error)) {
       const auto name = path_text(entry->path().filename());
-      const auto text = config::read_text_file(path_text(entry->path() / kArgumentsFile)).value_or("");
+      const auto text = read_text_file(path_text(entry->path() / kArgumentsFile)).value_or("");
       const auto stored = nlohmann::json::parse(text, nullptr, false);
       if (stored.contains("gateway") && stored["gateway"] == true) found[name] = state_of(kind, name);
     }
@@ -181,14 +180,14 @@ std::map<std::string, fs::path> installed_gateways() {
   return found;
 }
 
-Result<Plan> plan_install(const ServiceSpec& spec) {
+Result<InstallPlan> plan_install(const ServiceSpec& spec) {
   const auto kind = kind_of(spec.config);
   const auto home = home_of(kind, spec.name);
   if (kind == Kind::system && !spec.log_file.empty()) {
     return problem("--log-file: the service's account may write only to its own directory",
                    "Leave it out; the log is kept in " + path_text(home / "logs"));
   }
-  Plan plan;
+  InstallPlan plan;
   plan_stop(plan, kind, spec.name);
   plan_files(plan, spec, kind, home);
   // Only now, since this program or its configuration may be the old installation's.
@@ -216,8 +215,8 @@ Result<Plan> plan_install(const ServiceSpec& spec) {
   return plan;
 }
 
-Plan plan_uninstall(const std::string& name) {
-  Plan plan;
+InstallPlan plan_uninstall(const std::string& name) {
+  InstallPlan plan;
   for (const auto kind : {Kind::system, Kind::logon}) {
     // The directory goes last: while it is there, a failed uninstall can be repeated.
     if (installed(kind, name)) plan_firewall(plan, name, home_of(kind, name) / "towline.exe", {});
@@ -229,8 +228,8 @@ Plan plan_uninstall(const std::string& name) {
 }
 
 Result<int> run_service(const std::string& name, bool worker, const ServiceBody& body) {
-  const auto self = io::own_executable();
-  const auto text = config::read_text_file(path_text(self.parent_path() / kArgumentsFile));
+  const auto self = os::own_executable();
+  const auto text = read_text_file(path_text(self.parent_path() / kArgumentsFile));
   std::vector<std::string> arguments;
   bool logon = false;
   try {
@@ -249,4 +248,4 @@ Result<int> run_service(const std::string& name, bool worker, const ServiceBody&
   return logon_program::supervise(name, command);
 }
 
-}  // namespace towline::admin
+}  // namespace towline::service

@@ -13,7 +13,7 @@
 // After windows.h, which it needs.
 #include <aclapi.h>
 
-namespace towline::admin::system_service {
+namespace towline::service::system_service {
 namespace {
 
 using Service = win32::Owned<SC_HANDLE, CloseServiceHandle>;
@@ -84,7 +84,7 @@ Result<void> register_service(const std::string& name, const std::string& comman
 }
 
 // The dispatcher's entry point takes no context.
-struct Hosted {
+struct ServiceContext {
   std::wstring name;
   std::function<int()> body;
   std::mutex mutex;
@@ -92,8 +92,8 @@ struct Hosted {
   int exit_code = 0;
 };
 
-Hosted& hosted() {
-  static Hosted instance;
+ServiceContext& hosted() {
+  static ServiceContext instance;
   return instance;
 }
 
@@ -117,7 +117,7 @@ DWORD WINAPI on_control(DWORD control, DWORD /*event*/, void* /*data*/, void* /*
   if (control == SERVICE_CONTROL_INTERROGATE) return NO_ERROR;
   if (control != SERVICE_CONTROL_STOP && control != SERVICE_CONTROL_SHUTDOWN) return ERROR_CALL_NOT_IMPLEMENTED;
   report(SERVICE_STOP_PENDING);
-  io::request_stop();
+  event::request_stop();
   return NO_ERROR;
 }
 
@@ -143,7 +143,7 @@ std::string sid_of(const std::string& name) {
   return sid;
 }
 
-Step stop_step(const std::string& name) {
+InstallStep stop_step(const std::string& name) {
   const auto action = [name]() -> Result<void> {
     const auto service = open(name, SERVICE_STOP | SERVICE_QUERY_STATUS);
     if (!service) return failure("stop", name);
@@ -154,9 +154,9 @@ Step stop_step(const std::string& name) {
   return {.description = fmt::format("stop the service {}, letting its connections drain", name), .action = action};
 }
 
-Step grant_step(const std::string& name, const std::filesystem::path& directory, bool secret) {
+InstallStep grant_step(const std::string& name, const std::filesystem::path& directory, bool secret) {
   const auto action = [sid = sid_of(name), directory, secret]() -> Result<void> {
-    if (auto checked = io::check_links(directory); !checked) return checked;
+    if (auto checked = os::check_links(directory); !checked) return checked;
     std::error_code ignored;
     std::filesystem::create_directories(directory, ignored);
     // On all below it. The service's files belong to LocalService, and an owner could otherwise change their rights.
@@ -174,21 +174,20 @@ Step grant_step(const std::string& name, const std::filesystem::path& directory,
                                    nullptr, nullptr, list, nullptr);
     }
     if (code == ERROR_SUCCESS) return {};
-    return problem(fmt::format("cannot prepare {}: {}", config::path_text(directory), win32::error_text(code)),
+    return problem(fmt::format("cannot prepare {}: {}", path_text(directory), win32::error_text(code)),
                    "Run this as administrator.");
   };
-  return {.description = fmt::format("let the service {} write to {}", name, config::path_text(directory)),
-          .action = action};
+  return {.description = fmt::format("let the service {} write to {}", name, path_text(directory)), .action = action};
 }
 
-Step register_step(const std::string& name, const std::string& command_line) {
+InstallStep register_step(const std::string& name, const std::string& command_line) {
   return {
       .description = fmt::format(
           "register the service {}, to start at boot as LocalService and restart on failure:\n{}", name, command_line),
       .action = [=] { return register_service(name, command_line); }};
 }
 
-Step start_step(const std::string& name) {
+InstallStep start_step(const std::string& name) {
   const auto action = [name]() -> Result<void> {
     const auto service = open(name, SERVICE_START | SERVICE_QUERY_STATUS);
     if (!service || StartServiceW(service.get(), 0, nullptr) == 0) return failure("start", name);
@@ -197,7 +196,7 @@ Step start_step(const std::string& name) {
   return {.description = "start the service " + name, .action = action};
 }
 
-Step delete_step(const std::string& name) {
+InstallStep delete_step(const std::string& name) {
   const auto action = [name]() -> Result<void> {
     const auto service = open(name, DELETE);
     if (service && (DeleteService(service.get()) != 0 || GetLastError() == ERROR_SERVICE_MARKED_FOR_DELETE)) return {};
@@ -214,4 +213,4 @@ Result<int> host(const std::string& name, const std::function<int()>& body) {
   return problem("`service run` is how Windows starts towline", fmt::format("Use `net start {}`.", name));
 }
 
-}  // namespace towline::admin::system_service
+}  // namespace towline::service::system_service

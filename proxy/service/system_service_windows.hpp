@@ -6,21 +6,21 @@
 
 #include "proxy/service/install_plan.hpp"
 
-// A service of the Service Control Manager, running as LocalService.
-namespace towline::admin::system_service {
+// A service of the Service AdminServer Manager, running as LocalService.
+namespace towline::service::system_service {
 
 bool exists(const std::string& name);
 // The SID that Windows derives from a service's name, and gives to that service alone.
 std::string sid_of(const std::string& name);
 
-Step stop_step(const std::string& name);
+InstallStep stop_step(const std::string& name);
 // A `secret` directory is closed to ordinary users, and to other services.
-Step grant_step(const std::string& name, const std::filesystem::path& directory, bool secret);
-Step register_step(const std::string& name, const std::string& command_line);
-Step start_step(const std::string& name);
-Step delete_step(const std::string& name);
+InstallStep grant_step(const std::string& name, const std::filesystem::path& directory, bool secret);
+InstallStep register_step(const std::string& name, const std::string& command_line);
+InstallStep start_step(const std::string& name);
+InstallStep delete_step(const std::string& name);
 
 // Runs `body` as the service, and returns its exit code.
 Result<int> host(const std::string& name, const std::function<int()>& body);
 
-}  // namespace towline::admin::system_service
+}  // namespace towline::service::system_service

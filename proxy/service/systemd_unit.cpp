@@ -4,7 +4,7 @@
 
 #include "proxy/base/text.hpp"
 
-namespace towline::admin {
+namespace towline::service {
 namespace {
 
 constexpr std::chrono::seconds kTimeAfterDrain{5};
@@ -17,7 +17,7 @@ std::string word(std::string_view argument) {
     if (c == '"' || c == '\\') doubled += '\\';
     doubled += c;
   }
-  const auto escaped = config::printable(doubled);  // systemd reads \xNN too
+  const auto escaped = printable(doubled);  // systemd reads \xNN too
   return escaped.empty() || escaped.find_first_of(" \"'\\;") != std::string::npos ? '"' + escaped + '"' : escaped;
 }
 
@@ -28,7 +28,7 @@ std::string systemd_unit(const std::string& name, const std::vector<std::string>
   std::vector<std::string> words;
   words.reserve(command.size());
   for (const auto& argument : command) words.push_back(word(argument));
-  const bool has_state = config.has_tunnel() || config.leads_to_kube();
+  const bool has_state = config.has_tunnel() || config.has_kube_target();
   auto state = has_state ? fmt::format("StateDirectory={}\nStateDirectoryMode=0700\n", name) : "";
   if (config.gateway) state += fmt::format("{}\n", kGatewayMark);
   const auto reload =
@@ -75,8 +75,8 @@ UMask=0077
 [Install]
 WantedBy=multi-user.target
 )",
-                     kUnitMark, config::join(words, " "), reload,
+                     kUnitMark, join(words, " "), reload,
                      (std::chrono::ceil<std::chrono::seconds>(config.drain) + kTimeAfterDrain).count(), state);
 }
 
-}  // namespace towline::admin
+}  // namespace towline::service

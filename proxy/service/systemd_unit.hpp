@@ -6,7 +6,7 @@
 
 #include "config/config.hpp"
 
-namespace towline::admin {
+namespace towline::service {
 
 // The first line of every unit that towline writes; it touches no other.
 constexpr std::string_view kUnitMark = "# Written by `towline service install`.";
@@ -17,4 +17,4 @@ constexpr std::string_view kGatewayMark = "# This is a gateway.";
 std::string systemd_unit(const std::string& name, const std::vector<std::string>& command,
                          const config::Config& config);
 
-}  // namespace towline::admin
+}  // namespace towline::service

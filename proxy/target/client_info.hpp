@@ -7,13 +7,13 @@
 namespace towline::target {
 
 // For whom a target is dialled. With no ports, that is towline itself.
-struct Caller {
+struct ClientInfo {
   // Version 2 of the PROXY protocol.
   [[nodiscard]] std::string proxy_header() const;
 
-  config::Endpoint peer;
-  config::Endpoint dialled;
-  bool announced = false;  // the target expects that header
+  Endpoint peer;
+  Endpoint dialled;
+  bool proxy_protocol = false;  // the target expects that header
 };
 
 }  // namespace towline::target

@@ -10,94 +10,97 @@ using namespace std::chrono_literals;
 constexpr Duration kHeadStart = 250ms;  // before the next address joins the race, as in RFC 8305
 constexpr Duration kConnectTimeout = 4s;
 constexpr Duration kFirstPause = 20ms;
-constexpr Duration kLongestPause = 500ms;
+constexpr Duration kMaxPause = 500ms;
 
-void note_failure(const Candidate& candidate, std::string_view reason) {
-  candidate.target->note_failure(candidate.place, reason);
+void record_failure(const Candidate& candidate, std::string_view reason) {
+  candidate.target->record_failure(candidate.destination, reason);
 }
 
 }  // namespace
 
-Dial::Dial(io::Loop& loop, Pool& pool, Duration hold, const Caller& caller, Owner& owner)
+Dialer::Dialer(event::Loop& loop, LoadBalancer& balancer, Duration hold, const ClientInfo& client_info,
+               Callbacks& owner)
     : loop_(loop),
-      pool_(pool),
+      balancer_(balancer),
       owner_(owner),
-      caller_(caller),
+      client_info_(client_info),
       timer_(loop, [this] { on_timer(); }),
       started_(loop.now()),
       deadline_(started_ + hold),
       pause_(kFirstPause) {}
 
-void Dial::start() {
-  untried_ = pool_.plan();
+void Dialer::start() {
+  untried_ = balancer_.plan();
   std::erase_if(untried_,
                 [this](const Candidate& c) { return std::ranges::count(attempts_, c, &Attempt::candidate) > 0; });
   std::ranges::reverse(untried_);
   launch();
 }
 
-void Dial::start_over() {
+void Dialer::start_over() {
   first_round_ = true;
   start();
 }
 
-void Dial::redial(std::string_view reason) {
-  chosen_.target->note_hang_up(chosen_.place, reason);
-  move_on();
+void Dialer::redial(std::string_view reason) {
+  chosen_.target->record_hang_up(chosen_.destination, reason);
+  next_target();
 }
 
-void Dial::reached() const {
-  chosen_.target->note_connected(chosen_.place);
+void Dialer::reached() const {
+  chosen_.target->record_connected(chosen_.destination);
 }
 
-void Dial::refused(std::string_view reason) {
-  note_failure(chosen_, reason);
-  move_on();
+void Dialer::refused(std::string_view reason) {
+  record_failure(chosen_, reason);
+  next_target();
 }
 
-void Dial::confirm() const {
-  chosen_.target->note_reply(chosen_.place);
+void Dialer::confirm() const {
+  chosen_.target->record_reply(chosen_.destination);
 }
 
-void Dial::stop_holding() {
+void Dialer::stop_holding() {
   deadline_ = loop_.now();
   if (timer_.running()) timer_.start(0ms);
 }
 
-void Dial::cancel() {
+void Dialer::cancel() {
   timer_.stop();
   attempts_.clear();
 }
 
 // Starts the round's next attempt.
-void Dial::launch() {
+void Dialer::launch() {
   bool started = false;
   for (; !started && !untried_.empty(); untried_.pop_back()) started = attempt(untried_.back());
   next_launch_ = loop_.now() + std::max(started ? kHeadStart : 0ms, untried_.empty() ? pause_ : 0ms);
   // A target whose name is still being looked up has not had its try.
-  const bool names_pending = pool_.awaiting_names() && loop_.now() < started_ + kConnectTimeout;
+  const bool names_pending = balancer_.awaiting_names() && loop_.now() < started_ + kConnectTimeout;
   if (untried_.empty() && !names_pending) first_round_ = false;
   wait();
 }
 
-bool Dial::attempt(const Candidate& candidate) {
-  const auto& [target, place] = candidate;
-  if (std::ranges::count(target->source().places(), place) == 0) return false;  // gone since the round began
-  if (const auto endpoint = target->source().endpoint(place, target->port()); endpoint && pool_.leads_back(*endpoint)) {
-    target->note_loop(place);
+bool Dialer::attempt(const Candidate& candidate) {
+  const auto& [target, destination] = candidate;
+  if (std::ranges::count(target->provider().destinations(), destination) == 0)
+    return false;  // gone since the round began
+  if (const auto endpoint = target->provider().endpoint(destination, target->port());
+      endpoint && balancer_.is_own_listener(*endpoint)) {
+    target->record_loop(destination);
     return false;
   }
-  auto socket = target->source().connect(place, target->port(), caller_);
+  auto socket = target->provider().connect(destination, target->port(), client_info_);
   if (!socket) {
-    if (socket.error().error.kind() == io::Error::Kind::exhausted) {
-      pool_.note_starved(socket.error().error);
+    if (socket.error().error.kind() == Error::Kind::exhausted) {
+      balancer_.record_resource_error(socket.error().error);
     } else {
-      note_failure(candidate, socket.error().reason);
+      record_failure(candidate, socket.error().reason);
     }
     return false;
   }
-  target->note_attempt(place);
-  (*socket)->observe(*this);
+  target->record_attempt(destination);
+  (*socket)->set_callbacks(*this);
   attempts_.push_back({.socket = std::move(*socket),
                        .candidate = candidate,
                        .expires = loop_.now() + kConnectTimeout,
@@ -105,21 +108,22 @@ bool Dial::attempt(const Candidate& candidate) {
   return true;
 }
 
-void Dial::on_ready() {
+void Dialer::on_ready() {
   const auto settled =
       std::ranges::find_if(attempts_, [](const Attempt& a) { return a.socket->connected() || a.socket->error(); });
   if (settled == attempts_.end()) return;
-  if (settled->socket->connected() && settled->candidate.target->source().announce(*settled->socket, caller_)) {
+  if (settled->socket->connected() &&
+      settled->candidate.target->provider().send_proxy_header(*settled->socket, client_info_)) {
     win(settled);
     return;
   }
-  note_failure(settled->candidate, settled->socket->refusal());
+  record_failure(settled->candidate, settled->socket->failure_reason());
   attempts_.erase(settled);
-  move_on();
+  next_target();
 }
 
 // After a failure, the round's next address has no reason to wait.
-void Dial::move_on() {
+void Dialer::next_target() {
   if (!untried_.empty() && may_launch()) {
     launch();
     return;
@@ -128,9 +132,9 @@ void Dial::move_on() {
   wait();
 }
 
-void Dial::win(std::vector<Attempt>::iterator winner) {
+void Dialer::win(std::vector<Attempt>::iterator winner) {
   for (const auto& slower : std::span(attempts_.begin(), winner)) {
-    note_failure(slower.candidate, "another address was faster to connect");
+    record_failure(slower.candidate, "another address was faster to connect");
   }
   // Those that started later have not had their chance, should the winner hang up.
   for (const auto& later : std::span(winner + 1, attempts_.end())) {
@@ -140,19 +144,19 @@ void Dial::win(std::vector<Attempt>::iterator winner) {
   chosen_ = winner->candidate;
   auto socket = std::move(winner->socket);
   cancel();
-  if (socket->reach() == io::Socket::Reach::reached) reached();
+  if (socket->connect_state() == net::Socket::ConnectState::connected) reached();
   owner_.on_dialled(std::move(socket));
 }
 
-void Dial::on_timer() {
+void Dialer::on_timer() {
   while (!attempts_.empty() && attempts_.front().expires <= loop_.now()) {
-    note_failure(attempts_.front().candidate, "connection timed out");
+    record_failure(attempts_.front().candidate, "connection timed out");
     attempts_.erase(attempts_.begin());
   }
   if (!may_launch() || loop_.now() < next_launch_) {
     wait();
   } else if (untried_.empty()) {
-    pause_ = std::min(pause_ * 2, kLongestPause);
+    pause_ = std::min(pause_ * 2, kMaxPause);
     start();
   } else {
     launch();
@@ -160,7 +164,7 @@ void Dial::on_timer() {
 }
 
 // Sleeps until the next thing is due, or gives up.
-void Dial::wait() {
+void Dialer::wait() {
   if (!may_launch() && std::ranges::none_of(attempts_, &Attempt::first_round)) {
     cancel();
     owner_.on_dial_failed();

@@ -11,19 +11,19 @@ namespace towline::target {
 
 // Finds a connection for one client. A round tries every address of the pool, and rounds repeat until `hold` is
 // over. Nothing waits for a silent address, but the attempts of the first round are always seen to their end.
-class Dial final : io::Observer {
+class Dialer final : net::SocketCallbacks {
  public:
-  class Owner {
+  class Callbacks {
    public:
-    // Both can come from within start(), redial() or refused(). The Dial must outlive them.
-    virtual void on_dialled(std::unique_ptr<io::Socket> socket) = 0;
+    // Both can come from within start(), redial() or refused(). The Dialer must outlive them.
+    virtual void on_dialled(std::unique_ptr<net::Socket> socket) = 0;
     virtual void on_dial_failed() = 0;
 
    protected:
-    ~Owner() = default;
+    ~Callbacks() = default;
   };
 
-  Dial(io::Loop& loop, Pool& pool, Duration hold, const Caller& caller, Owner& owner);
+  Dialer(event::Loop& loop, LoadBalancer& balancer, Duration hold, const ClientInfo& client_info, Callbacks& owner);
 
   void start();
   // With a first round again, whatever is left of `hold`.
@@ -44,7 +44,7 @@ class Dial final : io::Observer {
 
  private:
   struct Attempt {
-    std::unique_ptr<io::Socket> socket;
+    std::unique_ptr<net::Socket> socket;
     Candidate candidate;
     Duration expires;
     bool first_round = false;
@@ -54,16 +54,16 @@ class Dial final : io::Observer {
   void on_timer();
   void launch();
   bool attempt(const Candidate& candidate);
-  void move_on();
+  void next_target();
   void win(std::vector<Attempt>::iterator winner);
   void wait();
   [[nodiscard]] bool may_launch() const { return first_round_ || loop_.now() < deadline_; }
 
-  io::Loop& loop_;
-  Pool& pool_;
-  Owner& owner_;
-  Caller caller_;
-  io::Timer timer_;
+  event::Loop& loop_;
+  LoadBalancer& balancer_;
+  Callbacks& owner_;
+  ClientInfo client_info_;
+  event::Timer timer_;
   Duration started_;
   Duration deadline_;
   Duration pause_;

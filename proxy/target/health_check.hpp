@@ -10,7 +10,7 @@
 
 namespace towline::target {
 
-struct Fall {
+struct CheckFailure {
   Candidate candidate;
   bool silent = false;   // it may still accept, and never answer
   bool certain = false;  // this is its second failure in a row
@@ -19,24 +19,24 @@ struct Fall {
 // Checks every place of one target, in rounds.
 class HealthCheck {
  public:
-  struct Setting {
-    config::Health health;
+  struct Options {
+    config::HealthConfig health;
     Duration interval{0};
     std::string server;  // for TLS, and as the Host header
   };
 
-  // `on_fall` is called after each check that fails.
-  HealthCheck(io::Loop& loop, std::shared_ptr<Target> target, const ThisHost& this_host, Setting setting,
-              std::function<void(const Fall&)> on_fall);
+  // `on_check_failure` is called after each check that fails.
+  HealthCheck(event::Loop& loop, std::shared_ptr<Target> target, const LocalAddresses& local_addresses, Options options,
+              std::function<void(const CheckFailure&)> on_check_failure);
 
   // Repeating it does nothing.
   void start();
   void stop();
 
  private:
-  class Probe final : io::Observer {
+  class Probe final : net::SocketCallbacks {
    public:
-    Probe(HealthCheck& check, Place place, std::unique_ptr<io::Socket> socket);
+    Probe(HealthCheck& check, Destination destination, std::unique_ptr<net::Socket> socket);
     Probe(const Probe&) = delete;
     Probe& operator=(const Probe&) = delete;
     ~Probe();
@@ -49,25 +49,25 @@ class HealthCheck {
     void on_connected();
 
     HealthCheck& check_;
-    Place place_;
-    std::unique_ptr<io::Socket> socket_;
+    Destination place_;
+    std::unique_ptr<net::Socket> socket_;
     std::unique_ptr<http::Exchange> exchange_;
-    bool announced_ = false;
+    bool header_sent_ = false;
     bool done_ = false;
   };
 
   void begin_round();
   void end_round();
-  void note(const Place& place, std::string_view fault, bool silent, bool replied);
+  void record_result(const Destination& destination, std::string_view fault, bool silent, bool replied);
 
-  io::Loop& loop_;
+  event::Loop& loop_;
   std::shared_ptr<Target> target_;
-  const ThisHost& this_host_;
-  Setting setting_;
-  std::function<void(const Fall&)> on_fall_;
+  const LocalAddresses& local_addresses_;
+  Options options_;
+  std::function<void(const CheckFailure&)> on_check_failure_;
   std::list<Probe> probes_;
   Duration waited_{0};  // for a first look-up
-  io::Timer timer_;
+  event::Timer timer_;
 };
 
 }  // namespace towline::target

@@ -9,26 +9,26 @@
 namespace towline::target {
 
 // The targets behind one port, and whose turn it is.
-class Pool {
+class LoadBalancer {
  public:
-  Pool(io::Loop& loop, const ThisHost& this_host, std::vector<Target*> targets)
-      : this_host_(this_host), targets_(std::move(targets)), starved_log_(loop) {}
+  LoadBalancer(event::Loop& loop, const LocalAddresses& local_addresses, std::vector<Target*> targets)
+      : local_addresses_(local_addresses), targets_(std::move(targets)), resource_log_(loop) {}
 
   // Every address, in the order for the next connection: by rotation, and those that rest last.
   std::vector<Candidate> plan();
   // Whether a look-up is under way that may yield the first address of a target.
   [[nodiscard]] bool awaiting_names() const;
-  [[nodiscard]] bool leads_back(const config::Endpoint& to) const { return this_host_.leads_back(to); }
+  [[nodiscard]] bool is_own_listener(const Endpoint& to) const { return local_addresses_.is_own_listener(to); }
   [[nodiscard]] const std::vector<Target*>& targets() const { return targets_; }
 
   // A dial failed through no fault of the target's.
-  void note_starved(io::Error error);
+  void record_resource_error(Error error);
 
  private:
-  const ThisHost& this_host_;
+  const LocalAddresses& local_addresses_;
   std::vector<Target*> targets_;
   std::size_t next_ = 0;
-  log::Throttle starved_log_;
+  log::Throttle resource_log_;
 };
 
 }  // namespace towline::target

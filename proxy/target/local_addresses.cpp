@@ -6,46 +6,46 @@ namespace towline::target {
 namespace {
 
 constexpr std::chrono::seconds kRefresh{3};
-constexpr std::size_t kMostUnlisted = 64;
+constexpr std::size_t kMaxUnlisted = 64;
 
 }  // namespace
 
-ThisHost::ThisHost(io::Loop& loop)
-    : interfaces_(io::list_interfaces().value_or(std::vector<io::Interface>())),
-      job_(loop),
+LocalAddresses::LocalAddresses(event::Loop& loop)
+    : interfaces_(net::list_interfaces().value_or(std::vector<net::Interface>())),
+      work_(loop),
       timer_(loop, [this] { refresh(); }) {
   timer_.start(kRefresh);
 }
 
-void ThisHost::refresh() {
+void LocalAddresses::refresh() {
   timer_.start(kRefresh);
-  if (job_.running()) return;
-  job_.start(io::list_interfaces, [this](std::optional<std::vector<io::Interface>> found) {
+  if (work_.running()) return;
+  work_.start(net::list_interfaces, [this](std::optional<std::vector<net::Interface>> found) {
     if (!found) return;
     interfaces_ = std::move(*found);
     unlisted_.clear();
   });
 }
 
-void ThisHost::set_gateway_listeners(const void* agent, std::set<config::Endpoint> listeners) {
+void LocalAddresses::set_gateway_listeners(const void* agent, std::set<Endpoint> listeners) {
   gateway_listeners_.erase(agent);
   if (!listeners.empty()) gateway_listeners_.emplace(agent, std::move(listeners));
 }
 
-void ThisHost::note_reached_at(const config::IpAddress& address) {
-  if (unlisted_.size() < kMostUnlisted && !owns(address)) unlisted_.push_back(address);
+void LocalAddresses::record_reached_at(const IpAddress& address) {
+  if (unlisted_.size() < kMaxUnlisted && !owns(address)) unlisted_.push_back(address);
 }
 
-bool ThisHost::owns(const config::IpAddress& address) const {
+bool LocalAddresses::owns(const IpAddress& address) const {
   if (address.is_loopback() || std::ranges::count(unlisted_, address) > 0) return true;
-  return std::ranges::any_of(interfaces_, [&](const io::Interface& link) {
+  return std::ranges::any_of(interfaces_, [&](const net::Interface& link) {
     // Linux answers for the whole IPv4 prefix of an address on the loopback interface.
     return link.network.address == address || (link.loopback && address.is_v4() && link.network.contains(address));
   });
 }
 
-bool ThisHost::leads_back(const config::Endpoint& to) const {
-  const auto among = [&](const std::set<config::Endpoint>& listeners) {
+bool LocalAddresses::is_own_listener(const Endpoint& to) const {
+  const auto among = [&](const std::set<Endpoint>& listeners) {
     return listeners.contains(to) ||
            (listeners.contains({.address = to.address.wildcard(), .port = to.port}) && owns(to.address));
   };
@@ -53,16 +53,16 @@ bool ThisHost::leads_back(const config::Endpoint& to) const {
          std::ranges::any_of(gateway_listeners_, [&](const auto& entry) { return among(entry.second); });
 }
 
-bool ThisHost::on_link(const config::IpAddress& peer) const {
+bool LocalAddresses::on_link(const IpAddress& peer) const {
   // A prefix of zero, which some VPN adapters report, would put the whole Internet on the link.
   return std::ranges::any_of(
-      interfaces_, [&](const io::Interface& link) { return link.network.bits > 0 && link.network.contains(peer); });
+      interfaces_, [&](const net::Interface& link) { return link.network.bits > 0 && link.network.contains(peer); });
 }
 
-std::vector<config::IpAddress> ThisHost::reachable_at(const config::IpAddress& bound) const {
+std::vector<IpAddress> LocalAddresses::reachable_at(const IpAddress& bound) const {
   if (bound.is_loopback()) return {};
   if (!bound.is_any()) return {bound};
-  std::vector<config::IpAddress> addresses;
+  std::vector<IpAddress> addresses;
   for (const auto& link : interfaces_) {
     const auto& address = link.network.address;
     if (link.running && !link.loopback && !address.is_link_local() && address.is_v4() == bound.is_v4()) {

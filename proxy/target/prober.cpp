@@ -2,17 +2,17 @@
 
 namespace towline::target {
 
-void Survey::add(const std::shared_ptr<Target>& target) {
+void Prober::add(const std::shared_ptr<Target>& target) {
   if (!unfinished_.insert(target).second) return;
   waiting_.push_back(target);
   timer_.start(Duration{0});
 }
 
-void Survey::launch() {
+void Prober::launch() {
   probes_.remove_if([](const Probe& probe) { return probe.done(); });
   std::erase_if(unresolved_, [this](const Weak& weak) {
     const auto target = weak.lock();
-    if (target && target->source().places().empty()) return false;
+    if (target && target->provider().destinations().empty()) return false;
     waiting_.push_back(weak);
     return true;
   });
@@ -26,46 +26,47 @@ void Survey::launch() {
   }
 }
 
-Survey::Probe::Probe(Survey& survey, std::shared_ptr<Target> target)
-    : survey_(survey),
+Prober::Probe::Probe(Prober& prober, std::shared_ptr<Target> target)
+    : prober_(prober),
       target_(std::move(target)),
-      pool_(survey.loop_, survey.this_host_, {target_.get()}),
-      dial_(survey.loop_, pool_, Duration{0}, target_->own_call(), *this) {
-  dial_.start();
+      balancer_(prober.loop_, prober.local_addresses_, {target_.get()}),
+      dialer_(prober.loop_, balancer_, Duration{0}, target_->probe_client(), *this) {
+  dialer_.start();
 }
 
-void Survey::Probe::on_dialled(std::unique_ptr<io::Socket> socket) {
+void Prober::Probe::on_dialled(std::unique_ptr<net::Socket> socket) {
   socket_ = std::move(socket);
-  socket_->observe(*this);
+  socket_->set_callbacks(*this);
   on_ready();
 }
 
 // Through a tunnel, it takes the agent's word.
-void Survey::Probe::on_ready() {
-  const auto reach = socket_->reach();
-  if (reach == io::Socket::Reach::pending && !socket_->error()) return;
-  if (reach == io::Socket::Reach::reached || reach == io::Socket::Reach::unproven)
-    target_->note_accepted(dial_.chosen().place);
-  if (reach == io::Socket::Reach::refused) target_->note_failure(dial_.chosen().place, socket_->refusal());
+void Prober::Probe::on_ready() {
+  const auto state = socket_->connect_state();
+  if (state == net::Socket::ConnectState::pending && !socket_->error()) return;
+  if (state == net::Socket::ConnectState::connected || state == net::Socket::ConnectState::unproven)
+    target_->record_accepted(dialer_.chosen().destination);
+  if (state == net::Socket::ConnectState::refused)
+    target_->record_failure(dialer_.chosen().destination, socket_->failure_reason());
   socket_->reset_on_close(false);
   socket_.reset();
-  survey_.unfinished_.erase(target_);
+  prober_.unfinished_.erase(target_);
   finish();
 }
 
-void Survey::Probe::on_dial_failed() {
-  if (target_->source().places().empty()) {
-    target_->note_unresolved();
-    survey_.unresolved_.push_back(target_);
+void Prober::Probe::on_dial_failed() {
+  if (target_->provider().destinations().empty()) {
+    target_->record_unresolved();
+    prober_.unresolved_.push_back(target_);
   } else {
-    survey_.unfinished_.erase(target_);
+    prober_.unfinished_.erase(target_);
   }
   finish();
 }
 
-void Survey::Probe::finish() {
+void Prober::Probe::finish() {
   done_ = true;
-  survey_.timer_.start(Duration{0});
+  prober_.timer_.start(Duration{0});
 }
 
 }  // namespace towline::target

@@ -9,31 +9,31 @@
 namespace towline::target {
 
 // Dials targets once, a few at a time, to learn whether they answer.
-class Survey {
+class Prober {
  public:
-  Survey(io::Loop& loop, const ThisHost& this_host, std::size_t at_once)
-      : loop_(loop), this_host_(this_host), at_once_(at_once), timer_(loop, [this] { launch(); }) {}
+  Prober(event::Loop& loop, const LocalAddresses& local_addresses, std::size_t at_once)
+      : loop_(loop), local_addresses_(local_addresses), at_once_(at_once), timer_(loop, [this] { launch(); }) {}
 
   // Unless it has yet to finish with that one.
   void add(const std::shared_ptr<Target>& target);
 
  private:
-  class Probe final : Dial::Owner, io::Observer {
+  class Probe final : Dialer::Callbacks, net::SocketCallbacks {
    public:
-    Probe(Survey& survey, std::shared_ptr<Target> target);
+    Probe(Prober& prober, std::shared_ptr<Target> target);
     [[nodiscard]] bool done() const { return done_; }
 
    private:
-    void on_dialled(std::unique_ptr<io::Socket> socket) override;
+    void on_dialled(std::unique_ptr<net::Socket> socket) override;
     void on_dial_failed() override;
     void on_ready() override;
     void finish();
 
-    Survey& survey_;
+    Prober& prober_;
     std::shared_ptr<Target> target_;
-    Pool pool_;
-    Dial dial_;
-    std::unique_ptr<io::Socket> socket_;
+    LoadBalancer balancer_;
+    Dialer dialer_;
+    std::unique_ptr<net::Socket> socket_;
     bool done_ = false;
   };
 
@@ -41,10 +41,10 @@ class Survey {
 
   void launch();
 
-  io::Loop& loop_;
-  const ThisHost& this_host_;
+  event::Loop& loop_;
+  const LocalAddresses& local_addresses_;
   std::size_t at_once_;
-  io::Timer timer_;
+  event::Timer timer_;
   std::set<Weak, std::owner_less<>> unfinished_;
   std::deque<Weak> waiting_;
   std::vector<Weak> unresolved_;  // they are dialled once they have an address

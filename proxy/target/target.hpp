@@ -19,7 +19,7 @@ struct Candidate {
   [[nodiscard]] std::string text() const;
 
   Target* target = nullptr;
-  Place place;
+  Destination destination;
 };
 
 // One port of one source, with what dials and checks have shown of its health. It logs each change.
@@ -27,14 +27,14 @@ class Target {
  public:
   enum class State : std::uint8_t { unknown, up, down };
 
-  struct Setting {
+  struct Options {
     std::string label;
     std::uint16_t port = 0;
-    bool optional = false;   // nothing is wrong if it never answers
-    bool announced = false;  // it expects a PROXY header
+    bool optional = false;        // nothing is wrong if it never answers
+    bool proxy_protocol = false;  // it expects a PROXY header
   };
 
-  Target(io::Loop& loop, std::shared_ptr<Source> source, Setting setting);
+  Target(event::Loop& loop, std::shared_ptr<Provider> provider, Options options);
 
   [[nodiscard]] State state() const { return state_; }
   [[nodiscard]] bool unused() const { return optional_ && !in_use_; }
@@ -45,32 +45,34 @@ class Target {
   // It can be dialled, and no dial or check has said anything lately.
   [[nodiscard]] bool stale() const;
   // For a connection of towline's own.
-  [[nodiscard]] Caller own_call() const { return {.peer = {}, .dialled = {}, .announced = announced_}; }
+  [[nodiscard]] ClientInfo probe_client() const {
+    return {.peer = {}, .dialled = {}, .proxy_protocol = proxy_protocol_};
+  }
   [[nodiscard]] const std::string& label() const { return label_; }
   [[nodiscard]] std::uint16_t port() const { return port_; }
-  [[nodiscard]] Source& source() const { return *source_; }
-  [[nodiscard]] bool resting(const Place& place) const;
-  [[nodiscard]] bool awake() const;
+  [[nodiscard]] Provider& provider() const { return *provider_; }
+  [[nodiscard]] bool ejected(const Destination& destination) const;
+  [[nodiscard]] bool has_available() const;
   // Its places, starting at a different one each time that it leads.
   [[nodiscard]] std::vector<Candidate> candidates(bool leading);
 
-  void note_attempt(const Place& place);
-  void note_connected(const Place& place);
-  void note_failure(const Place& place, std::string_view reason);
-  void note_loop(const Place& place);
-  // It accepted, and then closed without a byte. Until note_reply(), accepting no longer counts as health.
-  void note_hang_up(const Place& place, std::string_view reason);
-  void note_reply(const Place& place);
-  void note_unresolved();
+  void record_attempt(const Destination& destination);
+  void record_connected(const Destination& destination);
+  void record_failure(const Destination& destination, std::string_view reason);
+  void record_loop(const Destination& destination);
+  // It accepted, and then closed without a byte. Until record_reply(), accepting no longer counts as health.
+  void record_hang_up(const Destination& destination, std::string_view reason);
+  void record_reply(const Destination& destination);
+  void record_unresolved();
   // A connection of towline's own, which has sent nothing, was accepted.
-  void note_accepted(const Place& place);
+  void record_accepted(const Destination& destination);
   // An empty `fault` is a pass. Until then the place rests, whatever dials show. Returns its failures in a row.
-  unsigned note_checked(const Place& place, std::string_view fault, bool replied);
+  unsigned record_checked(const Destination& destination, std::string_view fault, bool replied);
 
  private:
   struct Failure {
     Duration since{0};
-    Duration rest_until{0};
+    Duration ejected_until{0};
     Duration hung_up_at{0};
     bool hangs_up = false;
     bool loops = false;
@@ -81,23 +83,23 @@ class Target {
     std::string fault;
   };
 
-  Failure& rest(const Place& place);
+  Failure& eject(const Destination& destination);
   void report_down(std::string_view reason);
 
-  io::Loop& loop_;
-  std::shared_ptr<Source> source_;
+  event::Loop& loop_;
+  std::shared_ptr<Provider> provider_;
   std::string label_;
   std::uint16_t port_;
   bool optional_;
-  bool announced_;
+  bool proxy_protocol_;
   State state_ = State::unknown;
   bool in_use_ = false;
   std::string reason_;  // why it was last down
   std::string last_error_;
   Duration heard_at_{0};
-  std::map<Place, FailedCheck> failed_checks_;
-  std::size_t turn_ = 0;
-  std::map<Place, Failure> failures_;
+  std::map<Destination, FailedCheck> failed_checks_;
+  std::size_t rotation_ = 0;
+  std::map<Destination, Failure> failures_;
   log::Throttle log_;
 };
 

@@ -12,7 +12,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     if (!frame) return 0;
     std::string once;
     encode(*frame, once);
-    if (once.size() > kLargestFrame) continue;  // an address can be longer in its usual spelling
+    if (once.size() > kMaxFrame) continue;  // an address can be longer in its usual spelling
     std::string_view encoded = once;
     std::string twice;
     encode(decode(encoded).value_or(std::nullopt).value_or(Frame()), twice);

@@ -4,8 +4,8 @@
 
 #include <string>
 
-using towline::tls::HelloScanner;
-using State = HelloScanner::State;
+using towline::tls::HelloInspector;
+using State = HelloInspector::State;
 
 namespace {
 
@@ -29,7 +29,7 @@ std::string records(const std::string& payload, std::size_t each = 16384) {
 }
 
 State scan(const std::string& bytes) {
-  HelloScanner scanner;
+  HelloInspector scanner;
   scanner.scan(bytes);
   return scanner.state();
 }
@@ -39,7 +39,7 @@ State scan(const std::string& bytes) {
 TEST_CASE("a hello is complete at its last byte, however it is split") {
   for (const std::size_t each : {1U, 3U, 100U, 16384U}) {
     const auto bytes = records(message(300), each);
-    HelloScanner scanner;
+    HelloInspector scanner;
     CHECK(scanner.state() == State::silent);
     for (const char& byte : bytes) {
       scanner.scan({&byte, 1});

@@ -13,11 +13,11 @@ using namespace towline::config;
 namespace {
 
 Result<Config> load(std::string_view text) {
-  const auto settings = parse_toml_settings(text, "t.toml");
+  const auto settings = parse_toml(text, "t.toml");
   return settings ? validate(*settings) : std::unexpected(settings.error());
 }
 
-Route only_route(const std::string& keys) {
+RouteConfig only_route(const std::string& keys) {
   return load("[[route]]\n" + keys).value().routes.at(0);
 }
 

@@ -4,9 +4,9 @@
 
 using namespace towline;
 
-TEST_SUITE("pipe pool" * doctest::skip(!io::Pipe::available())) {
+TEST_SUITE("pipe pool" * doctest::skip(!net::Pipe::available())) {
   TEST_CASE("it lends up to its cap, and keeps at most 16 idle") {
-    const auto loop = io::Loop::create().value();
+    const auto loop = event::Loop::create().value();
     pump::PipePool pool(*loop, 20);
     std::vector<pump::PipePool::Lease> leases;
     while (auto lease = pool.borrow()) leases.push_back(std::move(lease));
@@ -18,7 +18,7 @@ TEST_SUITE("pipe pool" * doctest::skip(!io::Pipe::available())) {
   }
 
   TEST_CASE("a pipe with bytes in it is never lent again") {
-    const auto loop = io::Loop::create().value();
+    const auto loop = event::Loop::create().value();
     pump::PipePool pool(*loop, 1);
     const test::Connection connection(*loop);
     connection.dialled->write(std::string_view("private"));

@@ -20,12 +20,12 @@ TEST_CASE("a command line splits into the arguments that it was made from") {
 }
 
 TEST_CASE("error 10013 explains reserved port ranges") {
-  const auto advice = io::Listener::advice(io::Error::from_system(10013), {.port = 6443}, "--bind");
+  const auto advice = net::Listener::advice(Error::from_system(10013), {.port = 6443}, "--bind");
   CHECK(advice.contains("show excludedportrange"));
   CHECK(advice.contains("startport=6443"));
 }
 
 TEST_CASE("a service's SID is the one that Windows gives it") {
-  CHECK(admin::system_service::sid_of("TrustedInstaller") ==
+  CHECK(service::system_service::sid_of("TrustedInstaller") ==
         "S-1-5-80-956008885-3418522649-1831038044-1853292631-2271478464");
 }

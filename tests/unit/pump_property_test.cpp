@@ -26,14 +26,14 @@ std::size_t hash(std::string_view bytes) {
 
 enum class Ending : std::uint8_t { fin, fin_after_reply, reset_at_once, reset_when_acknowledged };
 
-class Peer final : io::Observer {
+class Peer final : net::SocketCallbacks {
  public:
-  Peer(io::Loop& loop, std::unique_ptr<io::Socket> socket, std::uint64_t seed, Ending how)
+  Peer(event::Loop& loop, std::unique_ptr<net::Socket> socket, std::uint64_t seed, Ending how)
       : ending(how), random_(seed), socket_(std::move(socket)), pause_(loop, [this] { on_ready(); }) {
     payload.resize(any_size(random_, 24));
     std::ranges::generate(
         payload, [state = seed | 1U]() mutable { return static_cast<char>((state *= 0x2545F4914F6CDD1D) >> 56U); });
-    socket_->observe(*this);
+    socket_->set_callbacks(*this);
     socket_->yield();
   }
 
@@ -67,7 +67,7 @@ class Peer final : io::Observer {
     } else if (ending == Ending::reset_when_acknowledged || ending == Ending::reset_at_once) {
       close(true);
     } else {
-      if (ending == Ending::fin || saw_end) socket_->end_writing();
+      if (ending == Ending::fin || saw_end) socket_->shutdown_write();
       if (saw_end) close(false);
     }
   }
@@ -84,8 +84,8 @@ class Peer final : io::Observer {
     if (saw_end) return false;
     const auto result = socket_->read(std::span(buffer).first(1 + any_size(random_, 20)));
     received.append(buffer.data(), result.bytes);
-    saw_end = result.status == io::Transfer::ended;
-    saw_reset = result.status == io::Transfer::failed;
+    saw_end = result.status == net::IoResult::ended;
+    saw_reset = result.status == net::IoResult::failed;
     return result.bytes > 0;
   }
 
@@ -95,27 +95,28 @@ class Peer final : io::Observer {
   }
 
   Random random_;
-  std::unique_ptr<io::Socket> socket_;
-  io::Timer pause_;
+  std::unique_ptr<net::Socket> socket_;
+  event::Timer pause_;
   std::size_t sent_ = 0;
 };
 
-struct Trial final : pump::Pump::Owner {
-  Trial(pump::Workspace& workspace, std::uint64_t number) : seed(number), near(workspace.loop), far(workspace.loop) {
+struct Trial final : pump::Pump::Callbacks {
+  Trial(pump::LoopResources& resources, std::uint64_t number)
+      : seed(number), near(resources.loop), far(resources.loop) {
     Random random(seed);
     // One end has any ending; the other always sends a FIN, so nobody waits for ever.
     std::array endings{static_cast<Ending>(random() % 4), Ending::fin};
     if (random() % 2 == 0) std::swap(endings[0], endings[1]);
-    client.emplace(workspace.loop, std::move(near.dialled), random(), endings[0]);
-    server.emplace(workspace.loop, std::move(far.accepted), random(), endings[1]);
-    joint.emplace(workspace, *near.accepted, *far.dialled, Duration{0}, *this);
+    client.emplace(resources.loop, std::move(near.dialled), random(), endings[0]);
+    server.emplace(resources.loop, std::move(far.accepted), random(), endings[1]);
+    joint.emplace(resources, *near.accepted, *far.dialled, Duration{0}, *this);
     joint->start({}, {});
   }
 
-  void on_pump_done(pump::Outcome result) override {
+  void on_pump_done(pump::CloseReason result) override {
     outcome = result;
     for (auto* socket : {&near.accepted, &far.dialled}) {
-      (*socket)->reset_on_close(result != pump::Outcome::clean);
+      (*socket)->reset_on_close(result != pump::CloseReason::clean);
       socket->reset();
     }
   }
@@ -128,7 +129,7 @@ struct Trial final : pump::Pump::Owner {
   std::optional<Peer> client;
   std::optional<Peer> server;
   std::optional<pump::Pump> joint;
-  std::optional<pump::Outcome> outcome;
+  std::optional<pump::CloseReason> outcome;
 };
 
 bool aborts(const Peer& peer) {
@@ -141,31 +142,31 @@ void check_direction(const Peer& from, const Peer& to) {
   if (aborts(to)) return;
   CHECK(to.saw_end == !aborts(from));
   CHECK(to.saw_reset == aborts(from));
-  const bool saved = from.ending == Ending::reset_when_acknowledged && io::Socket::knows_unsent();
+  const bool saved = from.ending == Ending::reset_when_acknowledged && net::Socket::knows_unsent();
   if (saved) CHECK(to.received.size() == from.payload.size());
 }
 
 // Returns how many bytes were spliced.
-std::uint64_t run_trials(std::size_t most_pipes) {
+std::uint64_t run_trials(std::size_t max_pipes) {
   const char* chosen = std::getenv("TOWLINE_SEED");
-  auto seed = config::parse_number(chosen == nullptr ? "1" : chosen).value();
-  const auto loop = io::Loop::create().value();
-  pump::Workspace workspace(*loop, most_pipes);
+  auto seed = parse_number(chosen == nullptr ? "1" : chosen).value();
+  const auto loop = event::Loop::create().value();
+  pump::LoopResources resources(*loop, max_pipes);
   std::uint64_t spliced = 0;
   for (int batch = 0; batch < 20; ++batch) {
     // Side by side, so that a pipe or a buffer that leaks between streams shows.
     std::list<Trial> trials;
-    for (int i = 0; i < 10; ++i) trials.emplace_back(workspace, seed++);
+    for (int i = 0; i < 10; ++i) trials.emplace_back(resources, seed++);
     test::run_until(*loop, [&] { return std::ranges::all_of(trials, &Trial::over); });
     for (const auto& trial : trials) {
       CAPTURE(trial.seed);
       check_direction(*trial.client, *trial.server);
       check_direction(*trial.server, *trial.client);
-      if (!aborts(*trial.client) && !aborts(*trial.server)) CHECK(trial.outcome == pump::Outcome::clean);
+      if (!aborts(*trial.client) && !aborts(*trial.server)) CHECK(trial.outcome == pump::CloseReason::clean);
       spliced += trial.joint->upstream().spliced() + trial.joint->downstream().spliced();
     }
   }
-  CHECK(workspace.pipes.lent() == 0);
+  CHECK(resources.pipes.lent() == 0);
   return spliced;
 }
 
@@ -175,10 +176,10 @@ TEST_CASE("every stream ends whole or reset: copy pump") {
   CHECK(run_trials(0) == 0);
 }
 
-TEST_CASE("every stream ends whole or reset: splice pump" * doctest::skip(!io::Pipe::available())) {
+TEST_CASE("every stream ends whole or reset: splice pump" * doctest::skip(!net::Pipe::available())) {
   CHECK(run_trials(32) > 0);
 }
 
-TEST_CASE("every stream ends whole or reset: one pipe for all" * doctest::skip(!io::Pipe::available())) {
+TEST_CASE("every stream ends whole or reset: one pipe for all" * doctest::skip(!net::Pipe::available())) {
   CHECK(run_trials(1) > 0);
 }

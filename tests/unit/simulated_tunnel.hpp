@@ -15,12 +15,12 @@ namespace towline::test {
 
 using namespace std::chrono_literals;
 
-class Dice {
+class Rng {
  public:
-  explicit Dice(std::uint64_t seed) : engine_(seed) {}
+  explicit Rng(std::uint64_t seed) : engine_(seed) {}
   std::size_t below(std::size_t limit) { return engine_() % limit; }
   bool one_in(std::size_t count) { return below(count) == 0; }
-  Duration up_to(Duration most) { return Duration(below(static_cast<std::size_t>(most.count()) + 1)); }
+  Duration up_to(Duration limit) { return Duration(below(static_cast<std::size_t>(limit.count()) + 1)); }
 
  private:
   std::mt19937_64 engine_;
@@ -33,9 +33,9 @@ struct Queue {
     pieces.emplace_back(std::max(due, pieces.empty() ? due : pieces.back().first), bytes);
   }
 
-  std::string pull(std::size_t most, Duration now) {
+  std::string pull(std::size_t limit, Duration now) {
     if (pieces.empty() || pieces.front().first > now) return {};
-    auto taken = pieces.front().second.substr(0, most);
+    auto taken = pieces.front().second.substr(0, limit);
     if (pieces.front().second.erase(0, taken.size()).empty()) pieces.pop_front();
     size -= taken.size();
     return taken;
@@ -51,50 +51,50 @@ class SimulatedTunnel {
 
   class Link;
 
-  struct Cable {
+  struct SimulatedConnection {
     std::array<Queue, 2> to;
     std::array<Link*, 2> ends{};
     std::array<bool, 2> reset{};
     bool dead = false;
-    bool sealed = false;
+    bool encrypted = false;
   };
 
-  class Link final : public io::Socket {
+  class Link final : public net::Socket {
    public:
-    Link(SimulatedTunnel& world, std::shared_ptr<Cable> cable, std::size_t side)
-        : world_(world), cable_(std::move(cable)), side_(side) {
+    Link(SimulatedTunnel& world, std::shared_ptr<SimulatedConnection> connection, std::size_t side)
+        : world_(world), connection_(std::move(connection)), side_(side) {
       set_connected();
-      cable_->ends.at(side_) = this;
+      connection_->ends.at(side_) = this;
     }
     ~Link() override {
-      cable_->ends.at(side_) = nullptr;
-      if (!cable_->dead) cable_->reset.at(1 - side_) = true;
+      connection_->ends.at(side_) = nullptr;
+      if (!connection_->dead) connection_->reset.at(1 - side_) = true;
     }
 
-    io::Transfer read(std::span<char> buffer) override {
-      const auto bytes = cable_->dead ? "" : cable_->to.at(side_).pull(buffer.size(), world_.now);
-      if (!bytes.empty()) return {.status = io::Transfer::moved, .bytes = bytes.copy(buffer.data(), buffer.size())};
+    net::IoResult read(std::span<char> buffer) override {
+      const auto bytes = connection_->dead ? "" : connection_->to.at(side_).pull(buffer.size(), world_.now);
+      if (!bytes.empty()) return {.status = net::IoResult::moved, .bytes = bytes.copy(buffer.data(), buffer.size())};
       if (!error()) return {};
-      return {.status = world_.dice.one_in(2) ? io::Transfer::failed : io::Transfer::ended};  // as a middlebox may
+      return {.status = world_.rng.one_in(2) ? net::IoResult::failed : net::IoResult::ended};  // as a middlebox may
     }
 
-    io::Transfer write(std::span<const char> bytes) override {
-      auto& queue = cable_->to.at(1 - side_);
-      if (error()) return {.status = io::Transfer::failed};
+    net::IoResult write(std::span<const char> bytes) override {
+      auto& queue = connection_->to.at(1 - side_);
+      if (error()) return {.status = net::IoResult::failed};
       if (queue.size > 100'000) return {};
       const std::string_view taken(bytes.data(),
-                                   bytes.size() < 100 ? bytes.size() : 1 + world_.dice.below(bytes.size()));
-      if (!cable_->sealed && !taken.starts_with("towline")) world_.on_bare_bytes(taken);
+                                   bytes.size() < 100 ? bytes.size() : 1 + world_.rng.below(bytes.size()));
+      if (!connection_->encrypted && !taken.starts_with("towline")) world_.on_bare_bytes(taken);
       queue.push(taken, world_.now + world_.delay());
-      return {.status = io::Transfer::moved, .bytes = taken.size()};
+      return {.status = net::IoResult::moved, .bytes = taken.size()};
     }
 
-    void end_writing() override { FAIL("a link is never half-closed"); }
+    void shutdown_write() override { FAIL("a link is never half-closed"); }
     [[nodiscard]] std::size_t unsent() const override { return 0; }
     void yield() override {}
 
     void step() {
-      if (cable_->reset.at(side_)) fail(io::Error::reset());
+      if (connection_->reset.at(side_)) fail(Error::reset());
       notify();
     }
 
@@ -102,21 +102,25 @@ class SimulatedTunnel {
     void apply_linger(bool /*reset*/) override {}
 
     SimulatedTunnel& world_;
-    std::shared_ptr<Cable> cable_;
+    std::shared_ptr<SimulatedConnection> connection_;
     std::size_t side_;
   };
 
-  struct End final : tunnel::Session::Owner {
+  struct End final : tunnel::Session::Callbacks {
     End(SimulatedTunnel& all, tunnel::Role role, std::size_t window, std::size_t memory)
         : world(all),
           pool(memory),
           session(*this, pool,
-                  {.role = role, .window = window, .their_window = window, .plain_spares = 2, .sealed_spares = 2}) {}
+                  {.role = role,
+                   .window = window,
+                   .their_window = window,
+                   .idle_plain_links = 2,
+                   .idle_encrypted_links = 2}) {}
 
     [[nodiscard]] Duration now() const override { return world.now; }
     void flush() override {}
-    void settle_soon() override { stirred = true; }
-    void note(log::Level /*level*/, std::string what) override { notes.push_back(std::move(what)); }
+    void defer_run_pending() override { run_scheduled = true; }
+    void write_log(log::Level /*level*/, std::string what) override { notes.push_back(std::move(what)); }
     void on_open(const tunnel::Open& open) override { world.on_stream(open.stream, session.accept(open)); }
     void on_ticket(const tunnel::Ticket& ticket) override {
       world.tickets_.emplace_back(world.now + world.delay(), ticket);
@@ -124,7 +128,7 @@ class SimulatedTunnel {
     void send(const tunnel::Frame& frame) override {
       std::string bytes;
       tunnel::encode(frame, bytes);
-      if (world.stormy && world.dice.one_in(10)) bytes += bytes;
+      if (world.faulty && world.rng.one_in(10)) bytes += bytes;
       if (!world.control_dead_) outbox.push(bytes, world.now + world.delay());
     }
 
@@ -135,9 +139,9 @@ class SimulatedTunnel {
         for (std::string_view rest = bytes; !rest.empty();)
           session.receive(tunnel::decode(rest).value().value_or(tunnel::Frame()));
       }
-      if (session.wants_watching()) next_tick = std::min(next_tick, world.now + 100ms);
+      if (session.needs_fast_tick()) next_tick = std::min(next_tick, world.now + 100ms);
       if (world.now >= next_tick) next_tick = world.now + session.tick();
-      if (std::exchange(stirred, false)) session.settle();
+      if (std::exchange(run_scheduled, false)) session.run_pending();
     }
 
     [[nodiscard]] std::size_t noted(std::string_view text) const {
@@ -146,30 +150,31 @@ class SimulatedTunnel {
     }
 
     SimulatedTunnel& world;
-    tunnel::RetentionPool pool;
+    tunnel::ReplayPool pool;
     tunnel::Session session;
     Queue outbox;
     std::vector<std::string> notes;
     Duration next_tick{0};
-    bool stirred = false;
+    bool run_scheduled = false;
     bool logged_in = false;
   };
 
   SimulatedTunnel(std::uint64_t seed, std::size_t window, std::size_t memory)
-      : dice(seed),
+      : rng(seed),
         gateway(*this, tunnel::Role::gateway, window, memory),
         agent(*this, tunnel::Role::agent, window, memory) {}
 
   void step() {
     now += kStep;
-    if (stormy) misbehave();
+    if (faulty) misbehave();
     log_in();
     dial();
     gateway.step(agent.outbox);
     agent.step(gateway.outbox);
-    cables_.remove_if([](const auto& cable) { return cable->ends[0] == nullptr && cable->ends[1] == nullptr; });
-    for (const auto& cable : cables_) {
-      for (auto*& end : cable->ends) {
+    connections_.remove_if(
+        [](const auto& connection) { return connection->ends[0] == nullptr && connection->ends[1] == nullptr; });
+    for (const auto& connection : connections_) {
+      for (auto*& end : connection->ends) {
         if (end != nullptr) end->step();
       }
     }
@@ -187,44 +192,44 @@ class SimulatedTunnel {
   }
 
   void cut_data_links() {
-    for (const auto& cable : cables_) cable->dead = true;
+    for (const auto& connection : connections_) connection->dead = true;
   }
 
   Duration now{1000};
-  Dice dice;
-  bool stormy = false;
-  std::function<void(tunnel::StreamId, std::unique_ptr<io::Socket>)> on_stream;
+  Rng rng;
+  bool faulty = false;
+  std::function<void(tunnel::StreamId, std::unique_ptr<net::Socket>)> on_stream;
   std::function<void(std::string_view)> on_bare_bytes = [](std::string_view) {};
   End gateway;
   End agent;
 
  private:
-  Duration delay() { return dice.up_to(stormy && dice.one_in(200) ? 3s : 20ms); }
+  Duration delay() { return rng.up_to(faulty && rng.one_in(200) ? 3s : 20ms); }
 
   void misbehave() {
-    for (const auto& cable : cables_) {
-      if (!dice.one_in(100)) continue;
-      cable->dead = cable->dead || dice.one_in(2);
-      for (auto& reset : cable->reset) reset = reset || dice.one_in(2);
+    for (const auto& connection : connections_) {
+      if (!rng.one_in(100)) continue;
+      connection->dead = connection->dead || rng.one_in(2);
+      for (auto& reset : connection->reset) reset = reset || rng.one_in(2);
     }
-    if (dice.one_in(300)) {
+    if (rng.one_in(300)) {
       control_dead_ = true;
       for (auto* end : {&gateway, &agent}) {
-        if (dice.one_in(2)) end->session.disconnect();
+        if (rng.one_in(2)) end->session.disconnect();
       }
     }
-    if (dice.one_in(2000)) cut_everything(dice.up_to(12s));
+    if (rng.one_in(2000)) cut_everything(rng.up_to(12s));
   }
 
   // The gateway takes a login some time before the agent hears of it, if it ever does.
   void log_in() {
-    if (now >= path_back_ && control_dead_ && !agent.session.online() && dice.one_in(10)) {
+    if (now >= path_back_ && control_dead_ && !agent.session.online() && rng.one_in(10)) {
       gateway.outbox = agent.outbox = {};
       agent.session.disconnect();
       control_dead_ = agent.logged_in = false;
       gateway.logged_in = true;
       gateway.session.connect();
-    } else if (!control_dead_ && !agent.logged_in && dice.one_in(3)) {
+    } else if (!control_dead_ && !agent.logged_in && rng.one_in(3)) {
       agent.logged_in = true;
       tickets_.clear();
       agent.session.connect();
@@ -235,28 +240,28 @@ class SimulatedTunnel {
     for (; !tickets_.empty() && tickets_.front().first <= now; tickets_.pop_front()) {
       const auto ticket = tickets_.front().second;
       if (now < path_back_) continue;
-      if (stormy && dice.one_in(20)) present(ticket);  // an observer is faster
+      if (faulty && rng.one_in(20)) present(ticket);  // an observer is faster
       auto link = present(ticket);
       const auto answer = link.second->to[1].pull(tunnel::Preamble::kSize, Duration::max());
       if (const auto preamble = tunnel::Preamble::decode(answer)) {
-        agent.session.spares().add({.id = ticket.link, .sealed = ticket.sealed, .socket = std::move(link.first)},
-                                   preamble->value);
-        if (stormy && dice.one_in(5)) CHECK(present(ticket).second->ends[0] == nullptr);  // or slower
+        agent.session.idle_links().add(
+            {.id = ticket.link, .encrypted = ticket.encrypted, .socket = std::move(link.first)}, preamble->value);
+        if (faulty && rng.one_in(5)) CHECK(present(ticket).second->ends[0] == nullptr);  // or slower
       } else {
-        agent.session.spares().discard(ticket.link);
+        agent.session.idle_links().discard(ticket.link);
       }
     }
   }
 
-  std::pair<std::unique_ptr<io::Socket>, std::shared_ptr<Cable>> present(const tunnel::Ticket& ticket) {
-    const auto cable = cables_.emplace_back(std::make_shared<Cable>());
-    cable->sealed = ticket.sealed;
-    std::unique_ptr<io::Socket> accepted = std::make_unique<Link>(*this, cable, 0);
-    gateway.session.spares().redeem(ticket.value, ticket.sealed, accepted);
-    return {std::make_unique<Link>(*this, cable, 1), cable};
+  std::pair<std::unique_ptr<net::Socket>, std::shared_ptr<SimulatedConnection>> present(const tunnel::Ticket& ticket) {
+    const auto connection = connections_.emplace_back(std::make_shared<SimulatedConnection>());
+    connection->encrypted = ticket.encrypted;
+    std::unique_ptr<net::Socket> accepted = std::make_unique<Link>(*this, connection, 0);
+    gateway.session.idle_links().redeem(ticket.value, ticket.encrypted, accepted);
+    return {std::make_unique<Link>(*this, connection, 1), connection};
   }
 
-  std::list<std::shared_ptr<Cable>> cables_;
+  std::list<std::shared_ptr<SimulatedConnection>> connections_;
   std::deque<std::pair<Duration, tunnel::Ticket>> tickets_;
   Duration path_back_{0};
   bool control_dead_ = true;

@@ -11,9 +11,9 @@ namespace towline::test {
 
 // Runs the loop until `done`, which is asked every millisecond.
 template <class Done>
-void run_until(io::Loop& loop, Done done) {
+void run_until(event::Loop& loop, Done done) {
   const auto deadline = loop.now() + std::chrono::seconds(60);
-  io::Timer tick(loop, [&] { loop.stop(); });
+  event::Timer tick(loop, [&] { loop.stop(); });
   while (!done()) {
     REQUIRE(loop.now() < deadline);
     tick.start(Duration{1});
@@ -23,21 +23,20 @@ void run_until(io::Loop& loop, Done done) {
 
 // The two ends of a loopback connection.
 struct Connection {
-  explicit Connection(io::Loop& loop) {
-    struct Nobody final : io::Observer {
+  explicit Connection(event::Loop& loop) {
+    struct NullCallbacks final : net::SocketCallbacks {
       void on_ready() override {}
-    } nobody;
-    const auto listener =
-        io::Listener::open(loop, {.address = config::IpAddress::loopback_v4()}, false, nobody).value();
-    dialled = io::Socket::connect(loop, listener->endpoint()).value();
+    } none;
+    const auto listener = net::Listener::open(loop, {.address = IpAddress::loopback_v4()}, false, none).value();
+    dialled = net::Socket::connect(loop, listener->endpoint()).value();
     run_until(loop, [&] {
       if (auto client = listener->accept()) accepted = std::move(client->socket);
       return accepted && dialled->connected();
     });
   }
 
-  std::unique_ptr<io::Socket> dialled;
-  std::unique_ptr<io::Socket> accepted;
+  std::unique_ptr<net::Socket> dialled;
+  std::unique_ptr<net::Socket> accepted;
 };
 
 }  // namespace towline::test

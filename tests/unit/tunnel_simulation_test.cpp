@@ -7,46 +7,46 @@ namespace towline::test {
 namespace {
 
 using config::Encryption;
-using io::Transfer;
+using net::IoResult;
 
 constexpr std::size_t kWindow = 65536;
 constexpr std::size_t kAmple = 1U << 26U;
 
 // A client or a target, which writes its bytes, perhaps ends or aborts, and reads at its own pace.
 struct User {
-  void step(Dice& dice) {
-    if (!socket || !dice.one_in(pace)) return;
-    read(dice);
+  void step(Rng& rng) {
+    if (!socket || !rng.one_in(pace)) return;
+    read(rng);
     if (!socket) return;
-    socket->note_reached();
+    socket->record_reached();
     if (written < out.size() && (!polite || !got.empty() || saw_end)) {
       written += socket
-                     ->write(std::span(out).subspan(
-                         written, 1 + dice.below(std::min<std::size_t>(out.size() - written, 30'000))))
+                     ->write(std::span(out).subspan(written,
+                                                    1 + rng.below(std::min<std::size_t>(out.size() - written, 30'000))))
                      .bytes;
     }
     if (written == out.size() && !aborts_before_end && !socket->error() && (!ends_last || saw_end) &&
         !std::exchange(ended, true))
-      socket->end_writing();
-    const bool aborting = written == out.size() && (aborts_before_end || aborts_after_end) && dice.one_in(5);
+      socket->shutdown_write();
+    const bool aborting = written == out.size() && (aborts_before_end || aborts_after_end) && rng.one_in(5);
     if (aborting || (ended && saw_end) || (saw_end && socket->error())) {
       socket->reset_on_close(aborting || !ended || static_cast<bool>(socket->error()));
       socket.reset();
     }
   }
 
-  void read(Dice& dice) {
-    std::string buffer(1 + dice.below(40'000), '\0');
+  void read(Rng& rng) {
+    std::string buffer(1 + rng.below(40'000), '\0');
     const auto result = socket->read(buffer);
     got.append(buffer, 0, result.bytes);
-    saw_end = saw_end || result.status == Transfer::ended;
-    saw_reset = result.status == Transfer::failed;
+    saw_end = saw_end || result.status == IoResult::ended;
+    saw_reset = result.status == IoResult::failed;
     if (saw_reset) socket.reset();
   }
 
   [[nodiscard]] bool aborts() const { return aborts_before_end || aborts_after_end; }
 
-  std::unique_ptr<io::Socket> socket;
+  std::unique_ptr<net::Socket> socket;
   std::string out;
   std::string got;
   std::size_t written = 0;
@@ -61,13 +61,13 @@ struct User {
 };
 
 // Bytes that must not be seen on a bare link have their high bit set.
-User make_user(Dice& dice, bool secret) {
+User make_user(Rng& rng, bool secret) {
   User user;
-  user.out.resize(dice.one_in(5) ? 0 : dice.below(dice.one_in(2) ? 300 : 300'000));
-  for (auto& byte : user.out) byte = static_cast<char>(dice.below(128) + (secret ? 128 : 0));
-  user.pace = 1 + dice.below(20);
-  user.aborts_before_end = dice.one_in(8);
-  user.aborts_after_end = dice.one_in(8);
+  user.out.resize(rng.one_in(5) ? 0 : rng.below(rng.one_in(2) ? 300 : 300'000));
+  for (auto& byte : user.out) byte = static_cast<char>(rng.below(128) + (secret ? 128 : 0));
+  user.pace = 1 + rng.below(20);
+  user.aborts_before_end = rng.one_in(8);
+  user.aborts_after_end = rng.one_in(8);
   return user;
 }
 
@@ -89,14 +89,14 @@ struct Run {
   }
 
   Pair& open() {
-    auto& dice = world.dice;
-    const bool tls = dice.one_in(2);
+    auto& rng = world.rng;
+    const bool tls = rng.one_in(2);
     auto& pair = pairs[pairs.size() + 1];
-    pair.client = make_user(dice, !tls);
-    pair.target = make_user(dice, !tls);
+    pair.client = make_user(rng, !tls);
+    pair.target = make_user(rng, !tls);
     if (tls) pair.client.out.insert(0, small_hello());
-    pair.target.polite = tls && !dice.one_in(4);
-    pair.target.ends_last = dice.one_in(2);
+    pair.target.polite = tls && !rng.one_in(4);
+    pair.target.ends_last = rng.one_in(2);
     pair.client.socket = world.gateway.session.open(6443, Encryption::automatic, resume);
     return pair;
   }
@@ -104,9 +104,10 @@ struct Run {
   void step() {
     world.step();
     for (auto& [stream, pair] : pairs) {
-      if (pair.client.socket && pair.client.socket->reach() == io::Socket::Reach::refused) pair.refused = true;
-      pair.client.step(world.dice);
-      pair.target.step(world.dice);
+      if (pair.client.socket && pair.client.socket->connect_state() == net::Socket::ConnectState::refused)
+        pair.refused = true;
+      pair.client.step(world.rng);
+      pair.target.step(world.rng);
     }
   }
 
@@ -117,11 +118,11 @@ struct Run {
   }
 
   void storm() {
-    world.stormy = true;
+    world.faulty = true;
     while (pairs.size() < 12 || !over()) {
       REQUIRE(world.now < 1h);
-      world.stormy = world.now < 60s;
-      if (pairs.size() < 12 && world.gateway.session.online() && world.dice.one_in(50)) open();
+      world.faulty = world.now < 60s;
+      if (pairs.size() < 12 && world.gateway.session.online() && world.rng.one_in(50)) open();
       step();
     }
     CHECK(world.gateway.pool.used() + world.agent.pool.used() == 0);
@@ -157,8 +158,8 @@ void for_seeds(Check check) {
 }
 
 // One stream that has carried a byte each way, in calm weather.
-struct Calm : Run {
-  explicit Calm(std::uint64_t seed = 1, Duration resume_time = 60s) : Run(seed, resume_time, kAmple) {
+struct HealthyTunnel : Run {
+  explicit HealthyTunnel(std::uint64_t seed = 1, Duration resume_time = 60s) : Run(seed, resume_time, kAmple) {
     world.run(2s);
     pair = &add();
     time_to_cross(*pair);
@@ -216,8 +217,8 @@ TEST_CASE("in a storm with too little time or memory to resume, every stream end
   for (const auto& [resume, memory, cause] :
        {std::tuple{Duration{0}, kAmple, "resume is off"}, {2s, kAmple, "too long"}, {1h, kWindow, "lack of memory"}}) {
     std::size_t lost = 0;
-    for_seeds([&, time = resume, most = memory, why = cause](std::uint64_t seed) {
-      Run run(seed, time, most);
+    for_seeds([&, time = resume, limit = memory, why = cause](std::uint64_t seed) {
+      Run run(seed, time, limit);
       run.storm();
       lost += run.world.gateway.noted(why);
       for (const auto& [stream, pair] : run.pairs) {
@@ -231,74 +232,74 @@ TEST_CASE("in a storm with too little time or memory to resume, every stream end
 
 TEST_CASE("by the simulated clock, a silent failure is mended within 8 s, and an outage within 3 s of its end") {
   for_seeds([](std::uint64_t seed) {
-    Calm calm(seed);
-    calm.wait(calm.world.dice.up_to(3s));
-    calm.world.cut_data_links();
-    CHECK(calm.time_to_cross(*calm.pair) <= 8s);
-    calm.wait(calm.world.dice.up_to(3s));
-    calm.world.cut_everything(0s);
-    CHECK(calm.time_to_cross(*calm.pair) <= 8s);
-    calm.world.cut_everything(10s);
-    CHECK(calm.time_to_cross(*calm.pair) <= 13s);
+    HealthyTunnel healthy(seed);
+    healthy.wait(healthy.world.rng.up_to(3s));
+    healthy.world.cut_data_links();
+    CHECK(healthy.time_to_cross(*healthy.pair) <= 8s);
+    healthy.wait(healthy.world.rng.up_to(3s));
+    healthy.world.cut_everything(0s);
+    CHECK(healthy.time_to_cross(*healthy.pair) <= 8s);
+    healthy.world.cut_everything(10s);
+    CHECK(healthy.time_to_cross(*healthy.pair) <= 13s);
   });
 }
 
 TEST_CASE("stale spare links cost a new stream a moment, even with resume off") {
   for_seeds([](std::uint64_t seed) {
-    Calm calm(seed, seed % 2 == 0 ? 60s : 0s);
-    calm.wait(2s);
-    calm.world.cut_data_links();
-    CHECK(calm.time_to_cross(calm.add()) <= 2500ms);
+    HealthyTunnel healthy(seed, seed % 2 == 0 ? 60s : 0s);
+    healthy.wait(2s);
+    healthy.world.cut_data_links();
+    CHECK(healthy.time_to_cross(healthy.add()) <= 2500ms);
   });
 }
 
 TEST_CASE("a stream that the agent refuses counts as refused, whichever of its frames and its link's close is first") {
   for_seeds([](std::uint64_t seed) {
-    Calm calm(seed, 0s);
-    std::unique_ptr<io::Socket> accepted;
-    calm.world.on_stream = [&](tunnel::StreamId /*stream*/, auto socket) { accepted = std::move(socket); };
-    const auto client = calm.world.gateway.session.open(6443, Encryption::automatic, 0s);
+    HealthyTunnel healthy(seed, 0s);
+    std::unique_ptr<net::Socket> accepted;
+    healthy.world.on_stream = [&](tunnel::StreamId /*stream*/, auto socket) { accepted = std::move(socket); };
+    const auto client = healthy.world.gateway.session.open(6443, Encryption::automatic, 0s);
     client->write(small_hello());
     // The agent reads the hello while it dials, and a heartbeat acknowledges that.
-    for (std::string buffer(100, '\0'); !accepted || accepted->read(buffer).bytes == 0;) calm.step();
-    calm.wait(2s);
+    for (std::string buffer(100, '\0'); !accepted || accepted->read(buffer).bytes == 0;) healthy.step();
+    healthy.wait(2s);
     accepted.reset();
-    if (seed % 2 == 0) calm.world.agent.session.receive(tunnel::Status{.stream = 2, .generation = 1});
-    calm.wait(1s);
-    CHECK(client->reach() == io::Socket::Reach::refused);
+    if (seed % 2 == 0) healthy.world.agent.session.receive(tunnel::Status{.stream = 2, .generation = 1});
+    healthy.wait(1s);
+    CHECK(client->connect_state() == net::Socket::ConnectState::refused);
   });
 }
 
 TEST_CASE("after `resume` without a link, both ends are reset, and not before") {
-  Calm calm(1, 20s);
-  calm.world.cut_everything(1h);
-  calm.wait(20s);
-  CHECK_FALSE((calm.pair->client.saw_reset || calm.pair->target.saw_reset));
-  calm.wait(8s);
-  CHECK((calm.pair->client.saw_reset && calm.pair->target.saw_reset));
+  HealthyTunnel healthy(1, 20s);
+  healthy.world.cut_everything(1h);
+  healthy.wait(20s);
+  CHECK_FALSE((healthy.pair->client.saw_reset || healthy.pair->target.saw_reset));
+  healthy.wait(8s);
+  CHECK((healthy.pair->client.saw_reset && healthy.pair->target.saw_reset));
 }
 
 TEST_CASE("a stalled reader keeps its link, and the writer keeps no more than the window") {
-  Calm calm;
-  calm.pair->client.out.append(1'000'000, '\x80');
-  while (calm.pair->target.got.size() == 1) calm.step();
-  calm.pair->target.pace = SIZE_MAX;
-  calm.wait(2min);
-  CHECK(calm.pair->client.written == calm.pair->target.got.size() + kWindow);
-  calm.pair->target.pace = 1;
-  calm.time_to_cross(*calm.pair);
-  CHECK(calm.world.gateway.noted("new link") == 0);
+  HealthyTunnel healthy;
+  healthy.pair->client.out.append(1'000'000, '\x80');
+  while (healthy.pair->target.got.size() == 1) healthy.step();
+  healthy.pair->target.pace = SIZE_MAX;
+  healthy.wait(2min);
+  CHECK(healthy.pair->client.written == healthy.pair->target.got.size() + kWindow);
+  healthy.pair->target.pace = 1;
+  healthy.time_to_cross(*healthy.pair);
+  CHECK(healthy.world.gateway.noted("new link") == 0);
 }
 
 TEST_CASE("a frame that cannot be true resets at most the stream that it names") {
-  Calm calm;
-  auto& other = calm.add();
-  calm.time_to_cross(other);
-  auto& gateway = calm.world.gateway;
+  HealthyTunnel healthy;
+  auto& other = healthy.add();
+  healthy.time_to_cross(other);
+  auto& gateway = healthy.world.gateway;
   gateway.session.receive(tunnel::Status{.stream = 77, .flags = tunnel::Status::reset});
   gateway.session.receive(tunnel::Forget{.stream = 78});
   CHECK(gateway.noted("not one of its own") == 2);
-  calm.time_to_cross(*calm.pair);
+  healthy.time_to_cross(*healthy.pair);
 
   SUBCASE("an acknowledgement") {
     gateway.session.receive(tunnel::Status{.stream = 1, .generation = 1, .sent = 2, .received = 3});
@@ -309,10 +310,10 @@ TEST_CASE("a frame that cannot be true resets at most the stream that it names")
   SUBCASE("a generation") {
     gateway.session.receive(tunnel::Status{.stream = 1, .generation = 9, .sent = 2});
   }
-  calm.wait(1s);
+  healthy.wait(1s);
   CHECK(gateway.noted("refused a frame about stream 1") == 1);
-  CHECK((calm.pair->client.saw_reset && calm.pair->target.saw_reset));
-  calm.time_to_cross(other);
+  CHECK((healthy.pair->client.saw_reset && healthy.pair->target.saw_reset));
+  healthy.time_to_cross(other);
 }
 
 }  // namespace

@@ -59,7 +59,7 @@ TEST_CASE("an Open may leave its caller out") {
   std::string_view rest = bytes;
   const auto open = std::get<Open>(decode(rest).value().value());
   CHECK(open.port == 6443);
-  CHECK(tls::to_hex(open.caller.proxy_header()).ends_with("0a20000000"));
+  CHECK(tls::to_hex(open.client_info.proxy_header()).ends_with("0a20000000"));
 }
 
 TEST_CASE("a frame that is oversized or short of its fields is refused") {
@@ -71,11 +71,11 @@ TEST_CASE("a frame that is oversized or short of its fields is refused") {
 
 TEST_CASE("only a well-formed hello, before any byte of the target's, goes without encryption") {
   const auto decide = [](const std::string& first, bool target_speaks, const std::string& rest) {
-    Sealing sealing(config::Encryption::automatic);
-    sealing.from_client(first);
-    if (target_speaks) sealing.no_hello_follows();
-    sealing.from_client(rest);
-    return sealing.sealed();
+    EncryptionChoice encryption(config::Encryption::automatic);
+    encryption.from_client(first);
+    if (target_speaks) encryption.no_hello_follows();
+    encryption.from_client(rest);
+    return encryption.encrypted();
   };
   const auto hello = test::small_hello();
   CHECK(decide(hello.substr(0, 9), false, hello.substr(9) + "more") == false);
@@ -88,7 +88,7 @@ TEST_CASE("only a well-formed hello, before any byte of the target's, goes witho
 
 TEST_CASE("NO_PROXY is read as curl and Go read it") {
   const auto direct = [](const char* exceptions, const char* host) {
-    return !HttpProxy::choose("proxy:3128", exceptions, {.host = host}).value();
+    return !egress::HttpProxy::choose("proxy:3128", exceptions, {.host = host}).value();
   };
   for (const auto* list :
        {"*", "example.org", ".example.org", "*.EXAMPLE.org", "a, gw.example.org:7443", "a gw.example.org"}) {
@@ -101,12 +101,13 @@ TEST_CASE("NO_PROXY is read as curl and Go read it") {
 }
 
 TEST_CASE("a proxy's password is decoded, stays one header, and is in no error") {
-  const auto proxy =
-      HttpProxy::choose("http://me:p%40ss%0d%0a@Proxy:3128/", "", {.host = "::1"}).value().value_or(HttpProxy{});
+  const auto proxy = egress::HttpProxy::choose("http://me:p%40ss%0d%0a@Proxy:3128/", "", {.host = "::1"})
+                         .value()
+                         .value_or(egress::HttpProxy{});
   CHECK(proxy.address.text() == "proxy:3128");
   CHECK(proxy.request ==
         "CONNECT [::1]:7443 HTTP/1.1\r\nHost: [::1]:7443\r\nProxy-Authorization: Basic bWU6cEBzcw0K\r\n\r\n");
-  const auto refused = HttpProxy::choose("socks5://me:hunter2@proxy", "", {.host = "gw"}).error();
+  const auto refused = egress::HttpProxy::choose("socks5://me:hunter2@proxy", "", {.host = "gw"}).error();
   CHECK_FALSE((refused.what + refused.fix).contains("hunter2"));
 }
 

@@ -10,6 +10,7 @@
 #include "proxy/base/text.hpp"
 
 using namespace std::literals;
+using namespace towline;
 using namespace towline::config;
 
 namespace {
@@ -82,17 +83,17 @@ TEST_CASE("what is not a target") {
 }
 
 TEST_CASE("networks") {
-  const auto network = Network::parse("192.168.1.77/23").value();
+  const auto network = CidrRange::parse("192.168.1.77/23").value();
   CHECK(network.contains(ip("192.168.0.1")));
   CHECK(network.contains(ip("::ffff:192.168.1.255")));
   CHECK_FALSE(network.contains(ip("192.168.2.0")));
-  CHECK(Network::parse("::ffff:10.0.0.0/104") == Network::parse("10.0.0.0/8"));
-  CHECK(Network::parse("10.0.0.1") == Network::parse("10.0.0.1/32"));
-  CHECK_FALSE(Network::parse("0.0.0.0/0").value().contains(ip("fd00::1")));
-  CHECK_FALSE(Network::parse("::/0").value().contains(ip("10.0.0.1")));
+  CHECK(CidrRange::parse("::ffff:10.0.0.0/104") == CidrRange::parse("10.0.0.0/8"));
+  CHECK(CidrRange::parse("10.0.0.1") == CidrRange::parse("10.0.0.1/32"));
+  CHECK_FALSE(CidrRange::parse("0.0.0.0/0").value().contains(ip("fd00::1")));
+  CHECK_FALSE(CidrRange::parse("::/0").value().contains(ip("10.0.0.1")));
   for (const auto* bad : {"10.0.0.0/33", "::/129", "10.0.0.0/", "10.0.0.0/8/8", "::ffff:1.2.3.4/8", "lan"}) {
     CAPTURE(bad);
-    CHECK_FALSE(Network::parse(bad).has_value());
+    CHECK_FALSE(CidrRange::parse(bad).has_value());
   }
 }
 

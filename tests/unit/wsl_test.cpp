@@ -7,7 +7,7 @@
 #include "proxy/discovery/wsl_report.hpp"
 
 using namespace towline;
-using namespace towline::target;
+using namespace towline::discovery;
 
 namespace {
 

@@ -44,11 +44,11 @@ int hold_console() {
   SetConsoleMode(GetStdHandle(STD_OUTPUT_HANDLE),
                  ENABLE_PROCESSED_OUTPUT | ENABLE_VIRTUAL_TERMINAL_PROCESSING | DISABLE_NEWLINE_AUTO_RETURN);
   for (DWORD mode = 0; GetConsoleMode(input, &mode) != 0 && (mode & ENABLE_PROCESSED_INPUT) == 0;) Sleep(10);
-  io::write_output(io::Output::out, "waiting\n");
+  os::write_output(os::Output::out, "waiting\n");
   INPUT_RECORD record{};
   for (DWORD count = 0; ReadConsoleInputW(input, &record, 1, &count) != 0;) {
     if (record.EventType != KEY_EVENT || record.Event.KeyEvent.uChar.UnicodeChar != L'\x03') continue;
-    io::write_output(io::Output::out, "interrupted\n");
+    os::write_output(os::Output::out, "interrupted\n");
     return 0;
   }
   return kBroken;
@@ -65,7 +65,7 @@ int play(const std::vector<std::string>& arguments, const char* port) {
   if (connect(link, reinterpret_cast<sockaddr*>(&address), sizeof(address)) != 0) return kBroken;
 
   const char* utf8 = std::getenv("WSL_UTF8");
-  auto request = io::own_executable().stem().string() + '\0' + (utf8 == nullptr ? "" : utf8);
+  auto request = os::own_executable().stem().string() + '\0' + (utf8 == nullptr ? "" : utf8);
   for (const auto& argument : arguments) request += '\0' + argument;
   request += '\n';
   send(link, request.data(), static_cast<int>(request.size()), 0);
@@ -78,7 +78,7 @@ int play(const std::vector<std::string>& arguments, const char* port) {
       code = static_cast<unsigned char>(text.front());
       text.remove_prefix(1);
     }
-    io::write_output(io::Output::out, text);
+    os::write_output(os::Output::out, text);
   }
   return code < 0 ? kBroken : code;
 }
@@ -86,7 +86,7 @@ int play(const std::vector<std::string>& arguments, const char* port) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  const auto arguments = io::prepare_process(argc, argv);
+  const auto arguments = os::prepare_process(argc, argv);
   if (!arguments.empty() && arguments.front() == "--unelevated") return run_unelevated(std::span(arguments).subspan(1));
   if (!arguments.empty() && arguments.front() == "--interactive") return hold_console();
   const char* port = std::getenv("STAND_IN_PORT");

@@ -10,112 +10,112 @@
 namespace towline::tunnel {
 namespace {
 
-constexpr std::size_t kMostLogins = 6;
-constexpr std::size_t kMostLinksDialled = 128;
+constexpr std::size_t kMaxLogins = 6;
+constexpr std::size_t kMaxLinksDialled = 128;
 
-const config::Address& first_hop(const Pairing& pairing) {
-  return pairing.proxy ? pairing.proxy->address : pairing.enrolment.address;
+const config::HostPort& first_hop(const GatewayBinding& binding) {
+  return binding.proxy ? binding.proxy->address : binding.enrolment.address;
 }
 
 }  // namespace
 
-Agent::Agent(io::Loop& loop, RetentionPool& pool, Setting setting, Pairing pairing, tls::Identity identity,
-             std::function<void(const Problem&)> on_hopeless)
-    : Peer(loop, pool, "gateway " + pairing.enrolment.address.text()),
-      setting_(std::move(setting)),
-      pairing_(std::move(pairing)),
+Agent::Agent(event::Loop& loop, ReplayPool& pool, Options options, GatewayBinding binding, tls::Identity identity,
+             std::function<void(const Problem&)> on_fatal)
+    : SessionDriver(loop, pool, "gateway " + binding.enrolment.address.text()),
+      options_(std::move(options)),
+      binding_(std::move(binding)),
       identity_(std::move(identity)),
-      on_hopeless_(std::move(on_hopeless)),
+      on_fatal_(std::move(on_fatal)),
       login_{.process = tls::random_secret(),
-             .secret = pairing_.enrolment.secret,
-             .window = static_cast<std::uint32_t>(setting_.config.resume_window),
+             .secret = binding_.enrolment.secret,
+             .window = static_cast<std::uint32_t>(options_.config.resume_window),
              .encrypt = route().encrypt,
              .ports = {}},
-      network_(tls::sha256(io::network_identity())),
+      network_(tls::sha256(net::network_identity())),
       ordinal_(static_cast<std::size_t>(
-          std::ranges::count_if(std::span(setting_.config.routes).first(pairing_.route),
-                                [](const config::Route& other) { return other.agent.has_value(); }))),
-      host_(loop, first_hop(pairing_).host),
+          std::ranges::count_if(std::span(options_.config.routes).first(binding_.route),
+                                [](const config::RouteConfig& other) { return other.agent.has_value(); }))),
+      resolver_(loop, first_hop(binding_).host),
       pause_(timers::kFirstRetry),
       jitter_(std::random_device()()),
       writer_(loop),
-      call_timer_(loop, [this] { call(); }),
-      call_log_(loop, 8) {
+      dial_timer_(loop, [this] { dial_gateway(); }),
+      dial_log_(loop, 8) {
   for (const auto& map : route().ports) login_.ports.push_back(map.listen);
-  for (const auto& key : pairing_.enrolment.previous_keys) {
+  for (const auto& key : binding_.enrolment.previous_keys) {
     previous_identities_.push_back(tls::Identity::load(key).value_or(identity_));
   }
-  host_.start([](const Problem& /*never*/) {});
-  call_timer_.start(Duration{0});
+  resolver_.start([](const Problem& /*never*/) {});
+  dial_timer_.start(Duration{0});
 }
 
 Agent::~Agent() {
-  setting_.relay.this_host().set_gateway_listeners(this, {});
+  options_.relay.local_addresses().set_gateway_listeners(this, {});
 }
 
 PeerState Agent::state() const {
-  return {.name = fmt::format("{}@{}", pairing_.enrolment.name, pairing_.enrolment.address.text()),
+  return {.name = fmt::format("{}@{}", binding_.enrolment.name, binding_.enrolment.address.text()),
           .is_gateway = true,
           .connected = online(),
           .round_trip = round_trip(),
           .streams = streams(),
-          .trouble = online() ? "" : complaint_,
+          .last_error = online() ? "" : last_error_,
           .refused = refused_};
 }
 
-Call::Plan Agent::plan(const config::Endpoint& to) const {
+LinkDialer::Options Agent::link_options(const Endpoint& to) const {
   return {.to = to,
-          .proxy = pairing_.proxy ? &*pairing_.proxy : nullptr,
+          .proxy = binding_.proxy ? &*binding_.proxy : nullptr,
           .identity = previous_in_use_ ? &previous_identities_[*previous_in_use_] : &identity_,
-          .gateway = pairing_.enrolment.gateway,
+          .gateway = binding_.enrolment.gateway,
           .preamble = {},
           .login = std::nullopt,
           .before_login = nullptr};
 }
 
 // Calls overlap, so that none that hangs delays the first to get through.
-void Agent::call() {
-  const auto& addresses = host_.addresses();
+void Agent::dial_gateway() {
+  const auto& addresses = resolver_.addresses();
   if (addresses.empty()) {
-    if (host_.awaits_first_answer()) {
-      call_timer_.start(timers::kFirstRetry / 10);
+    if (resolver_.awaits_first_answer()) {
+      dial_timer_.start(timers::kFirstRetry / 10);
     } else {
-      retry(host_.trouble());
+      retry(resolver_.last_error());
     }
     return;
   }
-  if (logins_.size() >= kMostLogins) {
+  if (logins_.size() >= kMaxLogins) {
     logins_.erase(std::next(logins_.begin()));  // on a very slow path, the oldest is the nearest to its end
-    complain(log::Level::warning, "cannot connect: no answer; trying until it works");
-    host_.look_again();
+    log_if_changed(log::Level::warning, "cannot connect: no answer; trying until it works");
+    resolver_.refresh();
   }
-  call_after(timers::kNextSyn);
-  const config::Endpoint to{.address = addresses[next_address_++ % addresses.size()], .port = first_hop(pairing_).port};
-  auto login = plan(to);
+  dial_after(timers::kNextSyn);
+  const Endpoint to{.address = addresses[next_address_++ % addresses.size()], .port = first_hop(binding_).port};
+  auto login = link_options(to);
   login.login = login_;
   if (previous_in_use_) login.login->secret.clear();
   const auto number = ++last_login_;
   // But only one logs in at a time: a second login would replace the link that the first has just won.
   login.before_login = [this, number, began = loop().now()] {
     std::erase_if(logins_, [number](const auto& other) { return other.first != number; });
-    call_timer_.start(timers::kHeartbeat + (2 * (loop().now() - began)));
+    dial_timer_.start(timers::kHeartbeat + (2 * (loop().now() - began)));
   };
-  logins_.try_emplace(number, loop(), std::move(login), [this, number, to](Call::Outcome outcome) {
+  logins_.try_emplace(number, loop(), std::move(login), [this, number, to](LinkDialer::Outcome outcome) {
     logins_.erase(number);
     on_answer(to, std::move(outcome));
   });
 }
 
-void Agent::on_answer(const config::Endpoint& to, Call::Outcome outcome) {
-  using Kind = Call::Failure::Kind;
-  const auto file = config::path_text(setting_.directory / pairing_.enrolment.file_name());
+void Agent::on_answer(const Endpoint& to, LinkDialer::Outcome outcome) {
+  using Kind = LinkDialer::Failure::Kind;
+  const auto file = path_text(options_.directory / binding_.enrolment.file_name());
   const auto invite_again = fmt::format(
       "On the gateway, run `towline invite {} --address ADDRESS`, and give the agent that token.{}",
-      pairing_.enrolment.name, pairing_.enrolment.used ? fmt::format("\nTo leave this gateway, delete {}.", file) : "");
+      binding_.enrolment.name, binding_.enrolment.used ? fmt::format("\nTo leave this gateway, delete {}.", file) : "");
   if (!outcome) {
     const auto& [reason, kind] = outcome.error();
     // Another of the name's addresses may be the right one.
-    if (kind == Kind::network || next_address_ % std::max<std::size_t>(host_.addresses().size(), 1) != 0) {
+    if (kind == Kind::network || next_address_ % std::max<std::size_t>(resolver_.addresses().size(), 1) != 0) {
       retry(reason);
     } else if (kind == Kind::other_version) {
       on_refusal({.what = reason, .fix = "Upgrade the older towline."}, false);
@@ -127,7 +127,7 @@ void Agent::on_answer(const config::Endpoint& to, Call::Outcome outcome) {
                  true);
     }
   } else if (const auto* accepted = std::get_if<Welcome>(&outcome->frame)) {
-    welcome(to, std::move(outcome->wire), *accepted);
+    welcome(to, std::move(outcome->framed), *accepted);
   } else if (const auto* goodbye = std::get_if<Goodbye>(&outcome->frame);
              goodbye != nullptr && goodbye->cause == Goodbye::not_enrolled) {
     end_session("it has refused this agent");
@@ -137,31 +137,31 @@ void Agent::on_answer(const config::Endpoint& to, Call::Outcome outcome) {
   }
 }
 
-void Agent::welcome(const config::Endpoint& to, Wire wire, const Welcome& welcome) {
-  call_timer_.stop();
+void Agent::welcome(const Endpoint& to, FramedLink framed, const Welcome& welcome) {
+  dial_timer_.stop();
   logins_.clear();
   links_.clear();  // their tickets have died with the last login
-  complaint_.clear();
-  hopeless_ = false;
+  last_error_.clear();
+  fatal_ = false;
   refused_ = false;
   reached_at_ = to;
   welcomed_at_ = loop().now();
   next_address_ =
-      static_cast<std::size_t>(std::ranges::find(host_.addresses(), to.address) - host_.addresses().begin());
+      static_cast<std::size_t>(std::ranges::find(resolver_.addresses(), to.address) - resolver_.addresses().begin());
   if (std::exchange(session_id_, welcome.session) != welcome.session || session() == nullptr) {
-    begin_session({.role = Role::agent, .window = setting_.config.resume_window, .their_window = welcome.window});
+    begin_session({.role = Role::agent, .window = options_.config.resume_window, .their_window = welcome.window});
   }
-  adopt(std::move(wire));
+  adopt(std::move(framed));
   on_welcome(welcome);
   confirm_enrolment();
-  call_log_.write(log::Level::info,
-                  fmt::format("{}: connected as {}{}", label(), pairing_.enrolment.name,
-                              pairing_.proxy ? ", through the proxy " + pairing_.proxy->address.text() : ""));
+  dial_log_.write(log::Level::info,
+                  fmt::format("{}: connected as {}{}", label(), binding_.enrolment.name,
+                              binding_.proxy ? ", through the proxy " + binding_.proxy->address.text() : ""));
 }
 
 void Agent::on_welcome(const Welcome& welcome) {
   const bool marked =
-      welcome.marker != tls::Secret{} && io::NetworkMarker::exists(tls::to_hex(tls::view(welcome.marker)));
+      welcome.marker != tls::Secret{} && net::NetworkMarker::exists(tls::to_hex(tls::view(welcome.marker)));
   shares_network_ = marked || welcome.network == network_;
   listeners_ = {welcome.listeners.begin(), welcome.listeners.end()};
   guard_against_loops();
@@ -169,8 +169,8 @@ void Agent::on_welcome(const Welcome& welcome) {
 
 // A gateway that is not connected sends no streams, and may have left its ports to another program.
 void Agent::guard_against_loops() {
-  setting_.relay.this_host().set_gateway_listeners(
-      this, shares_network_ && online() ? listeners_ : std::set<config::Endpoint>());
+  options_.relay.local_addresses().set_gateway_listeners(
+      this, shares_network_ && online() ? listeners_ : std::set<Endpoint>());
 }
 
 // A token that is refused, or put off, must not cost an agent the enrolment that it has.
@@ -179,7 +179,7 @@ bool Agent::try_previous_key() {
   previous_in_use_ = next < previous_identities_.size() ? std::optional(next) : std::nullopt;
   if (!previous_in_use_) return false;
   logins_.clear();
-  call_timer_.start(Duration{0});
+  dial_timer_.start(Duration{0});
   return true;
 }
 
@@ -195,16 +195,17 @@ void Agent::on_not_enrolled(const Problem& refusal) {
 }
 
 void Agent::confirm_enrolment() {
-  auto& enrolment = pairing_.enrolment;
+  auto& enrolment = binding_.enrolment;
   if (enrolment.secret.empty()) return;
   if (!previous_in_use_) {
     enrolment.used = tls::sha256(enrolment.secret);
   } else if (token_refusal_) {
-    note(log::Level::warning, fmt::format("with the new token, {}; so it keeps its old key", token_refusal_->what));
+    write_log(log::Level::warning,
+              fmt::format("with the new token, {}; so it keeps its old key", token_refusal_->what));
     enrolment.private_key = enrolment.previous_keys.at(*previous_in_use_);
     identity_ = previous_identities_[*previous_in_use_];
   } else {
-    note(log::Level::warning, "it cannot take the new token now, so that waits for this agent's next start");
+    write_log(log::Level::warning, "it cannot take the new token now, so that waits for this agent's next start");
     return;
   }
   token_refusal_.reset();
@@ -214,103 +215,104 @@ void Agent::confirm_enrolment() {
   enrolment.secret.clear();
   login_.secret.clear();
   // Should this fail, the next start offers the secret again, and the gateway knows the key.
-  writer_.start([directory = setting_.directory, enrolment] { return write_enrolment(directory, enrolment); },
+  writer_.start([directory = options_.directory, enrolment] { return write_enrolment(directory, enrolment); },
                 [this](const Result<void>& written) {
-                  if (!written) note(log::Level::warning, config::one_line(written.error()));
+                  if (!written) write_log(log::Level::warning, one_line(written.error()));
                 });
 }
 
 void Agent::on_refusal(const Problem& refusal, bool lasting) {
   logins_.clear();
-  call_after(timers::kRetryAfterRefusal);
-  hopeless_ = lasting && !login_.secret.empty();
-  if (hopeless_) complaint_ = config::one_line(refusal);
-  if (hopeless_) on_hopeless_({.what = fmt::format("{}: {}", label(), refusal.what), .fix = refusal.fix});
-  if (!hopeless_) complain(log::Level::error, config::one_line(refusal));
+  dial_after(timers::kRetryAfterRefusal);
+  fatal_ = lasting && !login_.secret.empty();
+  if (fatal_) last_error_ = one_line(refusal);
+  if (fatal_) on_fatal_({.what = fmt::format("{}: {}", label(), refusal.what), .fix = refusal.fix});
+  if (!fatal_) log_if_changed(log::Level::error, one_line(refusal));
 }
 
 void Agent::retry(const std::string& reason) {
-  host_.look_again();
-  if (next_address_ % std::max<std::size_t>(host_.addresses().size(), 1) != 0) {
-    call_after(timers::kFirstRetry / 10);
+  resolver_.refresh();
+  if (next_address_ % std::max<std::size_t>(resolver_.addresses().size(), 1) != 0) {
+    dial_after(timers::kFirstRetry / 10);
     return;
   }
-  complain(log::Level::warning,
-           fmt::format("cannot connect{}: {}; trying until it works",
-                       pairing_.proxy ? " through the proxy " + pairing_.proxy->address.text() : "", reason));
-  call_after(std::exchange(pause_, std::min(2 * pause_, timers::kLongestRetry)));
+  log_if_changed(log::Level::warning,
+                 fmt::format("cannot connect{}: {}; trying until it works",
+                             binding_.proxy ? " through the proxy " + binding_.proxy->address.text() : "", reason));
+  dial_after(std::exchange(pause_, std::min(2 * pause_, timers::kMaxRetry)));
 }
 
 // From half of `delay` to all of it, so that agents that lost one gateway together do not return together.
-void Agent::call_after(Duration delay) {
-  call_timer_.start(Duration(std::uniform_int_distribution<Duration::rep>(delay.count() / 2, delay.count())(jitter_)));
+void Agent::dial_after(Duration delay) {
+  dial_timer_.start(Duration(std::uniform_int_distribution<Duration::rep>(delay.count() / 2, delay.count())(jitter_)));
 }
 
-void Agent::complain(log::Level level, const std::string& text) {
-  if (std::exchange(complaint_, text) != text) call_log_.write(level, fmt::format("{}: {}", label(), text));
+void Agent::log_if_changed(log::Level level, const std::string& text) {
+  if (std::exchange(last_error_, text) != text) dial_log_.write(level, fmt::format("{}: {}", label(), text));
 }
 
 // A silent link is kept while a new one is dialled: it may only be slow.
 void Agent::on_change() {
   guard_against_loops();
   if (online()) {
-    call_timer_.stop();
+    dial_timer_.stop();
     logins_.clear();
     return;
   }
   // A link that is cut as soon as it is made must not become a busy loop.
-  pause_ = loop().now() - welcomed_at_ > timers::kHeartbeat ? timers::kFirstRetry
-                                                            : std::min(2 * pause_, timers::kLongestRetry);
-  call_after(pause_);
+  pause_ =
+      loop().now() - welcomed_at_ > timers::kHeartbeat ? timers::kFirstRetry : std::min(2 * pause_, timers::kMaxRetry);
+  dial_after(pause_);
 }
 
 void Agent::on_goodbye(const Goodbye& goodbye) {
   guard_against_loops();
   links_.clear();
   pause_ = timers::kFirstRetry;
-  call_after(goodbye.cause == Goodbye::replaced ? timers::kRetryAfterRefusal : pause_);
+  dial_after(goodbye.cause == Goodbye::replaced ? timers::kRetryAfterRefusal : pause_);
 }
 
 void Agent::on_ticket(const Ticket& ticket) {
-  if (links_.size() >= kMostLinksDialled || (!ticket.sealed && route().encrypt == config::Encryption::always)) {
-    session()->spares().discard(ticket.link);
+  if (links_.size() >= kMaxLinksDialled || (!ticket.encrypted && route().encrypt == config::Encryption::always)) {
+    session()->idle_links().discard(ticket.link);
     return;
   }
-  auto link = plan(reached_at_);
+  auto link = link_options(reached_at_);
   link.preamble = {.kind = Preamble::data, .value = ticket.value};
-  if (!ticket.sealed) link.identity = nullptr;
-  links_.try_emplace(ticket.link, loop(), std::move(link), [this, ticket](Call::Outcome outcome) {
+  if (!ticket.encrypted) link.identity = nullptr;
+  links_.try_emplace(ticket.link, loop(), std::move(link), [this, ticket](LinkDialer::Outcome outcome) {
     links_.erase(ticket.link);
     if (session() == nullptr) return;
     if (outcome) {
-      session()->spares().add({.id = ticket.link, .sealed = ticket.sealed, .socket = std::move(outcome->wire.socket())},
-                              outcome->nonce);
+      session()->idle_links().add(
+          {.id = ticket.link, .encrypted = ticket.encrypted, .socket = std::move(outcome->framed.socket())},
+          outcome->nonce);
       return;
     }
     if (online())
-      call_log_.write(log::Level::warning,
+      dial_log_.write(log::Level::warning,
                       fmt::format("{}: cannot open a data link: {}", label(), outcome.error().reason));
-    session()->spares().discard(ticket.link);
+    session()->idle_links().discard(ticket.link);
   });
 }
 
 void Agent::on_open(const Open& open) {
   // A Welcome has room for only so many listeners. For the rest, this ends a loop at its first lap.
-  if (shares_network_ && open.caller.dialled.port != 0 && listeners_.insert(open.caller.dialled).second)
+  if (shares_network_ && open.client_info.dialled.port != 0 && listeners_.insert(open.client_info.dialled).second)
     guard_against_loops();
-  auto port = setting_.relay.table().offered(ordinal_, open.port);
+  auto port = options_.relay.table().offered(ordinal_, open.port);
   if (!port) {
-    note(log::Level::warning,
-         fmt::format("refused a stream to port {0}, which this agent does not offer; to offer it, add {0} to {1}",
-                     open.port, route().spell("ports")));
+    write_log(log::Level::warning,
+              fmt::format("refused a stream to port {0}, which this agent does not offer; to offer it, add {0} to {1}",
+                          open.port, route().option_name("ports")));
     session()->refuse(open, "it does not offer that port");
-  } else if (const auto reason = setting_.relay.why_not_serving(); !reason.empty()) {
+  } else if (const auto reason = options_.relay.why_not_serving(); !reason.empty()) {
     session()->refuse(open, std::string(reason));
   } else {
     auto demanded = open;
     demanded.encrypt = std::max(open.encrypt, route().encrypt);
-    setting_.relay.start_stream(
-        std::move(port), {.socket = session()->accept(demanded), .peer = reached_at_, .dialled = {}}, open.caller);
+    options_.relay.start_stream(
+        std::move(port), {.socket = session()->accept(demanded), .peer = reached_at_, .dialled = {}}, open.client_info);
   }
 }
 

@@ -7,84 +7,84 @@
 namespace towline::tunnel {
 namespace {
 
-constexpr std::size_t kLongestProxyHead = 8192;
+constexpr std::size_t kMaxProxyHead = 8192;
 
 }  // namespace
 
-Call::Call(io::Loop& loop, Plan plan, std::function<void(Outcome)> done)
-    : loop_(loop), plan_(std::move(plan)), done_(std::move(done)), deadline_(loop, [this] {
+LinkDialer::LinkDialer(event::Loop& loop, Options options, std::function<void(Outcome)> done)
+    : loop_(loop), options_(std::move(options)), done_(std::move(done)), deadline_(loop, [this] {
         // A timer must outlive its callback.
         loop_.defer([alive = std::weak_ptr(alive_)] {
           if (const auto self = alive.lock()) (*self)->fail(std::string((*self)->dial_error_.text()));
         });
       }) {
-  auto socket = io::Socket::connect(loop, plan_.to);
-  dial_error_ = socket ? io::Error::timed_out() : socket.error();
+  auto socket = net::Socket::connect(loop, options_.to);
+  dial_error_ = socket ? Error::timed_out() : socket.error();
   deadline_.start(socket ? timers::kHandshake : Duration{0});
   if (!socket) return;
-  (*socket)->observe(*this);
-  wire_ = Wire(std::move(*socket));
+  (*socket)->set_callbacks(*this);
+  link_ = FramedLink(std::move(*socket));
 }
 
-void Call::on_ready() {
+void LinkDialer::on_ready() {
   if (stage_ == Stage::dialling && !dial()) return;
   if (stage_ == Stage::proxy && !pass_proxy()) return;
-  if (stage_ == Stage::handshake && !shake_hands()) return;
+  if (stage_ == Stage::handshake && !handshake()) return;
   if (stage_ == Stage::preamble && !read_preamble()) return;
   read_answer();
 }
 
-bool Call::dial() {
-  const auto& socket = *wire_.socket();
+bool LinkDialer::dial() {
+  const auto& socket = *link_.socket();
   if (socket.error()) return fail(std::string(socket.error().text()));
   if (!socket.connected()) return false;
-  if (plan_.proxy != nullptr) wire_.send(plan_.proxy->request);
-  stage_ = plan_.proxy != nullptr ? Stage::proxy : Stage::handshake;
+  if (options_.proxy != nullptr) link_.send(options_.proxy->request);
+  stage_ = options_.proxy != nullptr ? Stage::proxy : Stage::handshake;
   return true;
 }
 
-bool Call::pass_proxy() {
-  wire_.flush();
+bool LinkDialer::pass_proxy() {
+  link_.flush();
   // The gateway never speaks first, so all that comes is the proxy's.
-  while (!proxy_head_.contains("\r\n\r\n") && !proxy_head_.contains("\n\n") && proxy_head_.size() < kLongestProxyHead) {
+  while (!proxy_head_.contains("\r\n\r\n") && !proxy_head_.contains("\n\n") && proxy_head_.size() < kMaxProxyHead) {
     std::array<char, 1024> buffer{};
-    const auto result = wire_.socket()->read(buffer);
-    if (result.status == io::Transfer::blocked) return false;
-    if (result.status != io::Transfer::moved) return fail("the proxy closed the connection");
+    const auto result = link_.socket()->read(buffer);
+    if (result.status == net::IoResult::blocked) return false;
+    if (result.status != net::IoResult::moved) return fail("the proxy closed the connection");
     proxy_head_.append(buffer.data(), result.bytes);
   }
-  if (const auto objection = HttpProxy::objection(proxy_head_)) return fail(*objection);
+  if (const auto objection = egress::HttpProxy::objection(proxy_head_)) return fail(*objection);
   stage_ = Stage::handshake;
   return true;
 }
 
-bool Call::shake_hands() {
-  if (plan_.identity != nullptr && tls_ == nullptr) {
+bool LinkDialer::handshake() {
+  if (options_.identity != nullptr && tls_ == nullptr) {
     auto tls =
-        std::make_unique<tls::TlsSocket>(*plan_.identity, tls::TlsSocket::Role::client, std::move(wire_.socket()));
-    tls->observe(*this);
+        std::make_unique<tls::TlsSocket>(*options_.identity, tls::TlsSocket::Role::client, std::move(link_.socket()));
+    tls->set_callbacks(*this);
     tls_ = tls.get();
-    wire_ = Wire(std::move(tls));
+    link_ = FramedLink(std::move(tls));
   }
-  if (tls_ != nullptr && !tls_->shake_hands()) {
+  if (tls_ != nullptr && !tls_->handshake()) {
     return tls_->error() &&
            fail(fmt::format("no TLS handshake: {}; is that the gateway's port?", tls_->error().text()));
   }
-  if (tls_ != nullptr && tls_->peer() != plan_.gateway) {
+  if (tls_ != nullptr && tls_->peer() != options_.gateway) {
     return fail("it has another key than the gateway that made the token", Failure::Kind::other_key);
   }
-  wire_.send(plan_.preamble.encode());
-  if (plan_.login) {
-    plan_.before_login();
-    wire_.send(*plan_.login);
+  link_.send(options_.preamble.encode());
+  if (options_.login) {
+    options_.before_login();
+    link_.send(*options_.login);
   }
   stage_ = Stage::preamble;
   return true;
 }
 
-bool Call::read_preamble() {
-  wire_.flush();
-  const auto received = wire_.read_preamble();
+bool LinkDialer::read_preamble() {
+  link_.flush();
+  const auto received = link_.read_preamble();
   if (!received) return fail(received.error());
   const auto& preamble = *received;
   if (!preamble) return false;
@@ -93,23 +93,23 @@ bool Call::read_preamble() {
                             kVersion),
                 Failure::Kind::other_version);
   }
-  plan_.preamble = *preamble;
+  options_.preamble = *preamble;
   stage_ = Stage::answer;
   return true;
 }
 
-void Call::read_answer() {
-  const auto received = plan_.login ? wire_.read_frame() : Frame();
+void LinkDialer::read_answer() {
+  const auto received = options_.login ? link_.read_frame() : Frame();
   if (!received) fail(received.error());
   auto frame = received.value_or(std::nullopt);
   if (!frame) return;
-  wire_.socket()->ignore();
+  link_.socket()->clear_callbacks();
   const auto done = std::exchange(done_, nullptr);
-  done(Answer{.wire = std::move(wire_), .nonce = plan_.preamble.value, .frame = std::move(*frame)});
+  done(Answer{.framed = std::move(link_), .nonce = options_.preamble.value, .frame = std::move(*frame)});
 }
 
-bool Call::fail(std::string reason, Failure::Kind kind) {
-  wire_ = Wire();
+bool LinkDialer::fail(std::string reason, Failure::Kind kind) {
+  link_ = FramedLink();
   if (done_) std::exchange(done_, nullptr)(std::unexpected(Failure{.reason = std::move(reason), .kind = kind}));
   return false;
 }

@@ -8,20 +8,20 @@
 namespace towline::tunnel {
 
 // An agent's new link, from the dial to the gateway's answer.
-class Call final : io::Observer {
+class LinkDialer final : net::SocketCallbacks {
  public:
-  struct Plan {
-    config::Endpoint to;  // the proxy, if there is one
-    const HttpProxy* proxy = nullptr;
+  struct Options {
+    Endpoint to;  // the proxy, if there is one
+    const egress::HttpProxy* proxy = nullptr;
     const tls::Identity* identity = nullptr;  // null for a link without TLS
     tls::Digest gateway{};
     Preamble preamble;
     std::optional<Login> login;
-    std::function<void()> before_login;  // it must not destroy this Call
+    std::function<void()> before_login;  // it must not destroy this LinkDialer
   };
 
   struct Answer {
-    Wire wire;
+    FramedLink framed;
     tls::Secret nonce{};
     Frame frame;  // to a login
   };
@@ -35,8 +35,8 @@ class Call final : io::Observer {
 
   using Outcome = std::expected<Answer, Failure>;
 
-  // `done` is called once, never from within this, and may destroy the Call.
-  Call(io::Loop& loop, Plan plan, std::function<void(Outcome)> done);
+  // `done` is called once, never from within this, and may destroy the LinkDialer.
+  LinkDialer(event::Loop& loop, Options options, std::function<void(Outcome)> done);
 
  private:
   enum class Stage : std::uint8_t { dialling, proxy, handshake, preamble, answer };
@@ -45,21 +45,21 @@ class Call final : io::Observer {
   // Each is true when its stage is over. After false, this may be gone.
   bool dial();
   bool pass_proxy();
-  bool shake_hands();
+  bool handshake();
   bool read_preamble();
   void read_answer();
   bool fail(std::string reason, Failure::Kind kind = Failure::Kind::network);
 
-  io::Loop& loop_;
-  Plan plan_;
+  event::Loop& loop_;
+  Options options_;
   std::function<void(Outcome)> done_;
-  Wire wire_;
+  FramedLink link_;
   tls::TlsSocket* tls_ = nullptr;
   std::string proxy_head_;
-  io::Error dial_error_;
+  Error dial_error_;
   Stage stage_ = Stage::dialling;
-  std::shared_ptr<Call*> alive_ = std::make_shared<Call*>(this);
-  io::Timer deadline_;
+  std::shared_ptr<LinkDialer*> alive_ = std::make_shared<LinkDialer*>(this);
+  event::Timer deadline_;
 };
 
 }  // namespace towline::tunnel

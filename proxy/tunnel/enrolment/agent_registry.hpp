@@ -11,14 +11,14 @@ namespace towline::tunnel {
 // These three block.
 
 // Makes the roster if there is none.
-Result<Roster> open_roster(const std::filesystem::path& directory);
+Result<AgentRegistry> open_registry(const std::filesystem::path& directory);
 // An earlier token for the name stops working. An agent that has the name keeps it until the new token is used.
-Result<Token> invite(const std::filesystem::path& directory, const std::string& name, const config::Address& address,
+Result<Token> invite(const std::filesystem::path& directory, const std::string& name, const config::HostPort& address,
                      Duration life);
 Result<void> revoke(const std::filesystem::path& directory, const std::string& name);
 
 // A running gateway's view of the file, which other processes change.
-class LiveRoster {
+class RegistryWatcher {
  public:
   struct Refusal {
     std::string reason;
@@ -26,12 +26,12 @@ class LiveRoster {
   };
   using Verdict = std::expected<std::string, Refusal>;  // the agent's name
 
-  LiveRoster(io::Loop& loop, std::filesystem::path directory, Roster roster, io::Task on_change);
+  RegistryWatcher(event::Loop& loop, std::filesystem::path directory, AgentRegistry registry, event::Task on_change);
 
   // Enrols the key if `secret` is an invitation's. `done` may be called from within this.
   void admit(const tls::Digest& key, const std::string& secret, std::function<void(const Verdict&)> done);
-  [[nodiscard]] const Member* find(const tls::Digest& key) const;
-  [[nodiscard]] const std::vector<Member>& members() const { return roster_.members; }
+  [[nodiscard]] const AgentRecord* find(const tls::Digest& key) const;
+  [[nodiscard]] const std::vector<AgentRecord>& members() const { return registry_.members; }
 
  private:
   struct Request {
@@ -41,17 +41,17 @@ class LiveRoster {
   };
 
   void work();
-  void finish(const Result<Roster>& found, const std::vector<Request>& requests);
+  void finish(const Result<AgentRegistry>& found, const std::vector<Request>& requests);
   [[nodiscard]] Verdict judge(const Request& request) const;
 
   std::filesystem::path directory_;
-  Roster roster_;
-  io::Task on_change_;
+  AgentRegistry registry_;
+  event::Task on_change_;
   std::vector<Request> requests_;
-  std::string trouble_;
-  log::Throttle trouble_log_;
-  io::Job job_;  // one at a time, so that an old reading never replaces a newer one
-  io::Timer timer_;
+  std::string last_error_;
+  log::Throttle error_log_;
+  event::Work work_;  // one at a time, so that an old reading never replaces a newer one
+  event::Timer timer_;
 };
 
 }  // namespace towline::tunnel

@@ -24,26 +24,27 @@ void renew_key(Enrolment& enrolment) {
   enrolment.private_key = tls::Identity::generate();
 }
 
-class Matcher {
+class TokenMatcher {
  public:
-  Matcher(const std::vector<Enrolment>& stored, std::filesystem::path base) : stored_(stored), base_(std::move(base)) {}
+  TokenMatcher(const std::vector<Enrolment>& stored, std::filesystem::path base)
+      : stored_(stored), base_(std::move(base)) {}
 
-  Result<void> add_token(std::size_t route, const config::Setting& given, const std::string& file = "") {
+  Result<void> add_token(std::size_t route, const config::RawValue& given, const std::string& file = "") {
     const auto token = Token::parse(given.text);
     if (!token) return problem(located(given.origin, token.error().what), token.error().fix);
-    Pairing pairing;
-    pairing.route = route;
-    auto& enrolment = pairing.enrolment;
+    GatewayBinding binding;
+    binding.route = route;
+    auto& enrolment = binding.enrolment;
     enrolment.name = token->name;
     enrolment.gateway = token->fingerprint;
     const auto secret = tls::view(token->secret);
     const auto* known = stored_for(enrolment.file_name(), secret);
-    pairing.created = known == nullptr;
+    binding.created = known == nullptr;
     if (known != nullptr) enrolment = *known;
     const bool fresh = !has_seen(enrolment, secret);
     const auto* last = last_from(file);
     const bool new_to_file = !file.empty() && (last == nullptr || last->file_name() != enrolment.file_name());
-    pairing.changed = fresh || new_to_file || enrolment.address.text() != token->address.text();
+    binding.changed = fresh || new_to_file || enrolment.address.text() != token->address.text();
     enrolment.address = token->address;
     if (fresh) {
       renew_key(enrolment);
@@ -53,17 +54,17 @@ class Matcher {
       enrolment.token_file = file;
       enrolment.token_serial = last == nullptr ? 0 : last->token_serial + 1;
     }
-    return add(std::move(pairing), given.origin);
+    return add(std::move(binding), given.origin);
   }
 
-  Result<void> add_file(std::size_t route, const config::Setting& given) {
-    const std::string file(config::trim(given.text));
-    const auto path = config::path_text(base_ / config::to_path(file));
+  Result<void> add_file(std::size_t route, const config::RawValue& given) {
+    const std::string file(trim(given.text));
+    const auto path = path_text(base_ / to_path(file));
     if (Token::parse(file)) {
       return problem(located(given.origin, "that is a token, not a file"),
                      "Save it in a file and name that, or give it with --token.");
     }
-    const auto text = config::read_text_file(path);
+    const auto text = read_text_file(path);
     if (text) return add_token(route, {.text = *text, .origin = path}, file);
     // A used token may have been deleted, and a service is not given the file at all.
     if (const auto* last = last_from(file))
@@ -72,12 +73,12 @@ class Matcher {
   }
 
   Result<void> add_the_rest(std::size_t route, const std::string& origin) {
-    const auto before = pairings.size();
+    const auto before = bindings.size();
     for (const auto& enrolment : stored_) {
-      if (find(enrolment) == pairings.end())
-        pairings.push_back({.route = route, .enrolment = enrolment, .proxy = std::nullopt});
+      if (find(enrolment) == bindings.end())
+        bindings.push_back({.route = route, .enrolment = enrolment, .proxy = std::nullopt});
     }
-    if (pairings.size() > before) return {};
+    if (bindings.size() > before) return {};
     return problem(
         located(origin, "the agent has no token, and has joined no gateway"),
         fmt::format(
@@ -85,7 +86,7 @@ class Matcher {
             origin.empty() ? "with --token, --token-file or TOWLINE_TOKEN" : "in a file, named by `token_file`"));
   }
 
-  std::vector<Pairing> pairings;
+  std::vector<GatewayBinding> bindings;
 
  private:
   // A service and the user who installs it can both have one. That which has used the token has the enrolled key.
@@ -107,17 +108,18 @@ class Matcher {
     return last;
   }
 
-  std::vector<Pairing>::iterator find(const Enrolment& enrolment) {
-    return std::ranges::find(pairings, enrolment.file_name(), [](const Pairing& p) { return p.enrolment.file_name(); });
+  std::vector<GatewayBinding>::iterator find(const Enrolment& enrolment) {
+    return std::ranges::find(bindings, enrolment.file_name(),
+                             [](const GatewayBinding& p) { return p.enrolment.file_name(); });
   }
 
-  Result<void> add(Pairing pairing, const std::string& origin) {
-    if (find(pairing.enrolment) != pairings.end()) {
+  Result<void> add(GatewayBinding binding, const std::string& origin) {
+    if (find(binding.enrolment) != bindings.end()) {
       return problem(located(origin, fmt::format("there is a token for {} at that gateway already",
-                                                 config::quote(pairing.enrolment.name))),
+                                                 quote(binding.enrolment.name))),
                      "Keep the newer one, or invite a second name.");
     }
-    pairings.push_back(std::move(pairing));
+    bindings.push_back(std::move(binding));
     return {};
   }
 
@@ -125,7 +127,7 @@ class Matcher {
   std::filesystem::path base_;
 };
 
-Result<void> match(Matcher& matcher, const config::Config& config) {
+Result<void> match(TokenMatcher& matcher, const config::Config& config) {
   std::vector<std::size_t> without_token;
   for (std::size_t index = 0; index < config.routes.size(); ++index) {
     const auto& agent = config.routes[index].agent;
@@ -146,22 +148,22 @@ Result<void> match(Matcher& matcher, const config::Config& config) {
 
 }  // namespace
 
-Result<std::vector<Pairing>> find_pairings(const config::Config& config, const std::vector<Enrolment>& stored,
-                                           const std::filesystem::path& base) {
-  Matcher matcher(stored, base);
+Result<std::vector<GatewayBinding>> find_bindings(const config::Config& config, const std::vector<Enrolment>& stored,
+                                                  const std::filesystem::path& base) {
+  TokenMatcher matcher(stored, base);
   if (const auto matched = match(matcher, config); !matched) return std::unexpected(matched.error());
-  for (auto& pairing : matcher.pairings) {
+  for (auto& binding : matcher.bindings) {
     // 0.1.0 stored a new token beside the key that it had.
-    if (auto& enrolment = pairing.enrolment;
+    if (auto& enrolment = binding.enrolment;
         enrolment.used && !enrolment.secret.empty() && enrolment.previous_keys.empty()) {
       renew_key(enrolment);
-      pairing.changed = true;
+      binding.changed = true;
     }
-    auto proxy = HttpProxy::from_environment(pairing.enrolment.address);
+    auto proxy = egress::HttpProxy::from_environment(binding.enrolment.address);
     if (!proxy) return std::unexpected(proxy.error());
-    pairing.proxy = std::move(*proxy);
+    binding.proxy = std::move(*proxy);
   }
-  return std::move(matcher.pairings);
+  return std::move(matcher.bindings);
 }
 
 }  // namespace towline::tunnel

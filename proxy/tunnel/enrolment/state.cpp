@@ -17,17 +17,17 @@ namespace fs = std::filesystem;
 using Json = nlohmann::json;
 
 constexpr int kFormat = 1;
-constexpr int kDeepest = 4;
+constexpr int kMaxDepth = 4;
 constexpr const char* kRosterFile = "gateway.json";
 constexpr std::string_view kEnrolmentPrefix = "agent-";
 
-struct Damage : std::runtime_error {
+struct CorruptState : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
 template <class T>
 T must(const std::optional<T>& value) {
-  if (!value) throw Damage("a value is wrong");
+  if (!value) throw CorruptState("a value is wrong");
   return *value;
 }
 
@@ -44,7 +44,7 @@ std::optional<tls::Digest> to_digest(const Json& value) {
   const auto bytes = must(tls::from_base64(value.get<std::string>()));
   if (bytes.empty()) return std::nullopt;
   tls::Digest digest{};
-  if (bytes.size() != digest.size()) throw Damage("a digest has the wrong length");
+  if (bytes.size() != digest.size()) throw CorruptState("a digest has the wrong length");
   bytes.copy(digest.data(), digest.size());
   return digest;
 }
@@ -60,7 +60,7 @@ std::string text_of(const std::optional<tls::Digest>& digest) {
 // Any 32 bytes are a key, so only the digest beside it shows that one has changed.
 std::string key_of(const Json& file) {
   auto key = bytes_at(file, "private_key");
-  if (digest_at(file, "private_key_sha256") != tls::sha256(key)) throw Damage("its key has changed");
+  if (digest_at(file, "private_key_sha256") != tls::sha256(key)) throw CorruptState("its key has changed");
   return key;
 }
 
@@ -73,13 +73,13 @@ std::string file_text(Json file, const std::string& private_key) {
 
 template <class T>
 Result<T> read_file(const fs::path& path, T (*convert)(const Json&), std::string_view start_anew) {
-  const auto name = config::path_text(path);
-  const auto text = io::read_guarded_file(path);
+  const auto name = path_text(path);
+  const auto text = os::read_guarded_file(path);
   if (!text) return std::unexpected(text.error());
   std::string reason;
   try {
     const Json file = Json::parse(*text, [](int depth, Json::parse_event_t, Json&) {
-      if (depth > kDeepest) throw Damage("it is nested too deeply");
+      if (depth > kMaxDepth) throw CorruptState("it is nested too deeply");
       return true;
     });
     if (const auto format = file.at("format").get<std::int64_t>(); format != kFormat) {
@@ -87,7 +87,7 @@ Result<T> read_file(const fs::path& path, T (*convert)(const Json&), std::string
                      "Use the newer towline that wrote it.");
     }
     return convert(file);
-  } catch (const Damage& damage) {
+  } catch (const CorruptState& damage) {
     reason = damage.what();
   } catch (const Json::exception&) {
     reason = "it is cut short, or not as towline wrote it";  // the library's words could quote the key
@@ -97,22 +97,22 @@ Result<T> read_file(const fs::path& path, T (*convert)(const Json&), std::string
       fmt::format("It has been left as it is. Restore it from a backup, or move it away and {}.", start_anew));
 }
 
-Roster to_roster(const Json& file) {
-  Roster roster{.private_key = key_of(file), .members = {}, .revoked = {}};
-  for (const auto& key : file.value("revoked", Json::array())) roster.revoked.push_back(must(to_digest(key)));
+AgentRegistry to_roster(const Json& file) {
+  AgentRegistry registry{.private_key = key_of(file), .members = {}, .revoked = {}};
+  for (const auto& key : file.value("revoked", Json::array())) registry.revoked.push_back(must(to_digest(key)));
   for (const auto& agent : file.at("agents").get_ref<const Json::array_t&>()) {
-    roster.members.push_back({.name = must(config::parse_agent_name(agent.at("name").get<std::string>())),
-                              .key = digest_at(agent, "key"),
-                              .used = digest_at(agent, "used"),
-                              .invitation = digest_at(agent, "invitation"),
-                              .expires = agent.at("expires").get<std::int64_t>()});
+    registry.members.push_back({.name = must(config::parse_agent_name(agent.at("name").get<std::string>())),
+                                .key = digest_at(agent, "key"),
+                                .used = digest_at(agent, "used"),
+                                .invitation = digest_at(agent, "invitation"),
+                                .expires = agent.at("expires").get<std::int64_t>()});
   }
-  return roster;
+  return registry;
 }
 
-std::string text_of(const Roster& roster) {
+std::string text_of(const AgentRegistry& registry) {
   auto agents = Json::array();
-  for (const auto& member : roster.members) {
+  for (const auto& member : registry.members) {
     agents.push_back({{"name", member.name},
                       {"key", text_of(member.key)},
                       {"used", text_of(member.used)},
@@ -120,8 +120,8 @@ std::string text_of(const Roster& roster) {
                       {"expires", member.expires}});
   }
   auto revoked = Json::array();
-  for (const auto& key : roster.revoked) revoked.push_back(text_of(key));
-  return file_text({{"agents", agents}, {"revoked", revoked}}, roster.private_key);
+  for (const auto& key : registry.revoked) revoked.push_back(text_of(key));
+  return file_text({{"agents", agents}, {"revoked", revoked}}, registry.private_key);
 }
 
 Enrolment to_enrolment(const Json& file) {
@@ -146,25 +146,26 @@ bool is_missing(const fs::path& path) {
 
 }  // namespace
 
-fs::path roster_path(const fs::path& directory) {
+fs::path registry_path(const fs::path& directory) {
   return directory / kRosterFile;
 }
 
-Result<std::optional<Roster>> read_roster(const fs::path& directory) {
-  if (is_missing(roster_path(directory))) return std::nullopt;
-  return read_file(roster_path(directory), to_roster, "invite every agent again");
+Result<std::optional<AgentRegistry>> read_registry(const fs::path& directory) {
+  if (is_missing(registry_path(directory))) return std::nullopt;
+  return read_file(registry_path(directory), to_roster, "invite every agent again");
 }
 
-Result<Roster> change_roster(const fs::path& directory, const std::function<void(Roster&)>& change) {
-  const auto held = io::PrivateDirectory::lock(directory);
+Result<AgentRegistry> change_registry(const fs::path& directory, const std::function<void(AgentRegistry&)>& change) {
+  const auto held = os::PrivateDirectory::lock(directory);
   if (!held) return std::unexpected(held.error());
-  const auto before = read_roster(directory);
+  const auto before = read_registry(directory);
   if (!before) return std::unexpected(before.error());
-  auto roster = before->value_or(Roster{.private_key = tls::Identity::generate(), .members = {}, .revoked = {}});
-  change(roster);
-  const auto written = roster == *before ? Result<void>() : (*held)->replace(kRosterFile, text_of(roster));
+  auto registry =
+      before->value_or(AgentRegistry{.private_key = tls::Identity::generate(), .members = {}, .revoked = {}});
+  change(registry);
+  const auto written = registry == *before ? Result<void>() : (*held)->replace(kRosterFile, text_of(registry));
   if (!written) return std::unexpected(written.error());
-  return roster;
+  return registry;
 }
 
 std::string Enrolment::file_name() const {
@@ -177,14 +178,14 @@ Result<std::vector<Enrolment>> read_enrolments(const fs::path& directory) {
   std::error_code error;
   for (fs::directory_iterator entry(directory, error); !error && entry != fs::directory_iterator();
        entry.increment(error)) {
-    const auto name = config::path_text(entry->path().filename());
+    const auto name = path_text(entry->path().filename());
     if (!name.starts_with(kEnrolmentPrefix) || !name.ends_with(".json")) continue;
     auto enrolment = read_file(entry->path(), to_enrolment, "join with a new token");
     if (!enrolment) return std::unexpected(enrolment.error());
     if (enrolment->file_name() == name) all.push_back(std::move(*enrolment));  // otherwise somebody's backup
   }
   if (error) {
-    return problem(fmt::format("cannot read {}: {}", config::path_text(directory), error.message()),
+    return problem(fmt::format("cannot read {}: {}", path_text(directory), error.message()),
                    "Check that it is a directory that this user may read, or choose another --state-dir.");
   }
   std::ranges::sort(all, {}, &Enrolment::file_name);
@@ -196,12 +197,11 @@ Result<void> set_aside(const fs::path& directory, const Enrolment& enrolment) {
   std::error_code error;
   fs::rename(path, fs::path(path) += ".left", error);
   if (!error) return {};
-  return problem(fmt::format("cannot rename {}: {}", config::path_text(path), error.message()),
-                 "Move it away by hand.");
+  return problem(fmt::format("cannot rename {}: {}", path_text(path), error.message()), "Move it away by hand.");
 }
 
 Result<void> write_enrolment(const fs::path& directory, const Enrolment& enrolment) {
-  const auto held = io::PrivateDirectory::lock(directory);
+  const auto held = os::PrivateDirectory::lock(directory);
   if (!held) return std::unexpected(held.error());
   auto previous_keys = Json::array();
   for (const auto& key : enrolment.previous_keys) previous_keys.push_back(tls::to_base64(key));

@@ -12,8 +12,8 @@
 namespace towline::tunnel {
 
 // A name that the gateway has invited. Of a token's secret only the digest is kept.
-struct Member {
-  bool operator==(const Member&) const = default;
+struct AgentRecord {
+  bool operator==(const AgentRecord&) const = default;
 
   std::string name;
   std::optional<tls::Digest> key;         // once it has enrolled
@@ -23,26 +23,27 @@ struct Member {
 };
 
 // The gateway's file.
-struct Roster {
-  bool operator==(const Roster&) const = default;
+struct AgentRegistry {
+  bool operator==(const AgentRegistry&) const = default;
 
   std::string private_key;
-  std::vector<Member> members;
+  std::vector<AgentRecord> members;
   std::vector<tls::Digest> revoked;  // keys that can never be enrolled again, the oldest first
 };
 
-std::filesystem::path roster_path(const std::filesystem::path& directory);
+std::filesystem::path registry_path(const std::filesystem::path& directory);
 // Nothing when there is no such file.
-Result<std::optional<Roster>> read_roster(const std::filesystem::path& directory);
+Result<std::optional<AgentRegistry>> read_registry(const std::filesystem::path& directory);
 // Under the directory's lock. A roster that is missing is made, with a new key.
-Result<Roster> change_roster(const std::filesystem::path& directory, const std::function<void(Roster&)>& change);
+Result<AgentRegistry> change_registry(const std::filesystem::path& directory,
+                                      const std::function<void(AgentRegistry&)>& change);
 
 // An agent's file, one for each gateway.
 struct Enrolment {
   [[nodiscard]] std::string file_name() const;
 
   std::string name;
-  config::Address address;
+  config::HostPort address;
   tls::Digest gateway{};
   std::string private_key;
   // With a secret: the keys from before it, the newest first. The gateway may have any one of them enrolled.

@@ -9,9 +9,7 @@
 namespace towline::tunnel {
 namespace {
 
-using config::kTokenPrefix;
-
-constexpr std::size_t kLongestText = 4096;
+constexpr std::size_t kMaxText = 4096;
 constexpr std::size_t kCheckSize = 4;
 constexpr const char* kCopyAgain = "Copy all that `towline invite` printed on the gateway, or make a new token there.";
 
@@ -26,7 +24,7 @@ bool is_wrapping(char c) {
 }
 
 void append_text(std::string& out, const std::string& text) {
-  config::append_number(out, static_cast<std::uint16_t>(text.size()));
+  append_number(out, static_cast<std::uint16_t>(text.size()));
   out += text;
 }
 
@@ -45,8 +43,8 @@ std::string Token::text() const {
 }
 
 Result<Token> Token::parse(std::string_view text) {
-  if (text.size() > kLongestText) return problem("this is too long to be a token", kCopyAgain);
-  auto digits = config::decode_text(text);
+  if (text.size() > kMaxText) return problem("this is too long to be a token", kCopyAgain);
+  auto digits = decode_text(text);
   std::erase_if(digits, is_wrapping);
   if (digits.empty()) return problem("the token is empty", kCopyAgain);
   if (!digits.starts_with(kTokenPrefix)) return problem("this is not a token, which starts with tl1_", kCopyAgain);
@@ -55,7 +53,7 @@ Result<Token> Token::parse(std::string_view text) {
   std::ranges::replace(digits, '_', '/');
   const auto bytes = tls::from_base64(digits).value_or("");
 
-  config::ByteReader reader(bytes);
+  ByteReader reader(bytes);
   Token token;
   const auto name = config::parse_agent_name(reader.counted<std::uint16_t>());
   const auto address = config::parse_gateway_address(reader.counted<std::uint16_t>());

@@ -12,7 +12,7 @@ struct Token {
   [[nodiscard]] std::string text() const;
 
   std::string name;
-  config::Address address;
+  config::HostPort address;
   tls::Digest fingerprint{};
   tls::Secret secret{};
 };

@@ -5,18 +5,18 @@
 namespace towline::tunnel {
 namespace {
 
-constexpr std::size_t kMostListenersTold = 256;
+constexpr std::size_t kMaxListenersTold = 256;
 constexpr unsigned kRefusalBurst = 8;
 
 Welcome welcome_for(const config::Config& config, const tls::Secret& marker) {
   Welcome welcome;
   welcome.marker = marker;
   welcome.window = static_cast<std::uint32_t>(config.resume_window);
-  if (const auto network = io::network_identity(); !network.empty()) welcome.network = tls::sha256(network);
+  if (const auto network = net::network_identity(); !network.empty()) welcome.network = tls::sha256(network);
   for (const auto& route : config.routes) {
     for (const auto& map : route.ports) {
       for (const auto& bind : route.binds) {
-        if (route.leads_to_agent() && welcome.listeners.size() < kMostListenersTold)
+        if (route.has_agent_target() && welcome.listeners.size() < kMaxListenersTold)
           welcome.listeners.push_back({.address = bind.address, .port = map.listen});
       }
     }
@@ -27,18 +27,18 @@ Welcome welcome_for(const config::Config& config, const tls::Secret& marker) {
 }  // namespace
 
 // The agents that can serve one port of one route just now.
-class Gateway::AgentSource final : public target::Source {
+class Gateway::AgentProvider final : public target::Provider {
  public:
-  AgentSource(Gateway* gateway, const config::Route& route, std::string name, std::uint16_t port)
+  AgentProvider(Gateway* gateway, const config::RouteConfig& route, std::string name, std::uint16_t port)
       : gateway_(gateway), encrypt_(route.encrypt), resume_(route.resume), name_(std::move(name)), port_(port) {}
 
-  [[nodiscard]] const std::vector<target::Place>& places() const override {
+  [[nodiscard]] const std::vector<target::Destination>& destinations() const override {
     // It is asked again while its answer is in use, so the answer must stay as it is unless an agent has changed.
-    if (auto now = connected(true); now != places_) places_ = std::move(now);
-    return places_;
+    if (auto now = connected(true); now != destinations_) destinations_ = std::move(now);
+    return destinations_;
   }
 
-  [[nodiscard]] std::string trouble() const override {
+  [[nodiscard]] std::string last_error() const override {
     const auto others = connected(false);
     if (others.empty())
       return name_.empty() ? "no agent is connected" : fmt::format("agent {} is not connected", name_);
@@ -46,20 +46,24 @@ class Gateway::AgentSource final : public target::Source {
                        port_);
   }
 
-  target::Connection connect(const target::Place& place, std::uint16_t port, const target::Caller& caller) override {
-    return gateway_->agents_.at(std::get<std::string>(place))->open(port, encrypt_, resume_, caller);
+  target::DialResult connect(const target::Destination& destination, std::uint16_t port,
+                             const target::ClientInfo& client_info) override {
+    return gateway_->agents_.at(std::get<std::string>(destination))->open(port, encrypt_, resume_, client_info);
   }
 
   // The agent does that.
-  [[nodiscard]] bool announce(io::Socket& /*socket*/, const target::Caller& /*caller*/) const override { return true; }
+  [[nodiscard]] bool send_proxy_header(net::Socket& /*socket*/,
+                                       const target::ClientInfo& /*client_info*/) const override {
+    return true;
+  }
 
-  [[nodiscard]] std::string describe(const target::Place& place, std::uint16_t port) const override {
-    return fmt::format("agent:{}:{}", std::get<std::string>(place), port);
+  [[nodiscard]] std::string describe(const target::Destination& destination, std::uint16_t port) const override {
+    return fmt::format("agent:{}:{}", std::get<std::string>(destination), port);
   }
 
  private:
-  [[nodiscard]] std::vector<target::Place> connected(bool offering) const {
-    std::vector<target::Place> names;
+  [[nodiscard]] std::vector<target::Destination> connected(bool offering) const {
+    std::vector<target::Destination> names;
     if (gateway_ == nullptr) return names;
     for (const auto& [name, agent] : gateway_->agents_) {
       if ((name_.empty() || name == name_) && agent->online() && agent->offers(port_) == offering)
@@ -73,17 +77,17 @@ class Gateway::AgentSource final : public target::Source {
   Duration resume_;
   std::string name_;
   std::uint16_t port_;
-  mutable std::vector<target::Place> places_;
+  mutable std::vector<target::Destination> destinations_;
 };
 
-route::Commons::Agents Gateway::sources(Gateway* gateway) {
-  return [gateway](const config::Route& route, const config::Target& target, std::uint16_t port) {
-    return std::make_unique<AgentSource>(gateway, route, target.host, port);
+route::SharedState::Agents Gateway::providers(Gateway* gateway) {
+  return [gateway](const config::RouteConfig& route, const config::TargetConfig& target, std::uint16_t port) {
+    return std::make_unique<AgentProvider>(gateway, route, target.host, port);
   };
 }
 
-Gateway::Gateway(io::Loop& loop, RetentionPool& pool, const config::Config& config,
-                 const std::filesystem::path& directory, Roster roster, tls::Identity identity)
+Gateway::Gateway(event::Loop& loop, ReplayPool& pool, const config::Config& config,
+                 const std::filesystem::path& directory, AgentRegistry registry, tls::Identity identity)
     : loop_(loop),
       pool_(pool),
       config_(config),
@@ -92,15 +96,15 @@ Gateway::Gateway(io::Loop& loop, RetentionPool& pool, const config::Config& conf
       marker_(tls::to_hex(tls::view(welcome_.marker))),
       login_log_(loop, kRefusalBurst),
       ticket_log_(loop, kRefusalBurst),
-      roster_(loop, directory, std::move(roster), [this] { cut_revoked(); }) {}
+      registry_(loop, directory, std::move(registry), [this] { cut_revoked(); }) {}
 
-Result<std::vector<config::Endpoint>> Gateway::listen(std::size_t capacity) {
-  Lobby::Owner& self = *this;
-  lobby_capacity_ = capacity;
-  return lobby_.emplace(loop_, identity_, capacity, self).listen(config_.gateway.value_or(config::Listen{}));
+Result<std::vector<Endpoint>> Gateway::listen(std::size_t capacity) {
+  GatewayListener::Callbacks& self = *this;
+  pending_capacity_ = capacity;
+  return listener_.emplace(loop_, identity_, capacity, self).listen(config_.gateway.value_or(config::ListenConfig{}));
 }
 
-void Gateway::follow(const config::Config& config) {
+void Gateway::reconfigure(const config::Config& config) {
   config_ = config;
   welcome_ = welcome_for(config, welcome_.marker);
   for (auto& [name, agent] : agents_) agent->welcome_again(welcome_);
@@ -122,8 +126,8 @@ std::vector<PeerState> Gateway::states() const {
 }
 
 void Gateway::close() {
-  lobby_.reset();
-  applicants_.clear();
+  listener_.reset();
+  logins_.clear();
   for (auto& [name, agent] : agents_)
     agent->say_goodbye({.cause = Goodbye::stopping, .reason = "the gateway has stopped"});
 }
@@ -134,39 +138,39 @@ std::size_t Gateway::streams() const {
   return count;
 }
 
-void Gateway::on_login(Lobby::Guest guest, const Login& login) {
-  const auto key = guest.key.value_or(tls::Digest{});
-  applicants_.emplace(++last_applicant_, std::move(guest));
-  roster_.admit(key, login.secret, [this, number = last_applicant_, key, login](const LiveRoster::Verdict& verdict) {
-    if (auto applicant = applicants_.extract(number)) admit(std::move(applicant.mapped()), key, login, verdict);
+void Gateway::on_login(GatewayListener::AcceptedLink link, const Login& login) {
+  const auto key = link.key.value_or(tls::Digest{});
+  logins_.emplace(++last_login_, std::move(link));
+  registry_.admit(key, login.secret, [this, number = last_login_, key, login](const RegistryWatcher::Verdict& verdict) {
+    if (auto waiting = logins_.extract(number)) admit(std::move(waiting.mapped()), key, login, verdict);
   });
 }
 
-void Gateway::admit(Lobby::Guest guest, const tls::Digest& key, const Login& login,
-                    const LiveRoster::Verdict& verdict) {
+void Gateway::admit(GatewayListener::AcceptedLink link, const tls::Digest& key, const Login& login,
+                    const RegistryWatcher::Verdict& verdict) {
   if (!verdict) {
     const auto& [reason, lasting] = verdict.error();
-    login_log_.write(log::Level::warning, fmt::format("refused an agent at {}: {}", guest.peer.text(), reason));
-    guest.wire.send(Goodbye{.cause = lasting ? Goodbye::not_enrolled : Goodbye::try_later, .reason = reason});
-    guest.wire.hang_up();
+    login_log_.write(log::Level::warning, fmt::format("refused an agent at {}: {}", link.peer.text(), reason));
+    link.framed.send(Goodbye{.cause = lasting ? Goodbye::not_enrolled : Goodbye::try_later, .reason = reason});
+    link.framed.close_gracefully();
     return;
   }
   auto& agent = agents_[*verdict];
-  if (!agent) agent = std::make_unique<RemoteAgent>(loop_, pool_, config_, *verdict, key, lobby_capacity_);
-  agent->log_in(std::move(guest), login, welcome_);
+  if (!agent) agent = std::make_unique<RemoteAgent>(loop_, pool_, config_, *verdict, key, pending_capacity_);
+  agent->log_in(std::move(link), login, welcome_);
 }
 
-void Gateway::on_data_link(Lobby::Guest guest, const tls::Secret& ticket) {
-  if (std::ranges::any_of(agents_, [&](const auto& entry) { return entry.second->redeem(guest, ticket); })) return;
+void Gateway::on_data_link(GatewayListener::AcceptedLink link, const tls::Secret& ticket) {
+  if (std::ranges::any_of(agents_, [&](const auto& entry) { return entry.second->redeem(link, ticket); })) return;
   ticket_log_.write(log::Level::info,
                     fmt::format("refused a link from {}: its ticket has been used, has expired or was never given",
-                                guest.peer.text()));
+                                link.peer.text()));
 }
 
 void Gateway::cut_revoked() {
   for (auto next = agents_.begin(); next != agents_.end();) {
     const auto entry = next++;
-    const auto* member = roster_.find(entry->second->key());
+    const auto* member = registry_.find(entry->second->key());
     if (member != nullptr && member->name == entry->first) continue;
     const auto cut = agents_.extract(entry);
     log::info("agent {}: its key has been revoked or replaced; cutting its {} streams", cut.key(),

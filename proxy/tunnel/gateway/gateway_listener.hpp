@@ -13,69 +13,70 @@ namespace towline::tunnel {
 
 // The gateway's port, and the connections on it that have not yet said who they are. Their number and their time
 // are bounded; when it is full, a new one pushes out the one that is least likely to be an agent.
-class Lobby {
+class GatewayListener {
  public:
   // One that has said all it has to.
-  struct Guest {
-    Wire wire;
-    config::Endpoint peer;
+  struct AcceptedLink {
+    FramedLink framed;
+    Endpoint peer;
     std::optional<tls::Digest> key;  // if it speaks TLS
   };
 
-  class Owner {
+  class Callbacks {
    public:
-    virtual void on_login(Guest guest, const Login& login) = 0;
-    virtual void on_data_link(Guest guest, const tls::Secret& ticket) = 0;
+    virtual void on_login(AcceptedLink link, const Login& login) = 0;
+    virtual void on_data_link(AcceptedLink link, const tls::Secret& ticket) = 0;
 
    protected:
-    ~Owner() = default;
+    ~Callbacks() = default;
   };
 
-  Lobby(io::Loop& loop, const tls::Identity& identity, std::size_t capacity, Owner& owner);
+  GatewayListener(event::Loop& loop, const tls::Identity& identity, std::size_t capacity, Callbacks& owner);
 
   // Returns where it listens.
-  Result<std::vector<config::Endpoint>> listen(const config::Listen& gateway);
+  Result<std::vector<Endpoint>> listen(const config::ListenConfig& gateway);
 
  private:
-  struct Door final : io::Observer {
-    explicit Door(Lobby& owner) : lobby(owner) {}
-    void on_ready() override { lobby.accept(*this); }
+  struct Door final : net::SocketCallbacks {
+    explicit Door(GatewayListener& owner) : parent(owner) {}
+    void on_ready() override { parent.accept(*this); }
 
-    Lobby& lobby;
-    std::unique_ptr<io::Listener> listener;
+    GatewayListener& parent;
+    std::unique_ptr<net::Listener> listener;
   };
 
-  struct Visitor final : io::Observer {
-    Visitor(Lobby& owner, Guest arrived, Duration until) : lobby(owner), guest(std::move(arrived)), deadline(until) {}
-    void on_ready() override { lobby.advance(*this); }
+  struct PendingLink final : net::SocketCallbacks {
+    PendingLink(GatewayListener& owner, AcceptedLink arrived, Duration until)
+        : parent(owner), link(std::move(arrived)), deadline(until) {}
+    void on_ready() override { parent.advance(*this); }
 
-    Lobby& lobby;
-    Guest guest;
+    GatewayListener& parent;
+    AcceptedLink link;
     Duration deadline;
     tls::TlsSocket* tls = nullptr;
-    bool spoke = false;
-    bool greeted = false;
+    bool has_first_byte = false;
+    bool has_preamble = false;
   };
 
   void accept(Door& door);
-  void make_room();
-  void advance(Visitor& visitor);
-  bool sniff(Visitor& visitor);
-  void greet(Visitor& visitor, const Preamble& preamble);
-  void turn_away(Visitor& visitor, std::string_view reason);
-  Guest leave(Visitor& visitor);
+  void evict_one();
+  void advance(PendingLink& pending);
+  bool detect_tls(PendingLink& pending);
+  void on_preamble(PendingLink& pending, const Preamble& preamble);
+  void reject(PendingLink& pending, std::string_view reason);
+  AcceptedLink leave(PendingLink& pending);
   void expire();
 
-  io::Loop& loop_;
+  event::Loop& loop_;
   const tls::Identity& identity_;
   std::size_t capacity_;
-  Owner& owner_;
+  Callbacks& owner_;
   std::list<Door> doors_;
-  std::list<Visitor> visitors_;  // oldest first
-  std::map<config::IpAddress, std::size_t> crowds_;
-  io::Timer expiry_;
-  io::Timer reopen_;
-  log::Throttle stranger_log_;
+  std::list<PendingLink> pending_;  // oldest first
+  std::map<IpAddress, std::size_t> pending_per_address_;
+  event::Timer expiry_;
+  event::Timer reopen_;
+  log::Throttle reject_log_;
   log::Throttle version_log_;
 };
 

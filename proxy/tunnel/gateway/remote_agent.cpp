@@ -7,25 +7,25 @@ namespace {
 
 using config::Encryption;
 
-constexpr std::size_t kSpares = 8;
-constexpr std::size_t kMostPortsShown = 12;
+constexpr std::size_t kIdleLinks = 8;
+constexpr std::size_t kMaxPortsShown = 12;
 
 }  // namespace
 
-RemoteAgent::RemoteAgent(io::Loop& loop, RetentionPool& pool, const config::Config& config, std::string name,
-                         const tls::Digest& key, std::size_t lobby_capacity)
-    : Peer(loop, pool, "agent " + name),
+RemoteAgent::RemoteAgent(event::Loop& loop, ReplayPool& pool, const config::Config& config, std::string name,
+                         const tls::Digest& key, std::size_t pending_capacity)
+    : SessionDriver(loop, pool, "agent " + name),
       config_(config),
       name_(std::move(name)),
       key_(key),
-      lobby_capacity_(lobby_capacity),
+      pending_capacity_(pending_capacity),
       login_log_(loop, 8) {}
 
-std::vector<const config::Route*> RemoteAgent::routes() const {
-  std::vector<const config::Route*> found;
+std::vector<const config::RouteConfig*> RemoteAgent::routes() const {
+  std::vector<const config::RouteConfig*> found;
   for (const auto& route : config_.routes) {
-    if (std::ranges::any_of(route.targets, [this](const config::Target& target) {
-          return target.kind == config::Target::Kind::agent && (target.host.empty() || target.host == name_);
+    if (std::ranges::any_of(route.targets, [this](const config::TargetConfig& target) {
+          return target.kind == config::TargetConfig::Kind::agent && (target.host.empty() || target.host == name_);
         })) {
       found.push_back(&route);
     }
@@ -33,60 +33,59 @@ std::vector<const config::Route*> RemoteAgent::routes() const {
   return found;
 }
 
-Session::Terms RemoteAgent::terms() const {
-  Session::Terms terms{.role = Role::gateway, .window = config_.resume_window, .their_window = login_.window};
+Session::Options RemoteAgent::options() const {
+  Session::Options options{.role = Role::gateway, .window = config_.resume_window, .their_window = login_.window};
   // Or its own links would push each other out of the lobby.
-  terms.links_at_once = std::clamp<std::size_t>(lobby_capacity_ / 3, 1, terms.links_at_once);
+  options.links_at_once = std::clamp<std::size_t>(pending_capacity_ / 3, 1, options.links_at_once);
   for (const auto* route : routes()) {
     const auto encrypt = std::max(route->encrypt, login_.encrypt);
-    if (encrypt != Encryption::always) terms.plain_spares = kSpares;
-    if (encrypt != Encryption::never) terms.sealed_spares = kSpares;
+    if (encrypt != Encryption::always) options.idle_plain_links = kIdleLinks;
+    if (encrypt != Encryption::never) options.idle_encrypted_links = kIdleLinks;
   }
-  return terms;
+  return options;
 }
 
 std::string RemoteAgent::offer_text() const {
   std::vector<std::string> ports;
   for (const auto port : login_.ports) {
-    if (ports.size() < kMostPortsShown) ports.push_back(std::to_string(port));
+    if (ports.size() < kMaxPortsShown) ports.push_back(std::to_string(port));
   }
-  return fmt::format("it offers {}{}{}", config::join(ports), ports.size() < login_.ports.size() ? " and more" : "",
+  return fmt::format("it offers {}{}{}", join(ports), ports.size() < login_.ports.size() ? " and more" : "",
                      routes().empty() ? ", but no route leads to it" : "");
 }
 
-void RemoteAgent::log_in(Lobby::Guest guest, const Login& login, Welcome welcome) {
+void RemoteAgent::log_in(GatewayListener::AcceptedLink link, const Login& login, Welcome welcome) {
   if (session() == nullptr || login.process != login_.process) {
     send(Goodbye{
         .cause = Goodbye::replaced,
         .reason = fmt::format("another process, at {}, has logged in with this agent's key; give each its own token",
-                              guest.peer.address.text())});
+                              link.peer.address.text())});
     login_ = login;
     login_.secret.clear();
     session_id_ = tls::random_secret();
-    begin_session(terms());
+    begin_session(options());
   }
-  login_log_.write(log::Level::info,
-                   fmt::format("{}: connected from {}; {}", label(), guest.peer.text(), offer_text()));
+  login_log_.write(log::Level::info, fmt::format("{}: connected from {}; {}", label(), link.peer.text(), offer_text()));
   welcome.session = session_id_;
-  guest.wire.send(welcome);
-  adopt(std::move(guest.wire));
+  link.framed.send(welcome);
+  adopt(std::move(link.framed));
 }
 
 void RemoteAgent::welcome_again(Welcome welcome) {
   if (session() == nullptr) return;
   welcome.session = session_id_;
   send(welcome);
-  session()->stir();
+  session()->schedule_pending();
 }
 
-bool RemoteAgent::redeem(Lobby::Guest& guest, const tls::Secret& ticket) {
-  return session() != nullptr && guest.key.value_or(key_) == key_ &&
-         session()->spares().redeem(ticket, guest.key.has_value(), guest.wire.socket());
+bool RemoteAgent::redeem(GatewayListener::AcceptedLink& link, const tls::Secret& ticket) {
+  return session() != nullptr && link.key.value_or(key_) == key_ &&
+         session()->idle_links().redeem(ticket, link.key.has_value(), link.framed.socket());
 }
 
-std::unique_ptr<io::Socket> RemoteAgent::open(std::uint16_t port, Encryption encrypt, Duration resume,
-                                              const target::Caller& caller) {
-  return session()->open(port, std::max(encrypt, login_.encrypt), resume, caller);
+std::unique_ptr<net::Socket> RemoteAgent::open(std::uint16_t port, Encryption encrypt, Duration resume,
+                                               const target::ClientInfo& client_info) {
+  return session()->open(port, std::max(encrypt, login_.encrypt), resume, client_info);
 }
 
 }  // namespace towline::tunnel

@@ -12,26 +12,26 @@ namespace towline::tunnel {
 
 // Decides from a stream's first bytes whether its links must be encrypted. Each end decides for itself, since only
 // the gateway knows what the client sent and only the agent whether the target spoke first; a yes from either holds.
-class Sealing {
+class EncryptionChoice {
  public:
-  explicit Sealing(config::Encryption encrypt);
+  explicit EncryptionChoice(config::Encryption encrypt);
 
   void from_client(std::span<const char> bytes);
   // The target has spoken, or the client has ended. Unless a hello came before that, it is a yes.
   void no_hello_follows();
   void tick(Duration now);
 
-  [[nodiscard]] std::optional<bool> sealed() const { return sealed_; }
+  [[nodiscard]] std::optional<bool> encrypted() const { return encrypted_; }
   // Whether the client has sent at most one TLS hello.
   [[nodiscard]] bool only_hello() const {
-    return scanner_.undecided() || scanner_.state() == tls::HelloScanner::State::complete;
+    return scanner_.undecided() || scanner_.state() == tls::HelloInspector::State::complete;
   }
 
  private:
-  void decide(bool sealed);
+  void decide(bool encrypted);
 
-  std::optional<bool> sealed_;
-  tls::HelloScanner scanner_;
+  std::optional<bool> encrypted_;
+  tls::HelloInspector scanner_;
   std::string start_;
   std::optional<Duration> started_at_;
 };

@@ -4,20 +4,20 @@ namespace towline::tunnel {
 namespace {
 
 constexpr std::size_t kReadSize = 4096;
-constexpr std::size_t kMostUnsent = std::size_t{32} << 20U;
+constexpr std::size_t kMaxUnsent = std::size_t{32} << 20U;
 
 }  // namespace
 
-std::expected<bool, std::string> Wire::read_more(std::size_t most) {
+std::expected<bool, std::string> FramedLink::read_more(std::size_t limit) {
   std::array<char, kReadSize> buffer;
-  const auto result = socket_->read(std::span(buffer).first(most));
-  if (result.status == io::Transfer::ended) return std::unexpected("the other end closed the connection");
-  if (result.status == io::Transfer::failed) return std::unexpected(std::string(socket_->error().text()));
+  const auto result = socket_->read(std::span(buffer).first(limit));
+  if (result.status == net::IoResult::ended) return std::unexpected("the other end closed the connection");
+  if (result.status == net::IoResult::failed) return std::unexpected(std::string(socket_->error().text()));
   in_.erase(0, std::exchange(decoded_, 0)).append(buffer.data(), result.bytes);
   return result.bytes > 0;
 }
 
-Wire::Received<Preamble> Wire::read_preamble() {
+FramedLink::Received<Preamble> FramedLink::read_preamble() {
   while (in_.size() < Preamble::kSize) {
     const auto more = read_more(Preamble::kSize - in_.size());
     if (!more) return std::unexpected(more.error());
@@ -28,7 +28,7 @@ Wire::Received<Preamble> Wire::read_preamble() {
   return preamble;
 }
 
-Wire::Received<Frame> Wire::read_frame() {
+FramedLink::Received<Frame> FramedLink::read_frame() {
   while (true) {
     auto rest = std::string_view(in_).substr(decoded_);
     auto frame = decode(rest);
@@ -41,23 +41,23 @@ Wire::Received<Frame> Wire::read_frame() {
   }
 }
 
-bool Wire::flush() {
+bool FramedLink::flush() {
   std::size_t sent = 0;
   while (sent < out_.size()) {
     const auto result = socket_->write(std::span(out_).subspan(sent));
-    if (result.status == io::Transfer::failed) socket_->yield();  // so that a read reports it
-    if (result.status == io::Transfer::blocked) break;
-    sent = result.status == io::Transfer::failed ? out_.size() : sent + result.bytes;
+    if (result.status == net::IoResult::failed) socket_->yield();  // so that a read reports it
+    if (result.status == net::IoResult::blocked) break;
+    sent = result.status == net::IoResult::failed ? out_.size() : sent + result.bytes;
   }
   out_.erase(0, sent);
-  return out_.size() <= kMostUnsent;
+  return out_.size() <= kMaxUnsent;
 }
 
-void Wire::hang_up() {
+void FramedLink::close_gracefully() {
   if (!socket_) return;
   flush();
   socket_->reset_on_close(false);
-  *this = Wire();
+  *this = FramedLink();
 }
 
 }  // namespace towline::tunnel

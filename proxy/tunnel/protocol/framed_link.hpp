@@ -9,14 +9,14 @@
 namespace towline::tunnel {
 
 // A link while it carries a preamble or frames.
-class Wire {
+class FramedLink {
  public:
   // Nothing while more must arrive; otherwise why the link is of no more use.
   template <class T>
   using Received = std::expected<std::optional<T>, std::string>;
 
   // `start` has been read from the socket already.
-  explicit Wire(std::unique_ptr<io::Socket> socket = nullptr, std::string start = {})
+  explicit FramedLink(std::unique_ptr<net::Socket> socket = nullptr, std::string start = {})
       : socket_(std::move(socket)), in_(std::move(start)) {}
 
   // It reads no further, since payload may follow.
@@ -28,15 +28,15 @@ class Wire {
   // False when the other end has left too much unread.
   bool flush();
   // Sends what it can, and closes without a reset.
-  void hang_up();
+  void close_gracefully();
 
-  [[nodiscard]] std::unique_ptr<io::Socket>& socket() { return socket_; }
+  [[nodiscard]] std::unique_ptr<net::Socket>& socket() { return socket_; }
   explicit operator bool() const { return socket_ != nullptr; }
 
  private:
-  std::expected<bool, std::string> read_more(std::size_t most);
+  std::expected<bool, std::string> read_more(std::size_t limit);
 
-  std::unique_ptr<io::Socket> socket_;
+  std::unique_ptr<net::Socket> socket_;
   std::string in_;
   std::string out_;
   std::size_t decoded_ = 0;

@@ -9,8 +9,6 @@
 namespace towline::tunnel {
 namespace {
 
-using config::ByteReader;
-
 constexpr std::string_view kMagic = "towline";
 
 // The fields that every end of protocol 1 sends, in their order, for writing and for reading.
@@ -26,7 +24,7 @@ auto fields(F& f) {
   } else if constexpr (std::same_as<Plain, Ping> || std::same_as<Plain, Pong>) {
     return std::tie(f.stamp);
   } else if constexpr (std::same_as<Plain, Ticket>) {
-    return std::tie(f.link, f.value, f.sealed);
+    return std::tie(f.link, f.value, f.encrypted);
   } else if constexpr (std::same_as<Plain, Claim>) {
     return std::tie(f.link, f.nonce);
   } else if constexpr (std::same_as<Plain, Discard>) {
@@ -51,7 +49,7 @@ auto additions(F& f) {
   if constexpr (std::same_as<Plain, Welcome>) {
     return std::tie(f.marker);
   } else if constexpr (std::same_as<Plain, Open>) {
-    return std::tie(f.caller);
+    return std::tie(f.client_info);
   } else {
     return std::tie();
   }
@@ -60,7 +58,7 @@ auto additions(F& f) {
 struct Writer {
   template <std::unsigned_integral T>
   void put(T value) {
-    config::append_number(out, value);
+    append_number(out, value);
   }
   void put(bool value) { put(static_cast<std::uint8_t>(value)); }
   void put(config::Encryption value) { put(static_cast<std::uint8_t>(value)); }
@@ -72,14 +70,14 @@ struct Writer {
     put(static_cast<std::uint16_t>(text.size()));
     out += text;
   }
-  void put(const config::Endpoint& endpoint) {
+  void put(const Endpoint& endpoint) {
     put(endpoint.address.text());
     put(endpoint.port);
   }
-  void put(const target::Caller& caller) {
-    put(caller.peer);
-    put(caller.dialled);
-    put(caller.announced);
+  void put(const target::ClientInfo& client_info) {
+    put(client_info.peer);
+    put(client_info.dialled);
+    put(client_info.proxy_protocol);
   }
   template <class T>
   void put(const std::vector<T>& items) {
@@ -105,14 +103,14 @@ struct Reader {
     in.fill(bytes);
   }
   void get(std::string& text) { text = in.counted<std::uint16_t>(); }
-  void get(config::Endpoint& endpoint) {
-    endpoint.address = config::IpAddress::parse(in.counted<std::uint16_t>()).value_or(config::IpAddress::any_v6());
+  void get(Endpoint& endpoint) {
+    endpoint.address = IpAddress::parse(in.counted<std::uint16_t>()).value_or(IpAddress::any_v6());
     get(endpoint.port);
   }
-  void get(target::Caller& caller) {
-    get(caller.peer);
-    get(caller.dialled);
-    get(caller.announced);
+  void get(target::ClientInfo& client_info) {
+    get(client_info.peer);
+    get(client_info.dialled);
+    get(client_info.proxy_protocol);
   }
   template <class T>
   void get(std::vector<T>& items) {
@@ -165,14 +163,14 @@ void encode(const Frame& frame, std::string& out) {
                    std::tuple_cat(fields(each), additions(each)));
       },
       frame);
-  config::append_number(out, static_cast<std::uint32_t>(body.size()));
+  append_number(out, static_cast<std::uint32_t>(body.size()));
   out += body;
 }
 
 std::expected<std::optional<Frame>, std::string> decode(std::string_view& bytes) {
   ByteReader outer(bytes);
   const auto size = outer.number<std::uint32_t>();
-  if (size > kLargestFrame) return std::unexpected(fmt::format("an oversized frame, of {} bytes", size));
+  if (size > kMaxFrame) return std::unexpected(fmt::format("an oversized frame, of {} bytes", size));
   Reader reader{ByteReader(outer.take(size))};
   if (!outer.ok()) return std::nullopt;
   const auto type = reader.in.number<std::uint8_t>();

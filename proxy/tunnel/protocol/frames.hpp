@@ -14,7 +14,7 @@
 namespace towline::tunnel {
 
 constexpr std::uint16_t kVersion = 1;
-constexpr std::size_t kLargestFrame = std::size_t{16} * 1024;
+constexpr std::size_t kMaxFrame = std::size_t{16} * 1024;
 
 using StreamId = std::uint64_t;
 using LinkId = std::uint64_t;
@@ -47,7 +47,7 @@ struct Welcome {
   std::uint32_t window = 0;
   // So that an agent on the gateway's own host does not dial the gateway's routes.
   tls::Digest network{};
-  std::vector<config::Endpoint> listeners;
+  std::vector<Endpoint> listeners;
   tls::Secret marker{};  // names the gateway's NetworkMarker; an addition, which a gateway may leave out
 };
 
@@ -71,7 +71,7 @@ struct Pong {
 struct Ticket {
   LinkId link = 0;
   tls::Secret value{};
-  bool sealed = false;  // TLS from its first byte
+  bool encrypted = false;  // TLS from its first byte
 };
 
 struct Claim {
@@ -88,7 +88,7 @@ struct Open {
   std::uint16_t port = 0;
   config::Encryption encrypt = config::Encryption::automatic;
   std::uint64_t resume_ms = 0;
-  target::Caller caller;  // an addition, which a gateway may leave out
+  target::ClientInfo client_info;  // an addition, which a gateway may leave out
 };
 
 // All that one end knows of a stream. It acknowledges, ends, resets and resumes, and may be repeated at any time.

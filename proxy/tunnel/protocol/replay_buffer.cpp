@@ -7,27 +7,27 @@ namespace towline::tunnel {
 namespace {
 
 // Without reuse, malloc hands a bulk stream's blocks back to the system, and they return as page faults.
-constexpr std::size_t kMostSpare = 128;
-constexpr std::size_t kLeastChunk = 256;
+constexpr std::size_t kMaxSpare = 128;
+constexpr std::size_t kMinChunk = 256;
 
 }  // namespace
 
-void RetentionPool::shrink() {
+void ReplayPool::shrink() {
   spare_.clear();
   if (pipes_ != nullptr) pipes_->close_idle();
 }
 
-void RetentionPool::make_room(std::size_t size) {
-  while (used_ + size > most_ && !holders_.empty()) {
+void ReplayPool::evict_one(std::size_t size) {
+  while (used_ + size > max_ && !holders_.empty()) {
     auto& stalled = *holders_.front();
     stalled.trim(stalled.cursor());
     stalled.unlist();
   }
 }
 
-RetentionPool::Block RetentionPool::allocate(std::size_t size) {
+ReplayPool::Block ReplayPool::allocate(std::size_t size) {
   Block block;
-  if (size == Retention::kBlockSize && !spare_.empty()) {
+  if (size == ReplayBuffer::kBlockSize && !spare_.empty()) {
     block = std::move(spare_.back());
     spare_.pop_back();
   } else {
@@ -37,20 +37,20 @@ RetentionPool::Block RetentionPool::allocate(std::size_t size) {
   return block;
 }
 
-void RetentionPool::release(Block block, std::size_t size) {
+void ReplayPool::release(Block block, std::size_t size) {
   used_ -= size;
-  if (block && size == Retention::kBlockSize && spare_.size() < kMostSpare && used_ + (spare_.size() * size) < most_) {
+  if (block && size == ReplayBuffer::kBlockSize && spare_.size() < kMaxSpare && used_ + (spare_.size() * size) < max_) {
     spare_.push_back(std::move(block));
   }
 }
 
 // Room for `count` more bytes, which the caller must fill. Empty: there is no memory.
-std::span<char> Retention::extend(std::size_t count) {
+std::span<char> ReplayBuffer::extend(std::size_t count) {
   if (chunks_.empty() || chunks_.back().capacity - chunks_.back().size < count) {
     // Room grows with what is kept, so that a quiet stream pays little and a busy one allocates seldom.
     const auto capacity =
-        count > kBlockSize / 2 ? kBlockSize : std::clamp<std::size_t>(end_ - begin_ + count, kLeastChunk, kBlockSize);
-    pool_.make_room(capacity);
+        count > kBlockSize / 2 ? kBlockSize : std::clamp<std::size_t>(end_ - begin_ + count, kMinChunk, kBlockSize);
+    pool_.evict_one(capacity);
     auto block = pool_.allocate(capacity);
     if (!block) return {};
     chunks_.push_back({.block = std::move(block), .pipe = {}, .start = end_, .size = 0, .capacity = capacity});
@@ -62,31 +62,31 @@ std::span<char> Retention::extend(std::size_t count) {
   return std::span(last.block.get(), last.size).last(count);
 }
 
-std::size_t Retention::append(std::span<const char> bytes) {
+std::size_t ReplayBuffer::append(std::span<const char> bytes) {
   const auto room = extend(std::min(bytes.size(), kBlockSize));
   std::ranges::copy(bytes.first(room.size()), room.begin());
   return room.size();
 }
 
-std::size_t Retention::append(io::Pipe& source, std::size_t most) {
-  const auto room = extend(std::min({most, source.size(), kBlockSize}));
+std::size_t ReplayBuffer::append(net::Pipe& source, std::size_t limit) {
+  const auto room = extend(std::min({limit, source.size(), kBlockSize}));
   return source.read(room) == room.size() ? room.size() : 0;
 }
 
-std::size_t Retention::tee(const io::Pipe& source, std::size_t most) {
-  pool_.make_room(most);
+std::size_t ReplayBuffer::tee(const net::Pipe& source, std::size_t limit) {
+  pool_.evict_one(limit);
   if (!chunks_.empty() && chunks_.back().pipe) {
     const auto& last = chunks_.back();
-    if (last.pipe->size() > last.size) return std::min(last.pipe->size() - last.size, most);
-    if (const auto count = last.pipe->tee(source, most); count > 0) return count;
+    if (last.pipe->size() > last.size) return std::min(last.pipe->size() - last.size, limit);
+    if (const auto count = last.pipe->tee(source, limit); count > 0) return count;
   }
   auto pipe = pool_.has_pipe() ? pool_.pipes_->borrow() : nullptr;
-  const auto count = pipe ? pipe->tee(source, most) : 0;
+  const auto count = pipe ? pipe->tee(source, limit) : 0;
   if (count > 0) chunks_.push_back({.block = {}, .pipe = std::move(pipe), .start = end_, .size = 0, .capacity = 0});
   return count;
 }
 
-void Retention::keep_teed(std::size_t count) {
+void ReplayBuffer::keep_teed(std::size_t count) {
   if (count == 0) return;
   auto& last = chunks_.back();
   last.capacity = last.size += count;
@@ -95,7 +95,7 @@ void Retention::keep_teed(std::size_t count) {
   enlist();
 }
 
-void Retention::leave_pipes() {
+void ReplayBuffer::leave_pipes() {
   for (auto chunk = chunks_.begin(); chunk != chunks_.end();) {
     if (!chunk->pipe) {
       ++chunk;
@@ -109,7 +109,7 @@ void Retention::leave_pipes() {
 }
 
 // Puts blocks with the same bytes before it.
-bool Retention::read_out(Place piped) {
+bool ReplayBuffer::read_out(Place piped) {
   for (std::size_t done = 0; done < piped->size; done += kBlockSize) {
     const auto size = std::min(piped->size - done, kBlockSize);
     auto block = pool_.allocate(size);
@@ -121,29 +121,29 @@ bool Retention::read_out(Place piped) {
   return true;
 }
 
-std::span<const char> Retention::unwritten() const {
+std::span<const char> ReplayBuffer::unwritten() const {
   if (cursor_ == end_) return {};
   return std::span(current_->block.get(), current_->size).subspan(cursor_ - current_->start);
 }
 
-void Retention::advance(std::size_t count) {
+void ReplayBuffer::advance(std::size_t count) {
   cursor_ += count;
   if (cursor_ < end_ && cursor_ == current_->start + current_->size) ++current_;
   enlist();
 }
 
-void Retention::skip(std::size_t count) {
+void ReplayBuffer::skip(std::size_t count) {
   clear();
   begin_ = cursor_ = end_ += count;
 }
 
-void Retention::rewind(std::uint64_t offset) {
+void ReplayBuffer::rewind(std::uint64_t offset) {
   cursor_ = offset;
   trim(offset);
   current_ = chunks_.begin();
 }
 
-void Retention::trim(std::uint64_t offset) {
+void ReplayBuffer::trim(std::uint64_t offset) {
   offset = std::min(offset, cursor_);
   if (offset <= begin_) return;
   begin_ = offset;
@@ -159,22 +159,22 @@ void Retention::trim(std::uint64_t offset) {
   if (begin_ < cursor_) enlist();
 }
 
-void Retention::clear() {
+void ReplayBuffer::clear() {
   while (!chunks_.empty()) drop(chunks_.begin());
   unlist();
 }
 
-Retention::Place Retention::drop(Place chunk) {
+ReplayBuffer::Place ReplayBuffer::drop(Place chunk) {
   if (chunk->pipe) chunk->pipe->discard(chunk->pipe->size());  // or it would be closed, not reused
   pool_.release(std::move(chunk->block), chunk->capacity);
   return chunks_.erase(chunk);
 }
 
-void Retention::enlist() {
+void ReplayBuffer::enlist() {
   if (!std::exchange(listed_, true)) place_ = pool_.holders_.insert(pool_.holders_.end(), this);
 }
 
-void Retention::unlist() {
+void ReplayBuffer::unlist() {
   if (std::exchange(listed_, false)) pool_.holders_.erase(place_);
 }
 

@@ -11,49 +11,49 @@
 
 namespace towline::tunnel {
 
-class Retention;
+class ReplayBuffer;
 
 // The memory that all streams of a process share for their copies.
-class RetentionPool {
+class ReplayPool {
  public:
   // Without `pipes`, every copy is in blocks.
-  explicit RetentionPool(std::size_t most, pump::PipePool* pipes = nullptr) : most_(most), pipes_(pipes) {}
+  explicit ReplayPool(std::size_t limit, pump::PipePool* pipes = nullptr) : max_(limit), pipes_(pipes) {}
 
   [[nodiscard]] std::size_t used() const { return used_; }
   // Gives what waits for reuse back to the system.
   void shrink();
 
  private:
-  friend class Retention;
+  friend class ReplayBuffer;
 
   struct Free {
     void operator()(char* bytes) const { std::free(bytes); }
   };
   using Block = std::unique_ptr<char, Free>;
 
-  void make_room(std::size_t size);
+  void evict_one(std::size_t size);
   Block allocate(std::size_t size);
   void release(Block block, std::size_t size);
   [[nodiscard]] bool has_pipe() const { return pipes_ != nullptr && pipes_->has_spare(); }
 
-  std::size_t most_;
+  std::size_t max_;
   pump::PipePool* pipes_;
   std::size_t used_ = 0;
-  std::list<Retention*> holders_;  // the longest without an acknowledgement first
+  std::list<ReplayBuffer*> holders_;  // the longest without an acknowledgement first
   std::vector<Block> spare_;
 };
 
 // The bytes of one direction from begin() to end(): up to cursor() a copy of what a link has taken, and from there
 // those that it has yet to take. When the pool is full, the copy can be taken away at any time.
 // The copy of spliced bytes is in pipes, which share the kernel's pages with the link.
-class Retention {
+class ReplayBuffer {
  public:
   static constexpr std::size_t kBlockSize = std::size_t{64} * 1024;
 
-  explicit Retention(RetentionPool& pool) : pool_(pool) {}
-  Retention(const Retention&) = delete;
-  Retention& operator=(const Retention&) = delete;
-  ~Retention() { clear(); }
+  explicit ReplayBuffer(ReplayPool& pool) : pool_(pool) {}
+  ReplayBuffer(const ReplayBuffer&) = delete;
+  ReplayBuffer& operator=(const ReplayBuffer&) = delete;
+  ~ReplayBuffer() { clear(); }
 
   [[nodiscard]] std::uint64_t begin() const { return begin_; }
   [[nodiscard]] std::uint64_t cursor() const { return cursor_; }
@@ -61,15 +61,15 @@ class Retention {
 
   // Takes up to a block. Zero: there is no memory.
   std::size_t append(std::span<const char> bytes);
-  std::size_t append(io::Pipe& source, std::size_t most);
+  std::size_t append(net::Pipe& source, std::size_t limit);
   // Some bytes from the cursor on. They stay a prefix of the answer until the cursor moves.
   [[nodiscard]] std::span<const char> unwritten() const;
   void advance(std::size_t count);
   // Bytes have gone to the link without passing through here. There must be none unwritten.
   void skip(std::size_t count);
-  // Gets ready to keep up to `most` of the first bytes of `source`, and says how many. There must be none unwritten.
+  // Gets ready to keep up to `limit` of the first bytes of `source`, and says how many. There must be none unwritten.
   // Until some are appended or kept, `source` must go on starting with them.
-  std::size_t tee(const io::Pipe& source, std::size_t most);
+  std::size_t tee(const net::Pipe& source, std::size_t limit);
   // A link has taken so many of those.
   void keep_teed(std::size_t count);
   // Moves the copy into blocks, or drops it if there is no memory.
@@ -80,10 +80,10 @@ class Retention {
   void trim(std::uint64_t offset);
 
  private:
-  friend class RetentionPool;
+  friend class ReplayPool;
 
   struct Chunk {
-    RetentionPool::Block block;
+    ReplayPool::Block block;
     pump::PipePool::Lease pipe;  // instead of a block; past `size`, it has bytes that no link has taken yet
     std::uint64_t start = 0;
     std::size_t size = 0;
@@ -99,10 +99,10 @@ class Retention {
   void enlist();
   void unlist();
 
-  RetentionPool& pool_;
+  ReplayPool& pool_;
   std::list<Chunk> chunks_;
   Place current_ = chunks_.end();  // the cursor lies in it, or at its end if it is the last
-  std::list<Retention*>::iterator place_;
+  std::list<ReplayBuffer*>::iterator place_;
   std::uint64_t begin_ = 0;
   std::uint64_t cursor_ = 0;
   std::uint64_t end_ = 0;

@@ -11,17 +11,17 @@ namespace towline::tunnel {
 
 // All that lasts between one gateway process and one agent process, from one login to the next. It is a state machine:
 // its owner gives it frames, links and the time, and it opens no socket and reads no clock.
-class Session final : Lane::Owner {
+class Session final : TunnelStream::Callbacks {
  public:
-  class Owner {
+  class Callbacks {
    public:
     [[nodiscard]] virtual Duration now() const = 0;
     virtual void send(const Frame& frame) = 0;
     // Frames may be gathered until this is called.
     virtual void flush() = 0;
-    // Asks for settle() once the running callback has returned.
-    virtual void settle_soon() = 0;
-    virtual void note(log::Level level, std::string what) = 0;
+    // Asks for run_pending() once the running callback has returned.
+    virtual void defer_run_pending() = 0;
+    virtual void write_log(log::Level level, std::string what) = 0;
 
     // On the agent. It hands over the stream with accept(), or says why not.
     virtual void on_open(const Open& /*open*/) {}
@@ -29,20 +29,20 @@ class Session final : Lane::Owner {
     virtual void on_ticket(const Ticket& /*ticket*/) {}
 
    protected:
-    ~Owner() = default;
+    ~Callbacks() = default;
   };
 
-  struct Terms {
+  struct Options {
     Role role = Role::gateway;
     std::size_t window = 0;
     std::size_t their_window = 0;
     // How many links the gateway keeps ready.
-    std::size_t plain_spares = 0;
-    std::size_t sealed_spares = 0;
+    std::size_t idle_plain_links = 0;
+    std::size_t idle_encrypted_links = 0;
     std::size_t links_at_once = 64;  // of each kind, being dialled
   };
 
-  Session(Owner& owner, RetentionPool& pool, const Terms& terms);
+  Session(Callbacks& owner, ReplayPool& pool, const Options& options);
 
   // A control link has been logged in, in place of any other, or has been lost.
   void connect();
@@ -51,51 +51,51 @@ class Session final : Lane::Owner {
   // Returns how soon it wants the next one.
   Duration tick();
   // Does what has come up since the last time. This is where users of streams are called.
-  void settle();
+  void run_pending();
   // Asks the owner for that.
-  void stir();
+  void schedule_pending();
   // Resets every stream.
   void end(const std::string& reason);
 
   // On the gateway, while it is online.
-  std::unique_ptr<io::Socket> open(std::uint16_t port, config::Encryption encrypt, Duration resume,
-                                   const target::Caller& caller = {});
+  std::unique_ptr<net::Socket> open(std::uint16_t port, config::Encryption encrypt, Duration resume,
+                                    const target::ClientInfo& client_info = {});
   // On the agent.
-  std::unique_ptr<io::Socket> accept(const Open& open);
+  std::unique_ptr<net::Socket> accept(const Open& open);
   void refuse(const Open& open, std::string reason);
 
-  Spares& spares() { return spares_; }
+  IdleLinks& idle_links() { return idle_links_; }
   [[nodiscard]] bool online() const { return connected_ && !silent_; }
   // Whether something has come up that should not wait for the tick that was last asked for.
-  [[nodiscard]] bool wants_watching() const { return watch_ || spares_.resting(owner_.now()); }
+  [[nodiscard]] bool needs_fast_tick() const { return fast_tick_ || idle_links_.backing_off(owner_.now()); }
   [[nodiscard]] Duration silence() const { return owner_.now() - heard_at_; }
   [[nodiscard]] Duration round_trip() const { return round_trip_; }
-  [[nodiscard]] std::size_t streams() const { return lanes_.size(); }
+  [[nodiscard]] std::size_t streams() const { return streams_.size(); }
 
  private:
-  void touch(Lane& lane) override;
+  void mark_pending(TunnelStream& lane) override;
   void send(const Frame& frame);
-  Lane& add_lane(const Open& open);
-  Lane* find(StreamId stream);
+  TunnelStream& add_stream(const Open& open);
+  TunnelStream* find(StreamId stream);
   void take(const Open& open);
   void take(const Status& status);
   void take(const Refuse& refusal);
   void take(const Forget& forget);
   void take(const Claim& claim);
-  void note_heard();
+  void record_heard();
   void go_offline();
-  void settle(Lane& lane);
-  void remove(Lane& lane);
+  void run_pending(TunnelStream& lane);
+  void remove(TunnelStream& lane);
   void give_links();
-  void serve_queue(bool wants_sealed, bool sealed);
+  void serve_queue(bool wants_encrypted, bool encrypted);
 
-  Owner& owner_;
-  RetentionPool& pool_;
-  Terms terms_;
-  Spares spares_;
-  std::map<StreamId, Lane> lanes_;
-  std::vector<std::map<StreamId, Lane>::node_type> removed_;
-  std::deque<StreamId> touched_;
+  Callbacks& owner_;
+  ReplayPool& pool_;
+  Options options_;
+  IdleLinks idle_links_;
+  std::map<StreamId, TunnelStream> streams_;
+  std::vector<std::map<StreamId, TunnelStream>::node_type> removed_;
+  std::deque<StreamId> pending_;
   std::array<std::set<StreamId>, 2> waiting_;  // for a plain link, and for a sealed one
   std::set<StreamId> unanswered_;              // opened, and not yet heard of from the agent
   std::set<std::uint16_t> refusing_;           // ports whose streams get no link until their target is reached
@@ -108,8 +108,8 @@ class Session final : Lane::Owner {
   Duration round_trip_{0};
   bool connected_ = false;
   bool silent_ = false;
-  bool watch_ = false;
-  bool stirred_ = false;
+  bool fast_tick_ = false;
+  bool run_scheduled_ = false;
 };
 
 }  // namespace towline::tunnel

@@ -6,12 +6,12 @@
 namespace towline::tunnel {
 namespace {
 
-constexpr int kFramesPerTurn = 512;
+constexpr int kFramesPerIteration = 512;
 constexpr unsigned kPeerLogBurst = 8;
 
 }  // namespace
 
-Peer::Peer(io::Loop& loop, RetentionPool& pool, std::string label)
+SessionDriver::SessionDriver(event::Loop& loop, ReplayPool& pool, std::string label)
     : loop_(loop),
       pool_(pool),
       label_(std::move(label)),
@@ -19,39 +19,39 @@ Peer::Peer(io::Loop& loop, RetentionPool& pool, std::string label)
       stream_log_(loop, kPeerLogBurst),
       timer_(loop, [this] { tick(); }) {}
 
-void Peer::begin_session(const Session::Terms& terms) {
+void SessionDriver::begin_session(const Session::Options& options) {
   if (streams() > 0)
-    note(log::Level::warning, fmt::format("it has restarted, so its {} old streams are reset", streams()));
+    write_log(log::Level::warning, fmt::format("it has restarted, so its {} old streams are reset", streams()));
   end_session("it has restarted");
-  Session::Owner& self = *this;
-  session_ = std::make_unique<Session>(self, pool_, terms);
+  Session::Callbacks& self = *this;
+  session_ = std::make_unique<Session>(self, pool_, options);
 }
 
-void Peer::end_session(const std::string& reason) {
-  wire_.hang_up();
+void SessionDriver::end_session(const std::string& reason) {
+  link_.close_gracefully();
   timer_.stop();
   was_online_ = false;
   // Moved first, so that a client that is told finds this peer offline.
   if (const auto ended = std::move(session_)) ended->end(reason);
 }
 
-void Peer::say_goodbye(const Goodbye& goodbye) {
+void SessionDriver::say_goodbye(const Goodbye& goodbye) {
   send(goodbye);
   end_session(goodbye.reason);
 }
 
-void Peer::adopt(Wire wire) {
-  wire_ = std::move(wire);
-  wire_.socket()->observe(*this);
-  wire_.socket()->yield();  // frames may have come with the login
+void SessionDriver::adopt(FramedLink framed) {
+  link_ = std::move(framed);
+  link_.socket()->set_callbacks(*this);
+  link_.socket()->yield();  // frames may have come with the login
   session_->connect();
   was_online_ = true;
   timer_.start(Duration{0});
 }
 
-void Peer::on_ready() {
-  for (int count = 0; count < kFramesPerTurn; ++count) {
-    const auto received = wire_.read_frame();
+void SessionDriver::on_ready() {
+  for (int count = 0; count < kFramesPerIteration; ++count) {
+    const auto received = link_.read_frame();
     if (!received) {
       lose_link(received.error());
       return;
@@ -66,27 +66,27 @@ void Peer::on_ready() {
       return;
     }
     session_->receive(*frame);
-    if (count + 1 == kFramesPerTurn) wire_.socket()->yield();
+    if (count + 1 == kFramesPerIteration) link_.socket()->yield();
   }
-  note_change("");
-  session_->stir();  // which also flushes, should the link have been full
-  if (session_->wants_watching()) timer_.start(std::min(timer_.left(), timers::kCloseWatch));
+  record_change("");
+  session_->schedule_pending();  // which also flushes, should the link have been full
+  if (session_->needs_fast_tick()) timer_.start(std::min(timer_.left(), timers::kFastTick));
 }
 
-void Peer::tick() {
+void SessionDriver::tick() {
   timer_.start(session_->tick());
-  if (wire_ && session_->silence() > timers::kGiveUpOnControl) lose_link("silence");
-  note_change("it has gone silent");
+  if (link_ && session_->silence() > timers::kGiveUpOnControl) lose_link("silence");
+  record_change("it has gone silent");
   if (pool_.used() == 0) pool_.shrink();
 }
 
-void Peer::lose_link(const std::string& reason) {
-  wire_ = Wire();
+void SessionDriver::lose_link(const std::string& reason) {
+  link_ = FramedLink();
   session_->disconnect();
-  note_change(reason);
+  record_change(reason);
 }
 
-void Peer::note_change(std::string_view reason) {
+void SessionDriver::record_change(std::string_view reason) {
   if (std::exchange(was_online_, online()) == online()) return;
   if (online()) {
     link_log_.write(log::Level::info, label_ + ": the control link is back");
@@ -97,21 +97,21 @@ void Peer::note_change(std::string_view reason) {
   on_change();
 }
 
-void Peer::send(const Frame& frame) {
-  if (wire_) wire_.send(frame);
+void SessionDriver::send(const Frame& frame) {
+  if (link_) link_.send(frame);
 }
 
-void Peer::flush() {
-  if (wire_ && !wire_.flush()) lose_link("it does not read");
+void SessionDriver::flush() {
+  if (link_ && !link_.flush()) lose_link("it does not read");
 }
 
-void Peer::settle_soon() {
+void SessionDriver::defer_run_pending() {
   loop_.defer([alive = std::weak_ptr(alive_)] {
-    if (const auto self = alive.lock(); self && (*self)->session_) (*self)->session_->settle();
+    if (const auto self = alive.lock(); self && (*self)->session_) (*self)->session_->run_pending();
   });
 }
 
-void Peer::note(log::Level level, std::string what) {
+void SessionDriver::write_log(log::Level level, std::string what) {
   if (level == log::Level::debug) {
     log::debug("{}: {}", label_, what);
   } else {

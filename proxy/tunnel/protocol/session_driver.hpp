@@ -12,16 +12,16 @@ struct PeerState {
   bool connected = false;
   Duration round_trip{0};
   std::size_t streams = 0;
-  std::string trouble;
+  std::string last_error;
   bool refused = false;  // the gateway will not have this agent
 };
 
 // The process at the other end: runs a Session on the loop, over whichever control link there is.
-class Peer : protected Session::Owner, io::Observer {
+class SessionDriver : protected Session::Callbacks, net::SocketCallbacks {
  public:
-  Peer(const Peer&) = delete;
-  Peer& operator=(const Peer&) = delete;
-  virtual ~Peer() = default;
+  SessionDriver(const SessionDriver&) = delete;
+  SessionDriver& operator=(const SessionDriver&) = delete;
+  virtual ~SessionDriver() = default;
 
   [[nodiscard]] bool online() const { return session_ && session_->online(); }
   [[nodiscard]] std::size_t streams() const { return session_ ? session_->streams() : 0; }
@@ -31,18 +31,18 @@ class Peer : protected Session::Owner, io::Observer {
 
  protected:
   // `label` starts each line of the log.
-  Peer(io::Loop& loop, RetentionPool& pool, std::string label);
+  SessionDriver(event::Loop& loop, ReplayPool& pool, std::string label);
 
   // Resets the streams of the last session.
-  void begin_session(const Session::Terms& terms);
+  void begin_session(const Session::Options& options);
   void end_session(const std::string& reason);
   // Takes the place of any other control link.
-  void adopt(Wire wire);
+  void adopt(FramedLink framed);
 
-  [[nodiscard]] io::Loop& loop() const { return loop_; }
+  [[nodiscard]] event::Loop& loop() const { return loop_; }
   [[nodiscard]] Session* session() const { return session_.get(); }
   [[nodiscard]] const std::string& label() const { return label_; }
-  void note(log::Level level, std::string what) final;
+  void write_log(log::Level level, std::string what) final;
   void send(const Frame& frame) final;
 
  private:
@@ -52,20 +52,20 @@ class Peer : protected Session::Owner, io::Observer {
 
   [[nodiscard]] Duration now() const final { return loop_.now(); }
   void flush() final;
-  void settle_soon() final;
+  void defer_run_pending() final;
   void on_ready() final;
   void tick();
   void lose_link(const std::string& reason);
-  void note_change(std::string_view reason);
+  void record_change(std::string_view reason);
 
-  io::Loop& loop_;
-  RetentionPool& pool_;
+  event::Loop& loop_;
+  ReplayPool& pool_;
   std::string label_;
   log::Throttle link_log_;
   log::Throttle stream_log_;
-  io::Timer timer_;
-  Wire wire_;
-  std::shared_ptr<Peer*> alive_ = std::make_shared<Peer*>(this);
+  event::Timer timer_;
+  FramedLink link_;
+  std::shared_ptr<SessionDriver*> alive_ = std::make_shared<SessionDriver*>(this);
   std::unique_ptr<Session> session_;
   bool was_online_ = false;
 };

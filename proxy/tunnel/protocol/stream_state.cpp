@@ -9,7 +9,7 @@ namespace towline::tunnel {
 namespace {
 
 constexpr std::uint64_t kCopiedStart = std::uint64_t{64} * 1024;
-constexpr std::uint8_t kMostDoublings = 4;
+constexpr std::uint8_t kMaxDoublings = 4;
 
 std::uint8_t with(unsigned flags, unsigned flag, bool on) {
   return static_cast<std::uint8_t>(on ? flags | flag : flags & ~flag);
@@ -23,27 +23,27 @@ Duration lasted(std::optional<Duration>& since, bool holds, Duration now) {
 
 }  // namespace
 
-Ledger::Ledger(StreamId stream, Duration resume)
+StreamState::StreamState(StreamId stream, Duration resume)
     : mine_{.stream = stream, .flags = Status::unlinked}, theirs_(mine_), reported_(mine_), resume_(resume) {}
 
-void Ledger::note_copy_from(std::uint64_t offset) {
+void StreamState::record_copy_from(std::uint64_t offset) {
   mine_.flags = with(mine_.flags, Status::fragile, offset > theirs_.received || !survives_link());
 }
 
-void Ledger::note_link(std::uint32_t generation, LinkId link) {
+void StreamState::record_link(std::uint32_t generation, LinkId link) {
   mine_.generation = generation;
   mine_.link = link;
   mine_.flags = with(mine_.flags, Status::unlinked | Status::silent, false);
-  starving_since_.reset();
+  stalled_since_.reset();
   suspect_ = true;
 }
 
-void Ledger::note_link_lost(bool silently) {
+void StreamState::record_link_lost(bool silently) {
   mine_.flags = with(mine_.flags | Status::unlinked, Status::silent, silently);
-  if (silently && fruitless_links_ < kMostDoublings) ++fruitless_links_;
+  if (silently && failed_links_ < kMaxDoublings) ++failed_links_;
 }
 
-bool Ledger::take(const Status& status) {
+bool StreamState::on_status(const Status& status) {
   const bool final = status.has(Status::ended | Status::reset);
   if (status.received > mine_.sent || (final && status.sent < std::max(mine_.received, theirs_.sent)) ||
       (left_to_read() && status.sent > theirs_.sent)) {
@@ -59,7 +59,7 @@ bool Ledger::take(const Status& status) {
   return true;
 }
 
-bool Ledger::is_urgent(std::uint64_t acknowledge_every) const {
+bool StreamState::is_urgent(std::uint64_t acknowledge_every) const {
   if (!reported_) return true;
   // Only the gateway can give a link, and only once it knows that bytes wait for one.
   const bool needs_link = !linked() && mine_.sent > reported_->sent;
@@ -67,54 +67,55 @@ bool Ledger::is_urgent(std::uint64_t acknowledge_every) const {
          mine_.generation != reported_->generation || mine_.received - reported_->received >= acknowledge_every;
 }
 
-std::optional<Status> Ledger::report(bool routine, std::uint64_t acknowledge_every) {
+std::optional<Status> StreamState::report(bool routine, std::uint64_t acknowledge_every) {
   if (routine ? reported_ == mine_ : !is_urgent(acknowledge_every)) return std::nullopt;
   return reported_ = mine_;
 }
 
-Ledger::Verdict Ledger::judge(const Weather& weather, bool hungry, std::uint64_t arrivals) {
+StreamState::LinkAction StreamState::check_progress(const PathState& path, bool read_blocked, std::uint64_t arrivals) {
   if (std::exchange(arrivals_, arrivals) != arrivals) {
-    starving_since_.reset();
+    stalled_since_.reset();
     stuck_since_.reset();
-    fruitless_links_ = 0;
+    failed_links_ = 0;
     suspect_ = false;
   }
-  const bool starving = linked() && hungry && behind();
-  const auto starved = lasted(starving_since_, starving, weather.now);
+  const bool stalled = linked() && read_blocked && behind();
+  const auto stalled_for = lasted(stalled_since_, stalled, path.now);
   // Replacing the link would end a fragile stream, although the link may only be slow.
   const bool fragile = mine_.has(Status::fragile) || theirs_.has(Status::fragile);
-  const bool stuck = !weather.online || (!linked() && owes_bytes()) || (starving && (fragile || fruitless_links_ > 0));
-  const auto patience =
-      resume_ == Duration{0} || (fragile && linked()) ? std::max(resume_, timers::kLastChance) : resume_;
-  if (lasted(stuck_since_, stuck, weather.now) >= patience) return Verdict::give_up;
-  if (!starving || fragile || !weather.online) return Verdict::fine;
-  return starved >= patience_for_bytes(weather.round_trip) ? Verdict::replace_link : Verdict::waiting;
+  const bool stuck = !path.online || (!linked() && owes_bytes()) || (stalled && (fragile || failed_links_ > 0));
+  const auto timeout =
+      resume_ == Duration{0} || (fragile && linked()) ? std::max(resume_, timers::kMinWaitWithoutResume) : resume_;
+  if (lasted(stuck_since_, stuck, path.now) >= timeout) return LinkAction::abort;
+  if (!stalled || fragile || !path.online) return LinkAction::fine;
+  return stalled_for >= stall_timeout(path.round_trip) ? LinkAction::replace_link : LinkAction::waiting;
 }
 
 // It doubles with each link that brought nothing, so that the slowest path gets its chance.
-Duration Ledger::patience_for_bytes(Duration round_trip) const {
-  return (suspect_ ? std::min(timers::kSuspicion * (1U << fruitless_links_), timers::kSilence) : timers::kSilence) +
+Duration StreamState::stall_timeout(Duration round_trip) const {
+  return (suspect_ ? std::min(timers::kSuspectLinkSilence * (1U << failed_links_), timers::kSilence)
+                   : timers::kSilence) +
          (4 * round_trip);
 }
 
-std::optional<std::uint64_t> Ledger::left_to_read() const {
+std::optional<std::uint64_t> StreamState::left_to_read() const {
   if (!theirs_.has(Status::ended | Status::reset)) return std::nullopt;
   return theirs_.sent - mine_.received;
 }
 
-bool Ledger::owes_bytes() const {
+bool StreamState::owes_bytes() const {
   return behind() || (unacknowledged() > 0 && !theirs_.has(Status::closed));
 }
 
-bool Ledger::keeps_copy() const {
+bool StreamState::keeps_copy() const {
   return resume_ > Duration{0} || !past_start();
 }
 
-bool Ledger::past_start() const {
+bool StreamState::past_start() const {
   return mine_.sent > kCopiedStart;
 }
 
-bool Ledger::survives_link() const {
+bool StreamState::survives_link() const {
   // An agent closes the link of a stream that it refuses, and that close can arrive before the Refuse does.
   const bool may_be_refused = !mine_.has(Status::reached) && !theirs_.has(Status::reached);
   const bool unused = mine_.received == 0 && theirs_.received == 0;

@@ -10,109 +10,109 @@
 
 namespace towline::tunnel {
 
-class LaneSocket;
+class TunnelSocket;
 
 enum class Role : std::uint8_t { gateway, agent };
 
 struct Link {
   LinkId id = 0;
-  bool sealed = false;
-  std::unique_ptr<io::Socket> socket;
+  bool encrypted = false;
+  std::unique_ptr<net::Socket> socket;
 };
 
-// One end of one stream. It moves the payload between its user and whichever link it has, as its Ledger allows. It
+// One end of one stream. It moves the payload between its user and whichever link it has, as its StreamState allows. It
 // outlives its user's socket until the other end wants no more.
-class Lane final : io::Observer {
+class TunnelStream final : net::SocketCallbacks {
  public:
-  class Owner {
+  class Callbacks {
    public:
     // It has something to say or to be done. The owner calls back later, never from within this.
-    virtual void touch(Lane& lane) = 0;
+    virtual void mark_pending(TunnelStream& stream) = 0;
 
    protected:
-    ~Owner() = default;
+    ~Callbacks() = default;
   };
 
-  struct Terms {
+  struct Options {
     Role role = Role::gateway;
     std::size_t window = 0;
     std::uint64_t acknowledge_every = 0;
   };
 
   // Why it has been given up.
-  struct Fate {
-    io::Error error;
+  struct AbortReason {
+    Error error;
     std::string reason;
     bool refused = false;
   };
 
-  Lane(Owner& owner, RetentionPool& pool, const Terms& terms, const Open& open);
-  Lane(const Lane&) = delete;
-  Lane& operator=(const Lane&) = delete;
-  ~Lane();
+  TunnelStream(Callbacks& owner, ReplayPool& pool, const Options& options, const Open& open);
+  TunnelStream(const TunnelStream&) = delete;
+  TunnelStream& operator=(const TunnelStream&) = delete;
+  ~TunnelStream();
 
   // Once only.
-  std::unique_ptr<io::Socket> make_socket();
+  std::unique_ptr<net::Socket> make_socket();
 
   [[nodiscard]] const Open& open() const { return open_; }
-  [[nodiscard]] Ledger& ledger() { return ledger_; }
-  [[nodiscard]] const std::optional<Fate>& fate() const { return fate_; }
+  [[nodiscard]] StreamState& state() { return state_; }
+  [[nodiscard]] const std::optional<AbortReason>& abort_reason() const { return abort_reason_; }
   // Whether it needs a link now, and then whether a sealed one.
   [[nodiscard]] std::optional<bool> wanted_link() const;
   // Whether nothing but a TLS hello can have left, so that the stream may start again elsewhere.
   [[nodiscard]] bool can_start_over() const;
 
   // False if it is impossible; the stream is then given up.
-  bool take(const Status& status);
+  bool on_status(const Status& status);
   // A `link` without a socket uses up the generation.
   void attach(std::uint32_t generation, Link link);
   // True if it waits for bytes that are overdue soon.
-  bool tick(const Ledger::Weather& weather);
+  bool tick(const StreamState::PathState& path);
   std::optional<Status> report(bool routine);
-  void give_up(io::Error error, std::string reason, bool refused = false);
-  // Tells the user what has changed, which may close the socket. After a Fate, the socket is on its own.
+  void abort(Error error, std::string reason, bool refused = false);
+  // Tells the user what has changed, which may close the socket. After a AbortReason, the socket is on its own.
   void wake_user();
 
-  bool touched = false;  // for the owner
+  bool pending = false;  // for the owner
 
  private:
-  friend class LaneSocket;
+  friend class TunnelSocket;
 
-  io::Transfer read(std::span<char> buffer);
-  io::Transfer write(std::span<const char> bytes);
+  net::IoResult read(std::span<char> buffer);
+  net::IoResult write(std::span<const char> bytes);
   [[nodiscard]] bool can_splice_into() const;
   [[nodiscard]] bool can_splice_from() const;
-  io::Transfer splice_into(int pipe, std::size_t most);
-  io::Transfer splice_from(io::Pipe& pipe, std::size_t most);
+  net::IoResult splice_into(int pipe, std::size_t limit);
+  net::IoResult splice_from(net::Pipe& pipe, std::size_t limit);
   void raise(unsigned flags);
   void yield();
   void close(bool reset);
 
   void on_ready() override;
-  void note_received(std::size_t count);
+  void record_received(std::size_t count);
   [[nodiscard]] std::size_t room() const;
-  io::Transfer send_appended(std::size_t count);
+  net::IoResult send_appended(std::size_t count);
   [[nodiscard]] bool link_takes_splices() const;
   void start_writing();
   void flush();
   void lose_link(bool silently);
   void drop_link(bool silently);
-  void apply_sealing();
+  void apply_encryption();
   void wake_later();
 
-  Owner& owner_;
-  Terms terms_;
+  Callbacks& owner_;
+  Options options_;
   Open open_;
-  Ledger ledger_;
-  Retention retention_;
-  Sealing sealing_;
+  StreamState state_;
+  ReplayBuffer replay_;
+  EncryptionChoice encryption_;
   Link link_;
-  LaneSocket* user_ = nullptr;
-  std::optional<Fate> fate_;
+  TunnelSocket* user_ = nullptr;
+  std::optional<AbortReason> abort_reason_;
   std::uint64_t arrivals_ = 0;   // on earlier links
   std::uint64_t kept_from_ = 0;  // at the last tick
   bool writing_ = false;         // it is known where this link starts
-  bool hungry_ = false;
+  bool read_blocked_ = false;
   bool read_to_end_ = false;
   bool wake_ = false;
 };
