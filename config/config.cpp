@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "config/settings.hpp"
 #include "proxy/base/text.hpp"
 
 namespace towline::config {
@@ -16,16 +17,22 @@ std::string AllowList::text() const {
   return join(parts);
 }
 
+std::optional<std::uint16_t> TargetConfig::own_port() const {
+  const auto* host = std::get_if<HostTarget>(&spec);
+  return host == nullptr ? std::nullopt : host->port;
+}
+
 std::string TargetConfig::text(const PortMap& map) const {
-  return kind != Kind::host ? fmt::format("{} port {}", name(), port_for(map)) : host_and_port(host, port_for(map));
+  if (const auto* host = std::get_if<HostTarget>(&spec)) return host_and_port(host->host, port_for(map));
+  return fmt::format("{} port {}", name_of(spec), port_for(map));
 }
 
 bool RouteConfig::has_wsl_target() const {
-  return std::ranges::count(targets, TargetConfig::Kind::wsl, &TargetConfig::kind) > 0;
+  return std::ranges::any_of(targets, &TargetConfig::is<WslTarget>);
 }
 
 bool RouteConfig::has_agent_target() const {
-  return std::ranges::count(targets, TargetConfig::Kind::agent, &TargetConfig::kind) > 0;
+  return std::ranges::any_of(targets, &TargetConfig::is<AgentTarget>);
 }
 
 HealthConfig RouteConfig::health_for(const PortMap& map) const {
@@ -47,15 +54,12 @@ bool Config::has_tunnel() const {
 
 bool Config::has_kube_target() const {
   return std::ranges::any_of(routes, [](const RouteConfig& route) {
-    return std::ranges::count(route.targets, TargetConfig::Kind::kube, &TargetConfig::kind) > 0;
+    return std::ranges::any_of(route.targets, &TargetConfig::is<KubeTarget>);
   });
 }
 
 std::string RouteConfig::option_name(std::string_view key) const {
-  if (!origin.empty()) return fmt::format("`{}`", key);
-  auto flag = fmt::format("--{}", key == "ports" ? "port" : key);
-  std::ranges::replace(flag, '_', '-');
-  return flag;
+  return origin.empty() ? std::string(find_setting(key).long_flag()) : fmt::format("`{}`", key);
 }
 
 std::string RouteConfig::targets_text(const PortMap& map) const {

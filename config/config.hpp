@@ -15,9 +15,11 @@
 #include "proxy/base/duration.hpp"
 #include "proxy/base/ip.hpp"
 
+// The checked configuration. The defaults are not here, but in the rows of settings().
 namespace towline::config {
 
 struct AllowList {
+  bool operator==(const AllowList&) const = default;
   [[nodiscard]] std::string text() const;
 
   bool any = false;
@@ -32,10 +34,20 @@ struct Bind {
   bool optional = false;  // left out where the host has no IPv6
 };
 
-struct TargetConfig : TargetSpec {
-  [[nodiscard]] std::uint16_t port_for(const PortMap& map) const { return port.value_or(map.target_port()); }
+struct TargetConfig {
+  bool operator==(const TargetConfig& other) const { return spec == other.spec; }
+
+  template <class Kind>
+  [[nodiscard]] bool is() const {
+    return std::holds_alternative<Kind>(spec);
+  }
+  // The port that was written with it, as in HOST:PORT.
+  [[nodiscard]] std::optional<std::uint16_t> own_port() const;
+  [[nodiscard]] std::uint16_t port_for(const PortMap& map) const { return own_port().value_or(map.target_port()); }
+  // With that port, for messages and labels.
   [[nodiscard]] std::string text(const PortMap& map) const;
 
+  TargetSpec spec;
   std::string origin;
 };
 
@@ -61,13 +73,13 @@ struct RouteConfig {
   std::vector<TargetConfig> targets;
   std::vector<Bind> binds;
   AllowList allow;
-  Duration hold = std::chrono::seconds(30);
+  Duration hold{0};
   Duration idle_timeout{0};  // zero: none
   bool reuse_port = false;
-  Encryption encrypt = Encryption::automatic;
-  Duration resume = std::chrono::seconds(60);
+  Encryption encrypt = Encryption::never;
+  Duration resume{0};
   std::optional<HealthConfig> health;
-  Duration health_interval = std::chrono::seconds(2);
+  Duration health_interval{0};
   bool reset_when_down = false;
   bool proxy_protocol = false;
   std::optional<AgentConfig>
@@ -80,7 +92,7 @@ struct ListenConfig {
 
   std::string spelling;  // of the setting
   std::vector<Bind> binds;
-  std::uint16_t port = kGatewayPort;
+  std::uint16_t port = 0;
 };
 
 // Which cluster `kube:` targets are in. What is empty is found as kubectl finds it.
@@ -99,13 +111,13 @@ struct Config {
   std::optional<ListenConfig> metrics;
   KubeOptions kube;
   Tuning tuning;
-  std::size_t resume_window = std::size_t{8} << 20U;
-  std::size_t resume_memory = std::size_t{64} << 20U;
+  std::size_t resume_window = 0;
+  std::size_t resume_memory = 0;
   std::optional<std::size_t> max_connections;
   std::optional<std::size_t> max_per_client;
-  bool splice = true;
-  bool wsl_keepalive = true;
-  Duration drain = std::chrono::seconds(10);
+  bool splice = false;
+  bool wsl_keepalive = false;
+  Duration drain{0};
 };
 
 }  // namespace towline::config

@@ -11,6 +11,7 @@ namespace towline::config {
 struct HealthConfig {
   enum class Kind : std::uint8_t { off, tcp, tls, https };
 
+  auto operator<=>(const HealthConfig&) const = default;
   // As the user would write it.
   [[nodiscard]] std::string text() const;
 

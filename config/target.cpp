@@ -54,7 +54,7 @@ Result<std::string> parse_host(std::string_view text) {
   return problem(fmt::format("{} is neither an IP address nor a host name", quote(text)), std::string(kForms));
 }
 
-Result<TargetSpec> parse_authority(std::string_view text, std::optional<std::uint16_t> implied_port) {
+Result<HostTarget> parse_authority(std::string_view text, std::optional<std::uint16_t> implied_port) {
   auto host = text;
   std::optional<std::string_view> port;
   if (text.starts_with('[')) {
@@ -71,13 +71,13 @@ Result<TargetSpec> parse_authority(std::string_view text, std::optional<std::uin
   }
   auto name = parse_host(host);
   if (!name) return std::unexpected(name.error());
-  if (!port) return TargetSpec{.host = *name, .port = implied_port};
+  if (!port) return HostTarget{.host = *name, .port = implied_port};
   const auto number = parse_port(*port);
   if (!number) return std::unexpected(number.error());
-  return TargetSpec{.host = *name, .port = *number};
+  return HostTarget{.host = *name, .port = *number};
 }
 
-Result<TargetSpec> parse_url(std::string_view scheme, std::string_view rest) {
+Result<HostTarget> parse_url(std::string_view scheme, std::string_view rest) {
   const auto authority = rest.substr(0, rest.find_first_of("/?#"));
   if (scheme == "tcp") return parse_authority(authority, std::nullopt);
   if (scheme == "http") return parse_authority(authority, 80);
@@ -86,7 +86,22 @@ Result<TargetSpec> parse_url(std::string_view scheme, std::string_view rest) {
                  fmt::format("towline relays TCP. {}", kForms));
 }
 
-Result<TargetSpec> parse_wsl(std::string_view text) {
+// The parser of the kind that starts with `word`, or null.
+using Parser = Result<TargetSpec> (*)(std::string_view);
+template <std::size_t Index = 1>
+Parser parser_for(std::string_view word) {
+  if constexpr (Index == std::variant_size_v<TargetSpec>) {
+    return nullptr;
+  } else {
+    using Kind = std::variant_alternative_t<Index, TargetSpec>;
+    if (word != Kind::kWord) return parser_for<Index + 1>(word);
+    return [](std::string_view text) -> Result<TargetSpec> { return Kind::parse(text); };
+  }
+}
+
+}  // namespace
+
+Result<WslTarget> WslTarget::parse(std::string_view text) {
   const auto colon = text.find(':');
   const auto distro = colon == std::string_view::npos ? "" : trim(text.substr(colon + 1));
   if (parse_number(split(distro, ':').back())) {
@@ -97,13 +112,12 @@ Result<TargetSpec> parse_wsl(std::string_view text) {
     return problem(fmt::format("{} is not a distro's name", quote(distro)),
                    "Write wsl for the default distro, or wsl:DISTRO with a name from `wsl --list`.");
   }
-  return TargetSpec{.kind = TargetSpec::Kind::wsl, .host = std::string(distro), .port = std::nullopt};
+  return WslTarget{.distro = std::string(distro)};
 }
 
-Result<TargetSpec> parse_agent(std::string_view text) {
+Result<AgentTarget> AgentTarget::parse(std::string_view text) {
   const auto pieces = split(text, ':');
-  TargetSpec spec{.kind = TargetSpec::Kind::agent, .host = "", .port = std::nullopt};
-  if (pieces.size() == 1) return spec;
+  if (pieces.size() == 1) return AgentTarget();
   if (pieces.size() > 2 || parse_number(pieces[1])) {
     return problem(
         fmt::format("{}: an agent target takes no port", quote(text)),
@@ -111,11 +125,10 @@ Result<TargetSpec> parse_agent(std::string_view text) {
   }
   const auto name = parse_agent_name(pieces[1]);
   if (!name) return std::unexpected(name.error());
-  spec.host = *name;
-  return spec;
+  return AgentTarget{.agent = *name};
 }
 
-Result<TargetSpec> parse_kube(std::string_view text) {
+Result<KubeTarget> KubeTarget::parse(std::string_view text) {
   const auto pieces = split(text, ':');
   if (pieces.size() > 2) {
     return problem(fmt::format("{}: a kube target takes no port", quote(text)),
@@ -130,17 +143,15 @@ Result<TargetSpec> parse_kube(std::string_view text) {
                    "Write kube:NAMESPACE/SERVICE, such as kube:controller-lab/controller-service. For a host called "
                    "kube, write tcp://kube.");
   }
-  return TargetSpec{
-      .kind = TargetSpec::Kind::kube, .host = fmt::format("{}/{}", names[0], names[1]), .port = std::nullopt};
+  return KubeTarget{.namespace_name = std::string(names[0]), .service = std::string(names[1])};
 }
 
-}  // namespace
+std::string HostTarget::name() const {
+  return parser_for(host) == nullptr ? host : "tcp://" + host;
+}
 
-std::string TargetSpec::name() const {
-  if (kind == Kind::wsl) return host.empty() ? "wsl" : "wsl:" + host;
-  if (kind == Kind::agent) return host.empty() ? "agent" : "agent:" + host;
-  if (kind == Kind::kube) return "kube:" + host;
-  return host == "wsl" || host == "agent" || host == "kube" ? "tcp://" + host : host;
+std::string name_of(const TargetSpec& spec) {
+  return std::visit([](const auto& kind) { return kind.name(); }, spec);
 }
 
 Result<TargetSpec> parse_target(std::string_view text) {
@@ -153,17 +164,16 @@ Result<TargetSpec> parse_target(std::string_view text) {
   if (const auto mark = text.find("://"); mark != std::string_view::npos) {
     return parse_url(lower(text.substr(0, mark)), text.substr(mark + 3));
   }
-  const auto word = lower(split(text, ':').front());
-  if (word == "wsl") return parse_wsl(text);
-  if (word == "agent") return parse_agent(text);
-  if (word == "kube") return parse_kube(text);
+  if (const auto parse = parser_for(lower(split(text, ':').front()))) return parse(text);
   if (text.ends_with('/')) text.remove_suffix(1);
   return parse_authority(text, std::nullopt);
 }
 
-Result<TargetSpec> parse_address(std::string_view text) {
+Result<HostTarget> parse_address(std::string_view text) {
   text = trim(text);
-  return parse_target(text.contains("://") ? std::string(text) : fmt::format("tcp://{}", text));
+  const auto spec = parse_target(text.contains("://") ? std::string(text) : fmt::format("tcp://{}", text));
+  if (!spec) return std::unexpected(spec.error());
+  return std::get<HostTarget>(*spec);
 }
 
 }  // namespace towline::config

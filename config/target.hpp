@@ -4,29 +4,60 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <variant>
 
 #include "proxy/base/problem.hpp"
 
+// The kinds of target. Each has name(), which is the target as a user would write it, less any port. Each but
+// HostTarget also has the word that it starts with, and parse(), which is given the whole text.
 namespace towline::config {
 
-struct TargetSpec {
-  enum class Kind : std::uint8_t { host, wsl, agent, kube };
-
-  // The target as the user would write it, less the port.
+// HOST, HOST:PORT, [V6], [V6]:PORT, or a tcp://, http:// or https:// URL.
+struct HostTarget {
+  auto operator<=>(const HostTarget&) const = default;
   [[nodiscard]] std::string name() const;
-  bool operator==(const TargetSpec&) const = default;
 
-  Kind kind = Kind::host;
-  // A name in lower case, or an address without brackets. For `wsl`, the distro; empty for the default one.
-  // For `agent`, its name; empty for any. For `kube`, NAMESPACE/SERVICE.
-  std::string host;
+  std::string host;  // a name in lower case, or an address without brackets
   std::optional<std::uint16_t> port;
 };
 
-// HOST, HOST:PORT, [V6], [V6]:PORT, wsl, wsl:DISTRO, agent, agent:NAME, kube:NAMESPACE/SERVICE, or a tcp://, http:// or
-// https:// URL.
+// wsl or wsl:DISTRO
+struct WslTarget {
+  static constexpr std::string_view kWord = "wsl";
+  static Result<WslTarget> parse(std::string_view text);
+  auto operator<=>(const WslTarget&) const = default;
+  [[nodiscard]] std::string name() const { return distro.empty() ? "wsl" : "wsl:" + distro; }
+
+  std::string distro;  // empty for the default one
+};
+
+// agent or agent:NAME
+struct AgentTarget {
+  static constexpr std::string_view kWord = "agent";
+  static Result<AgentTarget> parse(std::string_view text);
+  auto operator<=>(const AgentTarget&) const = default;
+  [[nodiscard]] std::string name() const { return agent.empty() ? "agent" : "agent:" + agent; }
+
+  std::string agent;  // empty for any
+};
+
+// kube:NAMESPACE/SERVICE
+struct KubeTarget {
+  static constexpr std::string_view kWord = "kube";
+  static Result<KubeTarget> parse(std::string_view text);
+  auto operator<=>(const KubeTarget&) const = default;
+  [[nodiscard]] std::string name() const { return "kube:" + namespace_name + "/" + service; }
+
+  std::string namespace_name;
+  std::string service;
+};
+
+// HostTarget stays first.
+using TargetSpec = std::variant<HostTarget, WslTarget, AgentTarget, KubeTarget>;
+
+std::string name_of(const TargetSpec& spec);
 Result<TargetSpec> parse_target(std::string_view text);
-// A host and perhaps a port, or a URL; no word is reserved.
-Result<TargetSpec> parse_address(std::string_view text);
+// As parse_target(), but a host may be called wsl, agent or kube.
+Result<HostTarget> parse_address(std::string_view text);
 
 }  // namespace towline::config

@@ -7,110 +7,50 @@
 #include <array>
 #include <variant>
 
+#include "config/settings.hpp"
 #include "config/toml_shape.hpp"
-#include "config/tunnel.hpp"
+#include "proxy/base/encoding.hpp"
 #include "proxy/base/text.hpp"
 #include "proxy/base/token_text.hpp"
 
 namespace towline::config {
 namespace {
 
-template <class Owner>
-struct Key {
-  std::string_view name;
-  std::variant<std::optional<RawValue> Owner::*, std::vector<RawValue> Owner::*> field;
-};
-
-constexpr std::array<Key<RawConfig>, 13> kTopKeys{{
-    {"max_connections", &RawConfig::max_connections},
-    {"max_per_client", &RawConfig::max_per_client},
-    {"metrics", &RawConfig::metrics},
-    {"splice", &RawConfig::splice},
-    {"congestion", &RawConfig::congestion},
-    {"busy_poll", &RawConfig::busy_poll},
-    {"drain", &RawConfig::drain},
-    {"wsl_keepalive", &RawConfig::wsl_keepalive},
-    {"resume_window", &RawConfig::resume_window},
-    {"resume_memory", &RawConfig::resume_memory},
-    {"kubeconfig", &RawConfig::kubeconfig},
-    {"context", &RawConfig::context},
-    {"kube_direct", &RawConfig::kube_direct},
-}};
-
-constexpr std::array<Key<RawRoute>, 15> kRouteKeys{{
-    {"name", &RawRoute::name},
-    {"to", &RawRoute::to},
-    {"ports", &RawRoute::ports},
-    {"preset", &RawRoute::presets},
-    {"bind", &RawRoute::bind},
-    {"allow", &RawRoute::allow},
-    {"hold", &RawRoute::hold},
-    {"idle_timeout", &RawRoute::idle_timeout},
-    {"reuse_port", &RawRoute::reuse_port},
-    {"encrypt", &RawRoute::encrypt},
-    {"resume", &RawRoute::resume},
-    {"health", &RawRoute::health},
-    {"health_interval", &RawRoute::health_interval},
-    {"reset_when_down", &RawRoute::reset_when_down},
-    {"proxy_protocol", &RawRoute::proxy_protocol},
-}};
-
-constexpr std::array<Key<RawRoute>, 9> kAgentKeys{{
-    {"token_file", &RawRoute::token_files},
-    {"to", &RawRoute::to},
-    {"ports", &RawRoute::ports},
-    {"preset", &RawRoute::presets},
-    {"encrypt", &RawRoute::encrypt},
-    {"health", &RawRoute::health},
-    {"health_interval", &RawRoute::health_interval},
-    {"reset_when_down", &RawRoute::reset_when_down},
-    {"proxy_protocol", &RawRoute::proxy_protocol},
-}};
-
-constexpr std::array<Key<RawGateway>, 1> kGatewayKeys{{{"listen", &RawGateway::listen}}};
-
 constexpr std::string_view kRouteExample =
     R"(A route is a line [[route]] followed by its keys, such as to = "172.29.77.2".)";
 
-template <class Keys>
-std::vector<std::string> names_of(const Keys& keys) {
-  std::vector<std::string> names;
-  names.reserve(keys.size());
-  for (const auto& key : keys) names.emplace_back(key.name);
-  return names;
-}
-
-std::string fix_for_top_key(std::string_view name) {
-  if (std::ranges::count(kRouteKeys, name, &Key<RawRoute>::name) > 0) {
-    return "That key belongs to a route. Move it below a [[route]] line.";
+std::vector<std::string> keys_of(Section section) {
+  std::vector<std::string> keys;
+  for (const auto& setting : settings()) {
+    if (setting.is_key_of(section)) keys.emplace_back(setting.key);
   }
-  auto names = names_of(kTopKeys);
-  names.insert(names.end(), {"route", "gateway", "agent"});
-  return fmt::format("{}The top-level keys are {}.", suggestion(name, names), join(names));
+  return keys;
 }
 
-std::string fix_for_inner_key(std::string_view name, std::string_view owner, const std::vector<std::string>& names) {
-  if (std::ranges::count(kTopKeys, name, &Key<RawConfig>::name) > 0) {
-    return "That key applies to all routes. Move it above the first [[route]], [gateway] or [[agent]] line.";
+const Setting* find_key(std::string_view key, Section section) {
+  const auto all = settings();
+  const auto found = std::ranges::find(all, key, &Setting::key);
+  return found != all.end() && found->is_key_of(section) ? &*found : nullptr;
+}
+
+std::string fix_for_unknown_key(std::string_view key, Section section) {
+  auto keys = keys_of(section);
+  const bool of_route = find_key(key, Section::route) != nullptr;
+  if (section == Section::top_level) {
+    if (of_route) return "That key belongs to a route. Move it below a [[route]] line.";
+    keys.insert(keys.end(), {"route", "gateway", "agent"});
+    return fmt::format("{}The top-level keys are {}.", suggestion(key, keys), join(keys));
   }
-  const bool means_target = !suggestion(name, std::vector<std::string>{"target", "backend", "upstream"}).empty();
-  return fmt::format("{}{} keys are {}.", suggestion(means_target ? "to" : name, names), owner, join(names));
-}
-
-std::string fix_for_route_key(std::string_view name) {
-  return fix_for_inner_key(name, "A route's", names_of(kRouteKeys));
-}
-
-std::string fix_for_agent_key(std::string_view name) {
-  if (name == "token") return "A token is a secret. Keep it in a file of its own, and name that in `token_file`.";
-  return fix_for_inner_key(name, "An agent's", names_of(kAgentKeys));
-}
-
-std::string fix_for_gateway_key(std::string_view name) {
-  if (std::ranges::count(kRouteKeys, name, &Key<RawRoute>::name) > 0) {
+  if (section == Section::gateway && of_route)
     return R"(That key belongs to a route. Move it below a [[route]] line that has to = "agent".)";
-  }
-  return fix_for_inner_key(name, "The gateway's", names_of(kGatewayKeys));
+  if (section == Section::agent && key == "token")
+    return "A token is a secret. Keep it in a file of its own, and name that in `token_file`.";
+  if (find_key(key, Section::top_level) != nullptr)
+    return "That key applies to all routes. Move it above the first [[route]], [gateway] or [[agent]] line.";
+  const bool means_target = !suggestion(key, std::vector<std::string>{"target", "backend", "upstream"}).empty();
+  std::string_view owner = section == Section::route ? "A route's" : "An agent's";
+  if (section == Section::gateway) owner = "The gateway's";
+  return fmt::format("{}{} keys are {}.", suggestion(means_target ? "to" : key, keys), owner, join(keys));
 }
 
 class Reader {
@@ -118,20 +58,20 @@ class Reader {
   explicit Reader(std::string file) : file_(std::move(file)) {}
 
   [[nodiscard]] Result<RawConfig> read(const toml::table& root) const {
-    RawConfig settings;
+    RawConfig raw;
     for (const auto& [key, value] : root) {
       const bool section = key == "route" || key == "agent" || key == "gateway";
-      const auto done = section ? read_sections(key.str(), value, settings)
-                                : read_key(key, value, kTopKeys, settings, fix_for_top_key);
+      const auto done =
+          section ? read_sections(key.str(), value, raw) : read_key(key, value, Section::top_level, raw.process);
       if (!done) return std::unexpected(done.error());
     }
-    if (settings.gateway && std::ranges::all_of(settings.routes, &RawRoute::agent)) {
-      auto& route = settings.routes.emplace_back();  // as `towline gateway` has it
-      route.origin = settings.gateway->origin;
-      route.to = {{.text = "agent", .origin = route.origin}};
+    if (raw.gateway && std::ranges::all_of(raw.routes, &RawRoute::agent)) {
+      auto& route = raw.routes.emplace_back();  // the default route of `towline gateway`
+      route.origin = raw.gateway->origin;
+      route["to"] = {{.text = "agent", .origin = route.origin}};
     }
-    if (settings.routes.empty()) return problem(fmt::format("{} has no route", file_), std::string(kRouteExample));
-    return settings;
+    if (raw.routes.empty()) return problem(fmt::format("{} has no route", file_), std::string(kRouteExample));
+    return raw;
   }
 
  private:
@@ -139,15 +79,15 @@ class Reader {
     return fmt::format("{}:{}", file_, region.begin.line);
   }
 
-  Result<void> read_sections(std::string_view kind, const toml::node& value, RawConfig& settings) const {
-    if (!value.is_array()) return read_section(kind, value, settings);
+  Result<void> read_sections(std::string_view kind, const toml::node& value, RawConfig& raw) const {
+    if (!value.is_array()) return read_section(kind, value, raw);
     for (const auto& item : *value.as_array()) {
-      if (auto done = read_section(kind, item, settings); !done) return done;
+      if (auto done = read_section(kind, item, raw); !done) return done;
     }
     return {};
   }
 
-  Result<void> read_section(std::string_view kind, const toml::node& node, RawConfig& settings) const {
+  Result<void> read_section(std::string_view kind, const toml::node& node, RawConfig& raw) const {
     if (!node.is_table()) {
       const auto heading = kind == "agent" ? "[[agent]]" : "[gateway]";
       return problem(fmt::format("{}: {}: expected a table", place(node.source()), kind),
@@ -155,38 +95,43 @@ class Reader {
                                      : fmt::format("Write a line {}, followed by its keys.", heading));
     }
     if (kind == "gateway") {
-      if (settings.gateway)
-        return problem(place(node.source()) + ": there is a gateway already", "Keep one [gateway].");
-      return read_table(*node.as_table(), kGatewayKeys, settings.gateway.emplace(), fix_for_gateway_key);
+      if (raw.gateway) return problem(place(node.source()) + ": there is a gateway already", "Keep one [gateway].");
+      return read_table(*node.as_table(), Section::gateway, raw.gateway.emplace());
     }
-    auto& route = settings.routes.emplace_back();
+    auto& route = raw.routes.emplace_back();
     route.agent = kind == "agent";
-    if (route.agent) return read_table(*node.as_table(), kAgentKeys, route, fix_for_agent_key);
-    return read_table(*node.as_table(), kRouteKeys, route, fix_for_route_key);
+    return read_table(*node.as_table(), route.agent ? Section::agent : Section::route, route);
   }
 
-  template <class Owner, std::size_t N>
-  Result<void> read_table(const toml::table& table, const std::array<Key<Owner>, N>& keys, Owner& owner,
-                          std::string (*fix)(std::string_view)) const {
-    owner.origin = place(table.source());
+  Result<void> read_table(const toml::table& table, Section section, RawSection& out) const {
+    out.origin = place(table.source());
     for (const auto& [key, value] : table) {
-      if (auto done = read_key(key, value, keys, owner, fix); !done) return done;
+      if (auto done = read_key(key, value, section, out); !done) return done;
     }
     return {};
   }
 
-  template <class Owner, std::size_t N>
-  Result<void> read_key(const toml::key& key, const toml::node& value, const std::array<Key<Owner>, N>& keys,
-                        Owner& owner, std::string (*fix)(std::string_view)) const {
-    const auto* known = std::ranges::find(keys, key.str(), &Key<Owner>::name);
-    if (known == keys.end()) {
-      return problem(fmt::format("{}: unknown key {}", place(key.source()), quote(key.str())), fix(key.str()));
+  Result<void> read_key(const toml::key& key, const toml::node& value, Section section, RawSection& out) const {
+    const auto* setting = find_key(key.str(), section);
+    if (setting == nullptr) {
+      return problem(fmt::format("{}: unknown key {}", place(key.source()), quote(key.str())),
+                     fix_for_unknown_key(key.str(), section));
     }
-    return std::visit([&](auto field) { return read_value(key.str(), value, owner.*field); }, known->field);
+    auto& values = out[setting->key];
+    if (setting->shape != Setting::Shape::list || !value.is_array()) return read_value(*setting, value, values);
+    // Falling back to the default would be a surprise: `allow = []` would admit every private peer.
+    if (value.as_array()->empty()) {
+      return problem(fmt::format("{}: {}: the list is empty", place(value.source()), setting->key),
+                     "Put a value in it, or remove the line.");
+    }
+    for (const auto& item : *value.as_array()) {
+      if (auto done = read_value(*setting, item, values); !done) return done;
+    }
+    return {};
   }
 
-  Result<void> read_value(std::string_view key, const toml::node& value, std::optional<RawValue>& out) const {
-    auto origin = fmt::format("{}: {}", place(value.source()), key);
+  Result<void> read_value(const Setting& setting, const toml::node& value, std::vector<RawValue>& out) const {
+    auto origin = fmt::format("{}: {}", place(value.source()), setting.key);
     std::string text;
     if (value.is_string()) {
       text = value.as_string()->get();
@@ -199,28 +144,9 @@ class Reader {
     } else {
       return problem(origin + ": expected a single value", "Write one number, or one text in double quotes.");
     }
-    out = RawValue{.text = std::move(text), .origin = std::move(origin)};
+    if (setting.is_path && !trim(text).empty()) text = path_text(to_path(file_).parent_path() / to_path(trim(text)));
+    out.push_back({.text = std::move(text), .origin = std::move(origin)});
     return {};
-  }
-
-  Result<void> read_value(std::string_view key, const toml::node& value, std::vector<RawValue>& out) const {
-    if (!value.is_array()) return append(key, value, out);
-    // Falling back to the default would be a surprise: `allow = []` would admit every private peer.
-    if (value.as_array()->empty()) {
-      return problem(fmt::format("{}: {}: the list is empty", place(value.source()), key),
-                     "Put a value in it, or remove the line.");
-    }
-    for (const auto& item : *value.as_array()) {
-      if (auto done = append(key, item, out); !done) return done;
-    }
-    return {};
-  }
-
-  Result<void> append(std::string_view key, const toml::node& value, std::vector<RawValue>& out) const {
-    std::optional<RawValue> item;
-    auto done = read_value(key, value, item);
-    if (item) out.push_back(std::move(*item));
-    return done;
   }
 
   std::string file_;

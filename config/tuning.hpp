@@ -6,7 +6,7 @@ namespace towline::config {
 
 // How the process waits for its sockets, and how they send.
 struct Tuning {
-  std::string congestion = "auto";  // or system, or the name of an algorithm
+  std::string congestion;  // auto, system, or the name of an algorithm
   bool busy_poll = false;
 };
 

@@ -6,6 +6,8 @@
 #include <map>
 #include <set>
 
+#include "config/apply_settings.hpp"
+#include "config/parsers.hpp"
 #include "config/validate_route.hpp"
 #include "proxy/base/text.hpp"
 
@@ -13,28 +15,6 @@ namespace towline::config {
 namespace {
 
 constexpr std::size_t kMaxPairs = 20'000;
-constexpr std::uint64_t kMaxConnections = 10'000'000;
-
-Result<std::size_t> parse_connections(std::string_view text) {
-  const auto number = parse_number(text);
-  if (number && *number > 0 && *number <= kMaxConnections) return *number;
-  return problem(fmt::format("{} is not a number from 1 to {}", quote(text), kMaxConnections),
-                 "Leave it out to allow as many connections as the descriptor limit does.");
-}
-
-Result<std::string> parse_text(std::string_view text) {
-  if (!text.empty()) return std::string(text);
-  return problem("the value is empty", "Give one, or leave the setting out.");
-}
-
-Result<std::string> parse_congestion(std::string_view text) {
-  constexpr std::size_t kMaxAlgorithm = 15;  // the kernel would cut a longer name short
-  if (!text.empty() && text.size() <= kMaxAlgorithm &&
-      text.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-") == std::string_view::npos)
-    return std::string(text);
-  return problem(fmt::format("{} names no congestion control", quote(text)),
-                 "Give auto, system, or an algorithm such as cubic or bbr.");
-}
 
 // What the routes so far have taken: names, and addresses by port.
 class ConflictChecker {
@@ -80,22 +60,6 @@ class ConflictChecker {
   std::map<std::uint16_t, std::map<IpAddress, const std::string*>> ports_;
 };
 
-// `listen` has what the user may leave out.
-Result<ListenConfig> validate_listen(const std::optional<RawValue>& setting, HostPort listen, std::string spelling) {
-  const auto usual = listen.port;
-  const auto origin = setting.value_or(RawValue{}).origin;
-  if (const auto given = read(setting, listen, [usual](auto text) { return parse_listen(text, usual); }); !given)
-    return std::unexpected(given.error());
-  const auto binds = parse_bind(listen.host);
-  const auto example = usual == 0 ? "127.0.0.1:9464" : "192.168.1.20:7443";
-  if (!binds || listen.port == 0) {
-    return with_origin(origin,
-                       {fmt::format("{} {}", quote(listen.host), binds ? "has no port" : "is not an IP address"),
-                        fmt::format("Write :PORT, or one of this host's addresses as in {}.", example)});
-  }
-  return ListenConfig{.spelling = std::move(spelling), .binds = *binds, .port = listen.port};
-}
-
 bool overlap(const std::vector<Bind>& some, const std::vector<Bind>& others) {
   return std::ranges::find_first_of(some, others, [](const Bind& a, const Bind& b) {
            return covers(a.address, b.address) || covers(b.address, a.address);
@@ -130,45 +94,26 @@ Result<void> check_gateway(const Config& config, const std::string& origin) {
 
 }  // namespace
 
-Result<Config> validate(const RawConfig& settings) {
+Result<Config> validate(const RawConfig& raw) {
   Config config;
-  for (const auto& step :
-       {read(settings.max_connections, config.max_connections, parse_connections),
-        read(settings.max_per_client, config.max_per_client, parse_connections),
-        read(settings.splice, config.splice, parse_switch), read(settings.drain, config.drain, parse_duration),
-        read(settings.congestion, config.tuning.congestion, parse_congestion),
-        read(settings.busy_poll, config.tuning.busy_poll, parse_switch),
-        read(settings.wsl_keepalive, config.wsl_keepalive, parse_switch),
-        read(settings.resume_window, config.resume_window, parse_size),
-        read(settings.resume_memory, config.resume_memory, parse_size),
-        read(settings.kubeconfig, config.kube.kubeconfig, parse_text),
-        read(settings.context, config.kube.context, parse_text),
-        read(settings.kube_direct, config.kube.direct, parse_switch)}) {
-    if (!step) return std::unexpected(step.error());
-  }
-  config.routes.reserve(settings.routes.size());  // the claims point into the routes
+  if (const auto applied = apply_settings(raw.process, config); !applied) return std::unexpected(applied.error());
+  config.routes.reserve(raw.routes.size());  // `conflicts` points into the routes
   ConflictChecker conflicts;
-  for (const auto& route_settings : settings.routes) {
-    auto route = validate_route(route_settings);
+  for (const auto& raw_route : raw.routes) {
+    auto route = validate_route(raw_route);
     if (!route) return std::unexpected(route.error());
     config.routes.push_back(std::move(*route));
-    if (auto free = conflicts.add(config.routes.back()); !free) return std::unexpected(free.error());
+    if (auto added = conflicts.add(config.routes.back()); !added) return std::unexpected(added.error());
   }
-  if (settings.gateway) {
-    auto gateway = validate_listen(settings.gateway->listen, {.host = "*"},
-                                   settings.gateway->origin.empty() ? "--listen" : "`listen`");
-    if (!gateway) return std::unexpected(gateway.error());
-    config.gateway = std::move(*gateway);
+  Result<void> valid;
+  if (raw.gateway) {
+    auto& gateway = config.gateway.emplace();
+    gateway.spelling = raw.gateway->origin.empty() ? "--listen" : "`listen`";
+    valid = apply_settings(*raw.gateway, gateway);
   }
-  if (const auto& given = settings.metrics) {
-    auto metrics =
-        validate_listen(given, {.host = "*", .port = 0}, given->origin.starts_with('-') ? "--metrics" : "`metrics`");
-    const auto free = metrics ? check_own_port(config, *metrics, "the metrics are") : std::unexpected(metrics.error());
-    if (!free) return std::unexpected(free.error());
-    config.metrics = std::move(*metrics);
-  }
-  if (const auto sound = check_gateway(config, settings.gateway.value_or(RawGateway()).origin); !sound)
-    return std::unexpected(sound.error());
+  if (valid && config.metrics) valid = check_own_port(config, *config.metrics, "the metrics are");
+  if (valid) valid = check_gateway(config, raw.gateway ? raw.gateway->origin : "");
+  if (!valid) return std::unexpected(valid.error());
   return config;
 }
 

@@ -7,6 +7,6 @@
 namespace towline::config {
 
 // The one validation of flags and files. It looks at the text alone, never at the host or the network.
-Result<Config> validate(const RawConfig& settings);
+Result<Config> validate(const RawConfig& raw);
 
 }  // namespace towline::config

@@ -10,38 +10,26 @@ namespace towline::admin {
 namespace {
 
 constexpr std::chrono::seconds kScraperLimit{10};
-constexpr std::chrono::milliseconds kAcceptAgain{100};
 constexpr std::size_t kMaxRequest = 8192;
 constexpr std::string_view kPlainText = "text/plain; charset=utf-8";
 
 }  // namespace
 
 MetricsServer::MetricsServer(event::Loop& loop, std::function<Snapshot(bool)> take_snapshot)
-    : loop_(loop), take_snapshot_(std::move(take_snapshot)), renderer_(loop), retry_(loop, [this] { on_ready(); }) {}
+    : loop_(loop), take_snapshot_(std::move(take_snapshot)), renderer_(loop) {}
 
-Result<void> MetricsServer::listen(const config::ListenConfig& at) {
-  std::vector<Endpoint> bound;
-  for (const auto& bind : at.binds) {
-    auto listener = route::open_listener(loop_, bind, at.port, false, *this, at.spelling, at.spelling);
-    if (!listener) return std::unexpected(listener.error());
-    if (*listener) bound.push_back(listeners_.emplace_back(std::move(*listener))->endpoint());
-  }
-  log::info("/metrics, /healthz and /readyz are at {}", list_text(bound));
+Result<void> MetricsServer::listen(net::ListenerRegistry& registry, const config::ListenConfig& at) {
+  auto opened =
+      registry.open_all(at, {.on_client = [this](net::Listener::Client client) { on_client(std::move(client)); }});
+  if (!opened) return std::unexpected(opened.error());
+  acceptors_ = std::move(*opened);
+  log::info("/metrics, /healthz and /readyz are at {}", net::endpoints_text(acceptors_));
   return {};
 }
 
-void MetricsServer::on_ready() {
-  for (const auto& listener : listeners_) {
-    auto client = listener->accept();
-    if (!client) {
-      if (client.error().kind() != Error::Kind::would_block) retry_.start(kAcceptAgain);
-      continue;
-    }
-    listener->yield();  // one to a turn, so that a crowd of them delays no stream
-    scrapers_.remove_if([](const Scraper& scraper) { return scraper.over(); });
-    if (scrapers_.size() >= kMaxScrapers) scrapers_.pop_front();
-    scrapers_.emplace_back(*this, std::move(client->socket));
-  }
+void MetricsServer::on_client(net::Listener::Client client) {
+  if (scrapers_.size() >= kMaxScrapers) scrapers_.front().close();
+  scrapers_.emplace_back(*this, std::move(client.socket));
 }
 
 // Off the loop, since a thousand routes make megabytes of it. Those who ask meanwhile share the next rendering.
@@ -68,7 +56,7 @@ MetricsServer::Scraper::Scraper(MetricsServer& server, std::unique_ptr<net::Sock
 void MetricsServer::Scraper::close() {
   deadline_.stop();
   socket_.reset();
-  response_ = {};
+  server_.loop_.deferred_delete(server_.scrapers_, *this);
 }
 
 void MetricsServer::Scraper::on_ready() {
@@ -106,7 +94,7 @@ void MetricsServer::Scraper::answer(const http::Request& request) {
 }
 
 void MetricsServer::Scraper::send(int status, std::string_view type, std::string_view body) {
-  if (!socket_ || !request_) return;
+  if (!request_) return;
   response_.append(http::response_to(*request_, status, type, body));
   answered_ = true;
   socket_->yield();

@@ -4,19 +4,20 @@
 
 #include "proxy/admin/snapshot.hpp"
 #include "proxy/http/message.hpp"
+#include "proxy/net/listener_registry.hpp"
 #include "proxy/net/write_buffer.hpp"
 
 namespace towline::admin {
 
 // Serves /metrics, /healthz and /readyz, one request to a connection.
-class MetricsServer final : net::SocketCallbacks {
+class MetricsServer final {
  public:
   static constexpr std::size_t kMaxScrapers = 16;
 
-  // `look` is told whether targets should be dialled for the next answer.
+  // `take_snapshot` is told whether targets should be dialled for the next answer.
   MetricsServer(event::Loop& loop, std::function<Snapshot(bool refresh)> take_snapshot);
 
-  Result<void> listen(const config::ListenConfig& at);
+  Result<void> listen(net::ListenerRegistry& registry, const config::ListenConfig& at);
 
  private:
   class Scraper final : net::SocketCallbacks {
@@ -24,14 +25,14 @@ class MetricsServer final : net::SocketCallbacks {
     Scraper(MetricsServer& server, std::unique_ptr<net::Socket> socket);
 
     void send(int status, std::string_view type, std::string_view body);
-    [[nodiscard]] bool over() const { return !socket_; }
+    // Ends the connection, and hands this object to the loop for deletion.
+    void close();
 
     std::uint64_t awaited_rendering = 0;  // none
 
    private:
     void on_ready() override;
     void answer(const http::Request& request);
-    void close();
 
     MetricsServer& server_;
     std::unique_ptr<net::Socket> socket_;
@@ -43,16 +44,15 @@ class MetricsServer final : net::SocketCallbacks {
     event::Timer deadline_;
   };
 
-  void on_ready() override;
+  void on_client(net::Listener::Client client);
   void render();
 
   event::Loop& loop_;
   std::function<Snapshot(bool)> take_snapshot_;
-  std::vector<std::unique_ptr<net::Listener>> listeners_;
+  std::vector<std::unique_ptr<net::Acceptor>> acceptors_;
   std::list<Scraper> scrapers_;  // oldest first
   std::uint64_t renderings_ = 0;
   event::Work renderer_;
-  event::Timer retry_;
 };
 
 }  // namespace towline::admin

@@ -25,8 +25,7 @@ TargetState state_of_target(const route::RoutePort& port, const route::PortTarge
 }
 
 std::string hop_to(const route::RoutePort& port, const route::PortTarget& entry) {
-  if (entry.kind != config::TargetConfig::Kind::agent)
-    return port.route().agent ? "agent -> target" : "relay -> target";
+  if (!entry.target->provider().is_tunnel()) return port.route().agent ? "agent -> target" : "relay -> target";
   return entry.target->provider().destinations().empty() ? "gateway -> agent" : "agent -> target";
 }
 

@@ -4,6 +4,7 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 
+#include "config/settings.hpp"
 #include "proxy/base/text.hpp"
 #include "proxy/cli/report.hpp"
 
@@ -11,6 +12,7 @@ namespace towline::cli {
 namespace {
 
 using config::RawValue;
+using config::Setting;
 
 constexpr std::string_view kForwardExamples = R"(Examples:
   towline forward wsl                               on Windows: the default WSL distro
@@ -30,95 +32,52 @@ constexpr std::string_view kBootstrapExamples = R"(Examples:
   towline bootstrap k0s --address 192.168.1.20 --to wsl --config k0s.yaml -- \
       wsl -u root k0s controller --config k0s.yaml)";
 
-constexpr std::string_view kUsualPorts = "default: 6443, 8132, 17070";
 // Flags in this group are not the relay's.
 constexpr const char* kBootstrapGroup = "Bootstrap";
 
-CLI::Option* add_value(CLI::App& app, const std::string& flag, std::optional<RawValue>& out, const std::string& help) {
-  const auto store = [&out, flag](const CLI::results_t& texts) {
-    out = RawValue{.text = texts.back(), .origin = flag};
-    return true;
-  };
-  return app.add_option(flag, store, help);
-}
+// Where the flags of settings put their values. Which of these the command uses is known only after parsing.
+struct RawFlags {
+  config::RawSection& process;
+  config::RawSection gateway;
+  config::RawRoute route;
+};
 
-CLI::Option* add_list(CLI::App& app, const std::string& names, std::vector<RawValue>& out, const std::string& help) {
-  const auto origin = names.starts_with('-') ? names.substr(names.find("--")) : std::string();
+CLI::Option* add_values(CLI::App& app, std::string_view names, std::string_view origin, std::vector<RawValue>& out,
+                        const std::string& help) {
   const auto store = [&out, origin](const CLI::results_t& texts) {
-    for (const auto& text : texts) out.push_back({.text = text, .origin = origin});
+    out.clear();
+    for (const auto& text : texts) out.push_back({.text = text, .origin = std::string(origin)});
     return true;
   };
-  return app.add_option(names, store, help)->take_all();
+  return app.add_option(std::string(names), store, help);
 }
 
-void add_switch(CLI::App& app, const std::string& flag, std::optional<RawValue>& out, const std::string& value,
-                const std::string& help) {
-  app.add_flag_callback(flag, [&out, flag, value] { out = RawValue{.text = value, .origin = flag}; }, help);
+void add_setting(CLI::App& app, const Setting& setting, const Setting::Wording& wording, std::vector<RawValue>& out) {
+  const std::string flag(setting.flag);
+  const auto help = fmt::format(fmt::runtime(wording.help), setting.default_value);
+  if (setting.shape == Setting::Shape::turns_on || setting.shape == Setting::Shape::turns_off) {
+    const RawValue value{.text = setting.shape == Setting::Shape::turns_on ? "true" : "false", .origin = flag};
+    app.add_flag_callback(flag, [&out, value] { out = {value}; }, help);
+    return;
+  }
+  auto* option = add_values(app, flag, setting.long_flag(), out, help)->option_text(std::string(wording.value_name));
+  if (setting.shape == Setting::Shape::list) option->take_all();
+  if (setting.long_flag().empty()) option->expected(1, CLI::detail::expected_max_vector_size)->allow_extra_args();
 }
 
-void add_targets(CLI::App& app, config::RawRoute& route, const std::string& help) {
-  add_list(app, "TARGET", route.to, help)
-      ->expected(1, CLI::detail::expected_max_vector_size)
-      ->allow_extra_args()
-      ->option_text(" ");
-}
-
-void add_port_flags(CLI::App& app, config::RawRoute& route, std::string_view verb,
-                    std::string_view usual = kUsualPorts) {
-  add_list(app, "-p,--port", route.ports, fmt::format("A port to {}; repeats ({})", verb, usual))
-      ->option_text("LISTEN[:PORT]");
-  add_list(app, "--preset", route.presets, "The ports of k0s, juju, kubeadm, k3s, rke2, talos or microk8s; repeats")
-      ->option_text("NAME");
-}
-
-void add_target_flags(CLI::App& app, config::RawRoute& route) {
-  add_value(app, "--health", route.health, "off, tcp, tls or https[:/PATH] (default: https for several on 6443)")
-      ->option_text("CHECK");
-  add_value(app, "--health-interval", route.health_interval, "The pause between checks (default: 2s)")
-      ->option_text("TIME");
-  add_switch(app, "--reset-when-down", route.reset_when_down, "true",
-             "Reset the streams of a target that fails two checks");
-  add_switch(app, "--proxy-protocol", route.proxy_protocol, "true", "Tell targets the client's address, by PROXY v2");
-}
-
-void add_route_flags(CLI::App& app, config::RawRoute& route, std::string_view allowed,
-                     std::string_view usual = kUsualPorts) {
-  add_port_flags(app, route, "expose", usual);
-  add_list(app, "--bind", route.bind, "An address to listen on; repeats (default: all)")->option_text("ADDR");
-  add_list(app, "--allow", route.allow, fmt::format("Who may connect; repeats (default: {})", allowed))
-      ->option_text("CIDR|private|any");
-  add_value(app, "--hold", route.hold, "How long a client waits for a target (default: 30s)")->option_text("TIME");
-  add_value(app, "--idle-timeout", route.idle_timeout, "End a connection that is idle this long (default: never)")
-      ->option_text("TIME");
-  add_switch(app, "--reuse-port", route.reuse_port, "true", "Share the ports with other towline processes");
-  add_target_flags(app, route);
-}
-
-void add_kubeconfig_flags(CLI::App& app, config::RawConfig& settings, const std::string& help) {
-  add_value(app, "--kubeconfig", settings.kubeconfig, help)->option_text("FILE");
-  add_value(app, "--context", settings.context, "The kubeconfig's context (default: the current one)")
-      ->option_text("NAME");
-}
-
-void add_kube_flags(CLI::App& app, config::RawConfig& settings) {
-  add_kubeconfig_flags(app, settings, "For kube: targets (default: as kubectl finds it)");
-  add_switch(app, "--kube-direct", settings.kube_direct, "true", "Dial pods' own addresses, as a node can");
-}
-
-void add_process_flags(CLI::App& app, config::RawConfig& settings) {
-  add_value(app, "--max-connections", settings.max_connections, "Further clients wait (default: by descriptor limit)")
-      ->option_text("N");
-  add_value(app, "--max-per-client", settings.max_per_client, "Connections from one address (default: no limit)")
-      ->option_text("N");
-  add_value(app, "--metrics", settings.metrics, "Serve /metrics, /healthz and /readyz there")->option_text("ADDR:PORT");
-  add_value(app, "--drain", settings.drain, "How long connections get to finish at a stop (default: 10s)")
-      ->option_text("TIME");
-  add_switch(app, "--no-splice", settings.splice, "false", "Copy bytes instead of splicing them");
-  add_value(app, "--congestion", settings.congestion, "auto, system, or a TCP algorithm such as bbr (default: auto)")
-      ->option_text("NAME");
-  add_switch(app, "--busy-poll", settings.busy_poll, "true", "Spend CPU on lower latency while there is traffic");
-  add_switch(app, "--no-wsl-keepalive", settings.wsl_keepalive, "false",
-             "Neither start a WSL distro nor keep it running");
+// Adds the flag of each setting that `command` has.
+void add_settings(CLI::App& app, config::command::Set command, RawFlags& raw) {
+  for (const auto& setting : config::settings()) {
+    if ((setting.commands & command) == 0 || setting.flag.empty()) continue;
+    Setting::Wording wording{.commands = command, .value_name = setting.value_name, .help = setting.help};
+    for (const auto& special : setting.wordings) {
+      if ((special.commands & command) != 0) wording = special;
+    }
+    config::RawSection* section = &raw.route;
+    if (setting.is_in(config::Section::top_level)) section = &raw.process;
+    if (setting.is_in(config::Section::gateway)) section = &raw.gateway;
+    add_setting(app, setting, wording, (*section)[setting.key]);
+  }
 }
 
 void add_common_flags(CLI::App& app, Invocation& invocation) {
@@ -163,24 +122,10 @@ void add_service_commands(CLI::App& app, Invocation& invocation) {
   }
 }
 
-void add_resume_flags(CLI::App& app, config::RawConfig& settings) {
-  add_value(app, "--resume-window", settings.resume_window,
-            "Unacknowledged bytes kept per tunnelled stream (default: 8MiB)")
-      ->option_text("SIZE");
-  add_value(app, "--resume-memory", settings.resume_memory, "The same for all streams together (default: 64MiB)")
-      ->option_text("SIZE");
-}
-
-void add_tunnel_commands(CLI::App& app, Invocation& invocation, config::RawRoute& route,
-                         config::RawGateway& listening) {
+void add_tunnel_commands(CLI::App& app, Invocation& invocation, RawFlags& raw) {
   auto& gateway =
       add_command(app, "gateway", "Expose the ports of controllers whose agents dial in", invocation, serve);
-  add_value(gateway, "--listen", listening.listen, "Where agents connect (default: :7443)")->option_text("ADDR:PORT");
-  add_route_flags(gateway, route, "any");
-  add_value(gateway, "--encrypt", route.encrypt, "auto: the streams that are not TLS already (default)")
-      ->option_text("auto|always|never");
-  add_value(gateway, "--resume", route.resume, "How long a stream outlives its link; 0s: off (default: 60s)")
-      ->option_text("TIME");
+  add_settings(gateway, config::command::kGateway, raw);
 
   auto& invitation =
       add_command(app, "invite", "Print a token with which an agent joins this gateway", invocation, invite);
@@ -197,33 +142,18 @@ void add_tunnel_commands(CLI::App& app, Invocation& invocation, config::RawRoute
 
   auto& agent =
       add_command(app, "agent", "Offer a controller's ports to a gateway, by dialling out", invocation, serve);
-  add_targets(agent, route, "As for forward (default: localhost)");
-  add_list(agent, "--token-file", route.token_files, "A file with a token; repeats, once per gateway")
-      ->option_text("FILE");
-  add_list(agent, "--token", route.tokens, "The token itself, or set TOWLINE_TOKEN; needed only the first time")
-      ->option_text("TOKEN");
-  add_port_flags(agent, route, "offer");
-  add_target_flags(agent, route);
-  add_kube_flags(agent, invocation.settings);
-  add_value(agent, "--encrypt", route.encrypt, "Demand at least this (default: as the gateway has it)")
-      ->option_text("auto|always");
-  for (auto* command : {&gateway, &agent}) {
-    add_process_flags(*command, invocation.settings);
-    add_resume_flags(*command, invocation.settings);
-  }
+  add_settings(agent, config::command::kAgent, raw);
   for (auto* command : {&gateway, &invitation, &revocation, &agent}) {
     add_common_flags(*command, invocation);
     command->footer(std::string(kTunnelExamples));
   }
 }
 
-void add_cluster_commands(CLI::App& app, Invocation& invocation, config::RawRoute& route) {
+void add_cluster_commands(CLI::App& app, Invocation& invocation, RawFlags& raw) {
   auto& flags = invocation.cluster;
   auto& examine = add_command(app, "doctor", "Check that a controller works from this host", invocation, doctor);
   examine.add_option("ADDR", flags.address, "The relay's address or name")->required()->option_text(" ");
-  add_port_flags(examine, route, "check");
-  add_kubeconfig_flags(examine, invocation.settings,
-                       "Also check its CA, what the cluster advertises, and logs and exec");
+  add_settings(examine, config::command::kDoctor, raw);
   examine
       .add_option("--for", flags.uses, "Fail only for kubectl, join, logs, juju or talosctl; repeats (default: any)")
       ->take_all()
@@ -243,25 +173,22 @@ void add_cluster_commands(CLI::App& app, Invocation& invocation, config::RawRout
         ->option_text("HOST[:PORT]");
   }
   edit.add_flag("--in-place", flags.in_place, "Change the file, and keep a backup, instead of printing it");
-  add_value(edit, "--context", invocation.settings.context,
-            "Of a kubeconfig or a talosconfig (default: the current one)")
-      ->option_text("NAME");
+  add_settings(edit, config::command::kRewrite, raw);
   edit.add_option("--controller", flags.controller, "Of Juju's (default: the current one)")->option_text("NAME");
   edit.footer(
       "It knows the configuration of k0s, k0sctl, kubeadm, k3s, RKE2, kind, Talos and microk8s; a kubeconfig and a\n"
       "talosconfig; a k0s join token; and Juju's controllers.yaml. Example:\n  towline rewrite k0s.yaml --address "
       "192.168.1.20 --in-place");
 
-  add_list(start, "--to", route.to, "The controller, as for forward; required for k0s and kubeadm")
+  add_values(start, "--to", "--to", raw.route["to"], "The controller, as for forward; required for k0s and kubeadm")
+      ->take_all()
       ->option_text("TARGET");
   start.add_option("--config", flags.config, "Rewritten first (default: the command's own --config)")
       ->option_text("FILE");
   start.add_flag("--once", flags.once, "Exit when the command has succeeded");
   start.add_flag("--dry-run", flags.dry_run, "Print the plan, and do nothing");
   for (auto* option : start.get_options()) option->group(kBootstrapGroup);
-  add_route_flags(start, route, "private", "besides those of KIND");
-  add_kube_flags(start, invocation.settings);
-  add_process_flags(start, invocation.settings);
+  add_settings(start, config::command::kBootstrap, raw);
   start.footer(std::string(kBootstrapExamples));
   for (auto* command : {&examine, &edit, &start}) add_common_flags(*command, invocation);
 }
@@ -285,29 +212,24 @@ void add_operator_commands(CLI::App& app, Invocation& invocation) {
   }
 }
 
-void describe(CLI::App& app, Invocation& invocation, config::RawRoute& route, config::RawGateway& gateway) {
+void describe(CLI::App& app, Invocation& invocation, RawFlags& raw) {
   app.get_formatter()->column_width(32);
   app.allow_extras()->allow_windows_style_options(false)->require_subcommand(0, 1);
   app.option_defaults()->take_last()->disable_flag_override();
 
   auto& forward = add_command(app, "forward", "Relay ports to one or more controllers", invocation, serve);
-  add_targets(forward, route, "HOST[:PORT], wsl[:DISTRO] or kube:NAMESPACE/SERVICE; several take turns");
-  add_route_flags(forward, route, "private");
+  add_settings(forward, config::command::kForward, raw);
   forward.footer(std::string(kForwardExamples));
-  add_cluster_commands(app, invocation, route);
-  add_tunnel_commands(app, invocation, route, gateway);
+  add_cluster_commands(app, invocation, raw);
+  add_tunnel_commands(app, invocation, raw);
 
   auto& run = add_command(app, "run", "Relay the routes of a TOML file", invocation, serve);
   auto& verify = add_command(app, "check", "Validate a TOML file, and print its routes", invocation, check);
   for (auto* command : {&run, &verify}) {
     command->add_option("FILE", invocation.file, "The configuration")->required()->option_text(" ");
     command->footer(fmt::format("Example:\n  towline {} towline.toml", command->get_name()));
+    add_settings(*command, config::command::kRun, raw);
   }
-  for (auto* command : {&forward, &run, &verify}) {
-    add_kube_flags(*command, invocation.settings);
-    add_process_flags(*command, invocation.settings);
-  }
-  for (auto* command : {&run, &verify}) add_resume_flags(*command, invocation.settings);
   for (auto* command : {&forward, &run, &verify, &app}) add_common_flags(*command, invocation);
   add_operator_commands(app, invocation);
   add_service_commands(app, invocation);
@@ -327,14 +249,19 @@ std::string see_help(const CLI::App& command) {
   return fmt::format("See `{}--help`.", words);
 }
 
+bool is_secret(std::string_view flag) {
+  return std::ranges::any_of(config::settings(),
+                             [flag](const Setting& each) { return each.is_secret && each.long_flag() == flag; });
+}
+
 // The arguments again, in one spelling, for a service to run with.
 std::vector<std::string> canonical(const CLI::App& app, const CLI::App& command) {
   std::vector<std::string> words{command.get_name()};
   for (const auto* level : {&app, &command}) {
     for (const auto* option : level->get_options()) {
       const auto name = option->get_name();
-      if (name == "FILE" || name == "--log-file" || name == "--state-dir" || name == "--name" ||
-          name == "--kubeconfig" || name.starts_with("--token") || option->get_group() == kBootstrapGroup)
+      if (name == "FILE" || name == "--log-file" || name == "--state-dir" || name == "--name" || is_secret(name) ||
+          option->get_group() == kBootstrapGroup)
         continue;
       for (const auto& value : option->results()) {
         if (option->nonpositional()) words.push_back(name);
@@ -374,10 +301,10 @@ Problem unexpected_word(const CLI::App& command, const std::string& word) {
 
 std::expected<Invocation, Exit> parse_arguments(std::vector<std::string> arguments) {
   Invocation invocation;
-  config::RawRoute route;
-  config::RawGateway gateway;
+  RawFlags raw{.process = invocation.settings.process, .gateway = {}, .route = {}};
+  auto& route = raw.route;
   CLI::App app("Makes a Kubernetes or Juju controller behind a NAT reachable.", "towline");
-  describe(app, invocation, route, gateway);
+  describe(app, invocation, raw);
   std::ranges::reverse(arguments);  // CLI11 takes them from the back
   std::optional<Problem> mistake;
   try {
@@ -403,8 +330,8 @@ std::expected<Invocation, Exit> parse_arguments(std::vector<std::string> argumen
   if (mistake) return std::unexpected(fail(Exit::bad_input, *mistake));
   route.agent = app.got_subcommand("agent");
   if (app.got_subcommand("gateway")) {
-    invocation.settings.gateway = gateway;
-    route.to = {{.text = "agent", .origin = ""}};
+    invocation.settings.gateway = raw.gateway;
+    route["to"] = {{.text = "agent", .origin = ""}};
   }
   if (app.got_subcommand("forward") || app.got_subcommand("doctor") || app.got_subcommand("bootstrap") ||
       invocation.settings.gateway || route.agent)

@@ -56,7 +56,7 @@ class Bootstrap {
     if (flags().dry_run) return print(describe(*checked, service));
 
     std::optional<int> code;
-    const MakeTask supervise = [&](event::Loop& loop, std::function<void()> stop) {
+    const server::MakeTask supervise = [&](event::Loop& loop, std::function<void()> stop) {
       return launch(*checked,
                     std::make_unique<Supervisor>(loop, supervisor_options(*checked, service), std::move(stop), code));
     };
@@ -109,18 +109,18 @@ class Bootstrap {
     warnings_ = juju->warnings;
     makes_external_ip_ = juju->makes_external_ip;
     api() = {.listen = address_.port.value_or(juju->port), .target = juju->port};
-    if (route().to.empty()) route().to.push_back({.text = juju->target(), .origin = ""});
+    if (route()["to"].empty()) route()["to"].push_back({.text = juju->target(), .origin = ""});
     // Juju knows a kubeconfig's contexts as clouds.
-    if (auto& context = invocation_.settings.context; !context) {
+    if (auto& context = invocation_.settings.process["context"]; context.empty()) {
       const auto named = kube::load_kubeconfig(
-          {.kubeconfig = invocation_.settings.kubeconfig.value_or(config::RawValue()).text, .context = juju->cloud});
-      if (named && !named->files.empty()) context = {.text = juju->cloud, .origin = ""};
+          {.kubeconfig = invocation_.settings.process.text("kubeconfig"), .context = juju->cloud});
+      if (named && !named->files.empty()) context.push_back({.text = juju->cloud, .origin = ""});
     }
     return {};
   }
 
   Planning plan_kubernetes() {
-    if (route().to.empty())
+    if (route()["to"].empty())
       return refuse({.what = "--to is required",
                      .fix = "Say where the controller will run, as in --to wsl or --to 172.29.77.2."});
     api() = {.listen = address_.port.value_or(cluster::kApiPort), .target = cluster::kApiPort};
@@ -137,12 +137,12 @@ class Bootstrap {
                address_.host)});
       return {};
     }
-    const auto target = config::parse_target(route().to.front().text);
+    const auto target = config::parse_target(route()["to"].front().text);
     auto file_rewrite = plan_rewrite({.file = file,
                                       .address = address_,
                                       .context = "",
                                       .controller = "",
-                                      .for_wsl = target && target->kind == config::TargetConfig::Kind::wsl,
+                                      .for_wsl = target && std::holds_alternative<config::WslTarget>(*target),
                                       .wsl_addresses = {}});
     if (!file_rewrite) return std::unexpected(file_rewrite.error());
     if (file_rewrite->after.kind != (kind_ == "k0s" ? cluster::FileKind::k0s : cluster::FileKind::kubeadm))
@@ -170,7 +170,7 @@ class Bootstrap {
                   map.listen != cluster::kMicrok8sApiPort;
     }
     port_words_ = {as_preset ? "--preset" : "-p", as_preset ? kind_ : join(texts, ",")};
-    (as_preset ? route().presets : route().ports).push_back({.text = port_words_.back(), .origin = ""});
+    route()[as_preset ? "preset" : "ports"].push_back({.text = port_words_.back(), .origin = ""});
   }
 
   [[nodiscard]] Result<void> check_equal_ports(const config::RouteConfig& checked) const {
@@ -212,7 +212,7 @@ class Bootstrap {
   [[nodiscard]] std::string service_line(const CheckedConfig& checked) const {
     std::vector<std::string> words{"towline", "service", "install", "--", "forward"};
     if (const auto& name = invocation_.instance) words.insert(words.end() - 2, {"--name", *name});
-    for (const auto& target : invocation_.settings.routes.front().to) words.push_back(target.text);
+    for (const auto& target : invocation_.settings.routes.front()["to"]) words.push_back(target.text);
     words.insert(words.end(), port_words_.begin(), port_words_.end());
     words.insert(words.end(), invocation_.canonical.begin() + 1, invocation_.canonical.end());
     // sudo brings another home, and the current context can change.
@@ -254,7 +254,7 @@ class Bootstrap {
     options.ports = ports_;
     options.expected = cluster::distribution_called(kind_);
     options.on_relay_host = true;
-    if (kind_ != "juju" && invocation_.settings.kubeconfig) plan.kube = checked.config.kube;
+    if (kind_ != "juju" && !checked.config.kube.kubeconfig.empty()) plan.kube = checked.config.kube;
     plan.success = "The command succeeded.\n";
     if (kind_ == "kubeadm") {
       plan.success += fmt::format(
@@ -272,8 +272,8 @@ class Bootstrap {
   }
 
   // Only now that the ports are had is the file changed. No client has been accepted yet, so blocking delays none.
-  [[nodiscard]] Result<std::unique_ptr<ServerTask>> launch(const CheckedConfig& checked,
-                                                           std::unique_ptr<Supervisor> supervisor) const {
+  [[nodiscard]] Result<std::unique_ptr<server::ServerTask>> launch(const CheckedConfig& checked,
+                                                                   std::unique_ptr<Supervisor> supervisor) const {
     const auto saved = rewrite_ ? rewrite_->save() : "";
     if (!saved) return std::unexpected(saved.error());
     const auto relay = running_relay_ ? fmt::format("{} relays these ports already.\n", *running_relay_) : "";
@@ -285,7 +285,7 @@ class Bootstrap {
   Invocation invocation_;
   std::string kind_;
   std::vector<std::string> command_;
-  config::TargetSpec address_;
+  config::HostTarget address_;
   std::vector<cluster::ControllerPort> ports_;  // the API's first
   std::vector<std::string> port_words_;
   std::optional<FileRewrite> rewrite_;

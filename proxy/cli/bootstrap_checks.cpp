@@ -18,13 +18,12 @@ bool shares_address(const config::RouteConfig& route, const IpAddress& address) 
 
 // Empty if it refuses connections.
 std::string sign_of_cluster(const config::TargetConfig& target, const config::PortMap& map) {
-  const auto addresses = target.kind == config::TargetConfig::Kind::host
-                             ? net::resolve(target.host, cluster::kStepLimit)
-                             : std::unexpected("");
+  const auto* host = std::get_if<config::HostTarget>(&target.spec);
+  const auto addresses = host != nullptr ? net::resolve(host->host, cluster::kStepLimit) : std::unexpected("");
   if (!addresses) return fmt::format("it is not known whether one runs at {}", target.text(map));
   for (const auto& address : *addresses) {
     const auto outcome =
-        cluster::ask({.address = address, .port = target.port_for(map)}, target.host, "", cluster::kStepLimit);
+        cluster::ask({.address = address, .port = target.port_for(map)}, host->host, "", cluster::kStepLimit);
     if (outcome.heard) return fmt::format("one answers at {}", target.text(map));
     if (outcome.error.kind() != Error::Kind::refused)
       return fmt::format("it is not known whether one runs at {} ({})", target.text(map),

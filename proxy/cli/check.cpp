@@ -16,8 +16,8 @@ std::expected<CheckedConfig, Exit> check_config(const Invocation& invocation) {
   if (const auto tuned = (*loop)->tune(config->tuning); !tuned)
     return std::unexpected(fail(Exit::bad_input, tuned.error(), invocation.log));
   route::SharedState shared(**loop, tunnel::Gateway::providers(nullptr));
-  route::RouteTable table(shared, *config, *kubeconfig);
-  route::await_names(**loop, [&] { return table.resolving(); });
+  route::RouteTable table(shared, std::make_shared<const config::Config>(*config), *kubeconfig);
+  table.await_names();
   if (const auto sound = table.check(); !sound)
     return std::unexpected(fail(Exit::bad_input, sound.error(), invocation.log));
 

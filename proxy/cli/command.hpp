@@ -70,7 +70,7 @@ Result<config::Config> load_config(const Invocation& invocation);
 // An empty one, unless there is a `kube:` target.
 Result<kube::Kubeconfig> kubeconfig_for(const config::Config& config);
 // --address, or doctor's ADDR.
-Result<config::TargetSpec> parse_relay_address(const std::string& text, const std::string& origin);
+Result<config::HostTarget> parse_relay_address(const std::string& text, const std::string& origin);
 
 struct CheckedConfig {
   config::Config config;

@@ -13,7 +13,7 @@ Result<cluster::DoctorOptions> doctor_options(Invocation invocation) {
   if (!address) return std::unexpected(address.error());
   // The flags are read as those of a route to the address.
   auto& flags = invocation.settings.routes.front();
-  flags.to = {{.text = "tcp://" + address->host, .origin = "ADDR"}};
+  flags["to"] = {{.text = "tcp://" + address->host, .origin = "ADDR"}};
   auto config = load_config(invocation);
   if (!config) return std::unexpected(config.error());
   const auto& route = config->routes.front();
@@ -25,12 +25,12 @@ Result<cluster::DoctorOptions> doctor_options(Invocation invocation) {
   if (port && std::ranges::count(maps, *port, &config::PortMap::listen) == 0)
     maps.insert(maps.begin(), {.listen = *port, .target = std::nullopt});
   std::ranges::transform(maps, std::back_inserter(options.ports), cluster::ControllerPort::usual);
-  const auto presets = std::exchange(flags.presets, {});
+  const auto presets = std::exchange(flags["preset"], {});
   // Loading it again, without the presets, shows which ports were given by number.
   const auto numbered = load_config(invocation);
   for (auto& each : options.ports) {
     each.named = each.map.listen == port ||
-                 (!flags.ports.empty() && numbered &&
+                 (!flags["ports"].empty() && numbered &&
                   std::ranges::count(numbered->routes.front().ports, each.map.listen, &config::PortMap::listen) > 0);
   }
   for (const auto& given : invocation.cluster.uses) {
@@ -46,7 +46,7 @@ Result<cluster::DoctorOptions> doctor_options(Invocation invocation) {
   }
   if (presets.size() == 1) options.expected = cluster::distribution_called(lower(trim(presets.front().text)));
   // The default one may be for any cluster, so only one that is asked for is used.
-  if (invocation.settings.kubeconfig || invocation.settings.context) {
+  if (!config->kube.kubeconfig.empty() || !config->kube.context.empty()) {
     auto kubeconfig = kube::load_kubeconfig(config->kube);
     if (!kubeconfig) return std::unexpected(kubeconfig.error());
     options.kubeconfig = std::move(*kubeconfig);

@@ -57,7 +57,7 @@ Exit rewrite(const Invocation& invocation) {
                 {.what = "--in-place needs a file, not stdin", .fix = "Name the file, or leave --in-place out."});
   const auto file_rewrite = plan_rewrite({.file = invocation.file,
                                           .address = *address,
-                                          .context = invocation.settings.context.value_or(config::RawValue()).text,
+                                          .context = invocation.settings.process.text("context"),
                                           .controller = flags.controller,
                                           .for_wsl = false,
                                           .wsl_addresses = {}});

@@ -73,7 +73,7 @@ Result<void> Supervisor::start() {
 }
 
 // The command may need the relay to clean up, so the relay outlasts it.
-bool Supervisor::takes(event::Stop stop) {
+bool Supervisor::handles(event::Stop stop) {
   if (code_) {
     over_ = true;
     return false;

@@ -19,13 +19,13 @@ struct SupervisorOptions {
 
 // Runs bootstrap's command beside the relay, and doctor when the API answers. It prints from a Work, since a terminal
 // can block.
-class Supervisor final : public ServerTask {
+class Supervisor final : public server::ServerTask {
  public:
   // `code` gets the command's exit code.
   Supervisor(event::Loop& loop, SupervisorOptions plan, std::function<void()> stop, std::optional<int>& code);
 
   Result<void> start();
-  bool takes(event::Stop stop) override;
+  bool handles(event::Stop stop) override;
 
  private:
   void on_exit(int code);

@@ -97,7 +97,7 @@ bool lists_address(std::string list, const IpAddress& address) {
 
 }  // namespace
 
-Result<JujuBootstrap> plan_juju_bootstrap(std::vector<std::string> command, const config::TargetSpec& address) {
+Result<JujuBootstrap> plan_juju_bootstrap(std::vector<std::string> command, const config::HostTarget& address) {
   const auto ip = IpAddress::parse(address.host);
   if (!ip) {
     return problem(fmt::format("--address: {} is no IP address, and a Service's external address must be one",

@@ -19,6 +19,6 @@ struct JujuBootstrap {
 };
 
 // Reads a `juju bootstrap` command, and the files of its --config flags.
-Result<JujuBootstrap> plan_juju_bootstrap(std::vector<std::string> command, const config::TargetSpec& address);
+Result<JujuBootstrap> plan_juju_bootstrap(std::vector<std::string> command, const config::HostTarget& address);
 
 }  // namespace towline::cluster

@@ -12,7 +12,7 @@ namespace towline::cluster {
 
 struct RewriteRequest {
   std::string file;  // for messages
-  config::TargetSpec address;
+  config::HostTarget address;
   std::string context;                   // of a kubeconfig or a talosconfig; empty for the current one
   std::string controller;                // of Juju's; empty for the current one
   bool for_wsl = false;                  // the controller is known to run in WSL

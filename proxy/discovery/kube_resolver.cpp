@@ -10,13 +10,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
-std::string namespace_of(const config::TargetSpec& spec) {
-  return std::string(split(spec.host, '/').front());
-}
-
-kube::ServiceFinder finder_for(const config::TargetSpec& spec, const config::KubeOptions& choice,
+kube::ServiceFinder finder_for(const config::KubeTarget& spec, const config::KubeOptions& choice,
                                const kube::Kubeconfig& kubeconfig) {
-  return {choice, kubeconfig, namespace_of(spec), std::string(split(spec.host, '/').back())};
+  return {choice, kubeconfig, spec.namespace_name, spec.service};
 }
 
 }  // namespace
@@ -36,17 +32,17 @@ ResolveResult KubeResolver::Search::run() {
   return addresses;
 }
 
-KubeResolver::KubeResolver(event::Loop& loop, const config::TargetSpec& spec, const config::KubeOptions& choice,
+KubeResolver::KubeResolver(event::Loop& loop, const config::KubeTarget& spec, const config::KubeOptions& choice,
                            const kube::Kubeconfig& kubeconfig)
     : KubeResolver(loop, spec, choice.direct || kubeconfig.files.empty(),
                    std::make_shared<Search>(finder_for(spec, choice, kubeconfig), kube::ServiceFinder::Found())) {}
 
-KubeResolver::KubeResolver(event::Loop& loop, const config::TargetSpec& spec, bool direct,
+KubeResolver::KubeResolver(event::Loop& loop, const config::KubeTarget& spec, bool direct,
                            const std::shared_ptr<Search>& search)
     : Resolver(loop, spec.name(),
                {.find = [search] { return search->run(); }, .interval = 5s, .retry = 2s, .min_interval = 500ms}),
       loop_(loop),
-      namespace_name_(namespace_of(spec)),
+      namespace_name_(spec.namespace_name),
       direct_(direct),
       search_(search) {}
 

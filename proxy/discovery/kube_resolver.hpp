@@ -8,7 +8,7 @@ namespace towline::discovery {
 // The pods of a Kubernetes Service, by their addresses. They are dialled through the API server, or `direct`.
 class KubeResolver final : public Resolver {
  public:
-  KubeResolver(event::Loop& loop, const config::TargetSpec& spec, const config::KubeOptions& choice,
+  KubeResolver(event::Loop& loop, const config::KubeTarget& spec, const config::KubeOptions& choice,
                const kube::Kubeconfig& kubeconfig);
 
   target::DialResult connect(const target::Destination& destination, std::uint16_t port,
@@ -26,7 +26,7 @@ class KubeResolver final : public Resolver {
     kube::ServiceFinder::Found found;
   };
 
-  KubeResolver(event::Loop& loop, const config::TargetSpec& spec, bool direct, const std::shared_ptr<Search>& search);
+  KubeResolver(event::Loop& loop, const config::KubeTarget& spec, bool direct, const std::shared_ptr<Search>& search);
   void on_found() override;
   [[nodiscard]] const kube::Pod* pod_at(const target::Destination& destination) const;
 

@@ -3,32 +3,13 @@
 #include <algorithm>
 
 #include "proxy/base/text.hpp"
-#include "proxy/net/network.hpp"
 
 namespace towline::discovery {
 namespace {
 
-using namespace std::chrono_literals;
-
 constexpr unsigned kLookUpLogBurst = 8;
 
-Resolver::Options by_resolver(const std::string& name) {
-  const auto find = [name]() -> ResolveResult {
-    auto found = net::resolve(name);
-    if (found) return std::move(*found);
-    return std::unexpected(ResolveError{.problem = {.what = found.error(), .fix = ""}});
-  };
-  return {.find = find, .interval = 5s, .retry = 5s, .min_interval = 500ms};
-}
-
 }  // namespace
-
-Resolver::Resolver(event::Loop& loop, const std::string& name) : Resolver(loop, name, by_resolver(name)) {
-  if (const auto address = IpAddress::parse(name)) {
-    options_.find = nullptr;
-    set_addresses({*address});
-  }
-}
 
 Resolver::Resolver(event::Loop& loop, std::string name, Options options)
     : loop_(loop),

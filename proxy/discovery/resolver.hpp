@@ -39,10 +39,6 @@ class Resolver : public target::Provider {
     Duration min_interval;                // however often it is asked
   };
 
-  // An IP address, or a name for the system's resolver.
-  Resolver(event::Loop& loop, const std::string& name);
-  Resolver(event::Loop& loop, std::string name, Options options);
-
   // Begins the first look-up, once. `on_fatal` is called if the host turns out so before it has ever been
   // found, or at any time if it needs our ports.
   void start(std::function<void(const Problem&)> on_fatal);
@@ -66,10 +62,22 @@ class Resolver : public target::Provider {
     return last_error_.value_or("the name look-up has not finished");
   }
 
+  // Whether it searches for pods or a guest. A search can start programs, so it waits for start(), and is not made for
+  // `towline check` or for a reload that is refused.
+  [[nodiscard]] virtual bool is_search() const { return true; }
+  // Whether it finds a virtual machine on this host. Routes always admit such a guest, and it may need their ports.
+  [[nodiscard]] virtual bool is_guest() const { return false; }
+  [[nodiscard]] virtual Result<void> check_platform() const { return {}; }
+  [[nodiscard]] const std::string& name() const { return name_; }
+
+ protected:
+  // `name` is for the log. Without `options.find`, nothing is ever looked up.
+  Resolver(event::Loop& loop, std::string name, Options options);
+  void set_addresses(std::vector<IpAddress> addresses);
+
  private:
   virtual void on_found() {}
   void resolve();
-  void set_addresses(std::vector<IpAddress> addresses);
   void on_addresses(std::vector<IpAddress> found);
   void on_error(const ResolveError& error);
 

@@ -71,9 +71,9 @@ ResolveResult find_guest(const std::string& wanted, bool may_start) {
 }  // namespace
 
 // There is no periodic refresh: each look-up runs a command in the guest, which would itself keep it alive.
-WslResolver::WslResolver(event::Loop& loop, const config::TargetSpec& spec, bool keepalive)
+WslResolver::WslResolver(event::Loop& loop, const config::WslTarget& spec, bool keepalive)
     : Resolver(loop, spec.name(),
-               {.find = std::bind_front(find_guest, spec.host, keepalive),
+               {.find = std::bind_front(find_guest, spec.distro, keepalive),
                 .interval = std::nullopt,
                 .retry = 30s,
                 .min_interval = 2s}),
@@ -84,6 +84,10 @@ WslResolver::WslResolver(event::Loop& loop, const config::TargetSpec& spec, bool
       restart_(loop, [this] { hold(); }),
       log_(loop) {}
 
+Result<void> WslResolver::check_platform() const {
+  return wsl::check_platform();
+}
+
 void WslResolver::on_found() {
   if (keepalive_ && !holder_.running() && !restart_.running()) hold();
 }
@@ -91,7 +95,7 @@ void WslResolver::on_found() {
 void WslResolver::hold() {
   held_since_ = loop_.now();
   // `read` waits for the end of stdin, which comes when this process dies.
-  const auto wait = [arguments = in_guest(spec_.host, "read -r line; exit 0")] {
+  const auto wait = [arguments = in_guest(spec_.distro, "read -r line; exit 0")] {
     const auto result = ask_wsl(arguments, std::nullopt);
     return result ? std::string("it exited") : result.error().problem.what;
   };

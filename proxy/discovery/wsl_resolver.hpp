@@ -11,7 +11,10 @@ namespace towline::discovery {
 // ended, whatever runs in it, so with `keepalive` one is held open. Without, a stopped distro is left stopped.
 class WslResolver final : public Resolver {
  public:
-  WslResolver(event::Loop& loop, const config::TargetSpec& spec, bool keepalive);
+  WslResolver(event::Loop& loop, const config::WslTarget& spec, bool keepalive);
+
+  [[nodiscard]] bool is_guest() const override { return true; }
+  [[nodiscard]] Result<void> check_platform() const override;
 
  private:
   void on_found() override;
@@ -19,7 +22,7 @@ class WslResolver final : public Resolver {
   void on_released(const std::string& why);
 
   event::Loop& loop_;
-  config::TargetSpec spec_;
+  config::WslTarget spec_;
   bool keepalive_;
   Duration held_since_{0};
   Duration pause_{0};

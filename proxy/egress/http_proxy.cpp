@@ -35,7 +35,7 @@ bool exempts(std::string_view entry, const config::HostPort& gateway) {
     return address && network->contains(*address);
   }
   entry.remove_prefix(std::min(entry.find_first_not_of("*."), entry.size()));
-  const auto spec = config::parse_target(fmt::format("tcp://{}", entry));
+  const auto spec = config::parse_address(fmt::format("tcp://{}", entry));
   return spec && spec->port.value_or(gateway.port) == gateway.port &&
          (gateway.host == spec->host || gateway.host.ends_with("." + spec->host));
 }
@@ -57,7 +57,7 @@ Result<std::optional<HttpProxy>> HttpProxy::choose(std::string_view url, std::st
 
   if (lower(url).starts_with("http://")) url.remove_prefix(url.find("//") + 2);
   const auto at = url.rfind('@');
-  const auto spec = config::parse_target(fmt::format("tcp://{}", url.substr(at + 1)));  // all of it, without an @
+  const auto spec = config::parse_address(fmt::format("tcp://{}", url.substr(at + 1)));  // all of it, without an @
   if (url.contains("://") || !spec) {
     // The value is not repeated, since it may hold a password.
     return problem("HTTPS_PROXY does not name a plain HTTP proxy",

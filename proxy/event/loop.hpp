@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
+#include <list>
 #include <memory>
 #include <vector>
 
@@ -34,10 +36,19 @@ class Loop {
 
   // Runs `task` once the running callback has returned.
   void defer(Task task);
-  // Destroys an object whose own code may be on the stack.
+  // Destroys what `owner` holds once the running callback has returned, since the object's own code may be on the
+  // stack. `owner` is a unique_ptr or a map's node. The object must have closed its sockets and stopped its timers, and
+  // its destructor must not use the object that owned it, which may be gone by then.
+  template <class Owner>
+  void deferred_delete(Owner owner) {
+    defer([doomed = std::move(owner)] {});
+  }
+  // The same for an element of `list`, which no longer has it when this returns.
   template <class T>
-  void deferred_delete(std::unique_ptr<T> object) {
-    defer([doomed = std::move(object)] {});
+  void deferred_delete(std::list<T>& list, const T& element) {
+    std::list<T> node;
+    node.splice(node.end(), list, std::ranges::find(list, &element, [](const T& each) { return &each; }));
+    deferred_delete(std::move(node));
   }
 
   // Monotonic, and the same throughout one turn of the loop.

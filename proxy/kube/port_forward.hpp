@@ -6,12 +6,13 @@
 #include "proxy/event/timer.hpp"
 #include "proxy/http/websocket.hpp"
 #include "proxy/kube/credentials.hpp"
+#include "proxy/net/remote_connect.hpp"
 
 namespace towline::kube {
 
 // A connection to a pod, through the API server's port-forward. It is connected() once the server has agreed, which is
 // before the pod is dialled.
-class PortForward final : public net::Socket, net::SocketCallbacks {
+class PortForward final : public net::Socket, net::RemoteConnect, net::SocketCallbacks {
  public:
   // `dialled` is connecting to `access.to`.
   PortForward(event::Loop& loop, std::unique_ptr<net::Socket> dialled, const ApiAccess& access,
@@ -23,8 +24,9 @@ class PortForward final : public net::Socket, net::SocketCallbacks {
   void shutdown_write() override;
   [[nodiscard]] std::size_t unsent() const override { return websocket_ ? websocket_->unsent() : 0; }
   void yield() override;
-  [[nodiscard]] ConnectState connect_state() const override {
-    return pod_refused_ ? ConnectState::refused : ConnectState::unproven;
+  net::RemoteConnect* remote_connect() override { return this; }
+  [[nodiscard]] net::ConnectState connect_state() const override {
+    return pod_refused_ ? net::ConnectState::refused : net::ConnectState::unproven;
   }
   [[nodiscard]] std::string_view failure_reason() const override { return reason_.empty() ? error().text() : reason_; }
 

@@ -4,11 +4,11 @@
 #include <memory>
 #include <span>
 
-#include "proxy/net/socket.hpp"
+#include "proxy/net/fast_path.hpp"
 
 namespace towline::net {
 
-// A kernel buffer that moves bytes from one socket to another without copying them. Socket::splice_from empties it.
+// A kernel buffer that moves bytes from one socket to another without copying them. FastPath::splice_from empties it.
 class Pipe {
  public:
   // Whether this platform has splice.
@@ -18,7 +18,7 @@ class Pipe {
 
   virtual ~Pipe() = default;
   // The pipe must be empty. False when nothing moved; only Socket::read can tell why.
-  virtual bool fill(Socket& source) = 0;
+  virtual bool fill(FastPath& source) = 0;
   // Appends up to `limit` of the first bytes of `source`, which keeps them too. Zero when there is no room: a pipe
   // counts packets, not bytes.
   virtual std::size_t tee(const Pipe& source, std::size_t limit) = 0;

@@ -22,7 +22,7 @@ bool LinuxPipe::grow() {
   return fcntl(write_end_.get(), F_SETPIPE_SZ, kBestSize) > 0 || fcntl(write_end_.get(), F_SETPIPE_SZ, kMinSize) > 0;
 }
 
-bool LinuxPipe::fill(Socket& source) {
+bool LinuxPipe::fill(FastPath& source) {
   size_ = source.splice_into(write_end_.get(), kBestSize).bytes;
   return size_ > 0;
 }

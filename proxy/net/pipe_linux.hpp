@@ -13,7 +13,7 @@ class LinuxPipe final : public Pipe {
   // As splice(2).
   ssize_t splice_to(int fd, std::size_t limit);
 
-  bool fill(Socket& source) override;
+  bool fill(FastPath& source) override;
   std::size_t tee(const Pipe& source, std::size_t limit) override;
   std::size_t read(std::span<char> buffer) override;
   void discard(std::size_t count) override;

@@ -20,7 +20,8 @@ constexpr std::chrono::seconds kKeepaliveIdle{30};
 constexpr std::chrono::seconds kKeepaliveInterval{5};
 constexpr int kKeepaliveProbes = 6;
 
-class Pipe;
+class FastPath;
+class RemoteConnect;
 
 struct IoResult {
   enum Status : std::uint8_t { moved, blocked, ended, failed };
@@ -43,14 +44,6 @@ class SocketCallbacks {
 // observer is called when it is worth another try. Destroying the socket closes it.
 class Socket {
  public:
-  // A connection that another host makes for us takes bytes before it exists.
-  enum class ConnectState : std::uint8_t {
-    connected,
-    pending,
-    unproven,  // only a reply will show that anybody is there
-    refused,   // no byte has reached anybody, so all may be sent elsewhere
-  };
-
   // Starts to dial. The observer is called once connected() or error() holds.
   static std::expected<std::unique_ptr<Socket>, Error> connect(event::Loop& loop, const Endpoint& to);
 
@@ -73,10 +66,6 @@ class Socket {
   virtual IoResult write(std::span<const char> bytes) = 0;
   // Sends a FIN after the bytes written so far. Repeating it does nothing.
   virtual void shutdown_write() = 0;
-  // Whether it is known that the next read() finds the end.
-  [[nodiscard]] virtual bool at_end() const { return false; }
-  // shutdown_write() follows the next bytes at once, so they may wait to share a packet with the FIN.
-  virtual void expect_end() {}
   // Bytes written that the peer has not acknowledged, and that a reset could therefore destroy.
   [[nodiscard]] virtual std::size_t unsent() const = 0;
   // Grows whenever the network delivers, even too little to be read yet. Zero if read() shows all that.
@@ -85,21 +74,12 @@ class Socket {
   static bool knows_unsent();
   // Has the observer called in the next turn, so that a busy stream can let others go first.
   virtual void yield() = 0;
-  // Whether a large transfer may run now. If not, the observer is called when those that asked earlier have run.
-  virtual bool claim_bulk_turn() { return true; }
-  // Whether a reset waits behind the unsent bytes, instead of destroying them.
-  [[nodiscard]] virtual bool resets_in_order() const { return false; }
-
-  [[nodiscard]] virtual ConnectState connect_state() const { return ConnectState::connected; }
+  // Why it failed, for people to read.
   [[nodiscard]] virtual std::string_view failure_reason() const { return error_.text(); }
-  // Tells a client that its target has been reached.
-  virtual void record_reached() {}
 
-  // For Pipe. A `splice_into` that moves nothing leaves it to read() to tell why.
-  [[nodiscard]] virtual bool can_splice_into() const { return false; }
-  [[nodiscard]] virtual bool can_splice_from() const { return false; }
-  virtual IoResult splice_into(int /*pipe*/, std::size_t /*limit*/) { return {}; }
-  virtual IoResult splice_from(Pipe& /*pipe*/, std::size_t /*limit*/) { return {.status = IoResult::failed}; }
+  // What only some sockets can do. Each is null for the others, and stays the same for the socket's life.
+  virtual FastPath* fast_path() { return nullptr; }
+  virtual RemoteConnect* remote_connect() { return nullptr; }
 
   // Whether closing, or the death of this process, sends a reset. It is on for a dialled socket, and off for an
   // accepted one until the first write.

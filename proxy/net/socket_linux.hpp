@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "proxy/event/poller_linux.hpp"
+#include "proxy/net/fast_path.hpp"
 #include "proxy/net/socket.hpp"
 
 namespace towline::net {
@@ -14,7 +15,7 @@ bool set_option(int fd, int level, int name, int value);
 Endpoint local_endpoint(int fd);
 
 // Remembers what the edge-triggered events have said, so that it makes no call that could only find EAGAIN.
-class LinuxSocket final : public Socket, public event::FdWatcher {
+class LinuxSocket final : public Socket, FastPath, public event::FdWatcher {
  public:
   // Without a `dialled_port`, it has been accepted.
   static std::expected<std::unique_ptr<Socket>, Error> adopt(event::Loop& loop, os::Descriptor fd,
@@ -28,6 +29,8 @@ class LinuxSocket final : public Socket, public event::FdWatcher {
   void expect_end() override { end_follows_ = true; }
   [[nodiscard]] std::size_t unsent() const override;
   void yield() override { call_again(); }
+  FastPath* fast_path() override { return this; }
+
   bool claim_bulk_turn() override { return claim_or_queue(); }
 
   // splice stops for good at an urgent byte, where it reports EAGAIN or even an end.

@@ -14,8 +14,7 @@ constexpr int kReadsPerIteration = 8;
 }  // namespace
 
 void Flow::run(LoopResources& resources) {
-  // Either end may be a tunnel's, which leaves the claim to the other.
-  if (has_bulk() && !(source_.claim_bulk_turn() && sink_.claim_bulk_turn())) return;
+  if (has_bulk() && !claim_bulk_turn()) return;
   std::size_t total = 0;
   for (int reads = 0; state_ == State::open && flush(); ++reads) {
     if (total >= kBytesPerIteration || reads == kReadsPerIteration) {
@@ -31,7 +30,13 @@ void Flow::run(LoopResources& resources) {
 }
 
 bool Flow::has_bulk() const {
-  return state_ == State::open && small_reads_to_copy_ > 0 && (pipe_ || source_.can_splice_into());
+  return state_ == State::open && small_reads_to_copy_ > 0 && (pipe_ || source_can_splice());
+}
+
+// Both ends are asked, because a tunnel's end always agrees and leaves the decision to the TCP socket at the other.
+bool Flow::claim_bulk_turn() {
+  return (fast_source_ == nullptr || fast_source_->claim_bulk_turn()) &&
+         (fast_sink_ == nullptr || fast_sink_->claim_bulk_turn());
 }
 
 // False while the sink is full.
@@ -39,7 +44,7 @@ bool Flow::flush() {
   if (pipe_) {
     // A short splice can hide an error, so only a refusal ends this.
     while (pipe_->size() > 0) {
-      const auto result = sink_.splice_from(*pipe_, pipe_->size());
+      const auto result = fast_sink_->splice_from(*pipe_, pipe_->size());
       if (result.status == net::IoResult::blocked) return false;
       if (result.status == net::IoResult::failed) break;
       written_ += result.bytes;
@@ -53,9 +58,11 @@ bool Flow::flush() {
 }
 
 std::size_t Flow::splice_once(PipePool& pipes) {
-  if (small_reads_to_copy_ == 0 || sink_.error() || !source_.can_splice_into() || !sink_.can_splice_from()) return 0;
+  if (small_reads_to_copy_ == 0 || sink_.error() || !source_can_splice() || fast_sink_ == nullptr ||
+      !fast_sink_->can_splice_from())
+    return 0;
   auto pipe = pipes.borrow();
-  if (!pipe || !pipe->fill(source_)) return 0;
+  if (!pipe || !pipe->fill(*fast_source_)) return 0;
   pipe_ = std::move(pipe);
   return pipe_->size();
 }
@@ -72,7 +79,7 @@ std::size_t Flow::copy_once(std::span<char> buffer) {
 }
 
 void Flow::deliver(std::span<const char> bytes) {
-  if (source_.at_end()) sink_.expect_end();
+  if (fast_source_ != nullptr && fast_sink_ != nullptr && fast_source_->at_end()) fast_sink_->expect_end();
   if (write_all(bytes)) return;
   backlog_storage_.reset(static_cast<char*>(std::malloc(bytes.size())));
   if (!backlog_storage_) {

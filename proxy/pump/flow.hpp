@@ -21,7 +21,8 @@ class Flow {
     no_memory,  // bytes were lost, for want of memory to keep them in
   };
 
-  Flow(net::Socket& source, net::Socket& sink) : source_(source), sink_(sink) {}
+  Flow(net::Socket& source, net::Socket& sink)
+      : source_(source), sink_(sink), fast_source_(source.fast_path()), fast_sink_(sink.fast_path()) {}
 
   // Writes bytes that the caller has read from the source, and keeps what the sink cannot take yet.
   void deliver(std::span<const char> bytes);
@@ -38,6 +39,8 @@ class Flow {
   };
 
   [[nodiscard]] bool has_bulk() const;
+  [[nodiscard]] bool source_can_splice() const { return fast_source_ != nullptr && fast_source_->can_splice_into(); }
+  bool claim_bulk_turn();
   bool flush();
   std::size_t splice_once(PipePool& pipes);
   std::size_t copy_once(std::span<char> buffer);
@@ -46,6 +49,8 @@ class Flow {
 
   net::Socket& source_;
   net::Socket& sink_;
+  net::FastPath* fast_source_;  // null if the socket has none
+  net::FastPath* fast_sink_;
   std::unique_ptr<char, Free> backlog_storage_;
   std::span<const char> backlog_;
   PipePool::Lease pipe_;

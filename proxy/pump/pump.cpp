@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "proxy/net/remote_connect.hpp"
+
 namespace towline::pump {
 namespace {
 
@@ -66,7 +68,9 @@ void Pump::drain_before_reset() {
   record_writes();
   record_acknowledgements();
   const auto stalled = now - last_progress_;
-  const bool delivered = saved.state() != Flow::State::open && (unsent_ == 0 || survivor.resets_in_order());
+  const auto* remote = survivor.remote_connect();
+  const bool delivered =
+      saved.state() != Flow::State::open && (unsent_ == 0 || (remote != nullptr && remote->resets_in_order()));
   if (survivor.error() || stalled >= kDrainBeforeResetLimit || delivered) {
     finish(failure_);
   } else {

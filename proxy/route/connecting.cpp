@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
+#include "proxy/net/remote_connect.hpp"
+
 namespace towline::route {
 namespace {
 
 using namespace std::chrono_literals;
-using ConnectState = net::Socket::ConnectState;
+using ConnectState = net::ConnectState;
 using Hello = tls::HelloInspector::State;
 
 // A target can hang up before the hello that it would have ignored has arrived. This long we wait for it.
@@ -67,9 +69,10 @@ void Connecting::on_dialled(std::unique_ptr<net::Socket> socket) {
   target_ended_ = false;
   sent_ = 0;
   sent_past_hello_ = false;
-  pending_ = target_->connect_state() == ConnectState::pending || target_->connect_state() == ConnectState::refused;
+  pending_ =
+      net::connect_state(*target_) == ConnectState::pending || net::connect_state(*target_) == ConnectState::refused;
   if (!pending_) {
-    client_.record_reached();
+    if (auto* remote = client_.remote_connect()) remote->report_connected();
     record_reached();
   }
   record_activity();
@@ -82,17 +85,17 @@ void Connecting::on_dial_failed() {
 
 // False once the target's socket is like any other.
 bool Connecting::await_remote_connect() {
-  if (target_->connect_state() == ConnectState::refused) {
+  if (net::connect_state(*target_) == ConnectState::refused) {
     const std::string reason(target_->failure_reason());
     cancel();
     dialer_.refused(reason);
     return true;
   }
-  if (target_->connect_state() == ConnectState::connected) {
+  if (net::connect_state(*target_) == ConnectState::connected) {
     dialer_.reached();
     record_reached();
   }
-  pending_ = target_->connect_state() == ConnectState::pending && !target_->error() && !client_.error();
+  pending_ = net::connect_state(*target_) == ConnectState::pending && !target_->error() && !client_.error();
   if (!pending_) return false;
   // Not waiting for the agent's answer saves a round trip.
   read_client();
@@ -156,7 +159,7 @@ void Connecting::send_received() {
 
 void Connecting::after_hang_up() {
   const bool has_hello = hello_.state() == Hello::complete || hello_.state() == Hello::followed;
-  const bool refused = target_->connect_state() == ConnectState::refused;
+  const bool refused = net::connect_state(*target_) == ConnectState::refused;
   if ((has_hello || refused) && !hang_up_passed_on_ && !sent_past_hello_) {
     const std::string reason(refused ? target_->failure_reason() : "it accepts, and closes without a byte");
     cancel();

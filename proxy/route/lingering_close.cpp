@@ -52,7 +52,8 @@ bool LingeringClose::drain(Client& client) {
 
 void LingeringClose::close(Client& client) {
   drain(client);
-  clients_.remove_if([&](const Client& other) { return &other == &client; });
+  client.socket.reset();
+  resources_.loop.deferred_delete(clients_, client);
   if (clients_.empty()) on_empty_();
 }
 

@@ -7,49 +7,32 @@
 namespace towline::route {
 namespace {
 
-using Kind = Error::Kind;
-
 constexpr int kAcceptsPerIteration = 32;
 constexpr int kAcceptsAtClose = 4096;
 constexpr std::chrono::milliseconds kPauseAfterError{100};
 
 }  // namespace
 
-Result<std::unique_ptr<net::Listener>> open_listener(event::Loop& loop, const config::Bind& address, std::uint16_t port,
-                                                     bool reuse_port, net::SocketCallbacks& callbacks,
-                                                     const std::string& bind, const std::string& ports) {
-  const Endpoint at{.address = address.address, .port = port};
-  auto listener = net::Listener::open(loop, at, reuse_port, callbacks);
-  if (listener) return std::move(*listener);
-  const auto error = listener.error();
-  auto fix = net::Listener::advice(error, at, bind);
-  if (error.kind() == Kind::no_such_address || error.kind() == Kind::no_family) {
-    if (address.optional) return nullptr;
-    fix = fmt::format(
-        "This host does not have that address. Give {} one that it has, or leave it out to listen on all.", bind);
-  } else if (error.kind() == Kind::exhausted) {
-    fix = "Raise this process's limit on descriptors, or expose fewer ports.";
-  } else if (fix.empty()) {
-    fix = bind == ports ? fmt::format("Check {}.", bind) : fmt::format("Check {} and {}.", bind, ports);
-  }
-  return problem(fmt::format("cannot listen on {}: {}", at.text(), error.text()), fix);
-}
-
-Listeners::Listeners(event::Loop& loop, Callbacks& owner)
-    : loop_(loop), owner_(owner), resume_timer_(loop, [this] { resume(); }), error_log_(loop) {}
+Listeners::Listeners(event::Loop& loop, net::ListenerRegistry& registry, Callbacks& owner)
+    : registry_(registry), owner_(owner), error_log_(loop) {}
 
 Result<void> Listeners::open(Open& into, const BindRequest& request) {
   const auto& route = request.port->route();
   const Endpoint at{.address = request.bind.address, .port = request.port->map().listen};
-  auto& active = into.try_emplace(at, *this, request.port).first->second;
-  auto listener = open_listener(loop_, request.bind, at.port, route.reuse_port, active, route.option_name("bind"),
-                                route.option_name("ports"));
-  if (listener && *listener) {
-    active.listener = std::move(*listener);
+  auto& active = into[at];
+  active.port = request.port;
+  auto acceptor = registry_.open({.bind = request.bind,
+                                  .port = at.port,
+                                  .reuse_port = route.reuse_port,
+                                  .bind_option = route.option_name("bind"),
+                                  .port_option = route.option_name("ports")},
+                                 accept_options(active));
+  if (acceptor && *acceptor) {
+    active.acceptor = std::move(*acceptor);
     return {};
   }
   into.erase(at);
-  return listener ? Result<void>() : std::unexpected(listener.error());
+  return acceptor ? Result<void>() : std::unexpected(acceptor.error());
 }
 
 Result<void> Listeners::open_all(Open& into, const std::vector<BindRequest>& requests) {
@@ -92,11 +75,11 @@ Result<void> Listeners::reconfigure(const RouteTable& table) {
   }
   Open fresh;
   if (auto opened = open_all(fresh, free); !opened) return opened;
-  // The likeliest failure is found before anything is closed.
+  // The likeliest failure is an address that this host lacks. Binding any free port finds it before anything is closed.
   for (const auto& [port, bind] : blocked) {
-    ActiveListener trial(*this, port);
-    if (auto any = open_listener(loop_, bind, 0, false, trial, "`bind`", "`bind`"); !any)
-      return std::unexpected(any.error());
+    const auto trial =
+        registry_.open({.bind = bind, .bind_option = "`bind`", .port_option = "`bind`"}, {.on_client = nullptr});
+    if (!trial) return std::unexpected(trial.error());
   }
   std::vector<BindRequest> to_restore;
   for (const auto& at : conflicting) {
@@ -121,25 +104,23 @@ Result<void> Listeners::reconfigure(const RouteTable& table) {
   return {};
 }
 
-void Listeners::accept(ActiveListener& active) {
-  for (int count = 0; count < kAcceptsPerIteration; ++count) {
-    if (owner_.full()) {
-      pause(active);
-      return;
-    }
-    auto client = active.listener->accept();
-    if (client) {
-      owner_.on_client(active.port, std::move(*client));
-      continue;
-    }
-    if (client.error().kind() == Kind::would_block) return;
+net::Acceptor::Options Listeners::accept_options(ActiveListener& active) {
+  const auto on_error = [this, &active](Error error) {
     error_log_.write(log::Level::warning, fmt::format("cannot accept on port {} for now: {}; new clients wait",
-                                                      active.port->map().listen, client.error().text()));
+                                                      active.port->map().listen, error.text()));
+    pause(active);  // so that it also tries again as soon as a stream has freed a descriptor
+  };
+  const auto may_accept = [this, &active] {
+    if (!owner_.full()) return true;
     pause(active);
-    resume_timer_.start(kPauseAfterError);
-    return;
-  }
-  active.listener->yield();
+    return false;
+  };
+  return {
+      .batch = kAcceptsPerIteration,
+      .pause_after_error = kPauseAfterError,
+      .on_client = [this, &active](net::Listener::Client client) { owner_.on_client(active.port, std::move(client)); },
+      .on_error = on_error,
+      .may_accept = may_accept};
 }
 
 void Listeners::pause(ActiveListener& active) {
@@ -151,7 +132,7 @@ void Listeners::resume() {
   if (paused_.size() > 1) std::ranges::rotate(paused_, paused_.begin() + 1);
   for (auto* active : std::exchange(paused_, {})) {
     active->paused = false;
-    active->listener->yield();
+    active->acceptor->resume();
   }
 }
 
@@ -159,11 +140,7 @@ void Listeners::resume() {
 void Listeners::close(Open::iterator entry) {
   auto& active = entry->second;
   std::erase(paused_, &active);
-  for (int count = 0; count < kAcceptsAtClose; ++count) {
-    auto client = active.listener->accept();
-    if (!client) break;
-    owner_.on_client(active.port, std::move(*client));
-  }
+  active.acceptor->accept_waiting(kAcceptsAtClose);
   open_.erase(entry);
 }
 

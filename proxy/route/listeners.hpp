@@ -2,15 +2,10 @@
 
 #include <map>
 
-#include "proxy/net/listener.hpp"
+#include "proxy/net/listener_registry.hpp"
 #include "proxy/route/route_table.hpp"
 
 namespace towline::route {
-
-// Null for an optional address that this host cannot have. `bind` and `ports` are how the user spells those settings.
-Result<std::unique_ptr<net::Listener>> open_listener(event::Loop& loop, const config::Bind& address, std::uint16_t port,
-                                                     bool reuse_port, net::SocketCallbacks& callbacks,
-                                                     const std::string& bind, const std::string& ports);
 
 // The listeners of a RouteTable's routes.
 class Listeners {
@@ -26,7 +21,7 @@ class Listeners {
     ~Callbacks() = default;
   };
 
-  Listeners(event::Loop& loop, Callbacks& owner);
+  Listeners(event::Loop& loop, net::ListenerRegistry& registry, Callbacks& owner);
 
   // Makes them those of `table`. One that it has too stays open. After an error, all are as they were.
   Result<void> reconfigure(const RouteTable& table);
@@ -34,16 +29,11 @@ class Listeners {
   void close();
 
   [[nodiscard]] bool empty() const { return open_.empty(); }
-  [[nodiscard]] bool has(const Endpoint& at) const { return open_.contains(at); }
 
  private:
-  struct ActiveListener final : net::SocketCallbacks {
-    ActiveListener(Listeners& all, std::shared_ptr<RoutePort> served) : owner(all), port(std::move(served)) {}
-    void on_ready() override { owner.accept(*this); }
-
-    Listeners& owner;
-    std::shared_ptr<RoutePort> port;
-    std::unique_ptr<net::Listener> listener;
+  struct ActiveListener {
+    std::shared_ptr<RoutePort> port;  // a reload replaces it
+    std::unique_ptr<net::Acceptor> acceptor;
     bool paused = false;
   };
 
@@ -58,14 +48,13 @@ class Listeners {
   Result<void> open_all(Open& into, const std::vector<BindRequest>& requests);
   [[nodiscard]] std::vector<Endpoint> conflicts_with(const Endpoint& at) const;
   void close(Open::iterator entry);
-  void accept(ActiveListener& active);
+  [[nodiscard]] net::Acceptor::Options accept_options(ActiveListener& active);
   void pause(ActiveListener& active);
 
-  event::Loop& loop_;
+  net::ListenerRegistry& registry_;
   Callbacks& owner_;
   Open open_;
   std::vector<ActiveListener*> paused_;
-  event::Timer resume_timer_;
   log::Throttle error_log_;
 };
 

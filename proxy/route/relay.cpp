@@ -28,15 +28,18 @@ void stop_checks(const RouteTable& old, const RouteTable& except) {
 
 }  // namespace
 
-Relay::Relay(SharedState& shared, const RouteTable& table, std::size_t free_descriptors)
+Relay::Relay(SharedState& shared, const RouteTable& table, net::ListenerRegistry& registry,
+             std::size_t free_descriptors, event::Task on_stopped)
     : loop_(shared.loop),
       shared_(shared),
       table_(&table),
+      registry_(registry),
+      on_stopped_(std::move(on_stopped)),
       free_descriptors_(free_descriptors),
       budget_(DescriptorBudget::of(free_descriptors, count_listeners(table.config()))),
       resources_(loop_, table.config().splice && net::Pipe::available() ? budget_.pipes : 0),
       lingering_(resources_, budget_.lingering, [this] { finish_if_empty(); }),
-      listeners_(loop_, *this),
+      listeners_(loop_, registry, *this),
       drain_timer_(loop_, [this] { abort_streams(); }),
       limit_log_(loop_),
       cap_log_(loop_) {
@@ -72,7 +75,8 @@ void Relay::describe(const RouteTable& table, const RouteTable* except) {
   const auto lines_of = [this](const config::RouteConfig& route) {
     std::vector<IpAddress> bound;
     for (const auto& bind : route.binds) {
-      if (listeners_.has({.address = bind.address, .port = route.ports.front().listen})) bound.push_back(bind.address);
+      if (registry_.contains({.address = bind.address, .port = route.ports.front().listen}))
+        bound.push_back(bind.address);
     }
     return summarise(route, bound, shared_.local_addresses);
   };
@@ -101,10 +105,9 @@ void Relay::apply_limits() {
 
 void Relay::watch_targets() {
   for (const auto& port : table_->ports()) {
-    for (const auto& [target, check, kind] : port->targets()) {
+    for (const auto& [target, check] : port->targets()) {
       if (check) check->start();
-      if (!check && prober_ && kind != config::TargetConfig::Kind::agent &&
-          target->state() == target::Target::State::unknown)
+      if (!check && prober_ && !target->provider().is_tunnel() && target->state() == target::Target::State::unknown)
         prober_->add(target);
     }
   }
@@ -112,7 +115,7 @@ void Relay::watch_targets() {
 
 void Relay::refresh_health() {
   for (const auto& port : table_->ports()) {
-    for (const auto& [target, check, kind] : port->targets()) {
+    for (const auto& [target, check] : port->targets()) {
       if (!check && prober_ && target->stale()) prober_->add(target);
     }
   }
@@ -226,7 +229,7 @@ void Relay::finish_if_empty() {
   state_ = State::stopped;
   log::info("stopped: {} connections, {} bytes relayed, {} of them spliced", streams_closed_,
             traffic_.to_target + traffic_.to_client, traffic_.spliced);
-  loop_.stop();
+  on_stopped_();
 }
 
 std::vector<Stream*> Relay::streams() const {

@@ -14,7 +14,9 @@ namespace towline::route {
 // Owns the listeners and the streams of a RouteTable's routes.
 class Relay final : Stream::Callbacks, Listeners::Callbacks {
  public:
-  Relay(SharedState& shared, const RouteTable& table, std::size_t free_descriptors);
+  // `on_stopped` is called once stop() has closed everything. It must not destroy the Relay.
+  Relay(SharedState& shared, const RouteTable& table, net::ListenerRegistry& registry, std::size_t free_descriptors,
+        event::Task on_stopped);
   Relay(const Relay&) = delete;
   Relay& operator=(const Relay&) = delete;
   ~Relay() { shared_.on_check_failure = nullptr; }
@@ -23,7 +25,7 @@ class Relay final : Stream::Callbacks, Listeners::Callbacks {
   Result<void> listen();
   // The same for another RouteTable, which new clients get from here on. After an error, nothing has changed.
   Result<void> reconfigure(const RouteTable& table);
-  // The first call stops accepting and drains; a second cuts what is left. The loop is stopped once all is closed.
+  // The first call stops accepting and drains; a second cuts what is left.
   void stop();
   // Dials the targets of which nothing has been heard lately.
   void refresh_health();
@@ -62,6 +64,8 @@ class Relay final : Stream::Callbacks, Listeners::Callbacks {
   event::Loop& loop_;
   SharedState& shared_;
   const RouteTable* table_;
+  const net::ListenerRegistry& registry_;
+  event::Task on_stopped_;
   std::size_t free_descriptors_;
   DescriptorBudget budget_;
   std::size_t max_streams_ = 0;

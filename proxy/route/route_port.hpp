@@ -12,7 +12,6 @@ namespace towline::route {
 struct PortTarget {
   std::shared_ptr<target::Target> target;
   std::shared_ptr<target::HealthCheck> check;  // null if it has none
-  config::TargetConfig::Kind kind = config::TargetConfig::Kind::host;
 };
 
 // One exposed port of one route: who may use it, and where it leads. Its streams keep it, and all that it needs, alive.

@@ -2,9 +2,6 @@
 
 #include <algorithm>
 
-#include "proxy/discovery/kube_resolver.hpp"
-#include "proxy/discovery/wsl_platform.hpp"
-#include "proxy/discovery/wsl_resolver.hpp"
 #include "proxy/net/listener.hpp"
 
 namespace towline::route {
@@ -25,17 +22,6 @@ Problem loop_problem(const config::RouteConfig& route, const config::TargetConfi
                                port, route.option_name("bind"))};
 }
 
-Result<void> check_platform(const config::RouteConfig& route) {
-  if (route.reuse_port && !net::Listener::can_share_ports()) {
-    return problem(located(route.origin, route.option_name("reuse_port") + " is not possible on Windows"),
-                   "Leave it out, and give each process its own ports or address.");
-  }
-  const auto guest = std::ranges::find(route.targets, config::TargetConfig::Kind::wsl, &config::TargetConfig::kind);
-  const auto supported = guest == route.targets.end() ? Result<void>() : discovery::wsl::check_platform();
-  if (!supported) return problem(located(guest->origin, supported.error().what), supported.error().fix);
-  return {};
-}
-
 // `agents` counts this route, if it is one.
 std::string listen_name(const config::RouteConfig& route, const config::PortMap& map, std::size_t agents) {
   return host_and_port(route.agent ? fmt::format("tunnel{}", agents) : route.binds.front().address.text(), map.listen);
@@ -43,98 +29,88 @@ std::string listen_name(const config::RouteConfig& route, const config::PortMap&
 
 }  // namespace
 
-RouteTable::RouteTable(SharedState& shared, config::Config config, const kube::Kubeconfig& kubeconfig)
+RouteTable::RouteTable(SharedState& shared, std::shared_ptr<const config::Config> config,
+                       const kube::Kubeconfig& kubeconfig)
     : shared_(shared), config_(std::move(config)) {
-  shared.hosts.sweep();
+  shared.providers.sweep();
   shared.targets.sweep();
   shared.checks.sweep();
   shared.counters.sweep();
-  for (const auto& route : config_.routes) {
-    const auto kept = std::make_shared<const config::RouteConfig>(route);
+  for (const auto& route : config_->routes) {
+    // A stream that outlives this table then keeps only its own route in memory, not the whole Config.
+    const auto copy = std::make_shared<const config::RouteConfig>(route);
     if (route.agent) offers_.emplace_back();
     for (const auto& map : route.ports) {
-      std::vector<PortTarget> targets;
-      std::vector<discovery::Resolver*> guests;
-      for (const auto& spec : route.targets) {
-        auto each = make_target(route, map, spec, kubeconfig);
-        if (spec.kind == config::TargetConfig::Kind::wsl) guests.push_back(hosts_.at(spec.name()).get());
-        if (std::ranges::count(targets, each.target, &PortTarget::target) == 0) targets.push_back(std::move(each));
-      }
-      const auto listen = listen_name(route, map, offers_.size());
-      auto counters = shared.counters.get(fmt::format("{} {}", listen, route.name), [&] {
-        auto made = std::make_shared<Counters>();
-        made->route = route.name;
-        made->listen = listen;
-        return made;
-      });
-      ports_.push_back(std::make_shared<RoutePort>(shared.loop, shared.local_addresses, kept, map, std::move(targets),
-                                                   std::move(guests), std::move(counters)));
+      ports_.push_back(make_port(route, copy, map, kubeconfig));
       if (route.agent) offers_.back()[map.listen] = ports_.back();
     }
   }
+  for (const auto& [name, resolver] : resolvers_) {
+    if (resolver->is_guest()) guests_.push_back(resolver);
+  }
+}
+
+std::shared_ptr<RoutePort> RouteTable::make_port(const config::RouteConfig& route,
+                                                 std::shared_ptr<const config::RouteConfig> copy,
+                                                 const config::PortMap& map, const kube::Kubeconfig& kubeconfig) {
+  std::vector<PortTarget> targets;
+  std::vector<discovery::Resolver*> guests;
+  for (const auto& spec : route.targets) {
+    auto provider = shared_.providers.get(
+        spec.spec, {.config = *config_, .kubeconfig = kubeconfig, .route = route, .port = spec.port_for(map)});
+    if (auto* resolver = dynamic_cast<discovery::Resolver*>(provider.get())) {
+      resolved_.push_back({.resolver = resolver, .route = &route, .target = &spec, .map = map});
+      resolvers_.emplace(config::name_of(spec.spec), resolver);
+      if (resolver->is_guest()) guests.push_back(resolver);
+    }
+    auto made = make_target(route, map, spec, std::move(provider));
+    if (std::ranges::count(targets, made.target, &PortTarget::target) == 0) targets.push_back(std::move(made));
+  }
+  const SharedState::CountersKey labels{.route = route.name, .listen = listen_name(route, map, offers_.size())};
+  auto counters = shared_.counters.get(labels, [&] {
+    auto made = std::make_shared<Counters>();
+    made->route = labels.route;
+    made->listen = labels.listen;
+    return made;
+  });
+  return std::make_shared<RoutePort>(shared_.loop, shared_.local_addresses, std::move(copy), map, std::move(targets),
+                                     std::move(guests), std::move(counters));
 }
 
 PortTarget RouteTable::make_target(const config::RouteConfig& route, const config::PortMap& map,
-                                   const config::TargetConfig& spec, const kube::Kubeconfig& kubeconfig) {
-  const bool tunnelled = spec.kind == config::TargetConfig::Kind::agent;
-  const auto host = tunnelled ? nullptr : host_of(spec, kubeconfig);
-  const auto health = route.health_for(map);
-  // Routes share a target when they agree on all of this.
-  auto key = fmt::format("{} {} {} {} {}", spec.text(map), static_cast<const void*>(host.get()), health.text(),
-                         route.proxy_protocol, route.default_ports);
-  if (tunnelled) key += fmt::format(" {} {}", static_cast<int>(route.encrypt), route.resume.count());
-  PortTarget each{.target = nullptr, .check = nullptr, .kind = spec.kind};
-  each.target = shared_.targets.get(key, [&] {
-    std::shared_ptr<target::Provider> provider = host;
-    if (tunnelled) provider = shared_.agents(route, spec, spec.port_for(map));
+                                   const config::TargetConfig& spec, std::shared_ptr<target::Provider> provider) {
+  const SharedState::TargetKey key{.provider = provider.get(),
+                                   .port = spec.port_for(map),
+                                   .health = route.health_for(map),
+                                   .proxy_protocol = route.proxy_protocol,
+                                   .default_port = route.default_ports};
+  PortTarget made;
+  made.target = shared_.targets.get(key, [&] {
     return std::make_shared<target::Target>(shared_.loop, std::move(provider),
                                             target::Target::Options{.label = spec.text(map),
-                                                                    .port = spec.port_for(map),
-                                                                    .optional = route.default_ports,
-                                                                    .proxy_protocol = route.proxy_protocol});
+                                                                    .port = key.port,
+                                                                    .optional = key.default_port,
+                                                                    .proxy_protocol = key.proxy_protocol});
   });
-  if (health.kind == config::HealthConfig::Kind::off) return each;
-  each.check = shared_.checks.get(fmt::format("{} {}", key, route.health_interval.count()), [&] {
+  if (key.health.kind == config::HealthConfig::Kind::off) return made;
+  made.check = shared_.checks.get({.target = made.target.get(), .interval = route.health_interval}, [&] {
     return std::make_shared<target::HealthCheck>(
-        shared_.loop, each.target, shared_.local_addresses,
-        target::HealthCheck::Options{.health = health,
-                                     .interval = route.health_interval,
-                                     .server = spec.kind == config::TargetConfig::Kind::host ? spec.host : "localhost"},
+        shared_.loop, made.target, shared_.local_addresses,
+        target::HealthCheck::Options{
+            .health = key.health, .interval = route.health_interval, .server = key.provider->server_name()},
         [&shared = shared_](const target::CheckFailure& failure) {
           if (shared.on_check_failure) shared.on_check_failure(failure);
         });
   });
-  return each;
-}
-
-std::shared_ptr<discovery::Resolver> RouteTable::host_of(const config::TargetConfig& spec,
-                                                         const kube::Kubeconfig& kubeconfig) {
-  auto& host = hosts_[spec.name()];
-  if (host) return host;
-  auto& loop = shared_.loop;
-  if (spec.kind == config::TargetConfig::Kind::wsl) {
-    host = shared_.hosts.get(fmt::format("{} {}", spec.name(), config_.wsl_keepalive), [&] {
-      return std::make_shared<discovery::WslResolver>(loop, spec, config_.wsl_keepalive);
-    });
-    guests_.push_back(host.get());
-    searches_.push_back(host.get());
-  } else if (spec.kind == config::TargetConfig::Kind::kube) {
-    host = shared_.hosts.get(fmt::format("{} {} {}", spec.name(), config_.kube.direct, kubeconfig.summary()), [&] {
-      return std::make_shared<discovery::KubeResolver>(loop, spec, config_.kube, kubeconfig);
-    });
-    searches_.push_back(host.get());
-  } else {
-    host = shared_.hosts.get(spec.name(), [&] { return std::make_shared<discovery::Resolver>(loop, spec.host); });
-    host->start([](const Problem& /*never*/) {});
-  }
-  return host;
+  return made;
 }
 
 bool RouteTable::resolving() const {
-  return std::ranges::any_of(hosts_, [](const auto& entry) { return entry.second->awaits_first_answer(); });
+  return std::ranges::any_of(resolvers_, [](const auto& entry) { return entry.second->awaits_first_answer(); });
 }
 
-void await_names(event::Loop& loop, const std::function<bool()>& resolving) {
+void RouteTable::await_names() const {
+  auto& loop = shared_.loop;
   const auto deadline = loop.now() + kResolveTimeout;
   event::Timer tick(loop, [&loop] { loop.stop(); });
   while (loop.now() < deadline && resolving()) {
@@ -143,11 +119,15 @@ void await_names(event::Loop& loop, const std::function<bool()>& resolving) {
   }
 }
 
+bool RouteTable::has_searches() const {
+  return std::ranges::any_of(resolvers_, [](const auto& entry) { return entry.second->is_search(); });
+}
+
 std::vector<std::string> RouteTable::unresolved() const {
   std::vector<std::string> found;
-  for (const auto& [name, host] : hosts_) {
-    if (host->addresses().empty() && std::ranges::count(searches_, host.get()) == 0)
-      found.push_back(fmt::format("{} has no address yet: {}", name, host->last_error()));
+  for (const auto& [name, resolver] : resolvers_) {
+    if (resolver->addresses().empty() && !resolver->is_search())
+      found.push_back(fmt::format("{} has no address yet: {}", name, resolver->last_error()));
   }
   return found;
 }
@@ -166,30 +146,42 @@ std::shared_ptr<RoutePort> RouteTable::offered(std::size_t ordinal, std::uint16_
 }
 
 Result<void> RouteTable::check() {
-  for (const auto& route : config_.routes) {
-    if (auto possible = check_platform(route); !possible) return possible;
-  }
+  if (auto possible = check_platform(); !possible) return possible;
   auto in_use = shared_.local_addresses.set_listeners(listeners());
   auto result = check_loops();
   shared_.local_addresses.set_listeners(std::move(in_use));
   return result;
 }
 
+Result<void> RouteTable::check_platform() const {
+  for (const auto& route : config_->routes) {
+    if (route.reuse_port && !net::Listener::can_share_ports()) {
+      return problem(located(route.origin, route.option_name("reuse_port") + " is not possible on Windows"),
+                     "Leave it out, and give each process its own ports or address.");
+    }
+  }
+  for (const auto& each : resolved_) {
+    if (const auto possible = each.resolver->check_platform(); !possible)
+      return problem(located(each.target->origin, possible.error().what), possible.error().fix);
+  }
+  return {};
+}
+
 Result<void> RouteTable::check_loops() const {
-  for (const auto& port : ports_) {
-    for (const auto& spec : port->route().targets) {
-      if (spec.kind != config::TargetConfig::Kind::host) continue;
-      for (const auto& address : hosts_.at(spec.name())->addresses()) {
-        if (shared_.local_addresses.is_own_listener({.address = address, .port = spec.port_for(port->map())}))
-          return std::unexpected(loop_problem(port->route(), spec, port->map()));
-      }
+  for (const auto& [resolver, route, spec, map] : resolved_) {
+    if (resolver->is_search()) continue;
+    for (const auto& address : resolver->addresses()) {
+      if (shared_.local_addresses.is_own_listener({.address = address, .port = spec->port_for(map)}))
+        return std::unexpected(loop_problem(*route, *spec, map));
     }
   }
   return {};
 }
 
 void RouteTable::start_searches(const std::function<void(const Problem&)>& on_fatal) {
-  for (auto* host : searches_) host->start(on_fatal);
+  for (const auto& [name, resolver] : resolvers_) {
+    if (resolver->is_search()) resolver->start(on_fatal);
+  }
 }
 
 }  // namespace towline::route

@@ -9,16 +9,16 @@ namespace towline::route {
 
 constexpr std::chrono::seconds kResolveTimeout{1};
 
-// Runs the loop for that long at most. A reload may replace the RouteTable meanwhile.
-void await_names(event::Loop& loop, const std::function<bool()>& resolving);
-
 // The routes of one Config as live objects. It binds nothing, and dials nothing but name servers.
 class RouteTable {
  public:
   // `kubeconfig` matters only to `kube:` targets.
-  RouteTable(SharedState& shared, config::Config config, const kube::Kubeconfig& kubeconfig);
+  RouteTable(SharedState& shared, std::shared_ptr<const config::Config> config, const kube::Kubeconfig& kubeconfig);
 
+  // Whether a first look-up is under way.
   [[nodiscard]] bool resolving() const;
+  // Runs the loop until that ends, for kResolveTimeout at most. Only for use before the server runs the loop.
+  void await_names() const;
   // The names that have no address, and why.
   [[nodiscard]] std::vector<std::string> unresolved() const;
   // Refuses what this platform cannot do, and a target that is known to lead back here.
@@ -27,7 +27,9 @@ class RouteTable {
   // guest can never be reached.
   void start_searches(const std::function<void(const Problem&)>& on_fatal);
 
-  [[nodiscard]] const config::Config& config() const { return config_; }
+  [[nodiscard]] const config::Config& config() const { return *config_; }
+  [[nodiscard]] const std::shared_ptr<const config::Config>& shared_config() const { return config_; }
+  [[nodiscard]] bool has_searches() const;
   [[nodiscard]] const std::vector<discovery::Resolver*>& guests() const { return guests_; }
   [[nodiscard]] const std::vector<std::shared_ptr<RoutePort>>& ports() const { return ports_; }
   [[nodiscard]] std::set<Endpoint> listeners() const;
@@ -35,16 +37,27 @@ class RouteTable {
   [[nodiscard]] std::shared_ptr<RoutePort> offered(std::size_t ordinal, std::uint16_t port) const;
 
  private:
-  std::shared_ptr<discovery::Resolver> host_of(const config::TargetConfig& spec, const kube::Kubeconfig& kubeconfig);
+  // A target that has a Resolver, on one port.
+  struct Resolved {
+    discovery::Resolver* resolver;
+    const config::RouteConfig* route;
+    const config::TargetConfig* target;
+    config::PortMap map;
+  };
+
+  std::shared_ptr<RoutePort> make_port(const config::RouteConfig& route,
+                                       std::shared_ptr<const config::RouteConfig> copy, const config::PortMap& map,
+                                       const kube::Kubeconfig& kubeconfig);
   PortTarget make_target(const config::RouteConfig& route, const config::PortMap& map, const config::TargetConfig& spec,
-                         const kube::Kubeconfig& kubeconfig);
+                         std::shared_ptr<target::Provider> provider);
+  [[nodiscard]] Result<void> check_platform() const;
   [[nodiscard]] Result<void> check_loops() const;
 
   SharedState& shared_;
-  config::Config config_;
-  std::map<std::string, std::shared_ptr<discovery::Resolver>> hosts_;  // by TargetSpec::name()
+  std::shared_ptr<const config::Config> config_;
+  std::vector<Resolved> resolved_;
+  std::map<std::string, discovery::Resolver*> resolvers_;  // each once, by its target's name
   std::vector<discovery::Resolver*> guests_;
-  std::vector<discovery::Resolver*> searches_;  // guests and Services
   std::vector<std::shared_ptr<RoutePort>> ports_;
   std::vector<std::map<std::uint16_t, std::shared_ptr<RoutePort>>> offers_;
 };

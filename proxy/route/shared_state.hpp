@@ -1,49 +1,51 @@
 #pragma once
 
 #include <functional>
-#include <map>
 
+#include "proxy/base/weak_cache.hpp"
+#include "proxy/discovery/providers.hpp"
 #include "proxy/route/route_port.hpp"
 
 namespace towline::route {
 
-// Finds an object by its key for as long as anything holds it.
-template <class T>
-class WeakCache {
- public:
-  template <class Make>
-  std::shared_ptr<T> get(const std::string& key, const Make& make) {
-    auto& weak = items_[key];
-    auto item = weak.lock();
-    if (!item) weak = item = make();
-    return item;
-  }
-
-  void sweep() {
-    std::erase_if(items_, [](const auto& entry) { return entry.second.expired(); });
-  }
-
- private:
-  std::map<std::string, std::weak_ptr<T>> items_;
-};
-
-// What one RouteTable shares with the next, so that a reload forgets no address, health or count.
+// What one RouteTable shares with the next, so that a reload forgets no address, health or count. Two routes, or two
+// tables, get the same object if they have the same key for it.
 struct SharedState {
-  // Makes the source of an `agent` target, for one port of one route.
-  using Agents = std::function<std::unique_ptr<target::Provider>(const config::RouteConfig&,
-                                                                 const config::TargetConfig&, std::uint16_t)>;
+  struct TargetKey {
+    auto operator<=>(const TargetKey&) const = default;
 
-  SharedState(event::Loop& owner, Agents make_agents)
-      : loop(owner), agents(std::move(make_agents)), local_addresses(owner) {}
+    const target::Provider* provider = nullptr;
+    std::uint16_t port = 0;
+    config::HealthConfig health;
+    bool proxy_protocol = false;
+    bool default_port = false;
+  };
+
+  struct CheckKey {
+    auto operator<=>(const CheckKey&) const = default;
+
+    const target::Target* target = nullptr;
+    Duration interval{0};
+  };
+
+  // The two labels of a port's metrics.
+  struct CountersKey {
+    auto operator<=>(const CountersKey&) const = default;
+
+    std::string route;
+    std::string listen;
+  };
+
+  SharedState(event::Loop& owner, discovery::Providers::MakeForAgent make_for_agent)
+      : loop(owner), local_addresses(owner), providers(owner, std::move(make_for_agent)) {}
 
   event::Loop& loop;
-  Agents agents;
   target::LocalAddresses local_addresses;
   std::function<void(const target::CheckFailure&)> on_check_failure;
-  WeakCache<discovery::Resolver> hosts;
-  WeakCache<target::Target> targets;
-  WeakCache<target::HealthCheck> checks;
-  WeakCache<Counters> counters;
+  discovery::Providers providers;
+  WeakCache<TargetKey, target::Target> targets;
+  WeakCache<CheckKey, target::HealthCheck> checks;
+  WeakCache<CountersKey, Counters> counters;
 };
 
 }  // namespace towline::route

@@ -23,15 +23,17 @@ std::size_t pipes_for(std::size_t free, const config::Config& config) {
 
 }  // namespace
 
-TunnelManager::TunnelManager(event::Loop& loop, const config::Config& config, std::filesystem::path directory)
+TunnelManager::TunnelManager(event::Loop& loop, std::shared_ptr<const config::Config> config,
+                             std::filesystem::path directory)
     : loop_(loop),
-      config_(config),
+      config_(std::move(config)),
       directory_(std::move(directory)),
       pipes_(loop, 0),
-      pool_(config.resume_memory, &pipes_),
+      pool_(config_->resume_memory, &pipes_),
       refusal_log_(loop) {}
 
-Result<std::unique_ptr<TunnelManager>> TunnelManager::prepare(event::Loop& loop, const config::Config& config,
+Result<std::unique_ptr<TunnelManager>> TunnelManager::prepare(event::Loop& loop,
+                                                              const std::shared_ptr<const config::Config>& config,
                                                               const std::filesystem::path& directory,
                                                               std::vector<tunnel::GatewayBinding> bindings) {
   std::unique_ptr<TunnelManager> self(new TunnelManager(loop, config, directory));
@@ -42,7 +44,7 @@ Result<std::unique_ptr<TunnelManager>> TunnelManager::prepare(event::Loop& loop,
     if (!written) return std::unexpected(written.error());
     self->bindings_.emplace_back(std::move(binding), std::move(*identity));
   }
-  if (!config.gateway) return self;
+  if (!config->gateway) return self;
   auto registry = tunnel::open_registry(directory);
   if (!registry) return std::unexpected(registry.error());
   auto identity = tls::Identity::load(registry->private_key);
@@ -53,30 +55,30 @@ Result<std::unique_ptr<TunnelManager>> TunnelManager::prepare(event::Loop& loop,
 }
 
 std::size_t TunnelManager::descriptors(std::size_t free) const {
-  if (!config_.has_tunnel()) return 0;
-  return (gateway_ ? pending_links_for(free) : 0) + std::min(free / 4, kForLinks) + (2 * pipes_for(free, config_));
+  if (!config_->has_tunnel()) return 0;
+  return (gateway_ ? pending_links_for(free) : 0) + std::min(free / 4, kForLinks) + (2 * pipes_for(free, *config_));
 }
 
-Result<void> TunnelManager::listen(std::size_t free_descriptors) {
-  pipes_.set_max(pipes_for(free_descriptors, config_));
+Result<void> TunnelManager::listen(net::ListenerRegistry& listeners, std::size_t free_descriptors) {
+  pipes_.set_max(pipes_for(free_descriptors, *config_));
   if (!gateway_) return {};
-  const auto bound = gateway_->listen(pending_links_for(free_descriptors));
+  const auto bound = gateway_->listen(listeners, pending_links_for(free_descriptors));
   if (!bound) return std::unexpected(bound.error());
   const auto enrolled = std::ranges::count_if(gateway_->members(),
                                               [](const tunnel::AgentRecord& member) { return member.key.has_value(); });
-  log::info("agents connect to {}; {} enrolled in {}", list_text(*bound), enrolled, path_text(directory_));
+  log::info("agents connect to {}; {} enrolled in {}", *bound, enrolled, path_text(directory_));
   return {};
 }
 
 void TunnelManager::start(route::Relay& relay, const std::function<void(const Problem&)>& on_fatal) {
   for (const auto& entry : bindings_) {
     agents_.emplace_back(
-        loop_, pool_, tunnel::Agent::Options{.config = config_, .relay = relay, .directory = directory_}, entry.first,
+        loop_, pool_, tunnel::Agent::Options{.config = *config_, .relay = relay, .directory = directory_}, entry.first,
         entry.second, [this, &entry, on_fatal](const Problem& refusal) { on_refused(entry.first, refusal, on_fatal); });
   }
 }
 
-void TunnelManager::reconfigure(const config::Config& config) {
+void TunnelManager::reconfigure(const std::shared_ptr<const config::Config>& config) {
   if (gateway_) gateway_->reconfigure(config);
 }
 

@@ -9,19 +9,20 @@ namespace towline::server {
 class TunnelManager {
  public:
   // Blocks, to make or read the gateway's key and to write the pairings.
-  static Result<std::unique_ptr<TunnelManager>> prepare(event::Loop& loop, const config::Config& config,
+  static Result<std::unique_ptr<TunnelManager>> prepare(event::Loop& loop,
+                                                        const std::shared_ptr<const config::Config>& config,
                                                         const std::filesystem::path& directory,
                                                         std::vector<tunnel::GatewayBinding> bindings);
 
-  [[nodiscard]] route::SharedState::Agents providers() { return tunnel::Gateway::providers(gateway_.get()); }
+  [[nodiscard]] discovery::Providers::MakeForAgent providers() { return tunnel::Gateway::providers(gateway_.get()); }
   // How many of the free descriptors links, handshakes and copies need, besides one link for each stream.
   [[nodiscard]] std::size_t descriptors(std::size_t free) const;
 
-  Result<void> listen(std::size_t free_descriptors);
+  Result<void> listen(net::ListenerRegistry& listeners, std::size_t free_descriptors);
   // `on_fatal`, if given, is called when every gateway has refused a token that never worked.
   void start(route::Relay& relay, const std::function<void(const Problem&)>& on_fatal);
   // The gateway and the agents must be set as they were; only routes may differ.
-  void reconfigure(const config::Config& config);
+  void reconfigure(const std::shared_ptr<const config::Config>& config);
   [[nodiscard]] std::vector<tunnel::PeerState> states() const;
   // Those that the other end has not finished with.
   [[nodiscard]] std::size_t streams() const;
@@ -31,12 +32,12 @@ class TunnelManager {
   [[nodiscard]] bool awaits_first_invitation() const { return gateway_ && gateway_->members().empty(); }
 
  private:
-  TunnelManager(event::Loop& loop, const config::Config& config, std::filesystem::path directory);
+  TunnelManager(event::Loop& loop, std::shared_ptr<const config::Config> config, std::filesystem::path directory);
   void on_refused(const tunnel::GatewayBinding& binding, const Problem& refusal,
                   const std::function<void(const Problem&)>& on_fatal);
 
   event::Loop& loop_;
-  const config::Config& config_;
+  std::shared_ptr<const config::Config> config_;  // as at the start; a reload changes nothing that is read from it
   std::filesystem::path directory_;
   pump::PipePool pipes_;
   tunnel::ReplayPool pool_;

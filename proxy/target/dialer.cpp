@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "proxy/net/remote_connect.hpp"
+
 namespace towline::target {
 namespace {
 
@@ -144,7 +146,7 @@ void Dialer::win(std::vector<Attempt>::iterator winner) {
   chosen_ = winner->candidate;
   auto socket = std::move(winner->socket);
   cancel();
-  if (socket->connect_state() == net::Socket::ConnectState::connected) reached();
+  if (net::connect_state(*socket) == net::ConnectState::connected) reached();
   owner_.on_dialled(std::move(socket));
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "proxy/net/remote_connect.hpp"
+
 namespace towline::target {
 namespace {
 
@@ -55,11 +57,8 @@ void HealthCheck::begin_round() {
 }
 
 void HealthCheck::end_round() {
-  for (auto& probe : probes_) {
-    if (!probe.done()) probe.finish(fmt::format("no answer to its check in {}", duration_text(kCheckLimit)), true);
-  }
-  probes_.clear();
-  timer_.start(options_.interval);
+  while (!probes_.empty())
+    probes_.front().finish(fmt::format("no answer to its check in {}", duration_text(kCheckLimit)), true);
 }
 
 void HealthCheck::record_result(const Destination& destination, std::string_view fault, bool silent, bool replied) {
@@ -70,28 +69,32 @@ void HealthCheck::record_result(const Destination& destination, std::string_view
 }
 
 HealthCheck::Probe::Probe(HealthCheck& check, Destination destination, std::unique_ptr<net::Socket> socket)
-    : check_(check), place_(std::move(destination)), socket_(std::move(socket)) {
+    : check_(check), destination_(std::move(destination)), socket_(std::move(socket)) {
   socket_->set_callbacks(*this);
   if (socket_->connected()) socket_->yield();
 }
 
-// A server logs a reset.
-HealthCheck::Probe::~Probe() {
+// A server that has answered gets a FIN, since it would log a reset as an error.
+void HealthCheck::Probe::close() {
+  if (!socket_ && !exchange_) return;
   const bool answered = exchange_ ? exchange_->outcome().done() : socket_->connected();
   if (exchange_) socket_ = exchange_->release();
   if (answered) socket_->shutdown_write();
   socket_->reset_on_close(!answered);
+  socket_.reset();
+  exchange_.reset();
 }
 
 void HealthCheck::Probe::finish(std::string_view fault, bool silent) {
-  done_ = true;
-  if (std::ranges::all_of(check_.probes_, &Probe::done)) check_.timer_.start(Duration{0});
-  check_.record_result(place_, fault, silent, exchange_ && exchange_->outcome().certificate);
+  check_.loop_.deferred_delete(check_.probes_, *this);
+  if (check_.probes_.empty()) check_.timer_.start(check_.options_.interval);
+  check_.record_result(destination_, fault, silent, exchange_ && exchange_->outcome().certificate);
+  close();  // last, since `fault` may point into the connection
 }
 
 void HealthCheck::Probe::on_ready() {
-  if (!done_ && !exchange_) on_connected();
-  if (done_ || !exchange_ || !exchange_->advance()) return;
+  if (!exchange_) on_connected();
+  if (!exchange_ || !exchange_->advance()) return;
   const auto& outcome = exchange_->outcome();
   const auto& health = check_.options_.health;
   // A server that wants a client's certificate has shown its own by then.
@@ -109,11 +112,11 @@ void HealthCheck::Probe::on_connected() {
   const auto& [health, interval, server] = check_.options_;
   if (socket_->connected() && !std::exchange(header_sent_, true))
     std::ignore = target.provider().send_proxy_header(*socket_, target.probe_client());
-  const auto state = socket_->connect_state();
-  if (socket_->error() || state == net::Socket::ConnectState::refused) {
+  const auto state = net::connect_state(*socket_);
+  if (socket_->error() || state == net::ConnectState::refused) {
     finish(socket_->failure_reason().empty() ? "the stream was reset" : socket_->failure_reason());
   } else if (!socket_->connected() ||
-             (state == net::Socket::ConnectState::pending && health.kind == config::HealthConfig::Kind::tcp)) {
+             (state == net::ConnectState::pending && health.kind == config::HealthConfig::Kind::tcp)) {
     return;
   } else if (const auto& client = trusting_client(); health.kind == config::HealthConfig::Kind::tcp || !client) {
     finish("");

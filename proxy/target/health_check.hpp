@@ -39,21 +39,21 @@ class HealthCheck {
     Probe(HealthCheck& check, Destination destination, std::unique_ptr<net::Socket> socket);
     Probe(const Probe&) = delete;
     Probe& operator=(const Probe&) = delete;
-    ~Probe();
+    ~Probe() { close(); }
 
-    [[nodiscard]] bool done() const { return done_; }
+    // Records the result, closes the connection, and hands this object to the loop for deletion.
     void finish(std::string_view fault, bool silent = false);
 
    private:
     void on_ready() override;
     void on_connected();
+    void close();
 
     HealthCheck& check_;
-    Destination place_;
+    Destination destination_;
     std::unique_ptr<net::Socket> socket_;
     std::unique_ptr<http::Exchange> exchange_;
     bool header_sent_ = false;
-    bool done_ = false;
   };
 
   void begin_round();

@@ -1,5 +1,7 @@
 #include "proxy/target/prober.hpp"
 
+#include "proxy/net/remote_connect.hpp"
+
 namespace towline::target {
 
 void Prober::add(const std::shared_ptr<Target>& target) {
@@ -9,7 +11,6 @@ void Prober::add(const std::shared_ptr<Target>& target) {
 }
 
 void Prober::launch() {
-  probes_.remove_if([](const Probe& probe) { return probe.done(); });
   std::erase_if(unresolved_, [this](const Weak& weak) {
     const auto target = weak.lock();
     if (target && target->provider().destinations().empty()) return false;
@@ -17,9 +18,11 @@ void Prober::launch() {
     return true;
   });
   if (!unresolved_.empty()) timer_.start(std::chrono::seconds(1));
-  for (; !waiting_.empty() && probes_.size() < at_once_; waiting_.pop_front()) {
+  // Counted beforehand: a probe that fails at once would otherwise let the whole queue run in this iteration.
+  for (auto room = at_once_ - probes_.size(); room > 0 && !waiting_.empty(); waiting_.pop_front()) {
     if (auto target = waiting_.front().lock()) {
-      probes_.emplace_back(*this, std::move(target));
+      --room;
+      probes_.emplace_back(*this, std::move(target)).start();
     } else {
       unfinished_.erase(waiting_.front());
     }
@@ -30,9 +33,7 @@ Prober::Probe::Probe(Prober& prober, std::shared_ptr<Target> target)
     : prober_(prober),
       target_(std::move(target)),
       balancer_(prober.loop_, prober.local_addresses_, {target_.get()}),
-      dialer_(prober.loop_, balancer_, Duration{0}, target_->probe_client(), *this) {
-  dialer_.start();
-}
+      dialer_(prober.loop_, balancer_, Duration{0}, target_->probe_client(), *this) {}
 
 void Prober::Probe::on_dialled(std::unique_ptr<net::Socket> socket) {
   socket_ = std::move(socket);
@@ -42,11 +43,11 @@ void Prober::Probe::on_dialled(std::unique_ptr<net::Socket> socket) {
 
 // Through a tunnel, it takes the agent's word.
 void Prober::Probe::on_ready() {
-  const auto state = socket_->connect_state();
-  if (state == net::Socket::ConnectState::pending && !socket_->error()) return;
-  if (state == net::Socket::ConnectState::connected || state == net::Socket::ConnectState::unproven)
+  const auto state = net::connect_state(*socket_);
+  if (state == net::ConnectState::pending && !socket_->error()) return;
+  if (state == net::ConnectState::connected || state == net::ConnectState::unproven)
     target_->record_accepted(dialer_.chosen().destination);
-  if (state == net::Socket::ConnectState::refused)
+  if (state == net::ConnectState::refused)
     target_->record_failure(dialer_.chosen().destination, socket_->failure_reason());
   socket_->reset_on_close(false);
   socket_.reset();
@@ -65,7 +66,7 @@ void Prober::Probe::on_dial_failed() {
 }
 
 void Prober::Probe::finish() {
-  done_ = true;
+  prober_.loop_.deferred_delete(prober_.probes_, *this);
   prober_.timer_.start(Duration{0});
 }
 

@@ -21,7 +21,7 @@ class Prober {
   class Probe final : Dialer::Callbacks, net::SocketCallbacks {
    public:
     Probe(Prober& prober, std::shared_ptr<Target> target);
-    [[nodiscard]] bool done() const { return done_; }
+    void start() { dialer_.start(); }
 
    private:
     void on_dialled(std::unique_ptr<net::Socket> socket) override;
@@ -34,7 +34,6 @@ class Prober {
     LoadBalancer balancer_;
     Dialer dialer_;
     std::unique_ptr<net::Socket> socket_;
-    bool done_ = false;
   };
 
   using Weak = std::weak_ptr<Target>;

@@ -53,6 +53,10 @@ class Provider {
   }
   // For the log.
   [[nodiscard]] virtual std::string describe(const Destination& destination, std::uint16_t port) const = 0;
+  // For a health check's TLS handshake and Host header.
+  [[nodiscard]] virtual std::string server_name() const { return "localhost"; }
+  // Whether its destinations are agents, which dial the real targets themselves.
+  [[nodiscard]] virtual bool is_tunnel() const { return false; }
 
   // After a failed dial: the places may have changed.
   virtual void refresh() {}

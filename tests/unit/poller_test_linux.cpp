@@ -2,6 +2,7 @@
 #include <string>
 
 #include "proxy/event/poller.hpp"
+#include "proxy/net/fast_path.hpp"
 #include "tests/unit/sockets.hpp"
 
 using namespace towline;
@@ -13,8 +14,8 @@ struct BulkSender final : net::SocketCallbacks {
   BulkSender(event::Loop& loop, char letter, std::string& log) : connection(loop), name(letter), served(log) {}
 
   void on_ready() override {
-    if (!connection.accepted->claim_bulk_turn()) return;
-    CHECK(connection.dialled->claim_bulk_turn());  // the other direction shares the turn
+    if (!connection.accepted->fast_path()->claim_bulk_turn()) return;
+    CHECK(connection.dialled->fast_path()->claim_bulk_turn());  // the other direction shares the turn
     served += name;
     connection.accepted->yield();
   }

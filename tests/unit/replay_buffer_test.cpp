@@ -45,7 +45,7 @@ class Sender {
     std::string piece(1 + dice_.below(dice_.one_in(4) ? 60'000 : 500), '\0');
     std::ranges::generate(piece, [&] { return static_cast<char>(dice_.below(256)); });
     stream_.append(piece, 0, connection_.dialled->write(piece).bytes);
-    test::run_until(*loop, [&] { return source_->fill(*connection_.accepted); });
+    test::run_until(*loop, [&] { return source_->fill(*connection_.accepted->fast_path()); });
   }
 
   bool sent_from(std::uint64_t offset) {

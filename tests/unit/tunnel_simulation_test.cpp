@@ -1,6 +1,7 @@
 #include <cstdlib>
 #include <map>
 
+#include "proxy/net/remote_connect.hpp"
 #include "simulated_tunnel.hpp"
 
 namespace towline::test {
@@ -18,7 +19,7 @@ struct User {
     if (!socket || !rng.one_in(pace)) return;
     read(rng);
     if (!socket) return;
-    socket->record_reached();
+    socket->remote_connect()->report_connected();
     if (written < out.size() && (!polite || !got.empty() || saw_end)) {
       written += socket
                      ->write(std::span(out).subspan(written,
@@ -104,7 +105,7 @@ struct Run {
   void step() {
     world.step();
     for (auto& [stream, pair] : pairs) {
-      if (pair.client.socket && pair.client.socket->connect_state() == net::Socket::ConnectState::refused)
+      if (pair.client.socket && net::connect_state(*pair.client.socket) == net::ConnectState::refused)
         pair.refused = true;
       pair.client.step(world.rng);
       pair.target.step(world.rng);
@@ -266,7 +267,7 @@ TEST_CASE("a stream that the agent refuses counts as refused, whichever of its f
     accepted.reset();
     if (seed % 2 == 0) healthy.world.agent.session.receive(tunnel::Status{.stream = 2, .generation = 1});
     healthy.wait(1s);
-    CHECK(client->connect_state() == net::Socket::ConnectState::refused);
+    CHECK(net::connect_state(*client) == net::ConnectState::refused);
   });
 }
 

@@ -21,7 +21,9 @@ IpAddress ip(std::string_view text) {
 
 std::string target_text(std::string_view text) {
   const auto spec = parse_target(text);
-  return spec ? spec->host + " " + std::to_string(spec->port.value_or(0)) : "error: " + spec.error().what;
+  if (!spec) return "error: " + spec.error().what;
+  const auto* host = std::get_if<HostTarget>(&*spec);
+  return host != nullptr ? host->host + " " + std::to_string(host->port.value_or(0)) : name_of(*spec);
 }
 
 }  // namespace

@@ -19,9 +19,9 @@ std::string source(std::string_view report) {
 }  // namespace
 
 TEST_CASE("the wsl target") {
-  CHECK(config::parse_target(" WSL ")->name() == "wsl");
-  CHECK(config::parse_target("wsl:Ubuntu-24.04")->host == "Ubuntu-24.04");
-  CHECK(config::parse_target("tcp://wsl")->kind == config::TargetSpec::Kind::host);
+  CHECK(config::name_of(config::parse_target(" WSL ").value()) == "wsl");
+  CHECK(std::get<config::WslTarget>(config::parse_target("wsl:Ubuntu-24.04").value()).distro == "Ubuntu-24.04");
+  CHECK(std::holds_alternative<config::HostTarget>(config::parse_target("tcp://wsl").value()));
   for (const auto* bad : {"wsl:", "wsl:6443", "wsl:Ubuntu:6443", "wsl:--unregister", "wsl:a\nb"}) {
     CAPTURE(bad);
     CHECK_FALSE(config::parse_target(bad).has_value());

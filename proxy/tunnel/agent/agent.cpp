@@ -45,7 +45,6 @@ Agent::Agent(event::Loop& loop, ReplayPool& pool, Options options, GatewayBindin
   for (const auto& key : binding_.enrolment.previous_keys) {
     previous_identities_.push_back(tls::Identity::load(key).value_or(identity_));
   }
-  resolver_.start([](const Problem& /*never*/) {});
   dial_timer_.start(Duration{0});
 }
 

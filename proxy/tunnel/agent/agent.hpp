@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "proxy/discovery/host_resolver.hpp"
 #include "proxy/route/relay.hpp"
 #include "proxy/tunnel/agent/link_dialer.hpp"
 #include "proxy/tunnel/enrolment/gateway_binding.hpp"
@@ -56,10 +57,10 @@ class Agent final : public SessionDriver {
   std::function<void(const Problem&)> on_fatal_;
   Login login_;
   tls::Digest network_{};
-  bool shares_network_ = false;   // with the gateway
-  std::set<Endpoint> listeners_;  // the gateway's, if so
-  std::size_t ordinal_;           // of its route, among the agents'
-  discovery::Resolver resolver_;  // the gateway, or the proxy
+  bool shares_network_ = false;       // with the gateway
+  std::set<Endpoint> listeners_;      // the gateway's, if so
+  std::size_t ordinal_;               // of its route, among the agents'
+  discovery::HostResolver resolver_;  // the gateway, or the proxy
   Endpoint reached_at_;
   tls::Secret session_id_{};
   std::map<std::uint64_t, LinkDialer> logins_;

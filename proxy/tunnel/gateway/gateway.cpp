@@ -61,6 +61,8 @@ class Gateway::AgentProvider final : public target::Provider {
     return fmt::format("agent:{}:{}", std::get<std::string>(destination), port);
   }
 
+  [[nodiscard]] bool is_tunnel() const override { return true; }
+
  private:
   [[nodiscard]] std::vector<target::Destination> connected(bool offering) const {
     std::vector<target::Destination> names;
@@ -80,33 +82,34 @@ class Gateway::AgentProvider final : public target::Provider {
   mutable std::vector<target::Destination> destinations_;
 };
 
-route::SharedState::Agents Gateway::providers(Gateway* gateway) {
-  return [gateway](const config::RouteConfig& route, const config::TargetConfig& target, std::uint16_t port) {
-    return std::make_unique<AgentProvider>(gateway, route, target.host, port);
+discovery::Providers::MakeForAgent Gateway::providers(Gateway* gateway) {
+  return [gateway](const config::AgentTarget& spec, const config::RouteConfig& route, std::uint16_t port) {
+    return std::make_unique<AgentProvider>(gateway, route, spec.agent, port);
   };
 }
 
-Gateway::Gateway(event::Loop& loop, ReplayPool& pool, const config::Config& config,
+Gateway::Gateway(event::Loop& loop, ReplayPool& pool, std::shared_ptr<const config::Config> config,
                  const std::filesystem::path& directory, AgentRegistry registry, tls::Identity identity)
     : loop_(loop),
       pool_(pool),
-      config_(config),
+      config_(std::move(config)),
       identity_(std::move(identity)),
-      welcome_(welcome_for(config, tls::random_secret())),
+      welcome_(welcome_for(*config_, tls::random_secret())),
       marker_(tls::to_hex(tls::view(welcome_.marker))),
       login_log_(loop, kRefusalBurst),
       ticket_log_(loop, kRefusalBurst),
-      registry_(loop, directory, std::move(registry), [this] { cut_revoked(); }) {}
+      registry_(loop, directory, std::move(registry), [this] { disconnect_revoked(); }) {}
 
-Result<std::vector<Endpoint>> Gateway::listen(std::size_t capacity) {
+Result<std::string> Gateway::listen(net::ListenerRegistry& listeners, std::size_t capacity) {
   GatewayListener::Callbacks& self = *this;
   pending_capacity_ = capacity;
-  return listener_.emplace(loop_, identity_, capacity, self).listen(config_.gateway.value_or(config::ListenConfig{}));
+  return listener_.emplace(loop_, identity_, capacity, self)
+      .listen(listeners, config_->gateway.value_or(config::ListenConfig{}));
 }
 
-void Gateway::reconfigure(const config::Config& config) {
-  config_ = config;
-  welcome_ = welcome_for(config, welcome_.marker);
+void Gateway::reconfigure(std::shared_ptr<const config::Config> config) {
+  config_ = std::move(config);
+  welcome_ = welcome_for(*config_, welcome_.marker);
   for (auto& [name, agent] : agents_) agent->welcome_again(welcome_);
 }
 
@@ -167,7 +170,7 @@ void Gateway::on_data_link(GatewayListener::AcceptedLink link, const tls::Secret
                                 link.peer.text()));
 }
 
-void Gateway::cut_revoked() {
+void Gateway::disconnect_revoked() {
   for (auto next = agents_.begin(); next != agents_.end();) {
     const auto entry = next++;
     const auto* member = registry_.find(entry->second->key());

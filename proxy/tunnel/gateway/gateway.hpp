@@ -1,7 +1,7 @@
 #pragma once
 
+#include "proxy/discovery/providers.hpp"
 #include "proxy/net/network.hpp"
-#include "proxy/route/route_table.hpp"
 #include "proxy/tunnel/enrolment/agent_registry.hpp"
 #include "proxy/tunnel/gateway/remote_agent.hpp"
 
@@ -11,15 +11,15 @@ namespace towline::tunnel {
 class Gateway final : GatewayListener::Callbacks {
  public:
   // The Config must have a gateway.
-  Gateway(event::Loop& loop, ReplayPool& pool, const config::Config& config, const std::filesystem::path& directory,
-          AgentRegistry registry, tls::Identity identity);
+  Gateway(event::Loop& loop, ReplayPool& pool, std::shared_ptr<const config::Config> config,
+          const std::filesystem::path& directory, AgentRegistry registry, tls::Identity identity);
 
   // For a Table. Without a gateway, its sources never have an agent.
-  static route::SharedState::Agents providers(Gateway* gateway);
+  static discovery::Providers::MakeForAgent providers(Gateway* gateway);
 
   // Returns where it listens. `capacity` is for connections that have not logged in.
-  Result<std::vector<Endpoint>> listen(std::size_t capacity);
-  void reconfigure(const config::Config& config);
+  Result<std::string> listen(net::ListenerRegistry& listeners, std::size_t capacity);
+  void reconfigure(std::shared_ptr<const config::Config> config);
   // Closes the port, and resets every stream.
   void close();
 
@@ -35,11 +35,11 @@ class Gateway final : GatewayListener::Callbacks {
   void on_data_link(GatewayListener::AcceptedLink link, const tls::Secret& ticket) override;
   void admit(GatewayListener::AcceptedLink link, const tls::Digest& key, const Login& login,
              const RegistryWatcher::Verdict& verdict);
-  void cut_revoked();
+  void disconnect_revoked();
 
   event::Loop& loop_;
   ReplayPool& pool_;
-  config::Config config_;
+  std::shared_ptr<const config::Config> config_;
   tls::Identity identity_;
   Welcome welcome_;
   net::NetworkMarker marker_;

@@ -2,15 +2,12 @@
 
 #include <algorithm>
 
-#include "proxy/route/relay.hpp"
 #include "proxy/tunnel/protocol/timers.hpp"
 
 namespace towline::tunnel {
 namespace {
 
-using Kind = Error::Kind;
-
-constexpr int kVisitorsPerIteration = 16;
+constexpr int kLinksPerIteration = 16;
 constexpr char kTlsHandshake = 22;
 
 }  // namespace
@@ -22,48 +19,32 @@ GatewayListener::GatewayListener(event::Loop& loop, const tls::Identity& identit
       capacity_(capacity),
       owner_(owner),
       expiry_(loop, [this] { expire(); }),
-      reopen_(loop,
-              [this] {
-                for (auto& door : doors_) door.listener->yield();
-              }),
       reject_log_(loop, 4),
       version_log_(loop) {}
 
-Result<std::vector<Endpoint>> GatewayListener::listen(const config::ListenConfig& gateway) {
-  std::vector<Endpoint> bound;
-  for (const auto& bind : gateway.binds) {
-    auto& door = doors_.emplace_back(*this);
-    auto listener = route::open_listener(loop_, bind, gateway.port, false, door, gateway.spelling, gateway.spelling);
-    if (listener && *listener) {
-      door.listener = std::move(*listener);
-      bound.push_back({.address = bind.address, .port = gateway.port});
-      continue;
-    }
-    doors_.pop_back();
-    if (!listener) return std::unexpected(listener.error());
-  }
-  return bound;
+Result<std::string> GatewayListener::listen(net::ListenerRegistry& registry, const config::ListenConfig& gateway) {
+  const auto on_error = [this](Error error) {
+    reject_log_.write(log::Level::warning, fmt::format("cannot accept agents for now: {}", error.text()));
+  };
+  auto opened =
+      registry.open_all(gateway, {.batch = kLinksPerIteration,
+                                  .pause_after_error = timers::kAfterFailedLink,
+                                  .on_client = [this](net::Listener::Client client) { on_client(std::move(client)); },
+                                  .on_error = on_error});
+  if (!opened) return std::unexpected(opened.error());
+  acceptors_ = std::move(*opened);
+  return net::endpoints_text(acceptors_);
 }
 
-void GatewayListener::accept(Door& door) {
-  for (int count = 0; count < kVisitorsPerIteration; ++count) {
-    auto client = door.listener->accept();
-    if (!client) {
-      if (client.error().kind() == Kind::would_block) return;
-      reject_log_.write(log::Level::warning, fmt::format("cannot accept agents for now: {}", client.error().text()));
-      reopen_.start(timers::kAfterFailedLink);
-      return;
-    }
-    if (pending_.size() >= capacity_) evict_one();
-    ++pending_per_address_[client->peer.address];
-    auto& pending = pending_.emplace_back(
-        *this, AcceptedLink{.framed = FramedLink(std::move(client->socket)), .peer = client->peer, .key = std::nullopt},
-        loop_.now() + timers::kHandshake);
-    pending.link.framed.socket()->set_callbacks(pending);
-    if (!expiry_.running()) expiry_.start(timers::kHandshake);
-    advance(pending);
-  }
-  door.listener->yield();
+void GatewayListener::on_client(net::Listener::Client client) {
+  if (pending_.size() >= capacity_) evict_one();
+  ++pending_per_address_[client.peer.address];
+  auto& pending = pending_.emplace_back(
+      *this, AcceptedLink{.framed = FramedLink(std::move(client.socket)), .peer = client.peer, .key = std::nullopt},
+      loop_.now() + timers::kHandshake);
+  pending.link.framed.socket()->set_callbacks(pending);
+  if (!expiry_.running()) expiry_.start(timers::kHandshake);
+  advance(pending);
 }
 
 // Of the address with the most connections, a silent one; of those, the oldest.
@@ -79,7 +60,8 @@ bool GatewayListener::detect_tls(PendingLink& pending) {
   auto& framed = pending.link.framed;
   char first = 0;
   const auto result = framed.socket()->read({&first, 1});
-  if (result.status == net::IoResult::ended || result.status == net::IoResult::failed) leave(pending);  // a port check
+  if (result.status == net::IoResult::ended || result.status == net::IoResult::failed)
+    release(pending);  // a port check
   if (result.status != net::IoResult::moved) return false;
   pending.has_first_byte = true;
   if (first != kTlsHandshake) {
@@ -107,7 +89,7 @@ void GatewayListener::advance(PendingLink& pending) {
   const auto frame = received.value_or(Frame());
   if (!frame) return;
   if (const auto* login = std::get_if<Login>(&*frame)) {
-    owner_.on_login(leave(pending), *login);
+    owner_.on_login(release(pending), *login);
   } else {
     reject(pending, received ? "it did not log in" : received.error());
   }
@@ -124,12 +106,12 @@ void GatewayListener::on_preamble(PendingLink& pending, const Preamble& preamble
                                                         link.peer.text(), preamble.version, kVersion));
     // With its login unread, a close would be a reset, which could destroy the answer.
     std::ignore = link.framed.read_frame();
-    leave(pending).framed.close_gracefully();
+    release(pending).framed.close_gracefully();
   } else if (control) {
     pending.has_preamble = true;
     advance(pending);
   } else if (preamble.kind == Preamble::data && (pending.tls == nullptr || link.key)) {
-    owner_.on_data_link(leave(pending), preamble.value);
+    owner_.on_data_link(release(pending), preamble.value);
   } else {
     reject(pending, "it has no key");
   }
@@ -137,14 +119,14 @@ void GatewayListener::on_preamble(PendingLink& pending, const Preamble& preamble
 
 void GatewayListener::reject(PendingLink& pending, std::string_view reason) {
   reject_log_.write(log::Level::info,
-                    fmt::format("refused {} on the gateway's port: {}", leave(pending).peer.text(), reason));
+                    fmt::format("refused {} on the gateway's port: {}", release(pending).peer.text(), reason));
 }
 
-GatewayListener::AcceptedLink GatewayListener::leave(PendingLink& pending) {
+GatewayListener::AcceptedLink GatewayListener::release(PendingLink& pending) {
   auto link = std::move(pending.link);
   link.framed.socket()->clear_callbacks();
   if (--pending_per_address_.at(link.peer.address) == 0) pending_per_address_.erase(link.peer.address);
-  pending_.remove_if([&](const PendingLink& other) { return &other == &pending; });
+  loop_.deferred_delete(pending_, pending);
   return link;
 }
 

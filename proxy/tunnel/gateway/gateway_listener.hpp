@@ -5,7 +5,7 @@
 
 #include "config/config.hpp"
 #include "proxy/event/throttle.hpp"
-#include "proxy/net/listener.hpp"
+#include "proxy/net/listener_registry.hpp"
 #include "proxy/tunnel/protocol/framed_link.hpp"
 #include "tls/tls_socket.hpp"
 
@@ -33,18 +33,10 @@ class GatewayListener {
 
   GatewayListener(event::Loop& loop, const tls::Identity& identity, std::size_t capacity, Callbacks& owner);
 
-  // Returns where it listens.
-  Result<std::vector<Endpoint>> listen(const config::ListenConfig& gateway);
+  // Returns where it listens, for the log.
+  Result<std::string> listen(net::ListenerRegistry& registry, const config::ListenConfig& gateway);
 
  private:
-  struct Door final : net::SocketCallbacks {
-    explicit Door(GatewayListener& owner) : parent(owner) {}
-    void on_ready() override { parent.accept(*this); }
-
-    GatewayListener& parent;
-    std::unique_ptr<net::Listener> listener;
-  };
-
   struct PendingLink final : net::SocketCallbacks {
     PendingLink(GatewayListener& owner, AcceptedLink arrived, Duration until)
         : parent(owner), link(std::move(arrived)), deadline(until) {}
@@ -58,24 +50,23 @@ class GatewayListener {
     bool has_preamble = false;
   };
 
-  void accept(Door& door);
+  void on_client(net::Listener::Client client);
   void evict_one();
   void advance(PendingLink& pending);
   bool detect_tls(PendingLink& pending);
   void on_preamble(PendingLink& pending, const Preamble& preamble);
   void reject(PendingLink& pending, std::string_view reason);
-  AcceptedLink leave(PendingLink& pending);
+  AcceptedLink release(PendingLink& pending);
   void expire();
 
   event::Loop& loop_;
   const tls::Identity& identity_;
   std::size_t capacity_;
   Callbacks& owner_;
-  std::list<Door> doors_;
+  std::vector<std::unique_ptr<net::Acceptor>> acceptors_;
   std::list<PendingLink> pending_;  // oldest first
   std::map<IpAddress, std::size_t> pending_per_address_;
   event::Timer expiry_;
-  event::Timer reopen_;
   log::Throttle reject_log_;
   log::Throttle version_log_;
 };

@@ -12,8 +12,8 @@ constexpr std::size_t kMaxPortsShown = 12;
 
 }  // namespace
 
-RemoteAgent::RemoteAgent(event::Loop& loop, ReplayPool& pool, const config::Config& config, std::string name,
-                         const tls::Digest& key, std::size_t pending_capacity)
+RemoteAgent::RemoteAgent(event::Loop& loop, ReplayPool& pool, const std::shared_ptr<const config::Config>& config,
+                         std::string name, const tls::Digest& key, std::size_t pending_capacity)
     : SessionDriver(loop, pool, "agent " + name),
       config_(config),
       name_(std::move(name)),
@@ -23,9 +23,10 @@ RemoteAgent::RemoteAgent(event::Loop& loop, ReplayPool& pool, const config::Conf
 
 std::vector<const config::RouteConfig*> RemoteAgent::routes() const {
   std::vector<const config::RouteConfig*> found;
-  for (const auto& route : config_.routes) {
+  for (const auto& route : config_->routes) {
     if (std::ranges::any_of(route.targets, [this](const config::TargetConfig& target) {
-          return target.kind == config::TargetConfig::Kind::agent && (target.host.empty() || target.host == name_);
+          const auto* spec = std::get_if<config::AgentTarget>(&target.spec);
+          return spec != nullptr && (spec->agent.empty() || spec->agent == name_);
         })) {
       found.push_back(&route);
     }
@@ -34,7 +35,7 @@ std::vector<const config::RouteConfig*> RemoteAgent::routes() const {
 }
 
 Session::Options RemoteAgent::options() const {
-  Session::Options options{.role = Role::gateway, .window = config_.resume_window, .their_window = login_.window};
+  Session::Options options{.role = Role::gateway, .window = config_->resume_window, .their_window = login_.window};
   // Or its own links would push each other out of the lobby.
   options.links_at_once = std::clamp<std::size_t>(pending_capacity_ / 3, 1, options.links_at_once);
   for (const auto* route : routes()) {

@@ -11,8 +11,8 @@ namespace towline::tunnel {
 // An enrolled agent, as its gateway sees it.
 class RemoteAgent final : public SessionDriver {
  public:
-  RemoteAgent(event::Loop& loop, ReplayPool& pool, const config::Config& config, std::string name,
-              const tls::Digest& key, std::size_t pending_capacity);
+  RemoteAgent(event::Loop& loop, ReplayPool& pool, const std::shared_ptr<const config::Config>& config,
+              std::string name, const tls::Digest& key, std::size_t pending_capacity);
 
   // A login from the same process keeps its streams. One from another resets them.
   void log_in(GatewayListener::AcceptedLink link, const Login& login, Welcome welcome);
@@ -34,7 +34,7 @@ class RemoteAgent final : public SessionDriver {
   [[nodiscard]] std::vector<const config::RouteConfig*> routes() const;
   [[nodiscard]] std::string offer_text() const;
 
-  const config::Config& config_;
+  const std::shared_ptr<const config::Config>& config_;  // the gateway's, which a reload replaces
   std::string name_;
   tls::Digest key_;
   std::size_t pending_capacity_;

@@ -1,12 +1,14 @@
 #pragma once
 
+#include "proxy/net/fast_path.hpp"
+#include "proxy/net/remote_connect.hpp"
 #include "proxy/tunnel/protocol/tunnel_stream.hpp"
 
 namespace towline::tunnel {
 
 // A TunnelStream as its user sees it: a socket like any other, so that holding, replay and the pump work through a
 // tunnel as they do without one.
-class TunnelSocket final : public net::Socket {
+class TunnelSocket final : public net::Socket, net::FastPath, net::RemoteConnect {
  public:
   explicit TunnelSocket(TunnelStream& stream) : stream_(&stream) {
     set_connected();
@@ -25,11 +27,13 @@ class TunnelSocket final : public net::Socket {
   void yield() override {
     if (stream_ != nullptr) stream_->yield();
   }
+  net::FastPath* fast_path() override { return this; }
+  net::RemoteConnect* remote_connect() override { return this; }
   [[nodiscard]] bool resets_in_order() const override { return true; }
 
-  [[nodiscard]] ConnectState connect_state() const override { return connect_state_; }
-  [[nodiscard]] std::string_view failure_reason() const override { return refusal_; }
-  void record_reached() override {
+  [[nodiscard]] net::ConnectState connect_state() const override { return connect_state_; }
+  [[nodiscard]] std::string_view failure_reason() const override { return failure_reason_; }
+  void report_connected() override {
     if (stream_ != nullptr) stream_->raise(Status::reached);
   }
 
@@ -48,8 +52,8 @@ class TunnelSocket final : public net::Socket {
   void apply_linger(bool /*reset*/) override {}
 
   TunnelStream* stream_;  // null only after a failure
-  std::string refusal_;
-  ConnectState connect_state_ = ConnectState::connected;
+  std::string failure_reason_;
+  net::ConnectState connect_state_ = net::ConnectState::connected;
 };
 
 }  // namespace towline::tunnel

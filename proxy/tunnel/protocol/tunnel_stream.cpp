@@ -2,13 +2,14 @@
 
 #include <algorithm>
 
+#include "proxy/net/remote_connect.hpp"
 #include "proxy/tunnel/protocol/tunnel_socket.hpp"
 
 namespace towline::tunnel {
 namespace {
 
 using net::IoResult;
-using ConnectState = net::Socket::ConnectState;
+using ConnectState = net::ConnectState;
 
 constexpr const char* kNoResume = "its link failed, and resume is off";
 constexpr std::uint64_t kMaxResumeMs = std::uint64_t{1} << 40U;
@@ -157,7 +158,7 @@ void TunnelStream::abort(Error error, std::string reason, bool refused) {
   wake_later();
   if (user_ == nullptr) return;
   user_->fail(error);
-  user_->refusal_ = abort_reason_->reason;
+  user_->failure_reason_ = abort_reason_->reason;
   if (abort_reason_->refused && user_->connect_state_ == ConnectState::pending)
     user_->connect_state_ = ConnectState::refused;
 }
@@ -236,8 +237,13 @@ IoResult TunnelStream::send_appended(std::size_t count) {
   return {.status = IoResult::moved, .bytes = count, .copied = true};
 }
 
+net::FastPath* TunnelStream::link_fast_path() const {
+  return link_.socket ? link_.socket->fast_path() : nullptr;
+}
+
 bool TunnelStream::can_splice_into() const {
-  return link_.socket && encryption_.encrypted() && state_.left_to_read() != 0 && link_.socket->can_splice_into();
+  return link_fast_path() != nullptr && encryption_.encrypted() && state_.left_to_read() != 0 &&
+         link_fast_path()->can_splice_into();
 }
 
 // Even for an encrypted link: out of a pipe, bytes go straight to where they are kept. A stream's start is always
@@ -247,11 +253,12 @@ bool TunnelStream::can_splice_from() const {
 }
 
 bool TunnelStream::link_takes_splices() const {
-  return writing_ && replay_.cursor() == replay_.end() && link_.socket->can_splice_from();
+  return writing_ && replay_.cursor() == replay_.end() && link_fast_path() != nullptr &&
+         link_fast_path()->can_splice_from();
 }
 
 IoResult TunnelStream::splice_into(int pipe, std::size_t limit) {
-  const auto result = link_.socket->splice_into(pipe, std::min(limit, state_.left_to_read().value_or(limit)));
+  const auto result = link_fast_path()->splice_into(pipe, std::min(limit, state_.left_to_read().value_or(limit)));
   if (result.status == IoResult::moved) read_blocked_ = false;
   record_received(result.bytes);
   return result;
@@ -259,7 +266,7 @@ IoResult TunnelStream::splice_into(int pipe, std::size_t limit) {
 
 IoResult TunnelStream::splice_from(net::Pipe& pipe, std::size_t limit) {
   if (!state_.keeps_copy() && link_takes_splices()) {
-    const auto result = link_.socket->splice_from(pipe, limit);
+    const auto result = link_fast_path()->splice_from(pipe, limit);
     if (result.status == IoResult::failed) abort(Error::aborted(), kNoResume);
     replay_.skip(result.bytes);
     state_.record_sent(result.bytes);
@@ -268,7 +275,7 @@ IoResult TunnelStream::splice_from(net::Pipe& pipe, std::size_t limit) {
   limit = std::min(limit, room());
   if (limit == 0) return {};
   if (const auto teed = link_takes_splices() ? replay_.tee(pipe, limit) : 0; teed > 0) {
-    const auto result = link_.socket->splice_from(pipe, teed);
+    const auto result = link_fast_path()->splice_from(pipe, teed);
     replay_.keep_teed(result.bytes);
     state_.record_sent(result.bytes);
     if (result.status != IoResult::failed) return result;

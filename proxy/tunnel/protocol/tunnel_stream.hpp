@@ -92,6 +92,7 @@ class TunnelStream final : net::SocketCallbacks {
   void record_received(std::size_t count);
   [[nodiscard]] std::size_t room() const;
   net::IoResult send_appended(std::size_t count);
+  [[nodiscard]] net::FastPath* link_fast_path() const;
   [[nodiscard]] bool link_takes_splices() const;
   void start_writing();
   void flush();

@@ -1,9 +1,17 @@
 #pragma once
 
-#include "proxy/cli/command.hpp"
 #include "proxy/route/route_table.hpp"
 
-namespace towline::cli {
+namespace towline::server {
+
+// A configuration, read and checked.
+struct LoadedConfig {
+  std::shared_ptr<const config::Config> config;
+  kube::Kubeconfig kubeconfig;
+};
+
+// It runs on another thread, so it must own all that it touches.
+using LoadConfig = std::function<Result<LoadedConfig>()>;
 
 // Reads the file again, off the loop, and offers its routes. One reload runs at a time.
 class Reloader {
@@ -12,8 +20,9 @@ class Reloader {
   // Takes the Table, unless it fails.
   using Adopt = std::function<Result<void>(std::unique_ptr<route::RouteTable>&)>;
 
-  // `first` is what the process was started with.
-  Reloader(route::SharedState& shared, const Invocation& invocation, const config::Config& first, Adopt adopt);
+  // `first` is what the process was started with. `file` is as the user wrote it, and empty if there is none.
+  Reloader(route::SharedState& shared, std::shared_ptr<const config::Config> first, std::string file, LoadConfig load,
+           Adopt adopt);
 
   // `done` hears of a reading that begins after this call.
   void request(Done done);
@@ -27,12 +36,13 @@ class Reloader {
 
  private:
   void read();
-  void settle();
+  void adopt_when_resolved();
   void finish(const Result<void>& result, std::vector<std::string> remarks = {});
 
   route::SharedState& shared_;
-  const Invocation& invocation_;
-  const config::Config& first_;
+  std::shared_ptr<const config::Config> first_;
+  std::string given_file_;
+  LoadConfig load_;
   Adopt adopt_;
   std::vector<Done> served_;
   std::vector<Done> waiting_;
@@ -47,4 +57,4 @@ class Reloader {
   event::Timer timer_;
 };
 
-}  // namespace towline::cli
+}  // namespace towline::server

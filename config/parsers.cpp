@@ -1,0 +1,158 @@
+#include "config/parsers.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "proxy/base/text.hpp"
+
+namespace towline::config {
+namespace {
+
+constexpr std::size_t kMaxName = 64;
+constexpr std::uint64_t kMaxConnections = 10'000'000;
+
+Result<void> add_port_map(const PortMap& map, RouteConfig& route) {
+  const auto same = std::ranges::find(route.ports, map.listen, &PortMap::listen);
+  if (same == route.ports.end()) {
+    route.ports.push_back(map);
+  } else if (same->target_port() != map.target_port()) {
+    return problem(
+        fmt::format("port {} would lead to both {} and {}", map.listen, same->target_port(), map.target_port()),
+        "Give each listening port once. To remap a port of a preset, list the ports instead.");
+  }
+  return {};
+}
+
+// Empty if `text` is not an address to listen on.
+std::vector<Bind> parse_binds(std::string_view text) {
+  const bool bracketed = text.starts_with('[') && text.ends_with(']');
+  const auto address = IpAddress::parse(bracketed ? text.substr(1, text.size() - 2) : text);
+  if (text == "*" || address == IpAddress::any_v6()) return every_address();
+  if (lower(text) == "localhost")
+    return {{.address = IpAddress::loopback_v4()}, {.address = IpAddress::loopback_v6(), .optional = true}};
+  return address ? std::vector<Bind>{{.address = *address}} : std::vector<Bind>();
+}
+
+// With a `usual_port` of zero, the value must name a port.
+Result<ListenConfig> parse_own_address(const RawValue& value, std::uint16_t usual_port, std::string spelling) {
+  const auto listen = parse_listen(trim(value.text), usual_port);
+  if (!listen) return std::unexpected(listen.error());
+  auto binds = parse_binds(listen->host);
+  if (binds.empty() || listen->port == 0) {
+    return problem(fmt::format("{} {}", quote(listen->host), binds.empty() ? "is not an IP address" : "has no port"),
+                   fmt::format("Write :PORT, or one of this host's addresses as in {}.",
+                               usual_port == 0 ? "127.0.0.1:9464" : "192.168.1.20:7443"));
+  }
+  return ListenConfig{.spelling = std::move(spelling), .binds = std::move(binds), .port = listen->port};
+}
+
+}  // namespace
+
+Result<bool> parse_switch(std::string_view text) {
+  const auto word = lower(text);
+  if (word == "true" || word == "yes" || word == "on") return true;
+  if (word == "false" || word == "no" || word == "off") return false;
+  return problem(fmt::format("{} is neither true nor false", quote(text)), "Write true or false.");
+}
+
+Result<std::string> parse_text(std::string_view text) {
+  if (!text.empty()) return std::string(text);
+  return problem("the value is empty", "Give one, or leave the setting out.");
+}
+
+Result<std::size_t> parse_connections(std::string_view text) {
+  const auto number = parse_number(text);
+  if (number && *number > 0 && *number <= kMaxConnections) return *number;
+  return problem(fmt::format("{} is not a number from 1 to {}", quote(text), kMaxConnections),
+                 "Leave it out to allow as many connections as the descriptor limit does.");
+}
+
+Result<std::string> parse_congestion(std::string_view text) {
+  constexpr std::size_t kMaxAlgorithm = 15;  // the kernel would cut a longer name short
+  if (!text.empty() && text.size() <= kMaxAlgorithm &&
+      text.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-") == std::string_view::npos)
+    return std::string(text);
+  return problem(fmt::format("{} names no congestion control", quote(text)),
+                 "Give auto, system, or an algorithm such as cubic or bbr.");
+}
+
+Result<std::string> parse_route_name(std::string_view text) {
+  if (!text.empty() && text.size() <= kMaxName && printable(text) == text) return std::string(text);
+  return problem(fmt::format("{} cannot be a route's name", quote(text)),
+                 fmt::format("Use 1 to {} bytes of text without control characters.", kMaxName));
+}
+
+Result<void> store_gateway_address(const RawValue& value, ListenConfig& gateway) {
+  const auto address = parse_own_address(value, kGatewayPort, gateway.spelling);
+  if (!address) return std::unexpected(address.error());
+  gateway = *address;
+  return {};
+}
+
+Result<void> store_metrics_address(const RawValue& value, Config& config) {
+  const auto address = parse_own_address(value, 0, value.origin.starts_with('-') ? "--metrics" : "`metrics`");
+  if (!address) return std::unexpected(address.error());
+  config.metrics = *address;
+  return {};
+}
+
+Result<void> add_target(const RawValue& item, RouteConfig& route) {
+  const auto spec = parse_target(item.text);
+  if (!spec) return std::unexpected(spec.error());
+  if (std::ranges::count(route.targets, *spec, &TargetConfig::spec) == 0)
+    route.targets.push_back({.spec = *spec, .origin = item.origin});
+  return {};
+}
+
+Result<void> add_port(const RawValue& item, RouteConfig& route) {
+  const auto map = parse_port_map(item.text);
+  return map ? add_port_map(*map, route) : std::unexpected(map.error());
+}
+
+Result<void> add_preset(const RawValue& item, RouteConfig& route) {
+  const auto maps = parse_preset(item.text);
+  if (!maps) return std::unexpected(maps.error());
+  for (const auto& map : *maps) {
+    if (auto added = add_port_map(map, route); !added) return added;
+  }
+  return {};
+}
+
+Result<void> add_bind(const RawValue& item, RouteConfig& route) {
+  const auto binds = parse_binds(item.text);
+  if (binds.empty()) {
+    return problem(
+        fmt::format("{} is not an IP address", quote(item.text)),
+        fmt::format("Give one of this host's addresses, without a port: ports go in {}.", route.option_name("ports")));
+  }
+  for (const auto& bind : binds) {
+    if (std::ranges::any_of(route.binds, [&](const Bind& old) { return covers(old.address, bind.address); })) continue;
+    std::erase_if(route.binds, [&](const Bind& old) { return covers(bind.address, old.address); });
+    route.binds.push_back(bind);
+  }
+  return {};
+}
+
+Result<void> add_allow(const RawValue& item, RouteConfig& route) {
+  const auto& text = item.text;
+  const auto word = lower(text);
+  if (word == "any") {
+    route.allow.any = true;
+  } else if (word == "private") {
+    route.allow.private_peers = true;
+  } else if (const auto network = CidrRange::parse(text)) {
+    route.allow.networks.push_back(*network);
+  } else {
+    return problem(fmt::format("{} is not a network", quote(text)),
+                   suggestion(text, std::vector<std::string>{"private", "any"}) +
+                       R"(Write an address, a network such as 192.168.1.0/24, "private" or "any".)");
+  }
+  return {};
+}
+
+std::vector<Bind> every_address() {
+  return {{.address = IpAddress::any_v4()}, {.address = IpAddress::any_v6(), .optional = true}};
+}
+
+}  // namespace towline::config

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <span>
+#include <variant>
+
+#include "config/config.hpp"
+
+// The one table of settings. The flags, the TOML keys, the help, the defaults and what a reload may change are all
+// read from it. Rules that involve several settings are code, in validate.cpp and validate_route.cpp.
+namespace towline::config {
+
+constexpr std::size_t kMaxList = 4096;
+
+// The commands that have a setting's flag, as bits. `check` counts as `run`.
+namespace command {
+using Set = unsigned;
+constexpr Set kForward = 1U << 0U;
+constexpr Set kGateway = 1U << 1U;
+constexpr Set kAgent = 1U << 2U;
+constexpr Set kRun = 1U << 3U;
+constexpr Set kBootstrap = 1U << 4U;
+constexpr Set kDoctor = 1U << 5U;
+constexpr Set kRewrite = 1U << 6U;
+}  // namespace command
+
+// The parts of a file. A route's setting is a key of [[route]] if `forward` or `gateway` has it, and a key of
+// [[agent]] if `agent` has it.
+enum class Section : std::uint8_t { top_level, gateway, route, agent };
+
+// Where a setting's value goes. `Holder` is the Config, the gateway's ListenConfig or a RouteConfig.
+template <class Holder>
+struct Field {
+  Result<void> (*store)(const RawValue& value, Holder& holder);
+  bool (*equal)(const Holder& one, const Holder& other);
+};
+
+struct Setting {
+  enum class Shape : std::uint8_t {
+    single,
+    list,       // the flag repeats, and the key takes an array
+    turns_on,   // a flag without a value, which means true
+    turns_off,  // the same, meaning false
+  };
+  enum class Reload : std::uint8_t {
+    applies,
+    needs_restart,
+    agent_needs_restart,  // an agent gives the value to its gateway when it logs in
+  };
+  // How one command describes the flag, where that differs.
+  struct Wording {
+    command::Set commands;
+    std::string_view value_name;
+    std::string_view help;
+  };
+
+  [[nodiscard]] bool is_in(Section section) const;
+  [[nodiscard]] bool is_key_of(Section section) const { return has_key && is_in(section); }
+  // "--port" of "-p,--port". Empty for a positional argument, and for a setting without a flag.
+  [[nodiscard]] std::string_view long_flag() const;
+
+  std::string_view key;
+  std::string_view flag;  // as CLI11 takes it; empty if only a file can give the setting
+  command::Set commands;
+  Shape shape = Shape::single;
+  std::variant<Field<Config>, Field<ListenConfig>, Field<RouteConfig>> field;
+  // NOLINTBEGIN(readability-redundant-member-init): without an initialiser, GCC makes every row give the member
+  std::string_view default_value{};  // parsed like a user's value; if it is empty, the field stays as it is
+  Reload reload;
+  std::string_view value_name{};
+  std::string_view help{};  // {} stands for the default value
+  std::vector<Wording> wordings{};
+  // NOLINTEND(readability-redundant-member-init)
+  bool has_key = true;        // false if only a flag can give it
+  bool is_path = false;       // in a file, a relative path starts from that file
+  bool is_secret = false;     // it is or names a secret: never split at commas, nor put in a service's command
+  bool stored_first = false;  // before the other settings of its section
+};
+
+// In the order of --help.
+std::span<const Setting> settings();
+// Aborts if there is no such key, which is a mistake in the code.
+const Setting& find_setting(std::string_view key);
+
+}  // namespace towline::config

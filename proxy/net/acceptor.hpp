@@ -1,0 +1,47 @@
+#pragma once
+
+#include <functional>
+
+#include "proxy/event/timer.hpp"
+#include "proxy/net/listener.hpp"
+
+namespace towline::net {
+
+class ListenerRegistry;
+
+// A listener with its accept loop. ListenerRegistry makes them.
+class Acceptor final : SocketCallbacks {
+ public:
+  // None of the callbacks may destroy the Acceptor.
+  struct Options {
+    int batch = 1;  // accepts in one iteration of the loop, so that a crowd of new clients delays no open stream
+    Duration pause_after_error{100};
+    std::function<void(Listener::Client)> on_client;
+    std::function<void(Error)> on_error = nullptr;
+    // Asked before each accept. After a no, clients wait in the system's queue until resume().
+    std::function<bool()> may_accept = nullptr;
+  };
+
+  Acceptor(const Acceptor&) = delete;
+  Acceptor& operator=(const Acceptor&) = delete;
+  ~Acceptor();
+
+  void resume() { listener_->yield(); }
+  // Accepts up to `limit` waiting clients without asking `may_accept`. Closing the listener would reset them.
+  void accept_waiting(int limit);
+  [[nodiscard]] const Endpoint& endpoint() const { return endpoint_; }
+
+ private:
+  friend class ListenerRegistry;
+
+  Acceptor(event::Loop& loop, ListenerRegistry& registry, const Endpoint& endpoint, Options options);
+  void on_ready() override;
+
+  ListenerRegistry& registry_;
+  Endpoint endpoint_;
+  Options options_;
+  std::unique_ptr<Listener> listener_;
+  event::Timer pause_;
+};
+
+}  // namespace towline::net

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "proxy/net/socket.hpp"
+
+namespace towline::net {
+
+class Pipe;
+
+// What a socket adds so that the pump can splice, and save system calls. The pump is correct without any of it.
+class FastPath {
+ public:
+  [[nodiscard]] virtual bool can_splice_into() const = 0;
+  [[nodiscard]] virtual bool can_splice_from() const = 0;
+  // Moves up to `limit` bytes from the socket into a pipe. If none move, Socket::read() tells why.
+  virtual IoResult splice_into(int pipe, std::size_t limit) = 0;
+  // Moves up to `limit` bytes from a pipe into the socket.
+  virtual IoResult splice_from(Pipe& pipe, std::size_t limit) = 0;
+
+  // Whether a large transfer may run now. If not, on_ready() is called when those that asked earlier have run.
+  virtual bool claim_bulk_turn() { return true; }
+  // Whether it is known that the next read() finds the end.
+  [[nodiscard]] virtual bool at_end() const { return false; }
+  // Says that shutdown_write() follows the next write at once, so that those bytes can share a packet with the FIN.
+  virtual void expect_end() {}
+
+ protected:
+  ~FastPath() = default;
+};
+
+}  // namespace towline::net

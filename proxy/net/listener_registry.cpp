@@ -1,0 +1,61 @@
+#include "proxy/net/listener_registry.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "proxy/base/text.hpp"
+
+namespace towline::net {
+
+Result<std::unique_ptr<Acceptor>> ListenerRegistry::open(const Request& request, Acceptor::Options options) {
+  using Kind = Error::Kind;
+  const Endpoint at{.address = request.bind.address, .port = request.port};
+  std::unique_ptr<Acceptor> acceptor(new Acceptor(loop_, *this, at, std::move(options)));
+  auto listener = Listener::open(loop_, at, request.reuse_port, *acceptor);
+  if (listener) {
+    acceptor->listener_ = std::move(*listener);
+    open_.emplace(at, acceptor.get());
+    return acceptor;
+  }
+  const auto error = listener.error();
+  const auto& bind = request.bind_option;
+  auto fix = Listener::advice(error, at, bind);
+  if (error.kind() == Kind::no_such_address || error.kind() == Kind::no_family) {
+    if (request.bind.optional) return nullptr;
+    fix = fmt::format(
+        "This host does not have that address. Give {} one that it has, or leave it out to listen on all.", bind);
+  } else if (error.kind() == Kind::exhausted) {
+    fix = "Raise this process's limit on descriptors, or expose fewer ports.";
+  } else if (fix.empty()) {
+    fix = bind == request.port_option ? fmt::format("Check {}.", bind)
+                                      : fmt::format("Check {} and {}.", bind, request.port_option);
+  }
+  return problem(fmt::format("cannot listen on {}: {}", at.text(), error.text()), fix);
+}
+
+Result<std::vector<std::unique_ptr<Acceptor>>> ListenerRegistry::open_all(const config::ListenConfig& listen,
+                                                                          const Acceptor::Options& options) {
+  std::vector<std::unique_ptr<Acceptor>> acceptors;
+  for (const auto& bind : listen.binds) {
+    auto acceptor = open(
+        {.bind = bind, .port = listen.port, .bind_option = listen.spelling, .port_option = listen.spelling}, options);
+    if (!acceptor) return std::unexpected(acceptor.error());
+    if (*acceptor) acceptors.push_back(std::move(*acceptor));
+  }
+  return acceptors;
+}
+
+void ListenerRegistry::remove(const Acceptor& acceptor) {
+  const auto [first, last] = open_.equal_range(acceptor.endpoint());
+  open_.erase(std::find_if(first, last, [&](const auto& entry) { return entry.second == &acceptor; }));
+}
+
+std::string endpoints_text(const std::vector<std::unique_ptr<Acceptor>>& acceptors) {
+  std::vector<Endpoint> endpoints;
+  endpoints.reserve(acceptors.size());
+  for (const auto& acceptor : acceptors) endpoints.push_back(acceptor->endpoint());
+  return list_text(endpoints);
+}
+
+}  // namespace towline::net

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "proxy/net/socket.hpp"
+
+namespace towline::net {
+
+enum class ConnectState : std::uint8_t {
+  connected,
+  pending,   // the other host has not said yet; bytes may be written meanwhile
+  unproven,  // the other host never says; only a reply will show that the target is there
+  refused,   // no byte has reached a target, so all may be sent to another
+};
+
+// What a socket adds when another host makes the last connection for it: an agent, or the API server's port-forward.
+class RemoteConnect {
+ public:
+  [[nodiscard]] virtual ConnectState connect_state() const = 0;
+  // On the host that dials: tells the other end that the target has been reached.
+  virtual void report_connected() {}
+  // Whether a reset waits behind the unsent bytes, instead of destroying them.
+  [[nodiscard]] virtual bool resets_in_order() const { return false; }
+
+ protected:
+  ~RemoteConnect() = default;
+};
+
+// For any socket. One that this host has dialled itself counts as connected.
+inline ConnectState connect_state(Socket& socket) {
+  const auto* remote = socket.remote_connect();
+  return remote == nullptr ? ConnectState::connected : remote->connect_state();
+}
+
+}  // namespace towline::net
