@@ -45,7 +45,7 @@ install_packages() (
 )
 
 LIBRARIES=(libuv1-dev libssl-dev libspdlog-dev libfmt-dev libcli11-dev libtomlplusplus-dev nlohmann-json3-dev doctest-dev
-  libyaml-dev libwslay-dev zlib1g-dev node-llhttp)
+  libyaml-dev libwslay-dev zlib1g-dev node-llhttp libutfcpp-dev)
 
 # For the libraries that the scripts build from source; scripts/cmake/hardening.cmake has towline's own.
 HARDENING=(-fstack-protector-strong -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2 -D_GLIBCXX_ASSERTIONS)

@@ -1,57 +1,50 @@
 #include "proxy/base/encoding.hpp"
 
+#include <utf8.h>
+
 #include <algorithm>
+#include <bit>
+#include <cstdint>
+
+#include "proxy/base/bytes.hpp"
 
 namespace towline {
 namespace {
 
-std::uint32_t byte_at(std::string_view text, std::size_t index) {
-  return static_cast<unsigned char>(text[index]);
+bool is_lead(char16_t unit) {
+  return (unit & 0xfc00U) == 0xd800;
 }
 
-void append_utf8(std::string& out, std::uint32_t code) {
-  if (code < 0x80) {
-    out += static_cast<char>(code);
-    return;
-  }
-  unsigned tail = 1U + (code >= 0x800 ? 1U : 0U) + (code >= 0x10000 ? 1U : 0U);
-  out += static_cast<char>((0xff80U >> tail) | (code >> (6 * tail)));
-  while (tail-- > 0) out += static_cast<char>(0x80U | ((code >> (6 * tail)) & 0x3fU));
+bool is_trail(char16_t unit) {
+  return (unit & 0xfc00U) == 0xdc00;
 }
 
+// Half a character becomes U+FFFD first, since the library would throw on it.
 std::string from_utf16(std::string_view bytes, bool big_endian) {
-  const auto unit = [&](std::size_t at) {
-    return (byte_at(bytes, at + (big_endian ? 0 : 1)) << 8U) | byte_at(bytes, at + (big_endian ? 1 : 0));
-  };
-  std::string out;
-  for (std::size_t at = 0; at + 1 < bytes.size(); at += 2) {
-    auto code = unit(at);
-    if ((code & 0xfc00U) == 0xd800 && at + 3 < bytes.size() && (unit(at + 2) & 0xfc00U) == 0xdc00) {
-      at += 2;
-      code = 0x10000 + ((code & 0x3ffU) << 10U) + (unit(at) & 0x3ffU);
-    }
-    append_utf8(out, (code & 0xfffff800U) == 0xd800 ? 0xfffd : code);
+  std::u16string units;
+  for (ByteReader reader(bytes); reader.rest().size() >= 2;) {
+    const auto unit = reader.number<std::uint16_t>();
+    units += big_endian ? unit : std::byteswap(unit);
   }
-  if (bytes.size() % 2 != 0) append_utf8(out, 0xfffd);
-  return out;
+  if (bytes.size() % 2 != 0) units += u'\ufffd';
+  for (std::size_t at = 0; at < units.size(); ++at) {
+    if (is_lead(units[at]) && is_trail(units[at + 1])) {
+      ++at;
+    } else if (is_lead(units[at]) || is_trail(units[at])) {
+      units[at] = u'\ufffd';
+    }
+  }
+  return utf8::utf16to8(units);
 }
 
 std::string from_utf8_or_latin1(std::string_view bytes) {
   std::string out;
-  while (!bytes.empty()) {
-    const auto length = utf8_length(bytes);
-    if (length == 0) append_utf8(out, byte_at(bytes, 0));
-    out += bytes.substr(0, length);
-    bytes.remove_prefix(length == 0 ? 1 : length);
+  for (auto bad = utf8::find_invalid(bytes); bad != std::string_view::npos; bad = utf8::find_invalid(bytes)) {
+    out += bytes.substr(0, bad);
+    utf8::append(static_cast<unsigned char>(bytes[bad]), std::back_inserter(out));
+    bytes.remove_prefix(bad + 1);
   }
-  return out;
-}
-
-// Of one whole UTF-8 character.
-std::uint32_t code_of(std::string_view character) {
-  auto code = byte_at(character, 0) & (character.size() == 1 ? 0x7fU : 0x7fU >> character.size());
-  for (std::size_t i = 1; i < character.size(); ++i) code = (code << 6U) | (byte_at(character, i) & 0x3fU);
-  return code;
+  return out.append(bytes);
 }
 
 SavedText::Encoding encoding_of(std::string_view raw) {
@@ -67,17 +60,10 @@ SavedText::Encoding encoding_of(std::string_view raw) {
 }  // namespace
 
 std::size_t utf8_length(std::string_view text) {
-  if (text.empty()) return 0;
-  const auto first = byte_at(text, 0);
-  if (first < 0x80) return 1;
-  const std::size_t length = 2U + (first >= 0xe0 ? 1U : 0U) + (first >= 0xf0 ? 1U : 0U);
-  if (first < 0xc2 || first > 0xf4 || text.size() < length) return 0;
-  for (std::size_t i = 1; i < length; ++i) {
-    if ((byte_at(text, i) & 0xc0U) != 0x80) return 0;
+  for (std::size_t length = 1; length <= std::min<std::size_t>(text.size(), 4); ++length) {
+    if (utf8::is_valid(text.substr(0, length))) return length;
   }
-  const auto code = code_of(text.substr(0, length));
-  const bool overlong = (length == 3 && code < 0x800) || (length == 4 && code < 0x10000);
-  return overlong || code > 0x10ffff || (code >= 0xd800 && code < 0xe000) ? 0 : length;
+  return 0;
 }
 
 SavedText SavedText::open(std::string_view bytes) {
@@ -89,17 +75,8 @@ SavedText SavedText::open(std::string_view bytes) {
 std::string SavedText::save() const {
   if (encoding == Encoding::bytes) return text;
   std::string out;
-  const auto append_unit = [&](std::uint32_t unit) {
-    out += static_cast<char>(encoding == Encoding::utf16_big ? unit >> 8U : unit);
-    out += static_cast<char>(encoding == Encoding::utf16_big ? unit : unit >> 8U);
-  };
-  for (std::string_view rest = text; !rest.empty();) {
-    const auto character = rest.substr(0, std::max<std::size_t>(utf8_length(rest), 1));
-    const auto code = code_of(character);
-    if (code >= 0x10000) append_unit(0xd800 + ((code - 0x10000) >> 10U));
-    append_unit(code >= 0x10000 ? 0xdc00 + (code & 0x3ffU) : code);
-    rest.remove_prefix(character.size());
-  }
+  for (const std::uint16_t unit : utf8::utf8to16(utf8::replace_invalid(text)))
+    append_number(out, encoding == Encoding::utf16_big ? unit : std::byteswap(unit));
   return out;
 }
 

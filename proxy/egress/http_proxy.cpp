@@ -77,15 +77,4 @@ Result<std::optional<HttpProxy>> HttpProxy::from_environment(const config::HostP
   return choose(either("HTTPS_PROXY", "https_proxy"), either("NO_PROXY", "no_proxy"), gateway);
 }
 
-std::optional<std::string> HttpProxy::objection(std::string_view head) {
-  const auto line = head.substr(0, head.find_first_of("\r\n"));
-  const auto words = split(line, ' ');
-  const auto status = line.starts_with("HTTP/1.") && words.size() > 1 ? parse_number(words[1]).value_or(0) : 0;
-  if (status / 100 == 2) return std::nullopt;
-  return fmt::format("the proxy answers {}; {}", quote(line),
-                     status == 407
-                         ? "put USER:PASSWORD@ in HTTPS_PROXY"
-                         : "check that it allows CONNECT to the gateway's port, or list the gateway in NO_PROXY");
-}
-
 }  // namespace towline::egress

@@ -13,8 +13,6 @@ struct HttpProxy {
   static Result<std::optional<HttpProxy>> choose(std::string_view url, std::string_view exceptions,
                                                  const config::HostPort& gateway);
   static Result<std::optional<HttpProxy>> from_environment(const config::HostPort& gateway);
-  // Nothing if `head`, the answer up to its empty line, lets the connection through.
-  static std::optional<std::string> objection(std::string_view head);
 
   config::HostPort address;
   std::string request;  // it may hold a password

@@ -106,6 +106,14 @@ Response ResponseReader::take() {
       .status = parser_->http.status_code, .headers = std::move(parser_->headers), .body = std::move(parser_->body)};
 }
 
+int parse_status_line(std::string_view line) {
+  const llhttp_settings_t settings{};
+  llhttp_t http{};
+  llhttp_init(&http, HTTP_RESPONSE, &settings);
+  const auto whole = std::string(line) + "\r\n";
+  return llhttp_execute(&http, whole.data(), whole.size()) == HPE_OK && http.http_major == 1 ? http.status_code : 0;
+}
+
 std::optional<Request> parse_request(std::string_view bytes) {
   std::string target;
   llhttp_settings_t settings{};

@@ -44,6 +44,9 @@ class ResponseReader {
   std::unique_ptr<Parser> parser_;
 };
 
+// The status code of an HTTP/1 status line, which is given without its line end. Zero if it is no such line.
+int parse_status_line(std::string_view line);
+
 struct Request {
   bool head = false;
   std::string path;  // without its query; empty unless it is a GET or a HEAD

@@ -3,7 +3,7 @@ set(TOWLINE_WINDOWS_PREFIX "" CACHE PATH "The dependencies for Windows")
 find_package(Threads REQUIRED)
 
 foreach(name libuv::libuv fmt::fmt spdlog::spdlog CLI11::CLI11 tomlplusplus::tomlplusplus nlohmann_json::nlohmann_json
-             doctest::doctest OpenSSL::SSL OpenSSL::Crypto yaml::yaml wslay::wslay ZLIB::ZLIB)
+             doctest::doctest OpenSSL::SSL OpenSSL::Crypto yaml::yaml wslay::wslay ZLIB::ZLIB utf8::utf8)
   add_library(${name} INTERFACE IMPORTED)
   target_include_directories(${name} INTERFACE ${TOWLINE_WINDOWS_PREFIX}/include)
 endforeach()

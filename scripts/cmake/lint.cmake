@@ -13,5 +13,5 @@ towline_unify(native _${TOWLINE_PLATFORM})
 
 add_library(lint-units OBJECT EXCLUDE_FROM_ALL ${lower} ${upper} ${native})
 target_link_libraries(lint-units PRIVATE towline_server CLI11::CLI11 libuv::libuv llhttp::llhttp spdlog::spdlog
-                                         tomlplusplus::tomlplusplus yaml::yaml)
+                                         tomlplusplus::tomlplusplus utf8::utf8 yaml::yaml)
 target_compile_definitions(lint-units PRIVATE TOWLINE_VERSION="")

@@ -8,7 +8,8 @@
 #include <list>
 #include <random>
 
-#include "proxy/tunnel/protocol/session.hpp"
+#include "proxy/tunnel/agent/agent_session.hpp"
+#include "proxy/tunnel/gateway/gateway_session.hpp"
 
 // Two real Sessions, with a made-up clock and a network that misbehaves by a seed.
 namespace towline::test {
@@ -106,22 +107,25 @@ class SimulatedTunnel {
     std::size_t side_;
   };
 
-  struct End final : tunnel::Session::Callbacks {
-    End(SimulatedTunnel& all, tunnel::Role role, std::size_t window, std::size_t memory)
-        : world(all),
-          pool(memory),
-          session(*this, pool,
-                  {.role = role,
-                   .window = window,
-                   .their_window = window,
-                   .idle_plain_links = 2,
-                   .idle_encrypted_links = 2}) {}
+  template <class Session>
+  struct End final : tunnel::Session::Callbacks, tunnel::AgentSession::Requests {
+    End(SimulatedTunnel& all, std::size_t window, std::size_t memory)
+        : world(all), pool(memory), session(make_session({.ours = window, .theirs = window})) {}
+
+    Session make_session(const tunnel::Session::Windows& windows) {
+      if constexpr (std::same_as<Session, tunnel::AgentSession>) {
+        return {*this, *this, pool, windows};
+      } else {
+        return {*this, pool, {.windows = windows, .idle_plain_links = 2, .idle_encrypted_links = 2}};
+      }
+    }
 
     [[nodiscard]] Duration now() const override { return world.now; }
     void flush() override {}
     void defer_run_pending() override { run_scheduled = true; }
     void write_log(log::Level /*level*/, std::string what) override { notes.push_back(std::move(what)); }
-    void on_open(const tunnel::Open& open) override { world.on_stream(open.stream, session.accept(open)); }
+    void on_open(const tunnel::Open& open) override { world.on_stream(open.stream, world.agent.session.accept(open)); }
+    void on_welcome(const tunnel::Welcome& /*welcome*/) override {}
     void on_ticket(const tunnel::Ticket& ticket) override {
       world.tickets_.emplace_back(world.now + world.delay(), ticket);
     }
@@ -151,7 +155,7 @@ class SimulatedTunnel {
 
     SimulatedTunnel& world;
     tunnel::ReplayPool pool;
-    tunnel::Session session;
+    Session session;
     Queue outbox;
     std::vector<std::string> notes;
     Duration next_tick{0};
@@ -160,9 +164,7 @@ class SimulatedTunnel {
   };
 
   SimulatedTunnel(std::uint64_t seed, std::size_t window, std::size_t memory)
-      : rng(seed),
-        gateway(*this, tunnel::Role::gateway, window, memory),
-        agent(*this, tunnel::Role::agent, window, memory) {}
+      : rng(seed), gateway(*this, window, memory), agent(*this, window, memory) {}
 
   void step() {
     now += kStep;
@@ -200,8 +202,8 @@ class SimulatedTunnel {
   bool faulty = false;
   std::function<void(tunnel::StreamId, std::unique_ptr<net::Socket>)> on_stream;
   std::function<void(std::string_view)> on_bare_bytes = [](std::string_view) {};
-  End gateway;
-  End agent;
+  End<tunnel::GatewaySession> gateway;
+  End<tunnel::AgentSession> agent;
 
  private:
   Duration delay() { return rng.up_to(faulty && rng.one_in(200) ? 3s : 20ms); }
@@ -214,9 +216,8 @@ class SimulatedTunnel {
     }
     if (rng.one_in(300)) {
       control_dead_ = true;
-      for (auto* end : {&gateway, &agent}) {
-        if (rng.one_in(2)) end->session.disconnect();
-      }
+      if (rng.one_in(2)) gateway.session.disconnect();
+      if (rng.one_in(2)) agent.session.disconnect();
     }
     if (rng.one_in(2000)) cut_everything(rng.up_to(12s));
   }

@@ -100,7 +100,7 @@ void Agent::dial_gateway() {
     dial_timer_.start(timers::kHeartbeat + (2 * (loop().now() - began)));
   };
   logins_.try_emplace(number, loop(), std::move(login), [this, number, to](LinkDialer::Outcome outcome) {
-    logins_.erase(number);
+    loop().deferred_delete(logins_.extract(number));
     on_answer(to, std::move(outcome));
   });
 }
@@ -148,7 +148,9 @@ void Agent::welcome(const Endpoint& to, FramedLink framed, const Welcome& welcom
   next_address_ =
       static_cast<std::size_t>(std::ranges::find(resolver_.addresses(), to.address) - resolver_.addresses().begin());
   if (std::exchange(session_id_, welcome.session) != welcome.session || session() == nullptr) {
-    begin_session({.role = Role::agent, .window = options_.config.resume_window, .their_window = welcome.window});
+    AgentSession::Requests& self = *this;
+    const Session::Windows windows{.ours = options_.config.resume_window, .theirs = welcome.window};
+    begin_session(std::make_unique<AgentSession>(session_callbacks(), self, pool(), windows));
   }
   adopt(std::move(framed));
   on_welcome(welcome);
@@ -280,7 +282,7 @@ void Agent::on_ticket(const Ticket& ticket) {
   link.preamble = {.kind = Preamble::data, .value = ticket.value};
   if (!ticket.encrypted) link.identity = nullptr;
   links_.try_emplace(ticket.link, loop(), std::move(link), [this, ticket](LinkDialer::Outcome outcome) {
-    links_.erase(ticket.link);
+    loop().deferred_delete(links_.extract(ticket.link));
     if (session() == nullptr) return;
     if (outcome) {
       session()->idle_links().add(

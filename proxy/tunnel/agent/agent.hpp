@@ -4,6 +4,7 @@
 
 #include "proxy/discovery/host_resolver.hpp"
 #include "proxy/route/relay.hpp"
+#include "proxy/tunnel/agent/agent_session.hpp"
 #include "proxy/tunnel/agent/link_dialer.hpp"
 #include "proxy/tunnel/enrolment/gateway_binding.hpp"
 #include "proxy/tunnel/protocol/session_driver.hpp"
@@ -11,7 +12,7 @@
 namespace towline::tunnel {
 
 // Keeps a control link to one gateway, dials the data links that it asks for, and hands its streams to the Relay.
-class Agent final : public SessionDriver {
+class Agent final : public SessionDriver, AgentSession::Requests {
  public:
   struct Options {
     const config::Config& config;
@@ -34,6 +35,8 @@ class Agent final : public SessionDriver {
   void on_open(const Open& open) override;
   void on_ticket(const Ticket& ticket) override;
 
+  // Null between sessions.
+  [[nodiscard]] AgentSession* session() const { return static_cast<AgentSession*>(current_session()); }
   [[nodiscard]] const config::RouteConfig& route() const { return options_.config.routes[binding_.route]; }
   [[nodiscard]] LinkDialer::Options link_options(const Endpoint& to) const;
   void dial_gateway();

@@ -5,19 +5,11 @@
 #include "proxy/tunnel/protocol/timers.hpp"
 
 namespace towline::tunnel {
-namespace {
-
-constexpr std::size_t kMaxProxyHead = 8192;
-
-}  // namespace
 
 LinkDialer::LinkDialer(event::Loop& loop, Options options, std::function<void(Outcome)> done)
-    : loop_(loop), options_(std::move(options)), done_(std::move(done)), deadline_(loop, [this] {
-        // A timer must outlive its callback.
-        loop_.defer([alive = std::weak_ptr(alive_)] {
-          if (const auto self = alive.lock()) (*self)->fail(std::string((*self)->dial_error_.text()));
-        });
-      }) {
+    : options_(std::move(options)),
+      done_(std::move(done)),
+      deadline_(loop, [this] { fail(std::string(dial_error_.text())); }) {
   auto socket = net::Socket::connect(loop, options_.to);
   dial_error_ = socket ? Error::timed_out() : socket.error();
   deadline_.start(socket ? timers::kHandshake : Duration{0});
@@ -38,22 +30,15 @@ bool LinkDialer::dial() {
   const auto& socket = *link_.socket();
   if (socket.error()) return fail(std::string(socket.error().text()));
   if (!socket.connected()) return false;
-  if (options_.proxy != nullptr) link_.send(options_.proxy->request);
+  if (options_.proxy != nullptr) proxy_.emplace(*options_.proxy);
   stage_ = options_.proxy != nullptr ? Stage::proxy : Stage::handshake;
   return true;
 }
 
 bool LinkDialer::pass_proxy() {
-  link_.flush();
-  // The gateway never speaks first, so all that comes is the proxy's.
-  while (!proxy_head_.contains("\r\n\r\n") && !proxy_head_.contains("\n\n") && proxy_head_.size() < kMaxProxyHead) {
-    std::array<char, 1024> buffer{};
-    const auto result = link_.socket()->read(buffer);
-    if (result.status == net::IoResult::blocked) return false;
-    if (result.status != net::IoResult::moved) return fail("the proxy closed the connection");
-    proxy_head_.append(buffer.data(), result.bytes);
-  }
-  if (const auto objection = egress::HttpProxy::objection(proxy_head_)) return fail(*objection);
+  const auto through = proxy_ ? proxy_->advance(*link_.socket()) : true;
+  if (!through) return fail(through.error());
+  if (!*through) return false;
   stage_ = Stage::handshake;
   return true;
 }
@@ -104,12 +89,14 @@ void LinkDialer::read_answer() {
   auto frame = received.value_or(std::nullopt);
   if (!frame) return;
   link_.socket()->clear_callbacks();
+  deadline_.stop();
   const auto done = std::exchange(done_, nullptr);
   done(Answer{.framed = std::move(link_), .nonce = options_.preamble.value, .frame = std::move(*frame)});
 }
 
 bool LinkDialer::fail(std::string reason, Failure::Kind kind) {
   link_ = FramedLink();
+  deadline_.stop();
   if (done_) std::exchange(done_, nullptr)(std::unexpected(Failure{.reason = std::move(reason), .kind = kind}));
   return false;
 }

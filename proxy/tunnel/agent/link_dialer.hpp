@@ -1,6 +1,6 @@
 #pragma once
 
-#include "proxy/egress/http_proxy.hpp"
+#include "proxy/egress/connect_handshake.hpp"
 #include "proxy/event/timer.hpp"
 #include "proxy/tunnel/protocol/framed_link.hpp"
 #include "tls/tls_socket.hpp"
@@ -35,14 +35,14 @@ class LinkDialer final : net::SocketCallbacks {
 
   using Outcome = std::expected<Answer, Failure>;
 
-  // `done` is called once, never from within this, and may destroy the LinkDialer.
+  // `done` is called once, never from within this. By then the dialer has no socket and no timer.
   LinkDialer(event::Loop& loop, Options options, std::function<void(Outcome)> done);
 
  private:
   enum class Stage : std::uint8_t { dialling, proxy, handshake, preamble, answer };
 
   void on_ready() override;
-  // Each is true when its stage is over. After false, this may be gone.
+  // Each is true when its stage is over. After a failure it has called `done`.
   bool dial();
   bool pass_proxy();
   bool handshake();
@@ -50,15 +50,13 @@ class LinkDialer final : net::SocketCallbacks {
   void read_answer();
   bool fail(std::string reason, Failure::Kind kind = Failure::Kind::network);
 
-  event::Loop& loop_;
   Options options_;
   std::function<void(Outcome)> done_;
   FramedLink link_;
   tls::TlsSocket* tls_ = nullptr;
-  std::string proxy_head_;
+  std::optional<egress::ConnectHandshake> proxy_;
   Error dial_error_;
   Stage stage_ = Stage::dialling;
-  std::shared_ptr<LinkDialer*> alive_ = std::make_shared<LinkDialer*>(this);
   event::Timer deadline_;
 };
 

@@ -34,8 +34,8 @@ std::vector<const config::RouteConfig*> RemoteAgent::routes() const {
   return found;
 }
 
-Session::Options RemoteAgent::options() const {
-  Session::Options options{.role = Role::gateway, .window = config_->resume_window, .their_window = login_.window};
+GatewaySession::Options RemoteAgent::options() const {
+  GatewaySession::Options options{.windows = {.ours = config_->resume_window, .theirs = login_.window}};
   // Or its own links would push each other out of the lobby.
   options.links_at_once = std::clamp<std::size_t>(pending_capacity_ / 3, 1, options.links_at_once);
   for (const auto* route : routes()) {
@@ -64,7 +64,7 @@ void RemoteAgent::log_in(GatewayListener::AcceptedLink link, const Login& login,
     login_ = login;
     login_.secret.clear();
     session_id_ = tls::random_secret();
-    begin_session(options());
+    begin_session(std::make_unique<GatewaySession>(session_callbacks(), pool(), options()));
   }
   login_log_.write(log::Level::info, fmt::format("{}: connected from {}; {}", label(), link.peer.text(), offer_text()));
   welcome.session = session_id_;

@@ -4,6 +4,7 @@
 
 #include "config/config.hpp"
 #include "proxy/tunnel/gateway/gateway_listener.hpp"
+#include "proxy/tunnel/gateway/gateway_session.hpp"
 #include "proxy/tunnel/protocol/session_driver.hpp"
 
 namespace towline::tunnel {
@@ -30,7 +31,9 @@ class RemoteAgent final : public SessionDriver {
                                     const target::ClientInfo& client_info);
 
  private:
-  [[nodiscard]] Session::Options options() const;
+  // Null between sessions.
+  [[nodiscard]] GatewaySession* session() const { return static_cast<GatewaySession*>(current_session()); }
+  [[nodiscard]] GatewaySession::Options options() const;
   [[nodiscard]] std::vector<const config::RouteConfig*> routes() const;
   [[nodiscard]] std::string offer_text() const;
 

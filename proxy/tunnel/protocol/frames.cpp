@@ -2,7 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <tuple>
+#include <type_traits>
 
 #include "proxy/base/bytes.hpp"
 
@@ -11,45 +13,18 @@ namespace {
 
 constexpr std::string_view kMagic = "towline";
 
-// The fields that every end of protocol 1 sends, in their order, for writing and for reading.
-template <class F>
-auto fields(F& f) {
-  using Plain = std::remove_const_t<F>;
-  if constexpr (std::same_as<Plain, Login>) {
-    return std::tie(f.process, f.secret, f.window, f.encrypt, f.ports);
-  } else if constexpr (std::same_as<Plain, Welcome>) {
-    return std::tie(f.session, f.window, f.network, f.listeners);
-  } else if constexpr (std::same_as<Plain, Goodbye>) {
-    return std::tie(f.cause, f.reason);
-  } else if constexpr (std::same_as<Plain, Ping> || std::same_as<Plain, Pong>) {
-    return std::tie(f.stamp);
-  } else if constexpr (std::same_as<Plain, Ticket>) {
-    return std::tie(f.link, f.value, f.encrypted);
-  } else if constexpr (std::same_as<Plain, Claim>) {
-    return std::tie(f.link, f.nonce);
-  } else if constexpr (std::same_as<Plain, Discard>) {
-    return std::tie(f.link);
-  } else if constexpr (std::same_as<Plain, Open>) {
-    return std::tie(f.stream, f.port, f.encrypt, f.resume_ms);
-  } else if constexpr (std::same_as<Plain, Status>) {
-    return std::tie(f.stream, f.generation, f.link, f.sent, f.received, f.flags);
-  } else if constexpr (std::same_as<Plain, Refuse>) {
-    return std::tie(f.stream, f.reason);
-  } else if constexpr (std::same_as<Plain, Forget>) {
-    return std::tie(f.stream);
-  } else {
-    return std::tie();
-  }
+template <class... Frames>
+constexpr bool types_are_unique(std::type_identity<std::variant<Frames...>> /*frames*/) {
+  std::array types{Frames::kType...};
+  std::ranges::sort(types);
+  return std::ranges::adjacent_find(types) == types.end();
 }
+static_assert(types_are_unique(std::type_identity<Frame>()));
 
-// The fields after those, which an older end leaves out.
 template <class F>
-auto additions(F& f) {
-  using Plain = std::remove_const_t<F>;
-  if constexpr (std::same_as<Plain, Welcome>) {
-    return std::tie(f.marker);
-  } else if constexpr (std::same_as<Plain, Open>) {
-    return std::tie(f.client_info);
+auto optional_fields(F& frame) {
+  if constexpr (requires { F::optional_fields(frame); }) {
+    return F::optional_fields(frame);
   } else {
     return std::tie();
   }
@@ -120,15 +95,17 @@ struct Reader {
   ByteReader in;
 };
 
-template <std::size_t Index = 1>
+template <std::size_t Index = 0>
 Frame read_frame(std::size_t type, Reader& reader) {
   if constexpr (Index == std::variant_size_v<Frame>) {
     return {};
   } else {
-    if (type != Index) return read_frame<Index + 1>(type, reader);
-    std::variant_alternative_t<Index, Frame> frame;
-    std::apply([&](auto&... field) { (reader.get(field), ...); }, fields(frame));
-    if (!reader.in.rest().empty()) std::apply([&](auto&... field) { (reader.get(field), ...); }, additions(frame));
+    using Type = std::variant_alternative_t<Index, Frame>;
+    if (type != Type::kType) return read_frame<Index + 1>(type, reader);
+    Type frame;
+    std::apply([&](auto&... field) { (reader.get(field), ...); }, Type::fields(frame));
+    std::apply([&](auto&... field) { ((reader.in.rest().empty() ? void() : reader.get(field)), ...); },
+               optional_fields(frame));
     return frame;
   }
 }
@@ -155,12 +132,13 @@ std::string Preamble::encode() const {
 }
 
 void encode(const Frame& frame, std::string& out) {
-  std::string body(1, static_cast<char>(frame.index()));
+  std::string body;
   Writer writer{body};
   std::visit(
-      [&](const auto& each) {
+      [&]<class Type>(const Type& each) {
+        writer.put(Type::kType);
         std::apply([&](const auto&... field) { (writer.put(field), ...); },
-                   std::tuple_cat(fields(each), additions(each)));
+                   std::tuple_cat(Type::fields(each), optional_fields(each)));
       },
       frame);
   append_number(out, static_cast<std::uint32_t>(body.size()));

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <variant>
 #include <vector>
 
@@ -33,7 +34,20 @@ struct Preamble {
   tls::Secret value{};  // on a data link the agent's ticket, or the gateway's nonce
 };
 
+// Each frame has its number, kType, and lists its fields() in the order in which they are sent. Fields that were added
+// later follow as optional_fields(): an older peer leaves them out, and they then keep their defaults.
+
+// Stands for any type that this version does not know.
+struct UnknownFrame {
+  static constexpr std::uint8_t kType = 0;
+  static auto fields(auto& /*f*/) { return std::tie(); }
+};
+
+// The agent's first frame on a control link.
 struct Login {
+  static constexpr std::uint8_t kType = 1;
+  static auto fields(auto& f) { return std::tie(f.process, f.secret, f.window, f.encrypt, f.ports); }
+
   tls::Secret process{};
   std::string secret;  // a token's, until the agent knows that it is enrolled
   std::uint32_t window = 0;
@@ -43,16 +57,23 @@ struct Login {
 
 // Answers a Login, and is repeated after each reload.
 struct Welcome {
+  static constexpr std::uint8_t kType = 2;
+  static auto fields(auto& f) { return std::tie(f.session, f.window, f.network, f.listeners); }
+  static auto optional_fields(auto& f) { return std::tie(f.marker); }
+
   tls::Secret session{};
   std::uint32_t window = 0;
   // So that an agent on the gateway's own host does not dial the gateway's routes.
   tls::Digest network{};
   std::vector<Endpoint> listeners;
-  tls::Secret marker{};  // names the gateway's NetworkMarker; an addition, which a gateway may leave out
+  tls::Secret marker{};  // names the gateway's NetworkMarker
 };
 
 // The last frame of a link. All streams end with it.
 struct Goodbye {
+  static constexpr std::uint8_t kType = 3;
+  static auto fields(auto& f) { return std::tie(f.cause, f.reason); }
+
   enum Cause : std::uint8_t { stopping, not_enrolled, replaced, try_later };
 
   std::uint8_t cause = stopping;
@@ -60,39 +81,61 @@ struct Goodbye {
 };
 
 struct Ping {
+  static constexpr std::uint8_t kType = 4;
+  static auto fields(auto& f) { return std::tie(f.stamp); }
+
   std::uint64_t stamp = 0;
 };
 
 struct Pong {
+  static constexpr std::uint8_t kType = 5;
+  static auto fields(auto& f) { return std::tie(f.stamp); }
+
   std::uint64_t stamp = 0;
 };
 
 // Asks the agent for a spare link.
 struct Ticket {
+  static constexpr std::uint8_t kType = 6;
+  static auto fields(auto& f) { return std::tie(f.link, f.value, f.encrypted); }
+
   LinkId link = 0;
   tls::Secret value{};
   bool encrypted = false;  // TLS from its first byte
 };
 
 struct Claim {
+  static constexpr std::uint8_t kType = 7;
+  static auto fields(auto& f) { return std::tie(f.link, f.nonce); }
+
   LinkId link = 0;
   tls::Secret nonce{};
 };
 
 struct Discard {
+  static constexpr std::uint8_t kType = 8;
+  static auto fields(auto& f) { return std::tie(f.link); }
+
   LinkId link = 0;
 };
 
 struct Open {
+  static constexpr std::uint8_t kType = 9;
+  static auto fields(auto& f) { return std::tie(f.stream, f.port, f.encrypt, f.resume_ms); }
+  static auto optional_fields(auto& f) { return std::tie(f.client_info); }
+
   StreamId stream = 0;
   std::uint16_t port = 0;
   config::Encryption encrypt = config::Encryption::automatic;
   std::uint64_t resume_ms = 0;
-  target::ClientInfo client_info;  // an addition, which a gateway may leave out
+  target::ClientInfo client_info;
 };
 
 // All that one end knows of a stream. It acknowledges, ends, resets and resumes, and may be repeated at any time.
 struct Status {
+  static constexpr std::uint8_t kType = 10;
+  static auto fields(auto& f) { return std::tie(f.stream, f.generation, f.link, f.sent, f.received, f.flags); }
+
   enum Flag : std::uint8_t {
     reached = 1U << 0U,   // the agent has connected to a target
     ended = 1U << 1U,     // at `sent`
@@ -118,17 +161,23 @@ struct Status {
 
 // The agent has dialled nothing for this stream, and will not.
 struct Refuse {
+  static constexpr std::uint8_t kType = 11;
+  static auto fields(auto& f) { return std::tie(f.stream, f.reason); }
+
   StreamId stream = 0;
   std::string reason;
 };
 
 // The sender has no such stream any more.
 struct Forget {
+  static constexpr std::uint8_t kType = 12;
+  static auto fields(auto& f) { return std::tie(f.stream); }
+
   StreamId stream = 0;
 };
 
-// A frame's type is its place here. The first stands for any type that this version does not know.
-using Frame = std::variant<std::monostate, Login, Welcome, Goodbye, Ping, Pong, Ticket, Claim, Discard, Open, Status,
+// A frame that is added here does not compile until both GatewaySession and AgentSession handle it.
+using Frame = std::variant<UnknownFrame, Login, Welcome, Goodbye, Ping, Pong, Ticket, Claim, Discard, Open, Status,
                            Refuse, Forget>;
 
 void encode(const Frame& frame, std::string& out);

@@ -2,109 +2,120 @@
 
 #include <deque>
 #include <map>
-#include <set>
 
 #include "proxy/os/log.hpp"
-#include "proxy/tunnel/protocol/idle_links.hpp"
+#include "proxy/tunnel/protocol/tunnel_stream.hpp"
 
 namespace towline::tunnel {
 
-// All that lasts between one gateway process and one agent process, from one login to the next. It is a state machine:
-// its owner gives it frames, links and the time, and it opens no socket and reads no clock.
-class Session final : TunnelStream::Callbacks {
+// The streams between one gateway process and one agent process. It outlives any one control link. This class has what
+// both ends do alike; GatewaySession and AgentSession add the rest. It is a state machine: it is given frames, links
+// and the time, and opens no socket and reads no clock, so a test can simulate all three.
+class Session : TunnelStream::Callbacks {
  public:
   class Callbacks {
    public:
     [[nodiscard]] virtual Duration now() const = 0;
+    // Frames may be buffered until flush().
     virtual void send(const Frame& frame) = 0;
-    // Frames may be gathered until this is called.
     virtual void flush() = 0;
     // Asks for run_pending() once the running callback has returned.
     virtual void defer_run_pending() = 0;
     virtual void write_log(log::Level level, std::string what) = 0;
 
-    // On the agent. It hands over the stream with accept(), or says why not.
-    virtual void on_open(const Open& /*open*/) {}
-    virtual void on_welcome(const Welcome& /*repeated*/) {}
-    virtual void on_ticket(const Ticket& /*ticket*/) {}
-
    protected:
     ~Callbacks() = default;
   };
 
-  struct Options {
-    Role role = Role::gateway;
-    std::size_t window = 0;
-    std::size_t their_window = 0;
-    // How many links the gateway keeps ready.
-    std::size_t idle_plain_links = 0;
-    std::size_t idle_encrypted_links = 0;
-    std::size_t links_at_once = 64;  // of each kind, being dialled
+  // How many unacknowledged bytes each end keeps for one stream.
+  struct Windows {
+    std::size_t ours = 0;
+    std::size_t theirs = 0;
   };
 
-  Session(Callbacks& owner, ReplayPool& pool, const Options& options);
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  virtual ~Session() = default;
 
-  // A control link has been logged in, in place of any other, or has been lost.
+  // A control link has logged in, and replaces any other.
   void connect();
+  // The control link has been lost.
   void disconnect();
   void receive(const Frame& frame);
-  // Returns how soon it wants the next one.
+  // Runs the timeouts and the heartbeat. Returns how soon it must be called again.
   Duration tick();
-  // Does what has come up since the last time. This is where users of streams are called.
+  // Handles the streams that were marked pending, and flushes the frames. Only this calls a stream's user.
   void run_pending();
-  // Asks the owner for that.
+  // Has run_pending() called after the running callback.
   void schedule_pending();
   // Resets every stream.
   void end(const std::string& reason);
 
-  // On the gateway, while it is online.
-  std::unique_ptr<net::Socket> open(std::uint16_t port, config::Encryption encrypt, Duration resume,
-                                    const target::ClientInfo& client_info = {});
-  // On the agent.
-  std::unique_ptr<net::Socket> accept(const Open& open);
-  void refuse(const Open& open, std::string reason);
-
-  IdleLinks& idle_links() { return idle_links_; }
   [[nodiscard]] bool online() const { return connected_ && !silent_; }
-  // Whether something has come up that should not wait for the tick that was last asked for.
-  [[nodiscard]] bool needs_fast_tick() const { return fast_tick_ || idle_links_.backing_off(owner_.now()); }
+  // Whether tick() is needed within timers::kFastTick, whatever it last returned.
+  [[nodiscard]] virtual bool needs_fast_tick() const { return fast_tick_; }
   [[nodiscard]] Duration silence() const { return owner_.now() - heard_at_; }
   [[nodiscard]] Duration round_trip() const { return round_trip_; }
   [[nodiscard]] std::size_t streams() const { return streams_.size(); }
 
- private:
-  void mark_pending(TunnelStream& lane) override;
-  void send(const Frame& frame);
+ protected:
+  // The windows in `stream_options` are filled in from `windows`.
+  Session(Callbacks& owner, ReplayPool& pool, const Windows& windows, TunnelStream::Options stream_options);
+
+  // The frames that both ends handle alike.
+  void on_frame(const Ping& ping);
+  void on_frame(const Pong& pong);
+  void on_frame(const Forget& forget);
+  void on_frame(const UnknownFrame& /*skipped*/) {}
+
   TunnelStream& add_stream(const Open& open);
-  TunnelStream* find(StreamId stream);
-  void take(const Open& open);
-  void take(const Status& status);
-  void take(const Refuse& refusal);
-  void take(const Forget& forget);
-  void take(const Claim& claim);
+  [[nodiscard]] bool has_stream(StreamId id) const { return streams_.contains(id); }
+  TunnelStream& stream_at(StreamId id) { return streams_.at(id); }
+  // For an id that the peer has sent. Null if there is no such stream, or it has been aborted.
+  TunnelStream* find(StreamId id);
+  // Gives a Status to its stream. False if that has reset the stream.
+  bool apply(TunnelStream& stream, const Status& status);
+  // Tells the peer that this end has no such stream.
+  void forget_unknown(StreamId id);
+  void send(const Frame& frame);
+  void request_fast_tick() { fast_tick_ = true; }
+  [[nodiscard]] Callbacks& owner() const { return owner_; }
+
+ private:
+  // Passes the frame to the on_frame() for its type.
+  virtual void dispatch(const Frame& frame) = 0;
+  // Whether this session can have had a stream with that id.
+  [[nodiscard]] virtual bool is_valid(StreamId id) const { return id != 0; }
+  // Idle links belong to one login, so they go whenever the control link changes.
+  virtual void close_idle_links() = 0;
+  virtual void on_connect() {}
+  // The control link is lost or silent.
+  virtual void on_offline() {}
+  virtual void on_end(const std::string& /*reason*/) {}
+  virtual void on_tick(Duration /*now*/, bool /*heartbeat*/) {}
+  // A stream's data link has delivered nothing for too long, and has been closed.
+  virtual void on_link_timeout(Duration /*now*/) {}
+  // From run_pending(), in this order.
+  virtual void on_needs_link(TunnelStream& /*stream*/, bool /*encrypted*/) {}
+  virtual void on_remove(TunnelStream& stream) = 0;
+  virtual void on_streams_handled() = 0;
+
+  void mark_pending(TunnelStream& stream) override;
   void record_heard();
-  void go_offline();
-  void run_pending(TunnelStream& lane);
-  void remove(TunnelStream& lane);
-  void give_links();
-  void serve_queue(bool wants_encrypted, bool encrypted);
+  void run_pending(TunnelStream& stream);
+  void remove(TunnelStream& stream);
 
   Callbacks& owner_;
   ReplayPool& pool_;
-  Options options_;
-  IdleLinks idle_links_;
+  TunnelStream::Options stream_options_;
   std::map<StreamId, TunnelStream> streams_;
+  // Removed streams keep their links open until their last frames have been flushed.
   std::vector<std::map<StreamId, TunnelStream>::node_type> removed_;
   std::deque<StreamId> pending_;
-  std::array<std::set<StreamId>, 2> waiting_;  // for a plain link, and for a sealed one
-  std::set<StreamId> unanswered_;              // opened, and not yet heard of from the agent
-  std::set<std::uint16_t> refusing_;           // ports whose streams get no link until their target is reached
-  StreamId last_stream_ = 0;
   Duration heard_at_{0};
-  Duration had_plain_link_at_{0};
   Duration next_beat_{0};
   Duration ticked_at_{0};
-  Duration asleep_{0};  // in all, which is not held against streams
+  Duration asleep_{0};  // how long this process has been suspended, which does not count towards streams' timeouts
   Duration round_trip_{0};
   bool connected_ = false;
   bool silent_ = false;

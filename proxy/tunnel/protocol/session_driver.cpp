@@ -17,14 +17,16 @@ SessionDriver::SessionDriver(event::Loop& loop, ReplayPool& pool, std::string la
       label_(std::move(label)),
       link_log_(loop, kPeerLogBurst),
       stream_log_(loop, kPeerLogBurst),
-      timer_(loop, [this] { tick(); }) {}
+      timer_(loop, [this] { tick(); }),
+      run_pending_(loop, [this] {
+        if (session_) session_->run_pending();
+      }) {}
 
-void SessionDriver::begin_session(const Session::Options& options) {
+void SessionDriver::begin_session(std::unique_ptr<Session> session) {
   if (streams() > 0)
     write_log(log::Level::warning, fmt::format("it has restarted, so its {} old streams are reset", streams()));
   end_session("it has restarted");
-  Session::Callbacks& self = *this;
-  session_ = std::make_unique<Session>(self, pool_, options);
+  session_ = std::move(session);
 }
 
 void SessionDriver::end_session(const std::string& reason) {
@@ -103,12 +105,6 @@ void SessionDriver::send(const Frame& frame) {
 
 void SessionDriver::flush() {
   if (link_ && !link_.flush()) lose_link("it does not read");
-}
-
-void SessionDriver::defer_run_pending() {
-  loop_.defer([alive = std::weak_ptr(alive_)] {
-    if (const auto self = alive.lock(); self && (*self)->session_) (*self)->session_->run_pending();
-  });
 }
 
 void SessionDriver::write_log(log::Level level, std::string what) {

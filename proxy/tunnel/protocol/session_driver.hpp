@@ -1,5 +1,6 @@
 #pragma once
 
+#include "proxy/event/deferred.hpp"
 #include "proxy/event/throttle.hpp"
 #include "proxy/tunnel/protocol/framed_link.hpp"
 #include "proxy/tunnel/protocol/session.hpp"
@@ -34,13 +35,15 @@ class SessionDriver : protected Session::Callbacks, net::SocketCallbacks {
   SessionDriver(event::Loop& loop, ReplayPool& pool, std::string label);
 
   // Resets the streams of the last session.
-  void begin_session(const Session::Options& options);
+  void begin_session(std::unique_ptr<Session> session);
   void end_session(const std::string& reason);
   // Takes the place of any other control link.
   void adopt(FramedLink framed);
 
   [[nodiscard]] event::Loop& loop() const { return loop_; }
-  [[nodiscard]] Session* session() const { return session_.get(); }
+  [[nodiscard]] Session* current_session() const { return session_.get(); }
+  [[nodiscard]] ReplayPool& pool() const { return pool_; }
+  Session::Callbacks& session_callbacks() { return *this; }
   [[nodiscard]] const std::string& label() const { return label_; }
   void write_log(log::Level level, std::string what) final;
   void send(const Frame& frame) final;
@@ -52,7 +55,7 @@ class SessionDriver : protected Session::Callbacks, net::SocketCallbacks {
 
   [[nodiscard]] Duration now() const final { return loop_.now(); }
   void flush() final;
-  void defer_run_pending() final;
+  void defer_run_pending() final { run_pending_.schedule(); }
   void on_ready() final;
   void tick();
   void lose_link(const std::string& reason);
@@ -65,7 +68,7 @@ class SessionDriver : protected Session::Callbacks, net::SocketCallbacks {
   log::Throttle stream_log_;
   event::Timer timer_;
   FramedLink link_;
-  std::shared_ptr<SessionDriver*> alive_ = std::make_shared<SessionDriver*>(this);
+  event::Deferred run_pending_;
   std::unique_ptr<Session> session_;
   bool was_online_ = false;
 };

@@ -35,7 +35,7 @@ TunnelStream::~TunnelStream() {
 std::unique_ptr<net::Socket> TunnelStream::make_socket() {
   auto socket = std::make_unique<TunnelSocket>(*this);
   user_ = socket.get();
-  if (options_.role == Role::gateway) user_->connect_state_ = ConnectState::pending;
+  if (options_.faces_client) user_->connect_state_ = ConnectState::pending;
   wake_later();
   return socket;
 }
@@ -51,7 +51,7 @@ bool TunnelStream::can_start_over() const {
 }
 
 bool TunnelStream::on_status(const Status& status) {
-  if (!state_.on_status(status) || (options_.role == Role::gateway && status.generation > state_.mine().generation)) {
+  if (!state_.on_status(status) || (options_.assigns_links && status.generation > state_.mine().generation)) {
     abort(Error::protocol(), "the other end named an offset that was never sent");
     return false;
   }
@@ -84,7 +84,7 @@ void TunnelStream::attach(std::uint32_t generation, Link link) {
   link_.socket->reset_on_close(true);
   apply_encryption();
   // The agent has just been told where the gateway stands. The gateway must ask, unless nothing can have crossed yet.
-  if (link_.socket && (options_.role == Role::agent || generation == 1)) start_writing();
+  if (link_.socket && (!options_.assigns_links || generation == 1)) start_writing();
 }
 
 void TunnelStream::start_writing() {
@@ -133,7 +133,7 @@ void TunnelStream::apply_encryption() {
 
 bool TunnelStream::tick(const StreamState::PathState& path) {
   if (abort_reason_) return false;
-  if (options_.role == Role::gateway) encryption_.tick(path.now);
+  if (options_.faces_client) encryption_.tick(path.now);
   // Pipes are few, and a stalled stream has no use for speed.
   if (std::exchange(kept_from_, replay_.begin()) == replay_.begin()) replay_.leave_pipes();
   state_.record_copy_from(replay_.begin());
@@ -195,7 +195,7 @@ IoResult TunnelStream::read(std::span<char> buffer) {
   if (link_.socket) result = link_.socket->read(buffer.first(std::min(buffer.size(), left.value_or(buffer.size()))));
   read_blocked_ = result.status != IoResult::moved;
   if (result.status == IoResult::moved) {
-    if (options_.role == Role::agent) encryption_.from_client(buffer.first(result.bytes));
+    if (!options_.faces_client) encryption_.from_client(buffer.first(result.bytes));
     record_received(result.bytes);
     return result;
   }
@@ -217,7 +217,7 @@ std::size_t TunnelStream::room() const {
 IoResult TunnelStream::write(std::span<const char> bytes) {
   if (room() == 0) return {};
   const auto count = replay_.append(bytes.first(std::min(bytes.size(), room())));
-  if (options_.role == Role::gateway) {
+  if (options_.faces_client) {
     encryption_.from_client(bytes.first(count));
   } else {
     encryption_.no_hello_follows();
@@ -286,12 +286,12 @@ IoResult TunnelStream::splice_from(net::Pipe& pipe, std::size_t limit) {
 }
 
 void TunnelStream::raise(unsigned flags) {
-  if (options_.role == Role::agent && flags != Status::reached && !state_.mine().has(Status::reached)) {
+  if (!options_.faces_client && flags != Status::reached && !state_.mine().has(Status::reached)) {
     abort(Error::aborted(), "its target does not answer", true);
     return;
   }
   state_.raise(flags);
-  if (options_.role == Role::gateway) encryption_.no_hello_follows();
+  if (options_.faces_client) encryption_.no_hello_follows();
   owner_.mark_pending(*this);
 }
 

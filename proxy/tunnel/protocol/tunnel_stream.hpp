@@ -12,8 +12,6 @@ namespace towline::tunnel {
 
 class TunnelSocket;
 
-enum class Role : std::uint8_t { gateway, agent };
-
 struct Link {
   LinkId id = 0;
   bool encrypted = false;
@@ -34,7 +32,10 @@ class TunnelStream final : net::SocketCallbacks {
   };
 
   struct Options {
-    Role role = Role::gateway;
+    // Its user relays the client, so it writes the client's bytes. Otherwise it reads them, and its user dials.
+    bool faces_client = false;
+    // This end chooses the stream's links, and numbers their generations.
+    bool assigns_links = false;
     std::size_t window = 0;
     std::uint64_t acknowledge_every = 0;
   };

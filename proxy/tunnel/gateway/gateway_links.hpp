@@ -8,16 +8,16 @@
 
 namespace towline::tunnel {
 
-// The data links of one login that no stream has yet. On the gateway a link goes from a ticket, through a nonce that
-// waits for the agent's claim, to being spare; on the agent it is spare from the start.
-class IdleLinks {
+// The gateway's data links, of one login, that no stream has yet. A link begins as a ticket. When the agent has dialled
+// with that, the link gets a nonce, and it is idle once the agent has claimed it with the same nonce.
+class GatewayLinks {
  public:
   using Send = std::function<void(const Frame&)>;
 
   // `at_once` is how many links of a kind may be on their way.
-  IdleLinks(Send send, std::size_t at_once) : send_(std::move(send)), at_once_(at_once) {}
+  GatewayLinks(Send send, std::size_t at_once) : send_(std::move(send)), at_once_(at_once) {}
 
-  // For the gateway. It asks for links until `count` of this kind are spare or on their way.
+  // Asks the agent for links until `count` of this kind are idle or on their way.
   void order(bool encrypted, std::size_t count, Duration now);
   // Takes `socket` if the ticket is good, and then answers on it.
   bool redeem(const tls::Secret& ticket, bool encrypted, std::unique_ptr<net::Socket>& socket);
@@ -34,21 +34,17 @@ class IdleLinks {
   }
   [[nodiscard]] bool has(bool encrypted) const;
 
-  // For the agent.
-  void add(Link link, const tls::Secret& nonce);
-  // Without a socket, if there is no such link.
-  Link take(LinkId id);
-
-  // Drops a link, and tells the other end.
-  void discard(LinkId id);
-  void take_discard(LinkId id);
+  // The agent has dropped this link.
+  void on_discard(LinkId id);
   void clear() {
     entries_.clear();
     backoffs_ = {};
   }
+  // Frees what discard() has closed. It may have been called from that link's own callback.
+  void free_discarded() { discarded_.clear(); }
 
  private:
-  enum class Stage : std::uint8_t { ordered, answered, spare };
+  enum class Stage : std::uint8_t { ordered, answered, idle };
 
   struct Backoff {
     Duration until{0};
@@ -57,22 +53,24 @@ class IdleLinks {
   };
 
   struct Entry final : net::SocketCallbacks {
-    Entry(IdleLinks& all, Link held) : owner(all), link(std::move(held)) {}
+    Entry(GatewayLinks& all, Link held) : owner(all), link(std::move(held)) {}
     void on_ready() override;
 
-    IdleLinks& owner;
+    GatewayLinks& owner;
     Link link;
     Stage stage = Stage::ordered;
     tls::Secret secret{};  // the ticket, and then the nonce
     Duration since{0};
-    bool expects_bytes = false;
   };
 
-  void record_failure(const Entry& entry) { backoffs_.at(entry.link.encrypted ? 1 : 0).due = !entry.expects_bytes; }
+  void record_failure(const Entry& entry) { backoffs_.at(entry.link.encrypted ? 1 : 0).due = true; }
+  // Closes a link, and tells the agent.
+  void discard(LinkId id);
 
   Send send_;
   std::size_t at_once_;
   std::map<LinkId, Entry> entries_;
+  std::vector<std::map<LinkId, Entry>::node_type> discarded_;
   LinkId last_id_ = 0;
   std::array<Backoff, 2> backoffs_;  // from ordering plain links, and sealed ones
 };

@@ -1,0 +1,40 @@
+#include "proxy/tunnel/agent/agent_session.hpp"
+
+namespace towline::tunnel {
+
+AgentSession::AgentSession(Callbacks& owner, Requests& requests, ReplayPool& pool, const Windows& windows)
+    : Session(owner, pool, windows, {.faces_client = false, .assigns_links = false}),
+      requests_(requests),
+      links_([this](const Frame& frame) { send(frame); }) {}
+
+void AgentSession::dispatch(const Frame& frame) {
+  std::visit([this](const auto& each) { on_frame(each); }, frame);
+}
+
+// The gateway repeats an Open after a new login, so it may be for a stream that exists, or that has ended.
+void AgentSession::on_frame(const Open& open) {
+  if (open.stream > last_stream_) {
+    last_stream_ = open.stream;
+    requests_.on_open(open);
+  } else {
+    forget_unknown(open.stream);
+  }
+}
+
+void AgentSession::on_frame(const Status& status) {
+  auto* stream = find(status.stream);
+  if (stream == nullptr) {
+    links_.take(status.link);  // closes the link that the gateway has given to this stream
+    forget_unknown(status.stream);
+  } else if (apply(*stream, status) && status.generation > stream->state().mine().generation) {
+    auto link = links_.take(status.link);
+    if (status.has(Status::unlinked)) link.socket.reset();
+    stream->attach(status.generation, std::move(link));
+  }
+}
+
+void AgentSession::on_remove(TunnelStream& stream) {
+  if (const auto& aborted = stream.abort_reason(); aborted && aborted->refused) refuse(stream.open(), aborted->reason);
+}
+
+}  // namespace towline::tunnel

@@ -1,0 +1,153 @@
+#include "proxy/tunnel/gateway/gateway_session.hpp"
+
+#include <algorithm>
+
+#include "proxy/base/text.hpp"
+#include "proxy/tunnel/protocol/timers.hpp"
+
+namespace towline::tunnel {
+
+GatewaySession::GatewaySession(Callbacks& owner, ReplayPool& pool, const Options& options)
+    : Session(owner, pool, options.windows, {.faces_client = true, .assigns_links = true}),
+      options_(options),
+      links_([this](const Frame& frame) { send(frame); }, options.links_at_once) {}
+
+std::unique_ptr<net::Socket> GatewaySession::open(std::uint16_t port, config::Encryption encrypt, Duration resume,
+                                                  const target::ClientInfo& client_info) {
+  const Open open{.stream = ++last_stream_,
+                  .port = port,
+                  .encrypt = encrypt,
+                  .resume_ms = static_cast<std::uint64_t>(resume.count()),
+                  .client_info = client_info};
+  send(open);
+  unanswered_.insert(open.stream);
+  return add_stream(open).make_socket();
+}
+
+bool GatewaySession::needs_fast_tick() const {
+  return Session::needs_fast_tick() || links_.backing_off(owner().now());
+}
+
+void GatewaySession::dispatch(const Frame& frame) {
+  std::visit([this](const auto& each) { on_frame(each); }, frame);
+}
+
+void GatewaySession::on_frame(const Status& status) {
+  auto* stream = find(status.stream);
+  if (stream == nullptr) {
+    forget_unknown(status.stream);
+    return;
+  }
+  if (status.has(Status::reached)) {
+    unanswered_.erase(status.stream);
+    refusing_.erase(stream->open().port);
+  }
+  const bool was_linked = stream->state().linked();
+  if (apply(*stream, status) && was_linked && stream->state().mine().has(Status::silent))
+    on_link_timeout(owner().now());
+}
+
+void GatewaySession::on_frame(const Refuse& refusal) {
+  auto* stream = find(refusal.stream);
+  if (stream == nullptr) return;
+  refusing_.insert(stream->open().port);
+  stream->abort(Error::aborted(), printable(refusal.reason), true);
+}
+
+void GatewaySession::on_frame(const Claim& claim) {
+  if (!links_.claim(claim, owner().now())) {
+    owner().write_log(log::Level::warning,
+                      "refused a link that did not come from the agent, although it had the ticket");
+  }
+  schedule_pending();
+}
+
+// The agent may have missed these with the last control link.
+void GatewaySession::on_connect() {
+  had_plain_link_at_ = owner().now();
+  for (const auto id : unanswered_) send(stream_at(id).open());
+}
+
+void GatewaySession::on_offline() {
+  abort_unanswered(Error::timed_out(), "its link is down");
+}
+
+void GatewaySession::on_end(const std::string& reason) {
+  abort_unanswered(Error::aborted(), reason);
+}
+
+// A client that has lost no bytes counts as refused, so that it is held again or goes on to another agent.
+void GatewaySession::abort_unanswered(Error error, const std::string& reason) {
+  for (const auto id : unanswered_) {
+    if (auto& stream = stream_at(id); stream.can_start_over()) stream.abort(error, reason, true);
+  }
+}
+
+void GatewaySession::on_tick(Duration now, bool heartbeat) {
+  if (heartbeat) {
+    links_.drop_expired(now);
+    links_.trim(false, options_.idle_plain_links, now);
+    links_.trim(true, options_.idle_encrypted_links, now);
+  }
+  if (online() && !waiting_[0].empty()) request_fast_tick();
+}
+
+// Whatever silenced that link, such as a NAT that has lost its state, has probably killed the older idle ones too.
+void GatewaySession::on_link_timeout(Duration now) {
+  links_.drop_expired(now, now - timers::kStaleIdleLink);
+}
+
+void GatewaySession::on_needs_link(TunnelStream& stream, bool encrypted) {
+  const auto& open = stream.open();
+  if (!unanswered_.contains(open.stream) || !refusing_.contains(open.port))
+    waiting_.at(encrypted ? 1 : 0).insert(open.stream);
+}
+
+void GatewaySession::on_remove(TunnelStream& stream) {
+  unanswered_.erase(stream.open().stream);
+  for (auto& queue : waiting_) queue.erase(stream.open().stream);
+}
+
+void GatewaySession::on_streams_handled() {
+  links_.free_discarded();
+  if (online()) assign_links();
+}
+
+void GatewaySession::assign_links() {
+  static constexpr std::size_t kMaxOrderedForWaiting = 32;
+  const auto now = owner().now();
+  const auto& [for_plain, for_encrypted] = waiting_;
+  if (links_.has(false)) had_plain_link_at_ = now;
+  serve_queue(false, false);
+  serve_queue(true, true);
+  const bool fall_back =
+      !for_plain.empty() && now - had_plain_link_at_ > timers::kWaitForPlainLink + (4 * round_trip());
+  if (fall_back && links_.has(true)) {
+    owner().write_log(
+        log::Level::warning,
+        "unencrypted links do not get through, so streams take encrypted ones; if a firewall insists on TLS, "
+        "set encrypt to always");
+    serve_queue(false, true);
+  }
+  if (!for_plain.empty()) request_fast_tick();
+  const auto more = [](std::size_t waiting) { return std::min(waiting, kMaxOrderedForWaiting); };
+  links_.order(false, options_.idle_plain_links + more(for_plain.size()), now);
+  links_.order(true, options_.idle_encrypted_links + more(for_encrypted.size() + (fall_back ? for_plain.size() : 0)),
+               now);
+}
+
+// Gives idle links of the kind `encrypted` to the streams that wait for the kind `wants_encrypted`, oldest first.
+void GatewaySession::serve_queue(bool wants_encrypted, bool encrypted) {
+  for (auto& queue = waiting_.at(wants_encrypted ? 1 : 0); !queue.empty(); queue.erase(queue.begin())) {
+    auto& stream = stream_at(*queue.begin());
+    if (stream.wanted_link() != wants_encrypted) continue;
+    auto link = links_.take_any(encrypted);
+    if (!link) return;
+    const auto generation = stream.state().mine().generation + 1;
+    if (generation > 1)
+      owner().write_log(log::Level::debug, fmt::format("stream {} goes on over a new link", stream.open().stream));
+    stream.attach(generation, std::move(*link));
+  }
+}
+
+}  // namespace towline::tunnel
