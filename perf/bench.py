@@ -21,9 +21,9 @@ from pathlib import Path
 import kubectl
 import loads
 from charts import draw_comparison, draw_latency
-from contenders import DIRECT, Site
+from contenders import DIRECT, RelaySpec
 from layouts import Layout
-from processes import Group, running
+from processes import ProcessGroup, running
 from report import report
 from results import Results
 from suites import NETWORKS, SUITES, Load
@@ -40,30 +40,30 @@ class Bench:
         self.relays = {**self.suite.subjects, **self.suite.peers}
         if options.baseline:
             subject = self.relays[results.subjects[0]]
-            self.relays[BASELINE] = lambda site: subject(replace(site, towline=str(directory / BASELINE)))
+            self.relays[BASELINE] = lambda spec: subject(replace(spec, towline=str(directory / BASELINE)))
 
-    def site(self, name: str, ports: list[int]) -> Site:
+    def spec(self, name: str, ports: list[int]) -> RelaySpec:
         layout, number = self.layout, 1 + [DIRECT, *self.relays].index(name)
-        return Site(layout.backend if name == DIRECT else f"{layout.front}.{number}", layout.door(layout.near, number),
-                    layout.door(layout.far, number), layout.backend, layout.at_backend, ports, self.directory,
+        return RelaySpec(layout.backend if name == DIRECT else f"{layout.front}.{number}", layout.endpoint(layout.near, number),
+                    layout.endpoint(layout.far, number), layout.backend, layout.at_backend, ports, self.directory,
                     str(self.directory / "towline"))
 
     def measure(self, name: str, load: Load) -> None:
         """Everything starts anew for each sample, so that no lucky memory layout or stray connection lasts."""
         with ExitStack() as stack:
-            site, relay = self.site(name, [*loads.SERVED_PORTS, loads.IDLE, kubectl.API]), Group([])
+            spec, relay = self.spec(name, [*loads.SERVED_PORTS, loads.IDLE, kubectl.API]), ProcessGroup([])
             if name != DIRECT:
-                relay = stack.enter_context(running([*self.relays[name](site), *site.addresses()]))
-            stack.enter_context(running(loads.servers(self.site(DIRECT, loads.SERVED_PORTS))))
+                relay = stack.enter_context(running([*self.relays[name](spec), *spec.addresses()]))
+            stack.enter_context(running(loads.servers(self.spec(DIRECT, loads.SERVED_PORTS))))
             # Where the client has no way to the backend, a direct one runs on the relay's host.
-            trial = loads.Trial(site, () if name == DIRECT else self.layout.at_client, relay, self.options.seconds)
+            trial = loads.Trial(spec, () if name == DIRECT else self.layout.at_client, relay, self.options.seconds)
             loads.await_answer(trial)
             for measure, value in load(trial).items():
                 self.results.add(measure, name, value)
 
     def run(self) -> None:
         options = self.options
-        with self.suite.setting(self.site(DIRECT, [])):
+        with self.suite.setting(self.spec(DIRECT, [])):
             for number in range(options.rounds):
                 print(f"round {number + 1} of {options.rounds}", file=sys.stderr)
                 for key in options.loads:

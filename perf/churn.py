@@ -33,7 +33,7 @@ async def copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> No
         reset(writer)
 
 
-class Flaky:
+class FlakyServer:
     """A server that resets all its connections, and goes away for a moment, when it is told to."""
 
     def __init__(self, host: str, port: int, handler: Handler) -> None:

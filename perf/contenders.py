@@ -5,20 +5,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from layouts import Door
+from layouts import TunnelEndpoint
 from processes import Address
 
 
 @dataclass(frozen=True)
-class Site:
+class RelaySpec:
     """Relay each of `ports` from `host` to the same port of `backend`.
 
     A tunnel's far half runs after `at_backend`. Whichever half listens for the other does so at its door.
     """
 
     host: str
-    near_door: Door
-    far_door: Door
+    near_door: TunnelEndpoint
+    far_door: TunnelEndpoint
     backend: str
     at_backend: Sequence[str]
     ports: Sequence[int]
@@ -37,46 +37,46 @@ class Site:
 Commands = list[list[str] | Address]
 
 
-def towline(site: Site, *flags: str) -> Commands:
-    ports = [f"--port={port}" for port in site.ports]
-    return [[site.towline, "forward", site.backend, "--bind", site.host, *ports, *flags]]
+def towline(spec: RelaySpec, *flags: str) -> Commands:
+    ports = [f"--port={port}" for port in spec.ports]
+    return [[spec.towline, "forward", spec.backend, "--bind", spec.host, *ports, *flags]]
 
 
-def haproxy_command(site: Site, tuning: str, options: str, hops: list[tuple[str, str]]) -> list[str]:
+def haproxy_command(spec: RelaySpec, tuning: str, options: str, hops: list[tuple[str, str]]) -> list[str]:
     sections = "".join(f"listen p{number}\n bind {at}\n server s {to}\n" for number, (at, to) in enumerate(hops))
-    return ["haproxy", "-db", "-f", site.file(
+    return ["haproxy", "-db", "-f", spec.file(
         f"global\n nbthread 1\n maxconn 6000\n {tuning}\n"
         f"defaults\n mode tcp\n timeout connect 5s\n timeout client 1h\n timeout server 1h\n {options}\n{sections}")]
 
 
-def haproxy(site: Site, tuning: str, options: str) -> Commands:
-    hops = [(f"{site.host}:{port}", f"{site.backend}:{port}") for port in site.ports]
-    return [haproxy_command(site, tuning, options, hops)]
+def haproxy(spec: RelaySpec, tuning: str, options: str) -> Commands:
+    hops = [(f"{spec.host}:{port}", f"{spec.backend}:{port}") for port in spec.ports]
+    return [haproxy_command(spec, tuning, options, hops)]
 
 
-def nginx_command(site: Site, first: str, body: str) -> list[str]:
-    return ["nginx", "-e", "stderr", "-c", site.file(
-        f"{first} daemon off; master_process off; pid {site.directory}/{site.host}.pid; error_log stderr crit;\n"
+def nginx_command(spec: RelaySpec, first: str, body: str) -> list[str]:
+    return ["nginx", "-e", "stderr", "-c", spec.file(
+        f"{first} daemon off; master_process off; pid {spec.directory}/{spec.host}.pid; error_log stderr crit;\n"
         f"events {{ worker_connections 12000; }}\n{body}")]
 
 
-def nginx(site: Site) -> Commands:
-    servers = "".join(f"server {{ listen {site.host}:{port} backlog=4096; proxy_pass {site.backend}:{port}; }}\n"
-                      for port in site.ports)
-    return [nginx_command(site, "load_module /usr/lib/nginx/modules/ngx_stream_module.so;", f"stream {{ {servers} }}")]
+def nginx(spec: RelaySpec) -> Commands:
+    servers = "".join(f"server {{ listen {spec.host}:{port} backlog=4096; proxy_pass {spec.backend}:{port}; }}\n"
+                      for port in spec.ports)
+    return [nginx_command(spec, "load_module /usr/lib/nginx/modules/ngx_stream_module.so;", f"stream {{ {servers} }}")]
 
 
-def socat(site: Site) -> Commands:
-    return [["socat", f"TCP-LISTEN:{port},bind={site.host},fork,reuseaddr,nodelay,backlog=4096",
-             f"TCP:{site.backend}:{port},nodelay"] for port in site.ports]
+def socat(spec: RelaySpec) -> Commands:
+    return [["socat", f"TCP-LISTEN:{port},bind={spec.host},fork,reuseaddr,nodelay,backlog=4096",
+             f"TCP:{spec.backend}:{port},nodelay"] for port in spec.ports]
 
 
 DIRECT, TUNED_HAPROXY = "direct", "haproxy-tuned"
 
-PEERS: dict[str, Callable[[Site], Commands]] = {
-    TUNED_HAPROXY: lambda site: haproxy(site, "tune.pipesize 1048576",
+PEERS: dict[str, Callable[[RelaySpec], Commands]] = {
+    TUNED_HAPROXY: lambda spec: haproxy(spec, "tune.pipesize 1048576",
                                         "option splice-request\n option splice-response"),
-    "haproxy": lambda site: haproxy(site, "", "option splice-auto"),
+    "haproxy": lambda spec: haproxy(spec, "", "option splice-auto"),
     "nginx": nginx,
     "socat": socat,
 }

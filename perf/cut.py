@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from layouts import Layout, loopback, take_empty_network
 from loads import IDLE, Figures, Trial
 from long_path import tls_stream
-from results import Measure
+from results import Metric
 from tunnels import DOOR
 
 
@@ -39,7 +39,7 @@ def firewall(ports: set[str], verdict: str) -> Iterator[None]:
 
 def stall(trial: Trial, title: str, verdict: str) -> Figures:
     """The round trip of a message that is sent just after the cut. New connections still get through."""
-    with socket.create_server((trial.site.backend, IDLE)) as listener, tls_stream(trial, listener) as ends:
+    with socket.create_server((trial.spec.backend, IDLE)) as listener, tls_stream(trial, listener) as ends:
         client, server, _ = ends
         time.sleep(1 + random.random())  # to fall anywhere between two heartbeats
         with firewall(links(), verdict):
@@ -49,7 +49,7 @@ def stall(trial: Trial, title: str, verdict: str) -> Figures:
                 sender.sendall(b"?")
                 if receiver.recv(1) != b"?":
                     raise RuntimeError("the stream did not outlive its link")
-            return {Measure(title, False): 1000 * (time.monotonic() - began)}
+            return {Metric(title, False): 1000 * (time.monotonic() - began)}
 
 
 LOADS: dict[str, Callable[[Trial], Figures]] = {

@@ -12,7 +12,7 @@ from processes import running, wait_for
 
 
 @dataclass(frozen=True)
-class Door:
+class TunnelEndpoint:
     """One half of a tunnel listens `at` it, and the other half dials `reached_as`."""
 
     at: str
@@ -31,17 +31,17 @@ class Layout:
     far: str
     at_client: Sequence[str] = ()
     at_backend: Sequence[str] = ()
-    only_door: Door | None = None
+    only_door: TunnelEndpoint | None = None
 
     @property
     def backend(self) -> str:
         return f"{self.far}.1"
 
-    def door(self, network: str, number: int) -> Door:
-        return self.only_door or Door(f"{network}.{100 + number}", f"{network}.{100 + number}")
+    def endpoint(self, network: str, number: int) -> TunnelEndpoint:
+        return self.only_door or TunnelEndpoint(f"{network}.{100 + number}", f"{network}.{100 + number}")
 
 
-def loopback(only_door: Door | None = None) -> Layout:
+def loopback(only_door: TunnelEndpoint | None = None) -> Layout:
     network = f"127.{random.randrange(1, 255)}.{random.randrange(1, 255)}"
     return Layout(network, network, network, only_door=only_door)
 
@@ -57,7 +57,7 @@ def take_empty_network() -> None:
 
 
 @contextlib.contextmanager
-def neighbour(name: str, ours: str, theirs: str) -> Iterator[list[str]]:
+def veth_namespace(name: str, ours: str, theirs: str) -> Iterator[list[str]]:
     """A network namespace at the end of a veth pair. Each side has all the addresses of its network."""
     with running([["unshare", "--net", "sleep", "infinity"]]) as holder:
         pid, = holder.leaders
@@ -77,5 +77,5 @@ def veth() -> Iterator[Layout]:
     """The relay has a link to the client and one to the backend, and does not route between them."""
     take_empty_network()
     client, front, near, far = (f"10.77.{number}" for number in range(4))
-    with neighbour("front", front, client) as at_client, neighbour("back", near, far) as at_backend:
+    with veth_namespace("front", front, client) as at_client, veth_namespace("back", near, far) as at_backend:
         yield Layout(front, near, far, at_client, at_backend)

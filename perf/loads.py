@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import quantiles
 
-from contenders import Commands, Site, nginx_command
-from processes import Group, running, wait_for
-from results import Measure
+from contenders import Commands, RelaySpec, nginx_command
+from processes import ProcessGroup, running, wait_for
+from results import Metric
 
 IPERF, SOCKPERF, HTTP, IDLE = 25201, 25202, 25203, 25204
 SERVED_PORTS = [IPERF, SOCKPERF, HTTP]
@@ -25,23 +25,23 @@ PINGS = Path(__file__).with_name("pings.py").read_text()
 
 @dataclass(frozen=True)
 class Trial:
-    site: Site
+    spec: RelaySpec
     at_client: Sequence[str]
-    relay: Group
+    relay: ProcessGroup
     seconds: int
 
 
-Figures = dict[Measure, float]
+Figures = dict[Metric, float]
 
 
-def servers(site: Site) -> Commands:
-    temporary = "".join(f"{kind}_temp_path {site.directory};"
+def servers(spec: RelaySpec) -> Commands:
+    temporary = "".join(f"{kind}_temp_path {spec.directory};"
                         for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
-    commands = [["iperf3", "--server", "--bind", site.host, "--port", str(IPERF)],
-                ["sockperf", "server", "--tcp", "--uc-reuseaddr", "-i", site.host, "-p", str(SOCKPERF)],
-                nginx_command(site, "", f"http {{ {temporary} access_log off; keepalive_requests 1000000000;"
-                                        f"server {{ listen {site.host}:{HTTP} backlog=4096; return 200 ok; }} }}")]
-    return [*([*site.at_backend, *command] for command in commands), *site.addresses()]
+    commands = [["iperf3", "--server", "--bind", spec.host, "--port", str(IPERF)],
+                ["sockperf", "server", "--tcp", "--uc-reuseaddr", "-i", spec.host, "-p", str(SOCKPERF)],
+                nginx_command(spec, "", f"http {{ {temporary} access_log off; keepalive_requests 1000000000;"
+                                        f"server {{ listen {spec.host}:{HTTP} backlog=4096; return 200 ok; }} }}")]
+    return [*([*spec.at_backend, *command] for command in commands), *spec.addresses()]
 
 
 def output_of(trial: Trial, *command: str, given: str = "") -> str:
@@ -54,7 +54,7 @@ def output_of(trial: Trial, *command: str, given: str = "") -> str:
 
 def await_answer(trial: Trial) -> None:
     """A tunnel listens before its two halves have met."""
-    answer = output_of(trial, "socat", "-t10", "-", f"TCP:{trial.site.host}:{HTTP},shut-none",
+    answer = output_of(trial, "socat", "-t10", "-", f"TCP:{trial.spec.host}:{HTTP},shut-none",
                        given="GET / HTTP/1.0\r\n\r\n")
     if not answer.startswith("HTTP/1.1 200"):
         raise RuntimeError("a first request got no answer")
@@ -68,7 +68,7 @@ def number_after(pattern: str, text: str) -> float:
 
 
 def iperf(trial: Trial, streams: int, seconds: int) -> list[str]:
-    return ["iperf3", "--json", "-c", trial.site.host, "-p", str(IPERF), "-t", str(seconds), "-P", str(streams)]
+    return ["iperf3", "--json", "-c", trial.spec.host, "-p", str(IPERF), "-t", str(seconds), "-P", str(streams)]
 
 
 def bulk(trial: Trial, streams: int) -> Figures:
@@ -77,45 +77,45 @@ def bulk(trial: Trial, streams: int) -> Figures:
     cpu = trial.relay.cpu_seconds() - before
     received = json.loads(report)["end"]["sum_received"]
     title = f"Bulk, {streams} stream{'s' * (streams > 1)} (Gbit/s)"
-    figures = {Measure(title, True): received["bits_per_second"] / 1e9}
+    figures = {Metric(title, True): received["bits_per_second"] / 1e9}
     if streams == 1 and cpu > 0:
-        figures[Measure("GB per second of relay CPU", True)] = received["bytes"] / 1e9 / cpu
+        figures[Metric("GB per second of relay CPU", True)] = received["bytes"] / 1e9 / cpu
     return figures
 
 
 def latency(trial: Trial) -> Figures:
-    report = output_of(trial, "sockperf", "ping-pong", "--tcp", "--full-rtt", "-m", "64", "-i", trial.site.host,
+    report = output_of(trial, "sockperf", "ping-pong", "--tcp", "--full-rtt", "-m", "64", "-i", trial.spec.host,
                        "-p", str(SOCKPERF), "-t", str(trial.seconds))
-    return {Measure(f"Round trip, p{rank} (us)", False, percentile=rank, tabled=rank in (50, 99)):
+    return {Metric(f"Round trip, p{rank} (us)", False, percentile=rank, tabled=rank in (50, 99)):
             number_after(re.escape(f"percentile {rank:.3f} ="), report) for rank in PERCENTILES}
 
 
 def latency_beside_bulk(trial: Trial) -> Figures:
     with running([[*trial.at_client, *iperf(trial, 8, trial.seconds + 30)]]) as load:
         wait_for(lambda: load.cpu_seconds() > 0.05, "the bulk streams to flow")
-        times = output_of(trial, sys.executable, "-", trial.site.host, str(HTTP), str(trial.seconds), given=PINGS)
+        times = output_of(trial, sys.executable, "-", trial.spec.host, str(HTTP), str(trial.seconds), given=PINGS)
         if not load.descriptors():
             raise RuntimeError("the bulk streams ended early")
     ranks = quantiles(map(float, times.split()), n=100, method="inclusive")
-    return {Measure(f"Round trip beside 8 bulk streams, p{rank} (us)", False): ranks[rank - 1] for rank in (50, 90)}
+    return {Metric(f"Round trip beside 8 bulk streams, p{rank} (us)", False): ranks[rank - 1] for rank in (50, 90)}
 
 
 def http(trial: Trial, title: str, *flags: str) -> Figures:
-    url = f"http://{trial.site.host}:{HTTP}/"
+    url = f"http://{trial.spec.host}:{HTTP}/"
     report = output_of(trial, "wrk", "-t1", "-c64", f"-d{trial.seconds}", *flags, url)
     if "Non-2xx" in report:
         raise RuntimeError(f"wrk got wrong answers:\n{report}")
-    return {Measure(title, True): number_after("Requests/sec:", report)}
+    return {Metric(title, True): number_after("Requests/sec:", report)}
 
 
 def idle_streams(trial: Trial) -> Figures:
     """What a fresh relay grows by, per stream that has carried one message each way."""
     with contextlib.ExitStack() as stack:
-        listener = stack.enter_context(socket.create_server((trial.site.backend, IDLE)))
+        listener = stack.enter_context(socket.create_server((trial.spec.backend, IDLE)))
         listener.settimeout(10)
 
         def open_stream() -> None:
-            client = stack.enter_context(socket.create_connection((trial.site.host, IDLE), timeout=10))
+            client = stack.enter_context(socket.create_connection((trial.spec.host, IDLE), timeout=10))
             client.sendall(b"?")
             # towline's trial connection at start is empty.
             while not (server := stack.enter_context(listener.accept()[0])).recv(1):
@@ -129,8 +129,8 @@ def idle_streams(trial: Trial) -> Figures:
         for _ in range(IDLE_STREAMS):
             open_stream()
         memory, descriptors = trial.relay.anonymous_kib() - memory, trial.relay.descriptors() - descriptors
-    return {Measure("KiB per idle stream", False): memory / IDLE_STREAMS,
-            Measure("Descriptors per idle stream", False, tabled=False): descriptors / IDLE_STREAMS}
+    return {Metric("KiB per idle stream", False): memory / IDLE_STREAMS,
+            Metric("Descriptors per idle stream", False, tabled=False): descriptors / IDLE_STREAMS}
 
 
 TIMED_LOADS: dict[str, Callable[[Trial], Figures]] = {

@@ -12,9 +12,9 @@ import time
 from collections.abc import Iterator
 from statistics import median
 
-from layouts import Door, Layout, ip, loopback, take_empty_network
+from layouts import TunnelEndpoint, Layout, ip, loopback, take_empty_network
 from loads import IDLE, Figures, Trial
-from results import Measure
+from results import Metric
 
 NEAR, FAR = "198.18.0.1", "198.18.0.2"
 ONE_WAY = 0.025
@@ -44,7 +44,7 @@ def layout() -> Iterator[Layout]:
 
     for work in (take, give):
         threading.Thread(target=work, daemon=True).start()
-    yield loopback(Door(NEAR, FAR))
+    yield loopback(TunnelEndpoint(NEAR, FAR))
 
 
 def client_hello() -> bytes:
@@ -58,7 +58,7 @@ def client_hello() -> bytes:
 def tls_stream(trial: Trial, listener: socket.socket) -> Iterator[tuple[socket.socket, socket.socket, float]]:
     """Both ends, and the seconds from the client's dial to the first byte of the reply."""
     hello, began = client_hello(), time.monotonic()
-    with socket.create_connection((trial.site.host, IDLE)) as client:
+    with socket.create_connection((trial.spec.host, IDLE)) as client:
         client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         client.sendall(hello)
         # towline's trial connection at start is empty.
@@ -85,14 +85,14 @@ def stall(server: socket.socket) -> None:
             server.send(bytes(1 << 20))
 
 
-def felt(trial: Trial) -> Figures:
+def measure_long_path(trial: Trial) -> Figures:
     figures = {}
-    with socket.create_server((trial.site.backend, IDLE)) as listener, contextlib.ExitStack() as stack:
+    with socket.create_server((trial.spec.backend, IDLE)) as listener, contextlib.ExitStack() as stack:
         listener.settimeout(10)
         for case in ("", ", beside a stalled stream"):
             streams = [stack.enter_context(tls_stream(trial, listener)) for _ in range(5)]
-            figures[Measure(f"First reply to a TLS hello{case} (ms)", False)] = 1000 * median(s[2] for s in streams)
-            figures[Measure(f"16 MiB download{case} (Mbit/s)", True)] = download_rate(*streams[0][:2])
+            figures[Metric(f"First reply to a TLS hello{case} (ms)", False)] = 1000 * median(s[2] for s in streams)
+            figures[Metric(f"16 MiB download{case} (Mbit/s)", True)] = download_rate(*streams[0][:2])
             if not case:
                 stall(streams[1][1])
     return figures

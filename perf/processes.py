@@ -34,7 +34,7 @@ def listening(address: Address, pids: Sequence[int] = ()) -> bool:
 
 
 @dataclass(frozen=True)
-class Group:
+class ProcessGroup:
     """Running programs, with all their children."""
 
     leaders: Sequence[int]
@@ -67,7 +67,7 @@ class Group:
 
 
 @contextlib.contextmanager
-def running(steps: Sequence[list[str] | Address]) -> Iterator[Group]:
+def running(steps: Sequence[list[str] | Address]) -> Iterator[ProcessGroup]:
     """Starts each command, and waits at each address until it listens."""
     with contextlib.ExitStack() as stack:
         log = stack.enter_context(tempfile.TemporaryFile("w+"))
@@ -86,4 +86,4 @@ def running(steps: Sequence[list[str] | Address]) -> Iterator[Group]:
             except TimeoutError as error:
                 log.seek(0)
                 raise TimeoutError(f"{error}:\n{log.read()}") from None
-        yield Group([process.pid for process in processes])
+        yield ProcessGroup([process.pid for process in processes])

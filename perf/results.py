@@ -6,7 +6,7 @@ from statistics import median
 
 
 @dataclass(frozen=True)
-class Measure:
+class Metric:
     title: str
     higher_is_better: bool
     percentile: float | None = None  # of a point on the round trips' distribution
@@ -19,16 +19,16 @@ class Results:
     contenders: list[str]
     subjects: list[str]
     peers: list[str]
-    samples: dict[Measure, dict[str, list[float]]] = field(default_factory=dict)
+    samples: dict[Metric, dict[str, list[float]]] = field(default_factory=dict)
 
-    def add(self, measure: Measure, name: str, value: float) -> None:
+    def add(self, measure: Metric, name: str, value: float) -> None:
         self.samples.setdefault(measure, {}).setdefault(name, []).append(float(f"{value:.5g}"))
 
-    def medians(self, measure: Measure) -> dict[str, float]:
+    def medians(self, measure: Metric) -> dict[str, float]:
         samples = self.samples[measure]
         return {name: median(samples[name]) for name in self.contenders if name in samples}
 
-    def lead(self, measure: Measure, subject: str) -> tuple[float, str] | None:
+    def lead(self, measure: Metric, subject: str) -> tuple[float, str] | None:
         """The ratio to the best peer, above 1 if the subject is better, and that peer."""
         medians = self.medians(measure)
         sign = 1 if measure.higher_is_better else -1
@@ -36,7 +36,7 @@ class Results:
                  for peer in self.peers if medians.get(peer) and medians.get(subject)]
         return min(leads, default=None)
 
-    def tabled(self) -> list[Measure]:
+    def tabled(self) -> list[Metric]:
         return [measure for measure in self.samples if measure.tabled]
 
     def to_json(self) -> str:
@@ -53,5 +53,5 @@ class Results:
         results = Results(**fields)
         for entry in measures:
             samples = entry.pop("samples")
-            results.samples[Measure(**entry)] = samples
+            results.samples[Metric(**entry)] = samples
         return results

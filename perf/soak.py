@@ -17,8 +17,8 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from churn import Flaky, copy, middlebox, stream
-from processes import Group, listening, wait_for
+from churn import FlakyServer, copy, middlebox, stream
+from processes import ProcessGroup, listening, wait_for
 
 NOBODY = 65534
 DIRECT, TUNNELLED, SPARE, DOOR, MIDDLE, METRICS, TARGET = range(26001, 26008)
@@ -26,7 +26,7 @@ ROUNDS = 5
 MOST_GROWTH_KIB = 2048
 
 
-class Stage:
+class Sandbox:
     """A directory and a loopback address, for the towlines of one user."""
 
     def __init__(self, stack: contextlib.ExitStack, towline: Path, user: int) -> None:
@@ -39,14 +39,14 @@ class Stage:
     def ask(self, *args: object) -> str:
         return subprocess.check_output([self._towline, *map(str, args)], cwd=self.directory, user=self._user, text=True)
 
-    def run(self, name: str) -> Group:
+    def run(self, name: str) -> ProcessGroup:
         with open(self.directory / f"{name}.log", "w") as log:
             process = subprocess.Popen([self._towline, "run", f"{name}.toml", "--state-dir", name], stderr=log,
                                        cwd=self.directory, user=self._user)
         self._stack.callback(process.wait)
         self._stack.callback(process.kill)
         wait_for(lambda: "connections" in Path(log.name).read_text(), f"the {name} to start")
-        return Group([process.pid])
+        return ProcessGroup([process.pid])
 
     def write(self, name: str, text: str) -> None:
         (path := self.directory / f"{name}.toml").write_text(text)
@@ -55,11 +55,11 @@ class Stage:
     def route(self, port: int, to: object, more: str = "") -> str:
         return f'[[route]]\nbind = "{self.host}"\nports = {port}\nto = {json.dumps(to)}\n{more}\n'
 
-    def open_streams(self, relay: Group) -> int:
+    def open_streams(self, relay: ProcessGroup) -> int:
         return int(json.loads(self.ask("status", "--json", "--name", relay.leaders[0]))["streams"]["open"])
 
 
-def held_descriptors(relay: Group) -> int:
+def held_descriptors(relay: ProcessGroup) -> int:
     """Less the pipes, whose pool fills once, up to its cap."""
     links = []
     for entry in Path(f"/proc/{relay.leaders[0]}/fd").iterdir():
@@ -70,11 +70,11 @@ def held_descriptors(relay: Group) -> int:
 
 
 class Soak:
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: Sandbox) -> None:
         self.stage, self.tally = stage, Counter[str]()
         host = stage.host
-        self.targets = [Flaky(host, TARGET + number, copy) for number in range(3)]
-        self.middle = Flaky(host, MIDDLE, middlebox(host, DOOR))
+        self.targets = [FlakyServer(host, TARGET + number, copy) for number in range(3)]
+        self.middle = FlakyServer(host, MIDDLE, middlebox(host, DOOR))
         (stage.directory / "token").write_text(
             stage.ask("invite", "soak", "--address", f"{host}:{MIDDLE}", "--state-dir", "gateway"))
         (stage.directory / "token").chmod(0o644)
@@ -141,13 +141,13 @@ class Soak:
                 raise AssertionError(f"the {name}'s memory has grown from {early} to {late} KiB")
 
 
-def cpu_microseconds(relay: Group) -> float:
+def cpu_microseconds(relay: ProcessGroup) -> float:
     """Of the loop's thread."""
     return int(Path(f"/proc/{relay.leaders[0]}/schedstat").read_text().split()[0]) / 1000
 
 
 @contextlib.contextmanager
-def per_item(relay: Group, count: int, figures: dict[str, float], what: str) -> Iterator[None]:
+def per_item(relay: ProcessGroup, count: int, figures: dict[str, float], what: str) -> Iterator[None]:
     before = cpu_microseconds(relay)
     yield
     figures[f"us of CPU to {what}"] = (cpu_microseconds(relay) - before) / count
@@ -156,7 +156,7 @@ def per_item(relay: Group, count: int, figures: dict[str, float], what: str) -> 
 def measure_size(towline: Path, streams: int, routes: int) -> dict[str, float]:
     figures: dict[str, float] = {}
     with contextlib.ExitStack() as stack:
-        stage = Stage(stack, towline, os.geteuid())
+        stage = Sandbox(stack, towline, os.geteuid())
         stage.write("relay", "".join(stage.route(20000 + n, f"{stage.host}:{TARGET}") for n in range(routes)))
         target = stack.enter_context(socket.create_server((stage.host, TARGET)))
         target.settimeout(20)
@@ -194,7 +194,7 @@ def scale(towline: Path) -> None:
 async def soak_each_user(towline: Path, seconds: float) -> None:
     with contextlib.ExitStack() as stack:
         users = {"root": 0, "nobody": NOBODY} if os.geteuid() == 0 else {"you": os.geteuid()}
-        await asyncio.gather(*(Soak(Stage(stack, towline, user)).run(seconds, name) for name, user in users.items()))
+        await asyncio.gather(*(Soak(Sandbox(stack, towline, user)).run(seconds, name) for name, user in users.items()))
 
 
 if __name__ == "__main__":

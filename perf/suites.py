@@ -11,10 +11,10 @@ import layouts
 import loads
 import long_path
 import tunnels
-from contenders import DIRECT, Commands, Site
+from contenders import DIRECT, Commands, RelaySpec
 from layouts import Layout
 
-Contenders = Mapping[str, Callable[[Site], Commands]]
+Contenders = Mapping[str, Callable[[RelaySpec], Commands]]
 Load = Callable[[loads.Trial], loads.Figures]
 
 NETWORKS: dict[str, Callable[[], AbstractContextManager[Layout]]] = {
@@ -35,7 +35,7 @@ class Suite:
     # For contenders that take only some of the loads.
     only: Mapping[str, Sequence[str]] = field(default_factory=dict)
     # What runs at the backend from the first sample to the last.
-    setting: Callable[[Site], AbstractContextManager[None]] = lambda _: nullcontext()
+    setting: Callable[[RelaySpec], AbstractContextManager[None]] = lambda _: nullcontext()
 
     def everyone(self) -> list[str]:
         return [*([DIRECT] if self.direct else []), *self.subjects, *self.peers]
@@ -57,7 +57,7 @@ SUITES = {
                     direct=False, only={"towline-no-resume": ["bulk"]}),
     "kubectl": Suite({"towline": contenders.towline, "towline-tunnel": tunnels.towline},
                      {**contenders.PEERS, **tunnels.PEERS}, {"get": kubectl.get}, ["veth"], setting=kubectl.cluster),
-    "long-path": Suite({"towline": tunnels.towline}, tunnels.PEERS, {"felt": long_path.felt}, ["a path of 50 ms"],
+    "long-path": Suite({"towline": tunnels.towline}, tunnels.PEERS, {"felt": long_path.measure_long_path}, ["a path of 50 ms"],
                        direct=False),
     # No peer's streams outlive their link.
     "cut": Suite({"towline": tunnels.towline}, {}, cut.LOADS, ["loopback with a firewall"], direct=False),

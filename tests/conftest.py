@@ -9,10 +9,10 @@ pytest.register_assert_rewrite("support")
 from support.echo import Echo  # noqa: E402
 from support.https import Https  # noqa: E402
 from support.network import Network  # noqa: E402
-from support.operated import Operated  # noqa: E402
+from support.managed_relay import ManagedRelay  # noqa: E402
 from support.towline import WINDOWS, Towline  # noqa: E402
 from support.tunnel import Gateway, Tunnel  # noqa: E402
-from support.wire import Server, free_port, fresh_address  # noqa: E402
+from support.sockets import Server, free_port, fresh_address  # noqa: E402
 
 
 for name in [name for name in os.environ if re.match("HTTPS_PROXY|NO_PROXY|TOWLINE_TOKEN|KUBE", name.upper())]:
@@ -97,9 +97,9 @@ def forward(start):
 
 
 @pytest.fixture
-def operated(start, tmp_path):
-    """Makes an Operated, which does not run yet."""
-    return lambda: Operated(start, tmp_path)
+def managed(start, tmp_path):
+    """Makes a ManagedRelay, which does not run yet."""
+    return lambda: ManagedRelay(start, tmp_path)
 
 
 @pytest.fixture

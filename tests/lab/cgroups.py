@@ -6,7 +6,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
-from support.wire import wait_for
+from support.sockets import wait_for
 
 CGROUPS = Path("/sys/fs/cgroup")
 IS_V1 = (CGROUPS / "memory").is_dir()

@@ -14,7 +14,7 @@ from support.needs import need_programs
 from support.network import Network
 from support.pki import Identity, kubeconfig
 from support.towline import BINARY
-from support.wire import wait_for
+from support.sockets import wait_for
 
 WORKER, HOST, GATEWAY, CONTROLLER = "192.168.77.20", "192.168.77.10", "172.29.77.1", "172.29.77.2"
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from cgroups import entering, make_cgroups
 from support.needs import need_programs
 from support.towline import BINARY
-from support.wire import wait_for
+from support.sockets import wait_for
 
 # None of this host's services, mounts or logs may show, and none of its settings for the network.
 BLANK = ["etc/systemd/system", "etc/sysctl.d", "etc/cni", "etc/containerd", "var/lib/private", "var/log", "root",

@@ -7,7 +7,7 @@ import shlex
 from cgroups import CGROUPS, IS_V1, entering, make_cgroups
 from images import image
 from support.needs import need, need_programs
-from support.wire import wait_for
+from support.sockets import wait_for
 
 IMAGE = "localhost/lab:1"
 # A kubelet wants these for the whole machine, so it is shown files that say so.

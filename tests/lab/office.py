@@ -10,7 +10,7 @@ from machine import Machine
 from node import IMAGE, SHOW_KERNEL_SETTINGS
 from support.needs import need, need_programs
 from support.towline import ROOT
-from support.wire import same, wait_for
+from support.sockets import same, wait_for
 
 # A bridge in the place of a cluster's CNI: pods can dial out, and not each other's nodes.
 BRIDGE = {"cniVersion": "0.4.0", "name": "lab", "plugins": [{

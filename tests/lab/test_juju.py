@@ -12,7 +12,7 @@ import pytest
 from cluster import CONTROLLER, HOST, Cluster
 from node import start_node
 from support.pki import Identity
-from support.wire import same, wait_for
+from support.sockets import same, wait_for
 
 pytestmark = [pytest.mark.linux, pytest.mark.timeout(400)]
 SPACE = "controller-lab"

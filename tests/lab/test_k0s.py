@@ -13,7 +13,7 @@ from images import image
 from node import IMAGE
 from office import Office, commands, until_it_works
 from support.needs import want_programs
-from support.wire import wait_for
+from support.sockets import wait_for
 
 pytestmark = [pytest.mark.linux, pytest.mark.timeout(900)]
 # k0s takes these from PATH when it is built without its own.

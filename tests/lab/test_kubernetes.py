@@ -2,7 +2,7 @@
 
 import pytest
 from cluster import CONTROLLER, HOST, Cluster
-from support.wire import noise, wait_for
+from support.sockets import random_bytes, wait_for
 
 pytestmark = pytest.mark.linux
 RELAYED = [f"--server=https://{HOST}:6443", "--tls-server-name=kubernetes"]
@@ -38,7 +38,7 @@ def test_kubectl_lists_creates_and_watches_only_through_the_relay(lab, start):
     assert on_worker(*RELAYED, "create", "configmap", "first").returncode == 0
     watch, events = lab.spawn(lab.worker, "kubectl", *RELAYED, "get", "configmaps", "--watch", "-o=name")
     wait_for(lambda: "configmap/first" in events.read_text(), "the watch to start")
-    large = noise(400_000).hex()
+    large = random_bytes(400_000).hex()
     (lab.directory / "large").write_text(large)
     assert on_worker(*RELAYED, "create", "configmap", "second", "--from-file=large").returncode == 0
     wait_for(lambda: "configmap/second" in events.read_text(), "the watch's event")

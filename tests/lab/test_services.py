@@ -6,7 +6,7 @@ import re
 import pytest
 from machine import Machine
 from support.echo import echoes, greeting
-from support.wire import connect, read_to_end, wait_for
+from support.sockets import connect, read_to_end, wait_for
 
 pytestmark = pytest.mark.linux
 FRONT = ("127.0.0.1", 6443)

@@ -9,7 +9,7 @@ import pytest
 from cluster import CONTROLLER, WORKER, Cluster, Networks
 from support.needs import need_programs
 from support.towline import run
-from support.wire import (MIB, PATIENCE, background, client_hello, connect, noise, read_exactly, send_and_end, talk,
+from support.sockets import (MIB, PATIENCE, background, client_hello, connect, random_bytes, read_exactly, send_and_end, assert_round_trip,
                           wait_for)
 
 pytestmark = pytest.mark.linux
@@ -42,7 +42,7 @@ def open_stream(lab, listener, cleanup, start=client_hello()):
     client.sendall(start)
     target = listener.accept()
     read_exactly(target, len(start))
-    talk(client, target)
+    assert_round_trip(client, target)
     return client, target
 
 
@@ -61,7 +61,7 @@ class Bulk:
     def _send(self, source):
         digest = hashlib.sha256()
         while not self._stop.is_set():
-            block = noise(MIB // 16, self.sent)
+            block = random_bytes(MIB // 16, self.sent)
             digest.update(block)
             source.sendall(block)
             self.sent += len(block)
@@ -121,7 +121,7 @@ def test_a_saturated_slow_uplink_is_not_taken_for_dead(pair, cleanup):
     gateway, agent, listener = pair(lab)
     streams = [open_stream(lab, listener, cleanup, start) for start in (client_hello(), b"plain") * 2]
     limit(lab.controller, "256kbit", "1s")
-    data = noise(120_000)  # 15 s for all four
+    data = random_bytes(120_000)  # 15 s for all four
     for _, target in streams:
         background(target.sendall, data)
     for received in [background(read_exactly, client, len(data)) for client, _ in streams]:

@@ -14,7 +14,7 @@ from support.echo import greeting
 from support.hardening import missing_protections
 from support.needs import need_programs, need_root
 from support.towline import ROOT
-from support.wire import connect, wait_for
+from support.sockets import connect, wait_for
 
 DIST = ROOT / "dist"
 

@@ -9,7 +9,7 @@ import subprocess
 import threading
 
 import pytest
-from support.wire import PATIENCE, background
+from support.sockets import PATIENCE, background
 
 NEAR, FAR = "198.18.0.1", "198.18.0.2"
 TUNSETIFF, TUN_WITHOUT_HEADER = 0x400454CA, 0x1001

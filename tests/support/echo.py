@@ -5,7 +5,7 @@ import socket
 import socketserver
 import threading
 
-from support.wire import fresh_address, read_exactly
+from support.sockets import fresh_address, read_exactly
 
 
 class _Handler(socketserver.BaseRequestHandler):

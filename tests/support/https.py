@@ -7,7 +7,7 @@ import socketserver
 import ssl
 import threading
 
-from support.wire import PATIENCE, fresh_address
+from support.sockets import PATIENCE, fresh_address
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):

@@ -5,7 +5,7 @@ import hashlib
 import queue
 import struct
 
-from support.wire import PATIENCE
+from support.sockets import PATIENCE
 
 SERVICE = "/api/v1/namespaces/lab/services/web"
 PODS = "/api/v1/namespaces/lab/pods"

@@ -6,7 +6,7 @@ import struct
 import threading
 import time
 
-from support.wire import Server, background, connect
+from support.sockets import Server, background, connect
 
 
 class Link:

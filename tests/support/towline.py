@@ -7,7 +7,7 @@ import signal
 import subprocess
 from pathlib import Path
 
-from support.wire import PATIENCE, connect, wait_for
+from support.sockets import PATIENCE, connect, wait_for
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("TOWLINE", ROOT / "build/towline")).resolve()

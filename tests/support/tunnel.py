@@ -4,7 +4,7 @@ import contextlib
 import re
 
 from support.towline import native, run
-from support.wire import free_port, fresh_address
+from support.sockets import free_port, fresh_address
 
 
 class Gateway:
@@ -14,12 +14,12 @@ class Gateway:
         self._start, self.directory, self.flags = start, directory, flags
         self.state = directory / "state"
         self.address = (host := fresh_address(), free_port(host))
-        self.door = (host := fresh_address(), free_port(host))
+        self.listen_address = (host := fresh_address(), free_port(host))
         self.process = None
         directory.mkdir()
 
     def start(self, **options):
-        self.process = self._start("gateway", "--listen", "%s:%d" % self.door, "--bind", self.address[0], "-p",
+        self.process = self._start("gateway", "--listen", "%s:%d" % self.listen_address, "--bind", self.address[0], "-p",
                                    self.address[1], "--state-dir", native(self.state), "--log-level=debug", *self.flags,
                                    **options)
         self.process.address = self.address
@@ -32,7 +32,7 @@ class Gateway:
         return run(*args, "--state-dir", native(self.state))
 
     def invite(self, name="office", *flags, via=None):
-        result = self.command("invite", name, "--address", "%s:%d" % (via or self.door), *flags)
+        result = self.command("invite", name, "--address", "%s:%d" % (via or self.listen_address), *flags)
         assert (result.returncode, result.stderr) == (0, "")
         return result.stdout.strip()
 

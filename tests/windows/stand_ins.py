@@ -11,7 +11,7 @@ import threading
 from support.needs import need
 from support.network import Network
 from support.towline import BINARY
-from support.wire import Server, background, wait_for
+from support.sockets import Server, background, wait_for
 
 STAND_IN = BINARY.with_name("stand-in.exe")
 

@@ -11,7 +11,7 @@ from stand_ins import Guest
 from support.hardening import missing_protections
 from support.needs import need_programs
 from support.towline import BINARY, COMMAND, run
-from support.wire import PATIENCE, fresh_address, read_to_end, wait_for
+from support.sockets import PATIENCE, fresh_address, read_to_end, wait_for
 
 pytestmark = pytest.mark.windows
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 from stand_ins import STAND_IN
 from support import towline
-from support.wire import PATIENCE, background, connect, free_port, fresh_address, read_to_end, send_and_end, wait_for
+from support.sockets import PATIENCE, background, connect, free_port, fresh_address, read_to_end, send_and_end, wait_for
 
 pytestmark = pytest.mark.windows
 RUN_KEY = r"HKCU\Software\Microsoft\Windows\CurrentVersion\Run"
@@ -273,10 +273,10 @@ def test_a_service_of_another_program_is_left_alone(service):
 
 
 def test_a_gateway_and_an_agent_run_as_services_without_a_token_in_either(service, windows, server, cleanup):
-    listener, door = server().listen(), (host := fresh_address(), free_port(host))
+    listener, listen_address = server().listen(), (host := fresh_address(), free_port(host))
     address, route = route_to("")
-    service.ok("install", "--", "gateway", "--listen", "%s:%d" % door, *route[2:])
-    token = wine(towline.BINARY, "invite", "office", "--address", "%s:%d" % door).stdout.strip()
+    service.ok("install", "--", "gateway", "--listen", "%s:%d" % listen_address, *route[2:])
+    token = wine(towline.BINARY, "invite", "office", "--address", "%s:%d" % listen_address).stdout.strip()
     agent = Service(windows)
     cleanup.callback(agent.ok, "uninstall")
     agent.ok("install", "--", "agent", listener.label, "-p", address[1], "--token", token)

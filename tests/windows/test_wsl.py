@@ -4,7 +4,7 @@ import random
 
 import pytest
 from support.towline import run
-from support.wire import connect, free_port, fresh_address, read_to_end, reset, talk, wait_for
+from support.sockets import connect, free_port, fresh_address, read_to_end, reset, assert_round_trip, wait_for
 
 pytestmark = pytest.mark.windows
 
@@ -27,7 +27,7 @@ def reach(client, controller):
     client.sendall(b"?")
     while not (accepted := controller.accept()).recv(1):
         pass
-    talk(client, accepted)
+    assert_round_trip(client, accepted)
     return accepted.getsockname()[0]
 
 

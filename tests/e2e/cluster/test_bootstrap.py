@@ -1,0 +1,253 @@
+"""`towline bootstrap`, with shell commands in place of k0s, kubeadm and juju."""
+
+import contextlib
+import json
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+
+import pytest
+from support.pki import Identity, kubeconfig
+from support.rewrite import K0S, K0SCTL
+from support.towline import WINDOWS, native, run
+from support.sockets import connect, fresh_address, assert_round_trip, wait_for
+
+ADDED = "--config controller-service-type=loadbalancer --config controller-external-ips=[192.0.2.10]"
+
+
+class BootstrapFixture:
+    """The relay's address and the controller's, both on loopback."""
+
+    def __init__(self, directory, start):
+        self.host, self.controller = fresh_address(), fresh_address()
+        self.directory, self._start = directory, start
+        self.flags = ["--address", self.host, "--bind", self.host, "--to", self.controller, "--drain", "0s"]
+        self.file = directory / "cluster.yaml"
+        self.file.write_text(K0S)
+
+    def start(self, kind, *args):
+        with open(self.directory / "stdout", "wb") as stdout:
+            return self._start("bootstrap", kind, *self.flags, *args, stdout=stdout, stdin=subprocess.PIPE)
+
+    def shown(self, text):
+        path = self.directory / "stdout"
+        return wait_for(lambda: text in path.read_text() and path.read_text(), repr(text))
+
+
+@pytest.fixture
+def stage(tmp_path, start):
+    return BootstrapFixture(tmp_path, start)
+
+
+@pytest.fixture
+def juju(tmp_path):
+    """A dry run. Its API server is not there, until the test writes another `config`."""
+    Identity(tmp_path / "ca", "CN=lab")
+    config = kubeconfig("https://127.0.0.1:1")
+    config["contexts"].append({**config["contexts"][0], "name": "cloud"})
+    (tmp_path / "config").write_text(json.dumps(config))
+    return lambda command, *flags, address="192.0.2.10": run(
+        "bootstrap", "juju", "--address", address, "--kubeconfig", "config", "--dry-run", *flags, "--", "juju",
+        *command.split(), cwd=tmp_path)
+
+
+def exiting(code):
+    return ["cmd", "/c", f"exit {code}"] if WINDOWS else ["sh", "-c", f"exit {code}"]
+
+
+def test_a_failure_ends_it_with_the_commands_code(stage):
+    result = run("bootstrap", "k0s", *stage.flags, "--config", native(stage.file), "--", *exiting(7))
+    assert result.returncode == 7 and "the command ended with exit code 7" in result.stderr
+    assert f"set spec.api.externalAddress to {stage.host}" in result.stdout and "service install" not in result.stdout
+
+
+@pytest.mark.linux
+def test_the_command_inherits_no_file_of_towlines(stage):
+    result = run("bootstrap", "kubeadm", *stage.flags, "--log-file", stage.directory / "log", "--",
+                 "sh", "-c", "ls -l /proc/$$/fd; exit 1")
+    assert result.returncode == 1 and re.findall(r" (\d+) -> ", result.stdout) == ["0", "1", "2"]
+
+
+def test_once_prints_a_service_line_that_works(stage, https):
+    identity = Identity(stage.directory / "ca", "CN=kubernetes").issue("api", "CN=kube-apiserver", stage.host)
+    https(identity, {"/readyz": (200, "ok")}, stage.controller, 6443)
+    result = run("bootstrap", "kubeadm", *stage.flags, "--once", "--", *exiting(0))
+    assert result.returncode == 0 and result.stdout.count(f"{stage.host} works from here") == 1
+    assert "Endpoints are a step by hand" in result.stdout
+    line = result.stdout.splitlines()[-1].split()
+    assert line == f"towline service install -- forward {stage.controller} --preset kubeadm --bind {stage.host} " \
+                   "--drain 0s".split()
+    assert run(*line[1:3], "--dry-run", *line[3:]).returncode == 0
+
+
+@pytest.mark.linux
+def test_doctor_runs_beside_a_command_that_has_the_terminal(stage, https, server):
+    script = 'cat "$1"; read -r word; echo "heard $word"'
+    relay = stage.start("k0s", "--", "sh", "-c", script, "--config", stage.file)
+    assert "doctor" not in stage.shown(f"externalAddress: {stage.host}").replace(str(stage.directory), "")
+    identity = Identity(stage.directory / "ca", "CN=any").issue("api", "CN=any", stage.host)
+    for port in (9443, 6443):
+        https(identity, {}, stage.controller, port, otherwise=(401, {}))
+    stage.shown("FAIL  port 8132")
+    konnectivity = https(identity, {}, stage.controller, 8132)
+    stage.shown("works from here")
+    relay.process.stdin.write(b"$(word)\n")
+    relay.process.stdin.close()
+    assert "heard $(word)" in stage.shown("Still relaying")
+    konnectivity.close()
+    target = server(stage.controller, 8132).listen()
+    with connect((stage.host, 8132)) as client:
+        assert_round_trip(client, target.accept())
+
+
+@pytest.mark.linux
+def test_an_api_that_comes_after_the_command_is_examined_and_each_change_shown(stage, https):
+    stage.start("kubeadm", "--kubeconfig", stage.directory / "missing", "--", "true")
+    assert "doctor runs when it does" in stage.shown("Still relaying")
+    identity = Identity(stage.directory / "ca", "CN=any").issue("api", "CN=any", stage.host)
+    api = https(identity, {"/readyz": (500, "[-]etcd")}, stage.controller, 6443)
+    assert "FAIL  kubeconfig: cannot read" in stage.shown("is not ready")
+    api.pages["/readyz"] = (200, "ok")
+    stage.shown("and is ready")
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_goes_to_the_command_which_keeps_the_relay(stage, server, number):
+    script = "import signal as s; s.pthread_sigmask(s.SIG_BLOCK, {2, 15}); print('up', 1, flush=True);" \
+             "print('got', int(s.sigwait({2, 15})), flush=True); input(); exit(9)"
+    relay = stage.start("k0s", "--", sys.executable, "-c", script)
+    stage.shown("up 1")
+    relay.process.send_signal(number)
+    stage.shown(f"got {int(number)}")
+    connect((stage.host, 6443)).close()
+    relay.process.communicate(b"\n")
+    assert relay.wait() == 9
+
+
+def test_a_port_in_use_changes_and_runs_nothing(stage, server):
+    server(stage.host, 9443).listen()
+    result = run("bootstrap", "k0s", *stage.flags, "--config", native(stage.file), "--", *exiting(7))
+    assert (result.returncode, result.stdout, stage.file.read_text()) == (1, "", K0S)
+
+
+def test_a_relay_that_runs_already_is_used_if_it_has_the_same_routes(stage, start, https):
+    identity = Identity(stage.directory / "ca", "CN=kubernetes").issue("api", "CN=kube-apiserver", stage.host)
+    https(identity, {"/readyz": (200, "ok")}, stage.controller, 6443)
+    start("forward", stage.controller, "--bind", stage.host, "-p", "6443,17070", "--drain=0s")
+    result = run("bootstrap", "kubeadm", *stage.flags, "--", *exiting(0))
+    assert result.returncode == 0 and "towline relays these ports already" in result.stdout
+    assert f"{stage.host} works from here" in result.stdout and "service install" not in result.stdout
+    result = run("bootstrap", "k0s", *stage.flags, "--config", native(stage.file), "--", *exiting(0))
+    assert (result.returncode, stage.file.read_text()) == (1, K0S)
+    assert re.search("does not relay port 8132.*service install -- forward .* --preset k0s", result.stderr, re.DOTALL)
+
+
+@pytest.mark.linux
+def test_a_k0sctl_file_without_a_configuration_is_not_applied_to_a_cluster_that_may_run(stage, https, server):
+    text = K0SCTL + "spec: {hosts: []}\n"
+    stage.file.write_text(text)
+    command = ["bootstrap", "k0s", *stage.flags, "--config", stage.file, "--", *exiting(7)]
+    identity = Identity(stage.directory / "api", "CN=api")
+    for make, sign in ((lambda: https(identity, {}, stage.controller, 6443), "one answers"),
+                       (lambda: https(identity, {}, stage.controller, 8132), "one answers"),
+                       (lambda: server(stage.controller, 6443).swallow(), "it is not known whether one runs")):
+        with contextlib.closing(make()):
+            result = run(*command)
+        assert (result.returncode, stage.file.read_text()) == (2, text) and sign in result.stderr
+    result = run(*command)
+    assert result.returncode == 7 and "replaces the whole configuration" in result.stderr
+
+
+@pytest.mark.windows
+def test_for_wsl_etcd_gets_an_address_that_lasts_and_the_firewall_is_named(stage):
+    stage.file.write_text(K0S + "spec: {storage: {etcd: {peerAddress: 172.29.77.2}}}")
+    result = run("bootstrap", "k0s", *stage.flags[:4], "--to=wsl", "--config", native(stage.file), "--dry-run",
+                 "--", "x")
+    assert "set spec.storage.etcd.peerAddress to 127.0.0.1" in result.stdout
+    assert re.search("firewall may keep the guest.*service install -- forward wsl", result.stderr, re.DOTALL)
+
+
+def test_a_missing_program_is_named(stage):
+    result = run("bootstrap", "k0s", *stage.flags, "--", "no-such-program")
+    assert result.returncode == 1 and 'cannot run "no-such-program"' in result.stderr
+
+
+def test_a_dry_run_shows_the_files_own_ports_and_changes_nothing(stage):
+    stage.file.write_text(K0S + "spec: {api: {port: 7443}, konnectivity: {agentPort: 8134}}")
+    result = run("bootstrap", "k0s", *stage.flags, "--dry-run", "--", "k0s", "controller", "-c", native(stage.file))
+    assert f"{stage.host}:7443 -> {stage.controller}:7443" in result.stdout and "-p 7443,8134,9443" in result.stdout
+    assert f"add {stage.host} to spec.api.sans" in result.stdout and os.listdir(stage.directory) == ["cluster.yaml"]
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("args, cause", [
+    ("k3s --address a -- x", "Choose from juju, k0s, kubeadm. For k3s, run `towline forward CONTROLLER --preset k3s`"),
+    ("k0s --to a -- x", "--address is required"),
+    ("k0s --address a -- x", "--to is required"), ("k0s --address a --to b", "no command"),
+    ("k0s --address a --to b k0s --single", "go after --"),
+    ("kubeadm --address a --to b --config cluster.yaml -- x", "not a configuration of kubeadm")])
+def test_bad_usage(stage, args, cause):
+    result = run("bootstrap", *args.split(), cwd=stage.directory)
+    assert result.returncode == 2 and cause in result.stderr
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("command, added, context", [
+    ("bootstrap k8s Lab", ADDED, "lab"),
+    ("--debug bootstrap --constraints mem=1G cloud/region --keep-broken --config a=b lab", ADDED, "cloud"),
+    ("bootstrap k8s lab --config=controller-external-ips=[192.0.2.11]", " ".join(ADDED.split()[:2]), "lab"),
+    ("bootstrap k8s lab --config settings.yaml", " ".join(ADDED.split()[2:]), "lab"),
+    ("bootstrap k8s lab --config controller-service-type=cluster", "", "lab")])
+def test_jujus_command_gets_what_it_lacks(juju, tmp_path, command, added, context):
+    (tmp_path / "settings.yaml").write_text("controller-service-type: loadbalancer\r\n", encoding="utf-8-sig")
+    plan = juju(command).stdout
+    assert shlex.split(plan.split("would run: ")[1].splitlines()[0]) == f"juju {command} {added}".split()
+    assert f"kube context: {context} " in plan
+    assert f"forward kube:controller-lab/controller-service --preset juju --kubeconfig {tmp_path}/config " \
+           f"--context {context}" in plan
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("setting, warning", [("controller-external-ips=[192.0.2.100]", "does not have 192.0.2.10\n"),
+                                              ("controller-service-type=external", "only controller-external-name")])
+def test_a_setting_that_passes_the_relay_by_gets_a_warning(juju, setting, warning):
+    assert warning in juju(f"bootstrap k8s lab --config {setting}").stderr
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("path, page", [
+    ("namespaces/kube-system/configmaps/kube-proxy", {"data": {"config.conf": 'ipvs: {}\nmode: "%s"\n'}}),
+    ("namespaces/kube-system/pods", {"items": [{"spec": {"containers": [{"args": ["--proxy-mode=%s"]}]}}]}),
+    ("nodes", {"items": [{"metadata": {"annotations": {"k3s.io/node-args": '["proxy-mode=%s"]'}}}]})])
+def test_under_ipvs_the_relays_address_is_not_made_an_external_ip(juju, https, tmp_path, path, page):
+    assert "kube-proxy's mode is not known" in juju("bootstrap k8s lab").stderr
+    api = https(Identity(tmp_path / "ca", "CN=lab").issue("api", "CN=api", "kubernetes"))
+    config = kubeconfig(f"https://{api.label}", **{"tls-server-name": "kubernetes"})
+    (tmp_path / "config").write_text(json.dumps(config))
+    api.pages[f"/api/v1/{path}"] = (200, json.dumps(page) % "nftables")
+    assert "kube-proxy" not in juju("bootstrap k8s lab").stderr
+    api.pages[f"/api/v1/{path}"] = (200, json.dumps(page) % "ipvs")
+    result = juju("bootstrap k8s lab")
+    assert result.returncode == 2 and "kube-proxy runs in IPVS mode" in result.stderr
+    for other_way in ("cluster", "external"):
+        assert juju(f"bootstrap k8s lab --config controller-service-type={other_way}").returncode == 0
+
+
+def test_jujus_own_port_is_relayed(juju):
+    assert "controller-service -p 17071 " in juju("bootstrap k8s lab --config api-port=17071").stdout
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("command, flags, address, cause", [
+    ("bootstrap k8s lab", [], "127.0.0.1", "loopback"), ("bootstrap k8s lab", [], "relay.lan", "no IP address"),
+    ("bootstrap k8s --config a=b", [], "192.0.2.10", "names no controller"),
+    ("bootstrap k8s a/b", [], "192.0.2.10", "cannot be part of a namespace"),
+    ("bootstrap k8s lab", [], "192.0.2.10:17071", "port 17071 would lead to 17070"),
+    ("bootstrap k8s lab", ["-p", "27070:17070"], "192.0.2.10", "port 27070 would lead to 17070")])
+def test_juju_refuses_what_cannot_work(juju, command, flags, address, cause):
+    result = juju(command, *flags, address=address)
+    assert result.returncode == 2 and cause in result.stderr

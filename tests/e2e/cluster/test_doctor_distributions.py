@@ -1,0 +1,269 @@
+"""`towline doctor` says what works and for whom, against stand-ins with each distribution's certificates and pages."""
+
+import base64
+import json
+import re
+from pathlib import Path
+
+import pytest
+from support.doctor import CLUSTER_INFO, NO_ENTRY, READY, advertising, doctor
+from support.pki import Identity, kubeconfig
+from support.towline import native, run
+from support.sockets import fresh_address
+
+pytestmark = pytest.mark.linux
+AGENTS = "/apis/apps/v1/namespaces/kube-system/daemonsets/konnectivity-agent"
+NODES = "/api/v1/nodes"
+NO_AGENT = (503, {"kind": "Status", "message": "error trying to reach service: No agent available"})
+NOT_FOUND = (404, "404 page not found")
+# The subjects of the CA and of the API's certificate.
+SUBJECTS = {"k0s": ("CN=kubernetes-ca", "CN=kubernetes"), "kubeadm": ("CN=kubernetes", "CN=kube-apiserver"),
+            "rke2": ("CN=rke2-server-ca@1", "CN=kube-apiserver"), "microk8s": ("CN=10.152.183.1", "O=Canonical"),
+            "talos": ("O=kubernetes", "CN=kube-apiserver,O=kube-master"), "rancher": ("CN=dynamic-ca", "CN=dynamic")}
+
+
+class Controller:
+    def __init__(self, directory, https, kind, names, port):
+        self.directory, self._https, self.host = directory, https, fresh_address()
+        self.ca = Identity(directory / "ca", SUBJECTS[kind][0])
+        self.identity = self.ca.issue("api", SUBJECTS[kind][1], *(names or (self.host, "kubernetes")))
+        self.api = self.serve(port, pages=READY)
+        self.pages = self.api.pages
+
+    def serve(self, port, identity=None, pages=(), **options):
+        return self._https(identity or self.identity, pages, self.host, port, **options)
+
+    def kubeconfig(self, server=None, **cluster):
+        path = self.directory / "config"
+        path.write_text(json.dumps(kubeconfig(server or f"https://{self.api.label}", **cluster)))
+        return "--kubeconfig", native(path)
+
+    def has_agents(self, host, port=8132):
+        arguments = ["--logtostderr=true", f"--proxy-server-host={host}", f"--proxy-server-port={port}"]
+        self.pages[AGENTS] = (200, {"spec": {"template": {"spec": {"containers": [{"args": arguments}]}}}})
+
+    def has_nodes(self, ready="True", **answers):
+        self.pages[NODES] = (200, {"items": [
+            {"metadata": {"name": name}, "status": {"conditions": [{"type": "Ready", "status": ready}]}}
+            for name in answers]})
+        self.pages.update({f"{NODES}/{name}/proxy/healthz": answer for name, answer in answers.items()})
+
+    def stranger(self, *names):
+        """Another cluster of the same distribution."""
+        return Identity(self.directory / "other", self.ca.subject).issue("theirs", self.identity.subject, *names)
+
+
+@pytest.fixture
+def controller(tmp_path, https):
+    return lambda kind, *names, port=6443: Controller(tmp_path, https, kind, names, port)
+
+
+def verdicts(report):
+    return {use: state["verdict"] for use, state in report["uses"].items()}
+
+
+def detail(report, name):
+    return next(check["detail"] for check in report["checks"] if check["name"] == name)
+
+
+def test_microk8s_is_found_and_its_cluster_agent_is_no_api(controller):
+    micro = controller("microk8s", port=16443)
+    report, failed = doctor(micro.host)
+    assert not failed and report["distribution"] == "microk8s" and "port 6443" not in str(report)
+    assert "first `microk8s join` does not work" in report["uses"]["join"]["detail"]
+    for port in (25000, 26000):
+        micro.serve(port, pages={"/health": (200, "{}")}, otherwise=NOT_FOUND)
+    for flags in (["--preset", "microk8s"], ["-p", "16443,26000"]):
+        report, failed = doctor(micro.host, *flags)
+        assert not failed and "cluster agent answers" in str(report)
+
+
+def test_rke2_needs_its_supervisor_to_join(controller):
+    rke2 = controller("rke2")
+    report, failed = doctor(rke2.host, *rke2.kubeconfig())
+    assert report["distribution"] == "rke2" and list(failed) == ["port 9345"]
+    assert "no node can join" in failed["port 9345"]
+    assert verdicts(report) == {"kubectl": "works", "join": "fails", "logs": "not checked"}
+    for port in (9345, 19345):
+        rke2.serve(port, rke2.ca.issue("supervisor", "CN=rke2", rke2.host, "kubernetes"), {"/ping": (200, "pong")},
+                   otherwise=NOT_FOUND)
+    for flags in (["-p", "6443,9345"], ["--preset", "rke2"], ["-p", "6443,19345"]):
+        assert not doctor(rke2.host, *flags)[1]
+    rke2.pages.update(advertising(fresh_address(), 6443))
+    assert re.search("advertise-address.*/rke2/config.yaml.*restart rke2-server",
+                     doctor(rke2.host, *rke2.kubeconfig())[1]["Endpoints"], re.DOTALL)
+
+
+def test_a_version_that_needs_credentials_shows_the_distribution(controller):
+    custom = controller("rancher")
+    custom.pages["/version"] = lambda request: \
+        (200, {"gitVersion": "v1.34.1+rke2r1"}) if request.headers["Authorization"] else NO_ENTRY
+    assert doctor(custom.host, *custom.kubeconfig())[0]["distribution"] == "rke2"
+
+
+def test_talos_has_two_more_ports_with_certificates_of_their_own(controller, tmp_path):
+    talos, system = controller("talos"), Identity(tmp_path / "system", "O=talos")
+    report, failed = doctor(talos.host, *talos.kubeconfig())
+    assert report["distribution"] == "talos" and list(failed) == ["port 50000", "port 50001"]
+    for name, works in (("192.0.2.2", False), (talos.host, True)):
+        identity = system.issue("node", "CN=node", name)
+        servers = [talos.serve(50000, identity, clients=system), talos.serve(50001, identity)]
+        report, failed = doctor(talos.host, "--preset", "talos", *talos.kubeconfig())
+        assert not failed if works else "machine.certSANs" in failed["certificate"]
+        assert [verdicts(report)[use] == "works" for use in ("kubectl", "join", "talosctl")] == [True, works, works]
+        for server in servers:
+            server.close()
+
+
+def test_the_api_is_looked_for_on_the_kubeconfigs_port(controller, tmp_path):
+    ours = controller("kubeadm", port=7001)
+    ours.serve(6443, ours.stranger("kubernetes"), READY)
+    text = (Path(__file__).parent / "inputs/kubeconfig-port-7001.yaml").read_text()
+    (tmp_path / "given").write_text(text.replace("192.0.2.10", ours.host))
+    report, failed = doctor(ours.host, "--kubeconfig", tmp_path / "given")
+    assert not failed and "is ready" in detail(report, "port 7001") and "port 6443" not in str(report)
+    ours.api.close()
+    assert doctor(ours.host, *ours.kubeconfig())[1]["port 7001"].startswith("refused")
+
+
+@pytest.mark.parametrize("suffix, flags", [("", []), (":8443", []), ("", ["-p", "8443:6443"])])
+def test_rancher_is_asked_under_its_path_and_no_node_joins_there(controller, suffix, flags):
+    rancher, prefix = controller("rancher", "192.0.2.2", port=8443), "/k8s/clusters/c-m-attic"
+    rancher.has_nodes(a=(200, "ok"))
+    rancher.pages.update({"/api": (200, {}), "/readyz": NO_ENTRY, **advertising("192.0.2.2", 6443)})
+    rancher.api.pages = {prefix + path: page for path, page in rancher.pages.items()}
+    given = rancher.kubeconfig(f"https://{rancher.api.label}{prefix}", **{"tls-server-name": "192.0.2.2"})
+    report, failed = doctor(rancher.host + suffix, *flags, *given)
+    assert not failed and verdicts(report) == {"kubectl": "works", "join": "not possible", "logs": "works"}
+    assert not any("cluster-info" in request.path for request in rancher.api.requests)
+    del rancher.api.pages[prefix + "/api"]
+    assert "nothing is served under its path" in doctor(rancher.host + suffix, *flags, *given)[1]["kubeconfig"]
+
+
+def test_kubectl_alone_needs_no_change_to_the_cluster(controller):
+    plain = controller("kubeadm", "kubernetes")
+    plain.pages.update(advertising(fresh_address(), 6443))
+    given = plain.kubeconfig(**{"tls-server-name": "kubernetes"})
+    result = run("doctor", plain.host, *given)
+    assert result.returncode == 1
+    assert "kubectl works as it is: the failures matter only for joining nodes" in result.stdout
+    result = run("doctor", plain.host, *given, "--for", "kubectl")
+    assert result.returncode == 0 and "except for joining nodes" in result.stdout
+    assert "apiserver.crt" not in result.stdout
+    assert list(doctor(plain.host, *plain.kubeconfig(), "--for=kubectl")[1]) == ["certificate"]
+    assert list(doctor(plain.host, *plain.kubeconfig(**{"tls-server-name": "kubernetes"}), "--for=logs,juju")[1]) == \
+        ["--for logs", "--for juju"]
+    assert 'Did you mean "join"' in run("doctor", plain.host, "--for", "joins").stderr
+
+
+def test_no_outside_node_joins_kind_which_is_known_by_its_nodes(controller):
+    kind = controller("kubeadm", "attic-control-plane", "kubernetes", "localhost", port=41234)
+    kind.pages.update(advertising(fresh_address(), 6443))
+    given = kind.kubeconfig(**{"tls-server-name": "kubernetes"})
+    kind.has_nodes(a=(200, "ok"))
+    assert "Endpoints" in doctor(kind.host, *given)[1]
+    kind.pages[NODES][1]["items"][0]["spec"] = {"providerID": "kind://docker/attic/attic-control-plane"}
+    report, failed = doctor(kind.host, *given)
+    assert not failed and (report["distribution"], verdicts(report)["join"]) == ("kind", "not possible")
+
+
+@pytest.mark.parametrize("path, answer, check", [
+    ("/api", (503, "cluster agent disconnected"), "kubeconfig"), ("/api", (403, "system:anonymous"), "kubeconfig"),
+    ("/readyz", (500, "[-]etcd failed"), "port 6443")])
+def test_a_fault_that_only_a_user_is_shown_fails_kubectl(controller, path, answer, check):
+    closed = controller("kubeadm")
+    closed.pages[path] = lambda request: answer if request.headers["Authorization"] else NO_ENTRY
+    assert answer[1] in doctor(closed.host, *closed.kubeconfig(), "--for=kubectl")[1][check]
+
+
+def test_kubectl_works_as_it_is_only_with_a_kubeconfig_that_dials_this_api(controller):
+    plain = controller("kubeadm")
+    for server, as_it_is in ((plain.api.label, True), (f"{plain.host}:7001", False)):
+        report, _ = doctor(plain.host, "--preset=kubeadm", *plain.kubeconfig(f"https://{server}"))
+        assert ("towline rewrite" not in report["uses"]["kubectl"]["detail"]) == as_it_is
+    assert list(doctor(plain.host, *plain.kubeconfig(), "--for=join")[1]) == ["--for join"]  # it has no cluster-info
+
+
+def test_cluster_info_is_held_to_the_ca_that_it_gives(controller, https):
+    ours = controller("kubeadm")
+
+    def advertise(server, authority):
+        inner = kubeconfig(f"https://{server.label}", None,
+                           **{"certificate-authority-data": base64.b64encode(authority.read_bytes()).decode()})
+        ours.pages[CLUSTER_INFO] = (200, {"data": {"kubeconfig": json.dumps(inner)}})
+        return doctor(ours.host)[1].get("cluster-info", "")
+
+    host = fresh_address()
+    assert advertise(https(ours.ca.issue("second", "CN=kube-apiserver", host), host=host), ours.ca.crt) == ""
+    theirs = https(ours.stranger(host, "kubernetes"), host=host)
+    assert "(another server)" in advertise(theirs, ours.ca.crt)
+    assert "another cluster's CA" in advertise(theirs, ours.directory / "other.crt")
+
+
+def test_k0s_may_do_without_konnectivity_and_without_9443(controller, server):
+    k0s = controller("k0s")
+    server(k0s.host, 9443).listen()  # as a relay that holds the client
+    report, failed = doctor(k0s.host, "--preset", "k0s", *k0s.kubeconfig())
+    assert not failed and "runs no konnectivity" in detail(report, "port 8132")
+    assert "only further controllers" in detail(report, "port 9443") and "MTU" not in str(report)
+    k0s.has_agents(k0s.host)
+    assert list(doctor(k0s.host, *k0s.kubeconfig())[1]) == ["port 8132"]
+    k0s.has_agents(k0s.host, 8134)
+    assert list(doctor(k0s.host, *k0s.kubeconfig())[1]) == ["port 8134"]
+
+
+def test_no_agent_available_fails_and_names_what_the_agents_dial(controller):
+    k0s, private = controller("k0s"), fresh_address()
+    k0s.serve(8132)
+    k0s.has_agents(private)
+    k0s.has_nodes()
+    report, failed = doctor(k0s.host, *k0s.kubeconfig())
+    assert not failed and f"will dial {private}:8132 (refused)" in detail(report, "logs and exec")
+    for ready in ("True", "False"):
+        k0s.has_nodes(ready, a=NO_AGENT)
+        report, failed = doctor(k0s.host, *k0s.kubeconfig())
+        assert re.search(f"No agent available.*They dial {private}:8132 .refused", failed["logs and exec"])
+        assert verdicts(report) == {"kubectl": "works", "join": "works", "logs": "fails"}
+    k0s.has_nodes(a=(200, "ok"))
+    assert verdicts(doctor(k0s.host, *k0s.kubeconfig())[0])["logs"] == "works"
+
+
+def test_the_relay_needs_no_8132_if_the_agents_get_through_elsewhere(controller):
+    k0s = controller("k0s")
+    k0s.has_agents(fresh_address())
+    k0s.has_nodes(a=(200, "ok"))
+    assert not doctor(k0s.host, *k0s.kubeconfig())[1]
+
+
+def test_a_kubelet_that_the_api_cannot_reach_is_named_and_a_large_cluster_is_sampled(controller):
+    large = controller("kubeadm")
+    large.has_nodes(a=(200, "ok"), b=(503, {"message": "dial tcp 10.0.0.2:10250: connection refused"}),
+                    **{f"n{number}": (200, "ok") for number in range(48)})
+    failed = doctor(large.host, *large.kubeconfig())[1]
+    assert re.match(r".* kubelet of b \(.*10250: connection refused", failed["logs and exec"])
+    assert sum("/proxy/" in request.path for request in large.api.requests) == 8
+    large.has_nodes(a=(403, "Forbidden (user=kube-apiserver-kubelet-client)"))
+    assert "403: Forbidden" in doctor(large.host, *large.kubeconfig())[1]["logs and exec"]
+    large.has_nodes(a=(403, {"kind": "Status"}))
+    report, failed = doctor(large.host, *large.kubeconfig())
+    assert not failed and "RBAC denies the verb get on nodes/proxy" in detail(report, "logs and exec")
+
+
+@pytest.mark.parametrize("names_relay", [True, False])
+@pytest.mark.parametrize("with_ca", [True, False])
+def test_an_8132_that_leads_to_another_cluster_fails(controller, names_relay, with_ca):
+    k0s = controller("k0s")
+    k0s.has_agents(k0s.host)
+    k0s.serve(8132, k0s.stranger(k0s.host if names_relay else "kubernetes"))
+    failed = doctor(k0s.host, *(k0s.kubeconfig() if with_ca else []))[1]
+    assert list(failed) == ["port 8132"] and "from another CA than the API's" in failed["port 8132"]
+
+
+def test_another_controller_of_the_same_cluster_may_answer_on_8132(controller):
+    k0s = controller("k0s")
+    k0s.has_agents(k0s.host)
+    k0s.identity = k0s.ca.issue("first", "CN=kubernetes", k0s.host, key_id=True)
+    k0s.api.close()
+    k0s.serve(6443, pages=k0s.pages)
+    k0s.serve(8132, k0s.ca.issue("second", "CN=kubernetes", k0s.host, key_id=True))
+    assert not doctor(k0s.host)[1] and not doctor(k0s.host, *k0s.kubeconfig())[1]

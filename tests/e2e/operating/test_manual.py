@@ -1,0 +1,102 @@
+"""The docs, the man page and the completion agree with the program."""
+
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+from support.towline import BINARY, ROOT, run
+
+pytestmark = pytest.mark.linux
+PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+REFERENCE = PAGES[ROOT / "docs/reference.md"]
+
+
+def commands(*parent):
+    text = run(*parent, "--help").stdout
+    yield parent, text
+    for name in re.findall(r"^  ([a-z]+)  ", text.partition("Subcommands:")[2].split("\n\n")[0], re.MULTILINE):
+        yield from commands(*parent, name)
+
+
+@pytest.fixture(scope="module")
+def helps():
+    return dict(commands())
+
+
+def flags_of(text):
+    return set(re.findall(r"(?:^  |,)(--?[a-z-]+)", text, re.MULTILINE)) - {"-h", "--help"}
+
+
+def test_every_command_has_an_example_and_is_in_the_reference_and_the_man_page(helps):
+    man = (BINARY.parent / "towline.1").read_text().replace("\\-", "-")
+    for command, text in helps.items():
+        name = " ".join(["towline", *command])
+        assert re.search(rf"^  (sudo )?{name} ?", text, re.MULTILINE) and f"`{name}" in REFERENCE and name in man
+        assert [flag for flag in flags_of(text) if not re.search(rf"{flag}\b", REFERENCE) or flag not in man] == []
+
+
+def test_every_key_and_metric_is_in_the_reference(managed, server, tmp_path):
+    keys = []
+    for section in ("", "[[route]]", "[gateway]", "[[agent]]"):
+        (tmp_path / "t.toml").write_text(f"{section}\nzzzzzzzz = 1")
+        keys += re.search("keys are (.*)\\.", run("check", tmp_path / "t.toml").stderr)[1].split(", ")
+    relay = managed()
+    metrics = re.findall(r"# TYPE (\w+)", relay.write(relay.route(server())).start().get("/metrics")[1])
+    assert len(keys) > 30 and len(metrics) > 10
+    words = keys + metrics + list(relay.status())
+    assert [word for word in words if not re.search(rf"`\[*{word}\]*`", REFERENCE)] == []
+
+
+def test_the_examples_are_valid(own_network, helps, tmp_path):
+    text = "\n".join([*PAGES.values(), *helps.values()]).replace("\\\n", " ")
+    examples = [shlex.split(re.split(r"  +|\||>", line.strip())[0], comments=True) for line in
+                re.findall(r"^ +(?:\$ |sudo |.* \| )?(?:towline|scripts/run) +([a-z].*)", text, re.MULTILINE)]
+    assert len(examples) > 50
+    for words in examples:
+        command = tuple(words[:2]) if tuple(words[:2]) in helps else tuple(words[:1])
+        own = words[:words.index("--")] if "--" in words else words
+        assert {word for word in own if re.match("--?[a-z]", word)} <= flags_of(helps[command]), words
+        relay = words[words.index("--") + 1:] if command == ("service", "install") else words
+        if relay[0] in ("forward", "gateway") and not re.search("wsl|kube:|[A-Z]{4}", " ".join(relay)):
+            result = run("service", "install", "--dry-run", "--", *relay)
+            assert result.returncode == 0, result.stderr
+    files = re.findall(r"```toml\n(.*?)```", text, re.DOTALL)
+    assert files
+    for number, content in enumerate(files):
+        (path := tmp_path / f"{number}.toml").write_text(content)
+        for name in re.findall('token_file *= "(.*)"', content):
+            (tmp_path / name).write_text(run("invite", "a", "--address=a.invalid", "--state-dir", tmp_path).stdout)
+        assert run("check", path, "--state-dir", tmp_path / "state").returncode == 0, content
+
+
+def test_the_published_figures_follow_from_their_samples():
+    page, ratio = PAGES[ROOT / "docs/performance.md"], r"\d+\.\d\dx"
+    reports = {path.stem: subprocess.check_output([sys.executable, "-B", ROOT / "perf/report.py", path], text=True)
+               for path in (ROOT / "docs/performance").glob("*.json")}
+    assert {"relay", "tunnel"} <= reports.keys()
+    for name, report in reports.items():
+        only_ratios = name.endswith(("-veth", "-unprivileged", "-hardening"))
+        parts = re.findall(rf"{ratio} \S+" if only_ratios else r"\|.*", report)
+        assert parts and [part for part in parts if part not in page] == []
+    assert set(re.findall(ratio, PAGES[ROOT / "README.md"])) <= set(re.findall(ratio, page))
+
+
+def test_links_lead_somewhere():
+    for path, text in PAGES.items():
+        for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
+            content = (path.parent / (target or path.name)).read_text()
+            headings = [re.sub(r"[^\w-]", "", each.lower().replace(" ", "-"))
+                        for each in re.findall("#+ (.*)", content)]
+            assert not anchor or anchor in headings, f"{path.name}: {target}#{anchor}"
+
+
+@pytest.mark.parametrize("line, offered", [
+    ("re", "rewrite revoke reload"), ("forward --hea", "--health --health-interval"), ("service un", "uninstall"),
+    ("forward --preset k", "k0s kubeadm k3s"), ("service install -- forward --hol", "--hold"), ("bootstrap j", "juju")])
+def test_completion(line, offered):
+    script = 'source "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _towline; echo "${COMPREPLY[*]}"'
+    result = subprocess.run(["bash", "-c", script, ROOT / "scripts/deploy/completion.bash", BINARY, *line.split()],
+                            capture_output=True, text=True)
+    assert (result.stdout.strip(), result.stderr) == (offered, "")

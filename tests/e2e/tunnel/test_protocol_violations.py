@@ -1,0 +1,141 @@
+"""What the protocol forbids is refused with a line in the log, and harms no other stream."""
+
+import contextlib
+import resource
+import struct
+
+import pytest
+from support import peer as speak
+from support.towline import native
+from support.sockets import connect, is_dialled, random_bytes, read_exactly, read_to_end, assert_round_trip, wait_for
+
+
+@pytest.fixture
+def peer(tmp_path):
+    return speak.ScriptedPeer(tmp_path / "impostor")
+
+
+@pytest.fixture
+def outside(tunnel, server):
+    """A gateway with an honest agent, whose stream must still work after the test."""
+    listener = server().listen()
+    pair = tunnel(listener)
+    stream = pair.connect(), listener.accept()
+    assert_round_trip(*stream)
+    yield pair.gateway
+    assert_round_trip(*stream)
+    assert "agent office: lost" not in pair.gateway.log
+
+
+@pytest.fixture
+def enrolled(outside, peer):
+    peer.log_in(outside, speak.secret_of(outside.invite("impostor")))
+    peer.expect(speak.WELCOME)
+    return peer
+
+
+@pytest.mark.parametrize("sent", [b"GET / HTTP/1.1\r\nHost: gate\r\n\r\n", random_bytes(5000), speak.preamble(speak.CONTROL),
+                                  speak.preamble(speak.DATA)], ids=["http", "noise", "no tls", "no ticket"])
+def test_a_stranger_gets_nothing(outside, sent):
+    with connect(outside.listen_address) as stranger:
+        stranger.sendall(sent)
+        assert read_to_end(stranger)[0] == b""
+        outside.wait_log("refused (a link from )?%s:%d" % stranger.getsockname())
+
+
+@pytest.mark.parametrize("secret", [b"", bytes(16)], ids=["no token", "made-up token"])
+def test_an_unknown_key_is_refused(outside, peer, secret):
+    peer.log_in(outside, secret)
+    assert peer.expect(speak.GOODBYE)[0] == 1
+    outside.wait_log("refused an agent at .*revoked")
+
+
+@pytest.mark.linux
+def test_a_crowd_that_stalls_is_bounded_in_number_and_time_and_locks_no_agent_out(gateway, server, cleanup):
+    outside = gateway().start(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (400, 400)))
+    idle = outside.descriptors("socket")
+    crowd = [cleanup.enter_context(connect(outside.listen_address)) for _ in range(600)]
+    for member in crowd[::3]:
+        with contextlib.suppress(ConnectionError):
+            member.sendall(b"\x16\x03")
+    listener = server().listen()
+    outside.join(listener)
+    assert_round_trip(outside.connect(), listener.accept())
+    assert outside.descriptors("socket") <= idle + 400 // 8 + 20
+    assert {read_to_end(member)[0] for member in crowd} == {b""}
+    assert "too many open files" not in outside.log and outside.log.count("refused") < 10
+
+
+def test_a_ticket_works_once_and_only_with_the_agents_word(outside, enrolled):
+    ticket = enrolled.expect(speak.TICKET)
+    with connect(outside.listen_address) as racer, connect(outside.listen_address) as second:
+        racer.sendall(speak.preamble(speak.DATA, ticket[8:24]))
+        assert read_exactly(racer, 26).startswith(b"towline")
+        second.sendall(speak.preamble(speak.DATA, ticket[8:24]))
+        assert read_to_end(second)[0] == b""
+        outside.wait_log("refused a link from .*ticket has been used")
+        enrolled.send(speak.CLAIM, ticket[:8] + bytes(16))
+        assert read_to_end(racer)[0] == b""
+        outside.wait_log("refused a link that did not come from the agent")
+
+
+def test_a_ticket_dies_with_its_login(outside, enrolled):
+    ticket = enrolled.expect(speak.TICKET)
+    enrolled.log_in(outside)
+    enrolled.expect(speak.WELCOME)
+    with connect(outside.listen_address) as late:
+        late.sendall(speak.preamble(speak.DATA, ticket[8:24]))
+        assert read_to_end(late)[0] == b""
+
+
+def test_an_oversized_frame_ends_its_link(outside, enrolled):
+    enrolled.socket.sendall(struct.pack(">I", 1 << 30))
+    outside.wait_log("agent impostor: lost the control link: refused an oversized frame")
+
+
+def test_an_agent_cannot_name_anothers_stream(outside, enrolled):
+    enrolled.send(speak.STATUS, speak.status(1, flags=speak.RESET))
+    enrolled.send(speak.FORGET, struct.pack(">Q", 1))
+    outside.wait_log("agent impostor: refused a frame about stream 1, which is not one of its own", 2)
+
+
+def test_an_offset_that_was_never_sent_resets_that_stream(outside, enrolled):
+    clients = [outside.connect() for _ in "12"]
+    stream, = struct.unpack(">Q", enrolled.expect(speak.OPEN)[:8])
+    enrolled.send(speak.STATUS, speak.status(stream, received=999, flags=speak.REACHED))
+    assert enrolled.expect(speak.FORGET) == struct.pack(">Q", stream)
+    outside.wait_log("agent impostor: refused a frame .*offset that was never sent")
+    for client in clients:
+        client.close()
+
+
+def test_the_gateway_names_both_versions(outside, peer):
+    assert peer.log_in(outside, version=2) == speak.preamble(speak.CONTROL, version=1)
+    outside.wait_log("speaks version 2 of the tunnel protocol, and this gateway version 1; upgrade")
+
+
+@pytest.fixture
+def lured(start, server, peer, tmp_path):
+    """An agent that dials the impostor."""
+    listen_address, target = server().listen(), server().listen()
+    agent = start("agent", target.label, "-p", 6443, "--token", peer.token_for(listen_address), "--state-dir",
+                  native(tmp_path / "state"))
+    target.accept()
+    return agent, listen_address, target
+
+
+def test_the_agent_names_both_versions(lured, peer):
+    agent, listen_address, _ = lured
+    peer.answer(listen_address, version=2)
+    agent.wait_log("speaks version 2 of the tunnel protocol, and this agent version 1. Upgrade")
+
+
+def test_the_agent_dials_only_the_ports_that_it_offers(lured, peer):
+    agent, listen_address, target = lured
+    peer.answer(listen_address)
+    peer.send(speak.OPEN, struct.pack(">QHBQ", 1, target.port, 1, 1000))
+    assert b"does not offer" in peer.expect(speak.REFUSE)
+    agent.wait_log(f"refused a stream to port {target.port}, which this agent does not offer")
+    assert not is_dialled(target)
+    peer.send(speak.OPEN, struct.pack(">QHBQ", 2, 6443, 1, 1000))
+    wait_for(lambda: is_dialled(target), "the dial")
