@@ -3,6 +3,7 @@ project(towline VERSION 0.2.0 LANGUAGES C CXX)
 
 option(TOWLINE_TESTS "Define the test programs (target: test-programs)" ON)
 option(TOWLINE_UNIFIED "Compile each folder as one unit, which is faster from scratch" ON)
+option(TOWLINE_WERROR "Make warnings errors, as CI does" OFF)
 option(TOWLINE_HARDEN "Build with the flags of scripts/cmake/hardening.cmake; turn it off only to measure their cost" ON)
 option(TOWLINE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 

@@ -56,40 +56,40 @@ install_build_packages() {
 
 # cached NAME PACKAGE...: a directory named after the running script and the libraries, so that a change makes a new one.
 cached() {
-  echo "$CACHE/$1-$({ dpkg-query -W "${LIBRARIES[@]}" "${@:2}" && cat "$SCRIPT" - <<<"${HARDENING[*]}"; } |
+  echo "$CACHE/$1-$({ dpkg-query -W "${LIBRARIES[@]}" "${@:2}" && cat "$SCRIPT" "$ROOT/scripts/sources.txt" - <<<"${HARDENING[*]}"; } |
     sha256sum | cut -c1-12)"
 }
 
-# fetch_source PACKAGE: unpacks the distribution's signed source into ./PACKAGE, with an apt state of its own.
+# fetch_source NAME: unpacks the release that scripts/sources.txt pins into ./NAME. It tries the Debian mirrors that apt
+# uses, then the one in TOWLINE_DEBIAN_MIRROR, and then the project's own site.
 fetch_source() {
-  local file version apt=(apt-get -qq -o Dir::Etc::SourceList=/dev/null -o "Dir::Etc::SourceParts=$PWD/parts"
-    -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD/cache" -o "APT::Sandbox::User=$(id -un)")
-  mkdir -p parts lists/partial cache/archives/partial
-  for file in /etc/apt/sources.list /etc/apt/sources.list.d/*.{list,sources}; do
-    [[ ! -f $file ]] || sed -E 's/^Types:.*/Types: deb-src/; /^deb-src /d; s/^deb /deb-src /' "$file" >"parts/${file##*/}"
+  local sha256 in_pool upstream url mirrors
+  read -r _ sha256 in_pool upstream < <(grep "^$1 " "$ROOT/scripts/sources.txt")
+  # shellcheck disable=SC2016 # that is apt's placeholder
+  mapfile -t mirrors < <(apt-get indextargets --format '$(REPO_URI)' | sort -u)
+  for url in "${mirrors[@]/%/$in_pool}" ${TOWLINE_DEBIAN_MIRROR:+"$TOWLINE_DEBIAN_MIRROR/$in_pool"} ${upstream:+"$upstream"}; do
+    /usr/lib/apt/apt-helper download-file "$url" "$PWD/$1.tar.gz" "SHA256:$sha256" >/dev/null 2>&1 || continue
+    mkdir "$1"
+    tar -xf "$1.tar.gz" -C "$1" --strip-components=1 --no-same-owner
+    return
   done
-  "${apt[@]}" update || true # a third-party repository may have no sources
-  # The newest that downloads whole: an index can list files that its mirror lacks.
-  for version in $(apt-cache "${apt[@]:2}" madison "$1" | awk '/Sources$/ { print $3 }' | sort -rV); do
-    rm -f ./*.dsc
-    if "${apt[@]}" source --download-only "$1=$version"; then
-      echo "Using $1 $version"
-      dpkg-source -q --no-check -x ./*.dsc "$1"
-      return
-    fi
-  done
-  echo "error: cannot download the source package $1. Check that apt's mirror has sources." >&2
+  echo "error: cannot download $1 with the SHA-256 of scripts/sources.txt. Name a Debian mirror in" \
+    "TOWLINE_DEBIAN_MIRROR, or pin a newer release." >&2
   return 1
 }
 
-# Unpacks ./aria2, which has its author's copy of wslay. Some mirrors lack wslay's own source package.
-fetch_wslay() { fetch_source aria2; }
+# wslay's own build would write the header with its version.
+fetch_wslay() {
+  fetch_source wslay
+  cp wslay/lib/includes/wslay/wslayver.h{.in,}
+}
 
 # configure DIRECTORY [CMAKE_ARGUMENT...]: a directory that exists keeps its generator.
 configure() {
   local directory=$1 generator=(-G Ninja)
   shift
   [[ ! -f $directory/CMakeCache.txt ]] || generator=()
+  [[ ${CI:-} != true ]] || set -- -DTOWLINE_WERROR=ON "$@"
   cmake -S "$ROOT" -B "$directory" "${generator[@]}" "$@" >/dev/null
 }
 

@@ -1,6 +1,7 @@
 towline_sources(unit_sources ${CMAKE_CURRENT_SOURCE_DIR}/unit)
 add_executable(unit-tests unit_main.cpp ${unit_sources})
 target_link_libraries(unit-tests PRIVATE towline_server towline_cluster doctest::doctest)
+target_compile_definitions(unit-tests PRIVATE TOWLINE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_compile_options(unit-tests PRIVATE -O1)  # builds much faster
 
 configure_file(.clang-tidy .clang-tidy COPYONLY)  # for the unified source

@@ -61,12 +61,17 @@ void add_dial_times(Exposition& out, const route::DialTimes& times, const std::s
   out.sample(total, labels, "", "_count");
 }
 
+std::string labels_of(const route::Counters& counters) {
+  // Every member is named, so that a new counter does not compile until it is named here. Give it a metric below.
+  [[maybe_unused]] const auto& [route, listen, clean, aborted, unserved, not_allowed, over_cap, last_refused, traffic,
+                                dial_times] = counters;
+  return fmt::format("{},{}", label("route", route), label("listen", listen));
+}
+
 void add_ports(Exposition& out, const Snapshot& snapshot) {
   std::vector<std::pair<std::string, const PortState&>> ports;
   ports.reserve(snapshot.ports.size());
-  for (const auto& port : snapshot.ports)
-    ports.emplace_back(fmt::format("{},{}", label("route", port.counters.route), label("listen", port.counters.listen)),
-                       port);
+  for (const auto& port : snapshot.ports) ports.emplace_back(labels_of(port.counters), port);
   out.family("streams_open", "gauge", "Streams that are open, held ones included.");
   for (const auto& [at, port] : ports) out.sample(port.open, at);
   out.family("streams_held", "gauge", "Clients that wait for a target.");

@@ -12,8 +12,8 @@ target_link_libraries(OpenSSL::Crypto INTERFACE ${TOWLINE_WINDOWS_PREFIX}/lib/li
 target_link_libraries(OpenSSL::SSL INTERFACE ${TOWLINE_WINDOWS_PREFIX}/lib/libssl.a OpenSSL::Crypto)
 target_link_libraries(yaml::yaml INTERFACE ${TOWLINE_WINDOWS_PREFIX}/lib/libyaml.a)
 target_link_libraries(wslay::wslay INTERFACE ${TOWLINE_WINDOWS_PREFIX}/lib/libwslay.a ws2_32)
-target_link_libraries(fmt::fmt INTERFACE ${TOWLINE_WINDOWS_PREFIX}/lib/libfmt.a)
 target_link_libraries(ZLIB::ZLIB INTERFACE z)
+target_compile_definitions(fmt::fmt INTERFACE FMT_HEADER_ONLY)
 target_compile_definitions(yaml::yaml INTERFACE YAML_DECLARE_STATIC)
 target_compile_definitions(spdlog::spdlog INTERFACE SPDLOG_FMT_EXTERNAL SPDLOG_WCHAR_FILENAMES)
 

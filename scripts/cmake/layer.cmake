@@ -31,7 +31,7 @@ endfunction()
 function(towline_strict target)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wsign-conversion
                                            -Wnon-virtual-dtor -Woverloaded-virtual)
-  set_target_properties(${target} PROPERTIES COMPILE_WARNING_AS_ERROR ON)
+  set_target_properties(${target} PROPERTIES COMPILE_WARNING_AS_ERROR ${TOWLINE_WERROR})
 endfunction()
 
 # Makes the current folder the library towline_NAME. Further arguments go to target_link_libraries.

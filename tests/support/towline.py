@@ -20,22 +20,22 @@ def native(path):
     return "Z:" + str(path).replace("/", "\\") if WINDOWS else str(path)
 
 
-def run(*args, prefix=(), **options):
+def run(*args, prefix=(), program=COMMAND, **options):
     """For a command that ends by itself."""
     options = {"text": True, **({} if "input" in options else {"stdin": subprocess.DEVNULL}), **options}
-    return subprocess.run([*prefix, *COMMAND, *map(str, args)], capture_output=True, timeout=PATIENCE, **options)
+    return subprocess.run([*prefix, *program, *map(str, args)], capture_output=True, timeout=PATIENCE, **options)
 
 
 class Towline:
     """A running process, with its stderr in a file."""
 
-    def __init__(self, log_path, args, prefix=(), **options):
+    def __init__(self, log_path, args, prefix=(), program=COMMAND, **options):
         self.log_path = log_path
         self.address = None
         self._clients = []
         with open(log_path, "wb") as log:
             options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": log, **options}
-            self.process = subprocess.Popen([*prefix, *COMMAND, *map(str, args)], **options)
+            self.process = subprocess.Popen([*prefix, *program, *map(str, args)], **options)
         self.pid = self.process.pid
 
     @property

@@ -28,11 +28,11 @@ class Gateway:
     def __getattr__(self, name):
         return getattr(self.process, name)
 
-    def command(self, *args):
-        return run(*args, "--state-dir", native(self.state))
+    def command(self, *args, **options):
+        return run(*args, "--state-dir", native(self.state), **options)
 
-    def invite(self, name="office", *flags, via=None):
-        result = self.command("invite", name, "--address", "%s:%d" % (via or self.listen_address), *flags)
+    def invite(self, name="office", *flags, via=None, **options):
+        result = self.command("invite", name, "--address", "%s:%d" % (via or self.listen_address), *flags, **options)
         assert (result.returncode, result.stderr) == (0, "")
         return result.stdout.strip()
 

@@ -1,6 +1,7 @@
 #include <doctest/doctest.h>
 
 #include "proxy/egress/http_proxy.hpp"
+#include "proxy/http/message.hpp"
 #include "proxy/tunnel/enrolment/token.hpp"
 #include "simulated_tunnel.hpp"
 
@@ -109,6 +110,14 @@ TEST_CASE("a proxy's password is decoded, stays one header, and is in no error")
         "CONNECT [::1]:7443 HTTP/1.1\r\nHost: [::1]:7443\r\nProxy-Authorization: Basic bWU6cEBzcw0K\r\n\r\n");
   const auto refused = egress::HttpProxy::choose("socks5://me:hunter2@proxy", "", {.host = "gw"}).error();
   CHECK_FALSE((refused.what + refused.fix).contains("hunter2"));
+}
+
+TEST_CASE("a proxy's status line is read as proxies write it") {
+  for (const auto* line :
+       {"HTTP/1.1 200 Connection established", "HTTP/1.0 200", "HTTP/1.1 200 ", "HTTP/1.1 200 \xe9\x1b"})
+    CHECK(http::parse_status_line(line) == 200);
+  for (const auto* line : {"", "SSH-2.0-OpenSSH", "HTTP/2.0 200 OK", "HTTP/1.1 OK", "<html>"})
+    CHECK(http::parse_status_line(line) == 0);
 }
 
 TEST_CASE("sizes and listening addresses") {

@@ -6,6 +6,8 @@ import subprocess
 import sys
 
 import pytest
+from support import interface
+from support.interface import flags_of
 from support.towline import BINARY, ROOT, run
 
 pytestmark = pytest.mark.linux
@@ -13,20 +15,9 @@ PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted((ROOT /
 REFERENCE = PAGES[ROOT / "docs/reference.md"]
 
 
-def commands(*parent):
-    text = run(*parent, "--help").stdout
-    yield parent, text
-    for name in re.findall(r"^  ([a-z]+)  ", text.partition("Subcommands:")[2].split("\n\n")[0], re.MULTILINE):
-        yield from commands(*parent, name)
-
-
 @pytest.fixture(scope="module")
 def helps():
-    return dict(commands())
-
-
-def flags_of(text):
-    return set(re.findall(r"(?:^  |,)(--?[a-z-]+)", text, re.MULTILINE)) - {"-h", "--help"}
+    return dict(interface.helps())
 
 
 def test_every_command_has_an_example_and_is_in_the_reference_and_the_man_page(helps):
@@ -38,15 +29,28 @@ def test_every_command_has_an_example_and_is_in_the_reference_and_the_man_page(h
 
 
 def test_every_key_and_metric_is_in_the_reference(managed, server, tmp_path):
-    keys = []
-    for section in ("", "[[route]]", "[gateway]", "[[agent]]"):
-        (tmp_path / "t.toml").write_text(f"{section}\nzzzzzzzz = 1")
-        keys += re.search("keys are (.*)\\.", run("check", tmp_path / "t.toml").stderr)[1].split(", ")
+    keys = [key for _, keys in interface.keys(tmp_path) for key in keys]
     relay = managed()
     metrics = re.findall(r"# TYPE (\w+)", relay.write(relay.route(server())).start().get("/metrics")[1])
     assert len(keys) > 30 and len(metrics) > 10
     words = keys + metrics + list(relay.status())
     assert [word for word in words if not re.search(rf"`\[*{word}\]*`", REFERENCE)] == []
+
+
+def test_the_reference_lists_no_metric_that_is_gone(managed, server):
+    relay = managed()
+    metrics = re.findall(r"# TYPE (\w+) (\w+)", relay.write(relay.route(server())).start().get("/metrics")[1])
+    assert sorted(re.findall(r"^\| `(towline_\w+)` \| (\w+)", REFERENCE, re.MULTILINE)) == sorted(metrics)
+
+
+def test_the_architecture_page_names_only_what_exists():
+    page = PAGES[ROOT / "docs/architecture.md"]
+    source = "".join(path.read_text() for folder in ("config", "proxy", "tls") for path in (ROOT / folder).rglob("*pp"))
+    paths = re.findall(r"`((?:config|proxy|tls|tests|docs|scripts)/[\w/.]*)`", page)
+    methods = re.findall(r"`(?:\w+::)*([A-Z]\w+)::(\w+)`", page)
+    assert len(paths) > 30 and len(methods) > 30
+    assert [path for path in paths if not (ROOT / path).exists()] == []
+    assert [(owner, name) for owner, name in methods if f"{owner}::{name}(" not in source] == []
 
 
 def test_the_examples_are_valid(own_network, helps, tmp_path):

@@ -1,0 +1,99 @@
+"""Today's build against release 0.1.0: its names, its files, and its end of a tunnel."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+from support import interface
+from support.middlebox import Middlebox
+from support.sockets import PATIENCE, assert_round_trip, background, client_hello, random_bytes, read_exactly, transfer
+from support.towline import COMMAND, run
+
+pytestmark = pytest.mark.linux
+NAMES = json.loads(Path(__file__).with_name("names-0.1.0.json").read_text())
+
+
+@pytest.fixture
+def released():
+    path = Path(os.environ.get("CACHE", "/nonexistent")) / "released/0.1.0/towline"
+    if not path.exists():
+        pytest.skip("needs release 0.1.0, which scripts/test builds where the git history has it")
+    assert run("--version", program=[path]).stdout == "towline 0.1.0\n"
+    return [path]
+
+
+@pytest.fixture
+def names_of(managed, gateway, server, tmp_path):
+    """Runs one process that is a relay and an agent, beside a gateway, so that status and the metrics have it all."""
+    def names_of(program):
+        outside, relay = gateway("--name", f"g{os.getpid()}").start(program=program), managed()
+        (tmp_path / "token").write_text(outside.invite(program=program))
+        agent = f"[[agent]]\ntoken_file = 'token'\nports = {outside.address[1]}\nto = '{server().label}'\n"
+        relay.write(relay.route(server()), tail=agent).start("--state-dir", tmp_path / "state", program=program)
+        relay.wait_log("connected as")
+        relay.wait_log("does not answer", 2)
+        statuses = [json.loads(run("status", "--json", "--name", name, program=program).stdout)
+                    for name in (relay.name, f"g{os.getpid()}")]
+        doctor = json.loads(run("doctor", server().label, "--json", program=program).stdout)
+        return {**{" ".join(["towline", *command]): interface.flags_of(text)
+                   for command, text in interface.helps(program=program)},
+                **{f"keys {section}".strip(): set(keys) for section, keys in interface.keys(tmp_path, program)},
+                "status": set().union(*map(interface.json_fields, statuses)),
+                "doctor": interface.json_fields(doctor),
+                "metrics": interface.metric_names(relay.get("/metrics")[1])}
+
+    return names_of
+
+
+def test_the_fixture_is_what_that_release_says(names_of, released):
+    assert {kind: sorted(names) for kind, names in names_of(released).items()} == NAMES
+
+
+def test_every_flag_key_field_and_metric_is_still_there(names_of):
+    today = names_of(COMMAND)
+    assert [(kind, name) for kind, names in NAMES.items() for name in names if name not in today[kind]] == []
+
+
+@pytest.mark.parametrize("encrypt", ["auto", "always", "never"])
+@pytest.mark.parametrize("old_end", ["gateway", "agent"])
+def test_a_tunnel_to_it_carries_a_stream_across_a_cut(released, gateway, server, cleanup, old_end, encrypt):
+    program = {"gateway": COMMAND, "agent": COMMAND, old_end: released}
+    target, outside = server().listen(), gateway("--encrypt", encrypt).start(program=program["gateway"])
+    path = Middlebox(outside.listen_address)
+    cleanup.callback(path.close)
+    token = outside.invite(via=path.address, program=program["gateway"])
+    outside.agent("--token", token, target.label, program=program["agent"]).wait_log("connected as")
+    target.accept().close()
+    client = outside.connect()
+    client.sendall(hello := client_hello())
+    accepted = target.accept()
+    assert read_exactly(accepted, len(hello)) == hello
+    assert_round_trip(client, accepted)
+    path.cut()
+    background(transfer, client, accepted, random_bytes(4 << 20)).result(PATIENCE)
+    background(transfer, accepted, client, random_bytes(4 << 20)).result(PATIENCE)
+
+
+def test_its_state_and_its_tokens_open_and_it_opens_todays(released, gateway, server):
+    target, outside = server().listen(), gateway().start(program=released)
+    unused = outside.invite("later", program=released)
+    agent = outside.agent("--token", outside.invite(program=released), target.label, program=released)
+    agent.wait_log("connected as office")
+    for program in (COMMAND, released):
+        for each in (agent, outside.process):
+            each.close()
+        outside.start(program=program)
+        agent = outside.agent(target.label, program=program)
+        agent.wait_log("connected as office")
+        if program is COMMAND:
+            outside.agent("--token", unused, target.label, home="later").wait_log("connected as later")
+    outside.wait_log("agent later: connected")
+
+
+def test_its_example_files_mean_the_same(released, own_network, tmp_path):
+    examples = list(Path(released[0]).parent.glob("*.toml"))
+    assert examples
+    for path in examples:
+        old, new = (run("check", path, "--state-dir", tmp_path, program=program) for program in (released, COMMAND))
+        assert (old.returncode, new.returncode, new.stdout) == (0, 0, old.stdout)
