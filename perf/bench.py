@@ -44,9 +44,9 @@ class Bench:
 
     def spec(self, name: str, ports: list[int]) -> RelaySpec:
         layout, number = self.layout, 1 + [DIRECT, *self.relays].index(name)
-        return RelaySpec(layout.backend if name == DIRECT else f"{layout.front}.{number}", layout.endpoint(layout.near, number),
-                    layout.endpoint(layout.far, number), layout.backend, layout.at_backend, ports, self.directory,
-                    str(self.directory / "towline"))
+        return RelaySpec(layout.backend if name == DIRECT else f"{layout.front}.{number}",
+                         layout.endpoint(layout.near, number), layout.endpoint(layout.far, number), layout.backend,
+                         layout.at_backend, ports, self.directory, str(self.directory / "towline"))
 
     def measure(self, name: str, load: Load) -> None:
         """Everything starts anew for each sample, so that no lucky memory layout or stray connection lasts."""

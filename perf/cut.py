@@ -11,7 +11,7 @@ from layouts import Layout, loopback, take_empty_network
 from loads import IDLE, Figures, Trial
 from long_path import tls_stream
 from results import Metric
-from tunnels import DOOR
+from tunnels import PORT
 
 
 @contextlib.contextmanager
@@ -22,7 +22,7 @@ def layout() -> Iterator[Layout]:
 
 def links() -> set[str]:
     """The agent's ports."""
-    listed = subprocess.check_output(["ss", "-Htn", "state", "established", f"dport = :{DOOR}"], text=True)
+    listed = subprocess.check_output(["ss", "-Htn", "state", "established", f"dport = :{PORT}"], text=True)
     return {line.split()[2].rpartition(":")[2] for line in listed.splitlines()}
 
 

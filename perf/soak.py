@@ -21,7 +21,7 @@ from churn import FlakyServer, copy, middlebox, stream
 from processes import ProcessGroup, listening, wait_for
 
 NOBODY = 65534
-DIRECT, TUNNELLED, SPARE, DOOR, MIDDLE, METRICS, TARGET = range(26001, 26008)
+DIRECT, TUNNELLED, SPARE, PORT, MIDDLE, METRICS, TARGET = range(26001, 26008)
 ROUNDS = 5
 MOST_GROWTH_KIB = 2048
 
@@ -74,7 +74,7 @@ class Soak:
         self.stage, self.tally = stage, Counter[str]()
         host = stage.host
         self.targets = [FlakyServer(host, TARGET + number, copy) for number in range(3)]
-        self.middle = FlakyServer(host, MIDDLE, middlebox(host, DOOR))
+        self.middle = FlakyServer(host, MIDDLE, middlebox(host, PORT))
         (stage.directory / "token").write_text(
             stage.ask("invite", "soak", "--address", f"{host}:{MIDDLE}", "--state-dir", "gateway"))
         (stage.directory / "token").chmod(0o644)
@@ -84,7 +84,7 @@ class Soak:
     def configure(self) -> None:
         stage, host = self.stage, self.stage.host
         some = random.sample([f"{host}:{TARGET + number}" for number in range(3)], 2)
-        stage.write("gateway", f'metrics = "{host}:{METRICS}"\n[gateway]\nlisten = "{host}:{DOOR}"\n' +
+        stage.write("gateway", f'metrics = "{host}:{METRICS}"\n[gateway]\nlisten = "{host}:{PORT}"\n' +
                     stage.route(DIRECT, some, 'health = "tcp"\nhealth_interval = "200ms"') +
                     stage.route(TUNNELLED, "agent", f'encrypt = "{random.choice(["auto", "never"])}"') +
                     stage.route(SPARE, some, f'name = "r{random.random()}"') * random.randrange(2))

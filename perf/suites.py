@@ -57,7 +57,8 @@ SUITES = {
                     direct=False, only={"towline-no-resume": ["bulk"]}),
     "kubectl": Suite({"towline": contenders.towline, "towline-tunnel": tunnels.towline},
                      {**contenders.PEERS, **tunnels.PEERS}, {"get": kubectl.get}, ["veth"], setting=kubectl.cluster),
-    "long-path": Suite({"towline": tunnels.towline}, tunnels.PEERS, {"felt": long_path.measure_long_path}, ["a path of 50 ms"],
+    "long-path": Suite({"towline": tunnels.towline}, tunnels.PEERS, {"download": long_path.measure_long_path},
+                       ["a path of 50 ms"],
                        direct=False),
     # No peer's streams outlive their link.
     "cut": Suite({"towline": tunnels.towline}, {}, cut.LOADS, ["loopback with a firewall"], direct=False),

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from contenders import Commands, RelaySpec, haproxy_command
 
-DOOR = 25300
+PORT = 25300
 SSH = "ssh-R"
 # A system's own OpenSSL settings can choose a slow key exchange, which towline never uses.
 STOCK_OPENSSL = ["env", "OPENSSL_CONF=/dev/null"]
@@ -16,10 +16,10 @@ STOCK_OPENSSL = ["env", "OPENSSL_CONF=/dev/null"]
 def towline(spec: RelaySpec, *flags: str) -> Commands:
     common = [*(f"--port={port}" for port in spec.ports), f"--state-dir={spec.directory / spec.host}"]
     endpoint = spec.near_door
-    token = subprocess.run([spec.towline, "invite", "bench", f"--address={endpoint.reached_as}:{DOOR}", common[-1]],
+    token = subprocess.run([spec.towline, "invite", "bench", f"--address={endpoint.reached_as}:{PORT}", common[-1]],
                            check=True, capture_output=True, text=True).stdout
-    return [[spec.towline, "gateway", f"--listen={endpoint.at}:{DOOR}", f"--bind={spec.host}", *common, *flags],
-            (endpoint.at, DOOR), [*spec.at_backend, spec.towline, "agent", spec.backend, f"--token={token}", *common]]
+    return [[spec.towline, "gateway", f"--listen={endpoint.at}:{PORT}", f"--bind={spec.host}", *common, *flags],
+            (endpoint.at, PORT), [*spec.at_backend, spec.towline, "agent", spec.backend, f"--token={token}", *common]]
 
 
 def made_once(path: Path, *command: str) -> Path:
@@ -36,13 +36,14 @@ def certificate(spec: RelaySpec) -> Path:
 def ssh(spec: RelaySpec) -> Commands:
     key = made_once(spec.directory / "ssh", "ssh-keygen", "-t", "ed25519", "-N", "", "-f", "ssh")
     endpoint, user = spec.near_door, pwd.getpwuid(os.getuid()).pw_name
-    server = spec.file(f"ListenAddress {endpoint.at}:{DOOR}\nHostKey {key}\nAuthorizedKeysFile {key}.pub\nPidFile none\n"
+    server = spec.file(f"ListenAddress {endpoint.at}:{PORT}\nHostKey {key}\n"
+                       f"AuthorizedKeysFile {key}.pub\nPidFile none\n"
                        "StrictModes no\nGatewayPorts clientspecified\nAuthenticationMethods publickey\n")
-    known = spec.file(f"[{endpoint.reached_as}]:{DOOR} {Path(f'{key}.pub').read_text()}")
+    known = spec.file(f"[{endpoint.reached_as}]:{PORT} {Path(f'{key}.pub').read_text()}")
     forwards = [f"-R{spec.host}:{port}:{spec.backend}:{port}" for port in spec.ports]
-    return [["/usr/sbin/sshd", "-Def", server], (endpoint.at, DOOR),
+    return [["/usr/sbin/sshd", "-Def", server], (endpoint.at, PORT),
             [*spec.at_backend, "ssh", "-N", "-F/dev/null", "-caes128-gcm@openssh.com", f"-i{key}", "-oBatchMode=yes",
-             f"-oUserKnownHostsFile={known}", f"-p{DOOR}", *forwards, f"{user}@{endpoint.reached_as}"]]
+             f"-oUserKnownHostsFile={known}", f"-p{PORT}", *forwards, f"{user}@{endpoint.reached_as}"]]
 
 
 def stunnel(spec: RelaySpec) -> Commands:
@@ -56,7 +57,8 @@ def stunnel(spec: RelaySpec) -> Commands:
     endpoint = spec.far_door
     far = side("", [(f"{endpoint.at}:{port + 100}", f"{spec.backend}:{port}") for port in spec.ports])
     return [[*spec.at_backend, *far], (endpoint.at, spec.ports[-1] + 100),
-            side("client = yes", [(f"{spec.host}:{port}", f"{endpoint.reached_as}:{port + 100}") for port in spec.ports])]
+            side("client = yes", [(f"{spec.host}:{port}", f"{endpoint.reached_as}:{port + 100}")
+                                  for port in spec.ports])]
 
 
 def haproxy(spec: RelaySpec) -> Commands:

@@ -9,8 +9,8 @@ import pytest
 from cluster import CONTROLLER, WORKER, Cluster, Networks
 from support.needs import need_programs
 from support.towline import run
-from support.sockets import (MIB, PATIENCE, background, client_hello, connect, random_bytes, read_exactly, send_and_end, assert_round_trip,
-                          wait_for)
+from support.sockets import (MIB, PATIENCE, assert_round_trip, background, client_hello, connect, random_bytes,
+                             read_exactly, send_and_end, wait_for)
 
 pytestmark = pytest.mark.linux
 BULK = 5201

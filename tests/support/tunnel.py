@@ -19,9 +19,9 @@ class Gateway:
         directory.mkdir()
 
     def start(self, **options):
-        self.process = self._start("gateway", "--listen", "%s:%d" % self.listen_address, "--bind", self.address[0], "-p",
-                                   self.address[1], "--state-dir", native(self.state), "--log-level=debug", *self.flags,
-                                   **options)
+        self.process = self._start("gateway", "--listen", "%s:%d" % self.listen_address, "--bind", self.address[0],
+                                   "-p", self.address[1], "--state-dir", native(self.state), "--log-level=debug",
+                                   *self.flags, **options)
         self.process.address = self.address
         return self
 

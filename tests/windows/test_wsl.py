@@ -4,7 +4,7 @@ import random
 
 import pytest
 from support.towline import run
-from support.sockets import connect, free_port, fresh_address, read_to_end, reset, assert_round_trip, wait_for
+from support.sockets import assert_round_trip, connect, free_port, fresh_address, read_to_end, reset, wait_for
 
 pytestmark = pytest.mark.windows
 

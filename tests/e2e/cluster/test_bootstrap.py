@@ -13,7 +13,7 @@ import pytest
 from support.pki import Identity, kubeconfig
 from support.rewrite import K0S, K0SCTL
 from support.towline import WINDOWS, native, run
-from support.sockets import connect, fresh_address, assert_round_trip, wait_for
+from support.sockets import assert_round_trip, connect, fresh_address, wait_for
 
 ADDED = "--config controller-service-type=loadbalancer --config controller-external-ips=[192.0.2.10]"
 

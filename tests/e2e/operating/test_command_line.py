@@ -4,7 +4,7 @@ import codecs
 
 import pytest
 from support.towline import ROOT, run
-from support.sockets import connect, free_port, fresh_address, assert_round_trip
+from support.sockets import assert_round_trip, connect, free_port, fresh_address
 
 CLEAN = '''# Büro
 max_connections = 100

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 from support.needs import need_root
 from support.towline import run
-from support.sockets import background, read_to_end, assert_round_trip, wait_for
+from support.sockets import assert_round_trip, background, read_to_end, wait_for
 
 
 def churn(relay, listener, count):

@@ -76,7 +76,7 @@ def test_the_examples_are_valid(own_network, helps, tmp_path):
 
 
 def test_the_published_figures_follow_from_their_samples():
-    page, ratio = PAGES[ROOT / "docs/performance.md"], r"\d+\.\d\dx"
+    page, ratio = PAGES[ROOT / "docs/performance.md"] + PAGES[ROOT / "docs/benchmarks.md"], r"\d+\.\d\dx"
     reports = {path.stem: subprocess.check_output([sys.executable, "-B", ROOT / "perf/report.py", path], text=True)
                for path in (ROOT / "docs/performance").glob("*.json")}
     assert {"relay", "tunnel"} <= reports.keys()

@@ -189,7 +189,8 @@ def test_installing_an_agent_for_another_gateway_leaves_the_first(machine, gatew
 def test_invite_finds_the_service_which_has_the_key_that_the_user_made(machine, gateway, start, tmp_path):
     outside = gateway()
     early = outside.invite("early")
-    assert machine.service("install", "--", "gateway", "--listen", "%s:%d" % outside.listen_address, "--bind", outside.address[0],
+    assert machine.service("install", "--", "gateway", "--listen", "%s:%d" % outside.listen_address,
+                           "--bind", outside.address[0],
                            "--state-dir", outside.state).returncode == 0
     state = machine.root / "var/lib/private/towline-t"
     assert "StateDirectory=towline-t\n" in machine.unit.read_text()

@@ -4,8 +4,9 @@ import contextlib
 import socket
 
 import pytest
-from support.sockets import (MIB, PATIENCE, background, client_hello, fill, random_bytes, read_exactly, read_to_end, reset, same,
-                          assert_round_trip, transfer, wait_for, wait_until_acknowledged, was_reset)
+from support.sockets import (MIB, PATIENCE, assert_round_trip, background, client_hello, fill, random_bytes,
+                             read_exactly, read_to_end, reset, same, transfer, wait_for, wait_until_acknowledged,
+                             was_reset)
 
 pytestmark = pytest.mark.tunnelled
 

@@ -3,8 +3,8 @@
 import socket
 
 import pytest
-from support.sockets import (MIB, PATIENCE, background, random_bytes, read_exactly, read_to_end, same, send_and_end, assert_round_trip,
-                          transfer, wait_until_acknowledged)
+from support.sockets import (MIB, PATIENCE, assert_round_trip, background, random_bytes, read_exactly, read_to_end,
+                             same, send_and_end, transfer, wait_until_acknowledged)
 
 pytestmark = pytest.mark.tunnelled
 

@@ -3,8 +3,8 @@
 import socket
 
 import pytest
-from support.sockets import (MIB, background, client_hello, is_dialled, random_bytes, read_exactly, read_to_end, reset, same,
-                          send_and_end, assert_round_trip, wait_for)
+from support.sockets import (MIB, assert_round_trip, background, client_hello, is_dialled, random_bytes, read_exactly,
+                             read_to_end, reset, same, send_and_end, wait_for)
 
 pytestmark = pytest.mark.tunnelled
 HELLO = client_hello()

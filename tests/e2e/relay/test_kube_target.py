@@ -9,8 +9,8 @@ from support.kube_api import CLOSE, PING, PODS, PONG, SERVICE, KubeApi
 from support.needs import need_programs, need_root
 from support.pki import Identity, kubeconfig
 from support.towline import native, run
-from support.sockets import (MIB, background, client_hello, fill, free_port, fresh_address, random_bytes, read_exactly,
-                          read_to_end, same, assert_round_trip, wait_for)
+from support.sockets import (MIB, assert_round_trip, background, client_hello, fill, free_port, fresh_address,
+                             random_bytes, read_exactly, read_to_end, same, wait_for)
 
 REFUSED = b"error forwarding port 8443 to pod: dial tcp4 127.0.0.1:8443: connect: connection refused"
 

@@ -12,8 +12,8 @@ import pytest
 from support import towline
 from support.needs import need, need_programs, need_root
 from support.sandbox import without_splice
-from support.sockets import (MIB, PATIENCE, background, fill, is_dialled, random_bytes, read_exactly, read_to_end, reset, same,
-                          assert_round_trip, transfer, wait_for)
+from support.sockets import (MIB, PATIENCE, assert_round_trip, background, fill, is_dialled, random_bytes, read_exactly,
+                             read_to_end, reset, same, transfer, wait_for)
 
 
 def descriptor_limit(soft, hard):

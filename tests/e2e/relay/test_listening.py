@@ -7,7 +7,7 @@ import pytest
 from support.needs import need_programs
 from support.sandbox import without_ipv6
 from support.towline import run
-from support.sockets import connect, read_to_end, served_by, assert_round_trip, wait_for
+from support.sockets import assert_round_trip, connect, read_to_end, served_by, wait_for
 
 ON_LINK, PUBLIC, PRIVATE = "198.51.100.7", "203.0.113.9", "10.9.9.9"
 

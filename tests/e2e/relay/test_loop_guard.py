@@ -2,7 +2,7 @@
 
 import pytest
 from support.towline import native, run
-from support.sockets import connect, free_port, read_to_end, assert_round_trip, wait_for
+from support.sockets import assert_round_trip, connect, free_port, read_to_end, wait_for
 
 
 def test_an_agent_on_the_gateways_host_does_not_dial_the_gateways_own_port(gateway):
@@ -21,7 +21,8 @@ def pair(managed, start, tmp_path):
     outside.listen_on = lambda *ports: outside.write(outside.route(to="agent", ports=ports, hold="1s"),
                                                      tail=f'[gateway]\nlisten = "{listen_address}"\n')
     outside.listen_on("12000:11000").start(*state)
-    agent = start("agent", outside.host, "-p", 11000, "--token", run("invite", "a", "--address", listen_address, *state).stdout,
+    agent = start("agent", outside.host, "-p", 11000, "--token",
+                  run("invite", "a", "--address", listen_address, *state).stdout,
                   "--state-dir", native(tmp_path / "agent"), "--drain=0s")
     agent.wait_log("connected as")
     return outside, agent

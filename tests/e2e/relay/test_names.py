@@ -4,7 +4,7 @@ import socket
 
 import pytest
 from support.resolver import Resolver
-from support.sockets import next_dialled, read_to_end, served_by, assert_round_trip
+from support.sockets import assert_round_trip, next_dialled, read_to_end, served_by
 
 pytestmark = pytest.mark.linux
 

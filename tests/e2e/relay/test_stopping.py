@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from support.sockets import client_hello, read_to_end, send_and_end, assert_round_trip, was_reset
+from support.sockets import assert_round_trip, client_hello, read_to_end, send_and_end, was_reset
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.linux)])

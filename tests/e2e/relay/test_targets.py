@@ -5,7 +5,7 @@ import socket
 from pathlib import Path
 
 from support.towline import run
-from support.sockets import client_hello, free_port, fresh_address, served_by, assert_round_trip, wait_for
+from support.sockets import assert_round_trip, client_hello, free_port, fresh_address, served_by, wait_for
 
 
 def dials_pending(server):

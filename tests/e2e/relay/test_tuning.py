@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support.delay import delayed_address
 from support.needs import need, need_programs
-from support.sockets import MIB, random_bytes, read_to_end, assert_round_trip, transfer, wait_for
+from support.sockets import MIB, assert_round_trip, random_bytes, read_to_end, transfer, wait_for
 
 pytestmark = pytest.mark.linux
 SYSCTL = Path("/proc/sys/net/ipv4")

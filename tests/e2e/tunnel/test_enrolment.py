@@ -14,7 +14,7 @@ import pytest
 from support.scripted_peer import secret_of
 from support.needs import need_programs, need_root
 from support.towline import WINDOWS, native, run
-from support.sockets import read_to_end, assert_round_trip, wait_for
+from support.sockets import assert_round_trip, read_to_end, wait_for
 
 
 @pytest.fixture
@@ -251,7 +251,8 @@ def test_a_gateway_without_agents_shows_a_terminal_how_to_invite_one(gateway):
     shown = b""
     while b"towline agent --token" not in shown:
         shown += os.read(screen, 4096)
-    assert f'towline invite NAME --address THIS-HOST:{outside.listen_address[1]} --state-dir "{outside.state}"' in shown.decode()
+    port = outside.listen_address[1]
+    assert f'towline invite NAME --address THIS-HOST:{port} --state-dir "{outside.state}"' in shown.decode()
     outside.close()
     assert "towline invite" not in outside.start().log
     for descriptor in (screen, terminal):

@@ -7,7 +7,7 @@ import struct
 import pytest
 from support import peer as speak
 from support.towline import native
-from support.sockets import connect, is_dialled, random_bytes, read_exactly, read_to_end, assert_round_trip, wait_for
+from support.sockets import assert_round_trip, connect, is_dialled, random_bytes, read_exactly, read_to_end, wait_for
 
 
 @pytest.fixture
@@ -34,7 +34,8 @@ def enrolled(outside, peer):
     return peer
 
 
-@pytest.mark.parametrize("sent", [b"GET / HTTP/1.1\r\nHost: gate\r\n\r\n", random_bytes(5000), speak.preamble(speak.CONTROL),
+@pytest.mark.parametrize("sent", [b"GET / HTTP/1.1\r\nHost: gate\r\n\r\n", random_bytes(5000),
+                                  speak.preamble(speak.CONTROL),
                                   speak.preamble(speak.DATA)], ids=["http", "noise", "no tls", "no ticket"])
 def test_a_stranger_gets_nothing(outside, sent):
     with connect(outside.listen_address) as stranger:

@@ -10,8 +10,9 @@ import socket
 import pytest
 from support.middlebox import Middlebox
 from support.towline import native
-from support.sockets import (MIB, PATIENCE, background, client_hello, fill, is_dialled, random_bytes, read_exactly, read_to_end,
-                          reset, same, send_and_end, served_by, assert_round_trip, transfer, wait_for, was_reset)
+from support.sockets import (MIB, PATIENCE, assert_round_trip, background, client_hello, fill, is_dialled, random_bytes,
+                             read_exactly, read_to_end, reset, same, send_and_end, served_by, transfer, wait_for,
+                             was_reset)
 
 HELLO = client_hello()
 
