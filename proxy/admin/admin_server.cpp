@@ -24,7 +24,7 @@ AdminServer::AdminServer(event::Loop& loop, std::function<InstanceInfo()> who, T
   } else {
     log::warning("`towline status` and `towline reload` will not find this process: {}", opened.error().text());
   }
-  // sd_watchdog_enabled(3). It is fed from the loop, so a loop that hangs is found.
+  // See sd_watchdog_enabled(3). The notifications come from the event loop, so that systemd detects a hung loop.
   const auto microseconds = parse_number(os::environment("WATCHDOG_USEC")).value_or(0);
   if (microseconds == 0 || parse_number(os::environment("WATCHDOG_PID")).value_or(os::process_id()) != os::process_id())
     return;

@@ -5,14 +5,14 @@
 
 namespace towline::admin {
 
-// A running process's side of `status`, `reload` and the service manager's watchdog.
+// Answers `towline status` and `towline reload` on a local socket, and notifies the service manager's watchdog.
 class AdminServer {
  public:
-  // With `refresh`, targets that have been quiet are dialled.
+  // With `refresh`, this also starts probes of targets that have not been dialled recently.
   using TakeSnapshot = std::function<Snapshot(bool refresh)>;
   using Reload = std::function<void(std::function<void(const Result<std::string>&)>)>;
 
-  // Without its socket the relay still works, so that failure is only logged.
+  // A failure to open the local socket is only logged, since the relay works without it.
   AdminServer(event::Loop& loop, std::function<InstanceInfo()> who, TakeSnapshot take_snapshot, Reload reload);
 
  private:

@@ -29,13 +29,13 @@ std::vector<Instance> match_instances(const std::vector<net::LocalAddress>& serv
     };
     if (is_other()) continue;
     const auto answer = net::ask_local_server(address, "who", kWhoLimit);
-    if (!answer && answer.error().kind() == Error::Kind::refused) continue;  // it has just ended
+    if (!answer && answer.error().kind() == Error::Kind::refused) continue;  // the process just exited
     const auto identity = info_of(answer.value_or(""));
     address.name = identity.name.empty() ? printable(address.name) : identity.name;
     if (!is_other())
       found.push_back({.address = address, .info = identity, .answer = explain_answer(answer, address.pid)});
   }
-  // One whose name cannot be had is only a last resort.
+  // Drop processes with an unknown name if any with a known name matches.
   if (!wanted.empty() && std::ranges::any_of(found, [](const Instance& each) { return !each.address.name.empty(); }))
     std::erase_if(found, [](const Instance& each) { return each.address.name.empty(); });
   return found;
@@ -67,7 +67,7 @@ std::vector<Instance> find_instances(const std::string& wanted) {
   std::vector<net::LocalAddress> others;
   for (auto& server : net::list_local_servers()) (net::is_trusted_server(server) ? trusted : others).push_back(server);
   auto found = match_instances(trusted, wanted);
-  // An unnamed one is a service that will not tell this user its name, and so may well be another.
+  // A match without a name is a service that hides its name from this user. It may be the wrong one, so keep looking.
   if (!found.empty() && (wanted.empty() || !found.front().address.name.empty())) return found;
   auto more = match_instances(others, wanted);
   return more.empty() ? found : more;

@@ -4,7 +4,8 @@
 
 namespace towline::admin {
 
-// In Prometheus's text format. Label values come from the configuration and the roster, never from a client.
+// Renders the snapshot in Prometheus's text format. Label values come from the configuration and the agent registry,
+// never from a client.
 std::string metrics_text(const Snapshot& snapshot);
 
 }  // namespace towline::admin

@@ -32,7 +32,8 @@ void MetricsServer::on_client(net::Listener::Client client) {
   scrapers_.emplace_back(*this, std::move(client.socket));
 }
 
-// Off the loop, since a thousand routes make megabytes of it. Those who ask meanwhile share the next rendering.
+// Renders /metrics off the loop, since a thousand routes make megabytes of text. Requests that arrive meanwhile share
+// the next rendering.
 void MetricsServer::render() {
   if (renderer_.running() || std::ranges::count(scrapers_, renderings_ + 1, &Scraper::awaited_rendering) == 0) return;
   ++renderings_;

@@ -14,7 +14,7 @@ class MetricsServer final {
  public:
   static constexpr std::size_t kMaxScrapers = 16;
 
-  // `take_snapshot` is told whether targets should be dialled for the next answer.
+  // With `refresh`, `take_snapshot` also starts probes of targets, whose results show in a later snapshot.
   MetricsServer(event::Loop& loop, std::function<Snapshot(bool refresh)> take_snapshot);
 
   Result<void> listen(net::ListenerRegistry& registry, const config::ListenConfig& at);
@@ -28,7 +28,7 @@ class MetricsServer final {
     // Ends the connection, and hands this object to the loop for deletion.
     void close();
 
-    std::uint64_t awaited_rendering = 0;  // none
+    std::uint64_t awaited_rendering = 0;  // the number of the /metrics rendering to send; 0 for none
 
    private:
     void on_ready() override;

@@ -29,7 +29,8 @@ std::string hop_to(const route::RoutePort& port, const route::PortTarget& entry)
   return entry.target->provider().destinations().empty() ? "gateway -> agent" : "agent -> target";
 }
 
-// Of a port that is in use, the targets that are down. Where no port is, the default ones count too.
+// Lists the failing targets in `broken`, and sets `why_not_ready` and `dialling`. A port whose targets are all unused
+// is skipped, unless no port has a target that is up.
 void find_broken_targets(Snapshot& snapshot, const route::RouteTable& table) {
   const auto is_up = [](const PortState& port) {
     return std::ranges::count(port.targets, "up", &TargetState::health) > 0;

@@ -13,10 +13,10 @@ struct TargetState {
 };
 
 struct PortState {
-  route::Counters counters;  // its traffic includes that of open streams
+  route::Counters counters;  // `traffic` includes that of open streams
   std::size_t open = 0;
   std::size_t held = 0;
-  bool removed = false;  // by a reload, and still has streams
+  bool removed = false;  // a reload has removed the port, but it still has streams
   std::vector<TargetState> targets;
 };
 
@@ -25,9 +25,9 @@ struct BrokenHop {
   std::string detail;
 };
 
-// All that status and the metrics show, as a value that another thread can take.
+// Everything that `status` and the metrics show, copied so that another thread can format it.
 struct Snapshot {
-  // Adds all that these two know. Without a relay, `why_not_ready` stays as it is.
+  // Fills in the state of the relay and the tunnels. If `relay` is null, `why_not_ready` is left as it is.
   void collect(const route::Relay* relay, std::vector<tunnel::PeerState> tunnels);
 
   std::string name;
@@ -37,7 +37,7 @@ struct Snapshot {
   Duration uptime{0};
   std::uint64_t reloads = 0;
   std::uint64_t failed_reloads = 0;
-  std::string reload_error;  // if the last one has failed
+  std::string reload_error;  // set if the last reload failed
   std::string why_not_ready;
   bool dialling = false;  // a target that is not known to be down has yet to answer
   std::uint64_t closed_streams = 0;

@@ -7,23 +7,24 @@
 
 namespace towline::admin {
 
-// What a running process says of itself, in JSON.
+// The reply to `status`: the snapshot as JSON.
 std::string status_answer(const Snapshot& snapshot);
 
-// The later of two such answers, with the rates between them. Whatever they hold is safe for a terminal after this.
+// These format the `status` reply `after`, adding the rates since the reply `before`. The output is safe to print on a
+// terminal, whatever the replies contain.
 std::string status_json(const std::string& before, const std::string& after);
 std::string status_text(const std::string& before, const std::string& after);
 
-// The listeners that such an answer lists, each with its targets.
+// The listeners in a `status` reply, each with its targets.
 std::map<Endpoint, std::set<std::string>> relayed_ports(const std::string& answer);
 
-// Whether a process has got to work: it listens, and as an agent it has logged in. Its targets do not count.
+// Whether a process has finished starting: it listens and, as an agent, has logged in. Target health does not count.
 struct Readiness {
   enum class State : std::uint8_t {
     ready,
     starting,
-    retrying,  // it can get there by itself
-    failed,    // it cannot
+    retrying,  // may still become ready without help
+    failed,    // cannot become ready without help
   };
 
   State state = State::ready;
@@ -38,9 +39,9 @@ struct InstanceInfo {
   Readiness readiness;
 };
 
-// For one who looks for a process, and must not set off its dials.
+// The reply to `who`: this process's name, command and readiness. Unlike `status`, it starts no probes of targets.
 std::string who_answer(const InstanceInfo& who);
-// Of either answer. Its name is empty if that is none.
+// Parses a reply to `who` or `status`. The name is empty if `answer` is neither.
 InstanceInfo info_of(const std::string& answer);
 
 }  // namespace towline::admin

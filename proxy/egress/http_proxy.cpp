@@ -57,7 +57,7 @@ Result<std::optional<HttpProxy>> HttpProxy::choose(std::string_view url, std::st
 
   if (lower(url).starts_with("http://")) url.remove_prefix(url.find("//") + 2);
   const auto at = url.rfind('@');
-  const auto spec = config::parse_address(fmt::format("tcp://{}", url.substr(at + 1)));  // all of it, without an @
+  const auto spec = config::parse_address(fmt::format("tcp://{}", url.substr(at + 1)));  // npos + 1 is 0: the whole URL
   if (url.contains("://") || !spec) {
     // The value is not repeated, since it may hold a password.
     return problem("HTTPS_PROXY does not name a plain HTTP proxy",

@@ -20,7 +20,7 @@ Result<void> check_reloadable(const config::Config& running, const config::Confi
 
 struct Reading {
   Result<LoadedConfig> loaded;
-  std::optional<std::string> original;  // if the file is a service's copy
+  std::optional<std::string> original;  // the original's path, if the file is a service's copy
 };
 
 Reading read_again(const std::string& file, const LoadConfig& load) {

@@ -10,28 +10,28 @@ struct LoadedConfig {
   kube::Kubeconfig kubeconfig;
 };
 
-// It runs on another thread, so it must own all that it touches.
+// Loads the configuration. It runs on another thread, so it must own everything that it uses.
 using LoadConfig = std::function<Result<LoadedConfig>()>;
 
-// Reads the file again, off the loop, and offers its routes. One reload runs at a time.
+// Rereads the configuration file off the loop, and passes the new RouteTable to `adopt`. One reload runs at a time.
 class Reloader {
  public:
   using Done = std::function<void(const Result<std::string>&)>;
-  // Takes the Table, unless it fails.
+  // Puts a new RouteTable into use. On failure the running one stays.
   using Adopt = std::function<Result<void>(std::unique_ptr<route::RouteTable>&)>;
 
   // `first` is what the process was started with. `file` is as the user wrote it, and empty if there is none.
   Reloader(route::SharedState& shared, std::shared_ptr<const config::Config> first, std::string file, LoadConfig load,
            Adopt adopt);
 
-  // `done` hears of a reading that begins after this call.
+  // Requests a reload. `done` gets the result of one that starts after this call, never of one already running.
   void request(Done done);
 
-  // Absolute; empty if there is none.
+  // The configuration file's absolute path; empty if there is no file.
   [[nodiscard]] const std::string& file() const { return file_; }
   [[nodiscard]] std::uint64_t successes() const { return successes_; }
   [[nodiscard]] std::uint64_t failures() const { return failures_; }
-  // Empty if the last one has succeeded.
+  // The last reload's error; empty if it succeeded.
   [[nodiscard]] const std::string& error() const { return error_; }
 
  private:
@@ -51,7 +51,7 @@ class Reloader {
   std::uint64_t successes_ = 0;
   std::uint64_t failures_ = 0;
   std::string file_;
-  std::optional<std::string> original_;  // of which the file is a copy
+  std::optional<std::string> original_;  // the original's path, if the file is a service's copy
   std::string error_;
   event::Work reader_;
   event::Timer timer_;

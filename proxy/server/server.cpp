@@ -76,7 +76,7 @@ void Server::on_timer() {
 void Server::try_listening() {
   state_ = State::waiting;
   timer_.start(kRetryListening);
-  // In WSL's mirrored mode the guest needs these very ports.
+  // Do not listen while a guest has a fatal problem: in WSL's mirrored mode, the guest needs these same ports.
   if (std::ranges::any_of(table_->guests(), &discovery::Resolver::fatal)) return;
   const auto bound = listen();
   if (bound) return;
@@ -125,7 +125,7 @@ void Server::start_tunnels(route::Relay& relay) {
   tunnels_.start(relay, on_fatal);
   const auto& gateway = table_->config().gateway;
   if (!gateway || !tunnels_.awaits_first_invitation() || !os::is_terminal(os::Output::err)) return;
-  // Which address the agent can reach is only certain when there is one, and it is public.
+  // Suggest an address only if this host has exactly one and it is public. Otherwise the agent may not reach it.
   const auto addresses = shared_.local_addresses.reachable_at(gateway->binds.front().address);
   const auto host = addresses.size() == 1 && !addresses.front().is_private() ? addresses.front().text() : "THIS-HOST";
   log::info("no agent has been invited yet. In another terminal here, run:");

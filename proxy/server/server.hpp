@@ -14,10 +14,10 @@ class Server {
   struct Options {
     std::string name;
     std::string version;
-    std::string command;    // for `status`
-    std::string file;       // as the user wrote it; empty if flags gave the routes
-    std::string state_dir;  // the same
-    // It runs as a Windows service, so it keeps retrying after a failure that would end it otherwise.
+    std::string command;    // the command that `status` shows
+    std::string file;       // the configuration file as the user wrote it; empty if flags gave the routes
+    std::string state_dir;  // as the user wrote it; empty if not given
+    // True for a Windows service, which keeps retrying after a failure that would otherwise end the process.
     bool unattended = false;
     LoadConfig load;
     MakeTask make_task;  // may be empty
@@ -28,7 +28,7 @@ class Server {
     bool token_refused = false;
   };
 
-  // `table` has passed its check().
+  // `table` must have passed its check().
   Server(route::SharedState& shared, std::unique_ptr<route::RouteTable> table, TunnelManager& tunnels, Options options);
 
   // Runs the loop until the server has stopped.
@@ -36,8 +36,8 @@ class Server {
 
  private:
   enum class State : std::uint8_t {
-    resolving,  // it waits a moment for pods and guests to be found
-    waiting,    // it could not listen, and will try again
+    resolving,  // waiting briefly for pods and guest VMs to be found
+    waiting,    // listening failed, and will be retried
     listening,
     draining,  // the ports are closed, and open streams may finish
     flushing,  // all streams have closed here, but some of their bytes are still on their way through a tunnel
@@ -65,10 +65,10 @@ class Server {
   TunnelManager& tunnels_;
   Options options_;
   State state_ = State::resolving;
-  bool stopping_ = false;  // otherwise it listens again after it has drained
+  bool stopping_ = false;  // false: the server listens again after it has drained
   Duration started_;
   Duration flush_until_{0};
-  std::string logged_;  // why it does not listen, so that this is logged once
+  std::string logged_;  // the last logged reason for not listening, so that it is not repeated
   std::optional<Failure> failure_;
   net::ListenerRegistry listeners_;
   std::optional<route::Relay> relay_;

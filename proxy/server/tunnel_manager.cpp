@@ -94,7 +94,7 @@ void TunnelManager::on_refused(const tunnel::GatewayBinding& binding, const Prob
     refusal_log_.write(log::Level::error, one_line(refusal));
     return;
   }
-  // A key that was made for this very attempt would only make a later start without a token complain.
+  // Delete an enrolment that was created for the refused token. A later start without a token would try it and fail.
   std::error_code ignored;
   if (binding.created) std::filesystem::remove(directory_ / binding.enrolment.file_name(), ignored);
   on_fatal(refusal);

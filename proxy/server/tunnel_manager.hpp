@@ -8,25 +8,26 @@ namespace towline::server {
 // The gateway and the agents of one process, if its Config has any.
 class TunnelManager {
  public:
-  // Blocks, to make or read the gateway's key and to write the pairings.
+  // Creates the manager. Blocks to read or create the gateway's key, and to write the changed gateway bindings.
   static Result<std::unique_ptr<TunnelManager>> prepare(event::Loop& loop,
                                                         const std::shared_ptr<const config::Config>& config,
                                                         const std::filesystem::path& directory,
                                                         std::vector<tunnel::GatewayBinding> bindings);
 
   [[nodiscard]] discovery::Providers::MakeForAgent providers() { return tunnel::Gateway::providers(gateway_.get()); }
-  // How many of the free descriptors links, handshakes and copies need, besides one link for each stream.
+  // How many of the `free` descriptors to reserve for pending links, idle links and replay buffer pipes. The one link
+  // of each stream is not included.
   [[nodiscard]] std::size_t descriptors(std::size_t free) const;
 
   Result<void> listen(net::ListenerRegistry& listeners, std::size_t free_descriptors);
   // `on_fatal`, if given, is called when every gateway has refused a token that never worked.
   void start(route::Relay& relay, const std::function<void(const Problem&)>& on_fatal);
-  // The gateway and the agents must be set as they were; only routes may differ.
+  // Applies a reloaded Config. Its gateway and agent settings must be unchanged; only routes may differ.
   void reconfigure(const std::shared_ptr<const config::Config>& config);
   [[nodiscard]] std::vector<tunnel::PeerState> states() const;
-  // Those that the other end has not finished with.
+  // The number of tunnel streams, including those closed here that the peer has not finished with.
   [[nodiscard]] std::size_t streams() const;
-  // Resets those, and closes all links. It can listen and start again afterwards.
+  // Resets all streams and closes all links. listen() and start() may be called again afterwards.
   void close();
 
   [[nodiscard]] bool awaits_first_invitation() const { return gateway_ && gateway_->members().empty(); }
@@ -37,7 +38,7 @@ class TunnelManager {
                   const std::function<void(const Problem&)>& on_fatal);
 
   event::Loop& loop_;
-  std::shared_ptr<const config::Config> config_;  // as at the start; a reload changes nothing that is read from it
+  std::shared_ptr<const config::Config> config_;  // the initial Config; reloads change nothing that is read from it
   std::filesystem::path directory_;
   pump::PipePool pipes_;
   tunnel::ReplayPool pool_;

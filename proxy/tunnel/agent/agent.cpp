@@ -72,7 +72,8 @@ LinkDialer::Options Agent::link_options(const Endpoint& to) const {
           .before_login = nullptr};
 }
 
-// Calls overlap, so that none that hangs delays the first to get through.
+// Starts one attempt at a control link and schedules the next. Attempts overlap, so that one that hangs delays no
+// other.
 void Agent::dial_gateway() {
   const auto& addresses = resolver_.addresses();
   if (addresses.empty()) {
@@ -84,7 +85,7 @@ void Agent::dial_gateway() {
     return;
   }
   if (logins_.size() >= kMaxLogins) {
-    logins_.erase(std::next(logins_.begin()));  // on a very slow path, the oldest is the nearest to its end
+    logins_.erase(std::next(logins_.begin()));  // keep the oldest: on a slow path it is nearest to finishing
     log_if_changed(log::Level::warning, "cannot connect: no answer; trying until it works");
     resolver_.refresh();
   }
@@ -94,7 +95,7 @@ void Agent::dial_gateway() {
   login.login = login_;
   if (previous_in_use_) login.login->secret.clear();
   const auto number = ++last_login_;
-  // But only one logs in at a time: a second login would replace the link that the first has just won.
+  // Only one attempt may send its Login: a second login would replace the control link that the first has just set up.
   login.before_login = [this, number, began = loop().now()] {
     std::erase_if(logins_, [number](const auto& other) { return other.first != number; });
     dial_timer_.start(timers::kHeartbeat + (2 * (loop().now() - began)));
@@ -113,7 +114,7 @@ void Agent::on_answer(const Endpoint& to, LinkDialer::Outcome outcome) {
       binding_.enrolment.name, binding_.enrolment.used ? fmt::format("\nTo leave this gateway, delete {}.", file) : "");
   if (!outcome) {
     const auto& [reason, kind] = outcome.error();
-    // Another of the name's addresses may be the right one.
+    // Try the host's other addresses before treating this as a refusal: one of them may be the right gateway.
     if (kind == Kind::network || next_address_ % std::max<std::size_t>(resolver_.addresses().size(), 1) != 0) {
       retry(reason);
     } else if (kind == Kind::other_version) {
@@ -139,7 +140,7 @@ void Agent::on_answer(const Endpoint& to, LinkDialer::Outcome outcome) {
 void Agent::welcome(const Endpoint& to, FramedLink framed, const Welcome& welcome) {
   dial_timer_.stop();
   logins_.clear();
-  links_.clear();  // their tickets have died with the last login
+  links_.clear();  // their tickets were valid only for the previous login
   last_error_.clear();
   fatal_ = false;
   refused_ = false;
@@ -168,13 +169,15 @@ void Agent::on_welcome(const Welcome& welcome) {
   guard_against_loops();
 }
 
-// A gateway that is not connected sends no streams, and may have left its ports to another program.
+// Tells the relay not to dial the listeners of a gateway on this network stack, since that would loop. This applies
+// only while connected: otherwise the gateway sends no streams, and another program may have taken its ports.
 void Agent::guard_against_loops() {
   options_.relay.local_addresses().set_gateway_listeners(
       this, shares_network_ && online() ? listeners_ : std::set<Endpoint>());
 }
 
-// A token that is refused, or put off, must not cost an agent the enrolment that it has.
+// Schedules a login with the next older key, or returns false if none is left. This way, a new token that is refused or
+// deferred does not cost the agent its existing enrolment.
 bool Agent::try_previous_key() {
   const auto next = previous_in_use_ ? *previous_in_use_ + 1 : 0;
   previous_in_use_ = next < previous_identities_.size() ? std::optional(next) : std::nullopt;
@@ -215,7 +218,7 @@ void Agent::confirm_enrolment() {
   enrolment.previous_keys.clear();
   enrolment.secret.clear();
   login_.secret.clear();
-  // Should this fail, the next start offers the secret again, and the gateway knows the key.
+  // A failed write is harmless: the next start offers the secret again, and the gateway already knows the key.
   writer_.start([directory = options_.directory, enrolment] { return write_enrolment(directory, enrolment); },
                 [this](const Result<void>& written) {
                   if (!written) write_log(log::Level::warning, one_line(written.error()));
@@ -243,7 +246,7 @@ void Agent::retry(const std::string& reason) {
   dial_after(std::exchange(pause_, std::min(2 * pause_, timers::kMaxRetry)));
 }
 
-// From half of `delay` to all of it, so that agents that lost one gateway together do not return together.
+// Dials after a random 50-100% of `delay`, so that agents that lost the same gateway do not all reconnect at once.
 void Agent::dial_after(Duration delay) {
   dial_timer_.start(Duration(std::uniform_int_distribution<Duration::rep>(delay.count() / 2, delay.count())(jitter_)));
 }
@@ -252,7 +255,8 @@ void Agent::log_if_changed(log::Level level, const std::string& text) {
   if (std::exchange(last_error_, text) != text) dial_log_.write(level, fmt::format("{}: {}", label(), text));
 }
 
-// A silent link is kept while a new one is dialled: it may only be slow.
+// Starts dialling when the agent goes offline, and stops when it is back. A silent control link stays open meanwhile,
+// since it may only be slow.
 void Agent::on_change() {
   guard_against_loops();
   if (online()) {
@@ -260,7 +264,7 @@ void Agent::on_change() {
     logins_.clear();
     return;
   }
-  // A link that is cut as soon as it is made must not become a busy loop.
+  // Back off if the link was lost right after the login, so that reconnecting does not become a busy loop.
   pause_ =
       loop().now() - welcomed_at_ > timers::kHeartbeat ? timers::kFirstRetry : std::min(2 * pause_, timers::kMaxRetry);
   dial_after(pause_);
@@ -298,7 +302,8 @@ void Agent::on_ticket(const Ticket& ticket) {
 }
 
 void Agent::on_open(const Open& open) {
-  // A Welcome has room for only so many listeners. For the rest, this ends a loop at its first lap.
+  // A Welcome lists a limited number of listeners. Add the address that this client dialled, so that a loop through an
+  // unlisted listener stops on its first pass.
   if (shares_network_ && open.client_info.dialled.port != 0 && listeners_.insert(open.client_info.dialled).second)
     guard_against_loops();
   auto port = options_.relay.table().offered(ordinal_, open.port);

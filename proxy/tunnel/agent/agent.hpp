@@ -20,7 +20,7 @@ class Agent final : public SessionDriver, AgentSession::Requests {
     std::filesystem::path directory;
   };
 
-  // `on_fatal` is called when a token that has never worked is refused for good.
+  // `on_fatal` is called when the gateway permanently refuses a token that has never worked.
   Agent(event::Loop& loop, ReplayPool& pool, Options options, GatewayBinding binding, tls::Identity identity,
         std::function<void(const Problem&)> on_fatal);
   ~Agent() override;
@@ -54,16 +54,16 @@ class Agent final : public SessionDriver, AgentSession::Requests {
   Options options_;
   GatewayBinding binding_;
   tls::Identity identity_;
-  std::vector<tls::Identity> previous_identities_;  // until the token is settled
-  std::optional<std::size_t> previous_in_use_;      // in the token's place
-  std::optional<Problem> token_refusal_;            // unless the gateway has only put the token off
+  std::vector<tls::Identity> previous_identities_;  // older keys, kept until the token is accepted or given up
+  std::optional<std::size_t> previous_in_use_;      // the older key being tried instead of the token's key
+  std::optional<Problem> token_refusal_;            // why the token was refused; unset after a `try_later`
   std::function<void(const Problem&)> on_fatal_;
   Login login_;
   tls::Digest network_{};
-  bool shares_network_ = false;       // with the gateway
-  std::set<Endpoint> listeners_;      // the gateway's, if so
-  std::size_t ordinal_;               // of its route, among the agents'
-  discovery::HostResolver resolver_;  // the gateway, or the proxy
+  bool shares_network_ = false;       // the gateway is on this network stack
+  std::set<Endpoint> listeners_;      // the gateway's listeners, not to be dialled if shares_network_
+  std::size_t ordinal_;               // the index of this agent's route among the agent routes
+  discovery::HostResolver resolver_;  // resolves the gateway's host, or the proxy's if there is one
   Endpoint reached_at_;
   tls::Secret session_id_{};
   std::map<std::uint64_t, LinkDialer> logins_;

@@ -16,18 +16,18 @@ class AgentLinks {
 
   // Keeps a link that has just been dialled, and claims it with the nonce that the gateway sent on it.
   void add(Link link, const tls::Secret& nonce);
-  // The result has no socket if there is no such link.
+  // Removes and returns an idle link. The result has no socket if there is no such link.
   Link take(LinkId id);
   // Closes a link, if there is one with that id, and tells the gateway.
   void discard(LinkId id);
   void clear() { entries_.clear(); }
-  // Frees what discard() has closed. It may have been called from that link's own callback.
+  // Frees the entries that discard() has closed. discard() cannot, since it may run in that link's own callback.
   void free_discarded() { discarded_.clear(); }
 
  private:
   struct Entry final : net::SocketCallbacks {
     Entry(AgentLinks& all, Link held) : owner(all), link(std::move(held)) {}
-    // It reads nothing: a stream's bytes can arrive before the frame that says whose they are.
+    // Checks for errors but does not read: a stream's bytes can arrive before the Status that assigns this link to it.
     void on_ready() override {
       if (link.socket->error()) owner.discard(link.id);
     }

@@ -5,8 +5,7 @@
 
 namespace towline::tunnel {
 
-// The agent's half of a Session. It accepts or refuses the gateway's streams, and attaches the links that it is told
-// to.
+// The agent's half of a Session. It accepts or refuses streams, and attaches the links that the gateway assigns.
 class AgentSession final : public Session {
  public:
   // What the gateway asks of the agent.

@@ -7,23 +7,23 @@
 
 namespace towline::tunnel {
 
-// An agent's new link, from the dial to the gateway's answer.
+// Sets up one link for an agent: connects, passes any proxy, does any TLS handshake and reads the gateway's answer.
 class LinkDialer final : net::SocketCallbacks {
  public:
   struct Options {
-    Endpoint to;  // the proxy, if there is one
+    Endpoint to;  // the gateway, or the proxy if there is one
     const egress::HttpProxy* proxy = nullptr;
     const tls::Identity* identity = nullptr;  // null for a link without TLS
     tls::Digest gateway{};
     Preamble preamble;
     std::optional<Login> login;
-    std::function<void()> before_login;  // it must not destroy this LinkDialer
+    std::function<void()> before_login;  // called before the Login is sent; must not destroy this LinkDialer
   };
 
   struct Answer {
     FramedLink framed;
     tls::Secret nonce{};
-    Frame frame;  // to a login
+    Frame frame;  // the gateway's reply to the Login, on a control link
   };
 
   struct Failure {
@@ -35,14 +35,14 @@ class LinkDialer final : net::SocketCallbacks {
 
   using Outcome = std::expected<Answer, Failure>;
 
-  // `done` is called once, never from within this. By then the dialer has no socket and no timer.
+  // `done` is called once, never from within the constructor. By then the dialer has no socket and no running timer.
   LinkDialer(event::Loop& loop, Options options, std::function<void(Outcome)> done);
 
  private:
   enum class Stage : std::uint8_t { dialling, proxy, handshake, preamble, answer };
 
   void on_ready() override;
-  // Each is true when its stage is over. After a failure it has called `done`.
+  // Each stage returns true when it is complete. On failure it calls `done` and returns false.
   bool dial();
   bool pass_proxy();
   bool handshake();

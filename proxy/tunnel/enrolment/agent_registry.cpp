@@ -42,14 +42,15 @@ void revoke_key(AgentRegistry& registry, const AgentRecord& member) {
 void enrol(AgentRegistry& registry, const tls::Digest& key, const tls::Digest& secret) {
   auto* member = invited(registry, secret);
   if (member == nullptr || is_revoked(registry, key)) return;
-  if (member->key != key) revoke_key(registry, *member);  // a 0.1.0 agent enrols the key that it has
+  if (member->key != key) revoke_key(registry, *member);  // a 0.1.0 agent reuses its key for a new token
   for (auto& other : registry.members) {
     if (other.key == key) other.key.reset();
   }
   *member = {.name = member->name, .key = key, .used = secret, .invitation = std::nullopt, .expires = 0};
 }
 
-// A stranger's attempts cost a reading, and never a write.
+// Reads the registry and enrols the attempts that match an invitation. Attempts with invalid secrets never cause a
+// write.
 Result<AgentRegistry> read_and_enrol(const fs::path& directory, const std::string& private_key,
                                      const Attempts& attempts) {
   const auto found = read_registry(directory);

@@ -5,19 +5,20 @@
 #include "proxy/tunnel/enrolment/state.hpp"
 #include "proxy/tunnel/enrolment/token.hpp"
 
-// Who may be an agent of a gateway.
+// The agent registry: which agents may log in to a gateway.
 namespace towline::tunnel {
 
-// These three block.
+// open_registry(), invite() and revoke() block on file I/O.
 
-// Makes the roster if there is none.
+// Reads the agent registry, and creates it if there is none.
 Result<AgentRegistry> open_registry(const std::filesystem::path& directory);
-// An earlier token for the name stops working. An agent that has the name keeps it until the new token is used.
+// Creates a token for `name`. An earlier token for that name stops working. An agent enrolled under the name stays
+// enrolled until the new token is used.
 Result<Token> invite(const std::filesystem::path& directory, const std::string& name, const config::HostPort& address,
                      Duration life);
 Result<void> revoke(const std::filesystem::path& directory, const std::string& name);
 
-// A running gateway's view of the file, which other processes change.
+// A running gateway's view of the registry file. It rereads the file regularly, since other processes change it.
 class RegistryWatcher {
  public:
   struct Refusal {
@@ -28,7 +29,8 @@ class RegistryWatcher {
 
   RegistryWatcher(event::Loop& loop, std::filesystem::path directory, AgentRegistry registry, event::Task on_change);
 
-  // Enrols the key if `secret` is an invitation's. `done` may be called from within this.
+  // Decides whether `key` may log in, and enrols it if `secret` matches an invitation. `done` may be called before this
+  // returns.
   void admit(const tls::Digest& key, const std::string& secret, std::function<void(const Verdict&)> done);
   [[nodiscard]] const AgentRecord* find(const tls::Digest& key) const;
   [[nodiscard]] const std::vector<AgentRecord>& members() const { return registry_.members; }
@@ -50,7 +52,7 @@ class RegistryWatcher {
   std::vector<Request> requests_;
   std::string last_error_;
   log::Throttle error_log_;
-  event::Work work_;  // one at a time, so that an old reading never replaces a newer one
+  event::Work work_;  // one at a time, so that an older read never replaces a newer one
   event::Timer timer_;
 };
 

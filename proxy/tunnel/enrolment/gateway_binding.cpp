@@ -66,7 +66,8 @@ class TokenMatcher {
     }
     const auto text = read_text_file(path);
     if (text) return add_token(route, {.text = *text, .origin = path}, file);
-    // A used token may have been deleted, and a service is not given the file at all.
+    // If the file is unreadable, use the enrolment that it last led to: a used token file may have been deleted, and a
+    // service is not given the file at all.
     if (const auto* last = last_from(file))
       return add({.route = route, .enrolment = *last, .proxy = std::nullopt}, given.origin);
     return problem(located(given.origin, text.error().what), text.error().fix);
@@ -89,7 +90,8 @@ class TokenMatcher {
   std::vector<GatewayBinding> bindings;
 
  private:
-  // A service and the user who installs it can both have one. That which has used the token has the enrolled key.
+  // Finds the stored enrolment with this file name. A service and the user who installs it can each have one; the one
+  // that has used the token is preferred, since it has the enrolled key.
   [[nodiscard]] const Enrolment* stored_for(const std::string& file_name, std::string_view secret) const {
     const auto has_used = [&](const Enrolment& each) { return each.used == tls::sha256(secret); };
     const Enrolment* best = nullptr;
@@ -153,7 +155,7 @@ Result<std::vector<GatewayBinding>> find_bindings(const config::Config& config, 
   TokenMatcher matcher(stored, base);
   if (const auto matched = match(matcher, config); !matched) return std::unexpected(matched.error());
   for (auto& binding : matcher.bindings) {
-    // 0.1.0 stored a new token beside the key that it had.
+    // State written by 0.1.0 can hold a new token with the old key. Give that token a new key.
     if (auto& enrolment = binding.enrolment;
         enrolment.used && !enrolment.secret.empty() && enrolment.previous_keys.empty()) {
       renew_key(enrolment);

@@ -6,17 +6,17 @@
 
 namespace towline::tunnel {
 
-// One gateway that one agent route serves.
+// Binds an agent route to one gateway that it serves.
 struct GatewayBinding {
-  std::size_t route = 0;  // its place in the Config
+  std::size_t route = 0;  // index into Config::routes
   Enrolment enrolment;
   std::optional<egress::HttpProxy> proxy;
   bool created = false;
-  bool changed = false;  // it must be written before it is used, so that no crash loses a key that was enrolled
+  bool changed = false;  // write `enrolment` before using it, so that no crash loses an enrolled key
 };
 
-// Reads the Config's tokens, and matches them with what is `stored`. It writes nothing. Token files are looked for
-// from `base`.
+// Reads the Config's tokens and matches them with the `stored` enrolments. It writes nothing. Relative paths of token
+// files start at `base`.
 Result<std::vector<GatewayBinding>> find_bindings(const config::Config& config, const std::vector<Enrolment>& stored,
                                                   const std::filesystem::path& base);
 

@@ -57,7 +57,7 @@ std::string text_of(const std::optional<tls::Digest>& digest) {
   return digest ? tls::to_base64(tls::view(*digest)) : "";
 }
 
-// Any 32 bytes are a key, so only the digest beside it shows that one has changed.
+// Returns the file's private key. Any 32 bytes are a valid key, so only the digest stored with it reveals corruption.
 std::string key_of(const Json& file) {
   auto key = bytes_at(file, "private_key");
   if (digest_at(file, "private_key_sha256") != tls::sha256(key)) throw CorruptState("its key has changed");
@@ -90,7 +90,7 @@ Result<T> read_file(const fs::path& path, T (*convert)(const Json&), std::string
   } catch (const CorruptState& damage) {
     reason = damage.what();
   } catch (const Json::exception&) {
-    reason = "it is cut short, or not as towline wrote it";  // the library's words could quote the key
+    reason = "it is cut short, or not as towline wrote it";  // the JSON error could quote the key
   }
   return problem(
       fmt::format("{} is damaged: {}", name, reason),
@@ -182,7 +182,7 @@ Result<std::vector<Enrolment>> read_enrolments(const fs::path& directory) {
     if (!name.starts_with(kEnrolmentPrefix) || !name.ends_with(".json")) continue;
     auto enrolment = read_file(entry->path(), to_enrolment, "join with a new token");
     if (!enrolment) return std::unexpected(enrolment.error());
-    if (enrolment->file_name() == name) all.push_back(std::move(*enrolment));  // otherwise somebody's backup
+    if (enrolment->file_name() == name) all.push_back(std::move(*enrolment));  // skip renamed backups
   }
   if (error) {
     return problem(fmt::format("cannot read {}: {}", path_text(directory), error.message()),

@@ -8,21 +8,21 @@
 #include "config/tunnel.hpp"
 #include "tls/crypto.hpp"
 
-// The files of the state directory. All of this blocks. A file that cannot be understood is never written to.
+// The files of the state directory. File access here blocks. A file that cannot be parsed is never overwritten.
 namespace towline::tunnel {
 
-// A name that the gateway has invited. Of a token's secret only the digest is kept.
+// An agent that the gateway has invited. Only the digest of a token's secret is stored.
 struct AgentRecord {
   bool operator==(const AgentRecord&) const = default;
 
   std::string name;
-  std::optional<tls::Digest> key;         // once it has enrolled
-  std::optional<tls::Digest> used;        // the secret with which it did
-  std::optional<tls::Digest> invitation;  // a secret that has not been used
-  std::int64_t expires = 0;               // in seconds since 1970
+  std::optional<tls::Digest> key;         // the agent's key fingerprint, once it has enrolled
+  std::optional<tls::Digest> used;        // digest of the secret that it enrolled with
+  std::optional<tls::Digest> invitation;  // digest of a secret that has not been used yet
+  std::int64_t expires = 0;               // when `invitation` expires, in seconds since 1970
 };
 
-// The gateway's file.
+// The gateway's state file: its private key and its agents.
 struct AgentRegistry {
   bool operator==(const AgentRegistry&) const = default;
 
@@ -32,13 +32,14 @@ struct AgentRegistry {
 };
 
 std::filesystem::path registry_path(const std::filesystem::path& directory);
-// Nothing when there is no such file.
+// Returns nullopt if the file does not exist.
 Result<std::optional<AgentRegistry>> read_registry(const std::filesystem::path& directory);
-// Under the directory's lock. A roster that is missing is made, with a new key.
+// Reads the registry, applies `change` and writes the result, all under the directory's lock. A missing registry is
+// created with a new key.
 Result<AgentRegistry> change_registry(const std::filesystem::path& directory,
                                       const std::function<void(AgentRegistry&)>& change);
 
-// An agent's file, one for each gateway.
+// An agent's state file. There is one for each agent name and gateway.
 struct Enrolment {
   [[nodiscard]] std::string file_name() const;
 
@@ -46,16 +47,17 @@ struct Enrolment {
   config::HostPort address;
   tls::Digest gateway{};
   std::string private_key;
-  // With a secret: the keys from before it, the newest first. The gateway may have any one of them enrolled.
+  // While `secret` is set: the keys from before that token, newest first. The gateway may have any one of them
+  // enrolled.
   std::vector<std::string> previous_keys;
-  std::string secret;               // until the gateway has confirmed it
-  std::optional<tls::Digest> used;  // the last that it has
-  std::string token_file;           // as the user wrote it, so that it may be deleted
-  std::uint64_t token_serial = 0;   // of enrolments with the same token_file, the highest has that file's last token
+  std::string secret;               // the token's secret, until the gateway has accepted it
+  std::optional<tls::Digest> used;  // digest of the last secret that the gateway accepted
+  std::string token_file;           // the path as the user wrote it; finds this enrolment once that file is deleted
+  std::uint64_t token_serial = 0;   // among enrolments with one token_file, the highest is from its latest token
 };
 
 Result<std::vector<Enrolment>> read_enrolments(const std::filesystem::path& directory);
-// Renames its file, so that it is no longer read.
+// Renames the enrolment's file to *.left, so that it is no longer read.
 Result<void> set_aside(const std::filesystem::path& directory, const Enrolment& enrolment);
 Result<void> write_enrolment(const std::filesystem::path& directory, const Enrolment& enrolment);
 

@@ -13,12 +13,12 @@ constexpr std::size_t kMaxText = 4096;
 constexpr std::size_t kCheckSize = 4;
 constexpr const char* kCopyAgain = "Copy all that `towline invite` printed on the gateway, or make a new token there.";
 
-// Against slips of the hand, not against forgery.
+// The token's checksum. It detects copying mistakes, not forgery.
 std::string check_of(std::string_view bytes) {
   return {tls::sha256(bytes).data(), kCheckSize};
 }
 
-// Quotes, curly or not, line breaks, a shell's continuation marks and invisible spaces.
+// Whether `c` is something that pasting adds: quotes (also curly), line breaks, continuation marks or invisible spaces.
 bool is_wrapping(char c) {
   return static_cast<unsigned char>(c) > '~' || c <= ' ' || std::string_view(R"("'`\^)").contains(c);
 }

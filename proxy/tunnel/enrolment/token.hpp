@@ -7,7 +7,8 @@ namespace towline::tunnel {
 
 // What an agent needs to join a gateway.
 struct Token {
-  // As people paste it: with line breaks, spaces or quotes, in any encoding. A problem never repeats the text.
+  // Parses a token as pasted: with line breaks, spaces or quotes, in any encoding. Errors never quote the text, since
+  // it holds a secret.
   static Result<Token> parse(std::string_view text);
   [[nodiscard]] std::string text() const;
 

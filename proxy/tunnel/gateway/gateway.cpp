@@ -26,14 +26,14 @@ Welcome welcome_for(const config::Config& config, const tls::Secret& marker) {
 
 }  // namespace
 
-// The agents that can serve one port of one route just now.
+// Provides, as destinations, the connected agents that offer one port of one route.
 class Gateway::AgentProvider final : public target::Provider {
  public:
   AgentProvider(Gateway* gateway, const config::RouteConfig& route, std::string name, std::uint16_t port)
       : gateway_(gateway), encrypt_(route.encrypt), resume_(route.resume), name_(std::move(name)), port_(port) {}
 
   [[nodiscard]] const std::vector<target::Destination>& destinations() const override {
-    // It is asked again while its answer is in use, so the answer must stay as it is unless an agent has changed.
+    // Callers still hold the returned list when this is called again, so replace it only if the agents have changed.
     if (auto now = connected(true); now != destinations_) destinations_ = std::move(now);
     return destinations_;
   }
@@ -51,7 +51,7 @@ class Gateway::AgentProvider final : public target::Provider {
     return gateway_->agents_.at(std::get<std::string>(destination))->open(port, encrypt_, resume_, client_info);
   }
 
-  // The agent does that.
+  // Sends nothing: the agent writes the PROXY header to the target.
   [[nodiscard]] bool send_proxy_header(net::Socket& /*socket*/,
                                        const target::ClientInfo& /*client_info*/) const override {
     return true;

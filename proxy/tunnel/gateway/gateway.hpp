@@ -7,17 +7,17 @@
 
 namespace towline::tunnel {
 
-// Lets enrolled agents in, and is the source of connections for the routes that lead to them.
+// Accepts logins from enrolled agents, and provides connections to the routes that have an agent as their target.
 class Gateway final : GatewayListener::Callbacks {
  public:
   // The Config must have a gateway.
   Gateway(event::Loop& loop, ReplayPool& pool, std::shared_ptr<const config::Config> config,
           const std::filesystem::path& directory, AgentRegistry registry, tls::Identity identity);
 
-  // For a Table. Without a gateway, its sources never have an agent.
+  // The factory of agent providers for a RouteTable. If `gateway` is null, the providers never have a destination.
   static discovery::Providers::MakeForAgent providers(Gateway* gateway);
 
-  // Returns where it listens. `capacity` is for connections that have not logged in.
+  // Opens the gateway's port and returns its addresses as text. `capacity` limits the number of pending links.
   Result<std::string> listen(net::ListenerRegistry& listeners, std::size_t capacity);
   void reconfigure(std::shared_ptr<const config::Config> config);
   // Closes the port, and resets every stream.
@@ -25,7 +25,7 @@ class Gateway final : GatewayListener::Callbacks {
 
   [[nodiscard]] const std::vector<AgentRecord>& members() const { return registry_.members(); }
   [[nodiscard]] std::size_t streams() const;
-  // Of every agent that has enrolled.
+  // The state of every enrolled agent, connected or not.
   [[nodiscard]] std::vector<PeerState> states() const;
 
  private:
@@ -46,7 +46,8 @@ class Gateway final : GatewayListener::Callbacks {
   log::Throttle login_log_;
   log::Throttle ticket_log_;
   std::map<std::string, std::unique_ptr<RemoteAgent>> agents_;
-  // Here, not in the roster's callbacks, which another thread may be the last to hold.
+  // Links that await the registry's verdict. They are kept here, not in the registry's callbacks, because another
+  // thread may be the one to destroy those.
   std::map<std::uint64_t, GatewayListener::AcceptedLink> logins_;
   std::uint64_t last_login_ = 0;
   std::size_t pending_capacity_ = 0;

@@ -42,7 +42,7 @@ bool GatewayLinks::redeem(const tls::Secret& ticket, bool encrypted, std::unique
     entry.link.socket = std::move(socket);
     entry.link.socket->set_callbacks(entry);
     const auto answer = Preamble{.kind = Preamble::data, .value = entry.secret}.encode();
-    if (entry.link.socket->write(answer).bytes != answer.size()) discard(id);  // a new socket has room
+    if (entry.link.socket->write(answer).bytes != answer.size()) discard(id);  // a new socket takes it whole
     return true;
   }
   return false;

@@ -8,24 +8,25 @@
 
 namespace towline::tunnel {
 
-// The gateway's data links, of one login, that no stream has yet. A link begins as a ticket. When the agent has dialled
-// with that, the link gets a nonce, and it is idle once the agent has claimed it with the same nonce.
+// The gateway's data links that no stream has yet, for one login. A link begins as a ticket. When the agent dials with
+// that ticket, the gateway answers with a nonce. The link is idle once the agent has claimed it with that nonce.
 class GatewayLinks {
  public:
   using Send = std::function<void(const Frame&)>;
 
-  // `at_once` is how many links of a kind may be on their way.
+  // `at_once` limits how many links of each kind (plain or encrypted) may be ordered but not yet idle.
   GatewayLinks(Send send, std::size_t at_once) : send_(std::move(send)), at_once_(at_once) {}
 
-  // Asks the agent for links until `count` of this kind are idle or on their way.
+  // Sends tickets until `count` links of this kind are idle or ordered.
   void order(bool encrypted, std::size_t count, Duration now);
-  // Takes `socket` if the ticket is good, and then answers on it.
+  // If the ticket is valid, takes `socket`, sends a nonce on it and returns true.
   bool redeem(const tls::Secret& ticket, bool encrypted, std::unique_ptr<net::Socket>& socket);
-  // False if the link did not get that nonce, as when another has used its ticket first.
+  // Makes the claimed link idle. Discards it and returns false if the nonce is wrong, as when someone else has used the
+  // ticket first.
   bool claim(const Claim& claim, Duration now);
-  // The newest, since it is the least likely to be stale.
+  // Takes the newest idle link of this kind, since that is the least likely to be stale.
   std::optional<Link> take_any(bool encrypted);
-  // Drops the tickets that have expired, and the links that were spare before `stale_before`.
+  // Drops the links that were not claimed in time, and those that were ordered or became idle before `stale_before`.
   void drop_expired(Duration now, Duration stale_before = Duration::min());
   // Drops the idle links past `count` that a burst has left, since each takes a descriptor at both ends.
   void trim(bool encrypted, std::size_t count, Duration now);
@@ -40,7 +41,7 @@ class GatewayLinks {
     entries_.clear();
     backoffs_ = {};
   }
-  // Frees what discard() has closed. It may have been called from that link's own callback.
+  // Frees the entries that discard() has closed. discard() cannot, since it may run in that link's own callback.
   void free_discarded() { discarded_.clear(); }
 
  private:
@@ -72,7 +73,7 @@ class GatewayLinks {
   std::map<LinkId, Entry> entries_;
   std::vector<std::map<LinkId, Entry>::node_type> discarded_;
   LinkId last_id_ = 0;
-  std::array<Backoff, 2> backoffs_;  // from ordering plain links, and sealed ones
+  std::array<Backoff, 2> backoffs_;  // pauses in ordering after a failure: [0] plain links, [1] encrypted
 };
 
 }  // namespace towline::tunnel

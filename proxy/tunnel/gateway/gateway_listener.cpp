@@ -47,7 +47,7 @@ void GatewayListener::on_client(net::Listener::Client client) {
   advance(pending);
 }
 
-// Of the address with the most connections, a silent one; of those, the oldest.
+// Closes one pending link of the address that has the most. Prefers a link that has sent nothing, and then the oldest.
 void GatewayListener::evict_one() {
   const auto suspicion = [this](const PendingLink& v) {
     return std::pair(pending_per_address_.at(v.link.peer.address), !v.has_first_byte);
@@ -55,13 +55,14 @@ void GatewayListener::evict_one() {
   reject(*std::ranges::max_element(pending_, {}, suspicion), "too many connections have not said who they are");
 }
 
-// False unless the visitor can go on.
+// Reads the first byte, and wraps the socket in TLS if that byte starts a handshake. Returns false if no byte has
+// arrived yet or the connection has ended.
 bool GatewayListener::detect_tls(PendingLink& pending) {
   auto& framed = pending.link.framed;
   char first = 0;
   const auto result = framed.socket()->read({&first, 1});
   if (result.status == net::IoResult::ended || result.status == net::IoResult::failed)
-    release(pending);  // a port check
+    release(pending);  // probably a port probe, so it is not logged
   if (result.status != net::IoResult::moved) return false;
   pending.has_first_byte = true;
   if (first != kTlsHandshake) {
@@ -104,7 +105,7 @@ void GatewayListener::on_preamble(PendingLink& pending, const Preamble& preamble
     version_log_.write(log::Level::warning, fmt::format("refused {}: it speaks version {} of the tunnel protocol, and "
                                                         "this gateway version {}; upgrade the older towline",
                                                         link.peer.text(), preamble.version, kVersion));
-    // With its login unread, a close would be a reset, which could destroy the answer.
+    // Read the Login first: closing with unread bytes sends a reset, which could discard our preamble.
     std::ignore = link.framed.read_frame();
     release(pending).framed.close_gracefully();
   } else if (control) {

@@ -11,15 +11,15 @@
 
 namespace towline::tunnel {
 
-// The gateway's port, and the connections on it that have not yet said who they are. Their number and their time
-// are bounded; when it is full, a new one pushes out the one that is least likely to be an agent.
+// The gateway's port, and its pending links: connections that have not yet sent a Login or a ticket. Their number and
+// lifetime are limited. At the limit, a new one evicts the one that is least likely to be an agent.
 class GatewayListener {
  public:
-  // One that has said all it has to.
+  // A connection and what is known of its peer. The owner gets it once it has sent a Login or a ticket.
   struct AcceptedLink {
     FramedLink framed;
     Endpoint peer;
-    std::optional<tls::Digest> key;  // if it speaks TLS
+    std::optional<tls::Digest> key;  // the fingerprint of the peer's key, on a TLS link
   };
 
   class Callbacks {
@@ -33,7 +33,7 @@ class GatewayListener {
 
   GatewayListener(event::Loop& loop, const tls::Identity& identity, std::size_t capacity, Callbacks& owner);
 
-  // Returns where it listens, for the log.
+  // Opens the port and returns its addresses as text, for the log.
   Result<std::string> listen(net::ListenerRegistry& registry, const config::ListenConfig& gateway);
 
  private:

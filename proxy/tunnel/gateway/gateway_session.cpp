@@ -62,7 +62,7 @@ void GatewaySession::on_frame(const Claim& claim) {
   schedule_pending();
 }
 
-// The agent may have missed these with the last control link.
+// Repeats the Open of each unanswered stream, since it may have been lost with the previous control link.
 void GatewaySession::on_connect() {
   had_plain_link_at_ = owner().now();
   for (const auto id : unanswered_) send(stream_at(id).open());
@@ -76,7 +76,8 @@ void GatewaySession::on_end(const std::string& reason) {
   abort_unanswered(Error::aborted(), reason);
 }
 
-// A client that has lost no bytes counts as refused, so that it is held again or goes on to another agent.
+// Aborts, as refused, the unanswered streams that can start over, so that their clients are held again or go to another
+// agent.
 void GatewaySession::abort_unanswered(Error error, const std::string& reason) {
   for (const auto id : unanswered_) {
     if (auto& stream = stream_at(id); stream.can_start_over()) stream.abort(error, reason, true);

@@ -12,7 +12,7 @@ class GatewaySession final : public Session {
  public:
   struct Options {
     Windows windows;
-    // How many idle links it keeps ready.
+    // How many idle links of each kind are kept ready.
     std::size_t idle_plain_links = 0;
     std::size_t idle_encrypted_links = 0;
     std::size_t links_at_once = 64;  // how many of each kind the agent may be dialling
@@ -20,7 +20,7 @@ class GatewaySession final : public Session {
 
   GatewaySession(Callbacks& owner, ReplayPool& pool, const Options& options);
 
-  // Only while it is online.
+  // Opens a stream to `port` on the agent. The session must be online.
   std::unique_ptr<net::Socket> open(std::uint16_t port, config::Encryption encrypt, Duration resume,
                                     const target::ClientInfo& client_info = {});
   GatewayLinks& idle_links() { return links_; }
@@ -57,9 +57,9 @@ class GatewaySession final : public Session {
 
   Options options_;
   GatewayLinks links_;
-  std::array<std::set<StreamId>, 2> waiting_;  // for a plain link, and for an encrypted one
-  std::set<StreamId> unanswered_;              // opened, and the agent has not yet reached their target
-  std::set<std::uint16_t> refusing_;           // ports whose streams get no link until their target is reached
+  std::array<std::set<StreamId>, 2> waiting_;  // streams that need a link: [0] plain, [1] encrypted
+  std::set<StreamId> unanswered_;              // streams whose target the agent has not yet reached
+  std::set<std::uint16_t> refusing_;           // ports last refused: streams get no link until the target is reached
   StreamId last_stream_ = 0;
   Duration had_plain_link_at_{0};
 };

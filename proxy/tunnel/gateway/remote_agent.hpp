@@ -15,18 +15,18 @@ class RemoteAgent final : public SessionDriver {
   RemoteAgent(event::Loop& loop, ReplayPool& pool, const std::shared_ptr<const config::Config>& config,
               std::string name, const tls::Digest& key, std::size_t pending_capacity);
 
-  // A login from the same process keeps its streams. One from another resets them.
+  // Makes `link` the control link. A login from the same agent process keeps the streams; any other resets them.
   void log_in(GatewayListener::AcceptedLink link, const Login& login, Welcome welcome);
   // Tells a connected agent what a reload has changed.
   void welcome_again(Welcome welcome);
-  // Takes the guest's link if the ticket is one of this agent's.
+  // Takes the socket of `link` and returns true if the ticket was issued to this agent.
   bool redeem(GatewayListener::AcceptedLink& link, const tls::Secret& ticket);
 
   [[nodiscard]] const tls::Digest& key() const { return key_; }
   [[nodiscard]] bool offers(std::uint16_t port) const {
     return login_.ports.end() != std::ranges::find(login_.ports, port);
   }
-  // It must be online.
+  // Opens a stream to `port` on the agent, which must be online.
   std::unique_ptr<net::Socket> open(std::uint16_t port, config::Encryption encrypt, Duration resume,
                                     const target::ClientInfo& client_info);
 

@@ -10,14 +10,15 @@
 
 namespace towline::tunnel {
 
-// Decides from a stream's first bytes whether its links must be encrypted. Each end decides for itself, since only
-// the gateway knows what the client sent and only the agent whether the target spoke first; a yes from either holds.
+// Decides from a stream's first bytes whether its links must be encrypted. Each end decides for itself, since only the
+// gateway knows what the client sent and only the agent whether the target spoke first. If either end asks for
+// encryption, the links are encrypted.
 class EncryptionChoice {
  public:
   explicit EncryptionChoice(config::Encryption encrypt);
 
   void from_client(std::span<const char> bytes);
-  // The target has spoken, or the client has ended. Unless a hello came before that, it is a yes.
+  // Call when the target has sent bytes or the client has ended. Chooses encryption unless the choice is already made.
   void no_hello_follows();
   void tick(Duration now);
 

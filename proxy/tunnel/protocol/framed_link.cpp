@@ -45,7 +45,7 @@ bool FramedLink::flush() {
   std::size_t sent = 0;
   while (sent < out_.size()) {
     const auto result = socket_->write(std::span(out_).subspan(sent));
-    if (result.status == net::IoResult::failed) socket_->yield();  // so that a read reports it
+    if (result.status == net::IoResult::failed) socket_->yield();  // so that the next read reports the failure
     if (result.status == net::IoResult::blocked) break;
     sent = result.status == net::IoResult::failed ? out_.size() : sent + result.bytes;
   }

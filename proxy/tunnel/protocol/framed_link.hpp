@@ -8,24 +8,24 @@
 
 namespace towline::tunnel {
 
-// A link while it carries a preamble or frames.
+// Buffered reading and writing of the preamble and frames on a link's socket.
 class FramedLink {
  public:
-  // Nothing while more must arrive; otherwise why the link is of no more use.
+  // A read's result: the value, nullopt if more bytes must arrive, or an error that says why the link is unusable.
   template <class T>
   using Received = std::expected<std::optional<T>, std::string>;
 
-  // `start` has been read from the socket already.
+  // `start` holds bytes that the caller has already read from the socket.
   explicit FramedLink(std::unique_ptr<net::Socket> socket = nullptr, std::string start = {})
       : socket_(std::move(socket)), in_(std::move(start)) {}
 
-  // It reads no further, since payload may follow.
+  // Never reads past the preamble, since payload may follow it.
   Received<Preamble> read_preamble();
   Received<Frame> read_frame();
 
   void send(std::string_view bytes) { out_ += bytes; }
   void send(const Frame& frame) { encode(frame, out_); }
-  // False when the other end has left too much unread.
+  // Writes buffered output. Returns false when too much remains unsent because the peer is not reading.
   bool flush();
   // Sends what it can, and closes without a reset.
   void close_gracefully();

@@ -69,7 +69,7 @@ struct Reader {
     value = in.number<T>();
   }
   void get(bool& value) { value = in.number<std::uint8_t>() != 0; }
-  // One that is not known is taken for the strictest.
+  // An unknown value is read as the strictest one, `always`.
   void get(config::Encryption& value) {
     value = std::min(static_cast<config::Encryption>(in.number<std::uint8_t>()), config::Encryption::always);
   }

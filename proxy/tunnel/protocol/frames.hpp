@@ -11,7 +11,7 @@
 #include "proxy/target/client_info.hpp"
 #include "tls/crypto.hpp"
 
-// The bytes of the protocol, as docs/protocol.md specifies them.
+// The wire format of the tunnel protocol, as docs/protocol.md specifies it.
 namespace towline::tunnel {
 
 constexpr std::uint16_t kVersion = 1;
@@ -25,7 +25,7 @@ struct Preamble {
   static constexpr std::size_t kSize = 26;
   enum Kind : std::uint8_t { control = 1, data = 2 };
 
-  // Nothing when the kSize bytes are not towline's.
+  // Returns nullopt if the kSize bytes are not a towline preamble.
   static std::optional<Preamble> decode(std::string_view bytes);
   [[nodiscard]] std::string encode() const;
 
@@ -49,7 +49,7 @@ struct Login {
   static auto fields(auto& f) { return std::tie(f.process, f.secret, f.window, f.encrypt, f.ports); }
 
   tls::Secret process{};
-  std::string secret;  // a token's, until the agent knows that it is enrolled
+  std::string secret;  // the token's secret; empty once the agent knows that it is enrolled
   std::uint32_t window = 0;
   config::Encryption encrypt = config::Encryption::never;
   std::vector<std::uint16_t> ports;
@@ -63,13 +63,13 @@ struct Welcome {
 
   tls::Secret session{};
   std::uint32_t window = 0;
-  // So that an agent on the gateway's own host does not dial the gateway's routes.
+  // Identifies the gateway's network stack. An agent on the same stack must not dial `listeners`: that would loop.
   tls::Digest network{};
   std::vector<Endpoint> listeners;
   tls::Secret marker{};  // names the gateway's NetworkMarker
 };
 
-// The last frame of a link. All streams end with it.
+// The last frame on a control link. It ends the session and resets all its streams.
 struct Goodbye {
   static constexpr std::uint8_t kType = 3;
   static auto fields(auto& f) { return std::tie(f.cause, f.reason); }
@@ -94,7 +94,7 @@ struct Pong {
   std::uint64_t stamp = 0;
 };
 
-// Asks the agent for a spare link.
+// Asks the agent to dial a new data link, which stays idle until a stream needs it.
 struct Ticket {
   static constexpr std::uint8_t kType = 6;
   static auto fields(auto& f) { return std::tie(f.link, f.value, f.encrypted); }
@@ -138,13 +138,13 @@ struct Status {
 
   enum Flag : std::uint8_t {
     reached = 1U << 0U,   // the agent has connected to a target
-    ended = 1U << 1U,     // at `sent`
-    reset = 1U << 2U,     // at `sent`
-    closed = 1U << 3U,    // it reads no more
+    ended = 1U << 1U,     // this direction ends at offset `sent`
+    reset = 1U << 2U,     // the stream is reset once `sent` bytes are delivered
+    closed = 1U << 3U,    // the sender reads no more
     sealed = 1U << 4U,    // only an encrypted link will do
     unlinked = 1U << 5U,  // this generation's link is gone
-    silent = 1U << 6U,    // and it went without a sign
-    fragile = 1U << 7U,   // it could not resume now
+    silent = 1U << 6U,    // that link timed out, with no close or error
+    fragile = 1U << 7U,   // the sender could not resume on a new link now
   };
   static constexpr std::uint8_t kLasting = reached | ended | reset | closed | sealed;
 
@@ -159,7 +159,7 @@ struct Status {
   std::uint8_t flags = 0;
 };
 
-// The agent has dialled nothing for this stream, and will not.
+// The agent refuses a stream: none of its bytes has reached a target, and none will.
 struct Refuse {
   static constexpr std::uint8_t kType = 11;
   static auto fields(auto& f) { return std::tie(f.stream, f.reason); }
@@ -168,7 +168,7 @@ struct Refuse {
   std::string reason;
 };
 
-// The sender has no such stream any more.
+// The sender no longer has this stream, so the receiver resets it.
 struct Forget {
   static constexpr std::uint8_t kType = 12;
   static auto fields(auto& f) { return std::tie(f.stream); }
@@ -181,7 +181,7 @@ using Frame = std::variant<UnknownFrame, Login, Welcome, Goodbye, Ping, Pong, Ti
                            Refuse, Forget>;
 
 void encode(const Frame& frame, std::string& out);
-// Takes one frame from the front of `bytes`; nothing while it is incomplete. The error says what is wrong with it.
+// Removes one frame from the front of `bytes`. Returns nullopt if it is incomplete, and an error if it is malformed.
 std::expected<std::optional<Frame>, std::string> decode(std::string_view& bytes);
 
 }  // namespace towline::tunnel

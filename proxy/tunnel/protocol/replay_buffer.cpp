@@ -6,7 +6,7 @@
 namespace towline::tunnel {
 namespace {
 
-// Without reuse, malloc hands a bulk stream's blocks back to the system, and they return as page faults.
+// Freed blocks are cached: otherwise malloc returns a bulk stream's blocks to the system, and reuse costs page faults.
 constexpr std::size_t kMaxSpare = 128;
 constexpr std::size_t kMinChunk = 256;
 
@@ -44,10 +44,10 @@ void ReplayPool::release(Block block, std::size_t size) {
   }
 }
 
-// Room for `count` more bytes, which the caller must fill. Empty: there is no memory.
+// Grows the buffer by `count` bytes and returns them for the caller to fill. Returns an empty span when out of memory.
 std::span<char> ReplayBuffer::extend(std::size_t count) {
   if (chunks_.empty() || chunks_.back().capacity - chunks_.back().size < count) {
-    // Room grows with what is kept, so that a quiet stream pays little and a busy one allocates seldom.
+    // Chunk size grows with the bytes kept, so that a quiet stream uses little memory and a busy one seldom allocates.
     const auto capacity =
         count > kBlockSize / 2 ? kBlockSize : std::clamp<std::size_t>(end_ - begin_ + count, kMinChunk, kBlockSize);
     pool_.evict_one(capacity);
@@ -108,7 +108,7 @@ void ReplayBuffer::leave_pipes() {
   }
 }
 
-// Puts blocks with the same bytes before it.
+// Reads a pipe chunk's bytes into heap chunks, inserted before it. Returns false if allocating or reading fails.
 bool ReplayBuffer::read_out(Place piped) {
   for (std::size_t done = 0; done < piped->size; done += kBlockSize) {
     const auto size = std::min(piped->size - done, kBlockSize);
@@ -165,7 +165,7 @@ void ReplayBuffer::clear() {
 }
 
 ReplayBuffer::Place ReplayBuffer::drop(Place chunk) {
-  if (chunk->pipe) chunk->pipe->discard(chunk->pipe->size());  // or it would be closed, not reused
+  if (chunk->pipe) chunk->pipe->discard(chunk->pipe->size());  // only an empty pipe is reused
   pool_.release(std::move(chunk->block), chunk->capacity);
   return chunks_.erase(chunk);
 }

@@ -13,14 +13,14 @@ namespace towline::tunnel {
 
 class ReplayBuffer;
 
-// The memory that all streams of a process share for their copies.
+// The memory budget that all replay buffers of a process share.
 class ReplayPool {
  public:
-  // Without `pipes`, every copy is in blocks.
+  // Without `pipes`, replay buffers use heap blocks only.
   explicit ReplayPool(std::size_t limit, pump::PipePool* pipes = nullptr) : max_(limit), pipes_(pipes) {}
 
   [[nodiscard]] std::size_t used() const { return used_; }
-  // Gives what waits for reuse back to the system.
+  // Frees the blocks and closes the pipes that are cached for reuse.
   void shrink();
 
  private:
@@ -39,13 +39,14 @@ class ReplayPool {
   std::size_t max_;
   pump::PipePool* pipes_;
   std::size_t used_ = 0;
-  std::list<ReplayBuffer*> holders_;  // the longest without an acknowledgement first
+  std::list<ReplayBuffer*> holders_;  // buffers with written bytes; longest without an acknowledgement first
   std::vector<Block> spare_;
 };
 
-// The bytes of one direction from begin() to end(): up to cursor() a copy of what a link has taken, and from there
-// those that it has yet to take. When the pool is full, the copy can be taken away at any time.
-// The copy of spliced bytes is in pipes, which share the kernel's pages with the link.
+// The outgoing bytes of one stream, kept so that they can be sent again on a new link. Positions are stream offsets:
+// [begin(), cursor()) has been written to a link, and [cursor(), end()) has not. When the pool is full, it may drop the
+// written part at any time.
+// Spliced bytes are kept in pipes, which share the kernel's pages with the link.
 class ReplayBuffer {
  public:
   static constexpr std::size_t kBlockSize = std::size_t{64} * 1024;
@@ -59,24 +60,26 @@ class ReplayBuffer {
   [[nodiscard]] std::uint64_t cursor() const { return cursor_; }
   [[nodiscard]] std::uint64_t end() const { return end_; }
 
-  // Takes up to a block. Zero: there is no memory.
+  // Appends at most kBlockSize bytes and returns the count. Returns zero when out of memory.
   std::size_t append(std::span<const char> bytes);
   std::size_t append(net::Pipe& source, std::size_t limit);
-  // Some bytes from the cursor on. They stay a prefix of the answer until the cursor moves.
+  // The next contiguous bytes to write. Until the cursor moves, later calls return a span with the same first bytes.
   [[nodiscard]] std::span<const char> unwritten() const;
   void advance(std::size_t count);
-  // Bytes have gone to the link without passing through here. There must be none unwritten.
+  // Accounts for `count` bytes that went to the link without being kept, and drops all earlier bytes. The buffer must
+  // have no unwritten bytes.
   void skip(std::size_t count);
-  // Gets ready to keep up to `limit` of the first bytes of `source`, and says how many. There must be none unwritten.
-  // Until some are appended or kept, `source` must go on starting with them.
+  // Duplicates up to `limit` bytes from the front of `source` without consuming them, and returns the count. The buffer
+  // must have no unwritten bytes. `source` must keep starting with those bytes until append() or keep_teed() takes
+  // some.
   std::size_t tee(const net::Pipe& source, std::size_t limit);
-  // A link has taken so many of those.
+  // Records that `count` of the bytes from tee() have been written to a link, and keeps them for replay.
   void keep_teed(std::size_t count);
-  // Moves the copy into blocks, or drops it if there is no memory.
+  // Moves bytes that are kept in pipes into heap blocks. Drops the written bytes if there is no memory.
   void leave_pipes();
-  // `offset` must lie from begin() to end(), after leave_pipes().
+  // Moves the cursor to `offset`, which must be in [begin(), end()], and drops earlier bytes. Call leave_pipes() first.
   void rewind(std::uint64_t offset);
-  // Drops the copy below `offset`.
+  // Drops the written bytes below `offset`.
   void trim(std::uint64_t offset);
 
  private:
@@ -84,7 +87,7 @@ class ReplayBuffer {
 
   struct Chunk {
     ReplayPool::Block block;
-    pump::PipePool::Lease pipe;  // instead of a block; past `size`, it has bytes that no link has taken yet
+    pump::PipePool::Lease pipe;  // used instead of `block`; its bytes past `size` are teed but not yet written
     std::uint64_t start = 0;
     std::size_t size = 0;
     std::size_t capacity = 0;
@@ -101,7 +104,7 @@ class ReplayBuffer {
 
   ReplayPool& pool_;
   std::list<Chunk> chunks_;
-  Place current_ = chunks_.end();  // the cursor lies in it, or at its end if it is the last
+  Place current_ = chunks_.end();  // the chunk that holds the cursor, or the last if the cursor is at the end
   std::list<ReplayBuffer*>::iterator place_;
   std::uint64_t begin_ = 0;
   std::uint64_t cursor_ = 0;

@@ -117,7 +117,7 @@ Duration Session::tick() {
     next_beat_ = now + timers::kHeartbeat;
     if (online()) send(Ping{.stamp = static_cast<std::uint64_t>(now.count())});
   }
-  // Near the silence limit it ticks faster, so that a dead link is noticed without waiting for the next heartbeat.
+  // Tick faster near the silence limit, so that a dead link is noticed without waiting for the next heartbeat.
   fast_tick_ = online() && silence() > timers::kControlStall;
   on_tick(now, beat);
   for (auto& [id, stream] : streams_) {
@@ -149,7 +149,8 @@ void Session::run_pending() {
     on_streams_handled();
   } while (!pending_.empty());
   run_scheduled_ = false;
-  // Frames go first. Otherwise the peer would see a link close before it hears why, and would replace the link.
+  // Flush frames before closing the links of removed streams. Otherwise the peer would see a link close before it
+  // learns why, and would replace the link.
   owner_.flush();
   removed_.clear();
 }

@@ -19,7 +19,7 @@ class Session : TunnelStream::Callbacks {
     // Frames may be buffered until flush().
     virtual void send(const Frame& frame) = 0;
     virtual void flush() = 0;
-    // Asks for run_pending() once the running callback has returned.
+    // Requests a call of run_pending() after the current callback has returned.
     virtual void defer_run_pending() = 0;
     virtual void write_log(log::Level level, std::string what) = 0;
 
@@ -37,16 +37,17 @@ class Session : TunnelStream::Callbacks {
   Session& operator=(const Session&) = delete;
   virtual ~Session() = default;
 
-  // A control link has logged in, and replaces any other.
+  // Call when a control link has logged in. It replaces any previous one.
   void connect();
-  // The control link has been lost.
+  // Call when the control link is lost. Streams that can resume wait for the next one.
   void disconnect();
   void receive(const Frame& frame);
   // Runs the timeouts and the heartbeat. Returns how soon it must be called again.
   Duration tick();
-  // Handles the streams that were marked pending, and flushes the frames. Only this calls a stream's user.
+  // Handles the streams that were marked pending, and flushes the frames. The session notifies the users of
+  // TunnelSockets only from here.
   void run_pending();
-  // Has run_pending() called after the running callback.
+  // Schedules run_pending() for after the current callback, unless it is already scheduled.
   void schedule_pending();
   // Resets every stream.
   void end(const std::string& reason);
@@ -71,9 +72,9 @@ class Session : TunnelStream::Callbacks {
   TunnelStream& add_stream(const Open& open);
   [[nodiscard]] bool has_stream(StreamId id) const { return streams_.contains(id); }
   TunnelStream& stream_at(StreamId id) { return streams_.at(id); }
-  // For an id that the peer has sent. Null if there is no such stream, or it has been aborted.
+  // Looks up a stream id that the peer has sent. Returns null if there is no such stream, or it has been aborted.
   TunnelStream* find(StreamId id);
-  // Gives a Status to its stream. False if that has reset the stream.
+  // Applies the peer's Status to its stream. Returns false if the Status was invalid, which resets the stream.
   bool apply(TunnelStream& stream, const Status& status);
   // Tells the peer that this end has no such stream.
   void forget_unknown(StreamId id);
@@ -86,16 +87,16 @@ class Session : TunnelStream::Callbacks {
   virtual void dispatch(const Frame& frame) = 0;
   // Whether this session can have had a stream with that id.
   [[nodiscard]] virtual bool is_valid(StreamId id) const { return id != 0; }
-  // Idle links belong to one login, so they go whenever the control link changes.
+  // Called whenever the control link changes, since idle links are valid for one login only.
   virtual void close_idle_links() = 0;
   virtual void on_connect() {}
-  // The control link is lost or silent.
+  // Called when the control link is lost or has gone silent.
   virtual void on_offline() {}
   virtual void on_end(const std::string& /*reason*/) {}
   virtual void on_tick(Duration /*now*/, bool /*heartbeat*/) {}
   // A stream's data link has delivered nothing for too long, and has been closed.
   virtual void on_link_timeout(Duration /*now*/) {}
-  // From run_pending(), in this order.
+  // run_pending() calls one of the first two for a pending stream that needs it, and the third after all streams.
   virtual void on_needs_link(TunnelStream& /*stream*/, bool /*encrypted*/) {}
   virtual void on_remove(TunnelStream& stream) = 0;
   virtual void on_streams_handled() = 0;

@@ -33,7 +33,7 @@ void SessionDriver::end_session(const std::string& reason) {
   link_.close_gracefully();
   timer_.stop();
   was_online_ = false;
-  // Moved first, so that a client that is told finds this peer offline.
+  // Clear session_ first, so that a client that is notified by end() finds this peer offline.
   if (const auto ended = std::move(session_)) ended->end(reason);
 }
 
@@ -71,7 +71,7 @@ void SessionDriver::on_ready() {
     if (count + 1 == kFramesPerIteration) link_.socket()->yield();
   }
   record_change("");
-  session_->schedule_pending();  // which also flushes, should the link have been full
+  session_->schedule_pending();  // also flushes frames that a full link had blocked
   if (session_->needs_fast_tick()) timer_.start(std::min(timer_.left(), timers::kFastTick));
 }
 

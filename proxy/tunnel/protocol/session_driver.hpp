@@ -14,10 +14,10 @@ struct PeerState {
   Duration round_trip{0};
   std::size_t streams = 0;
   std::string last_error;
-  bool refused = false;  // the gateway will not have this agent
+  bool refused = false;  // the gateway has refused this agent as not enrolled
 };
 
-// The process at the other end: runs a Session on the loop, over whichever control link there is.
+// Runs the Session with one peer on the event loop: owns its control link and timer, and passes it frames.
 class SessionDriver : protected Session::Callbacks, net::SocketCallbacks {
  public:
   SessionDriver(const SessionDriver&) = delete;
@@ -34,10 +34,10 @@ class SessionDriver : protected Session::Callbacks, net::SocketCallbacks {
   // `label` starts each line of the log.
   SessionDriver(event::Loop& loop, ReplayPool& pool, std::string label);
 
-  // Resets the streams of the last session.
+  // Replaces the current session, whose streams are reset.
   void begin_session(std::unique_ptr<Session> session);
   void end_session(const std::string& reason);
-  // Takes the place of any other control link.
+  // Makes `framed` the session's control link, and closes any previous one.
   void adopt(FramedLink framed);
 
   [[nodiscard]] event::Loop& loop() const { return loop_; }
@@ -49,7 +49,7 @@ class SessionDriver : protected Session::Callbacks, net::SocketCallbacks {
   void send(const Frame& frame) final;
 
  private:
-  // Whenever online() has changed.
+  // Called when the control link is lost, goes silent or recovers from silence.
   virtual void on_change() {}
   virtual void on_goodbye(const Goodbye& /*goodbye*/) {}
 

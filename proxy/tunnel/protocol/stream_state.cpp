@@ -61,7 +61,7 @@ bool StreamState::on_status(const Status& status) {
 
 bool StreamState::is_urgent(std::uint64_t acknowledge_every) const {
   if (!reported_) return true;
-  // Only the gateway can give a link, and only once it knows that bytes wait for one.
+  // Report new bytes at once while there is no link: only the gateway assigns links, and it must know that bytes wait.
   const bool needs_link = !linked() && mine_.sent > reported_->sent;
   return needs_link || with(mine_.flags ^ reported_->flags, Status::fragile, false) != 0 ||
          mine_.generation != reported_->generation || mine_.received - reported_->received >= acknowledge_every;
@@ -91,7 +91,8 @@ StreamState::LinkAction StreamState::check_progress(const PathState& path, bool 
   return stalled_for >= stall_timeout(path.round_trip) ? LinkAction::replace_link : LinkAction::waiting;
 }
 
-// It doubles with each link that brought nothing, so that the slowest path gets its chance.
+// How long a stalled link is kept before it is replaced. For a suspect link this doubles with each link that delivered
+// nothing, so that a slow path eventually gets enough time.
 Duration StreamState::stall_timeout(Duration round_trip) const {
   return (suspect_ ? std::min(timers::kSuspectLinkSilence * (1U << failed_links_), timers::kSilence)
                    : timers::kSilence) +

@@ -7,11 +7,11 @@
 
 namespace towline::tunnel {
 
-// The protocol's state for one end of one stream: what this end has said, what the other has, and what follows from
-// the two. It touches no socket, clock or payload.
+// The protocol state of one end of one stream: this end's Status, the peer's Status, and what follows from the two. It
+// touches no socket, clock or payload.
 class StreamState {
  public:
-  // What is known of the path, besides this stream.
+  // The session's time and the state of its control link.
   struct PathState {
     Duration now{0};
     Duration round_trip{0};
@@ -28,31 +28,33 @@ class StreamState {
   void raise(unsigned flags) { mine_.flags = static_cast<std::uint8_t>(mine_.flags | flags); }
   void record_sent(std::size_t count) { mine_.sent += count; }
   void record_received(std::size_t count) { mine_.received += count; }
-  // The copy of what was sent now starts at `offset`.
+  // Records that the replay buffer now starts at `offset`, and updates Status::fragile to match.
   void record_copy_from(std::uint64_t offset);
   void record_link(std::uint32_t generation, LinkId link);
   void record_link_lost(bool silently);
-  // The path has had trouble, so the link has to prove itself anew.
+  // Applies the shorter stall timeout until the data link delivers again. For use after control link trouble.
   void suspect_link() { suspect_ = true; }
-  // False if it speaks of an offset that was never sent, and then it changes nothing.
+  // Merges the peer's Status. Returns false, and changes nothing, if its offsets contradict what is already known.
   bool on_status(const Status& status);
 
   // The Status to send now, if any. `routine` adds the changes that can wait for a heartbeat.
   std::optional<Status> report(bool routine, std::uint64_t acknowledge_every);
   [[nodiscard]] bool is_urgent(std::uint64_t acknowledge_every) const;
-  // Earlier reports may have been lost.
+  // Makes the next report() return a Status even if unchanged, since earlier ones may have been lost.
   void report_again() { reported_.reset(); }
 
-  // `hungry`: a reader waits. `arrivals` grows whenever the link delivers.
+  // Checks the timeouts and says what to do about the link. `read_blocked` is true while the stream's user waits for
+  // bytes. `arrivals` is a counter that grows whenever the link delivers.
   LinkAction check_progress(const PathState& path, bool read_blocked, std::uint64_t arrivals);
 
   [[nodiscard]] bool linked() const { return !mine_.has(Status::unlinked); }
-  // How much is left to read, once the other end has said where it ends.
+  // The bytes left to read, or nullopt until the peer has said where its direction ends.
   [[nodiscard]] std::optional<std::uint64_t> left_to_read() const;
   [[nodiscard]] std::uint64_t unacknowledged() const { return mine_.sent - theirs_.received; }
   // Whether either end still wants bytes that the other has.
   [[nodiscard]] bool owes_bytes() const;
-  // Without resumption, a copy is kept only of a stream's start, in case its spare link was stale.
+  // Whether sent bytes stay in the replay buffer. With resume off, only a stream's start does, in case the idle link
+  // that it was given was stale.
   [[nodiscard]] bool keeps_copy() const;
   [[nodiscard]] bool past_start() const;
   [[nodiscard]] bool survives_link() const;
@@ -69,7 +71,7 @@ class StreamState {
   std::optional<Duration> stalled_since_;
   std::optional<Duration> stuck_since_;
   std::uint64_t arrivals_ = 0;
-  std::uint8_t failed_links_ = 0;  // in a row
+  std::uint8_t failed_links_ = 0;  // consecutive links that timed out without delivering
   bool suspect_ = false;
 };
 

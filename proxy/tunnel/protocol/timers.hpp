@@ -2,35 +2,35 @@
 
 #include "proxy/base/duration.hpp"
 
-// Every time limit of the tunnel. kubectl gives up on a silent connection after 15 s, so noticing a silent failure
-// and mending it must fit well within that.
+// Every time limit of the tunnel. kubectl gives up on a silent connection after 15 s, so detecting a silent failure and
+// recovering from it must take well under that.
 namespace towline::tunnel::timers {
 
 using namespace std::chrono_literals;
 
 constexpr Duration kHeartbeat = 1s;
-constexpr Duration kFastTick = 100ms;  // between looks at streams while one of them waits
-// For the control link, and for a data link whose receiver is behind. Round trips are added, since they grow when
-// an uplink is saturated.
+constexpr Duration kFastTick = 100ms;  // the tick interval while a short timeout is running
+// How long the control link, or a data link with bytes outstanding, may deliver nothing before it is replaced. Round
+// trips are added, since they grow when an uplink is saturated.
 constexpr Duration kSilence = 5s;
 constexpr Duration kMaxRoundTrip = 3s;
-// Instead of kSilence, for a link that is new, or that has not delivered since the control link had a hiccup.
+// Replaces kSilence for a data link that is new, or has not delivered since the control link stalled or reconnected.
 constexpr Duration kSuspectLinkSilence = 500ms;
 constexpr Duration kControlStall = 2500ms;
-// A stream that cannot be resumed waits at least this long for its link to come back to life.
+// A stream that cannot be resumed waits at least this long for its link to recover.
 constexpr Duration kMinWaitWithoutResume = 30s;
 constexpr Duration kGiveUpOnControl = 30s;
-constexpr Duration kRestOfHello = 1s;  // after which the stream is encrypted like any other
+constexpr Duration kRestOfHello = 1s;  // a TLS hello still incomplete after this gets an encrypted link
 
 constexpr Duration kHandshake = 10s;          // from connecting to being logged in, or to a claimed link
-constexpr Duration kStaleIdleLink = 1s;       // older spare links are presumed to have died with a silent one
-constexpr Duration kAfterFailedLink = 250ms;  // it doubles, up to kLongestRetry
-constexpr Duration kWaitForPlainLink = 1s;    // then a stream takes a sealed one, which some firewalls insist on
+constexpr Duration kStaleIdleLink = 1s;       // when a link times out, idle links older than this are dropped too
+constexpr Duration kAfterFailedLink = 250ms;  // pause before ordering links again; doubles up to kMaxRetry
+constexpr Duration kWaitForPlainLink = 1s;    // then a stream takes an encrypted link: some firewalls require TLS
 
 constexpr Duration kFirstRetry = 100ms;
 constexpr Duration kMaxRetry = 2s;
 constexpr Duration kRetryAfterRefusal = 5s;
-constexpr Duration kNextSyn = 700ms;  // a new dial joins a silent one, whose own retransmissions back off
+constexpr Duration kNextSyn = 700ms;  // between overlapping dials, since TCP's own SYN retries back off
 constexpr Duration kReadRegistry = 1s;
 
 }  // namespace towline::tunnel::timers

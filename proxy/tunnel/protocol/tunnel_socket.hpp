@@ -6,8 +6,8 @@
 
 namespace towline::tunnel {
 
-// A TunnelStream as its user sees it: a socket like any other, so that holding, replay and the pump work through a
-// tunnel as they do without one.
+// The net::Socket interface of a TunnelStream, so that holding clients, replay and the pump work the same with and
+// without a tunnel.
 class TunnelSocket final : public net::Socket, net::FastPath, net::RemoteConnect {
  public:
   explicit TunnelSocket(TunnelStream& stream) : stream_(&stream) {

@@ -83,7 +83,8 @@ void TunnelStream::attach(std::uint32_t generation, Link link) {
   link_.socket->set_callbacks(*this);
   link_.socket->reset_on_close(true);
   apply_encryption();
-  // The agent has just been told where the gateway stands. The gateway must ask, unless nothing can have crossed yet.
+  // The agent writes at once: the Status that assigned the link said how much the gateway has received. The gateway
+  // waits for the agent's Status, except on the first link, when nothing can have been received yet.
   if (link_.socket && (!options_.assigns_links || generation == 1)) start_writing();
 }
 
@@ -113,7 +114,7 @@ void TunnelStream::flush() {
 void TunnelStream::lose_link(bool silently) {
   drop_link(silently);
   if (state_.survives_link() || state_.finished()) return;
-  // Once this end has closed, the other closes the link in the ordinary course.
+  // Once this end has closed, the peer closing the link is normal, so no reason is logged.
   abort(Error::aborted(), state_.mine().has(Status::closed) ? "" : kNoResume);
 }
 
@@ -134,7 +135,8 @@ void TunnelStream::apply_encryption() {
 bool TunnelStream::tick(const StreamState::PathState& path) {
   if (abort_reason_) return false;
   if (options_.faces_client) encryption_.tick(path.now);
-  // Pipes are few, and a stalled stream has no use for speed.
+  // Release the pipes if nothing was acknowledged since the last tick: they are scarce, and a stalled stream does not
+  // need their speed.
   if (std::exchange(kept_from_, replay_.begin()) == replay_.begin()) replay_.leave_pipes();
   state_.record_copy_from(replay_.begin());
   const auto arrivals = state_.mine().received + arrivals_ + (link_.socket ? link_.socket->arrivals() : 0);
@@ -150,7 +152,7 @@ std::optional<Status> TunnelStream::report(bool routine) {
 
 void TunnelStream::abort(Error error, std::string reason, bool refused) {
   if (abort_reason_) return;
-  // Without a link, no byte can have left.
+  // A stream that never had a link has sent nothing, so it counts as refused.
   const bool unsent =
       state_.mine().generation == 0 && !state_.mine().has(Status::reached) && !state_.theirs().has(Status::reached);
   abort_reason_ = AbortReason{.error = error, .reason = std::move(reason), .refused = refused || unsent};
@@ -179,7 +181,7 @@ void TunnelStream::wake_user() {
 }
 
 void TunnelStream::on_ready() {
-  // Bytes that are still in a failed link will be sent again. Without resumption they are left for read() to save.
+  // Drop a failed link at once if the peer can resend its unread bytes. Otherwise leave them for read() to drain.
   if (link_.socket->error() && (state_.survives_link() || user_ == nullptr)) lose_link(false);
   flush();
   if (user_ != nullptr && !abort_reason_) user_->notify();
@@ -199,7 +201,7 @@ IoResult TunnelStream::read(std::span<char> buffer) {
     record_received(result.bytes);
     return result;
   }
-  if (result.status != IoResult::blocked) lose_link(false);  // a link's own end is never the stream's
+  if (result.status != IoResult::blocked) lose_link(false);  // a link's EOF never ends the stream cleanly
   return {.status = abort_reason_ ? IoResult::failed : IoResult::blocked};
 }
 
@@ -208,7 +210,7 @@ void TunnelStream::record_received(std::size_t count) {
   if (state_.is_urgent(options_.acknowledge_every)) owner_.mark_pending(*this);
 }
 
-// How many more bytes it may take from its user.
+// How many more bytes the stream may accept from its user.
 std::size_t TunnelStream::room() const {
   if (replay_.end() - replay_.cursor() >= ReplayBuffer::kBlockSize) return 0;
   return options_.window - (state_.keeps_copy() ? std::min(state_.unacknowledged(), options_.window) : 0);
@@ -246,8 +248,8 @@ bool TunnelStream::can_splice_into() const {
          link_fast_path()->can_splice_into();
 }
 
-// Even for an encrypted link: out of a pipe, bytes go straight to where they are kept. A stream's start is always
-// copied, since it decides the sealing.
+// Splicing is allowed even with an encrypted link, since bytes go from the pipe straight into the replay buffer. A
+// stream's start always goes through write(), since those bytes decide whether its links are encrypted.
 bool TunnelStream::can_splice_from() const {
   return writing_ && state_.past_start();
 }
@@ -281,7 +283,8 @@ IoResult TunnelStream::splice_from(net::Pipe& pipe, std::size_t limit) {
     if (result.status != IoResult::failed) return result;
     lose_link(false);
   }
-  // Bytes that stayed in the user's pipe would not count as sent, and so would never ask for a new link.
+  // Move the bytes into the replay buffer. Left in the user's pipe they would not count as sent, so the stream would
+  // never ask for a new link.
   return send_appended(replay_.append(pipe, limit));
 }
 

@@ -18,13 +18,13 @@ struct Link {
   std::unique_ptr<net::Socket> socket;
 };
 
-// One end of one stream. It moves the payload between its user and whichever link it has, as its StreamState allows. It
-// outlives its user's socket until the other end wants no more.
+// One end of one stream. It moves payload between its user (the code that holds its TunnelSocket) and its current link,
+// as its StreamState allows. It outlives the TunnelSocket until the peer has closed too.
 class TunnelStream final : net::SocketCallbacks {
  public:
   class Callbacks {
    public:
-    // It has something to say or to be done. The owner calls back later, never from within this.
+    // The stream has a Status to send or work to do. The owner must handle it later, never from within this call.
     virtual void mark_pending(TunnelStream& stream) = 0;
 
    protected:
@@ -32,7 +32,7 @@ class TunnelStream final : net::SocketCallbacks {
   };
 
   struct Options {
-    // Its user relays the client, so it writes the client's bytes. Otherwise it reads them, and its user dials.
+    // True at the end whose user writes the client's bytes. At the other end the user reads them and dials the target.
     bool faces_client = false;
     // This end chooses the stream's links, and numbers their generations.
     bool assigns_links = false;
@@ -40,7 +40,7 @@ class TunnelStream final : net::SocketCallbacks {
     std::uint64_t acknowledge_every = 0;
   };
 
-  // Why it has been given up.
+  // Why the stream was aborted.
   struct AbortReason {
     Error error;
     std::string reason;
@@ -52,29 +52,30 @@ class TunnelStream final : net::SocketCallbacks {
   TunnelStream& operator=(const TunnelStream&) = delete;
   ~TunnelStream();
 
-  // Once only.
+  // Creates the socket for the stream's user. Call it at most once.
   std::unique_ptr<net::Socket> make_socket();
 
   [[nodiscard]] const Open& open() const { return open_; }
   [[nodiscard]] StreamState& state() { return state_; }
   [[nodiscard]] const std::optional<AbortReason>& abort_reason() const { return abort_reason_; }
-  // Whether it needs a link now, and then whether a sealed one.
+  // Whether the link that the stream needs must be encrypted. Nullopt if it needs none, or the choice is not yet made.
   [[nodiscard]] std::optional<bool> wanted_link() const;
-  // Whether nothing but a TLS hello can have left, so that the stream may start again elsewhere.
+  // Whether the client can be retried elsewhere, because at most a TLS hello can have been sent on a link.
   [[nodiscard]] bool can_start_over() const;
 
-  // False if it is impossible; the stream is then given up.
+  // Applies the peer's Status. If that is invalid, aborts the stream and returns false.
   bool on_status(const Status& status);
-  // A `link` without a socket uses up the generation.
+  // Replaces the stream's link. A `link` without a socket still starts the generation, but counts as lost at once.
   void attach(std::uint32_t generation, Link link);
-  // True if it waits for bytes that are overdue soon.
+  // Runs the stream's timeouts. Returns true if its link is stalled, so that the next tick should come soon.
   bool tick(const StreamState::PathState& path);
   std::optional<Status> report(bool routine);
   void abort(Error error, std::string reason, bool refused = false);
-  // Tells the user what has changed, which may close the socket. After a AbortReason, the socket is on its own.
+  // Notifies the user of changes; the user may close its socket in response. After an abort, this also detaches the
+  // socket from the stream.
   void wake_user();
 
-  bool pending = false;  // for the owner
+  bool pending = false;  // set by the owner while the stream is in its pending queue
 
  private:
   friend class TunnelSocket;
@@ -111,9 +112,9 @@ class TunnelStream final : net::SocketCallbacks {
   Link link_;
   TunnelSocket* user_ = nullptr;
   std::optional<AbortReason> abort_reason_;
-  std::uint64_t arrivals_ = 0;   // on earlier links
-  std::uint64_t kept_from_ = 0;  // at the last tick
-  bool writing_ = false;         // it is known where this link starts
+  std::uint64_t arrivals_ = 0;   // arrivals counted on earlier links
+  std::uint64_t kept_from_ = 0;  // replay_.begin() at the last tick
+  bool writing_ = false;         // the offset at which to write on this link is known
   bool read_blocked_ = false;
   bool read_to_end_ = false;
   bool wake_ = false;
