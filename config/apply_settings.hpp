@@ -11,7 +11,7 @@ inline std::unexpected<Problem> with_origin(const std::string& origin, const Pro
   return problem(located(origin, found.what), found.fix);
 }
 
-// Stores one setting: each value that was given, or else the default.
+// Parses one setting's values into `holder`, or its default if none was given.
 template <class Holder>
 Result<void> apply_setting(const Setting& setting, const std::vector<RawValue>& given, Holder& holder) {
   const auto store = std::get<Field<Holder>>(setting.field).store;

@@ -37,7 +37,8 @@ bool RouteConfig::has_agent_target() const {
 
 HealthConfig RouteConfig::health_for(const PortMap& map) const {
   static constexpr std::uint16_t kApi = 6443;
-  static constexpr std::uint16_t kKonnectivity = 8132;  // it speaks only gRPC
+  // Konnectivity speaks only gRPC, so it cannot answer an HTTPS check.
+  static constexpr std::uint16_t kKonnectivity = 8132;
   const auto leads_to = [&](std::uint16_t port) {
     return std::ranges::all_of(targets, [&](const TargetConfig& target) { return target.port_for(map) == port; });
   };

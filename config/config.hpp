@@ -15,7 +15,7 @@
 #include "proxy/base/duration.hpp"
 #include "proxy/base/ip.hpp"
 
-// The checked configuration. The defaults are not here, but in the rows of settings().
+// The validated configuration. The defaults are in the rows of settings(), not here.
 namespace towline::config {
 
 struct AllowList {
@@ -31,7 +31,7 @@ struct Bind {
   bool operator==(const Bind&) const = default;
 
   IpAddress address;
-  bool optional = false;  // left out where the host has no IPv6
+  bool optional = false;  // skipped if the host has no IPv6
 };
 
 struct TargetConfig {
@@ -41,40 +41,40 @@ struct TargetConfig {
   [[nodiscard]] bool is() const {
     return std::holds_alternative<Kind>(spec);
   }
-  // The port that was written with it, as in HOST:PORT.
+  // The port written in the target itself, as in HOST:PORT, if any.
   [[nodiscard]] std::optional<std::uint16_t> own_port() const;
   [[nodiscard]] std::uint16_t port_for(const PortMap& map) const { return own_port().value_or(map.target_port()); }
-  // With that port, for messages and labels.
+  // The target with the port that `map` leads to, for messages and labels.
   [[nodiscard]] std::string text(const PortMap& map) const;
 
   TargetSpec spec;
   std::string origin;
 };
 
-// Which gateways an agent serves. With neither list: all that it has joined.
+// The tokens of the gateways that an agent serves. If both lists are empty, it serves every gateway it has joined.
 struct AgentConfig {
   std::vector<RawValue> tokens;
   std::vector<RawValue> token_files;
 };
 
 struct RouteConfig {
-  // How this route's user spells a key: `allow` in a file, --allow in flags.
+  // A setting's name as the user wrote it for this route: `allow` in a file, --allow on the command line.
   [[nodiscard]] std::string option_name(std::string_view key) const;
   [[nodiscard]] bool has_wsl_target() const;
   [[nodiscard]] bool has_agent_target() const;
   [[nodiscard]] HealthConfig health_for(const PortMap& map) const;
-  // "a:6443, b:6443"
+  // All targets with their ports, such as "a:6443, b:6443".
   [[nodiscard]] std::string targets_text(const PortMap& map) const;
 
   std::string origin;  // the file and line; empty for flags
   std::string name;
   std::vector<PortMap> ports;
-  bool default_ports = false;  // nobody asked for these ports, so one with nothing behind it is no error
+  bool default_ports = false;  // the user named no ports, so a port that no target serves is not an error
   std::vector<TargetConfig> targets;
   std::vector<Bind> binds;
   AllowList allow;
   Duration hold{0};
-  Duration idle_timeout{0};  // zero: none
+  Duration idle_timeout{0};  // zero means no timeout
   bool reuse_port = false;
   Encryption encrypt = Encryption::never;
   Duration resume{0};
@@ -83,19 +83,19 @@ struct RouteConfig {
   bool reset_when_down = false;
   bool proxy_protocol = false;
   std::optional<AgentConfig>
-      agent;  // then it has no binds, and its `listen` ports are those that a gateway may ask for
+      agent;  // set for an agent's route: it has no binds, and `listen` ports are those a gateway may ask for
 };
 
-// A port of towline's own: a gateway's, or that of the metrics.
+// A port that towline serves itself instead of relaying: the gateway port or the metrics port.
 struct ListenConfig {
   bool operator==(const ListenConfig&) const = default;
 
-  std::string spelling;  // of the setting
+  std::string spelling;  // the setting's name, for messages
   std::vector<Bind> binds;
   std::uint16_t port = 0;
 };
 
-// Which cluster `kube:` targets are in. What is empty is found as kubectl finds it.
+// Selects the cluster of `kube:` targets. An empty field gets the value that kubectl would use.
 struct KubeOptions {
   std::string kubeconfig;
   std::string context;

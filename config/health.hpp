@@ -7,12 +7,12 @@
 
 namespace towline::config {
 
-// How a target is checked.
+// The health check of a target.
 struct HealthConfig {
   enum class Kind : std::uint8_t { off, tcp, tls, https };
 
   auto operator<=>(const HealthConfig&) const = default;
-  // As the user would write it.
+  // The check in the syntax of the `health` setting.
   [[nodiscard]] std::string text() const;
 
   Kind kind = Kind::off;

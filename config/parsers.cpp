@@ -24,7 +24,7 @@ Result<void> add_port_map(const PortMap& map, RouteConfig& route) {
   return {};
 }
 
-// Empty if `text` is not an address to listen on.
+// The addresses that `text` ("*", localhost or an IP address) stands for. Empty if it is none of these.
 std::vector<Bind> parse_binds(std::string_view text) {
   const bool bracketed = text.starts_with('[') && text.ends_with(']');
   const auto address = IpAddress::parse(bracketed ? text.substr(1, text.size() - 2) : text);
@@ -34,7 +34,7 @@ std::vector<Bind> parse_binds(std::string_view text) {
   return address ? std::vector<Bind>{{.address = *address}} : std::vector<Bind>();
 }
 
-// With a `usual_port` of zero, the value must name a port.
+// Parses the gateway or metrics address. If `usual_port` is zero, the value must include a port.
 Result<ListenConfig> parse_own_address(const RawValue& value, std::uint16_t usual_port, std::string spelling) {
   const auto listen = parse_listen(trim(value.text), usual_port);
   if (!listen) return std::unexpected(listen.error());
@@ -69,7 +69,7 @@ Result<std::size_t> parse_connections(std::string_view text) {
 }
 
 Result<std::string> parse_congestion(std::string_view text) {
-  constexpr std::size_t kMaxAlgorithm = 15;  // the kernel would cut a longer name short
+  constexpr std::size_t kMaxAlgorithm = 15;  // the kernel would truncate a longer name
   if (!text.empty() && text.size() <= kMaxAlgorithm &&
       text.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-") == std::string_view::npos)
     return std::string(text);

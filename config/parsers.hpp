@@ -2,12 +2,12 @@
 
 #include "config/config.hpp"
 
-// How the rows of settings() read their values, where no type has a parser of its own. An error does not say where
-// the value came from; the caller adds that.
+// Parsers for the rows of settings() whose type has no parser of its own. Their errors do not say where the value came
+// from; the caller adds that.
 namespace towline::config {
 
 Result<bool> parse_switch(std::string_view text);
-// Any text but an empty one.
+// Accepts any non-empty text.
 Result<std::string> parse_text(std::string_view text);
 Result<std::size_t> parse_connections(std::string_view text);
 Result<std::string> parse_congestion(std::string_view text);
@@ -16,7 +16,7 @@ Result<std::string> parse_route_name(std::string_view text);
 Result<void> store_gateway_address(const RawValue& value, ListenConfig& gateway);
 Result<void> store_metrics_address(const RawValue& value, Config& config);
 
-// Each adds one item of a list to the route.
+// Each of these parses one item of a list setting and adds it to the route.
 Result<void> add_target(const RawValue& item, RouteConfig& route);
 Result<void> add_port(const RawValue& item, RouteConfig& route);
 Result<void> add_preset(const RawValue& item, RouteConfig& route);
@@ -25,7 +25,7 @@ Result<void> add_allow(const RawValue& item, RouteConfig& route);
 
 // The wildcard addresses of both families.
 std::vector<Bind> every_address();
-// Whether listening on `a` takes `b` too.
+// Whether a listener on `a` also occupies `b`: they are equal, or `a` is the wildcard of `b`'s family.
 inline bool covers(const IpAddress& a, const IpAddress& b) {
   return a == b || a == b.wildcard();
 }

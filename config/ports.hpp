@@ -9,7 +9,7 @@
 
 namespace towline::config {
 
-// LISTEN[:PORT]
+// A listening port and, optionally, a different port on the target. Written LISTEN[:PORT].
 struct PortMap {
   [[nodiscard]] std::uint16_t target_port() const { return target.value_or(listen); }
 

@@ -14,14 +14,14 @@ struct RawValue {
   std::string origin;  // for errors: "--hold", or "towline.toml:7: hold"
 };
 
-// The values of the top level, of [gateway] or of one route. Keys are those of settings(); any other aborts.
+// The values of one section: the top level, [gateway] or one route. A key that is not in settings() aborts.
 class RawSection {
  public:
   std::vector<RawValue>& operator[](std::string_view key);
   const std::vector<RawValue>& operator[](std::string_view key) const;
-  // The value of a setting that takes one. Null if it was not given.
+  // The value of a single-valued setting, or null if it was not given.
   [[nodiscard]] const RawValue* find(std::string_view key) const;
-  // The same value's text. Empty if it was not given.
+  // The text of a single-valued setting, or empty if it was not given.
   [[nodiscard]] std::string text(std::string_view key) const;
 
   std::string origin;  // the file and line of the section; empty for flags
@@ -31,7 +31,7 @@ class RawSection {
 };
 
 struct RawRoute : RawSection {
-  bool agent = false;  // it is an [[agent]], whose clients come from a gateway
+  bool agent = false;  // true for an [[agent]] section, whose clients come from a gateway
 };
 
 struct RawConfig {

@@ -9,7 +9,7 @@
 namespace towline::config {
 namespace {
 
-// The routes that a reload must leave as they are, in this setting.
+// The routes in which a reload may not change `setting`: all if it needs a restart, otherwise the agent routes.
 std::vector<const RouteConfig*> fixed_routes(const Config& config, const Setting& setting) {
   std::vector<const RouteConfig*> routes;
   for (const auto& route : config.routes) {

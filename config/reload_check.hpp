@@ -4,7 +4,8 @@
 
 namespace towline::config {
 
-// Names, for a message, the first thing that differs between the two and that only a restart can change.
+// Names the first difference between the two configurations that needs a restart, for a message. Nothing if a reload
+// can apply them all.
 std::optional<std::string> change_needing_restart(const Config& running, const Config& fresh);
 
 }  // namespace towline::config

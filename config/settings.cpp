@@ -12,7 +12,7 @@ namespace {
 template <class Holder, class Value>
 Holder holder_of(Value Holder::*);
 
-// A field that is set to what `Parse` returns. `Rest` leads on to a member of that member.
+// A Field that stores the result of `Parse` in the member `First`. `Rest` selects a nested member of it.
 template <auto Parse, auto First, auto... Rest>
 constexpr auto parsed() {
   using Holder = decltype(holder_of(First));
@@ -27,7 +27,7 @@ constexpr auto parsed() {
                   const Holder& other) { return ((one.*First).*....*Rest) == ((other.*First).*....*Rest); }};
 }
 
-// A field that `Store` fills in its own way.
+// A Field that `Store` parses and stores. `Member` is what a reload compares.
 template <auto Store, auto Member>
 constexpr auto stored_by() {
   using Holder = decltype(holder_of(Member));
@@ -35,7 +35,7 @@ constexpr auto stored_by() {
                        .equal = [](const Holder& one, const Holder& other) { return one.*Member == other.*Member; }};
 }
 
-// An agent tells its gateway only which ports it offers, so where they lead may change.
+// Compares only the listening ports. An agent tells its gateway just those, so a reload may change the target ports.
 bool same_listening_ports(const RouteConfig& one, const RouteConfig& other) {
   return std::ranges::is_permutation(one.ports, other.ports, {}, &PortMap::listen, &PortMap::listen);
 }
@@ -106,7 +106,7 @@ std::vector<Setting> make_settings() {
     {.key = "idle_timeout", .flag = "--idle-timeout", .commands = kListening,
      .field = parsed<parse_duration, &RouteConfig::idle_timeout>(), .reload = applies,
      .value_name = "TIME", .help = "End a connection that is idle this long (default: never)"},
-    // route::Listeners refuses a change for a port that stays open.
+    // A reload applies this only to new ports: route::Listeners refuses a change for a port that stays open.
     {.key = "reuse_port", .flag = "--reuse-port", .commands = kListening, .shape = turns_on,
      .field = parsed<parse_switch, &RouteConfig::reuse_port>(), .default_value = "false", .reload = applies,
      .help = "Share the ports with other towline processes"},

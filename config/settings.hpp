@@ -11,7 +11,7 @@ namespace towline::config {
 
 constexpr std::size_t kMaxList = 4096;
 
-// The commands that have a setting's flag, as bits. `check` counts as `run`.
+// A bit set of the commands that accept a setting's flag. `check` counts as `run`.
 namespace command {
 using Set = unsigned;
 constexpr Set kForward = 1U << 0U;
@@ -23,11 +23,12 @@ constexpr Set kDoctor = 1U << 5U;
 constexpr Set kRewrite = 1U << 6U;
 }  // namespace command
 
-// The parts of a file. A route's setting is a key of [[route]] if `forward` or `gateway` has it, and a key of
-// [[agent]] if `agent` has it.
+// The sections of a configuration file. A route's setting is a key of [[route]] if the `forward` or `gateway` command
+// has it, and a key of [[agent]] if the `agent` command has it.
 enum class Section : std::uint8_t { top_level, gateway, route, agent };
 
-// Where a setting's value goes. `Holder` is the Config, the gateway's ListenConfig or a RouteConfig.
+// How to store a setting's value and compare it on reload. `Holder` is the struct that has the value: Config, the
+// gateway's ListenConfig or a RouteConfig.
 template <class Holder>
 struct Field {
   Result<void> (*store)(const RawValue& value, Holder& holder);
@@ -39,14 +40,14 @@ struct Setting {
     single,
     list,       // the flag repeats, and the key takes an array
     turns_on,   // a flag without a value, which means true
-    turns_off,  // the same, meaning false
+    turns_off,  // a flag without a value, which means false
   };
   enum class Reload : std::uint8_t {
     applies,
     needs_restart,
-    agent_needs_restart,  // an agent gives the value to its gateway when it logs in
+    agent_needs_restart,  // a reload applies it, except on an agent, which sends the value to its gateway at login
   };
-  // How one command describes the flag, where that differs.
+  // Replaces the flag's value name and help text for some commands.
   struct Wording {
     command::Set commands;
     std::string_view value_name;
@@ -55,11 +56,11 @@ struct Setting {
 
   [[nodiscard]] bool is_in(Section section) const;
   [[nodiscard]] bool is_key_of(Section section) const { return has_key && is_in(section); }
-  // "--port" of "-p,--port". Empty for a positional argument, and for a setting without a flag.
+  // The long form of the flag: "--port" for "-p,--port". Empty for a positional argument or a setting with no flag.
   [[nodiscard]] std::string_view long_flag() const;
 
   std::string_view key;
-  std::string_view flag;  // as CLI11 takes it; empty if only a file can give the setting
+  std::string_view flag;  // in CLI11's syntax; empty if only a file can give the setting
   command::Set commands;
   Shape shape = Shape::single;
   std::variant<Field<Config>, Field<ListenConfig>, Field<RouteConfig>> field;
@@ -71,14 +72,14 @@ struct Setting {
   std::vector<Wording> wordings{};
   // NOLINTEND(readability-redundant-member-init)
   bool has_key = true;        // false if only a flag can give it
-  bool is_path = false;       // in a file, a relative path starts from that file
-  bool is_secret = false;     // it is or names a secret: never split at commas, nor put in a service's command
-  bool stored_first = false;  // before the other settings of its section
+  bool is_path = false;       // in a file, a relative path is relative to that file
+  bool is_secret = false;     // is or names a secret: never split at commas, nor put in a service's command
+  bool stored_first = false;  // stored before the other settings of its section
 };
 
-// In the order of --help.
+// All settings, in the order of --help.
 std::span<const Setting> settings();
-// Aborts if there is no such key, which is a mistake in the code.
+// The setting with this key. Aborts if there is none, since that is a programming error.
 const Setting& find_setting(std::string_view key);
 
 }  // namespace towline::config

@@ -86,7 +86,7 @@ Result<HostTarget> parse_url(std::string_view scheme, std::string_view rest) {
                  fmt::format("towline relays TCP. {}", kForms));
 }
 
-// The parser of the kind that starts with `word`, or null.
+// parser_for() returns the parser of the target kind whose keyword is `word`, or null if there is none.
 using Parser = Result<TargetSpec> (*)(std::string_view);
 template <std::size_t Index = 1>
 Parser parser_for(std::string_view word) {
@@ -156,7 +156,7 @@ std::string name_of(const TargetSpec& spec) {
 
 Result<TargetSpec> parse_target(std::string_view text) {
   text = trim(text);
-  // The text is not repeated here, since it may hold a password.
+  // This error does not quote the text, since it may hold a password.
   if (text.contains('@')) return problem("a target takes no user name or password", std::string(kForms));
   if (resembles_token(text)) {
     return problem("that is a token, not a target", "Give it to `towline agent` with --token or --token-file.");

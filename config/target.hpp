@@ -8,8 +8,8 @@
 
 #include "proxy/base/problem.hpp"
 
-// The kinds of target. Each has name(), which is the target as a user would write it, less any port. Each but
-// HostTarget also has the word that it starts with, and parse(), which is given the whole text.
+// The kinds of target. Each has name(), which returns the target as a user would write it, without a port. All but
+// HostTarget also have kWord, the keyword that starts the target, and parse(), which takes the whole text.
 namespace towline::config {
 
 // HOST, HOST:PORT, [V6], [V6]:PORT, or a tcp://, http:// or https:// URL.
@@ -28,7 +28,7 @@ struct WslTarget {
   auto operator<=>(const WslTarget&) const = default;
   [[nodiscard]] std::string name() const { return distro.empty() ? "wsl" : "wsl:" + distro; }
 
-  std::string distro;  // empty for the default one
+  std::string distro;  // empty for the default distro
 };
 
 // agent or agent:NAME
@@ -38,7 +38,7 @@ struct AgentTarget {
   auto operator<=>(const AgentTarget&) const = default;
   [[nodiscard]] std::string name() const { return agent.empty() ? "agent" : "agent:" + agent; }
 
-  std::string agent;  // empty for any
+  std::string agent;  // empty for any agent
 };
 
 // kube:NAMESPACE/SERVICE
@@ -52,12 +52,12 @@ struct KubeTarget {
   std::string service;
 };
 
-// HostTarget stays first.
+// HostTarget must stay first: the search by keyword in parse_target() starts at the second alternative.
 using TargetSpec = std::variant<HostTarget, WslTarget, AgentTarget, KubeTarget>;
 
 std::string name_of(const TargetSpec& spec);
 Result<TargetSpec> parse_target(std::string_view text);
-// As parse_target(), but a host may be called wsl, agent or kube.
+// Like parse_target(), but for hosts only, so wsl, agent and kube are ordinary host names.
 Result<HostTarget> parse_address(std::string_view text);
 
 }  // namespace towline::config

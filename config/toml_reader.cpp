@@ -119,7 +119,8 @@ class Reader {
     }
     auto& values = out[setting->key];
     if (setting->shape != Setting::Shape::list || !value.is_array()) return read_value(*setting, value, values);
-    // Falling back to the default would be a surprise: `allow = []` would admit every private peer.
+    // An empty list is an error. Falling back to the default would surprise: `allow = []` would admit every private
+    // peer.
     if (value.as_array()->empty()) {
       return problem(fmt::format("{}: {}: the list is empty", place(value.source()), setting->key),
                      "Put a value in it, or remove the line.");

@@ -8,7 +8,7 @@
 
 namespace towline::config {
 
-// Checks the keys and the shapes of their values; validate() checks the values. `file` is for errors.
+// Reads TOML into a RawConfig, checking keys and value shapes; validate() checks the values. Errors name `file`.
 Result<RawConfig> parse_toml(std::string_view text, const std::string& file);
 
 }  // namespace towline::config

@@ -6,8 +6,8 @@
 
 namespace towline::config {
 
-// Refuses TOML that would hurt the parser, which recurses once per part of a dotted key and searches
-// its tables linearly. `what` starts with the line number.
+// Refuses TOML that would overflow the parser's stack or make it very slow: the parser recurses once per part of a
+// dotted key and searches its tables linearly. The error's `what` starts with the line number.
 Result<void> check_toml_shape(std::string_view text);
 
 }  // namespace towline::config

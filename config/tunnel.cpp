@@ -74,7 +74,7 @@ Result<HostPort> parse_listen(std::string_view text, std::uint16_t usual_port) {
   const auto colon = text.rfind(':');
   if (colon == std::string_view::npos && !parse_number(text))
     return HostPort{.host = std::string(text), .port = usual_port};
-  const auto port = parse_port(text.substr(colon + 1));  // all of it, without a colon
+  const auto port = parse_port(text.substr(colon + 1));  // with no colon, npos + 1 is 0: the whole text
   if (!port) return problem(port.error().what, "Write :PORT or ADDRESS:PORT, such as :7443.");
   const auto host = colon == std::string_view::npos ? "" : trim(text.substr(0, colon));
   return HostPort{.host = std::string(host.empty() ? "*" : host), .port = *port};

@@ -8,12 +8,12 @@
 #include "proxy/base/ip.hpp"
 #include "proxy/base/problem.hpp"
 
-// The values that only a tunnel has.
+// Types and parsers for the settings that only a tunnel has.
 namespace towline::config {
 
 constexpr std::uint16_t kGatewayPort = 7443;
 
-// Weakest first: of the gateway's wish and the agent's, the greater holds.
+// Ordered from weakest to strongest. If the gateway and the agent differ, the stronger setting applies.
 enum class Encryption : std::uint8_t { never, automatic, always };
 
 Result<Encryption> parse_encryption(std::string_view text);
@@ -22,7 +22,7 @@ std::string_view encryption_meaning(Encryption encryption);
 // "8MiB", "512 kb" or a number of bytes, from 64 KiB to 1 GiB. KB and KiB both mean 1,024 bytes.
 Result<std::size_t> parse_size(std::string_view text);
 
-// In lower case.
+// Validates an agent's name and returns it in lower case.
 Result<std::string> parse_agent_name(std::string_view text);
 
 struct HostPort {

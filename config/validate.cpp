@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::size_t kMaxPairs = 20'000;
 
-// What the routes so far have taken: names, and addresses by port.
+// Detects conflicts between routes, by recording the names and listening addresses of the routes added so far.
 class ConflictChecker {
  public:
   Result<void> add(const RouteConfig& route) {
@@ -97,7 +97,7 @@ Result<void> check_gateway(const Config& config, const std::string& origin) {
 Result<Config> validate(const RawConfig& raw) {
   Config config;
   if (const auto applied = apply_settings(raw.process, config); !applied) return std::unexpected(applied.error());
-  config.routes.reserve(raw.routes.size());  // `conflicts` points into the routes
+  config.routes.reserve(raw.routes.size());  // no reallocation: `conflicts` points into the routes
   ConflictChecker conflicts;
   for (const auto& raw_route : raw.routes) {
     auto route = validate_route(raw_route);

@@ -6,7 +6,7 @@
 
 namespace towline::config {
 
-// The one validation of flags and files. It looks at the text alone, never at the host or the network.
+// Turns flags or a file into a Config. It checks only the text, and never looks at the host or the network.
 Result<Config> validate(const RawConfig& raw);
 
 }  // namespace towline::config

@@ -10,7 +10,7 @@
 namespace towline::config {
 namespace {
 
-// A target's own port decides the route's when none was given, and must agree with it otherwise.
+// Settles the route's ports. If none was given, a port written in a target is used; otherwise the two must agree.
 Result<void> choose_ports(RouteConfig& route) {
   const bool given = !route.ports.empty();
   for (const auto& target : route.targets) {
@@ -59,7 +59,7 @@ Result<void> finish_agent(RouteConfig& route, const RawRoute& raw) {
   }
   if (route.targets.empty())
     route.targets.push_back({.spec = HostTarget{.host = "localhost", .port = std::nullopt}, .origin = ""});
-  if (raw["encrypt"].empty()) route.encrypt = Encryption::never;  // it demands nothing
+  if (raw["encrypt"].empty()) route.encrypt = Encryption::never;  // the gateway's setting then decides
   route.hold = Duration{0};                                       // the gateway holds the client
   return {};
 }

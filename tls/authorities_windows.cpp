@@ -1,5 +1,5 @@
 #include <windows.h>
-// After windows.h, which it needs, and before OpenSSL, which takes back the names that it defines.
+// Must come after windows.h, and before OpenSSL, which undefines the macros of wincrypt.h that clash with its names.
 #include <wincrypt.h>
 //
 #include <openssl/x509.h>

@@ -9,7 +9,7 @@ struct x509_st;
 
 namespace towline::tls {
 
-// What a server's certificate says. All of its text comes from the network.
+// The fields of a server's certificate. All of its text comes from the network, so it is untrusted.
 class Certificate {
  public:
   using Time = std::chrono::sys_seconds;
@@ -17,16 +17,16 @@ class Certificate {
   explicit Certificate(x509_st* shared);
   bool operator==(const Certificate& other) const;
 
-  // As Go checks it: by the alternative names alone.
+  // Whether the certificate is valid for `host`. Like Go, it checks only the subject alternative names.
   [[nodiscard]] bool covers(const std::string& host) const;
   [[nodiscard]] std::vector<std::string> names() const;
   [[nodiscard]] std::string common_name() const;
   [[nodiscard]] std::string organisation() const;
   [[nodiscard]] std::string issuer() const;
   [[nodiscard]] std::string issuer_organisation() const;
-  // Which key of the issuer's has signed it, as it says itself. Empty if it does not say.
+  // The ID of the issuer's key that the certificate claims to be signed with. Empty if it has none.
   [[nodiscard]] std::string authority_key_id() const;
-  // By any of the certificates in a PEM text, directly.
+  // Whether any certificate in the PEM text `authorities` signed this one directly, with no intermediate.
   [[nodiscard]] bool is_signed_by(const std::string& authorities) const;
   [[nodiscard]] Time not_before() const;
   [[nodiscard]] Time not_after() const;

@@ -12,12 +12,12 @@ namespace towline::tls {
 // The settings for dialling an ordinary TLS server. Copies share them, and any thread may use them.
 class ClientContext {
  public:
-  // All in PEM.
+  // The certificates and the key are PEM text.
   struct Options {
     bool operator==(const Options&) const = default;
 
     bool verify = true;
-    std::string authority;  // empty: the system's
+    std::string authority;  // empty to trust the system's authorities
     std::string certificate;
     std::string key;
   };
@@ -30,7 +30,7 @@ class ClientContext {
   std::shared_ptr<ssl_ctx_st> context_;
 };
 
-// For the above.
+// Adds the operating system's certificate authorities to `store`. Used by ClientContext; implemented per platform.
 void trust_system_authorities(x509_store_st* store);
 
 }  // namespace towline::tls

@@ -15,7 +15,7 @@ constexpr std::uint32_t kMaxRecord = 16384;
 bool is_sound_body(std::string_view bytes) {
   ByteReader body(bytes);
   const bool version = body.number<std::uint16_t>() >> 8U == 3;
-  body.take(32);  // the random
+  body.take(32);  // skip the `random` field
   const bool session = body.counted<std::uint8_t>().size() <= 32;
   const auto suites = body.counted<std::uint16_t>().size();
   const bool compression = !body.counted<std::uint8_t>().empty();

@@ -7,8 +7,8 @@
 
 namespace towline::tls {
 
-// Follows the framing of a client's first bytes, however they are split into segments and records, to tell
-// whether they are exactly one ClientHello. It keeps none of them.
+// Tells whether a client's first bytes are exactly one ClientHello, however they are split into segments and records.
+// It follows only the framing, and stores none of the bytes.
 class HelloInspector {
  public:
   static constexpr std::size_t kMaxHello = std::size_t{16} * 1024;
@@ -18,13 +18,13 @@ class HelloInspector {
     partial,    // the start of a ClientHello
     complete,   // one ClientHello, and nothing else
     followed,   // one ClientHello, and then more
-    other_tls,  // it starts as a ClientHello, but is too large or badly framed
+    other_tls,  // starts like a ClientHello, but is too large or badly framed
     not_tls,
   };
 
   void scan(std::span<const char> bytes);
   [[nodiscard]] State state() const { return state_; }
-  // Whether more bytes could still leave it at one ClientHello or less.
+  // Whether more bytes are needed to decide: so far there is nothing, or only part of a ClientHello.
   [[nodiscard]] bool undecided() const { return state_ == State::silent || state_ == State::partial; }
 
  private:
@@ -39,7 +39,7 @@ class HelloInspector {
   std::uint32_t body_size_ = 0;
 };
 
-// Whether `bytes` start with a whole ClientHello whose fields fit together, not merely with the framing of one.
+// Whether `bytes` start with a whole ClientHello whose fields are consistent. HelloInspector checks only the framing.
 bool starts_with_valid_hello(std::string_view bytes);
 
 }  // namespace towline::tls

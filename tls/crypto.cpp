@@ -20,7 +20,7 @@ const unsigned char* raw(const char* bytes) {
 
 }  // namespace
 
-// Going on with a secret or a digest of zeros would be worse than a crash.
+// These functions abort if OpenSSL fails: going on with an all-zero secret or digest would be worse than a crash.
 Secret random_secret() {
   Secret secret{};
   if (RAND_bytes(raw(secret.data()), secret.size()) != 1) std::abort();
@@ -60,7 +60,7 @@ std::string to_base64(std::string_view bytes) {
 std::optional<std::string> from_base64(std::string text) {
   while (text.ends_with('=')) text.pop_back();
   const auto size = text.size() * 3 / 4;
-  // OpenSSL would skip spaces at the ends, and take = in the middle for a digit.
+  // Check the alphabet first: OpenSSL would skip spaces at the ends, and read = in the middle as a digit.
   if (text.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/") != std::string::npos)
     return std::nullopt;
   text.append((4 - (text.size() % 4)) % 4, '=');

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-// OpenSSL's primitives, as values.
+// Wrappers for OpenSSL's primitives that take and return plain values.
 namespace towline::tls {
 
 using Secret = std::array<char, 16>;
@@ -19,14 +19,14 @@ std::string_view view(const std::array<char, N>& bytes) {
 
 Secret random_secret();
 Digest sha256(std::string_view bytes);
-// Only where it is prescribed: the WebSocket handshake, and the SID of a Windows service.
+// Use SHA-1 only where a specification requires it: the WebSocket handshake, and the SID of a Windows service.
 std::string sha1(std::string_view bytes);
-// In a time that does not tell where they differ.
+// Compares in constant time, so that timing does not reveal where the two differ.
 bool constant_time_equal(std::string_view a, std::string_view b);
 
 std::string to_hex(std::string_view bytes);
 std::string to_base64(std::string_view bytes);
-// Padding may be left out.
+// Decodes base64, with or without padding. Returns nothing if it is invalid.
 std::optional<std::string> from_base64(std::string text);
 
 }  // namespace towline::tls

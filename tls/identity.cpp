@@ -27,13 +27,13 @@ Envelope envelope_for(EVP_PKEY* key) {
 
 bool configure(SSL_CTX* context, X509* certificate, EVP_PKEY* key) {
   SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
-  // The handshake still proves that the peer holds the key; only the search for a CA is left out.
+  // Accept any certificate. The handshake still proves that the peer holds the key; only the CA check is skipped.
   SSL_CTX_set_cert_verify_callback(context, [](X509_STORE_CTX*, void*) { return 1; }, nullptr);
   SSL_CTX_set_max_cert_list(context, kMaxCertificate);
   SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
   SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
   SSL_CTX_set_read_ahead(context, 1);
-  // There is a handshake per encrypted stream, and a system's own first choice can be a curve ten times slower.
+  // Put X25519 first: each encrypted stream needs a handshake, and a system's default curve can be ten times slower.
   return SSL_CTX_set1_groups_list(context, "X25519:P-256") == 1 &&
          SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) == 1 && SSL_CTX_set_num_tickets(context, 0) == 1 &&
          SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256:TLS_CHACHA20_POLY1305_SHA256") == 1 &&

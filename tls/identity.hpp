@@ -12,10 +12,10 @@ struct x509_st;
 
 namespace towline::tls {
 
-// The SHA-256 of a certificate's Ed25519 key; nothing for any other kind.
+// The SHA-256 of a certificate's Ed25519 key. Nothing for any other type of key.
 std::optional<Digest> fingerprint_of(const x509_st* certificate);
 
-// An Ed25519 key, ready for TLS 1.3 in either role. Its certificate is only the key's envelope: both sides must show
+// An Ed25519 key, ready for TLS 1.3 as client or server. Its certificate only carries the key: both sides must present
 // one, any is accepted, and the caller then compares the peer's fingerprint with the one that it has pinned.
 class Identity {
  public:

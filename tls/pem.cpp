@@ -8,7 +8,7 @@ auto reader_of(const std::string& text) {
                                                    BIO_free);
 }
 
-// Without this, OpenSSL would ask on the terminal.
+// A password callback that always fails. Without it, OpenSSL would prompt on the terminal.
 int no_password(char* /*buffer*/, int /*size*/, int /*writing*/, void* /*data*/) {
   return -1;
 }

@@ -6,14 +6,14 @@
 #include <string>
 #include <vector>
 
-// Reading PEM text, for this folder only.
+// Helpers that read PEM text, for use in tls/ only.
 namespace towline::tls {
 
 using OwnedX509 = std::unique_ptr<X509, decltype(&X509_free)>;
 using OwnedKey = std::unique_ptr<EVP_PKEY, decltype(&EVP_PKEY_free)>;
 
 std::vector<OwnedX509> certificates_in(const std::string& pem);
-// Null if there is none, or if it is encrypted.
+// The private key in `pem`. Null if there is none, or if it is encrypted.
 OwnedKey private_key_in(const std::string& pem);
 
 }  // namespace towline::tls

@@ -122,7 +122,7 @@ IoResult TlsSocket::pull(std::span<char> buffer) {
   }
   const auto result = inner_->read(buffer);
   arrivals_ += result.bytes;
-  // Without TLS's own closing alert, an end may be an attacker's.
+  // Treat an end of stream without TLS's close_notify as a reset, since an attacker may have truncated the stream.
   if (result.status == IoResult::ended) fail(Error::reset());
   if (result.status == IoResult::failed) fail(inner_->error());
   return result;
@@ -172,7 +172,7 @@ void TlsSocket::shutdown_write() {
   flush();
 }
 
-// False while the inner socket is full.
+// Writes buffered records to the inner socket. Returns false while that socket is full.
 bool TlsSocket::flush() {
   const bool waiting = outgoing_.size() > 0;
   if (!outgoing_.flush(*inner_)) return false;

@@ -19,20 +19,20 @@ class TlsSocket final : public net::Socket, net::SocketCallbacks {
  public:
   enum class Role : std::uint8_t { client, server };
 
-  // `unread` has been read from `inner` already. The caller must check peer() before it trusts what it reads or writes
-  // anything secret.
+  // For a tunnel connection. `unread` holds bytes already read from `inner`. The caller must check peer() before it
+  // trusts what it reads or writes anything secret.
   TlsSocket(const Identity& identity, Role role, std::unique_ptr<net::Socket> inner, std::string unread = {});
   // `server` is the name or address that the certificate must have. `protocol` is offered through ALPN.
   TlsSocket(const ClientContext& client, const std::string& server, std::string_view protocol,
             std::unique_ptr<net::Socket> inner);
 
-  // False while the handshake is under way, and after it has failed.
+  // Advances the handshake. Returns true once it is done; false while it is under way, or after it has failed.
   bool handshake();
   [[nodiscard]] std::optional<Digest> peer() const;
   [[nodiscard]] std::optional<Certificate> certificate() const;
   // Why the server's certificate was refused; empty if it was not.
   [[nodiscard]] std::string_view verify_error() const;
-  // Adds OpenSSL's reason.
+  // The reason for a failure, including OpenSSL's if it gave one.
   [[nodiscard]] std::string_view failure_reason() const override;
 
   net::IoResult read(std::span<char> buffer) override;
@@ -58,10 +58,10 @@ class TlsSocket final : public net::Socket, net::SocketCallbacks {
   std::unique_ptr<net::Socket> inner_;
   std::unique_ptr<ssl_st, Free> ssl_;
   std::string unread_;
-  net::WriteBuffer outgoing_;  // records, gathered so that several leave in one call
+  net::WriteBuffer outgoing_;  // TLS records, buffered so that several go out in one write
   const char* reason_ = nullptr;
   std::uint64_t arrivals_ = 0;
-  net::IoResult::Status input_ = net::IoResult::moved;  // `ended` or `failed` once it is over
+  net::IoResult::Status input_ = net::IoResult::moved;  // becomes `ended` or `failed` when input is over
   bool ending_ = false;
 };
 

@@ -8,7 +8,7 @@
 
 namespace towline {
 
-// Takes big-endian fields from the front of some bytes. Past their end it gives zeros, and is no longer ok().
+// Reads big-endian fields from the front of a byte string. A read past the end returns zeros and clears ok().
 class ByteReader {
  public:
   explicit ByteReader(std::string_view bytes) : rest_(bytes) {}
@@ -27,7 +27,7 @@ class ByteReader {
     return value;
   }
 
-  // Bytes that follow their count.
+  // Reads a length prefix of type `Count`, then that many bytes.
   template <std::unsigned_integral Count>
   std::string_view counted() {
     return take(number<Count>());

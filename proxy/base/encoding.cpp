@@ -19,7 +19,7 @@ bool is_trail(char16_t unit) {
   return (unit & 0xfc00U) == 0xdc00;
 }
 
-// Half a character becomes U+FFFD first, since the library would throw on it.
+// Converts UTF-16 to UTF-8. An unpaired surrogate or odd byte becomes U+FFFD first, since the library would throw.
 std::string from_utf16(std::string_view bytes, bool big_endian) {
   std::u16string units;
   for (ByteReader reader(bytes); reader.rest().size() >= 2;) {
@@ -51,7 +51,7 @@ SavedText::Encoding encoding_of(std::string_view raw) {
   using enum SavedText::Encoding;
   if (raw.starts_with("\xff\xfe")) return utf16_little;
   if (raw.starts_with("\xfe\xff")) return utf16_big;
-  // Without a mark, UTF-16 shows in the zero half of its ASCII characters.
+  // With no byte order mark, detect UTF-16 by the zero byte of a leading ASCII character.
   const auto zero = raw.find('\0');
   if (zero >= 2 || raw.size() % 2 != 0) return bytes;
   return zero == 0 ? utf16_big : utf16_little;
@@ -88,7 +88,7 @@ std::string decode_text(std::string_view bytes) {
   std::string out;
   out.reserve(rest.size());
   while (!rest.empty()) {
-    // Files joined with `cat` or `type` have a mark at the start of each part.
+    // Files joined with `cat` or `type` have a byte order mark at the start of each part.
     if (rest.starts_with(kMark) && (out.empty() || out.back() == '\n')) {
       rest.remove_prefix(kMark.size());
       continue;

@@ -68,7 +68,7 @@ Error::Kind Error::kind() const {
 }
 
 std::string_view Error::text() const {
-  // uv_strerror leaks a string for each code that it does not know, so those never reach it.
+  // Avoids uv_strerror, which leaks a string for each code that it does not know.
   switch (code_) {
 #define TOWLINE_ERROR_TEXT(name, text) \
   case UV_##name:                      \

@@ -5,7 +5,7 @@
 
 namespace towline {
 
-// An error of the system, under libuv's portable numbering. The default value means "none".
+// An operating system error, as a portable libuv code. The default value means no error.
 class Error {
  public:
   enum class Kind : std::uint8_t {

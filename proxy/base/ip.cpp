@@ -30,7 +30,7 @@ bool within(const IpAddress& address, const IpAddress& start, unsigned bits) {
 }  // namespace
 
 std::optional<IpAddress> IpAddress::parse(std::string_view text) {
-  // libuv would stop at a NUL and drop a zone, each without a word.
+  // libuv would silently stop at a NUL and drop a %zone, so refuse both.
   if (text.contains('\0') || text.contains('%')) return std::nullopt;
   const bool six = text.contains(':');
   std::array<std::uint8_t, 16> bytes{};
@@ -42,7 +42,7 @@ IpAddress IpAddress::from_bytes(std::span<const std::uint8_t> bytes, std::uint32
   IpAddress result;
   std::ranges::copy(kMappedPrefix, result.bytes_.begin());
   std::ranges::copy_backward(bytes, result.bytes_.end());
-  // Elsewhere a scope means nothing, and would make equal addresses differ.
+  // Keep the scope only for a link-local address. On others it means nothing, and would make equal addresses differ.
   if (scope != 0 && result.is_link_local()) result.scope_ = scope;
   return result;
 }

@@ -25,7 +25,7 @@ class IpAddress {
   [[nodiscard]] std::uint32_t scope() const { return scope_; }
   [[nodiscard]] bool is_v4() const;
   [[nodiscard]] bool is_any() const { return *this == wildcard(); }
-  // "Every address" of the same family.
+  // The wildcard address of the same family: 0.0.0.0 or ::.
   [[nodiscard]] IpAddress wildcard() const { return is_v4() ? any_v4() : any_v6(); }
   [[nodiscard]] bool is_loopback() const;
   [[nodiscard]] bool is_link_local() const;

@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-// Reading JSON of any shape without exceptions: what is missing, or of another type, is null or empty.
+// Helpers that read JSON of any shape without exceptions. A missing or wrongly typed value reads as null or empty.
 namespace towline {
 
 using Json = nlohmann::json;
@@ -26,7 +26,7 @@ inline std::string text_of(const Json& value) {
   return value.is_string() ? value.get<std::string>() : "";
 }
 
-// Zero for what is no port.
+// The value as a port number, or zero if it is not one.
 inline std::uint16_t port_of(const Json& value) {
   return value.is_number_unsigned() && value.get<std::uint64_t>() <= UINT16_MAX ? value.get<std::uint16_t>() : 0;
 }

@@ -18,9 +18,9 @@ struct Lookalike {
   std::string_view meant;
 };
 
-// The one that `text` starts with.
+// The lookalike that `text` starts with, if any.
 std::optional<Lookalike> lookalike_at(std::string_view text);
-// The first one in `text`.
+// The first lookalike in `text`, if any.
 std::optional<Lookalike> find_lookalike(std::string_view text);
 
 }  // namespace towline

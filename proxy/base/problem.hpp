@@ -15,7 +15,7 @@ struct Problem {
 template <class T>
 using Result = std::expected<T, Problem>;
 
-// `what`, after the place where it was found, if there is one.
+// Returns "origin: what", or just `what` if the origin is empty.
 inline std::string located(const std::string& origin, const std::string& what) {
   return origin.empty() ? what : origin + ": " + what;
 }

@@ -11,7 +11,7 @@
 
 namespace towline {
 
-// Also drops the no-break and zero-width spaces that come along when text is copied from a web page.
+// Strips white space from both ends, including the no-break and zero-width spaces in text copied from a web page.
 std::string_view trim(std::string_view text);
 std::string lower(std::string_view text);
 
@@ -19,7 +19,7 @@ std::string lower(std::string_view text);
 std::vector<std::string_view> split(std::string_view text, char separator);
 std::string join(std::span<const std::string> items, std::string_view separator = ", ");
 
-// The text() of each item, between commas.
+// Joins the text() of each item with commas.
 template <class Items>
 std::string list_text(const Items& items) {
   std::vector<std::string> parts;
@@ -28,19 +28,19 @@ std::string list_text(const Items& items) {
   return join(parts);
 }
 
-// Decimal digits only; nothing for a sign, a space or an overflow.
+// Parses decimal digits. Returns nothing for a sign, a space or an overflow.
 std::optional<std::uint64_t> parse_number(std::string_view text);
 
-// Control characters and invalid UTF-8 become \xNN, so that the text cannot forge a line or drive a terminal.
+// Escapes control characters and invalid UTF-8 as \xNN, so that the text cannot forge a line or control a terminal.
 std::string printable(std::string_view text);
 
-// A value for an error message: printable, in quotes, cut short when long, and never a token.
+// Quotes a value for an error message, escaped and truncated if long. What resembles a token becomes "(a token)".
 std::string quote(std::string_view text);
 
-// Quoted, where it needs to be, as one word for a POSIX shell.
+// Quotes `text`, if needed, so that a POSIX shell reads it as one word.
 std::string shell_word(std::string_view text);
 
-// The cause and the fix, for a log.
+// A problem's cause and fix on one line, for a log.
 std::string one_line(const Problem& problem);
 
 // `Did you mean "x"? ` when `word` is a likely misspelling of one of `known`, otherwise nothing.

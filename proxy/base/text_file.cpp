@@ -22,7 +22,7 @@ std::unexpected<Problem> unreadable(const std::string& name) {
 
 Result<std::string> read_text_bytes(std::istream& input, const std::string& name) {
   static constexpr std::size_t kMax = std::size_t{1024} * 1024;
-  // Reading, not asking for the size, also bounds a pipe or a device.
+  // Read up to the limit instead of asking for the size, so that the limit also holds for a pipe or a device.
   std::string bytes;
   for (std::array<char, 4096> piece{}; input && bytes.size() <= kMax;) {
     bytes.append(piece.data(), static_cast<std::size_t>(input.read(piece.data(), piece.size()).gcount()));

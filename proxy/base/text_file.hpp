@@ -5,14 +5,14 @@
 
 #include "proxy/base/problem.hpp"
 
-// All of these refuse more than 1 MiB, and what is not text.
+// These functions refuse input that is larger than 1 MiB or is not text.
 namespace towline {
 
-// The bytes as they are. `name` is for errors.
+// Returns the bytes without decoding them. Errors call the input `name`.
 Result<std::string> read_text_bytes(std::istream& input, const std::string& name);
 Result<std::string> read_text_bytes(const std::string& path);
 
-// Decoded by decode_text().
+// Returns the file's text, converted to UTF-8 by decode_text().
 Result<std::string> read_text_file(const std::string& path);
 
 }  // namespace towline

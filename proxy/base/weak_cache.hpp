@@ -5,7 +5,7 @@
 
 namespace towline {
 
-// Finds an object by its key for as long as something else owns the object.
+// A cache that does not own its objects: get() returns the same object for a key while something else keeps it alive.
 template <class Key, class T>
 class WeakCache {
  public:

@@ -15,15 +15,16 @@ namespace {
 using Kind = Node::Kind;
 using Style = Node::Style;
 
-// Both count what aliases stand for, so that whoever walks the tree is bounded too.
+// Both limits count aliases as expanded, so that they also bound any code that walks the tree.
 constexpr std::size_t kMaxDepth = 64;
 constexpr std::size_t kMaxNodes = 200'000;
 
-// Private-use characters stand in for the braces of ${NAME}, which is not YAML inside [ ] until it is expanded.
+// Private-use characters replace the braces of ${NAME} during parsing, since unexpanded it is invalid YAML inside [ ].
 constexpr std::string_view kOpenBrace = "\ue000";
 constexpr std::string_view kCloseBrace = "\ue001";
 
-// The text as libyaml can take it, and where each of its characters came from: libyaml counts characters.
+// The text in a form that libyaml accepts, with each character's byte offset in the original. The offsets are needed
+// because libyaml reports positions in characters.
 struct NormalisedText {
   explicit NormalisedText(std::string_view raw) {
     std::size_t closing_brace = std::string_view::npos;
@@ -78,12 +79,12 @@ Style style_of(yaml_scalar_style_t style) {
   return style == YAML_PLAIN_SCALAR_STYLE ? Style::plain : Style::block;
 }
 
-// Makes trees of libyaml's events.
+// Builds Node trees from libyaml's events.
 class Builder {
  public:
   Builder(std::string_view raw, const NormalisedText& cleaned) : raw_(raw), offsets_(cleaned.offsets) {}
 
-  // What is wrong; empty if nothing.
+  // Adds one event to the tree. Returns an error message, or empty on success.
   std::string on_event(const yaml_event_t& event) {
     const auto& data = event.data;
     if (event.type == YAML_SCALAR_EVENT) {
@@ -223,7 +224,7 @@ std::vector<std::string> Node::keys() const {
   return found;
 }
 
-// Kubernetes reads YAML 1.1.
+// Accepts yes, y and on as well as true, because Kubernetes reads YAML 1.1.
 bool Node::is_true() const {
   const auto word = lower(resolved().text);
   return word == "true" || word == "yes" || word == "y" || word == "on";

@@ -10,7 +10,7 @@
 
 #include "proxy/base/problem.hpp"
 
-// YAML, and so JSON, as a tree that knows where each value stands in the text.
+// A YAML (or JSON) parse tree that records the position of each value in the text.
 namespace towline::yaml {
 
 struct Node;
@@ -20,7 +20,7 @@ struct Node {
   enum class Kind : std::uint8_t { null, scalar, sequence, mapping, alias };
   enum class Style : std::uint8_t { plain, single_quoted, double_quoted, block, flow };
 
-  // These see through aliases and merges. What is missing, or of another kind, reads as null or empty.
+  // These accessors follow aliases and merge keys. A missing node, or one of another kind, reads as null or empty.
   const Node& operator[](std::string_view key) const;
   [[nodiscard]] std::vector<const Node*> items() const;
   [[nodiscard]] std::vector<std::string> keys() const;
@@ -29,16 +29,16 @@ struct Node {
 
   Kind kind = Kind::null;
   Style style = Style::plain;
-  bool decorated = false;         // it has an anchor or a tag
-  std::string text;               // of a scalar
-  std::vector<NodePtr> children;  // items; keys and values in turn; or what an alias stands for
-  std::size_t begin = 0;          // in bytes
-  std::size_t end = 0;            // past its last character
+  bool decorated = false;         // has an anchor or a tag
+  std::string text;               // a scalar's value
+  std::vector<NodePtr> children;  // a sequence's items, a mapping's alternating keys and values, or an alias's target
+  std::size_t begin = 0;          // byte offset of the first character
+  std::size_t end = 0;            // byte offset just past the last character
   std::size_t column = 0;
 };
 
-// The documents of a text, which may have byte order marks, any line ends, Latin-1 and ${VARIABLES}. An error starts
-// with `file`, and repeats none of the text, which may hold secrets.
+// Parses every document in `text`, which may have byte order marks, any line ends, Latin-1 and ${VARIABLES}. An error
+// starts with `file` and never quotes the text, which may hold secrets.
 Result<std::vector<NodePtr>> parse(std::string_view text, const std::string& file);
 
 }  // namespace towline::yaml

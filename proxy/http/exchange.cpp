@@ -22,7 +22,8 @@ class Fetch final : net::SocketCallbacks {
   ExchangeResult perform(Duration limit) {
     deadline_.start(limit);
     loop_.run();
-    // A server logs a reset. But after a failure, a relay that still holds this client is to let go of it.
+    // Close cleanly after a success, since a server would log a reset. After a failure, leave the reset, so that a
+    // relay that still holds this connection drops it.
     if (const auto socket = exchange_.release(); exchange_.outcome().done()) {
       socket->shutdown_write();
       socket->reset_on_close(false);

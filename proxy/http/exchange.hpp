@@ -13,7 +13,7 @@ struct ClientRequest {
   Endpoint to;
   tls::ClientContext tls;
   std::string server;   // the name or address that the certificate must have
-  std::string request;  // with none, the handshake is all, and offers HTTP/2
+  std::string request;  // if empty, only the TLS handshake is done, and it offers HTTP/2
 };
 
 struct ExchangeResult {
@@ -21,27 +21,27 @@ struct ExchangeResult {
 
   [[nodiscard]] bool done() const { return stage == Stage::done; }
 
-  Stage stage = Stage::connecting;  // how far it got
+  Stage stage = Stage::connecting;  // the stage that the exchange reached
   Error error;
-  std::string reason;          // for people
-  bool heard = false;          // the other side has sent a byte
-  bool verify_failed = false;  // its certificate was refused
+  std::string reason;          // the error, worded for the user
+  bool heard = false;          // the server sent at least one byte
+  bool verify_failed = false;  // the server's certificate was refused
   std::optional<tls::Certificate> certificate;
   Response response;
 };
 
-// One request over a TLS connection of its own. It has no deadline.
+// One non-blocking HTTP request over its own TLS connection. It has no timeout; the caller provides one.
 class Exchange {
  public:
-  // `dialled` is connecting to `call.to`. The observer calls advance().
+  // `dialled` is a socket that is connecting to `call.to`. The on_ready() of `callbacks` must call advance().
   Exchange(std::unique_ptr<net::Socket> dialled, ClientRequest call, net::SocketCallbacks& callbacks);
 
-  // True once it is over.
+  // Makes what progress the socket allows. Returns true once the exchange has finished or failed.
   bool advance();
   void give_up(Error error, std::string_view reason);
   [[nodiscard]] const ExchangeResult& outcome() const { return outcome_; }
 
-  // After a 101: the connection, and what has been read of the next protocol.
+  // For use after a 101 response: the connection, and the bytes of the next protocol that were already read.
   std::unique_ptr<net::Socket> release() { return std::move(socket_); }
   [[nodiscard]] const std::string& unread() const { return unread_; }
 
@@ -59,7 +59,7 @@ class Exchange {
   ExchangeResult outcome_;
 };
 
-// It blocks, so on a loop it belongs in a Work.
+// Runs one Exchange, for at most `limit`. It blocks, so code on an event loop must call it from a Work.
 ExchangeResult fetch(const ClientRequest& call, Duration limit);
 
 }  // namespace towline::http

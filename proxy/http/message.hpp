@@ -11,10 +11,10 @@ namespace towline::http {
 
 using Headers = std::map<std::string, std::string>;
 
-// For one piece of a path or a query.
+// Percent-encodes one component of a path or a query.
 std::string percent_encoded(std::string_view text);
 
-// The bytes of a GET. No text can add a line to it: what is not visible ASCII is percent-encoded.
+// Builds a GET request. Anything but visible ASCII is percent-encoded, so no argument can inject a line.
 std::string get_request(std::string_view authority, std::string_view path, Headers headers = {});
 
 struct Response {
@@ -25,7 +25,7 @@ struct Response {
   std::string body;
 };
 
-// Reads one HTTP/1 response of at most 4 MiB, as its bytes come.
+// Parses one HTTP/1 response of at most 4 MiB, incrementally.
 class ResponseReader {
  public:
   enum class State : std::uint8_t { partial, complete, malformed, too_large };
@@ -33,9 +33,9 @@ class ResponseReader {
   ResponseReader();
   ~ResponseReader();
 
-  // After a 101, `bytes` keeps what belongs to the next protocol.
+  // Parses more bytes. After a 101 response, `bytes` is left holding those that belong to the next protocol.
   State feed(std::string_view& bytes);
-  // At the end of the stream.
+  // Tells the parser that the stream has ended.
   State finish();
   Response take();
 
@@ -44,7 +44,7 @@ class ResponseReader {
   std::unique_ptr<Parser> parser_;
 };
 
-// The status code of an HTTP/1 status line, which is given without its line end. Zero if it is no such line.
+// The status code of an HTTP/1 status line, given without its line end. Zero if the line is not a status line.
 int parse_status_line(std::string_view line);
 
 struct Request {
@@ -52,7 +52,7 @@ struct Request {
   std::string path;  // without its query; empty unless it is a GET or a HEAD
 };
 
-// Nothing while it is incomplete.
+// Parses a request. Returns nothing while it is incomplete.
 std::optional<Request> parse_request(std::string_view bytes);
 std::string response_to(const Request& request, int status, std::string_view type, std::string_view body);
 

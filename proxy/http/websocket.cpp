@@ -71,7 +71,7 @@ std::ptrdiff_t WebSocket::pull(std::span<char> buffer) {
 void WebSocket::answer_ping(std::string_view piece) {
   ping_ += piece;
   if (left_in_frame_ > 0) return;
-  if (flush()) send_frame(WSLAY_PONG, ping_, {});  // or unread answers would pile up
+  if (flush()) send_frame(WSLAY_PONG, ping_, {});  // no pong while the socket is full, or pongs would pile up
   ping_.clear();
 }
 
@@ -80,7 +80,7 @@ WebSocket::Piece WebSocket::receive() {
     wslay_frame_iocb frame{};
     input_ = IoResult::moved;
     const auto result = frames_ ? wslay_frame_recv(frames_.get(), &frame) : int{WSLAY_ERR_NOMEM};
-    if (result == WSLAY_ERR_WANT_READ && input_ == IoResult::moved) continue;  // part of a header
+    if (result == WSLAY_ERR_WANT_READ && input_ == IoResult::moved) continue;  // only part of a header so far
     if (result == WSLAY_ERR_WANT_READ && input_ == IoResult::blocked) return {};
     if (result < 0 || frame.rsv != 0) return {.status = IoResult::failed, .bytes = {}};
     if (frame.opcode == WSLAY_CONNECTION_CLOSE) return {.status = IoResult::ended, .bytes = {}};

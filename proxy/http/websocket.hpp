@@ -11,7 +11,7 @@ struct wslay_frame_context;
 
 namespace towline::http {
 
-// What a client asks for, and expects back.
+// The client's side of the WebSocket handshake: builds the request headers and checks the response.
 class Upgrade {
  public:
   explicit Upgrade(std::string protocol);
@@ -24,23 +24,23 @@ class Upgrade {
   std::string key_;
 };
 
-// A client's end of an open WebSocket. Messages pass in pieces, so none is ever held whole.
+// The client's end of an open WebSocket. Messages are passed on in pieces, so none is buffered whole.
 class WebSocket {
  public:
   struct Piece {
-    net::IoResult::Status status = net::IoResult::blocked;  // `ended`: the server's Close has come
-    std::string_view bytes;                                 // until the next call; never empty when `moved`
+    net::IoResult::Status status = net::IoResult::blocked;  // `ended` means the server sent a Close frame
+    std::string_view bytes;                                 // valid until the next call; never empty when `moved`
     bool starts_message = false;
   };
 
-  // `unread` has been read from `socket` already.
+  // `unread` holds bytes that were already read from `socket`; they are parsed first.
   WebSocket(net::Socket& socket, std::string unread);
 
   Piece receive();
-  // These keep what the socket cannot take yet.
+  // send() and close() buffer whatever the socket cannot take yet.
   void send(std::span<const char> head, std::span<const char> rest);
   void close();
-  // False while the socket is full.
+  // Writes buffered frames. Returns false while the socket is full.
   bool flush() { return outgoing_.flush(socket_); }
   [[nodiscard]] std::size_t unsent() const { return outgoing_.size() + socket_.unsent(); }
 
@@ -59,7 +59,7 @@ class WebSocket {
   net::WriteBuffer outgoing_;
   std::string ping_;
   std::uint64_t left_in_frame_ = 0;
-  net::IoResult::Status input_ = net::IoResult::moved;  // of the socket's last read
+  net::IoResult::Status input_ = net::IoResult::moved;  // the status of the socket's last read
   bool message_started_ = false;
 };
 

@@ -21,7 +21,7 @@ class Descriptor {
 
   explicit operator bool() const { return fd_ >= 0; }
   [[nodiscard]] int get() const { return fd_; }
-  // Something else has taken it over.
+  // Gives up ownership without closing the descriptor, for when something else has taken it over.
   void release() { fd_ = -1; }
 
  private:

@@ -18,7 +18,7 @@
 namespace towline::os {
 namespace {
 
-constexpr int kMaxLinks = 40;  // as in the kernel
+constexpr int kMaxLinks = 40;  // the kernel's limit on links in one path
 
 struct PathError {
   Problem problem;
@@ -32,7 +32,7 @@ Problem cannot_open(const std::filesystem::path& path, int code = errno) {
           .fix = "Check the path, and that this user may read the file."};
 }
 
-// Of the file, or of the directory in which it would be made.
+// The owner of the file or, if it does not exist, of the directory in which it would be created.
 std::optional<uid_t> owner_of(const ResolvedPath& resolved) {
   struct stat status{};
   const int directory = resolved.directory.get();
@@ -41,14 +41,15 @@ std::optional<uid_t> owner_of(const ResolvedPath& resolved) {
   return known ? std::optional(status.st_uid) : std::nullopt;
 }
 
-// A link such as /proc/PID/root leads into another process's view of the files, whatever its text says.
+// Opens the directory behind a link in /proc; returns an invalid descriptor for any other link. The kernel must follow
+// these: one such as /proc/PID/root leads into another process's view of the files, whatever its text says.
 Descriptor enter_magic_link(const ResolvedPath& resolved, const Descriptor& link) {
   struct statfs system{};
   if (fstatfs(link.get(), &system) != 0 || system.f_type != PROC_SUPER_MAGIC) return Descriptor(-1);
   return Descriptor(openat(resolved.directory.get(), resolved.name.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
 }
 
-// Goes one part at a time, through descriptors, so that nothing can be swapped between a check and its use.
+// Resolves a path one component at a time, through descriptors, so that nothing can be swapped between check and use.
 class PathWalk {
  public:
   Resolution walk(int from, const std::filesystem::path& shown_from, const std::filesystem::path& path) {
@@ -121,7 +122,7 @@ Result<std::string> read_regular_file(const Descriptor& file, const std::filesys
 Result<std::string> read_guarded_file(const std::filesystem::path& path) {
   const auto resolved = resolve_path(path);
   if (!resolved) return std::unexpected(resolved.error());
-  // Opening a FIFO would otherwise wait for a writer.
+  // Without O_NONBLOCK, opening a FIFO would wait for a writer.
   const auto bytes = read_regular_file(resolved->open(O_RDONLY | O_NONBLOCK), path);
   return bytes ? decode_text(*bytes) : bytes;
 }

@@ -5,9 +5,9 @@
 
 namespace towline::os {
 
-// Where a path leads, with its links checked and resolved. The directory stays the same one whatever is renamed.
+// A path with its links checked and resolved. It holds the parent directory open, so later renames cannot redirect it.
 struct ResolvedPath {
-  // It follows no link that has appeared since.
+  // Opens the file, without following a link that has appeared since the path was resolved.
   [[nodiscard]] Descriptor open(int flags) const;
 
   Descriptor directory;
@@ -15,10 +15,10 @@ struct ResolvedPath {
   std::filesystem::path shown;  // for messages
 };
 
-// Its last part need not exist.
+// Checks and resolves the links in `path`. Its last component need not exist.
 Result<ResolvedPath> resolve_path(const std::filesystem::path& path);
 
-// As config::read_text_bytes. A `file` that is not open is reported by errno.
+// Like read_text_bytes(), for an open regular file. If `file` is not open, the error comes from errno.
 Result<std::string> read_regular_file(const Descriptor& file, const std::filesystem::path& shown);
 
 }  // namespace towline::os

@@ -5,13 +5,13 @@
 #include "proxy/os/guarded_path.hpp"
 #include "proxy/os/process.hpp"
 #include "proxy/os/win32_windows.hpp"
-// After windows.h, which it needs.
+// Must come after windows.h.
 #include <aclapi.h>
 
 namespace towline::os {
 namespace {
 
-// Whether it is a symbolic link or a junction that neither this user nor an administrator has made.
+// Whether `path` is a symbolic link or a junction made by someone other than this user or an administrator.
 bool is_foreign_link(const std::filesystem::path& path) {
   auto* const raw = CreateFileW(path.c_str(), READ_CONTROL | FILE_READ_ATTRIBUTES,
                                 FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE, nullptr, OPEN_EXISTING,

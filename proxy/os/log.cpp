@@ -23,7 +23,7 @@ constexpr std::size_t kFileSize = std::size_t{10} * 1024 * 1024;
 constexpr std::size_t kOldFiles = 3;
 constexpr std::chrono::seconds kLastWait{1};
 
-// spdlog's own stderr sinks hold a stdio lock while they block, and cannot write UTF-8 to a Windows console.
+// Replaces spdlog's stderr sinks, which hold a stdio lock while they block and cannot write UTF-8 to a Windows console.
 class StderrSink final : public spdlog::sinks::base_sink<spdlog::details::null_mutex> {
  public:
   explicit StderrSink(bool colour) : colour_(colour) {}
@@ -62,7 +62,8 @@ std::unique_ptr<spdlog::formatter> make_formatter(const Options& options) {
                                                      spdlog::pattern_time_type::local, "\n");
 }
 
-// The far end of the queue. It writes a line whole or not at all, and says how many were lost.
+// The sink that the log thread writes queued lines to. It writes each line whole or not at all, and logs how many lines
+// were lost.
 class Writer final : public spdlog::sinks::base_sink<spdlog::details::null_mutex> {
  public:
   explicit Writer(Options options) : options_(std::move(options)) { open(); }
@@ -88,7 +89,7 @@ class Writer final : public spdlog::sinks::base_sink<spdlog::details::null_mutex
     };
     events.after_open = [this](const spdlog::filename_t& /*name*/, std::FILE* file) {
       os::keep_from_children(file);
-      std::setvbuf(file, nullptr, _IONBF, 0);  // a buffer would keep the rest of a line that has failed
+      std::setvbuf(file, nullptr, _IONBF, 0);  // unbuffered: a buffer would keep the rest of a failed line
       file_ = file;
       size_before_line_ = os::regular_file_size(file);
     };
@@ -117,7 +118,7 @@ class Writer final : public spdlog::sinks::base_sink<spdlog::details::null_mutex
     if (options_.json) line = nlohmann::json(line).dump();
     message.payload = line;
     try {
-      if (file_ == nullptr) open();  // a rotation has failed half way
+      if (file_ == nullptr) open();  // a failed rotation left the file closed
       size_before_line_ = os::regular_file_size(file_);
       output_->log(message);
       return true;
@@ -131,11 +132,11 @@ class Writer final : public spdlog::sinks::base_sink<spdlog::details::null_mutex
   void flush_() override {}
 
   Options options_;
-  std::FILE* file_ = nullptr;  // that of output_
+  std::FILE* file_ = nullptr;  // the file that output_ writes to
   std::optional<std::uint64_t> size_before_line_;
   spdlog::sink_ptr output_;
   spdlog::details::thread_pool* queue_ = nullptr;
-  std::size_t reported_ = 0;  // of the queue's losses
+  std::size_t reported_ = 0;  // how many of the lines that the queue dropped have been reported
   std::size_t unwritten_ = 0;
   std::string failure_;
 };
@@ -176,13 +177,13 @@ bool finish() {
   auto& self = state();
   self.level = Level::off;
   if (!self.queue) return true;
-  // The pool's destructor writes what is queued, however long that takes.
+  // The pool's destructor writes all queued lines, however long that takes, so run it on a thread and limit the wait.
   auto drain = std::make_shared<std::packaged_task<void()>>([&self] { self.queue.reset(); });
   auto drained = drain->get_future();
   try {
     std::thread thread([drain] { (*drain)(); });
     const bool done = drained.wait_for(kLastWait) == std::future_status::ready;
-    done ? thread.join() : thread.detach();  // see Work
+    done ? thread.join() : thread.detach();  // detach only a stuck thread, as Work does
     return done;
   } catch (const std::system_error&) {
     return false;

@@ -8,7 +8,7 @@
 
 #include "proxy/base/problem.hpp"
 
-// Lines are queued for a thread of their own, so a slow reader costs lines and never traffic.
+// The log. Lines are queued and written by a separate thread, so a slow reader loses lines but never stalls traffic.
 namespace towline::log {
 
 enum class Level : std::uint8_t { debug, info, warning, error, off };
@@ -16,17 +16,17 @@ enum class Level : std::uint8_t { debug, info, warning, error, off };
 struct Options {
   Level level = Level::info;
   bool json = false;
-  std::string file;  // empty: stderr
+  std::string file;  // empty for stderr
 };
 
-// Until this is called, nothing is logged.
+// Starts the log. Nothing is logged before this call.
 Result<void> start(const Options& options);
 // Waits a bounded time for the queue to empty. False if the writer is stuck; the process must then skip its
 // exit handlers, which would wait for it.
 bool finish();
 
 bool enabled(Level level);
-// Control characters in `message` are escaped.
+// Queues one line, with its control characters escaped.
 void write(Level level, std::string_view message);
 
 template <class... Args>

@@ -38,7 +38,8 @@ class LinuxDirectory final : public PrivateDirectory {
 
   Result<void> replace(const std::string& name, std::string_view bytes) override {
     const auto draft = name + ".new";
-    // Root writes here too, and must not follow a link that the directory's owner has left.
+    // Remove any old draft and create it with O_EXCL: root writes here too, and must not follow a link that the
+    // directory's owner has left.
     unlinkat(fd_.get(), draft.c_str(), 0);
     const Descriptor file(openat(fd_.get(), draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
     struct stat owner{};

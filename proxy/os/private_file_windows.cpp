@@ -4,7 +4,7 @@
 #include "proxy/os/guarded_path.hpp"
 #include "proxy/os/private_file.hpp"
 #include "proxy/os/win32_windows.hpp"
-// After windows.h, which it needs.
+// Must come after windows.h.
 #include <shlobj.h>
 
 namespace towline::os {
@@ -17,7 +17,7 @@ std::unexpected<Problem> failure(std::string_view verb, const fs::path& path, DW
                  "Check that the disk has room and that this user may write there, or choose a --state-dir.");
 }
 
-// For this user, the system and administrators.
+// Security attributes that give access only to this user, the system and administrators.
 class OwnerOnlyAcl {
  public:
   SECURITY_ATTRIBUTES* get() { return &attributes_; }
@@ -29,7 +29,7 @@ class OwnerOnlyAcl {
       .nLength = sizeof(SECURITY_ATTRIBUTES), .lpSecurityDescriptor = descriptor_.get(), .bInheritHandle = FALSE};
 };
 
-// Files inherit from a directory that is closed to others, so a service keeps its access whoever writes them.
+// If the directory has its own access list, files inherit it, so a service keeps its access whoever writes them.
 class WindowsDirectory final : public PrivateDirectory {
  public:
   WindowsDirectory(fs::path path, win32::Object lock) : path_(std::move(path)), lock_(std::move(lock)) {}

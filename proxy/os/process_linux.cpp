@@ -32,14 +32,14 @@ std::size_t open_descriptors() {
 }  // namespace
 
 std::vector<std::string> prepare_process(int argc, char** argv) {
-  // splice has no MSG_NOSIGNAL, and a full log file must not end the relay either.
+  // Ignore SIGPIPE, since splice has no MSG_NOSIGNAL, and SIGXFSZ, so that a full log file does not end the relay.
   for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_IGN);
   // A static program must not load the host's name-service modules, which are made for another C library.
   if (getauxval(AT_BASE) == 0) {
     __nss_configure_lookup("hosts", "files dns");
     __nss_configure_lookup("passwd", "files");
   }
-  // With stderr closed, a client's socket would get its number, and the log with it.
+  // Fill any closed standard descriptor. Otherwise a client's socket could get stderr's number, and receive the log.
   for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0) open("/", O_RDONLY);
   }
@@ -103,7 +103,7 @@ bool has_service_manager() {
   return !environment("NOTIFY_SOCKET").empty();
 }
 
-// systemd.exec(5): the variable is inherited, so it counts only if it still describes stderr.
+// systemd.exec(5): JOURNAL_STREAM is inherited, so it counts only if it still matches stderr's device and inode.
 bool stderr_is_journal() {
   struct stat status{};
   return fstat(STDERR_FILENO, &status) == 0 &&

@@ -7,7 +7,7 @@
 
 #include "proxy/os/process.hpp"
 #include "proxy/os/win32_windows.hpp"
-// After windows.h, which it needs.
+// Must come after windows.h.
 #include <shellapi.h>
 
 namespace towline::os {
@@ -28,7 +28,7 @@ bool write_all(HANDLE handle, std::basic_string_view<Char> text, Write write) {
 
 }  // namespace
 
-// main's own arguments have been through the ANSI code page.
+// Reads the UTF-16 command line instead of argv, which Windows has converted to the ANSI code page.
 std::vector<std::string> prepare_process(int /*argc*/, char** /*argv*/) {
   _setmode(0, _O_BINARY);  // stdin's line ends must reach `rewrite` as they are
   int count = 0;
@@ -39,7 +39,8 @@ std::vector<std::string> prepare_process(int /*argc*/, char** /*argv*/) {
   return arguments;
 }
 
-// Handles are all but unlimited. This is two for each of the default 16,384 ephemeral ports, which dials need.
+// Windows has no practical limit on handles, so allow two for each of the default 16,384 ephemeral ports, which limit
+// outgoing connections.
 std::size_t free_descriptors() {
   return 32768;
 }
@@ -55,7 +56,7 @@ std::filesystem::path own_executable() {
   return path;
 }
 
-// Windows lets nobody write to a program that is running.
+// The executable itself will do, since Windows lets nobody write to a running program.
 std::filesystem::path own_image() {
   return own_executable();
 }
@@ -86,7 +87,7 @@ void truncate_file(std::FILE* file, std::uint64_t size) {
   if (SetFilePointerEx(handle, end, nullptr, FILE_BEGIN) != 0) SetEndOfFile(handle);
 }
 
-// A Windows service counts as running from its start, since it may wait any length of time for its port.
+// Does nothing: a Windows service reports "running" as it starts, since it may wait any length of time for its port.
 void tell_service_manager(std::string_view /*message*/) {}
 
 bool has_service_manager() {
@@ -105,7 +106,7 @@ bool write_output(Output output, std::string_view utf8) {
   auto* handle = handle_of(output);
   DWORD mode = 0;
   if (GetConsoleMode(handle, &mode) == 0) return write_all(handle, utf8, WriteFile);
-  // While wsl.exe shares the console, a line feed alone does not return to the first column.
+  // Write CR LF: while wsl.exe shares the console, a line feed alone does not return to the first column.
   std::string lines;
   for (const char c : utf8) {
     if (c == '\n' && !lines.ends_with('\r')) lines += '\r';

@@ -13,7 +13,7 @@ constexpr int kMaxCopies = 1000;
 constexpr const char* kWriteAdvice =
     "The file is unchanged. Check that the disk has room, and that this user may write the file and its directory.";
 
-// Returns the suffix that was free.
+// Writes `bytes` beside `file`, under the first free suffix of `stem`, `stem`.1 and so on. Returns that suffix.
 Result<std::string> create_beside(ReplacedFile& file, const std::string& stem, std::string_view bytes) {
   for (int number = 0;; ++number) {
     auto suffix = number == 0 ? stem : fmt::format("{}.{}", stem, number);

@@ -9,20 +9,20 @@
 
 namespace towline::os {
 
-// Gives a user's file new contents, at once or not at all, with its owner and rights as before. A link is followed
-// as in guarded_path.hpp. Returns the backup, which holds `before` under a name that was free. It blocks.
+// Atomically replaces the contents of a user's file, keeping its owner and permissions. Links are followed as in
+// guarded_path.hpp. Returns the path of the backup, which holds `before` under a previously unused name. It blocks.
 Result<std::filesystem::path> replace_with_backup(const std::filesystem::path& path, std::string_view before,
                                                   std::string_view after);
 
-// For the above: the file, and others beside it, whose names are its own with a suffix.
+// The platform's part of replace_with_backup(): operates on the file and on siblings named as the file plus a suffix.
 class ReplacedFile {
  public:
-  // Fails unless it is a regular file that still holds `contents`.
+  // Opens `path`. Fails unless it is a regular file that still holds `contents`.
   static Result<std::unique_ptr<ReplacedFile>> open(const std::filesystem::path& path, std::string_view contents);
   virtual ~ReplacedFile() = default;
 
   [[nodiscard]] virtual std::filesystem::path path() const = 0;
-  // With the file's owner and rights. It never overwrites, and leaves nothing behind when it fails.
+  // Creates a sibling with the file's owner and permissions. Never overwrites, and leaves nothing behind on failure.
   virtual Error create(const std::string& suffix, std::string_view bytes) = 0;
   virtual Error replace_by(const std::string& suffix) = 0;
   virtual void remove(const std::string& suffix) = 0;

@@ -19,7 +19,7 @@ class LinuxReplacedFile final : public ReplacedFile {
     const Descriptor file(
         openat(directory(), (at_.name + suffix).c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
     if (!file) return last_error();
-    // Some file systems have no owners or modes to set, and show the same for all files.
+    // Set the owner and mode only if they differ: some file systems cannot set them, and show the same for all files.
     struct stat made{};
     if (fstat(file.get(), &made) == 0 &&
         ((made.st_uid == old_.st_uid && made.st_gid == old_.st_gid) ||

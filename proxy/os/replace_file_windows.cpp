@@ -14,7 +14,7 @@ class WindowsReplacedFile final : public ReplacedFile {
   [[nodiscard]] std::filesystem::path path() const override { return path_; }
 
   Error create(const std::string& suffix, std::string_view bytes) override {
-    const auto rights = win32::access_list(path_);  // none on FAT
+    const auto rights = win32::access_list(path_);  // null on FAT, which has no access lists
     SECURITY_ATTRIBUTES security{
         .nLength = sizeof(security), .lpSecurityDescriptor = rights.get(), .bInheritHandle = FALSE};
     auto file = win32::open_alone(path() += suffix, CREATE_NEW, &security);

@@ -15,7 +15,8 @@
 namespace towline::os {
 namespace {
 
-// Takes the first of a series of netlink records, each of which starts with a Header that has its length.
+// Removes the first netlink record from `bytes`, fills `header` and returns the body. `length` selects the header's
+// length field.
 template <class Header, class Length>
 std::string_view take_record(std::string_view& bytes, Header& header, Length Header::* length) {
   if (bytes.size() >= sizeof(header)) std::memcpy(&header, bytes.data(), sizeof(header));
@@ -26,7 +27,7 @@ std::string_view take_record(std::string_view& bytes, Header& header, Length Hea
   return body;
 }
 
-// sock_diag(7), as `ss` uses it.
+// Lists Unix socket paths through sock_diag(7), as `ss` does.
 std::vector<std::string> paths_from_netlink() {
   struct {
     nlmsghdr header;
@@ -57,7 +58,8 @@ std::vector<std::string> paths_from_netlink() {
   }
 }
 
-// Some kernels lack sock_diag, and systemd's ProcSubset=pid hides the table in /proc.
+// Lists Unix socket paths from /proc, or else through netlink. Both are needed: some kernels lack sock_diag, and
+// systemd's ProcSubset=pid hides the table in /proc.
 std::vector<std::string> unix_paths() {
   std::ifstream table("/proc/self/net/unix");
   if (!table) return paths_from_netlink();
@@ -70,7 +72,7 @@ std::vector<std::string> unix_paths() {
 
 std::set<std::string> list_unix_paths(std::string_view prefix) {
   std::set<std::string> found;
-  // The list is no snapshot: an entry can be missed while other sockets come and go.
+  // Read the list twice: it is not a snapshot, so an entry can be missed while other sockets open and close.
   for (int pass = 0; pass < 2; ++pass) {
     for (auto& path : unix_paths()) {
       if (path.starts_with(prefix)) found.insert(std::move(path));

@@ -29,28 +29,28 @@ std::wstring wide(std::string_view utf8);
 std::string narrow(std::wstring_view utf16);
 std::string error_text(DWORD code = GetLastError());
 
-// Such as "S-1-5-18".
+// A SID in string form, such as "S-1-5-18".
 std::string sid_text(PSID sid);
 std::string user_sid(HANDLE process = GetCurrentProcess());
-// This process's user; but for a service, which shares LocalService with many others, the service's own SID.
+// The SID of this process's user. For a service, which shares LocalService with many others, the service's own SID.
 std::string narrowest_sid();
-// From SDDL; null if that is not valid.
+// Builds a security descriptor from SDDL. Null if the SDDL is invalid.
 LocalMemory security_descriptor(const std::string& sddl);
 // A security descriptor with the file's access list; null if it has none.
 LocalMemory access_list(const std::filesystem::path& path);
-// Whether it takes no rights from its parent.
+// Whether the access list of `path` inherits nothing from its parent directory.
 bool has_own_access_list(const std::filesystem::path& path);
-// `id` is a CSIDL.
+// The path of the special folder whose CSIDL is `id`.
 std::filesystem::path known_folder(int id);
 std::optional<std::string> registry_text(HKEY root, const std::string& key, const std::string& value);
 
-// Repeats it for a few seconds while another process, perhaps a virus scanner, has the file open.
+// Retries `operation` for a few seconds while another process, such as a virus scanner, has the file open.
 bool retry_while_locked(const std::function<bool()>& operation);
 Object open_alone(const std::filesystem::path& path, DWORD how, SECURITY_ATTRIBUTES* security = nullptr);
 bool write_through(HANDLE file, std::string_view bytes);
 bool move_over(const std::filesystem::path& from, const std::filesystem::path& to);
 
-// Quoted so that the program splits it into these arguments again, and cmd.exe sees no operator in it.
+// Joins `arguments`, quoted so that the program splits the line into them again and cmd.exe sees no operator in it.
 std::string command_line(std::span<const std::string> arguments);
 
 }  // namespace towline::win32

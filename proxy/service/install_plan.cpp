@@ -28,7 +28,7 @@ std::unexpected<Problem> file_problem(std::string_view verb, const fs::path& pat
                  "Check that the disk has room, that this user may write there, and that no program has it open.");
 }
 
-// Windows keeps a program's file for a moment after its end, and so do virus scanners.
+// Retries a file operation for 3 s: Windows and virus scanners keep a program's file locked briefly after it exits.
 template <class Operation>
 std::error_code retry_while_locked(Operation operation) {
   std::error_code error;
@@ -40,7 +40,7 @@ std::error_code retry_while_locked(Operation operation) {
   return error;
 }
 
-// The service's account must be able to enter them, whatever the installer's umask.
+// Creates missing directories with a fixed mode, so the service's account can enter them whatever the umask.
 void make_directories(const fs::path& directory, std::error_code& error) {
   if (fs::exists(directory, error) || directory == directory.parent_path()) return;
   make_directories(directory.parent_path(), error);
@@ -64,7 +64,8 @@ Result<void> replace_file(const fs::path& path, std::string_view bytes, fs::perm
   return file_problem("write", path, error);
 }
 
-// On Windows, remove_all would enter a junction that the service's account has left among its logs.
+// Runs os::check_links() on a whole tree before it is removed. On Windows, remove_all would follow a junction that the
+// service's account has left among its logs.
 Result<void> check_links_below(const fs::path& path) {
   auto checked = os::check_links(path);
   std::error_code error;
@@ -99,7 +100,7 @@ InstallStep write_step(const fs::path& path, const std::string& text) {
 InstallStep snapshot_step(const fs::path& from, const fs::path& to) {
   const auto original = printable(path_text(from));
   const auto action = [=]() -> Result<void> {
-    const auto text = os::read_guarded_file(from);  // everybody can read the copy
+    const auto text = os::read_guarded_file(from);  // guarded, since everybody can read the copy
     if (!text) return std::unexpected(text.error());
     return replace_file(to, fmt::format("{}{}\n{}", kSnapshotMark, original, *text), kPublicFile);
   };

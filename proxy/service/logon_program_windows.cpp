@@ -18,7 +18,8 @@ constexpr DWORD kPollMs = 50;
 constexpr DWORD kPatienceMs = 120'000;
 constexpr DWORD kRestartMs = 2000;
 
-// It exists while the program runs, in any of the user's sessions; setting it asks the program to stop.
+// The name of the stop event. The event exists while the program runs in any of the user's sessions, and setting it
+// asks the program to stop.
 std::wstring event_name(const std::string& name) {
   return win32::wide(fmt::format(R"(Global\{}-{})", name, win32::user_sid()));
 }
@@ -33,7 +34,7 @@ Result<void> registry_result(LSTATUS status) {
                  "A policy or a virus scanner may forbid programs at logon.");
 }
 
-// Whether a program gets a console is one field of its file's header.
+// Marks an executable image as a GUI program in its PE header, so that Windows opens no console for it.
 void make_windowless(std::string& image) {
   LONG header = 0;
   std::memcpy(&header, &image.at(offsetof(IMAGE_DOS_HEADER, e_lfanew)), sizeof(header));
@@ -41,8 +42,8 @@ void make_windowless(std::string& image) {
       IMAGE_SUBSYSTEM_WINDOWS_GUI;
 }
 
-// Not through libuv, whose children inherit handles: this one would keep a caller's pipes open for months.
-// A child of `parent` gets that process's rights instead of ours.
+// Starts a process that inherits no handles. libuv's children do inherit them, and this long-lived one would keep the
+// caller's pipes open. If `parent` is given, the process becomes its child and gets its rights instead of ours.
 bool start_detached(const std::filesystem::path& program, const std::string& command_line, DWORD flags, HANDLE parent) {
   SIZE_T size = 0;
   InitializeProcThreadAttributeList(nullptr, 1, 0, &size);
@@ -67,7 +68,7 @@ bool start_detached(const std::filesystem::path& program, const std::string& com
   return true;
 }
 
-// This user's Explorer, if there is one.
+// Opens this user's Explorer process. Null if there is none.
 win32::Object open_shell() {
   DWORD id = 0;
   GetWindowThreadProcessId(GetShellWindow(), &id);
@@ -112,8 +113,8 @@ InstallStep register_step(const std::string& name, const std::string& command_li
 
 InstallStep start_step(const std::filesystem::path& program, const std::string& command_line) {
   const auto action = [=]() -> Result<void> {
-    // Best is a child of Explorer, as at logon, which is not elevated. Next best is to leave the terminal's job,
-    // whose processes end when it closes.
+    // Prefer to start it as a child of Explorer, as at logon, so that it is not elevated. Otherwise try to leave the
+    // terminal's job object, whose processes end when the terminal closes.
     const auto shell = open_shell();
     if ((shell && start_detached(program, command_line, 0, shell.get())) ||
         start_detached(program, command_line, CREATE_BREAKAWAY_FROM_JOB, nullptr) ||
@@ -133,7 +134,7 @@ InstallStep delete_step(const std::string& name) {
 }
 
 Result<int> supervise(const std::string& name, const std::vector<std::string>& worker) {
-  // By default, an event made with elevation would be closed to the same user without.
+  // Grant the user access explicitly: by default, the user's unelevated processes cannot open an elevated one's event.
   const auto descriptor = win32::security_descriptor(fmt::format("D:(A;;GA;;;{})", win32::user_sid()));
   SECURITY_ATTRIBUTES access{
       .nLength = sizeof(access), .lpSecurityDescriptor = descriptor.get(), .bInheritHandle = FALSE};

@@ -52,7 +52,8 @@ void plan_keys(InstallPlan& plan, const ServiceSpec& spec) {
          .action = [from = spec.user_state, directory] { return carry_registry(from, directory); }});
     plan.notes.emplace_back("Without --state-dir, `towline invite` and `towline revoke` now act on this service.");
   }
-  // Its command names no token, so it would go on serving them, with the new targets.
+  // Leave the gateways from earlier installs that this one does not name. The service's command has no token, so it
+  // would otherwise go on serving them, with the new targets.
   for (const auto& old : tunnel::read_enrolments(directory).value_or(std::vector<tunnel::Enrolment>())) {
     const auto is_it = [&](const tunnel::GatewayBinding& binding) {
       return binding.enrolment.file_name() == old.file_name();
@@ -80,7 +81,7 @@ admin::Readiness await_service(const std::string& name,
        std::this_thread::sleep_for(kStartPoll)) {
     if (auto known = without_process()) return std::move(*known);
     for (const auto& instance : admin::find_instances(name)) {
-      // One that was started by hand can have the same name.
+      // Skip a process that was started by hand, which can have the same name.
       if (instance.info.is_service) last = instance.info.readiness;
     }
     if (last.state != admin::Readiness::State::starting) break;

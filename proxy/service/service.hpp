@@ -13,7 +13,7 @@
 
 namespace towline::service {
 
-// In a service's state directory.
+// The file name of the kubeconfig's copy in a service's state directory.
 constexpr const char* kKubeconfigCopy = "kubeconfig";
 
 struct ServiceSpec {
@@ -21,39 +21,41 @@ struct ServiceSpec {
   [[nodiscard]] bool has_state() const { return config.has_tunnel() || has_kubeconfig(); }
 
   std::string name;                    // "towline" or "towline-NAME"
-  std::vector<std::string> arguments;  // the command and its flags, less tokens and the paths below
-  std::filesystem::path file;          // absolute; empty unless the command is `run`
+  std::vector<std::string> arguments;  // the command and its flags, without tokens or the paths below
+  std::filesystem::path file;          // the configuration file, absolute; empty unless the command is `run`
   std::filesystem::path log_file;      // absolute; empty for the default
   config::Config config;
-  std::filesystem::path user_state;  // where a gateway has been run by hand
+  std::filesystem::path user_state;  // the state directory of a gateway that the user ran by hand
   std::vector<tunnel::GatewayBinding> bindings;
-  kube::Kubeconfig kubeconfig;  // with no files, it needs none
+  kube::Kubeconfig kubeconfig;  // has no files if the service needs no kubeconfig
   bool public_networks = false;
 };
 
 std::filesystem::path service_state_directory(const std::string& name, const config::Config& config);
-// Their names, and their state directories.
+// Maps the name of each installed gateway service to its state directory.
 std::map<std::string, std::filesystem::path> installed_gateways();
 
-// For both platforms' plans. Tokens and a kubeconfig go into the service's state directory, and never into its command.
+// Adds the steps that put keys and a kubeconfig in the service's state directory, so that no secret is in its command
+// line. Used on both platforms.
 void plan_keys(InstallPlan& plan, const ServiceSpec& spec);
-// Removes the copy of a kubeconfig, and says what stays.
+// For an uninstall: adds a step that removes the kubeconfig's copy, and a note on what stays in the state directory.
 void plan_leftovers(InstallPlan& plan, const std::filesystem::path& directory);
 
-// Waits until the service that has just been started is ready, or shows why it is not. `without_process` says how
-// things stand if the system knows that it does not run.
+// Waits until a service that was just started is ready, or shows why it is not. `without_process` returns the state if
+// the system knows that the service is not running, and nothing otherwise.
 admin::Readiness await_service(const std::string& name,
                                const std::function<std::optional<admin::Readiness>()>& without_process);
 
-// A problem here is one with the arguments.
+// Plans an install. An error means that the arguments are wrong; other obstacles are reported in the plan.
 Result<InstallPlan> plan_install(const ServiceSpec& spec);
-// No steps when nothing is installed.
+// Plans an uninstall. The plan has no steps if nothing is installed.
 InstallPlan plan_uninstall(const std::string& name);
 
 // Runs towline with the given arguments, and returns its exit code.
 using ServiceBody = std::function<int(std::vector<std::string>)>;
 
-// The process that the system starts for an installed service. `worker` is the child that it starts in turn.
+// The entry point of the process that the system starts for an installed service. `worker` is true in the child process
+// that this one starts.
 Result<int> run_service(const std::string& name, bool worker, const ServiceBody& body);
 
 }  // namespace towline::service

@@ -20,8 +20,8 @@ fs::path unit_path(const std::string& name) {
   return fs::path("/etc/systemd/system") / (name + ".service");
 }
 
-// Whether `holds` is true of the file and of each directory above it, as it is written and as its links resolve. What
-// does not exist is passed over.
+// Whether `holds` is true of the file and of every directory above it, both as written and with links resolved.
+// Components that do not exist are skipped.
 template <class Test>
 bool along(const fs::path& path, Test holds) {
   std::error_code ignored;
@@ -33,8 +33,8 @@ bool along(const fs::path& path, Test holds) {
   return true;
 }
 
-// Whoever can change a service's program, or a directory above it, gets the service's keys. Where there is an ACL, the
-// group's bits show what it grants.
+// Whether only root can change `path` and the directories above it. Anyone who can replace a service's program gets the
+// service's keys. ACLs are covered too, since the group bits show what an ACL grants.
 bool only_root_can_change(const fs::path& path) {
   return along(path, [](const struct stat& status) {
     return status.st_uid == 0 && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
@@ -45,12 +45,12 @@ bool anyone_can_change(const fs::path& path) {
   return !along(path, [](const struct stat& status) { return (status.st_mode & S_IWOTH) == 0; });
 }
 
-// The second is for a machine whose /usr/local has been handed to a user.
+// The possible install directories. The second is for a machine where someone other than root can change /usr/local.
 std::array<fs::path, 2> homes_of(const std::string& name) {
   return {fs::path("/usr/local/lib/towline") / name, fs::path("/usr/lib/towline") / name};
 }
 
-// Where systemd keeps a StateDirectory for a DynamicUser. It hands over to that user whatever it finds there.
+// Where systemd keeps a DynamicUser's StateDirectory. systemd makes that user the owner of whatever it finds there.
 fs::path state_of(const std::string& name) {
   return fs::path("/var/lib/private") / name;
 }
@@ -60,7 +60,8 @@ bool present(const fs::path& path) {
   return fs::exists(fs::symlink_status(path, ignored));
 }
 
-// Whether the unit's sandboxed account can use the file where it lies, under one of these directories.
+// Whether the unit's sandboxed account can use the file without a copy: it must be under one of `roots` and have the
+// `needed` permissions.
 bool usable_in_place(const fs::path& path, std::initializer_list<std::string_view> roots, fs::perms needed) {
   std::error_code error;
   const auto real = fs::canonical(path, error);
@@ -93,7 +94,8 @@ std::optional<Problem> obstacle_for(const std::string& name) {
   return std::nullopt;
 }
 
-// Nothing while it runs, or is about to. A towline that ends leaves its reason as the unit's status text.
+// The state of a unit that is not running; nothing while it runs or is starting. The reason is the unit's status text,
+// which towline sets as it exits.
 std::optional<admin::Readiness> state_without_process(const std::string& unit) {
   const auto shown = tool_output({"systemctl", "show", "--property=ActiveState,SubState,StatusText", unit}, "");
   if (!shown) return admin::Readiness{.state = admin::Readiness::State::retrying, .reason = shown.error().what};
@@ -168,7 +170,7 @@ Result<InstallPlan> plan_install(const ServiceSpec& spec) {
   plan.steps.push_back(write_step(unit_path(spec.name), systemd_unit(spec.name, command, spec.config)));
   plan.steps.push_back(systemctl({"daemon-reload"}));
   plan.steps.push_back(systemctl({"enable", unit}));
-  // Should it fail, await_service() gives the cause, which systemctl does not.
+  // Ignore a failed restart: await_service() then reports the cause, which systemctl does not.
   plan.steps.push_back(regardless(systemctl({"restart", unit})));
   plan.await_service = [name = spec.name, unit] {
     return await_service(name, [&] { return state_without_process(unit); });
@@ -183,7 +185,8 @@ InstallPlan plan_uninstall(const std::string& name) {
     plan.steps.push_back(systemctl({"disable", name + ".service"}));
     if (systemd_runs()) {
       plan.steps.push_back(systemctl({"stop", name + ".service"}));
-      plan.steps.push_back(regardless(systemctl({"reset-failed", name + ".service"})));  // or it stays listed
+      // Without this, a failed unit would stay listed.
+      plan.steps.push_back(regardless(systemctl({"reset-failed", name + ".service"})));
     }
     plan.steps.push_back({.description = "remove " + unit.native(), .action = [unit]() -> Result<void> {
                             std::error_code error;

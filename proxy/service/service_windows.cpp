@@ -13,7 +13,7 @@
 #include "proxy/service/logon_program_windows.hpp"
 #include "proxy/service/service.hpp"
 #include "proxy/service/system_service_windows.hpp"
-// After windows.h, which it needs.
+// Must come after windows.h.
 #include <shlobj.h>
 
 namespace towline::service {
@@ -30,7 +30,7 @@ fs::path home_of(Kind kind, const std::string& name) {
   return win32::known_folder(kind == Kind::system ? CSIDL_PROGRAM_FILES : CSIDL_LOCAL_APPDATA) / "towline" / name;
 }
 
-// Beside the homes, so that it outlasts an uninstall.
+// The state directory is outside the install directory, so that it survives an uninstall.
 fs::path state_of(Kind kind, const std::string& name) {
   return home_of(kind, "state") / name;
 }
@@ -55,7 +55,7 @@ void need_elevation(InstallPlan& plan) {
                    .fix = "Run this in a terminal opened with \"Run as administrator\"."};
 }
 
-// One of that name without our directory is somebody else's.
+// Blocks the plan if a service or logon program has this name but no install directory, since it is not towline's.
 void leave_strangers_alone(InstallPlan& plan, const std::string& name) {
   if ((system_service::exists(name) && !installed(Kind::system, name)) ||
       (logon_program::exists(name) && !installed(Kind::logon, name))) {
@@ -64,7 +64,7 @@ void leave_strangers_alone(InstallPlan& plan, const std::string& name) {
   }
 }
 
-// Windows does not delete a running program, but lets it move.
+// Moves the running program to the temporary directory: Windows cannot delete a running program, but can move it.
 InstallStep step_aside(const fs::path& program) {
   std::error_code ignored;
   const auto aside = fs::temp_directory_path(ignored) / fmt::format("towline-{}.old", GetCurrentProcessId());
@@ -93,7 +93,7 @@ void plan_removal(InstallPlan& plan, Kind kind, const std::string& name) {
   plan.steps.push_back(remove_step(home));
 }
 
-// Old rules go first, so that a port that is no longer exposed is closed.
+// Replaces the service's firewall rules. Old rules are deleted first, so that a port no longer exposed is closed.
 void plan_firewall(InstallPlan& plan, const std::string& name, const fs::path& program,
                    const std::vector<Command>& additions) {
   const auto deletions = delete_firewall_rules(name, path_text(program));
@@ -107,7 +107,7 @@ void plan_firewall(InstallPlan& plan, const std::string& name, const fs::path& p
     return;
   }
   for (const auto& command : deletions) {
-    // It fails when there is no such rule.
+    // Ignore a failure: netsh fails when there is no such rule.
     plan.steps.push_back(regardless(
         {.description = "run " + win32::command_line(command), .action = [command] { return run_tool(command, ""); }}));
   }
@@ -190,7 +190,7 @@ Result<InstallPlan> plan_install(const ServiceSpec& spec) {
   InstallPlan plan;
   plan_stop(plan, kind, spec.name);
   plan_files(plan, spec, kind, home);
-  // Only now, since this program or its configuration may be the old installation's.
+  // Remove an installation of the other kind only after the copy, since this program or its configuration may be in it.
   plan_removal(plan, kind == Kind::logon ? Kind::system : Kind::logon, spec.name);
   const auto program = home / "towline.exe";
   const auto rules = add_firewall_rules(spec, path_text(program), wsl_network());
@@ -218,7 +218,7 @@ Result<InstallPlan> plan_install(const ServiceSpec& spec) {
 InstallPlan plan_uninstall(const std::string& name) {
   InstallPlan plan;
   for (const auto kind : {Kind::system, Kind::logon}) {
-    // The directory goes last: while it is there, a failed uninstall can be repeated.
+    // Remove the install directory last: while it exists, a failed uninstall can be repeated.
     if (installed(kind, name)) plan_firewall(plan, name, home_of(kind, name) / "towline.exe", {});
     plan_removal(plan, kind, name);
     plan_leftovers(plan, state_of(kind, name));

@@ -10,7 +10,7 @@
 #include "proxy/os/guarded_path.hpp"
 #include "proxy/os/win32_windows.hpp"
 #include "tls/crypto.hpp"
-// After windows.h, which it needs.
+// Must come after windows.h.
 #include <aclapi.h>
 
 namespace towline::service::system_service {
@@ -52,7 +52,7 @@ Result<void> await_state(const Service& service, const std::string& name, DWORD 
 Result<void> register_service(const std::string& name, const std::string& command_line) {
   const auto wide_name = win32::wide(name);
   const auto command = win32::wide(command_line);
-  // Changing one that exists, because a deleted service lingers while any program has it open.
+  // Update an existing service instead of recreating it: a deleted service lingers while any program has it open.
   auto service = open(name, SERVICE_ALL_ACCESS);
   if (service) {
     if (ChangeServiceConfigW(service.get(), SERVICE_WIN32_OWN_PROCESS, SERVICE_AUTO_START, SERVICE_ERROR_NORMAL,
@@ -69,21 +69,21 @@ Result<void> register_service(const std::string& name, const std::string& comman
   }
   std::wstring text = L"Relays TCP ports to a Kubernetes or Juju controller.";
   SERVICE_DESCRIPTIONW description{.lpDescription = text.data()};
-  SC_ACTION restart{.Type = SC_ACTION_RESTART, .Delay = kRestartMs};  // the last action repeats
+  SC_ACTION restart{.Type = SC_ACTION_RESTART, .Delay = kRestartMs};  // Windows repeats the last action
   SERVICE_FAILURE_ACTIONSW actions{
       .dwResetPeriod = INFINITE, .lpRebootMsg = nullptr, .lpCommand = nullptr, .cActions = 1, .lpsaActions = &restart};
   SERVICE_FAILURE_ACTIONS_FLAG on_any_failure{.fFailureActionsOnNonCrashFailures = TRUE};
   SERVICE_SID_INFO own_sid{.dwServiceSidType = SERVICE_SID_TYPE_UNRESTRICTED};
   if (ChangeServiceConfig2W(service.get(), SERVICE_CONFIG_FAILURE_ACTIONS, &actions) == 0 ||
       (ChangeServiceConfig2W(service.get(), SERVICE_CONFIG_SERVICE_SID_INFO, &own_sid) == 0 &&
-       GetLastError() != ERROR_INVALID_LEVEL))  // Wine has no such SIDs
+       GetLastError() != ERROR_INVALID_LEVEL))  // Wine has no service SIDs
     return failure("configure", name);
   ChangeServiceConfig2W(service.get(), SERVICE_CONFIG_FAILURE_ACTIONS_FLAG, &on_any_failure);
   ChangeServiceConfig2W(service.get(), SERVICE_CONFIG_DESCRIPTION, &description);
   return {};
 }
 
-// The dispatcher's entry point takes no context.
+// The state of the running service. It is global because the dispatcher's entry point takes no context argument.
 struct ServiceContext {
   std::wstring name;
   std::function<int()> body;
@@ -159,7 +159,8 @@ InstallStep grant_step(const std::string& name, const std::filesystem::path& dir
     if (auto checked = os::check_links(directory); !checked) return checked;
     std::error_code ignored;
     std::filesystem::create_directories(directory, ignored);
-    // On all below it. The service's files belong to LocalService, and an owner could otherwise change their rights.
+    // Give the service Modify on the whole tree, and limit OWNER RIGHTS (S-1-3-4) to reading permissions. The service's
+    // files belong to LocalService, and as their owner it could otherwise change their permissions.
     const auto modify = fmt::format("(A;OICI;0x1301bf;;;{})(A;OICI;RC;;;S-1-3-4)", sid);
     const auto descriptor =
         win32::security_descriptor((secret ? "D:P(A;OICI;FA;;;SY)(A;OICI;FA;;;BA)" : "D:") + modify);

@@ -6,7 +6,7 @@
 
 #include "proxy/service/install_plan.hpp"
 
-// A service of the Service AdminServer Manager, running as LocalService.
+// Runs towline as a service of the Service Control Manager, under the LocalService account.
 namespace towline::service::system_service {
 
 bool exists(const std::string& name);
@@ -14,7 +14,7 @@ bool exists(const std::string& name);
 std::string sid_of(const std::string& name);
 
 InstallStep stop_step(const std::string& name);
-// A `secret` directory is closed to ordinary users, and to other services.
+// Lets the service write to `directory`. If `secret`, also closes it to ordinary users and to other services.
 InstallStep grant_step(const std::string& name, const std::filesystem::path& directory, bool secret);
 InstallStep register_step(const std::string& name, const std::string& command_line);
 InstallStep start_step(const std::string& name);

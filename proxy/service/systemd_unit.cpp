@@ -9,7 +9,8 @@ namespace {
 
 constexpr std::chrono::seconds kTimeAfterDrain{5};
 
-// systemd.service(5), "Command lines": % starts a specifier and $ a variable, even in quotes.
+// Quotes one argument for a unit file. % and $ are doubled, since they start a specifier and a variable even in quotes
+// (systemd.service(5), "Command lines").
 std::string word(std::string_view argument) {
   std::string doubled;
   for (const char c : argument) {

@@ -8,10 +8,10 @@
 
 namespace towline::service {
 
-// The first line of every unit that towline writes; it touches no other.
+// The first line of every unit that towline writes. towline never changes a unit without it.
 constexpr std::string_view kUnitMark = "# Written by `towline service install`.";
 
-// In the unit of a gateway, for `invite` to find it by.
+// Marks a gateway's unit, so that `invite` can find it.
 constexpr std::string_view kGatewayMark = "# This is a gateway.";
 
 std::string systemd_unit(const std::string& name, const std::vector<std::string>& command,

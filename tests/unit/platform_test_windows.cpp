@@ -3,7 +3,7 @@
 #include "proxy/net/listener.hpp"
 #include "proxy/os/win32_windows.hpp"
 #include "proxy/service/system_service_windows.hpp"
-// After windows.h, which it needs.
+// Must come after windows.h.
 #include <shellapi.h>
 
 using namespace towline;

@@ -9,13 +9,13 @@ using namespace towline;
 
 namespace {
 
-// Always has more to move, as a bulk stream does.
+// A connection that always has more data to move, like a bulk stream.
 struct BulkSender final : net::SocketCallbacks {
   BulkSender(event::Loop& loop, char letter, std::string& log) : connection(loop), name(letter), served(log) {}
 
   void on_ready() override {
     if (!connection.accepted->fast_path()->claim_bulk_turn()) return;
-    CHECK(connection.dialled->fast_path()->claim_bulk_turn());  // the other direction shares the turn
+    CHECK(connection.dialled->fast_path()->claim_bulk_turn());  // both directions share the claim
     served += name;
     connection.accepted->yield();
   }
@@ -33,7 +33,7 @@ TEST_CASE("one stream to a turn moves bulk, in rotation, and one that closes cos
   std::deque<BulkSender> senders;
   for (const char letter : {'a', 'b', 'c'}) senders.emplace_back(*loop, letter, served);
   senders.front().connection.dialled->yield();
-  loop->poller().run_iteration();  // for what is left of the handshakes' events
+  loop->poller().run_iteration();  // consume the events left over from connecting
   for (auto& each : senders) {
     each.connection.accepted->set_callbacks(each);
     each.connection.accepted->yield();

@@ -1,4 +1,4 @@
-// Two scripted peers talk through a pump over real sockets. TOWLINE_SEED picks the first of the seeds.
+// Two scripted peers talk through a pump over real sockets. TOWLINE_SEED sets the first seed.
 #include <algorithm>
 #include <cstdlib>
 #include <list>
@@ -14,7 +14,7 @@ namespace {
 
 using Random = std::mt19937_64;
 
-// Spread evenly over the orders of magnitude below 2^bits.
+// A random size, spread evenly over the orders of magnitude below 2^bits.
 std::size_t any_size(Random& random, unsigned bits) {
   const auto bound = std::uint64_t{1} << (random() % (bits + 1));
   return random() % bound;
@@ -104,7 +104,7 @@ struct Trial final : pump::Pump::Callbacks {
   Trial(pump::LoopResources& resources, std::uint64_t number)
       : seed(number), near(resources.loop), far(resources.loop) {
     Random random(seed);
-    // One end has any ending; the other always sends a FIN, so nobody waits for ever.
+    // One peer ends in a random way; the other always sends a FIN, so that neither waits forever.
     std::array endings{static_cast<Ending>(random() % 4), Ending::fin};
     if (random() % 2 == 0) std::swap(endings[0], endings[1]);
     client.emplace(resources.loop, std::move(near.dialled), random(), endings[0]);
@@ -154,7 +154,7 @@ std::uint64_t run_trials(std::size_t max_pipes) {
   pump::LoopResources resources(*loop, max_pipes);
   std::uint64_t spliced = 0;
   for (int batch = 0; batch < 20; ++batch) {
-    // Side by side, so that a pipe or a buffer that leaks between streams shows.
+    // Run the trials concurrently, to expose a pipe or a buffer that leaks data between streams.
     std::list<Trial> trials;
     for (int i = 0; i < 10; ++i) trials.emplace_back(resources, seed++);
     test::run_until(*loop, [&] { return std::ranges::all_of(trials, &Trial::over); });

@@ -6,7 +6,8 @@
 namespace towline::tunnel {
 namespace {
 
-// Plays the lane: it sends a stream of noise, partly through pipes, and keeps what its link has taken.
+// Stands in for a tunnel stream: sends random bytes, partly through pipes, and puts those that its link accepted in the
+// replay buffer.
 class Sender {
  public:
   explicit Sender(std::uint64_t seed) : dice_(seed) {}

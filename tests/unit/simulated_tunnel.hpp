@@ -11,7 +11,7 @@
 #include "proxy/tunnel/agent/agent_session.hpp"
 #include "proxy/tunnel/gateway/gateway_session.hpp"
 
-// Two real Sessions, with a made-up clock and a network that misbehaves by a seed.
+// Two real Sessions with a simulated clock and a simulated network, whose faults are chosen by a seed.
 namespace towline::test {
 
 using namespace std::chrono_literals;
@@ -27,7 +27,7 @@ class Rng {
   std::mt19937_64 engine_;
 };
 
-// One direction of a connection: in order, late, and of limited room.
+// One direction of a simulated connection: delivers bytes in order, after a delay, and has limited capacity.
 struct Queue {
   void push(std::string_view bytes, Duration due) {
     size += bytes.size();
@@ -76,7 +76,8 @@ class SimulatedTunnel {
       const auto bytes = connection_->dead ? "" : connection_->to.at(side_).pull(buffer.size(), world_.now);
       if (!bytes.empty()) return {.status = net::IoResult::moved, .bytes = bytes.copy(buffer.data(), buffer.size())};
       if (!error()) return {};
-      return {.status = world_.rng.one_in(2) ? net::IoResult::failed : net::IoResult::ended};  // as a middlebox may
+      // A broken connection reads as an error or as a clean end, since a middlebox may cause either.
+      return {.status = world_.rng.one_in(2) ? net::IoResult::failed : net::IoResult::ended};
     }
 
     net::IoResult write(std::span<const char> bytes) override {
@@ -186,7 +187,7 @@ class SimulatedTunnel {
     for (const auto until = now + time; now < until;) step();
   }
 
-  // Without a sign. No login or new link gets through for `outage`.
+  // Silently drops all connections. No login or new link succeeds until `outage` has passed.
   void cut_everything(Duration outage) {
     control_dead_ = true;
     path_back_ = now + outage;
@@ -222,7 +223,7 @@ class SimulatedTunnel {
     if (rng.one_in(2000)) cut_everything(rng.up_to(12s));
   }
 
-  // The gateway takes a login some time before the agent hears of it, if it ever does.
+  // Simulates a login in two steps: the gateway accepts it first, and the agent learns of that later, or never.
   void log_in() {
     if (now >= path_back_ && control_dead_ && !agent.session.online() && rng.one_in(10)) {
       gateway.outbox = agent.outbox = {};
@@ -241,13 +242,13 @@ class SimulatedTunnel {
     for (; !tickets_.empty() && tickets_.front().first <= now; tickets_.pop_front()) {
       const auto ticket = tickets_.front().second;
       if (now < path_back_) continue;
-      if (faulty && rng.one_in(20)) present(ticket);  // an observer is faster
+      if (faulty && rng.one_in(20)) present(ticket);  // an eavesdropper uses the ticket first
       auto link = present(ticket);
       const auto answer = link.second->to[1].pull(tunnel::Preamble::kSize, Duration::max());
       if (const auto preamble = tunnel::Preamble::decode(answer)) {
         agent.session.idle_links().add(
             {.id = ticket.link, .encrypted = ticket.encrypted, .socket = std::move(link.first)}, preamble->value);
-        if (faulty && rng.one_in(5)) CHECK(present(ticket).second->ends[0] == nullptr);  // or slower
+        if (faulty && rng.one_in(5)) CHECK(present(ticket).second->ends[0] == nullptr);  // a replay fails
       } else {
         agent.session.idle_links().discard(ticket.link);
       }
@@ -268,7 +269,7 @@ class SimulatedTunnel {
   bool control_dead_ = true;
 };
 
-// The least ClientHello that is well-formed. No byte has its high bit set.
+// The smallest well-formed ClientHello. No byte has its high bit set.
 inline std::string small_hello() {
   using namespace std::string_literals;
   return "\x16\x03\x01\x00\x2d\x01\x00\x00\x29\x03\x03"s + std::string(32, 'r') + "\x00\x00\x02\x13\x01\x01\x00"s;

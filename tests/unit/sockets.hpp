@@ -9,7 +9,7 @@
 
 namespace towline::test {
 
-// Runs the loop until `done`, which is asked every millisecond.
+// Runs the loop until `done` returns true, checking every millisecond.
 template <class Done>
 void run_until(event::Loop& loop, Done done) {
   const auto deadline = loop.now() + std::chrono::seconds(60);

@@ -13,7 +13,7 @@ using net::IoResult;
 constexpr std::size_t kWindow = 65536;
 constexpr std::size_t kAmple = 1U << 26U;
 
-// A client or a target, which writes its bytes, perhaps ends or aborts, and reads at its own pace.
+// A simulated client or target: writes its bytes, may then close or abort, and reads at its own pace.
 struct User {
   void step(Rng& rng) {
     if (!socket || !rng.one_in(pace)) return;
@@ -52,7 +52,7 @@ struct User {
   std::string got;
   std::size_t written = 0;
   std::size_t pace = 1;
-  bool polite = false;  // it does not speak first
+  bool polite = false;  // writes nothing until the peer has written or closed
   bool ends_last = false;
   bool aborts_before_end = false;
   bool aborts_after_end = false;
@@ -61,7 +61,7 @@ struct User {
   bool saw_reset = false;
 };
 
-// Bytes that must not be seen on a bare link have their high bit set.
+// Makes a random User. If `secret`, its bytes have the high bit set, so a test can spot them on an unencrypted link.
 User make_user(Rng& rng, bool secret) {
   User user;
   user.out.resize(rng.one_in(5) ? 0 : rng.below(rng.one_in(2) ? 300 : 300'000));
@@ -140,7 +140,7 @@ void check_whole_or_reset(const User& writer, const User& reader) {
   if (reader.saw_end) REQUIRE((writer.ended && reader.got.size() == writer.out.size()));
 }
 
-// With time and memory to resume, no fault of the path shows at all.
+// Checks that network faults had no effect on the stream, as expected with enough time and memory to resume.
 void check_unharmed(const User& writer, const User& reader) {
   if (reader.aborts()) return;
   REQUIRE(reader.got.size() == writer.written);
@@ -158,7 +158,7 @@ void for_seeds(Check check) {
   }
 }
 
-// One stream that has carried a byte each way, in calm weather.
+// A tunnel with no network faults, and one stream that has carried a byte each way.
 struct HealthyTunnel : Run {
   explicit HealthyTunnel(std::uint64_t seed = 1, Duration resume_time = 60s) : Run(seed, resume_time, kAmple) {
     world.run(2s);
@@ -204,7 +204,7 @@ TEST_CASE("in a storm, every stream ends as it would have in calm") {
       check_whole_or_reset(pair.client, pair.target);
       check_whole_or_reset(pair.target, pair.client);
       if (pair.refused) {
-        REQUIRE(small_hello().starts_with(pair.target.got));  // so the client may be sent elsewhere
+        REQUIRE(small_hello().starts_with(pair.target.got));  // so a retry on another target is safe
       } else {
         check_unharmed(pair.client, pair.target);
         check_unharmed(pair.target, pair.client);

@@ -84,7 +84,7 @@ TEST_CASE("only a well-formed hello, before any byte of the target's, goes witho
   CHECK(decide(hello.substr(0, 9), false, "") == std::nullopt);
   CHECK(decide(hello.substr(0, 9), true, hello.substr(9)) == true);
   CHECK(decide("GET / HTTP/1.1\r\n", false, hello) == true);
-  CHECK(decide(hello.substr(0, 9), false, std::string(41, 'p')) == true);  // the framing alone
+  CHECK(decide(hello.substr(0, 9), false, std::string(41, 'p')) == true);  // valid framing, invalid body
 }
 
 TEST_CASE("NO_PROXY is read as curl and Go read it") {
