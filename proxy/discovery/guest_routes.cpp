@@ -27,7 +27,7 @@ struct Link {
 struct Tables {
   std::vector<DefaultRoute> routes;
   std::vector<Link> addresses;  // a primary address comes before its secondaries
-  std::vector<Link> subnets;    // /proc does not say which device has an address, but its subnet's route does
+  std::vector<Link> subnets;    // match addresses to devices, since /proc names a device only for routes
 };
 
 Words words_of(std::string_view line) {
@@ -45,7 +45,7 @@ std::string_view after(const Words& words, std::string_view key) {
   return words.end() - found > 1 ? found[1] : std::string_view();
 }
 
-// Eight hexadecimal digits; WSL runs on little-endian machines only.
+// Parses the eight hexadecimal digits of a /proc/net/route field. No byte swap is needed: WSL is always little-endian.
 std::optional<std::uint32_t> hexadecimal(std::string_view text) {
   std::uint32_t value = 0;
   const bool whole = text.size() == 8 && std::from_chars(text.begin(), text.end(), value, 16).ptr == text.end();
@@ -56,7 +56,7 @@ IpAddress to_address(std::uint32_t value) {
   return IpAddress::from_bytes(std::bit_cast<std::array<std::uint8_t, 4>>(value));
 }
 
-// Iface Destination Gateway Flags RefCnt Use Metric Mask ...
+// Reads a line of /proc/net/route: Iface Destination Gateway Flags RefCnt Use Metric Mask ...
 void read_proc_route(const Words& words, Tables& tables) {
   const auto destination = hexadecimal(words[1]);
   const auto gateway = hexadecimal(words[2]);

@@ -11,7 +11,7 @@ namespace towline::discovery {
 constexpr std::string_view kRoutesScript =
     "{ ip -4 route show && ip -o -4 addr show; } 2>/dev/null || cat /proc/net/route /proc/net/fib_trie";
 
-// The source address of the best default route in that output that does not lead through a bridge or a tunnel.
+// Finds, in kRoutesScript's output, the source address of the best default route that is not on a bridge or a tunnel.
 std::optional<IpAddress> default_route_source(std::string_view report);
 
 }  // namespace towline::discovery

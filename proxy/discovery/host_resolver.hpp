@@ -4,7 +4,7 @@
 
 namespace towline::discovery {
 
-// An IP address, or a name for the system's resolver. The first look-up begins at once.
+// Provides a fixed IP address, or looks a name up with the system's resolver. The first look-up begins at once.
 class HostResolver final : public Resolver {
  public:
   HostResolver(event::Loop& loop, const std::string& host);

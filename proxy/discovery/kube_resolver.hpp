@@ -5,7 +5,7 @@
 
 namespace towline::discovery {
 
-// The pods of a Kubernetes Service, by their addresses. They are dialled through the API server, or `direct`.
+// Finds the pods of a Kubernetes Service. They are dialled through the API server, or by their addresses if `direct`.
 class KubeResolver final : public Resolver {
  public:
   KubeResolver(event::Loop& loop, const config::KubeTarget& spec, const config::KubeOptions& choice,
@@ -18,7 +18,7 @@ class KubeResolver final : public Resolver {
   [[nodiscard]] std::string describe(const target::Destination& destination, std::uint16_t port) const override;
 
  private:
-  // The look-up's thread has it until on_found().
+  // The state of a look-up. Only the look-up's thread may touch it until on_found().
   struct Search {
     ResolveResult run();
 

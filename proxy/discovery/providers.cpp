@@ -6,7 +6,7 @@
 
 namespace towline::discovery {
 
-// A kind without a provider_for() does not compile.
+// A new kind of target does not compile until it has a provider_for() overload.
 std::shared_ptr<target::Provider> Providers::get(const config::TargetSpec& spec, const Context& context) {
   return std::visit([&](const auto& kind) { return provider_for(kind, context); }, spec);
 }

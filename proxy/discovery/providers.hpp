@@ -12,11 +12,11 @@ namespace towline::discovery {
 // Makes the Provider for each kind of target. Routes share one, also across reloads, if their settings for it agree.
 class Providers {
  public:
-  // Agents are known only to the gateway, which is in a later layer.
+  // Makes the Provider of an agent target. It is a callback because only the gateway, in a higher layer, knows agents.
   using MakeForAgent = std::function<std::unique_ptr<target::Provider>(const config::AgentTarget&,
                                                                        const config::RouteConfig&, std::uint16_t port)>;
 
-  // Where the target stands in the configuration.
+  // The configuration, route and port that a target belongs to.
   struct Context {
     const config::Config& config;
     const kube::Kubeconfig& kubeconfig;

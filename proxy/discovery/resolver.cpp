@@ -64,7 +64,7 @@ void Resolver::resolve() {
 
 void Resolver::on_addresses(std::vector<IpAddress> found) {
   if (options_.interval) timer_.start(*options_.interval);
-  // Name servers shuffle their answers, which is no change.
+  // Name servers shuffle their answers, so a new order does not count as a change.
   const bool same = std::ranges::is_permutation(found, addresses_);
   if (last_error_ || !same) {
     const bool first = !last_error_ && !ever_found_;

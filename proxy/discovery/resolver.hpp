@@ -16,11 +16,11 @@ namespace towline::discovery {
 // Why a look-up gave no address.
 struct ResolveError {
   enum class Kind : std::uint8_t {
-    transient,    // it says nothing about the host, so the last addresses stay in use
+    transient,    // the failure says nothing about the host, so the last addresses stay in use
     absent,       // the host is not there now
-    pending,      // the same, and that is to be expected
-    fatal,        // it will not be there until the user does something
-    conflicting,  // the same, and it needs the ports that this process listens on
+    pending,      // the host is not there yet, which is expected
+    fatal,        // the host will not be there until the user does something
+    conflicting,  // fatal, and the host needs the ports that this process listens on
   };
 
   Problem problem;
@@ -29,18 +29,18 @@ struct ResolveError {
 
 using ResolveResult = std::expected<std::vector<IpAddress>, ResolveError>;
 
-// The addresses of a target's host, looked up off the loop, one look-up at a time.
+// A Provider that looks up the addresses of a target's host off the loop, one look-up at a time.
 class Resolver : public target::Provider {
  public:
   struct Options {
-    std::function<ResolveResult()> find;  // it blocks, and owns all that it touches
-    std::optional<Duration> interval;     // between look-ups that succeed; none: only when asked
-    Duration retry;                       // after one that fails
-    Duration min_interval;                // however often it is asked
+    std::function<ResolveResult()> find;  // the blocking look-up; it must own all that it touches
+    std::optional<Duration> interval;     // pause after a success; if unset, only refresh() repeats the look-up
+    Duration retry;                       // pause after a failure
+    Duration min_interval;                // shortest pause that refresh() can cause
   };
 
-  // Begins the first look-up, once. `on_fatal` is called if the host turns out so before it has ever been
-  // found, or at any time if it needs our ports.
+  // Begins the first look-up; later calls do nothing. `on_fatal` is called for a `fatal` error if the host has never
+  // been found, and for a `conflicting` error at any time.
   void start(std::function<void(const Problem&)> on_fatal);
   void refresh() override;
   target::DialResult connect(const target::Destination& destination, std::uint16_t port,
@@ -53,9 +53,9 @@ class Resolver : public target::Provider {
   [[nodiscard]] const std::vector<IpAddress>& addresses() const { return addresses_; }
   [[nodiscard]] bool resolving() const override { return work_.running(); }
   [[nodiscard]] bool pending() const override { return pending_ && !ever_found_; }
-  // The last look-up has called `on_fatal`.
+  // Whether the last look-up called `on_fatal`.
   [[nodiscard]] bool fatal() const { return fatal_; }
-  // It has been in use, and now needs the ports that this process listens on.
+  // Whether the host was found earlier, and now needs the ports that this process listens on.
   [[nodiscard]] bool needs_our_ports() const { return ever_found_ && fatal_ && conflicting_; }
   [[nodiscard]] bool awaits_first_answer() const { return resolving() && !ever_found_ && !last_error_; }
   [[nodiscard]] std::string last_error() const override {
@@ -86,7 +86,7 @@ class Resolver : public target::Provider {
   Options options_;
   std::function<void(const Problem&)> on_fatal_;
   std::vector<IpAddress> addresses_;
-  std::vector<target::Destination> destinations_;  // the same again
+  std::vector<target::Destination> destinations_;  // addresses_, as Destinations
   std::optional<std::string> last_error_;
   Duration answered_at_{0};
   bool ever_found_ = false;

@@ -11,7 +11,7 @@ namespace towline::discovery::wsl {
 bool is_guest() {
   utsname system{};
   uname(&system);
-  // sudo and systemd drop the variable; a kernel of the user's own making lacks the name.
+  // Either sign is enough: sudo and systemd drop the variable, and a custom kernel lacks "microsoft" in its release.
   return std::getenv("WSL_DISTRO_NAME") != nullptr || lower(system.release).contains("microsoft");
 }
 

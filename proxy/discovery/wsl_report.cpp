@@ -59,7 +59,7 @@ std::vector<Distro> parse_distros(std::string_view output) {
     if (!line.ends_with(" 1") && !line.ends_with(" 2")) continue;  // the heading, or a notice
     const bool is_default = line.starts_with('*');
     line = trim(line.substr(is_default ? 1 : 0));
-    // The columns are padded; a translated state can have single spaces in it.
+    // The name ends at the first double space, since columns are padded. A translated state can contain single spaces.
     distros.push_back({.name = std::string(line.substr(0, line.find("  "))),
                        .is_default = is_default,
                        .version_1 = line.ends_with('1')});
@@ -85,7 +85,7 @@ std::expected<Distro, ResolveError> choose_distro(const std::vector<Distro>& dis
 }
 
 std::string guest_script() {
-  // Without quotes, which would have to survive the command line of wsl.exe.
+  // The script has no quotes, since they would have to survive the command line of wsl.exe.
   return fmt::format("PATH=$PATH:/usr/sbin:/sbin; echo mode $(wslinfo --networking-mode 2>/dev/null); {}",
                      kRoutesScript);
 }
@@ -117,9 +117,9 @@ ResolveError explain_failure(const event::ProcessResult& finished) {
   if (says("wsl_e_local_system_not_supported", "0x8004032e")) return local_system();
   if (says("wsl_e_default_distro_not_found", "aka.ms/wslstore")) return no_distros();
   if (says("wsl_e_wsl_optional_component_required", "0x8007019e", "aka.ms/wslinstall")) return not_installed();
-  // Without the feature, the wsl.exe of Windows 10 answers everything with its usage.
+  // When the WSL feature is off, the wsl.exe of Windows 10 answers every command with its usage text.
   if (says("--install") && says("--help") && !says("--exec")) return not_installed();
-  // Current versions print no code for this, only a hint to the list of distros that can be installed.
+  // With no distro installed, current versions print no error code, only a hint to list the installable ones.
   if (says("--list --online") && !says("--exec")) return no_distros();
   return {.problem = {.what = "wsl.exe failed: " + event::error_summary(finished), .fix = ""}};
 }

@@ -7,7 +7,7 @@
 #include "proxy/discovery/resolver.hpp"
 #include "proxy/event/program.hpp"
 
-// Reads what wsl.exe and the guest say. No I/O.
+// Parsers for the output of wsl.exe and of the guest. They do no I/O.
 namespace towline::discovery::wsl {
 
 struct Distro {
@@ -16,12 +16,12 @@ struct Distro {
   bool version_1 = false;
 };
 
-// From `wsl --list --verbose`.
+// Parses the output of `wsl --list --verbose`.
 std::vector<Distro> parse_distros(std::string_view output);
-// `wanted` is empty for the default one.
+// Picks the distro called `wanted`, or the default one if `wanted` is empty.
 std::expected<Distro, ResolveError> choose_distro(const std::vector<Distro>& distros, const std::string& wanted);
 
-// For /bin/sh in the guest. It needs neither `hostname -I` nor `ip`.
+// A /bin/sh script that prints the guest's networking mode and routes. It needs neither `hostname -I` nor `ip`.
 std::string guest_script();
 // The source address of the guest's default route, from what guest_script() printed.
 ResolveResult parse_guest_report(std::string_view output);

@@ -16,7 +16,7 @@ using Arguments = std::vector<std::string>;
 
 constexpr Duration kListLimit = 10s;
 constexpr Duration kBootLimit = 30s;
-// Below WSL's 15 s, so that the distro does not stop in between.
+// Bounds of the pause before the keep-alive restarts. WSL stops an unused distro after 15 s, so both are shorter.
 constexpr Duration kMinPause = 1s;
 constexpr Duration kMaxRestartPause = 10s;
 
@@ -31,7 +31,8 @@ std::expected<std::string, ResolveError> ask_wsl(Arguments arguments, std::optio
   return std::move(finished->out);
 }
 
-// --exec, so that no shell of the user's gets to read the arguments, or to print a greeting.
+// The wsl.exe arguments that run `script` in the guest. --exec bypasses the user's shell, which could reinterpret the
+// arguments or print a greeting.
 Arguments in_guest(const std::string& distro, const std::string& script) {
   Arguments arguments{"--exec", "/bin/sh", "-c", script};
   if (!distro.empty()) arguments.insert(arguments.begin(), {"--distribution", distro});

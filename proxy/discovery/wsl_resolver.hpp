@@ -7,8 +7,8 @@
 
 namespace towline::discovery {
 
-// A WSL 2 distro, whose address changes from boot to boot. WSL stops a distro 15 s after its last wsl.exe has
-// ended, whatever runs in it, so with `keepalive` one is held open. Without, a stopped distro is left stopped.
+// Finds the address of a WSL 2 distro, which changes from boot to boot. WSL stops a distro 15 s after its last wsl.exe
+// has ended, whatever runs in it, so `keepalive` keeps one wsl.exe running. Without it, a stopped distro stays stopped.
 class WslResolver final : public Resolver {
  public:
   WslResolver(event::Loop& loop, const config::WslTarget& spec, bool keepalive);

@@ -9,12 +9,13 @@
 
 namespace towline::event {
 
-// The only way from another thread into the loop. It is shared because a hung thread can outlive the loop.
+// Runs tasks from other threads on the loop; there is no other way in. It is held by shared_ptr because a hung thread
+// can outlive the loop.
 class AsyncQueue {
  public:
   Error open(uv_loop_t* loop);
   void close();
-  // From any thread. After close() the task is dropped.
+  // Queues `task` for the loop. Safe from any thread. After close() the task is dropped.
   void post(Task task);
 
  private:

@@ -27,8 +27,8 @@ std::string algorithm_of(int fd) {
   return name.data();
 }
 
-// Not the mean, which has delayed acknowledgements in it. The C library's tcp_info ends before tcpi_min_rtt, and the
-// kernel's header clashes with it.
+// Returns tcpi_min_rtt; the mean would include delayed acknowledgements. The field is read by offset, because the C
+// library's tcp_info ends before it and the kernel's header clashes with the C library's.
 std::chrono::microseconds least_round_trip(int fd) {
   constexpr std::size_t kOffset = 148;
   std::array<std::uint32_t, (kOffset / sizeof(std::uint32_t)) + 1> info{};

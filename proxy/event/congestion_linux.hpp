@@ -6,16 +6,18 @@
 
 namespace towline::event {
 
-// Which congestion control sockets get. BBR paces with a timer for each packet, which pays on a long path and only
-// costs CPU on a short one. So where the system uses it, a socket starts without, and gets it if its path proves long.
+// Chooses each socket's congestion control. BBR paces with a timer for each packet, which pays on a long path and only
+// costs CPU on a short one. So where the system defaults to BBR, a socket starts with cubic or reno, and switches to
+// BBR if its round trip proves long.
 class Congestion {
  public:
-  // `setting` is auto, system, or an algorithm for every socket. Until this is called, it is system.
+  // `setting` is auto, system, or an algorithm for every socket. A default-constructed Congestion acts as system.
   static Result<Congestion> choose(const std::string& setting);
 
-  // Before a socket dials or listens: once BBR has had a connection, the kernel goes on pacing it.
+  // Sets the initial algorithm. Call it before connect or listen: the kernel keeps pacing a connection that began with
+  // BBR.
   void prepare(int fd) const;
-  // For a connected socket, once.
+  // Switches a connected socket to BBR if the setting is auto and the round trip is long. Call it once per socket.
   void choose_for_path(int fd) const;
 
  private:

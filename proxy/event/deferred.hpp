@@ -4,7 +4,7 @@
 
 namespace towline::event {
 
-// A callback that its owner can have run after the current one. Destroying this cancels any run that is still due.
+// A callback that schedule() runs after the current callback has returned. Destroying this cancels any pending run.
 class Deferred {
  public:
   Deferred(Loop& loop, Task callback) : loop_(loop), callback_(std::make_shared<Task>(std::move(callback))) {}

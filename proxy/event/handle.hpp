@@ -16,7 +16,8 @@ uv_stream_t* as_stream(T* handle) {
   return reinterpret_cast<uv_stream_t*>(handle);
 }
 
-// libuv needs a handle's memory until its close has gone round the loop. Callbacks that still come see no `data`.
+// Closes `handle` and frees it in the close callback, since libuv needs the memory until then. Callbacks that arrive
+// meanwhile see a null `data`.
 template <class T>
 void close_and_delete(T* handle) {
   handle->data = nullptr;
@@ -32,7 +33,7 @@ struct HandleCloser {
 template <class T>
 using Handle = std::unique_ptr<T, HandleCloser<T>>;
 
-// Null, with the code in `status`, when `init` fails.
+// Allocates a handle and initialises it with `init`. On failure, returns null and leaves libuv's code in `status`.
 template <class T, class Init>
 Handle<T> make_handle(void* owner, int& status, Init init) {
   auto handle = std::make_unique<T>();

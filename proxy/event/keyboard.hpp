@@ -7,8 +7,8 @@
 
 namespace towline::event {
 
-// Reads the terminal's keys as they are pressed, Ctrl-C among them, and does not echo them. The terminal is as it was
-// once this is gone. It does nothing unless has_keyboard().
+// Reads the terminal's keys as they are pressed, Ctrl-C included, without echo. The destructor restores the terminal's
+// mode. Does nothing unless os::has_keyboard().
 class Keyboard {
  public:
   Keyboard(Loop& loop, std::function<void(char)> on_key);

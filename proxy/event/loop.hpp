@@ -27,7 +27,7 @@ class Loop {
   Loop& operator=(const Loop&) = delete;
   ~Loop();
 
-  // Before any socket is made.
+  // Applies the congestion and busy-poll settings. Call it before any socket is made.
   Result<void> tune(const config::Tuning& tuning);
 
   // Returns after stop(), and may then be called again.
@@ -43,7 +43,7 @@ class Loop {
   void deferred_delete(Owner owner) {
     defer([doomed = std::move(owner)] {});
   }
-  // The same for an element of `list`, which no longer has it when this returns.
+  // Removes `element` from `list` now, and destroys it later as above.
   template <class T>
   void deferred_delete(std::list<T>& list, const T& element) {
     std::list<T> node;
@@ -51,10 +51,10 @@ class Loop {
     deferred_delete(std::move(node));
   }
 
-  // Monotonic, and the same throughout one turn of the loop.
+  // Monotonic time, cached for each iteration of the loop.
   [[nodiscard]] Duration now() const;
 
-  // For this layer only.
+  // For low-level code that uses libuv or the poller directly.
   [[nodiscard]] uv_loop_s* uv() const { return uv_.get(); }
   [[nodiscard]] Poller& poller() const { return *poller_; }
   [[nodiscard]] const std::shared_ptr<AsyncQueue>& async_queue() const { return async_queue_; }

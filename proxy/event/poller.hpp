@@ -17,11 +17,11 @@ class Poller {
   static std::expected<std::unique_ptr<Poller>, Error> create(uv_loop_s* loop);
   virtual ~Poller() = default;
 
-  // Before any socket is made.
+  // Applies the congestion and busy-poll settings. Call it before any socket is made.
   virtual Result<void> tune(const config::Tuning& tuning) = 0;
   // Sleeps until something happens, and runs its callbacks.
   virtual void run_iteration() = 0;
-  // A callback has left work for after this turn, so the turn must not go to sleep.
+  // Keeps the current iteration from sleeping, because a callback has left work to run after it.
   virtual void stay_awake() {}
 };
 

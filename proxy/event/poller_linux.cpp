@@ -47,7 +47,7 @@ int EpollPoller::wait(std::span<epoll_event> events) {
     const auto until = std::chrono::steady_clock::now() + kBusyPoll;
     do {
       if (const int count = look(0); count != 0) return count;
-      sched_yield();  // whoever is to answer may be waiting for this very core
+      sched_yield();  // the process that will answer may be waiting for this core
     } while (std::chrono::steady_clock::now() < until);
   }
   int timeout = uv_backend_timeout(loop_);
@@ -58,7 +58,7 @@ int EpollPoller::wait(std::span<epoll_event> events) {
 void EpollPoller::run_iteration() {
   this_iteration_.swap(next_iteration_);
   std::array<epoll_event, kBatch> events;
-  // EINTR, as after SIGSTOP, is a turn with no events.
+  // EINTR, as after SIGSTOP, counts as an iteration with no events.
   const int count = wait(events);
   uv_update_time(loop_);
   bulk_turn_ = BulkTurn::free;

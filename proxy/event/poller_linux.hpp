@@ -32,13 +32,15 @@ class EpollPoller final : public Poller {
  private:
   friend class FdWatcher;
 
-  // An event names a descriptor and a serial number, so one that is stale never reaches the descriptor's next owner.
+  // The watcher of one descriptor. Events carry the serial number too, so that a stale event never reaches a new socket
+  // that reuses the descriptor.
   struct Slot {
     FdWatcher* watcher = nullptr;
     std::uint32_t serial = 0;
   };
 
-  // One stream to a turn moves bulk, so that a small message waits for one large transfer and not for all.
+  // Only one stream per iteration may make a large transfer: it has the "bulk turn". A small message thus waits for one
+  // large transfer, not for all of them.
   enum class BulkTurn : std::uint8_t { free, offered, running, spent };
 
   int wait(std::span<epoll_event> events);
@@ -59,7 +61,7 @@ class EpollPoller final : public Poller {
   std::uint64_t long_lived_at_ = 0;  // by libuv's clock
   Congestion congestion_;
   bool busy_poll_ = false;
-  bool was_busy_ = false;  // a socket had an event in the last turn
+  bool was_busy_ = false;  // a socket had an event in the last iteration
 };
 
 // Owns a descriptor, and receives its events.
@@ -75,11 +77,13 @@ class FdWatcher {
   FdWatcher(Loop& loop, os::Descriptor fd) : poller_(EpollPoller::of(loop)), fd_(std::move(fd)) {}
   virtual ~FdWatcher();
 
-  // Asks for on_events(0) in the next turn, after other descriptors have had theirs.
+  // Calls on_events(0) in the next iteration, after that iteration's epoll events.
   void call_again();
-  // True if this callback may move bulk. Otherwise it asks for on_events(0) in the first turn in which it may.
+  // Claims the bulk turn for the running callback. If it is taken, returns false and calls on_events(0) once this
+  // watcher is first in the queue for it.
   bool claim_or_queue();
-  // Asks for on_long_lived() within a second. Work that a short life does without can wait for that.
+  // Calls on_long_lived() within a second, if the socket is still open. Short connections thus skip the keepalive
+  // system calls.
   void call_if_long_lived();
   [[nodiscard]] const EpollPoller& poller() const { return poller_; }
 

@@ -32,7 +32,7 @@ void UvPoller::run_iteration() {
 }
 
 void UvPoller::stay_awake() {
-  // libuv runs timers first and then sleeps. Outside uv_run, uv_stop would cancel the whole of the next turn.
+  // libuv runs timers and then sleeps; uv_stop skips that sleep. Outside uv_run it would skip the whole next iteration.
   if (in_libuv_) uv_stop(loop_);
 }
 

@@ -9,7 +9,7 @@ namespace towline::event {
 
 class PendingCallback;
 
-// libuv's completion port, and the objects that have asked for another turn.
+// Waits on libuv's completion port, then runs the PendingCallbacks that are due in this iteration.
 class UvPoller final : public Poller {
  public:
   explicit UvPoller(uv_loop_s* loop) : loop_(loop) {}
@@ -36,7 +36,7 @@ class PendingCallback {
   explicit PendingCallback(Loop& loop) : poller_(static_cast<UvPoller&>(loop.poller())) {}
   virtual ~PendingCallback();
 
-  // Asks for on_pending() in the next turn.
+  // Calls on_pending() in the next iteration.
   void call_again();
 
  private:

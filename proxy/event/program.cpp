@@ -47,7 +47,7 @@ int spawn_process(Loop& loop, Handle<uv_process_t>& process, void* owner, uv_pro
   if (launch.quoted) options.flags |= UV_PROCESS_WINDOWS_VERBATIM_ARGUMENTS;
   options.file = argv.front();
   options.args = argv.data();
-  // On Windows, a child that starts meanwhile would inherit this one's pipes.
+  // Spawns are serialised: on Windows, a child started at the same time would inherit this one's pipes.
   static std::mutex one_at_a_time;
   const std::scoped_lock lock(one_at_a_time);
   process.reset(new uv_process_t{});  // it needs closing even if the spawn fails

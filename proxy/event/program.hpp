@@ -18,7 +18,7 @@ struct ProcessResult {
   std::int64_t exit_code = 0;
   std::string out;
   std::string err;
-  std::optional<Duration> killed_after;  // then the exit code is not 0
+  std::optional<Duration> killed_after;  // set if it was killed at this time limit; exit_code is then -1
 };
 
 // Runs a program to its end, without a shell or a window. It blocks, so on a loop it belongs in a Work. The program
@@ -27,34 +27,34 @@ struct ProcessResult {
 std::expected<ProcessResult, std::string> run_program(const std::vector<std::string>& arguments,
                                                       std::optional<Duration> limit, const Variables& variables = {});
 
-// What the program said, decoded, on one line and cut short.
+// The program's stdout and stderr for an error message: decoded, on one line and truncated.
 std::string error_summary(const ProcessResult& finished);
 
 // A program that shares this process's terminal. Destroying this while it runs asks it to end.
 class ChildProcess {
  public:
-  // `on_exit` gets its exit code, or 128 and the signal's number.
+  // `on_exit` gets the exit code, or 128 plus the number of the signal that killed the program.
   static std::expected<std::unique_ptr<ChildProcess>, std::string> start(Loop& loop, std::vector<std::string> arguments,
                                                                          std::function<void(int)> on_exit);
   virtual ~ChildProcess() = default;
 
-  // On Windows, any signal kills it.
+  // Sends the program a signal. On Windows, any signal kills it.
   virtual void signal(int number) = 0;
-  // Ctrl-C has been pressed. Most programs have had it from the terminal too; this sees to the rest.
+  // Passes Ctrl-C on to a program that does not get it from the terminal, which is only wsl.exe.
   virtual void share_interrupt() = 0;
 };
 
-// As the user of this platform would type it.
+// Quotes and joins `arguments` as a user would type them in this platform's shell.
 std::string shell_line(const std::vector<std::string>& arguments);
 
 // The full path of a system program. The current directory is never searched. On Windows, the extension may be left
 // out.
 std::optional<std::string> find_program(const std::string& name);
 
-// For the above: what to give the system, in order to run `arguments`.
+// The command line that is actually spawned. On Windows, a batch file is wrapped in cmd.exe.
 struct Launch {
   std::vector<std::string> arguments;
-  bool quoted = false;  // they are to be joined as they are
+  bool quoted = false;  // the arguments are already quoted, so libuv must join them verbatim
 };
 
 std::expected<Launch, std::string> prepare_launch(std::vector<std::string> arguments);

@@ -15,7 +15,8 @@ std::filesystem::path system_directory() {
   return system.data();
 }
 
-// The program that `path` names, with or without its extension. These are those of PATHEXT that need no other host.
+// Finds the program that `path` names, with or without its extension. Only the PATHEXT extensions that need no script
+// host are tried.
 std::optional<std::string> program_at(const std::filesystem::path& path) {
   const auto written = lower(path_text(path.extension()));
   std::error_code ignored;
@@ -48,7 +49,7 @@ std::expected<Launch, std::string> prepare_launch(std::vector<std::string> argum
   program = (path.has_parent_path() ? program_at(path) : find_program(program)).value_or(program);
   const auto extension = lower(path_text(to_path(program).extension()));
   if (extension != ".bat" && extension != ".cmd") return Launch{.arguments = std::move(arguments)};
-  // Only cmd.exe runs a batch file. Between quotes it takes every character as text, except these.
+  // Only cmd.exe runs a batch file. Inside quotes it takes every character literally, except those rejected here.
   for (auto& word : arguments) {
     if (word.find_first_of("\"%\r\n") != std::string::npos)
       return std::unexpected("it is a batch file, which cannot safely be given a quote, a % or a line break");

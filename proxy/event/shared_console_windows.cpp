@@ -7,13 +7,13 @@
 namespace towline::event {
 namespace {
 
-// Windows tells nobody when the mode changes.
+// The console mode is polled, since Windows has no notification of a change.
 constexpr std::chrono::milliseconds kModePoll{100};
 
 class WslConsole final : public SharedConsole {
  public:
   WslConsole(Loop& loop, DWORD mode) : original_(mode), timer_(loop, [this] { keep_interrupts(); }) {
-    SetConsoleCtrlHandler(nullptr, TRUE);  // which wsl.exe inherits, since the event would kill it
+    SetConsoleCtrlHandler(nullptr, TRUE);  // ignores Ctrl-C; wsl.exe inherits that, or the event would kill it
   }
   WslConsole(const WslConsole&) = delete;
   WslConsole& operator=(const WslConsole&) = delete;
@@ -51,7 +51,7 @@ class WslConsole final : public SharedConsole {
 
   HANDLE input_ = GetStdHandle(STD_INPUT_HANDLE);
   DWORD original_;
-  std::optional<DWORD> raw_;  // as wsl.exe has set it
+  std::optional<DWORD> raw_;  // the raw mode that wsl.exe set
   Timer timer_;
 };
 

@@ -9,12 +9,12 @@
 namespace towline::event {
 
 enum class Stop : std::uint8_t {
-  keyboard,  // the terminal's other programs have it too
+  keyboard,  // Ctrl-C, which the terminal's other programs receive too
   interrupt,
   terminate,
 };
 
-// Calls back, on the loop, each time the process is asked to stop, or by SIGHUP to reload.
+// Calls `callback` on the loop each time the process is asked to stop, and `on_reload` when SIGHUP asks for a reload.
 class StopSignals {
  public:
   StopSignals(Loop& loop, std::function<void(Stop)> callback, std::function<void()> on_reload);

@@ -15,7 +15,7 @@ os::Descriptor own_terminal() {
   return os::Descriptor(open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC));
 }
 
-// libuv does not pass on who sent a signal. Only the terminal's foreground gets its Ctrl-C.
+// libuv does not say who sent a signal, so SIGINT counts as Ctrl-C if this process is in the terminal's foreground.
 Stop kind_of_signal(int number) {
   if (number != SIGINT) return Stop::terminate;
   const auto terminal = own_terminal();
@@ -30,7 +30,7 @@ bool ignores_hang_ups() {
 }  // namespace
 
 struct StopSignals::State {
-  // SIGHUP also comes when a terminal is closed, which still ends a relay that runs in it.
+  // SIGHUP means reload, unless the terminal that the relay runs in has closed: then it means stop.
   void on_signal(int number) const {
     if (number == SIGHUP && (!bound_to_terminal || own_terminal())) {
       on_reload();
@@ -60,7 +60,8 @@ StopSignals::StopSignals(Loop& loop, std::function<void(Stop)> callback, std::fu
 }
 
 StopSignals::~StopSignals() {
-  // libuv puts the default action back, with which a late signal would turn a clean exit into a kill.
+  // Ignores the signals from here on. libuv restores the default action, with which a late signal would turn a clean
+  // exit into a kill.
   for (auto& handle : state_->handles) {
     const int number = handle->signum;
     handle.reset();

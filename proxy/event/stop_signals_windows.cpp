@@ -64,13 +64,13 @@ StopSignals::StopSignals(Loop& loop, std::function<void(Stop)> callback, std::fu
   SetConsoleCtrlHandler(on_console_event, TRUE);
 }
 
-// The handler stays, so that a late Ctrl-C does not turn a clean exit into a kill.
+// The console handler stays installed, so that a late Ctrl-C does not turn a clean exit into a kill.
 StopSignals::~StopSignals() {
   std::unique_lock lock(requests().mutex);
   requests().async_queue.reset();
   const auto thread = std::move(requests().handler_thread);
   lock.unlock();
-  if (thread) WaitForSingleObject(thread.get(), kWaitForHandlerMs);  // see Work
+  if (thread) WaitForSingleObject(thread.get(), kWaitForHandlerMs);  // under Wine, a thread that ends at exit can crash
 }
 
 }  // namespace towline::event

@@ -2,7 +2,8 @@
 
 namespace towline::event {
 
-// What Ctrl-C does, from any thread. A request that comes before there is a StopSignals waits for it.
+// Requests a stop as Ctrl-C does. Safe from any thread. With no StopSignals yet, the request is kept until there is
+// one.
 void request_stop();
 
 }  // namespace towline::event

@@ -8,8 +8,8 @@
 
 namespace towline::log {
 
-// Rate-limits one kind of message. Past a small burst it holds messages back, and then writes the latest with a
-// count, so the log always ends on the present state.
+// Rate-limits one kind of log message. After a small burst it holds messages back, then writes the latest with a count,
+// so the log always ends with the current state.
 class Throttle {
  public:
   explicit Throttle(event::Loop& loop, unsigned burst = 1) : timer_(loop, [this] { end_period(); }), burst_(burst) {}

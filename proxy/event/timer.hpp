@@ -18,7 +18,7 @@ class Timer {
   void start(Duration delay);
   void stop();
   [[nodiscard]] bool running() const;
-  // Until it fires; it must be running.
+  // The time until the timer fires. The timer must be running.
   [[nodiscard]] Duration left() const;
 
  private:

@@ -38,7 +38,8 @@ bool Work::launch(std::move_only_function<Task()> work) {
           async_queue->post([done = blocking(), owner]() mutable {
             const auto job = owner.lock();
             if (!job) return;
-            // Posting was its last act. Under Wine, a thread that ends just as the process does can crash it.
+            // The join is brief, since posting was the thread's last step. Under Wine, a thread that ends just as the
+            // process does can crash it.
             (*job)->thread_.join();
             (*job)->running_.reset();
             done();

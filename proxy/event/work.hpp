@@ -7,8 +7,8 @@
 
 namespace towline::event {
 
-// Blocking work, off the loop. Each job has a thread of its own: in libuv's pool two hung DNS queries would
-// stall all others, and the exit too.
+// Runs a blocking function off the loop. Each Work has its own thread: in libuv's thread pool, two hung DNS queries
+// would stall all others, and the exit too.
 class Work {
  public:
   explicit Work(Loop& loop) : loop_(loop) {}
@@ -27,7 +27,8 @@ class Work {
 
   [[nodiscard]] bool running() const { return running_ != nullptr; }
 
-  // Such work may still be using OpenSSL, so the process must then skip its exit handlers.
+  // Whether any Work has detached an unfinished thread. That thread may still be using OpenSSL, so the process must
+  // then skip its exit handlers.
   static bool any_abandoned();
 
  private:

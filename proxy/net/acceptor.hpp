@@ -14,11 +14,11 @@ class Acceptor final : SocketCallbacks {
  public:
   // None of the callbacks may destroy the Acceptor.
   struct Options {
-    int batch = 1;  // accepts in one iteration of the loop, so that a crowd of new clients delays no open stream
+    int batch = 1;  // most accepts per iteration of the loop, so that many new clients delay no open stream
     Duration pause_after_error{100};
     std::function<void(Listener::Client)> on_client;
     std::function<void(Error)> on_error = nullptr;
-    // Asked before each accept. After a no, clients wait in the system's queue until resume().
+    // Called before each accept. After it returns false, clients wait in the system's queue until resume().
     std::function<bool()> may_accept = nullptr;
   };
 

@@ -6,7 +6,7 @@ namespace towline::net {
 
 class Pipe;
 
-// What a socket adds so that the pump can splice, and save system calls. The pump is correct without any of it.
+// Optional socket operations that let the pump splice and save system calls. The pump is correct without them.
 class FastPath {
  public:
   [[nodiscard]] virtual bool can_splice_into() const = 0;
@@ -16,7 +16,7 @@ class FastPath {
   // Moves up to `limit` bytes from a pipe into the socket.
   virtual IoResult splice_from(Pipe& pipe, std::size_t limit) = 0;
 
-  // Whether a large transfer may run now. If not, on_ready() is called when those that asked earlier have run.
+  // Whether a large transfer may run now. If not, on_ready() is called after the sockets that asked earlier have run.
   virtual bool claim_bulk_turn() { return true; }
   // Whether it is known that the next read() finds the end.
   [[nodiscard]] virtual bool at_end() const { return false; }

@@ -14,19 +14,21 @@ class Listener {
   struct Client {
     std::unique_ptr<Socket> socket;
     Endpoint peer;
-    IpAddress dialled;  // the address of this host that it reached
+    IpAddress dialled;  // the local address that the client connected to
   };
 
-  // The observer is called when a client arrives. It must accept until `would_block`, or come back by itself.
+  // Starts to listen, and calls on_ready() when a client arrives. That must accept until `would_block`, or arrange its
+  // own retry.
   static std::expected<std::unique_ptr<Listener>, Error> open(event::Loop& loop, const Endpoint& at, bool reuse_port,
                                                               SocketCallbacks& callbacks);
   static bool can_share_ports();
-  // What to do on this platform about an error of open(), or nothing. `bind` is how the user spells that setting.
+  // This platform's advice for an error from open(), or an empty string. `bind` is the user's name for the address
+  // setting.
   static std::string advice(Error error, const Endpoint& at, std::string_view bind);
 
   virtual ~Listener() = default;
   virtual std::expected<Client, Error> accept() = 0;
-  // Has the observer called in the next turn.
+  // Calls on_ready() in the next iteration.
   virtual void yield() = 0;
   // The address, with the port that the system chose if 0 was asked for.
   [[nodiscard]] virtual Endpoint endpoint() const = 0;

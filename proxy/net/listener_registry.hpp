@@ -16,16 +16,16 @@ class ListenerRegistry {
     config::Bind bind;
     std::uint16_t port = 0;
     bool reuse_port = false;
-    // How the user spells the settings that gave the address and the port, for an error's fix.
+    // The user's names for the address and port settings, for the advice in an error.
     std::string bind_option;
     std::string port_option;
   };
 
   explicit ListenerRegistry(event::Loop& loop) : loop_(loop) {}
 
-  // Null for an optional address that this host cannot have.
+  // Opens one listener. Returns null if the address is optional and this host does not have it.
   Result<std::unique_ptr<Acceptor>> open(const Request& request, Acceptor::Options options);
-  // One for each address of the gateway's port, or of the metrics'.
+  // Opens a listener on each address in `listen`. Used for the gateway's port and the metrics port.
   Result<std::vector<std::unique_ptr<Acceptor>>> open_all(const config::ListenConfig& listen,
                                                           const Acceptor::Options& options);
   [[nodiscard]] bool contains(const Endpoint& at) const { return open_.contains(at); }
@@ -39,7 +39,7 @@ class ListenerRegistry {
   std::multimap<Endpoint, const Acceptor*> open_;
 };
 
-// Where they listen, for the log.
+// Lists the acceptors' endpoints, for the log.
 std::string endpoints_text(const std::vector<std::unique_ptr<Acceptor>>& acceptors);
 
 }  // namespace towline::net

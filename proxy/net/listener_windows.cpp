@@ -16,8 +16,8 @@ class WindowsListener final : public Listener, event::PendingCallback {
     const SockAddr address(at_);
     auto tcp = open_tcp(loop_, address.family());
     if (!tcp) return tcp.error();
-    // SO_REUSEADDR would let any program take the port over. An exclusive wildcard would lock out wslrelay, which
-    // puts the guest's ports on localhost, or fail if that came first.
+    // SO_REUSEADDR would let any program take the port over. Only a specific address is bound exclusively: an exclusive
+    // wildcard would lock out wslrelay, which puts the WSL guest's ports on localhost, or fail if wslrelay bound first.
     if (!at_.address.is_any()) enable_option(**tcp, SOL_SOCKET, SO_EXCLUSIVEADDRUSE);
     (*tcp)->data = this;
     int status = uv_tcp_bind(tcp->get(), address.get(), at_.address.is_v4() ? 0 : UV_TCP_IPV6ONLY);
@@ -32,7 +32,7 @@ class WindowsListener final : public Listener, event::PendingCallback {
   std::expected<Client, Error> accept() override {
     if (const auto error = tcp_ ? Error() : listen()) return std::unexpected(error);
     if (waiting_ == 0) {
-      // libuv stops listening for good after it has failed to make a socket, so the next call starts anew.
+      // libuv stops listening for good after it has failed to make a socket, so the next accept() opens a new listener.
       if (failure_) tcp_.reset();
       return std::unexpected(failure_ ? std::exchange(failure_, {}) : Error::would_block());
     }

@@ -11,12 +11,13 @@
 
 struct uv_pipe_s;
 
-// One line in and one answer out, between processes of one user. It needs no file: an abstract socket, or a named pipe.
+// A server for other processes of the same user: each client sends one line and gets one answer. It needs no file,
+// since it listens on an abstract socket (Linux) or a named pipe (Windows).
 namespace towline::net {
 
 class LocalServer {
  public:
-  // It may be called later, or after the server has gone.
+  // Sends the answer. It may be called after the handler has returned, even after the server is destroyed.
   using Reply = std::function<void(std::string)>;
   using Handler = std::function<void(const std::string& request, Reply)>;
 
@@ -27,19 +28,19 @@ class LocalServer {
 
 struct LocalAddress {
   std::string path;
-  std::string name;  // empty where only the server can tell
+  std::string name;  // empty on Windows, where the path does not include it
   std::uint64_t pid = 0;
 };
 
-// These block.
+// The client side. These three functions block.
 std::vector<LocalAddress> list_local_servers();
 // Whether the server is this user's own, or an installed service. Any other user can take any name or claim any pid.
 bool is_trusted_server(const LocalAddress& address);
-// The error is `denied` for another user's.
+// Sends `request` and returns the answer. Fails with `denied` if the server is another user's.
 std::expected<std::string, Error> ask_local_server(const LocalAddress& address, const std::string& request,
                                                    Duration limit);
 
-// For LocalServer.
+// The platform-specific parts of LocalServer.
 Error bind_local(uv_pipe_s* pipe, const std::string& name);
 bool may_use_local(uv_pipe_s* accepted);
 constexpr std::size_t kMaxLocalAnswer = std::size_t{64} << 20U;

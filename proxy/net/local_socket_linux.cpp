@@ -27,7 +27,8 @@ std::optional<uid_t> user_at(int fd) {
   return peer ? std::optional(peer->uid) : std::nullopt;
 }
 
-// Only root can put a process directly under system.slice.
+// Whether `pid` is an installed towline service. Its cgroup is proof: only root can put a process directly under
+// system.slice.
 bool is_service(pid_t pid) {
   std::ifstream groups(fmt::format("/proc/{}/cgroup", pid));
   for (std::string line; std::getline(groups, line);) {
@@ -39,7 +40,7 @@ bool is_service(pid_t pid) {
 
 }  // namespace
 
-// Containers that share a network repeat process ids, hence the clock.
+// The path includes the clock, because containers that share a network can have the same process id.
 Error bind_local(uv_pipe_s* pipe, const std::string& name) {
   os::Descriptor fd(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   if (!fd || !os::at_unix_path(fd.get(), fmt::format("{}{}/{}/{:x}", kLocalPrefix, name, getpid(), uv_hrtime()), bind))
@@ -49,7 +50,7 @@ Error bind_local(uv_pipe_s* pipe, const std::string& name) {
   return error;
 }
 
-// An abstract socket has no mode, so the kernel's word on the other end stands in for one.
+// Admits only this user and root. An abstract socket has no file permissions, so the peer's credentials are checked.
 bool may_use_local(uv_pipe_s* accepted) {
   int fd = -1;
   uv_fileno(event::as_handle(accepted), &fd);
@@ -66,7 +67,7 @@ std::vector<LocalAddress> list_local_servers() {
   return found;
 }
 
-// It does not block, so a stranger's server cannot delay the search.
+// Connects without blocking, so that another user's server cannot delay the search.
 bool is_trusted_server(const LocalAddress& address) {
   const os::Descriptor fd(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   const auto peer = fd && os::at_unix_path(fd.get(), address.path, connect) ? peer_of(fd.get()) : std::nullopt;

@@ -21,7 +21,7 @@ Error last_windows_error() {
   return code == ERROR_ACCESS_DENIED ? Error::from_uv(UV_EACCES) : Error::from_system(static_cast<int>(code));
 }
 
-// Only an administrator can install a service.
+// Whether `pid` is a running service. That makes it trusted, since only an administrator can install one.
 bool is_service_process(std::uint64_t pid) {
   static constexpr DWORD kMaxList = 256 * 1024;
   const win32::Owned<SC_HANDLE, CloseServiceHandle> manager(
@@ -36,7 +36,7 @@ bool is_service_process(std::uint64_t pid) {
                              [&](const auto& service) { return service.ServiceStatusProcess.dwProcessId == pid; });
 }
 
-// Of a read or a write that has begun; nothing if that fails.
+// Waits up to `limit` for an overlapped read or write. Returns its byte count, or nullopt on failure.
 std::optional<DWORD> await_transfer(HANDLE pipe, BOOL begun, OVERLAPPED& operation, Duration limit) {
   if (begun == 0 && GetLastError() != ERROR_IO_PENDING) return std::nullopt;
   if (WaitForSingleObject(operation.hEvent, static_cast<DWORD>(limit.count())) != WAIT_OBJECT_0) CancelIo(pipe);
@@ -46,7 +46,8 @@ std::optional<DWORD> await_transfer(HANDLE pipe, BOOL begun, OVERLAPPED& operati
 
 }  // namespace
 
-// libuv makes the pipe with the default rights, under which others may open it only to read, and so ask nothing.
+// libuv creates the pipe with the default rights. Those let other users open it only to read, so they cannot send a
+// request before the rights are narrowed.
 Error bind_local(uv_pipe_s* pipe, const std::string& /*name*/) {
   if (const int status = uv_pipe_bind(pipe, pipe_of(GetCurrentProcessId()).c_str()); status != 0)
     return Error::from_uv(status);
@@ -86,7 +87,7 @@ std::expected<std::string, Error> ask_local_server(const LocalAddress& address, 
                                                    Duration limit) {
   const auto path = win32::wide(address.path);
   const auto open = [&] {
-    // Whoever has the pipe must not be able to act as this user.
+    // SECURITY_IDENTIFICATION keeps the pipe's server from impersonating this user.
     return CreateFileW(path.c_str(), GENERIC_READ | GENERIC_WRITE, 0, nullptr, OPEN_EXISTING,
                        FILE_FLAG_OVERLAPPED | SECURITY_SQOS_PRESENT | SECURITY_IDENTIFICATION, nullptr);
   };
@@ -96,7 +97,7 @@ std::expected<std::string, Error> ask_local_server(const LocalAddress& address, 
     raw = open();
   if (raw == INVALID_HANDLE_VALUE) return std::unexpected(last_windows_error());
   const win32::Object pipe(raw);
-  // Anybody can make a pipe that is named after another's process.
+  // Checks the server's process id, since anybody can create a pipe named after another process.
   if (ULONG server = 0; GetNamedPipeServerProcessId(raw, &server) != 0 && server != address.pid)
     return std::unexpected(Error::refused());
   const win32::Object event(CreateEventW(nullptr, TRUE, FALSE, nullptr));

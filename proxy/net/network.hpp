@@ -11,13 +11,13 @@
 
 namespace towline::net {
 
-// These block, so they belong in a Work.
+// The look-ups in this file block, so on a loop they belong in a Work.
 
 using Addresses = std::expected<std::vector<IpAddress>, std::string>;
 
-// The addresses of a name, in the order that the system prefers; never none.
+// The addresses of a name, in the order that the system prefers. A successful result is never empty.
 Addresses resolve(const std::string& name);
-// Also takes an address, and gives up after `limit`.
+// As above, but also accepts an IP address, and gives up after `limit`.
 Addresses resolve(const std::string& name, Duration limit);
 
 struct Interface {
@@ -26,10 +26,10 @@ struct Interface {
   bool loopback = false;
 };
 
-// Nothing when the system cannot say.
+// Returns nullopt if the system cannot list them.
 std::optional<std::vector<Interface>> list_interfaces();
 
-// The same text for two processes exactly when they share their addresses and ports. Empty when that is unknown.
+// An id that is equal for two processes exactly when they share their addresses and ports. Empty if it is unknown.
 std::string network_identity();
 
 // A name that only processes in the same network namespace can see. It works in a sandbox that hides /proc, where

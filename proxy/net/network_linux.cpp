@@ -17,7 +17,8 @@ constexpr const char* kMarkerPrefix = "@towline-gateway/";
 
 }  // namespace
 
-// uv_interface_addresses omits an interface with no carrier, such as an unused docker0, whose address is local too.
+// Uses getifaddrs: uv_interface_addresses omits an interface with no carrier, such as an unused docker0, whose address
+// is local too.
 std::optional<std::vector<Interface>> list_interfaces() {
   ifaddrs* first = nullptr;
   if (getifaddrs(&first) != 0) return std::nullopt;

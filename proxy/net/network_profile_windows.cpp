@@ -15,7 +15,7 @@ struct ComReleaser {
 template <class Interface>
 using ComObject = std::unique_ptr<Interface, ComReleaser>;
 
-// WSL's own adapter is Public too, but leads nowhere.
+// Requires connectivity, to skip WSL's own adapter: that is Public too, but leads to no other network.
 bool is_public_and_in_use(INetwork& network) {
   static constexpr unsigned kInUse = NLM_CONNECTIVITY_IPV4_LOCALNETWORK | NLM_CONNECTIVITY_IPV4_INTERNET |
                                      NLM_CONNECTIVITY_IPV6_LOCALNETWORK | NLM_CONNECTIVITY_IPV6_INTERNET;

@@ -43,7 +43,7 @@ std::optional<std::vector<Interface>> list_interfaces() {
 
 std::string network_identity() {
   const auto machine = win32::registry_text(HKEY_LOCAL_MACHINE, R"(Software\Microsoft\Cryptography)", "MachineGuid");
-  // Cloned machines can share their id, but hardly the moment of their boot. Addresses would not do: they come and go.
+  // Cloned machines can share a MachineGuid, so the boot time is added. IP addresses change too often to be used.
   const auto boot = boot_time();
   return machine && boot ? *machine + std::to_string(*boot) : "";
 }

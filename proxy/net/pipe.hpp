@@ -17,12 +17,12 @@ class Pipe {
   static std::unique_ptr<Pipe> open();
 
   virtual ~Pipe() = default;
-  // The pipe must be empty. False when nothing moved; only Socket::read can tell why.
+  // Splices from `source` into this pipe, which must be empty. False if nothing moved; only Socket::read can tell why.
   virtual bool fill(FastPath& source) = 0;
-  // Appends up to `limit` of the first bytes of `source`, which keeps them too. Zero when there is no room: a pipe
-  // counts packets, not bytes.
+  // Appends up to `limit` bytes from the front of `source`, without consuming them. Returns zero if this pipe is full;
+  // its capacity is counted in packets, not bytes.
   virtual std::size_t tee(const Pipe& source, std::size_t limit) = 0;
-  // Takes out the first bytes, and says how many.
+  // Moves bytes from the front of the pipe into `buffer`, and returns the count.
   virtual std::size_t read(std::span<char> buffer) = 0;
   virtual void discard(std::size_t count) = 0;
   [[nodiscard]] virtual std::size_t size() const = 0;

@@ -52,7 +52,7 @@ void LinuxPipe::discard(std::size_t count) {
   static const os::Descriptor nowhere(::open("/dev/null", O_WRONLY | O_CLOEXEC));
   const auto left = size_ - count;
   if (count > 0) splice_to(nowhere.get(), count);
-  // A sandbox may have no such device.
+  // Reads whatever the splice left, since a sandbox may have no /dev/null.
   std::array<char, 16384> buffer;
   while (size_ > left && read(std::span(buffer).first(std::min(size_ - left, buffer.size()))) > 0) {
   }

@@ -10,7 +10,7 @@ class LinuxPipe final : public Pipe {
   LinuxPipe(int read_end, int write_end) : read_end_(read_end), write_end_(write_end) {}
 
   bool grow();
-  // As splice(2).
+  // Moves up to `limit` bytes into `fd`. Returns what splice(2) returns.
   ssize_t splice_to(int fd, std::size_t limit);
 
   bool fill(FastPath& source) override;

@@ -6,12 +6,12 @@ namespace towline::net {
 
 enum class ConnectState : std::uint8_t {
   connected,
-  pending,   // the other host has not said yet; bytes may be written meanwhile
-  unproven,  // the other host never says; only a reply will show that the target is there
-  refused,   // no byte has reached a target, so all may be sent to another
+  pending,   // the other host has not reported yet; bytes may be written meanwhile
+  unproven,  // the other host never reports; only a reply will show that the target is there
+  refused,   // no byte has reached a target, so all of them may be sent to another target
 };
 
-// What a socket adds when another host makes the last connection for it: an agent, or the API server's port-forward.
+// Extra operations of a socket whose target is dialled by another host: an agent, or the API server's port-forward.
 class RemoteConnect {
  public:
   [[nodiscard]] virtual ConnectState connect_state() const = 0;
@@ -24,7 +24,7 @@ class RemoteConnect {
   ~RemoteConnect() = default;
 };
 
-// For any socket. One that this host has dialled itself counts as connected.
+// The connect state of any socket. One without a RemoteConnect counts as connected.
 inline ConnectState connect_state(Socket& socket) {
   const auto* remote = socket.remote_connect();
   return remote == nullptr ? ConnectState::connected : remote->connect_state();

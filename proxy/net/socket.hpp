@@ -28,23 +28,23 @@ struct IoResult {
 
   Status status = blocked;
   std::size_t bytes = 0;  // not zero exactly when the status is `moved`
-  bool copied = false;    // although a splice was asked for
+  bool copied = false;    // the bytes were copied, although a splice was asked for
 };
 
 class SocketCallbacks {
  public:
-  // Something may have changed; try again whatever was blocked. The callee may destroy the caller.
+  // The socket's state may have changed, so retry whatever was blocked. The callback may destroy the socket.
   virtual void on_ready() = 0;
 
  protected:
   ~SocketCallbacks() = default;
 };
 
-// A TCP connection, or a stream that behaves like one. It never blocks. After an operation has returned `blocked`, the
-// observer is called when it is worth another try. Destroying the socket closes it.
+// A TCP connection, or a stream that behaves like one. It never blocks. After an operation has returned `blocked`,
+// on_ready() is called when it is worth another try. Destroying the socket closes it.
 class Socket {
  public:
-  // Starts to dial. The observer is called once connected() or error() holds.
+  // Starts to dial. on_ready() is called once connected() or error() holds.
   static std::expected<std::unique_ptr<Socket>, Error> connect(event::Loop& loop, const Endpoint& to);
 
   Socket() = default;
@@ -57,10 +57,10 @@ class Socket {
 
   // Stays true after a failure, since bytes that came before it can still be read.
   [[nodiscard]] bool connected() const { return connected_; }
-  // The first failure. The system reports it only once, to whichever call comes first.
+  // The first failure. It is stored because the system reports it only once, to whichever call comes first.
   [[nodiscard]] Error error() const { return error_; }
 
-  // Gives every byte that arrived before a failure, and `ended` only for a real FIN.
+  // Returns every byte that arrived before a failure, and `ended` only for a real FIN.
   virtual IoResult read(std::span<char> buffer) = 0;
   // After `blocked`, the next call must offer the same bytes.
   virtual IoResult write(std::span<const char> bytes) = 0;
@@ -68,21 +68,22 @@ class Socket {
   virtual void shutdown_write() = 0;
   // Bytes written that the peer has not acknowledged, and that a reset could therefore destroy.
   [[nodiscard]] virtual std::size_t unsent() const = 0;
-  // Grows whenever the network delivers, even too little to be read yet. Zero if read() shows all that.
+  // A counter that grows whenever data arrives, even too little for read() to return yet. Always zero on a socket where
+  // read() returns every byte as it arrives.
   [[nodiscard]] virtual std::uint64_t arrivals() const { return 0; }
-  // False where the system does not tell, so that unsent() is a guess.
+  // Whether the system reports unacknowledged bytes. If not, unsent() is a guess.
   static bool knows_unsent();
-  // Has the observer called in the next turn, so that a busy stream can let others go first.
+  // Calls on_ready() in the next iteration, so that a busy stream can let others go first.
   virtual void yield() = 0;
   // Why it failed, for people to read.
   [[nodiscard]] virtual std::string_view failure_reason() const { return error_.text(); }
 
-  // What only some sockets can do. Each is null for the others, and stays the same for the socket's life.
+  // Optional interfaces. Each is null if the socket lacks it, and stays the same for the socket's life.
   virtual FastPath* fast_path() { return nullptr; }
   virtual RemoteConnect* remote_connect() { return nullptr; }
 
-  // Whether closing, or the death of this process, sends a reset. It is on for a dialled socket, and off for an
-  // accepted one until the first write.
+  // Sets whether closing, or the death of this process, sends a reset. It starts on for a dialled socket, and off for
+  // an accepted one until the first write.
   void reset_on_close(bool on) {
     if (std::exchange(resets_, on) != on) apply_linger(on);
   }

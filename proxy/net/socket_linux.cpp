@@ -91,7 +91,7 @@ void LinuxSocket::on_events(std::uint32_t events) {
     int code = 0;
     socklen_t size = sizeof(code);
     getsockopt(fd(), SOL_SOCKET, SO_ERROR, &code, &size);
-    // These two need a finished handshake, so a reply may be waiting. Linux says EPIPE for a reset after a FIN.
+    // ECONNRESET and EPIPE imply a finished handshake, so a reply may be waiting. EPIPE means a reset after a FIN.
     if (code == ECONNRESET || code == EPIPE) set_connected();
     fin_before_failure_ = code == EPIPE;
     if (code != 0) fail_with(code);
@@ -130,7 +130,7 @@ IoResult LinuxSocket::read(std::span<char> buffer) {
     return {};
   }
   if (count < 0) fail_with(errno);
-  // Once its error has been taken, a reset socket reads like one that ended cleanly.
+  // Checks the stored error: once the kernel has reported a reset, the socket reads like one that ended cleanly.
   return {.status = error() && !fin_before_failure_ ? IoResult::failed : IoResult::ended};
 }
 
@@ -140,14 +140,15 @@ IoResult LinuxSocket::splice_into(int pipe, std::size_t limit) {
   if (count < 0 && errno == EAGAIN) {
     readable_ = false;  // the pipe was empty, so it is the socket that would block
   } else if (count < 0 && (errno == EINVAL || errno == ENOSYS || errno == EPERM || errno == ENOMEM)) {
-    splice_refused_ = true;  // by a sandbox, say; the connection itself is sound
+    splice_refused_ = true;  // splice is refused, by a sandbox for example; the connection still works
   } else if (count < 0) {
     fail_with(errno);
   }
   return {};
 }
 
-// Until the first window is used up, one algorithm sends as another does. So a short stream is spared the question.
+// Chooses the congestion control once kFirstWindow bytes have been sent. All algorithms send the first window alike, so
+// short streams skip the system calls.
 void LinuxSocket::record_sent(std::size_t count) {
   if (path_checked_) return;
   path_checked_ = sent_before_check_ + count >= kFirstWindow;

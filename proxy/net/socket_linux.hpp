@@ -8,16 +8,16 @@
 
 namespace towline::net {
 
-// A non-blocking TCP socket with the options of a relayed stream. Accepted sockets inherit them from the listener.
+// Opens a non-blocking TCP socket with a relayed stream's options. Accepted sockets inherit them from the listener.
 std::expected<os::Descriptor, Error> open_tcp(event::Loop& loop, int family);
 void keep_alive(int fd);
 bool set_option(int fd, int level, int name, int value);
 Endpoint local_endpoint(int fd);
 
-// Remembers what the edge-triggered events have said, so that it makes no call that could only find EAGAIN.
+// A Socket on edge-triggered epoll. It remembers readiness, to skip system calls that could only return EAGAIN.
 class LinuxSocket final : public Socket, FastPath, public event::FdWatcher {
  public:
-  // Without a `dialled_port`, it has been accepted.
+  // Wraps `fd` and starts to watch it. `dialled_port` is empty for an accepted socket.
   static std::expected<std::unique_ptr<Socket>, Error> adopt(event::Loop& loop, os::Descriptor fd,
                                                              std::optional<std::uint16_t> dialled_port);
   LinuxSocket(event::Loop& loop, os::Descriptor fd) : FdWatcher(loop, std::move(fd)) {}
@@ -33,7 +33,7 @@ class LinuxSocket final : public Socket, FastPath, public event::FdWatcher {
 
   bool claim_bulk_turn() override { return claim_or_queue(); }
 
-  // splice stops for good at an urgent byte, where it reports EAGAIN or even an end.
+  // False after an urgent byte: splice never gets past one, and reports EAGAIN or even an end there.
   [[nodiscard]] bool can_splice_into() const override { return readable_ && !urgent_ && !splice_refused_; }
   [[nodiscard]] bool can_splice_from() const override { return true; }
   IoResult splice_into(int pipe, std::size_t limit) override;
@@ -51,10 +51,10 @@ class LinuxSocket final : public Socket, FastPath, public event::FdWatcher {
 
   std::uint16_t dialled_port_ = 0;
   std::uint16_t sent_before_check_ = 0;
-  bool path_checked_ = false;  // whether its path is a long one
+  bool path_checked_ = false;  // Congestion::choose_for_path() has been called
   bool readable_ = false;
   bool writable_ = false;
-  bool closing_ = false;  // a FIN or a failure waits behind the bytes
+  bool closing_ = false;  // a FIN or a failure follows the unread bytes
   bool fin_seen_ = false;
   bool at_end_ = false;
   bool end_follows_ = false;

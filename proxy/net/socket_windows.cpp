@@ -11,10 +11,10 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Windows does not say what is unacknowledged, so a write is taken to be on its way for this long.
+// Windows does not report unacknowledged bytes, so a write is assumed to be in flight for this long.
 constexpr Duration kAssumedDelivery = 250ms;
 constexpr Duration kHalfClosedCheck = 2s;
-constexpr int kWindowsKeepaliveProbes = 10;  // fixed
+constexpr int kWindowsKeepaliveProbes = 10;  // Windows fixes this count
 
 struct Write {
   uv_write_t request{};
@@ -154,7 +154,8 @@ void WindowsSocket::on_readable(int status) {
   notify();
 }
 
-// After a FIN no read can be left pending, so nothing else would report a reset or a failed keepalive.
+// Polls a half-closed socket. After a FIN no read can be left pending, so nothing else would report a reset or a failed
+// keepalive.
 void WindowsSocket::check_half_closed() {
   if (writing_ended_) return;
   check_for_reset();
@@ -174,7 +175,7 @@ IoResult WindowsSocket::write(std::span<const char> bytes) {
   if (error()) return {.status = IoResult::failed};
   if (writing_) return {};
   last_write_ = loop_.now();
-  // Only now do the bytes of an overlapped write count, so a stream never ends with one pending.
+  // An overlapped write's bytes are reported only once it has completed, so a stream never ends with one pending.
   if (overlapped_bytes_ > 0) return {.status = IoResult::moved, .bytes = std::exchange(overlapped_bytes_, 0)};
   reset_on_close(true);
   const int count = send(tcp_->socket, bytes.data(), static_cast<int>(bytes.size()), 0);

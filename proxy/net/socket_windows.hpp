@@ -7,14 +7,14 @@
 
 namespace towline::net {
 
-// With AF_UNSPEC it has no socket yet.
+// Opens a TCP handle. With AF_UNSPEC the handle has no socket yet, as uv_accept needs.
 std::expected<event::Handle<uv_tcp_t>, Error> open_tcp(event::Loop& loop, int family);
 bool enable_option(uv_tcp_t& tcp, int level, int name);
 Endpoint local_endpoint(const uv_tcp_t& tcp);
 Endpoint peer_endpoint(const uv_tcp_t& tcp);
 
-// Readiness on top of libuv's completions. Bytes move by plain non-blocking calls. libuv's zero-length read says
-// when there is something to read, and one overlapped write stands in for a write that would block.
+// A readiness-based Socket on top of libuv's completions. Bytes move by plain non-blocking calls. libuv's zero-length
+// read says when there is something to read, and one overlapped write replaces a write that would block.
 class WindowsSocket final : public Socket, event::PendingCallback {
  public:
   WindowsSocket(event::Loop& loop, event::Handle<uv_tcp_t> tcp);

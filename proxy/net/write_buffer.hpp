@@ -6,14 +6,14 @@
 
 namespace towline::net {
 
-// Bytes that wait for a socket to take them. Empty, it holds no memory.
+// Bytes waiting to be written to a socket. A complete flush frees the memory.
 class WriteBuffer {
  public:
   void reserve(std::size_t count) { bytes_.reserve(count); }
   void append(std::string_view bytes) { bytes_.append(bytes); }
   [[nodiscard]] std::size_t size() const { return bytes_.size() - flushed_; }
 
-  // False while the socket is full. If it has failed, the bytes are dropped.
+  // Writes the bytes, and returns false while the socket is full. If the socket has failed, they are dropped.
   bool flush(Socket& socket) {
     while (size() > 0) {
       const auto result = socket.write(std::span(bytes_).subspan(flushed_));

@@ -33,16 +33,16 @@ bool Flow::has_bulk() const {
   return state_ == State::open && small_reads_to_copy_ > 0 && (pipe_ || source_can_splice());
 }
 
-// Both ends are asked, because a tunnel's end always agrees and leaves the decision to the TCP socket at the other.
+// Asks both sockets, because a tunnel stream always agrees and leaves the decision to the TCP socket on the other side.
 bool Flow::claim_bulk_turn() {
   return (fast_source_ == nullptr || fast_source_->claim_bulk_turn()) &&
          (fast_sink_ == nullptr || fast_sink_->claim_bulk_turn());
 }
 
-// False while the sink is full.
+// Writes what is left in the pipe and the backlog. Returns false while the sink is full.
 bool Flow::flush() {
   if (pipe_) {
-    // A short splice can hide an error, so only a refusal ends this.
+    // A short splice can hide an error, so keep splicing until the pipe is empty or the sink blocks or fails.
     while (pipe_->size() > 0) {
       const auto result = fast_sink_->splice_from(*pipe_, pipe_->size());
       if (result.status == net::IoResult::blocked) return false;
@@ -90,7 +90,7 @@ void Flow::deliver(std::span<const char> bytes) {
   backlog_ = {backlog_storage_.get(), bytes.size()};
 }
 
-// Shortens `bytes` by what was written. False while the sink is full.
+// Writes `bytes` and shortens it by what was written. Returns false while the sink is full.
 bool Flow::write_all(std::span<const char>& bytes) {
   while (!bytes.empty()) {
     const auto result = sink_.write(bytes);

@@ -18,7 +18,7 @@ class Flow {
     open,
     ended,      // the source's FIN has been passed on
     broken,     // the source failed, and all that came before has been written
-    no_memory,  // bytes were lost, for want of memory to keep them in
+    no_memory,  // bytes were lost, because the backlog could not be allocated
   };
 
   Flow(net::Socket& source, net::Socket& sink)
@@ -26,7 +26,7 @@ class Flow {
 
   // Writes bytes that the caller has read from the source, and keeps what the sink cannot take yet.
   void deliver(std::span<const char> bytes);
-  // Moves what it can, up to a fair share for one turn.
+  // Moves bytes from source to sink, up to a fair share for one iteration of the loop.
   void run(LoopResources& resources);
 
   [[nodiscard]] State state() const { return state_; }
@@ -56,7 +56,7 @@ class Flow {
   PipePool::Lease pipe_;
   std::uint64_t written_ = 0;
   std::uint64_t spliced_ = 0;
-  std::uint8_t small_reads_to_copy_ = 0;  // zero: copying
+  std::uint8_t small_reads_to_copy_ = 0;  // small reads left until splicing stops; zero while copying
   State state_ = State::open;
 };
 

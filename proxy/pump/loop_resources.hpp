@@ -8,7 +8,7 @@ namespace towline::pump {
 
 // What all pumps of a loop share, so that an idle stream owns no buffer and no pipe.
 struct LoopResources {
-  // Also the most that a stalled direction keeps in user memory.
+  // The size of one read, and so the most that a stalled direction keeps in user memory.
   static constexpr std::size_t kBufferSize = std::size_t{64} * 1024;
 
   LoopResources(event::Loop& owner, std::size_t max_pipes) : loop(owner), pipes(owner, max_pipes) {}

@@ -8,7 +8,7 @@
 
 namespace towline::pump {
 
-// Lends pipes for as long as bytes are in them.
+// A pool of pipes for splicing. A borrower keeps a pipe only while bytes are in it.
 class PipePool {
  public:
   struct GiveBack {
@@ -20,7 +20,7 @@ class PipePool {
   // With a `limit` of zero nothing is spliced.
   PipePool(event::Loop& loop, std::size_t limit) : loop_(loop), max_(limit), shortage_log_(loop) {}
 
-  // Null when there is none to be had; the caller copies instead.
+  // Returns null when no pipe is available; the caller copies instead.
   Lease borrow();
   void set_max(std::size_t limit) { max_ = limit; }
   void close_idle() { idle_.clear(); }
@@ -30,7 +30,7 @@ class PipePool {
   [[nodiscard]] bool enabled() const { return max_ > 0; }
   [[nodiscard]] std::size_t lent() const { return lent_; }
   [[nodiscard]] std::size_t idle() const { return idle_.size(); }
-  // How often a caller had to copy for want of a pipe.
+  // How often a caller had to copy because no pipe was available.
   [[nodiscard]] std::uint64_t shortages() const { return shortages_; }
 
  private:

@@ -50,7 +50,8 @@ void Pump::on_ready() {
   }
 }
 
-// One socket has failed. A reset destroys the survivor's send queue, so that has to empty first.
+// After one socket has failed, delivers its remaining bytes to the other, then finishes. The reset that follows
+// destroys the survivor's send queue, so that queue has to empty first.
 void Pump::drain_before_reset() {
   const auto now = resources_.loop.now();
   if (failure_ == CloseReason::clean) {
@@ -61,8 +62,8 @@ void Pump::drain_before_reset() {
   auto& survivor = client_lost ? target_ : client_;
   auto& saved = client_lost ? upstream_ : downstream_;
   auto& lost = client_lost ? downstream_ : upstream_;
-  // A peer that reads only after it has written everything needs its bytes taken. But once it has our FIN, that
-  // would let it finish as if all were well.
+  // Discards what the survivor sends, since a peer that writes everything before it reads would otherwise block. This
+  // stops once it has our FIN: it could then finish as if the stream had ended cleanly.
   if (saved.state() != Flow::State::ended && !survivor.error()) lost.run(resources_);
   if (!survivor.error()) saved.run(resources_);
   record_writes();
@@ -97,7 +98,8 @@ void Pump::record_writes() {
   if (std::exchange(written_, written) != written) last_progress_ = resources_.loop.now();
 }
 
-// A slow reader can live off the kernel's send queue for a long time without a write of ours.
+// Counts a change in the kernel's send queues as progress. A slow reader can drain them for a long time without a new
+// write from us.
 void Pump::record_acknowledgements() {
   const auto unsent = (client_.error() ? 0 : client_.unsent()) + (target_.error() ? 0 : target_.unsent());
   if (std::exchange(unsent_, unsent) != unsent) last_progress_ = resources_.loop.now();

@@ -10,13 +10,14 @@ namespace towline::pump {
 
 enum class CloseReason : std::uint8_t { clean, client_failed, target_failed, idle, no_memory };
 
-// Joins two sockets until both directions have ended, or until one socket has failed and the other has received
-// all that could be saved. The owner closes the sockets: cleanly after CloseReason::clean, otherwise with a reset.
+// Relays between two sockets until both directions have ended, or until one socket has failed and the other has
+// received all that could be saved. The owner closes the sockets: cleanly after CloseReason::clean, otherwise with a
+// reset.
 class Pump final : net::SocketCallbacks {
  public:
   class Callbacks {
    public:
-    // The pump no longer touches the sockets. It must outlive this call.
+    // Called when the pump has finished with the sockets. The Pump must not be destroyed during this call.
     virtual void on_pump_done(CloseReason outcome) = 0;
 
    protected:
@@ -28,7 +29,7 @@ class Pump final : net::SocketCallbacks {
 
   // The arguments are bytes that were read from either socket before the pump took over.
   void start(std::span<const char> from_client, std::span<const char> from_target);
-  // Lets go of the sockets without a word to the owner.
+  // Stops the pump's timer without calling on_pump_done(). The owner must then close the sockets or take them over.
   void stop() { timer_.stop(); }
 
   [[nodiscard]] const Flow& upstream() const { return upstream_; }

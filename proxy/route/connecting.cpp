@@ -11,7 +11,7 @@ using namespace std::chrono_literals;
 using ConnectState = net::ConnectState;
 using Hello = tls::HelloInspector::State;
 
-// A target can hang up before the hello that it would have ignored has arrived. This long we wait for it.
+// How long to wait for the client's TLS hello after the target has hung up, so that it can be replayed to another.
 constexpr Duration kGraceForFirstByte = 500ms;
 constexpr Duration kGraceForRestOfHello = 5s;
 constexpr std::size_t kReadSize = tls::HelloInspector::kMaxHello;
@@ -58,7 +58,7 @@ void Connecting::record_reached() {
   began_.reset();
 }
 
-// A held client is not idle: `hold` is its limit.
+// Restarts the idle timer, but only once there is a target. Until then `hold` is the limit.
 void Connecting::record_activity() {
   if (target_ && idle_timeout_ > 0ms) idle_.start(idle_timeout_);
 }
@@ -83,7 +83,7 @@ void Connecting::on_dial_failed() {
   owner_.on_connect_failed(client_.error() ? Failure::client_left : Failure::no_target);
 }
 
-// False once the target's socket is like any other.
+// Handles a target socket whose remote connect was pending. Returns false once it can be treated like any other socket.
 bool Connecting::await_remote_connect() {
   if (net::connect_state(*target_) == ConnectState::refused) {
     const std::string reason(target_->failure_reason());
@@ -97,7 +97,7 @@ bool Connecting::await_remote_connect() {
   }
   pending_ = net::connect_state(*target_) == ConnectState::pending && !target_->error() && !client_.error();
   if (!pending_) return false;
-  // Not waiting for the agent's answer saves a round trip.
+  // Sends the client's bytes before the agent has answered, which saves a round trip.
   read_client();
   sent_past_hello_ = !hello_.undecided() && hello_.state() != Hello::complete;
   send_received();
@@ -107,7 +107,7 @@ bool Connecting::await_remote_connect() {
 
 void Connecting::on_ready() {
   if (target_ && pending_ && await_remote_connect()) return;
-  // The target goes first: if it has hung up already, nothing more must be sent to it.
+  // Reads the target first: if it has already hung up, nothing more must be sent to it.
   if (target_ && !target_ended_) {
     const auto result = target_->read(resources_.buffer);
     if (result.status == net::IoResult::moved) {
@@ -119,14 +119,14 @@ void Connecting::on_ready() {
   }
   read_client();
   if (!target_) {
-    // A dial under way may still deliver what the client sent before its reset.
+    // The client has failed, so stop retrying. A dial under way may still deliver what it sent before its reset.
     if (client_.error()) dialer_.stop_holding();
   } else if (target_ended_ && !client_.error()) {
     after_hang_up();
   } else if (!client_.error() && (hello_.state() == Hello::complete || (hello_.undecided() && !client_ended_))) {
     send_received();
   } else {
-    if (hello_.state() == Hello::not_tls) dialer_.confirm();  // what it does with a hello is no test of this target
+    if (hello_.state() == Hello::not_tls) dialer_.confirm();  // without a TLS hello, connecting is proof enough
     hand_over();
   }
 }
@@ -154,7 +154,7 @@ void Connecting::send_received() {
     sent_ += result.bytes;
   }
   if (client_ended_ && !client_.error()) target_->shutdown_write();
-  if (sound && target_->error()) target_->yield();  // to read what it may have said first
+  if (sound && target_->error()) target_->yield();  // to read what the target sent before it failed
 }
 
 void Connecting::after_hang_up() {
@@ -173,8 +173,8 @@ void Connecting::after_hang_up() {
   }
 }
 
-// The target may only have half-closed. The pump still has to wait: how this client may be ended depends on what it
-// goes on to send.
+// Passes the target's hang-up to the client. A FIN may be only a half-close, so it is forwarded without starting the
+// pump: whether this client may be reset depends on what it sends next.
 void Connecting::pass_on_hang_up() {
   hang_up_passed_on_ = true;
   if (target_->error()) {

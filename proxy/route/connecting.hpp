@@ -11,9 +11,9 @@
 
 namespace towline::route {
 
-// A stream for as long as it can still change targets unseen: while its client is held, and while all that the
-// client has sent is (part of) one TLS hello and the target has sent nothing. Through a tunnel, also until the agent
-// has reached its own target.
+// The first phase of a stream, in which it can change targets without the client noticing. It lasts while the client is
+// held, and while the client has sent at most one TLS hello and the target has sent nothing. Through a tunnel, it also
+// lasts until the agent has reached its own target.
 class Connecting final : net::SocketCallbacks, target::Dialer::Callbacks {
  public:
   struct Handover {
@@ -28,7 +28,7 @@ class Connecting final : net::SocketCallbacks, target::Dialer::Callbacks {
 
   class Callbacks {
    public:
-    // After either of these the Connecting does nothing more, but it must outlive the call.
+    // Either call ends the Connecting's work. Neither may destroy it.
     virtual void on_connected(Handover handover) = 0;
     virtual void on_connect_failed(Failure failure) = 0;
 
@@ -36,14 +36,14 @@ class Connecting final : net::SocketCallbacks, target::Dialer::Callbacks {
     ~Callbacks() = default;
   };
 
-  // It feeds `hello` what it reads from the client.
+  // Everything that is read from `client` is also fed to `hello`.
   Connecting(pump::LoopResources& resources, net::Socket& client, tls::HelloInspector& hello, RoutePort& port,
              const target::ClientInfo& client_info, Callbacks& owner);
 
   void start();
   void stop_holding() { dialer_.stop_holding(); }
   void cancel();
-  // Gives up on a silent target for another, if that loses nothing.
+  // Drops a silent target and dials again. Returns false if that would lose bytes, or if no target is available.
   bool next_target();
 
   [[nodiscard]] bool held() const { return !target_ || pending_; }
@@ -74,10 +74,9 @@ class Connecting final : net::SocketCallbacks, target::Dialer::Callbacks {
   std::vector<char> received_;
   std::size_t sent_ = 0;
   Duration idle_timeout_;
-  std::optional<std::chrono::steady_clock::time_point> began_ =
-      std::chrono::steady_clock::now();  // until it is counted
+  std::optional<std::chrono::steady_clock::time_point> began_ = std::chrono::steady_clock::now();  // reset once timed
   bool pending_ = false;
-  bool sent_past_hello_ = false;  // while it was pending
+  bool sent_past_hello_ = false;  // more than a hello was sent while the connect state was pending
   bool client_ended_ = false;
   bool target_ended_ = false;
   bool hang_up_passed_on_ = false;

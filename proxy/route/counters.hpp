@@ -21,7 +21,7 @@ struct Traffic {
 };
 
 struct DialTimes {
-  // In seconds.
+  // The upper bounds of the histogram's buckets, in seconds.
   static constexpr std::array kBounds{0.0001, 0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1.0, 5.0, 30.0};
 
   void add(std::chrono::duration<double> time) {
@@ -33,7 +33,7 @@ struct DialTimes {
   double sum = 0;
 };
 
-// Of one exposed port. They outlast a reload that keeps its two names.
+// The counters of one exposed port. They survive a reload that keeps `route` and `listen`.
 struct Counters {
   std::string route;
   std::string listen;

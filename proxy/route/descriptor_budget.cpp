@@ -5,7 +5,7 @@
 namespace towline::route {
 namespace {
 
-// At 1 MiB each, half of an unprivileged user's quota, which the user's other programs share.
+// At 1 MiB each, these pipes take half of an unprivileged user's quota, which the user's other programs share.
 constexpr std::size_t kMaxPipes = 32;
 constexpr std::size_t kMaxLingering = 128;
 constexpr std::size_t kMaxProbes = 32;

@@ -35,7 +35,7 @@ void LingeringClose::Client::on_ready() {
   if (!owner.drain(*this)) owner.close(*this);
 }
 
-// False when there is nothing more to wait for.
+// Reads and discards what the client sends. Returns false once the client should be closed.
 bool LingeringClose::drain(Client& client) {
   for (int reads = 0; reads < kReadsPerIteration; ++reads) {
     if (client.hello.state() == tls::HelloInspector::State::not_tls) {

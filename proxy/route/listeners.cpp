@@ -42,7 +42,7 @@ Result<void> Listeners::open_all(Open& into, const std::vector<BindRequest>& req
   return {};
 }
 
-// The system does not let one address and every address have the same port.
+// Finds the open listeners that block `at`: the system does not let a specific and a wildcard address share a port.
 std::vector<Endpoint> Listeners::conflicts_with(const Endpoint& at) const {
   std::vector<Endpoint> found;
   for (const auto& [old, active] : open_) {
@@ -75,7 +75,8 @@ Result<void> Listeners::reconfigure(const RouteTable& table) {
   }
   Open fresh;
   if (auto opened = open_all(fresh, free); !opened) return opened;
-  // The likeliest failure is an address that this host lacks. Binding any free port finds it before anything is closed.
+  // Tries each blocked address on any free port before closing anything. That catches the likeliest failure, an address
+  // that this host lacks.
   for (const auto& [port, bind] : blocked) {
     const auto trial =
         registry_.open({.bind = bind, .bind_option = "`bind`", .port_option = "`bind`"}, {.on_client = nullptr});
@@ -128,7 +129,7 @@ void Listeners::pause(ActiveListener& active) {
 }
 
 void Listeners::resume() {
-  // The port that went first goes last next time, so that a busy one cannot take every free place.
+  // Rotates the order of the listeners, so that a busy port cannot take every free connection slot.
   if (paused_.size() > 1) std::ranges::rotate(paused_, paused_.begin() + 1);
   for (auto* active : std::exchange(paused_, {})) {
     active->paused = false;
@@ -136,7 +137,7 @@ void Listeners::resume() {
   }
 }
 
-// Closing a listener resets the clients in its queue, so they are taken first.
+// Closing a listener resets the clients in its queue, so they are accepted first.
 void Listeners::close(Open::iterator entry) {
   auto& active = entry->second;
   std::erase(paused_, &active);

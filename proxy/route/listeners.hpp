@@ -12,9 +12,9 @@ class Listeners {
  public:
   class Callbacks {
    public:
-    // While it is, clients wait in the system's queue, until resume().
+    // Whether the connection limit is reached. If so, clients wait in the system's queue until resume().
     virtual bool full() = 0;
-    // The last clients of a listener that closes come even if it is full.
+    // Receives an accepted client. A closing listener delivers its queued clients even when full() is true.
     virtual void on_client(const std::shared_ptr<RoutePort>& port, net::Listener::Client client) = 0;
 
    protected:
@@ -23,7 +23,8 @@ class Listeners {
 
   Listeners(event::Loop& loop, net::ListenerRegistry& registry, Callbacks& owner);
 
-  // Makes them those of `table`. One that it has too stays open. After an error, all are as they were.
+  // Opens and closes listeners to match `table`. A listener that is in both tables stays open. On an error, the old set
+  // is restored.
   Result<void> reconfigure(const RouteTable& table);
   void resume();
   void close();

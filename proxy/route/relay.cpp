@@ -13,7 +13,8 @@ std::size_t count_listeners(const config::Config& config) {
   return count;
 }
 
-// The streams that are left would keep them going.
+// Stops the health checks that the new table does not use. Open streams still own their old ports, so those checks
+// would keep running.
 void stop_checks(const RouteTable& old, const RouteTable& except) {
   std::set<const target::HealthCheck*> kept;
   for (const auto& port : except.ports()) {
@@ -70,7 +71,7 @@ Result<void> Relay::reconfigure(const RouteTable& table) {
   return {};
 }
 
-// Logs each route, unless it reads the same in `except`.
+// Logs the summary of each route, unless `except` has a route with the same summary.
 void Relay::describe(const RouteTable& table, const RouteTable* except) {
   const auto lines_of = [this](const config::RouteConfig& route) {
     std::vector<IpAddress> bound;
@@ -142,7 +143,7 @@ void Relay::on_client(const std::shared_ptr<RoutePort>& port, net::Listener::Cli
   start_stream(port, std::move(client), client_info);
 }
 
-// Counts the client in, if so.
+// Whether `peer` is under max_per_client. If so, counts the new connection; if not, logs the refusal.
 bool Relay::under_cap(RoutePort& port, const IpAddress& peer) {
   const auto cap = table_->config().max_per_client;
   if (!cap) return true;
@@ -188,7 +189,7 @@ void Relay::on_check_failure(const target::CheckFailure& failure) {
   for (const auto& [stream, owned] : streams_) {
     if (stream->uses(failure.candidate)) affected.push_back(stream);
   }
-  std::set<const Counters*> resetting;  // they name a port across reloads
+  std::set<const Counters*> resetting;  // a port's Counters identify it across reloads
   for (const auto& port : table_->ports()) {
     if (failure.certain && port->route().reset_when_down) resetting.insert(&port->counters());
   }

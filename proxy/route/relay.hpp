@@ -23,15 +23,15 @@ class Relay final : Stream::Callbacks, Listeners::Callbacks {
 
   // Binds every port, and only then logs the summary.
   Result<void> listen();
-  // The same for another RouteTable, which new clients get from here on. After an error, nothing has changed.
+  // Switches the listeners to `table`, which serves new clients from here on. On an error, nothing has changed.
   Result<void> reconfigure(const RouteTable& table);
-  // The first call stops accepting and drains; a second cuts what is left.
+  // The first call stops accepting and lets open streams drain; a second call aborts them.
   void stop();
-  // Dials the targets of which nothing has been heard lately.
+  // Probes the targets that have no health check and no recent result.
   void refresh_health();
   // Why a client that comes through a tunnel cannot be served now; empty if it can.
   [[nodiscard]] std::string_view why_not_serving() const;
-  // For a client that has been admitted.
+  // Starts a stream for a client that has already been admitted.
   void start_stream(std::shared_ptr<RoutePort> port, net::Listener::Client client, target::ClientInfo client_info);
 
   [[nodiscard]] bool running() const { return state_ == State::running; }
@@ -41,7 +41,7 @@ class Relay final : Stream::Callbacks, Listeners::Callbacks {
   [[nodiscard]] const pump::PipePool& pipes() const { return resources_.pipes; }
   [[nodiscard]] std::uint64_t closed_streams() const { return streams_closed_; }
   [[nodiscard]] const Traffic& closed_traffic() const { return traffic_; }
-  // A copy, since closing a stream changes the set.
+  // Returns a copy, since closing a stream changes the set.
   [[nodiscard]] std::vector<Stream*> streams() const;
 
  private:
@@ -77,7 +77,7 @@ class Relay final : Stream::Callbacks, Listeners::Callbacks {
   std::optional<target::Prober> prober_;
   Listeners listeners_;
   std::unordered_map<Stream*, std::unique_ptr<Stream>> streams_;
-  std::map<IpAddress, std::size_t> per_client_;  // kept only while there is a cap
+  std::map<IpAddress, std::size_t> per_client_;  // open streams; filled only if max_per_client is set
   event::Timer drain_timer_;
   log::Throttle limit_log_;
   log::Throttle cap_log_;

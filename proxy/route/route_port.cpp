@@ -41,7 +41,7 @@ bool RoutePort::admit(const IpAddress& peer) {
   const auto address = peer.text();
   ++counters_->not_allowed;
   counters_->last_refused = address;
-  // A first --allow replaces the default, so the advice has to keep that.
+  // Any --allow replaces the default, so the advice repeats "private" if that is in effect.
   const auto fix = route_->origin.empty()
                        ? fmt::format("add {}--allow {}", allow.private_peers ? "--allow private " : "", address)
                        : fmt::format(R"(list {}"{}" in `allow` at {})", allow.private_peers ? R"("private" and )" : "",

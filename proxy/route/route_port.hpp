@@ -14,7 +14,7 @@ struct PortTarget {
   std::shared_ptr<target::HealthCheck> check;  // null if it has none
 };
 
-// One exposed port of one route: who may use it, and where it leads. Its streams keep it, and all that it needs, alive.
+// One exposed port of one route: who may use it, and its targets. Open streams keep it, and all that it needs, alive.
 class RoutePort {
  public:
   RoutePort(event::Loop& loop, const target::LocalAddresses& local_addresses,
@@ -29,7 +29,7 @@ class RoutePort {
   [[nodiscard]] const std::vector<PortTarget>& targets() const { return targets_; }
   [[nodiscard]] Counters& counters() const { return *counters_; }
 
-  // Logs a refusal.
+  // Whether the route allows `peer`. A refusal is counted and logged.
   bool admit(const IpAddress& peer);
   void record_unserved(const Endpoint& peer);
 

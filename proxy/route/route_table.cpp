@@ -22,7 +22,7 @@ Problem loop_problem(const config::RouteConfig& route, const config::TargetConfi
                                port, route.option_name("bind"))};
 }
 
-// `agents` counts this route, if it is one.
+// The `listen` label of a port's counters. `agents` is the number of agent routes so far, including this one.
 std::string listen_name(const config::RouteConfig& route, const config::PortMap& map, std::size_t agents) {
   return host_and_port(route.agent ? fmt::format("tunnel{}", agents) : route.binds.front().address.text(), map.listen);
 }
@@ -37,7 +37,7 @@ RouteTable::RouteTable(SharedState& shared, std::shared_ptr<const config::Config
   shared.checks.sweep();
   shared.counters.sweep();
   for (const auto& route : config_->routes) {
-    // A stream that outlives this table then keeps only its own route in memory, not the whole Config.
+    // Copies the route, so that a stream that outlives this table keeps only its route in memory, not the whole Config.
     const auto copy = std::make_shared<const config::RouteConfig>(route);
     if (route.agent) offers_.emplace_back();
     for (const auto& map : route.ports) {

@@ -17,14 +17,15 @@ class RouteTable {
 
   // Whether a first look-up is under way.
   [[nodiscard]] bool resolving() const;
-  // Runs the loop until that ends, for kResolveTimeout at most. Only for use before the server runs the loop.
+  // Runs the loop until resolving() is false, for kResolveTimeout at most. Only for use before the server runs the
+  // loop.
   void await_names() const;
   // The names that have no address, and why.
   [[nodiscard]] std::vector<std::string> unresolved() const;
-  // Refuses what this platform cannot do, and a target that is known to lead back here.
+  // Fails if a setting is not possible on this platform, or if a target is known to lead back to this relay.
   Result<void> check();
-  // Looks for pods and for WSL guests, which can start those. `on_fatal` gets the reason, now or later, if a new
-  // guest can never be reached.
+  // Starts the searches for pods and WSL guests; a search can boot a guest. `on_fatal` gets the reason, now or later,
+  // if a new guest can never be reached.
   void start_searches(const std::function<void(const Problem&)>& on_fatal);
 
   [[nodiscard]] const config::Config& config() const { return *config_; }
@@ -33,7 +34,7 @@ class RouteTable {
   [[nodiscard]] const std::vector<discovery::Resolver*>& guests() const { return guests_; }
   [[nodiscard]] const std::vector<std::shared_ptr<RoutePort>>& ports() const { return ports_; }
   [[nodiscard]] std::set<Endpoint> listeners() const;
-  // Of the agent that comes `ordinal` among the Config's; null if that does not offer it.
+  // The RoutePort for `port` on the Config's agent route number `ordinal` (from 0). Null if that route lacks the port.
   [[nodiscard]] std::shared_ptr<RoutePort> offered(std::size_t ordinal, std::uint16_t port) const;
 
  private:

@@ -88,7 +88,8 @@ void Stream::close(std::string_view how, bool clean) {
   }
   if (target_) target_->reset_on_close(!clean);
   target_.reset();
-  // Only the gateway can spare a tunnelled client the reset: bytes that it has sent may still be on their way here.
+  // A client that has received nothing gets a lingering close. An agent resets instead and leaves that choice to the
+  // gateway, since bytes from the client may still be in the tunnel.
   if (!clean && total.to_client == 0 && !port_->route().agent) {
     owner_.lingering().add(std::move(client_), hello_);
   } else {

@@ -11,13 +11,13 @@
 
 namespace towline::route {
 
-// One admitted client, from accept to close: first an Connecting, then a Pump. It owns both sockets, and decides how
+// One admitted client, from accept to close: first a Connecting, then a Pump. It owns both sockets, and decides how
 // each is closed.
 class Stream final : Connecting::Callbacks, pump::Pump::Callbacks {
  public:
   class Callbacks {
    public:
-    // The Stream must outlive this call.
+    // Called after the stream has closed. The Stream must not be destroyed during this call.
     virtual void on_stream_closed(Stream& stream, const Traffic& traffic) = 0;
     virtual pump::LoopResources& resources() = 0;
     virtual LingeringClose& lingering() = 0;
@@ -29,10 +29,10 @@ class Stream final : Connecting::Callbacks, pump::Pump::Callbacks {
   Stream(Callbacks& owner, std::shared_ptr<RoutePort> port, net::Listener::Client client);
 
   void start(const target::ClientInfo& client_info);
-  // The relay is stopping, so a target that is not there yet will not be waited for.
+  // Stops waiting for a target that has not answered yet. Called when the relay is stopping.
   void stop_holding();
   void abort(std::string_view why) { close(why); }
-  // Gives up on a silent target for another, if that loses nothing.
+  // Drops a silent target and dials again. Returns false if that would lose bytes, or if no target is available.
   bool next_target() { return connecting_ && connecting_->next_target(); }
 
   [[nodiscard]] const RoutePort& port() const { return *port_; }

@@ -8,7 +8,7 @@
 
 namespace towline::route {
 
-// A route for people to read: a line per port, then who can reach it, who is admitted, and for how long.
+// Describes a route for the log: a line per port, then where it is reachable, who is admitted, and its timeouts.
 std::vector<std::string> summarise(const config::RouteConfig& route, const std::vector<IpAddress>& bound,
                                    const target::LocalAddresses& local_addresses);
 

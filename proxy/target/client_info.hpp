@@ -6,9 +6,9 @@
 
 namespace towline::target {
 
-// For whom a target is dialled. With no ports, that is towline itself.
+// The client for which a target is dialled. The ports are zero when towline dials for itself, as in a health check.
 struct ClientInfo {
-  // Version 2 of the PROXY protocol.
+  // The PROXY protocol v2 header that describes this client.
   [[nodiscard]] std::string proxy_header() const;
 
   Endpoint peer;

@@ -9,7 +9,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration kHeadStart = 250ms;  // before the next address joins the race, as in RFC 8305
+constexpr Duration kHeadStart = 250ms;  // before the next address is dialled in parallel, as in RFC 8305
 constexpr Duration kConnectTimeout = 4s;
 constexpr Duration kFirstPause = 20ms;
 constexpr Duration kMaxPause = 500ms;
@@ -77,7 +77,7 @@ void Dialer::launch() {
   bool started = false;
   for (; !started && !untried_.empty(); untried_.pop_back()) started = attempt(untried_.back());
   next_launch_ = loop_.now() + std::max(started ? kHeadStart : 0ms, untried_.empty() ? pause_ : 0ms);
-  // A target whose name is still being looked up has not had its try.
+  // The first round stays open while a target's name is being looked up, since that target has not been tried.
   const bool names_pending = balancer_.awaiting_names() && loop_.now() < started_ + kConnectTimeout;
   if (untried_.empty() && !names_pending) first_round_ = false;
   wait();
@@ -124,7 +124,7 @@ void Dialer::on_ready() {
   next_target();
 }
 
-// After a failure, the round's next address has no reason to wait.
+// Goes on after a failure: dials the round's next address at once, or else waits for the next round.
 void Dialer::next_target() {
   if (!untried_.empty() && may_launch()) {
     launch();
@@ -138,7 +138,7 @@ void Dialer::win(std::vector<Attempt>::iterator winner) {
   for (const auto& slower : std::span(attempts_.begin(), winner)) {
     record_failure(slower.candidate, "another address was faster to connect");
   }
-  // Those that started later have not had their chance, should the winner hang up.
+  // Attempts that started after the winner go back to the untried list, in case the winner hangs up.
   for (const auto& later : std::span(winner + 1, attempts_.end())) {
     untried_.push_back(later.candidate);
     first_round_ = first_round_ || later.first_round;
@@ -165,7 +165,7 @@ void Dialer::on_timer() {
   }
 }
 
-// Sleeps until the next thing is due, or gives up.
+// Sets the timer for the next attempt or timeout, or reports failure if the hold and the first round are both over.
 void Dialer::wait() {
   if (!may_launch() && std::ranges::none_of(attempts_, &Attempt::first_round)) {
     cancel();

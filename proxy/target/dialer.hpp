@@ -9,13 +9,13 @@
 
 namespace towline::target {
 
-// Finds a connection for one client. A round tries every address of the pool, and rounds repeat until `hold` is
-// over. Nothing waits for a silent address, but the attempts of the first round are always seen to their end.
+// Connects one client to a target. A round tries every destination of the load balancer, and rounds repeat until `hold`
+// is over. A silent address does not block the next one. The first round always finishes, even after `hold`.
 class Dialer final : net::SocketCallbacks {
  public:
   class Callbacks {
    public:
-    // Both can come from within start(), redial() or refused(). The Dialer must outlive them.
+    // Either can be called from within start(), redial() or refused(). Neither may destroy the Dialer.
     virtual void on_dialled(std::unique_ptr<net::Socket> socket) = 0;
     virtual void on_dial_failed() = 0;
 
@@ -26,14 +26,14 @@ class Dialer final : net::SocketCallbacks {
   Dialer(event::Loop& loop, LoadBalancer& balancer, Duration hold, const ClientInfo& client_info, Callbacks& owner);
 
   void start();
-  // With a first round again, whatever is left of `hold`.
+  // Starts again with a new first round, so every destination is tried even if `hold` is over.
   void start_over();
-  // The target that was dialled has hung up without a byte: go on with the next one.
+  // Records that the chosen target hung up without sending a byte, and goes on to the next one.
   void redial(std::string_view reason);
-  // How it ended for a socket whose reach was pending. After a refusal the next target is dialled.
+  // Record the result for a socket whose connect state was pending. refused() goes on to the next target.
   void reached() const;
   void refused(std::string_view reason);
-  // The target that was dialled works.
+  // Records that the chosen target works.
   void confirm() const;
   // Makes the hold end now.
   void stop_holding();
@@ -68,7 +68,7 @@ class Dialer final : net::SocketCallbacks {
   Duration deadline_;
   Duration pause_;
   Duration next_launch_{0};
-  std::vector<Candidate> untried_;  // of this round, last first
+  std::vector<Candidate> untried_;  // left in this round; the next one is at the back
   std::vector<Attempt> attempts_;   // oldest first
   Candidate chosen_;
   bool first_round_ = true;

@@ -10,7 +10,7 @@ namespace {
 constexpr std::chrono::seconds kCheckLimit{2};
 constexpr std::chrono::milliseconds kWaitForPlaces{100};
 
-// The cluster's CA is not ours to know, and nothing secret is sent.
+// A TLS client that verifies no certificate: towline does not know the cluster's CA, and a check sends nothing secret.
 const std::expected<tls::ClientContext, std::string>& trusting_client() {
   static const auto client =
       tls::ClientContext::create({.verify = false, .authority = "", .certificate = "", .key = ""});
@@ -97,7 +97,8 @@ void HealthCheck::Probe::on_ready() {
   if (!exchange_ || !exchange_->advance()) return;
   const auto& outcome = exchange_->outcome();
   const auto& health = check_.options_.health;
-  // A server that wants a client's certificate has shown its own by then.
+  // A certificate passes a TLS check even if the handshake fails, as it does when the server wants a client
+  // certificate.
   if (health.kind == config::HealthConfig::Kind::tls && outcome.certificate) {
     finish("");
   } else if (!outcome.done()) {

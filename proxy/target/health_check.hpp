@@ -12,11 +12,11 @@ namespace towline::target {
 
 struct CheckFailure {
   Candidate candidate;
-  bool silent = false;   // it may still accept, and never answer
+  bool silent = false;   // the check timed out: the target may still accept, and never answer
   bool certain = false;  // this is its second failure in a row
 };
 
-// Checks every place of one target, in rounds.
+// Checks every destination of one target, in rounds.
 class HealthCheck {
  public:
   struct Options {
@@ -29,7 +29,7 @@ class HealthCheck {
   HealthCheck(event::Loop& loop, std::shared_ptr<Target> target, const LocalAddresses& local_addresses, Options options,
               std::function<void(const CheckFailure&)> on_check_failure);
 
-  // Repeating it does nothing.
+  // Starts the checks. Does nothing if they are running.
   void start();
   void stop();
 
@@ -66,7 +66,7 @@ class HealthCheck {
   Options options_;
   std::function<void(const CheckFailure&)> on_check_failure_;
   std::list<Probe> probes_;
-  Duration waited_{0};  // for a first look-up
+  Duration waited_{0};  // time spent waiting for the first look-up
   event::Timer timer_;
 };
 

@@ -5,7 +5,7 @@
 namespace towline::target {
 
 std::vector<Candidate> LoadBalancer::plan() {
-  // The turn skips targets that rest, or their successor would get their share too.
+  // The rotation skips ejected targets. Otherwise the target after one would get its share too.
   const auto count = targets_.size();
   for (std::size_t skipped = 0; skipped < count && !targets_[next_ % count]->has_available(); ++skipped) ++next_;
   const auto first = next_++;

@@ -8,20 +8,20 @@
 
 namespace towline::target {
 
-// The targets behind one port, and whose turn it is.
+// Spreads the connections of one port over its targets, round-robin.
 class LoadBalancer {
  public:
   LoadBalancer(event::Loop& loop, const LocalAddresses& local_addresses, std::vector<Target*> targets)
       : local_addresses_(local_addresses), targets_(std::move(targets)), resource_log_(loop) {}
 
-  // Every address, in the order for the next connection: by rotation, and those that rest last.
+  // Returns every destination in the order for the next connection to try: round-robin, with ejected ones last.
   std::vector<Candidate> plan();
   // Whether a look-up is under way that may yield the first address of a target.
   [[nodiscard]] bool awaiting_names() const;
   [[nodiscard]] bool is_own_listener(const Endpoint& to) const { return local_addresses_.is_own_listener(to); }
   [[nodiscard]] const std::vector<Target*>& targets() const { return targets_; }
 
-  // A dial failed through no fault of the target's.
+  // Logs a dial that failed for lack of local resources. It does not count against the target.
   void record_resource_error(Error error);
 
  private:

@@ -11,16 +11,18 @@
 
 namespace towline::target {
 
-// This host's addresses, kept fresh off the loop, and where the relay listens on them.
+// This host's addresses, refreshed off the loop, and the endpoints that the relay listens on.
 class LocalAddresses {
  public:
   explicit LocalAddresses(event::Loop& loop);
 
-  // Returns those that it had.
+  // Replaces the relay's own listeners, and returns the previous set.
   std::set<Endpoint> set_listeners(std::set<Endpoint> own) { return std::exchange(listeners_, std::move(own)); }
-  // Those of a gateway on this host, whose routes lead here too. They replace the ones that `agent` gave before.
+  // Records the listeners of a gateway on this host, since dialling them would loop back here too. They replace the set
+  // that `agent` gave before.
   void set_gateway_listeners(const void* agent, std::set<Endpoint> listeners);
-  // A client came in at `address`, so it is ours even if no list says so yet. This ends a loop after one lap.
+  // Records `address` as local because a client connected to it, even if no interface lists it yet. A relay loop
+  // through that address thus ends after one pass.
   void record_reached_at(const IpAddress& address);
 
   // Whether dialling `to` would reach one of the relay's own listeners.

@@ -18,7 +18,7 @@ void Prober::launch() {
     return true;
   });
   if (!unresolved_.empty()) timer_.start(std::chrono::seconds(1));
-  // Counted beforehand: a probe that fails at once would otherwise let the whole queue run in this iteration.
+  // `room` is counted up front: probes that fail at once would otherwise let the whole queue run in this iteration.
   for (auto room = at_once_ - probes_.size(); room > 0 && !waiting_.empty(); waiting_.pop_front()) {
     if (auto target = waiting_.front().lock()) {
       --room;
@@ -41,7 +41,7 @@ void Prober::Probe::on_dialled(std::unique_ptr<net::Socket> socket) {
   on_ready();
 }
 
-// Through a tunnel, it takes the agent's word.
+// Records the result. Through a tunnel, this waits for the agent to report its own dial.
 void Prober::Probe::on_ready() {
   const auto state = net::connect_state(*socket_);
   if (state == net::ConnectState::pending && !socket_->error()) return;

@@ -14,7 +14,7 @@ class Prober {
   Prober(event::Loop& loop, const LocalAddresses& local_addresses, std::size_t at_once)
       : loop_(loop), local_addresses_(local_addresses), at_once_(at_once), timer_(loop, [this] { launch(); }) {}
 
-  // Unless it has yet to finish with that one.
+  // Queues `target` for a probe, unless it is already queued or being probed.
   void add(const std::shared_ptr<Target>& target);
 
  private:
@@ -46,7 +46,7 @@ class Prober {
   event::Timer timer_;
   std::set<Weak, std::owner_less<>> unfinished_;
   std::deque<Weak> waiting_;
-  std::vector<Weak> unresolved_;  // they are dialled once they have an address
+  std::vector<Weak> unresolved_;  // targets to dial once they have an address
   std::list<Probe> probes_;
 };
 

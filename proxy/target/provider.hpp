@@ -25,7 +25,7 @@ struct DialError {
 
 using DialResult = std::expected<std::unique_ptr<net::Socket>, DialError>;
 
-// Where a target's connections come from.
+// Lists the destinations of a target, and connects to them.
 class Provider {
  public:
   Provider() = default;
@@ -34,31 +34,32 @@ class Provider {
   virtual ~Provider() = default;
 
   [[nodiscard]] virtual const std::vector<Destination>& destinations() const = 0;
-  // Why there is no place.
+  // Why there is no destination.
   [[nodiscard]] virtual std::string last_error() const = 0;
-  // It has had no place yet, which is as expected, and it has said so.
+  // Whether the provider still waits for its first destination. That is expected, and it has logged the wait itself.
   [[nodiscard]] virtual bool pending() const { return false; }
-  // As Socket::connect.
+  // Starts to dial `destination`, as Socket::connect does.
   virtual DialResult connect(const Destination& destination, std::uint16_t port, const ClientInfo& client_info) = 0;
-  // Once that is connected, and before any other byte. False if the socket has failed.
+  // Sends the PROXY header if the target expects one. Call it once `socket` is connected, before any other write. False
+  // if the socket has failed.
   [[nodiscard]] virtual bool send_proxy_header(net::Socket& socket, const ClientInfo& client_info) const {
     if (!client_info.proxy_protocol) return true;
     const auto header = client_info.proxy_header();
     return socket.write(header).bytes == header.size();  // a new socket has room
   }
-  // What connect() dials, if that is the place itself.
+  // The endpoint that connect() dials, or nullopt if it does not dial the destination directly.
   [[nodiscard]] virtual std::optional<Endpoint> endpoint(const Destination& /*destination*/,
                                                          std::uint16_t /*port*/) const {
     return std::nullopt;
   }
-  // For the log.
+  // Names a destination for the log.
   [[nodiscard]] virtual std::string describe(const Destination& destination, std::uint16_t port) const = 0;
-  // For a health check's TLS handshake and Host header.
+  // The name for a health check's TLS handshake and Host header.
   [[nodiscard]] virtual std::string server_name() const { return "localhost"; }
   // Whether its destinations are agents, which dial the real targets themselves.
   [[nodiscard]] virtual bool is_tunnel() const { return false; }
 
-  // After a failed dial: the places may have changed.
+  // Asks for a new look-up. Called after a failed dial, since the destinations may have changed.
   virtual void refresh() {}
   [[nodiscard]] virtual bool resolving() const { return false; }
 };

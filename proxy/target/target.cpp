@@ -5,7 +5,7 @@
 namespace towline::target {
 namespace {
 
-// A failing address rests for as long as it has been failing, within these bounds.
+// A failing destination is ejected for as long as it has been failing, within these bounds.
 constexpr Duration kMinEjection = std::chrono::seconds(1);
 constexpr Duration kMaxEjection = std::chrono::seconds(10);
 constexpr Duration kStaleAfter = std::chrono::seconds(2);
@@ -65,7 +65,7 @@ Target::Failure& Target::eject(const Destination& destination) {
 }
 
 void Target::record_attempt(const Destination& destination) {
-  // One client finds out whether it is back, while the others still avoid it.
+  // Extends the ejection, so that one client tests whether the destination is back while the others still avoid it.
   if (failures_.contains(destination)) eject(destination);
 }
 
@@ -112,7 +112,8 @@ void Target::record_unresolved() {
   report_down(provider_->last_error());
 }
 
-// With no client to show that it has stopped hanging up, that is forgiven in time.
+// Only a client can show that a destination has stopped hanging up, so without one a hang-up expires after
+// kMaxEjection.
 void Target::record_accepted(const Destination& destination) {
   heard_at_ = loop_.now();
   const auto found = failures_.find(destination);

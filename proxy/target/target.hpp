@@ -13,7 +13,7 @@ namespace towline::target {
 
 class Target;
 
-// One place to dial.
+// One destination of one target.
 struct Candidate {
   bool operator==(const Candidate&) const = default;
   [[nodiscard]] std::string text() const;
@@ -22,7 +22,7 @@ struct Candidate {
   Destination destination;
 };
 
-// One port of one source, with what dials and checks have shown of its health. It logs each change.
+// One port of one provider, with what dials and checks have shown of its health. It logs each change.
 class Target {
  public:
   enum class State : std::uint8_t { unknown, up, down };
@@ -38,13 +38,13 @@ class Target {
 
   [[nodiscard]] State state() const { return state_; }
   [[nodiscard]] bool unused() const { return optional_ && !in_use_; }
-  // Empty once every place has come back.
+  // The latest failure's reason. Empty once every destination has recovered.
   [[nodiscard]] const std::string& last_error() const { return last_error_; }
-  // Each place that fails its check while others pass, and why.
+  // Describes each destination that fails its check while others pass.
   [[nodiscard]] std::vector<std::string> partial_faults() const;
-  // It can be dialled, and no dial or check has said anything lately.
+  // Whether the target has a destination, but no recent result from a dial or check.
   [[nodiscard]] bool stale() const;
-  // For a connection of towline's own.
+  // The client info for towline's own probes and health checks.
   [[nodiscard]] ClientInfo probe_client() const {
     return {.peer = {}, .dialled = {}, .proxy_protocol = proxy_protocol_};
   }
@@ -53,20 +53,22 @@ class Target {
   [[nodiscard]] Provider& provider() const { return *provider_; }
   [[nodiscard]] bool ejected(const Destination& destination) const;
   [[nodiscard]] bool has_available() const;
-  // Its places, starting at a different one each time that it leads.
+  // Returns the destinations, ejected ones last. If `leading` (this target is tried first), the others are rotated.
   [[nodiscard]] std::vector<Candidate> candidates(bool leading);
 
   void record_attempt(const Destination& destination);
   void record_connected(const Destination& destination);
   void record_failure(const Destination& destination, std::string_view reason);
   void record_loop(const Destination& destination);
-  // It accepted, and then closed without a byte. Until record_reply(), accepting no longer counts as health.
+  // Records that the destination accepted, then closed without a byte. Until record_reply(), a connect alone no longer
+  // counts as healthy.
   void record_hang_up(const Destination& destination, std::string_view reason);
   void record_reply(const Destination& destination);
   void record_unresolved();
-  // A connection of towline's own, which has sent nothing, was accepted.
+  // Records that the destination accepted a probe or check that sent nothing.
   void record_accepted(const Destination& destination);
-  // An empty `fault` is a pass. Until then the place rests, whatever dials show. Returns its failures in a row.
+  // Records a health check; an empty `fault` is a pass. A destination that fails is ejected until it passes, whatever
+  // dials show. Returns its number of consecutive failures.
   unsigned record_checked(const Destination& destination, std::string_view fault, bool replied);
 
  private:
