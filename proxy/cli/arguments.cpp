@@ -32,10 +32,10 @@ constexpr std::string_view kBootstrapExamples = R"(Examples:
   towline bootstrap k0s --address 192.168.1.20 --to wsl --config k0s.yaml -- \
       wsl -u root k0s controller --config k0s.yaml)";
 
-// Flags in this group are not the relay's.
+// The help group of bootstrap's own flags. canonical() leaves them out, since they do not configure the relay.
 constexpr const char* kBootstrapGroup = "Bootstrap";
 
-// Where the flags of settings put their values. Which of these the command uses is known only after parsing.
+// The sections in which setting flags store their values. Which sections the command uses is known only after parsing.
 struct RawFlags {
   config::RawSection& process;
   config::RawSection gateway;
@@ -254,7 +254,8 @@ bool is_secret(std::string_view flag) {
                              [flag](const Setting& each) { return each.is_secret && each.long_flag() == flag; });
 }
 
-// The arguments again, in one spelling, for a service to run with.
+// Rebuilds the command and its flags in one standard spelling, for a service to run with. Leaves out FILE, --log-file,
+// --state-dir, --name, secrets and bootstrap's own flags.
 std::vector<std::string> canonical(const CLI::App& app, const CLI::App& command) {
   std::vector<std::string> words{command.get_name()};
   for (const auto* level : {&app, &command}) {

@@ -8,7 +8,7 @@
 
 namespace towline::cli {
 
-// The exit code instead, once help, the version or an error has been printed.
+// Parses the command line. If that prints help, the version or an error, returns the exit code instead.
 std::expected<Invocation, Exit> parse_arguments(std::vector<std::string> arguments);
 
 }  // namespace towline::cli

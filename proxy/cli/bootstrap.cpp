@@ -18,7 +18,8 @@ std::unexpected<Exit> refuse(const Problem& found) {
   return std::unexpected(fail(Exit::bad_input, found));
 }
 
-// The file that k0s, k0sctl or kubeadm is told to read. -c means something else to `sh` and `ssh`.
+// The configuration file that `command` passes with --config or -c; empty if none. -c counts only after k0s or k0sctl,
+// since it means something else to `sh` and `ssh`.
 std::string config_named_in(const std::vector<std::string>& command) {
   bool in_k0s = false;
   for (std::size_t i = 0; i < command.size(); ++i) {
@@ -110,7 +111,7 @@ class Bootstrap {
     makes_external_ip_ = juju->makes_external_ip;
     api() = {.listen = address_.port.value_or(juju->port), .target = juju->port};
     if (route()["to"].empty()) route()["to"].push_back({.text = juju->target(), .origin = ""});
-    // Juju knows a kubeconfig's contexts as clouds.
+    // Juju accepts a kubeconfig's context as a cloud, so --context defaults to the context with the cloud's name.
     if (auto& context = invocation_.settings.process["context"]; context.empty()) {
       const auto named = kube::load_kubeconfig(
           {.kubeconfig = invocation_.settings.process.text("kubeconfig"), .context = juju->cloud});
@@ -215,7 +216,8 @@ class Bootstrap {
     for (const auto& target : invocation_.settings.routes.front()["to"]) words.push_back(target.text);
     words.insert(words.end(), port_words_.begin(), port_words_.end());
     words.insert(words.end(), invocation_.canonical.begin() + 1, invocation_.canonical.end());
-    // sudo brings another home, and the current context can change.
+    // Name the kubeconfig and the context explicitly: sudo changes the home directory, and the current context can
+    // change.
     if (const auto& [files, context] = std::tie(checked.kubeconfig.files, checked.kubeconfig.context); !files.empty()) {
       std::error_code ignored;
       if (files.size() == 1)
@@ -271,7 +273,8 @@ class Bootstrap {
     return plan;
   }
 
-  // Only now that the ports are had is the file changed. No client has been accepted yet, so blocking delays none.
+  // Saves the rewritten file and starts the command. This runs after the ports are bound, so a failed bind leaves the
+  // file unchanged. No client has been accepted yet, so blocking delays none.
   [[nodiscard]] Result<std::unique_ptr<server::ServerTask>> launch(const CheckedConfig& checked,
                                                                    std::unique_ptr<Supervisor> supervisor) const {
     const auto saved = rewrite_ ? rewrite_->save() : "";
@@ -286,7 +289,7 @@ class Bootstrap {
   std::string kind_;
   std::vector<std::string> command_;
   config::HostTarget address_;
-  std::vector<cluster::ControllerPort> ports_;  // the API's first
+  std::vector<cluster::ControllerPort> ports_;  // the API's port comes first
   std::vector<std::string> port_words_;
   std::optional<FileRewrite> rewrite_;
   std::optional<std::string> running_relay_;  // another towline's name, if it does the relaying

@@ -16,7 +16,7 @@ bool shares_address(const config::RouteConfig& route, const IpAddress& address) 
   });
 }
 
-// Empty if it refuses connections.
+// Says why a cluster may be running at this port of the target. Empty if each of its addresses refuses connections.
 std::string sign_of_cluster(const config::TargetConfig& target, const config::PortMap& map) {
   const auto* host = std::get_if<config::HostTarget>(&target.spec);
   const auto addresses = host != nullptr ? net::resolve(host->host, cluster::kStepLimit) : std::unexpected("");
@@ -60,7 +60,7 @@ Result<std::optional<std::string>> find_running_relay(const config::RouteConfig&
 
 Result<void> check_no_cluster_runs(const config::RouteConfig& route, const std::string& file) {
   for (const auto& target : route.targets) {
-    // The API may be on another port, which only the configuration that is at stake would tell.
+    // Try every port: the API may not be on the expected one, and only the running cluster's configuration would tell.
     std::string sign;
     for (const auto& map : route.ports) {
       if (sign.empty()) sign = sign_of_cluster(target, map);

@@ -2,11 +2,11 @@
 
 #include "proxy/cli/command.hpp"
 
-// What `bootstrap` asks of its surroundings before it changes anything. All of this blocks.
+// The checks for running relays and clusters that `bootstrap` makes before it changes anything. All of them block.
 namespace towline::cli {
 
-// The name of a running towline that relays all of the route already; nothing if none has any of its ports. One that
-// has only some, or sends them elsewhere, is a problem, which `service_line` mends.
+// The name of a running towline that already relays the whole route; nullopt if none has any of its ports. Fails if one
+// has only some of the ports, or sends them elsewhere, and suggests `service_line` as the fix.
 Result<std::optional<std::string>> find_running_relay(const config::RouteConfig& route,
                                                       const std::string& service_line);
 

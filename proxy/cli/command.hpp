@@ -59,7 +59,7 @@ struct Invocation {
   std::vector<std::string> canonical;   // the command, its flags and targets; without paths and tokens
   bool json = false;
   bool watch = false;
-  bool unattended = false;  // it runs as a Windows service
+  bool unattended = false;  // running as a Windows service
 };
 
 Exit run_command_line(std::vector<std::string> arguments, bool unattended);
@@ -67,21 +67,22 @@ Exit run_command_line(std::vector<std::string> arguments, bool unattended);
 // The Config that the file and the flags describe together; flags win.
 Result<config::Config> load_config(const Invocation& invocation);
 
-// An empty one, unless there is a `kube:` target.
+// Loads the kubeconfig if `config` has a `kube:` target, and otherwise returns an empty one.
 Result<kube::Kubeconfig> kubeconfig_for(const config::Config& config);
-// --address, or doctor's ADDR.
+// Parses the value of --address, or doctor's ADDR. `origin` names that argument in errors.
 Result<config::HostTarget> parse_relay_address(const std::string& text, const std::string& origin);
 
 struct CheckedConfig {
   config::Config config;
   kube::Kubeconfig kubeconfig;
-  std::string routes;  // for people to read
+  std::string routes;  // a printable summary
 };
 
-// All that can be checked without binding or dialling. A problem has been reported when this returns.
+// Loads the configuration and checks all that needs no binding or dialling. On failure, prints the error and returns
+// the exit code.
 std::expected<CheckedConfig, Exit> check_config(const Invocation& invocation);
 
-// `forward`, `gateway`, `agent` and `run`.
+// Runs the relay, for `forward`, `gateway`, `agent` and `run`.
 Exit serve(const Invocation& invocation);
 Exit check(const Invocation& invocation);
 Exit status(const Invocation& invocation);

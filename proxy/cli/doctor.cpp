@@ -11,7 +11,7 @@ namespace {
 Result<cluster::DoctorOptions> doctor_options(Invocation invocation) {
   const auto address = parse_relay_address(invocation.cluster.address, "ADDR");
   if (!address) return std::unexpected(address.error());
-  // The flags are read as those of a route to the address.
+  // Treat the flags as a route to the address, so that load_config() parses and checks them.
   auto& flags = invocation.settings.routes.front();
   flags["to"] = {{.text = "tcp://" + address->host, .origin = "ADDR"}};
   auto config = load_config(invocation);
@@ -26,7 +26,7 @@ Result<cluster::DoctorOptions> doctor_options(Invocation invocation) {
     maps.insert(maps.begin(), {.listen = *port, .target = std::nullopt});
   std::ranges::transform(maps, std::back_inserter(options.ports), cluster::ControllerPort::usual);
   const auto presets = std::exchange(flags["preset"], {});
-  // Loading it again, without the presets, shows which ports were given by number.
+  // Loading the flags again, without the presets, shows which ports were given by number.
   const auto numbered = load_config(invocation);
   for (auto& each : options.ports) {
     each.named = each.map.listen == port ||
@@ -45,7 +45,7 @@ Result<cluster::DoctorOptions> doctor_options(Invocation invocation) {
                    fmt::format("doctor checks up to {} at a time.", cluster::kMaxExaminedPorts));
   }
   if (presets.size() == 1) options.expected = cluster::distribution_called(lower(trim(presets.front().text)));
-  // The default one may be for any cluster, so only one that is asked for is used.
+  // Use a kubeconfig only if --kubeconfig or --context is given, since the default one may be for another cluster.
   if (!config->kube.kubeconfig.empty() || !config->kube.context.empty()) {
     auto kubeconfig = kube::load_kubeconfig(config->kube);
     if (!kubeconfig) return std::unexpected(kubeconfig.error());

@@ -34,7 +34,7 @@ Exit invite(const Invocation& invocation) {
   const auto token = tunnel::invite(*directory, *name, *address, *life);
   if (!token) return fail(Exit::failure, token.error());
   const auto printed = print(token->text() + "\n");
-  // PowerShell takes anything on a redirected stderr for an error.
+  // Print the hint only on a terminal, since PowerShell treats any output on a redirected stderr as an error.
   if (printed == Exit::success && os::is_terminal(os::Output::err)) {
     os::write_output(os::Output::err,
                      fmt::format("This token works once, within {}, for the gateway whose state is in {}.\nBeside the "

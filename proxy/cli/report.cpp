@@ -26,7 +26,8 @@ void tell(std::string_view label, std::string_view colour, const Problem& proble
   os::write_output(os::Output::err, text);
 }
 
-// The value that an error quotes can look right, when it was copied from a page that had restyled a character.
+// If a value that the error quotes has a lookalike character, names that character in the fix. Such a value looks
+// right, and comes from copying a page that restyled the character.
 Problem with_lookalike_named(Problem problem) {
   const auto pieces = split(problem.what, '"');
   for (std::size_t i = 1; i < pieces.size(); i += 2) {
@@ -51,7 +52,7 @@ Result<log::Options> parse_log_flags(const LogFlags& flags) {
 }
 
 Exit fail(Exit code, const Problem& problem, const LogFlags& flags) {
-  // A log that a program reads, or that goes to a file, gets the reason too. Such a stderr gets nothing else.
+  // Also log the error if the log is JSON, a file or the journal. If that log is on stderr, skip the plain message.
   const auto options = parse_log_flags(flags).value_or(log::Options{});
   os::tell_service_manager("STATUS=" + printable(one_line(problem)));
   if (log::enabled(log::Level::error) && (options.json || !options.file.empty() || os::stderr_is_journal())) {

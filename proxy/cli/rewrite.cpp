@@ -67,7 +67,7 @@ Exit rewrite(const Invocation& invocation) {
     const auto saved = file_rewrite->save();
     return saved ? print(*saved) : fail(Exit::failure, saved.error());
   }
-  // stdout is UTF-8, where the mark of UTF-16 has no place.
+  // stdout is UTF-8, so drop the byte order mark of a UTF-16 file.
   static constexpr std::string_view kMark = "\ufeff";
   std::string_view text = file_rewrite->after.text;
   if (file_rewrite->encoding != SavedText::Encoding::bytes && text.starts_with(kMark)) text.remove_prefix(kMark.size());

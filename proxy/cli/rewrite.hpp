@@ -6,11 +6,11 @@
 
 namespace towline::cli {
 
-// A file, and what it is to become.
+// A planned rewrite of one file: its contents before and after.
 struct FileRewrite {
-  // One on each line, indented.
+  // The list of changes, one on each line, indented.
   [[nodiscard]] std::string changes() const;
-  // Saves it, if it differs. Returns what to tell the user.
+  // Writes the new contents and keeps a backup, unless nothing changes. Returns the message for the user.
   [[nodiscard]] Result<std::string> save() const;
 
   std::string file;
@@ -19,7 +19,8 @@ struct FileRewrite {
   cluster::Rewritten after;
 };
 
-// It writes nothing. A problem has been reported when this returns.
+// Reads the file, or stdin for "-", and computes its rewrite without writing anything. On failure, prints the error and
+// returns the exit code.
 std::expected<FileRewrite, Exit> plan_rewrite(cluster::RewriteRequest request);
 
 }  // namespace towline::cli

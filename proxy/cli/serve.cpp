@@ -71,7 +71,8 @@ Exit serve_with(const Invocation& invocation, const server::MakeTask& make_task)
                           .make_task = make_task});
   const auto result = running.run();
   if (result) return Exit::success;
-  // The units that towline writes restart after any exit code but 2, and no restart mends a refused token.
+  // The systemd units that towline writes restart after any exit code but 2. A restart cannot fix a refused token, so
+  // under a service manager that exits with 2.
   const bool permanent = result.error().token_refused && os::has_service_manager();
   return fail(permanent ? Exit::bad_input : Exit::failure, result.error().problem, invocation.log);
 }

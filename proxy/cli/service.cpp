@@ -26,7 +26,8 @@ std::string indented(std::string_view text) {
   return join(lines, "\n    ") + "\n";
 }
 
-// `outcome` is a sentence without its full stop.
+// Runs the plan's steps, or only prints them for a dry run, and reports the result. `outcome` is the success message,
+// without its full stop.
 Exit carry_out(const service::InstallPlan& plan, bool dry_run, const std::string& outcome) {
   using State = admin::Readiness::State;
   if (plan.obstacle && !dry_run) return fail(Exit::failure, *plan.obstacle);
@@ -51,7 +52,7 @@ Exit carry_out(const service::InstallPlan& plan, bool dry_run, const std::string
   return printed;
 }
 
-// What these files hold is handed to the service's account.
+// Checks the links in the paths of kubeconfigs and token files, since their contents go to the service's account.
 Result<void> check_links_of_secrets(const Invocation& inner, const CheckedConfig& checked) {
   std::vector<std::filesystem::path> paths;
   std::ranges::transform(checked.kubeconfig.files, std::back_inserter(paths), to_path);
@@ -66,7 +67,8 @@ Result<void> check_links_of_secrets(const Invocation& inner, const CheckedConfig
   return {};
 }
 
-// What the service has already, and then what the user has made by hand, before typing sudo.
+// Loads the tunnel state for a service. The service's own enrolments come first, then those in --state-dir or in the
+// state directory of the user who ran sudo.
 std::expected<State, Exit> state_for_service(const std::string& name, Invocation inner, const config::Config& config) {
   if (!config.has_tunnel()) return State{};
   std::error_code ignored;

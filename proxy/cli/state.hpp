@@ -3,7 +3,8 @@
 #include "proxy/cli/command.hpp"
 #include "proxy/tunnel/enrolment/gateway_binding.hpp"
 
-// How commands find their state. A problem has been reported when one of these returns.
+// How commands find their state directory and gateway bindings. On failure, these functions print the error and return
+// the exit code.
 namespace towline::cli {
 
 struct State {
@@ -11,11 +12,11 @@ struct State {
   std::vector<tunnel::GatewayBinding> bindings;
 };
 
-// Reads tokens and enrolments, and writes nothing. Those that are `known` come before any in the directory.
+// Reads tokens and enrolments, and writes nothing. The `known` enrolments come before those in the directory.
 std::expected<State, Exit> load_state(const Invocation& invocation, const config::Config& config,
                                       std::vector<tunnel::Enrolment> known = {});
 
-// For `invite` and `revoke`: --state-dir, or else that of an installed gateway, or else the user's.
+// The state directory for `invite` and `revoke`: --state-dir, or else an installed gateway's, or else the user's.
 std::expected<std::filesystem::path, Exit> gateway_directory(const Invocation& invocation);
 
 }  // namespace towline::cli

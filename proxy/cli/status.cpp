@@ -13,7 +13,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// For the rates, and for the dials that the first question sets off.
+// The pause between status requests. Rates need two samples, and the first request starts probes of the targets, which
+// need time to finish.
 constexpr Duration kBetweenLooks = 300ms;
 constexpr int kMaxLooks = 16;  // a dial takes 4 s to time out
 constexpr Duration kAnswerLimit = 30s;

@@ -16,7 +16,7 @@ using Status = cluster::Check::Status;
 
 constexpr Duration kKnockLimit = 2s;
 constexpr Duration kBetweenKnocks = 500ms;
-// Parts of a controller start one after another, so a failure is looked at again for a while.
+// The parts of a controller start one after another, so doctor is run again for a while after a failure.
 constexpr Duration kBetweenExaminations = 5s;
 constexpr int kMaxExaminations = 24;
 
@@ -34,7 +34,7 @@ bool api_answers(const SupervisorOptions& plan) {
   return false;
 }
 
-// A kubeconfig that cannot be read is no fault until the command has had its chance to write it.
+// Runs doctor. An unreadable kubeconfig is only a note while the command runs, since the command may yet write it.
 cluster::Report examine(SupervisorOptions plan, bool command_ended) {
   const auto kubeconfig = plan.kube ? kube::load_kubeconfig(*plan.kube) : kube::Kubeconfig();
   if (plan.kube && kubeconfig) plan.options.kubeconfig = *kubeconfig;
@@ -49,7 +49,7 @@ cluster::Report examine(SupervisorOptions plan, bool command_ended) {
   return report;
 }
 
-// Details can differ from one look to the next while nothing changes.
+// Compares two checks without their `detail`, which can differ between runs of doctor while nothing has changed.
 bool same_news(const cluster::Check& a, const cluster::Check& b) {
   return a.name == b.name && a.status == b.status && a.fix == b.fix;
 }
@@ -72,7 +72,7 @@ Result<void> Supervisor::start() {
   return {};
 }
 
-// The command may need the relay to clean up, so the relay outlasts it.
+// While the command runs, passes a stop signal on to it and keeps the relay up, which it may need to clean up.
 bool Supervisor::handles(event::Stop stop) {
   if (code_) {
     over_ = true;

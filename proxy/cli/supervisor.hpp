@@ -11,14 +11,14 @@ namespace towline::cli {
 struct SupervisorOptions {
   std::vector<std::string> command;
   cluster::DoctorOptions options;           // its first port is the API's
-  IpAddress bound;                          // where the relay can be reached if the address cannot
-  std::optional<config::KubeOptions> kube;  // for doctor; the command may be what makes it
-  std::string success;                      // printed last
+  IpAddress bound;                          // the relay's local address, tried if options.host cannot be reached
+  std::optional<config::KubeOptions> kube;  // doctor's kubeconfig, which the command may have yet to create
+  std::string success;                      // printed after the command has succeeded
   bool once = false;
 };
 
-// Runs bootstrap's command beside the relay, and doctor when the API answers. It prints from a Work, since a terminal
-// can block.
+// Runs bootstrap's command beside the relay, and doctor when the API answers. It prints from an event::Work, off the
+// loop's thread, since writing to a terminal can block.
 class Supervisor final : public server::ServerTask {
  public:
   // `code` gets the command's exit code.

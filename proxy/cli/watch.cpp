@@ -19,7 +19,7 @@ constexpr std::chrono::milliseconds kBeforeFirstFrame{300};
 constexpr std::chrono::seconds kBetweenFrames{1};
 constexpr char kControlC = 3;
 
-// How many bytes the first `count` characters have.
+// The length in bytes of the first `count` UTF-8 characters.
 std::size_t bytes_of(std::string_view text, std::size_t count) {
   std::size_t size = 0;
   for (; count > 0 && size < text.size(); --count) size += std::max<std::size_t>(utf8_length(text.substr(size)), 1);
@@ -39,7 +39,8 @@ void fold(std::string line, std::size_t columns, std::vector<std::string>& out) 
   out.push_back(std::move(line));
 }
 
-// Where the rows are too few, routes go first: the broken hops at the end matter most.
+// Wraps and shortens the status text to fit the terminal. If it is too tall, route lines are dropped first, since the
+// broken hops listed at the end matter most.
 std::string fitted(const std::string& text, const os::TerminalSize& size) {
   static constexpr std::size_t kFewestColumns = 20;
   static constexpr std::size_t kFewestRows = 6;

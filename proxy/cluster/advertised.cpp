@@ -16,13 +16,13 @@ using Status = Check::Status;
 
 constexpr std::size_t kMaxAdvertised = 16;
 
-// Where a cluster writes its API's address.
+// A Kubernetes object in which a cluster publishes its API's address.
 struct AdvertisedAddress {
   const char* name;
   const char* space;
   const char* resource;
   const char* object;
-  const char* key;  // of the ConfigMap's kubeconfig
+  const char* key;  // the ConfigMap key that holds a kubeconfig; null for Endpoints
   const char* sends;
 };
 
@@ -47,7 +47,7 @@ constexpr AdvertisedAddress kEndpoints{.name = "Endpoints",
 
 struct Advertised {
   std::vector<config::HostPort> addresses;
-  std::string authority;  // in PEM, where the CA is advertised too
+  std::string authority;  // the CA in PEM, if the object has it
 };
 
 Advertised read_notice(const AdvertisedAddress& notice, const Json& object) {
@@ -79,13 +79,14 @@ bool is_local(const config::HostPort& address) {
   return ip ? ip->is_loopback() : address.host == "localhost";
 }
 
-// What a server must show, to count as this cluster's.
+// What a server's certificate must match for the server to count as this cluster's.
 struct Expectation {
-  std::string authority;  // in PEM; empty if it is not known
+  std::string authority;  // the cluster's CA in PEM; empty if it is not known
   bool names_address = true;
 };
 
-// Private addresses repeat, so what answers at one may be a stranger. Empty if it is this cluster.
+// Makes a TLS handshake with `to` and returns what is wrong, or empty if this cluster answers. The certificate is
+// checked because networks reuse private addresses, so another server may answer.
 std::string greet(const Api& api, const Expectation& expected, const Endpoint& to, const std::string& name,
                   Duration limit) {
   const auto outcome = ask(to, api.advice.host, "", limit);
@@ -95,7 +96,7 @@ std::string greet(const Api& api, const Expectation& expected, const Endpoint& t
   return !expected.names_address || outcome.certificate->covers(name) ? "" : "its certificate does not name that";
 }
 
-// What is wrong with it; empty if nothing.
+// Returns why `address` does not lead to this cluster; empty if it does.
 std::string try_address(const Api& api, const Expectation& expected, const config::HostPort& address,
                         const Deadline& deadline) {
   const auto& relay = api.advice;
@@ -122,7 +123,8 @@ std::string authority_of(const Api& api) {
   return api.kubeconfig ? api.kubeconfig->tls.authority : "";
 }
 
-// By a handshake, which also knows of intermediate CAs.
+// Whether the API's certificate fails verification against `authority`. A real handshake is used, since that takes
+// intermediate CAs into account.
 bool is_refused_by(const Api& api, const std::string& authority, const Deadline& deadline) {
   const auto client =
       tls::ClientContext::create({.verify = true, .authority = authority, .certificate = "", .key = ""});

@@ -8,7 +8,7 @@ namespace towline::cluster {
 // where it is public. It blocks.
 std::vector<Check> check_advertised(const Api& api, const Deadline& deadline);
 
-// What keeps a worker that dials `address` from this cluster; empty if nothing. It blocks.
+// Returns why a worker that dials `address` would not reach this cluster; empty if it would. It blocks.
 std::string try_advertised_address(const Api& api, const config::HostPort& address, const Deadline& deadline);
 
 }  // namespace towline::cluster

@@ -7,7 +7,9 @@ namespace {
 
 constexpr std::chrono::seconds kPluginTime{5};
 
-// Credentials go only to a server that the kubeconfig's CA vouches for. Its name is another check's matter.
+// Tests the kubeconfig's credentials with a request for /api. They go only to a server that the kubeconfig's CA vouches
+// for. If the certificate lacks the kubeconfig's server name, other names are tried, since a separate check reports
+// wrong names.
 Result<kube::ApiAccess> try_credentials(const Api& api, const kube::Kubeconfig& kubeconfig, const Deadline& deadline) {
   auto access = kube::Credentials().access(kubeconfig, deadline.within(kPluginTime));
   if (!access) return access;

@@ -7,11 +7,11 @@
 
 namespace towline::cluster {
 
-// An API server that answers from here. All of this blocks.
+// An API server that answers from this host. Its methods block.
 struct Api {
-  // With the kubeconfig's credentials, once log_in() has succeeded.
+  // Sends a GET: with the kubeconfig's credentials once log_in() has succeeded, and otherwise without any.
   [[nodiscard]] http::ExchangeResult get(const std::string& path, const Deadline& deadline) const;
-  // Checks the kubeconfig's CA and credentials. It needs one.
+  // Checks the kubeconfig's CA and credentials, and sets `access` if they work. `kubeconfig` must be set.
   Check log_in(const Deadline& deadline);
 
   FixAdvice advice;
@@ -23,7 +23,7 @@ struct Api {
 
 constexpr std::string_view kNotChecked = "not checked: ";
 
-// What a check comes to when its request was not granted: a note if RBAC denies it, and otherwise a failure.
+// Marks `check` as not checked because its request failed: a note if RBAC denied it, and otherwise a failure.
 Check not_checked(Check check, const http::ExchangeResult& outcome, std::string_view verb, std::string_view resource,
                   std::string_view space);
 

@@ -1,4 +1,4 @@
-// The files that tell a client where its cluster is.
+// Rewrite plans for the files that tell a client where its cluster is.
 #include <fmt/core.h>
 
 #include "proxy/base/ip.hpp"
@@ -27,7 +27,7 @@ std::expected<Path, RewriteError> chosen_cluster(const RewritePlan& recipe) {
                        "Give the file that has that cluster, or choose another context with --context.");
 }
 
-// Returns the host that it had.
+// Points the cluster's `server` URL at the relay. Returns the old host.
 std::expected<std::string, RewriteError> move_server(RewritePlan& recipe,
                                                      const std::expected<Path, RewriteError>& cluster) {
   return cluster ? recipe.move_url(*cluster / "server", recipe.request.address.port) : std::unexpected(cluster.error());
@@ -53,7 +53,8 @@ Planned plan_kubeconfig(RewritePlan& recipe) {
                 fmt::format("Then keep the old file, and point {} at the relay, in DNS or in the hosts file.", *old));
   }
   if (!recipe.at(*cluster / "tls-server-name").text.empty() || (proxy && !moved)) return {};
-  // A name that passed before still does. An address is no name to send, but every API server is called this.
+  // Keep verifying the old host name, which the certificate already has. An IP address cannot be sent as a server name,
+  // so then use "kubernetes", which is in every API server's certificate.
   recipe.set(*cluster / "tls-server-name", named || proxy ? *old : "kubernetes");
   return {};
 }

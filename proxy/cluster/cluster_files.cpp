@@ -1,4 +1,4 @@
-// The files from which k0s and kubeadm make a cluster.
+// Rewrite plans for the configuration files of k0s and kubeadm.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -16,7 +16,8 @@ std::string or_else(const std::string& text, const std::string& fallback) {
   return text.empty() || text == "0" ? fallback : text;
 }
 
-// The address's own port, or else the one that the file has clients dial, or else the API server's.
+// Chooses the port that clients will dial, and records its mapping in the result. It is the port of --address, or else
+// the one at `advertised` in the file, or else `inside`, the API server's own.
 std::string settle_port(RewritePlan& recipe, const Path& advertised, const std::string& inside) {
   const auto& given = recipe.request.address.port;
   auto outside = given ? std::to_string(*given) : or_else(HostPortText::parse(recipe.at(advertised).text).port, inside);
@@ -26,7 +27,8 @@ std::string settle_port(RewritePlan& recipe, const Path& advertised, const std::
   return outside;
 }
 
-// k0s refuses externalAddress beside node-local load balancing, but advertises `address` without binding it.
+// Plans for k0s with node-local load balancing. k0s refuses externalAddress in that mode, so the relay goes in
+// `address`, which k0s advertises without binding it.
 Planned plan_balanced_k0s(RewritePlan& recipe, const Path& api, bool equal_ports, bool for_k0sctl) {
   const auto& host = recipe.request.address.host;
   const auto refuse = [&](std::string_view what, std::string_view fix) {
@@ -62,7 +64,8 @@ void warn_of_single(RewritePlan& recipe) {
   }
 }
 
-// `k0s config create` writes the host's address there, and etcd does not start once that address is gone.
+// Sets etcd's peerAddress to 127.0.0.1 in WSL, or warns if it may be a WSL address. `k0s config create` writes the
+// host's address there, and etcd does not start once that address has changed.
 void unpin_etcd(RewritePlan& recipe, const Path& storage) {
   const auto path = storage / "etcd" / "peerAddress";
   const auto address = IpAddress::parse(recipe.at(path).text);

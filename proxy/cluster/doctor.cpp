@@ -36,7 +36,7 @@ struct ProbedPort {
   }
 
   ControllerPort port;
-  bool guessed = false;  // nobody has asked for it, and the cluster is not known to need it
+  bool guessed = false;  // the user did not ask for it, and the cluster is not known to need it
   std::vector<std::shared_future<Probe>> probes;
 };
 
@@ -109,7 +109,7 @@ class Doctor {
     if (port.role == PortRole::other &&
         (port.map.listen == kubeconfig_port() || (!prefix_.empty() && given_.ports.size() == 1)))
       port.role = PortRole::api;
-    // A proxy chooses what to serve by the name that it is asked for.
+    // A proxy picks its backend by the requested host name, so send the kubeconfig's name.
     const bool proxied = port.role == PortRole::api && given_.kubeconfig && !prefix_.empty();
     const auto name = proxied ? given_.kubeconfig->name_to_verify() : given_.host;
     auto& added = ports_.emplace_back(ProbedPort{.port = port, .guessed = guessed, .probes = {}});
@@ -125,7 +125,7 @@ class Doctor {
       start_probe({.map = {.listen = port, .target = std::nullopt}, .role = PortRole::api}, true);
   }
 
-  // The likeliest place of the API comes first.
+  // Starts probing all ports. The likeliest API port goes first, since find_api() takes the first that answers.
   void start_probes() {
     if (given_.default_ports && given_.kubeconfig) guess_api_at(kubeconfig_port());
     for (const auto& port : given_.ports) {
@@ -160,7 +160,7 @@ class Doctor {
     if (seen == Distribution::kubeadm && api.access && runs_in_kind(api, deadline_))
       advice_.distribution = Distribution::kind;
     api.advice = advice_;
-    // A server that turns strangers away tells only now whether it is ready.
+    // Ask for readiness again with credentials, since a server that rejects anonymous requests has not told it yet.
     if (api.access) readiness_ = api.get("/readyz", deadline_);
     if (api.access) agents_ = find_konnectivity_agents(api, deadline_);
     if (prefix_.empty()) probe_further_ports();
@@ -185,7 +185,8 @@ class Doctor {
     }
   }
 
-  // Of the ports where the API might have been, that stays at which it is, or else should have been.
+  // Drops the guessed API ports from the report, except where the API was found or was expected. If no API was found,
+  // those that answered stay too.
   void drop_wrong_guesses() {
     const auto expected = kubeconfig_dials_relay() ? kubeconfig_port() : advice_.api.port;
     for (auto next = ports_.begin(); next != ports_.end();) {
@@ -202,7 +203,7 @@ class Doctor {
         inside_, [](const Check& check) { return check.name == kKubeletsCheck && check.status == Check::Status::ok; });
   }
 
-  // Why the port may be silent; empty if it may not.
+  // Returns why it is no failure if this port does not answer; empty if it has to answer.
   [[nodiscard]] std::string excuse(const ProbedPort& probed) const {
     const auto role = probed.port.role;
     if (probed.port.named) return "";
@@ -211,7 +212,8 @@ class Doctor {
     if (role == PortRole::konnectivity && agents_.dial && agents_.dial->host != given_.host && reaches_kubelets())
       return fmt::format("no fault, since konnectivity's agents dial {}", agents_.dial->text());
     if (role != PortRole::join && !probed.guessed) return "";
-    // The API stands for all ports if none answers, and konnectivity is no use without it.
+    // A guessed API port has to answer if there is a kubeconfig, if konnectivity answers (it is useless without the
+    // API), or if Juju does not answer. So when no port answers, the API's is the one that fails.
     const auto needs_no_api = [](const ProbedPort& each) { return each.port.role == PortRole::juju && each.heard(); };
     const auto needs_api = [](const ProbedPort& each) {
       return each.port.role == PortRole::konnectivity && each.heard();
@@ -221,7 +223,8 @@ class Doctor {
     return required ? "" : excuse_for(role);
   }
 
-  // These servers have certificates from the API's CA. On 8132, k0s shows the API's own.
+  // Whether the probed port shows another cluster's certificate. Only roles whose certificates come from the API's CA
+  // are compared. On 8132, k0s shows the API's own certificate.
   [[nodiscard]] bool is_another_clusters(const Probe& probe) const {
     const bool k0s = advice_.distribution == Distribution::k0s;
     const auto role = probe.role;
@@ -274,7 +277,7 @@ class Doctor {
     }
   }
 
-  // Several addresses can show one certificate.
+  // Adds a check unless an equal one is in the report, as when several addresses show the same certificate.
   void add(Check check) {
     if (std::ranges::count(report_.checks, check) == 0) report_.checks.push_back(std::move(check));
   }
@@ -299,7 +302,7 @@ class Doctor {
                : UseState{.verdict = Verdict::not_checked, .detail = "see " + skipped->name};
   }
 
-  // As they are unless a check has failed.
+  // Sets each use's verdict as if no check had failed. Report::conclude() applies the failures afterwards.
   void list_uses() {
     auto& uses = report_.uses;
     for (const auto& check : report_.checks) {
@@ -329,15 +332,15 @@ class Doctor {
 
   const DoctorOptions& given_;
   const Deadline deadline_{kWholeLimit};
-  const std::string prefix_;  // the path of the kubeconfig's server, which is then a proxy
+  const std::string prefix_;  // the path in the kubeconfig's server URL; if set, the server is a proxy
   std::vector<IpAddress> addresses_;
   std::list<ProbedPort> ports_;
-  std::list<ProbedPort> dropped_;  // destroying one would wait for its probes
+  std::list<ProbedPort> dropped_;  // kept because destroying one would wait for its probes
   FixAdvice advice_;
   std::optional<Api> api_;
-  http::ExchangeResult readiness_;  // as told to the kubeconfig's user
+  http::ExchangeResult readiness_;  // the reply to /readyz with credentials
   KonnectivityAgents agents_;
-  std::vector<Check> inside_;  // of what the API has told
+  std::vector<Check> inside_;  // the checks made through the API
   Report report_;
 };
 

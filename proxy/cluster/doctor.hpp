@@ -15,13 +15,13 @@ struct DoctorOptions {
   std::string host;
   std::vector<ControllerPort> ports;
   bool default_ports = false;
-  Distribution expected = Distribution::unknown;  // for one that does not show what it is
+  Distribution expected = Distribution::unknown;  // assumed if the cluster's is not recognised
   std::optional<kube::Kubeconfig> kubeconfig;
-  Uses wanted;                 // none means all
-  bool on_relay_host = false;  // which reaches addresses that no worker does
+  Uses wanted;                 // from --for; empty means all
+  bool on_relay_host = false;  // the relay's host reaches addresses that no worker does
 };
 
-// It blocks, for under 10 s.
+// Runs all of doctor's checks. It blocks, for under 10 s.
 Report examine(const DoctorOptions& options);
 
 }  // namespace towline::cluster

@@ -25,7 +25,7 @@ std::string restart_rancher_server(Distribution distribution) {
   return distribution == Distribution::rke2 ? "systemctl restart rke2-server" : "systemctl restart k3s";
 }
 
-// For k3s and RKE2.
+// The advice for k3s and RKE2: make `change` in config.yaml, and restart the server.
 std::string rancher_remedy(Distribution distribution, const std::string& change) {
   return fmt::format("On the server, {} in /etc/rancher/{}/config.yaml, and then:\n  {}", change,
                      distribution_name(distribution), restart_rancher_server(distribution));

@@ -7,8 +7,8 @@
 
 namespace towline::cluster {
 
-// The fixes, as a Check has them. No command holds text from the network but host names that are well formed.
-// Those for an administrator's kubeconfig work in PowerShell too.
+// Writes the text of Check::fix for the cluster's distribution. The only text from the network that gets into a command
+// is well-formed host names. Commands that use an administrator's kubeconfig work in PowerShell too.
 struct FixAdvice {
   [[nodiscard]] std::string certificate_names(const tls::Certificate& certificate) const;
   [[nodiscard]] std::string talos_certificate_names() const;
@@ -16,7 +16,7 @@ struct FixAdvice {
   [[nodiscard]] std::string cluster_info() const;
   [[nodiscard]] std::string kube_proxy() const;
   [[nodiscard]] std::string endpoints(std::uint16_t own_port) const;
-  // One change mends all that k0s certifies and advertises.
+  // The advice for k0s, where one change fixes both the certificate and every advertised address.
   [[nodiscard]] std::string k0s() const;
 
   Distribution distribution = Distribution::unknown;

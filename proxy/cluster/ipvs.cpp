@@ -19,12 +19,13 @@ bool is_ipvs_config(const Json& configmap) {
   });
 }
 
-// RKE2 has the flag on a pod, and k3s in an annotation of its nodes.
+// Looks for kube-proxy's IPVS flag in a list of objects. RKE2 has it on a pod, and k3s in a node annotation.
 bool has_ipvs_flag(const Json& list) {
   return json_text(list).contains("proxy-mode=ipvs");
 }
 
-// microk8s shows neither, but towline may be running on one of its nodes.
+// Whether this host has kube-proxy's IPVS interface. microk8s shows the mode in no ConfigMap, pod or node, but towline
+// may be running on one of its nodes.
 bool is_ipvs_node() {
   std::error_code ignored;
   return std::filesystem::exists("/sys/class/net/kube-ipvs0", ignored);

@@ -19,7 +19,7 @@ std::string unwrapped(std::string_view text) {
   return bare;
 }
 
-// All of `input` at once, into at most the size that `output` has. Returns zlib's status.
+// Inflates or deflates all of `input` in one call, into at most `output.size()` bytes. Returns zlib's status.
 int run_zlib(z_stream& stream, int (*step)(z_streamp, int), int (*end)(z_streamp), std::string_view input,
              std::string& output) {
   stream.next_in = reinterpret_cast<const Bytef*>(input.data());
@@ -35,7 +35,7 @@ int run_zlib(z_stream& stream, int (*step)(z_streamp, int), int (*end)(z_streamp
 }  // namespace
 
 bool resembles_join_token(std::string_view text) {
-  return unwrapped(text).starts_with("H4sI");  // gzip's first three bytes
+  return unwrapped(text).starts_with("H4sI");  // gzip's first three bytes, in base64
 }
 
 Result<std::string> open_join_token(std::string_view text) {

@@ -9,7 +9,7 @@
 namespace towline::cluster {
 
 bool resembles_join_token(std::string_view text);
-// It may be wrapped or quoted. A kubeconfig of over 1 MiB is refused.
+// Decodes a token, which may be line-wrapped or quoted, to its kubeconfig. A kubeconfig of over 1 MiB is refused.
 Result<std::string> open_join_token(std::string_view text);
 Result<std::string> seal_join_token(std::string_view kubeconfig);
 

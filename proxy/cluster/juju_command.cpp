@@ -20,7 +20,7 @@ namespace {
 constexpr const char* kServiceType = "controller-service-type";
 constexpr const char* kExternalIps = "controller-external-ips";
 
-// Those of `juju bootstrap`, from 2.9 to 4.
+// Whether this flag of `juju bootstrap` takes a value, in Juju 2.9 to 4.
 bool takes_value(std::string_view flag) {
   static constexpr std::array<std::string_view, 23> kFlags{"--add-model",
                                                            "--agent-version",
@@ -67,7 +67,7 @@ JujuWords sort_words(const std::vector<std::string>& command) {
   return words;
 }
 
-// As in Juju, KEY=VALUE wins over any file.
+// Reads the settings from the values of juju's --config flags. As in Juju, KEY=VALUE wins over any file.
 Result<std::map<std::string, std::string>> read_juju_settings(const std::vector<std::string>& configs) {
   std::map<std::string, std::string> given;
   std::map<std::string, std::string> from_files;
@@ -143,7 +143,7 @@ Result<JujuBootstrap> plan_juju_bootstrap(std::vector<std::string> command, cons
   const bool listed =
       type != "cluster" &&
       lists_address(supply(kExternalIps, fmt::format("[{0}{1}{0}]", ip->is_v4() ? "" : "\"", address.host)), *ip);
-  // kube-proxy passes over a Service of the type ExternalName.
+  // The type `external` makes an ExternalName Service, which kube-proxy ignores.
   plan.makes_external_ip = listed && type == "loadbalancer";
   if (type != "cluster" && !listed) {
     plan.warnings.push_back({.what = fmt::format("the command's {} does not have {}", kExternalIps, address.host),

@@ -13,12 +13,12 @@ struct JujuBootstrap {
   std::string cloud;
   std::string controller;
   std::uint16_t port = 0;
-  bool makes_external_ip = false;    // of the relay's address, on the controller's Service
-  std::vector<std::string> command;  // with the settings that make it dial the relay
+  bool makes_external_ip = false;    // the relay's address becomes an external IP of the controller's Service
+  std::vector<std::string> command;  // with the settings added that make juju dial the relay
   std::vector<Problem> warnings;
 };
 
-// Reads a `juju bootstrap` command, and the files of its --config flags.
+// Reads a `juju bootstrap` command and its --config files, and adds the settings that the relay needs.
 Result<JujuBootstrap> plan_juju_bootstrap(std::vector<std::string> command, const config::HostTarget& address);
 
 }  // namespace towline::cluster

@@ -1,4 +1,4 @@
-// The configuration from which kind creates a cluster.
+// The rewrite plan for kind's cluster configuration.
 #include <fmt/core.h>
 
 #include "proxy/cluster/rewrite_plan.hpp"
@@ -19,7 +19,8 @@ std::optional<Path> patch_with_names(const RewritePlan& recipe, const Path& list
   return std::nullopt;
 }
 
-// It repeats kind's own names, which it replaces. It has no apiVersion, since that varies with the node's image.
+// Adds a patch that sets certSANs. The patch replaces kind's default names, so it repeats them. It has no apiVersion,
+// since that varies with the node's image.
 void add_patch(RewritePlan& recipe) {
   auto bound = recipe.at({"networking", "apiServerAddress"}).text;
   if (bound.empty()) bound = recipe.at({"networking", "ipFamily"}).text == "ipv6" ? "::1" : "127.0.0.1";

@@ -114,7 +114,7 @@ Check check_kubelets(const Api& api, const KonnectivityAgents& agents, const Dea
   for (std::size_t i = 0; i < asked.size(); ++i) {
     const auto outcome = pending[i].get();
     if (outcome.response.body.contains(kNoAgent)) return without_agents(api, agents, deadline);
-    // The API server's own denial is JSON. A kubelet's is text, and denies the API server.
+    // A 403 in JSON is the API server denying this user. One in plain text is a kubelet denying the API server.
     if (outcome.response.status == 403 && parse_json(outcome.response.body).is_object())
       return not_checked(unchecked, outcome, "get", "nodes/proxy", "");
     if (outcome.response.status == 200) continue;

@@ -2,8 +2,8 @@
 
 #include "proxy/cluster/api.hpp"
 
-// The way from the API server to the kubelets, which `kubectl logs` and `exec` take. All of this blocks, and needs
-// credentials.
+// Checks of the path from the API server to the kubelets, which `kubectl logs` and `exec` use. All of these functions
+// block, and need credentials.
 namespace towline::cluster {
 
 constexpr const char* kKubeletsCheck = "logs and exec";
@@ -15,7 +15,7 @@ struct KonnectivityAgents {
 
 KonnectivityAgents find_konnectivity_agents(const Api& api, const Deadline& deadline);
 
-// Whether its nodes are kind's containers.
+// Whether the cluster's nodes are kind's containers.
 bool runs_in_kind(const Api& api, const Deadline& deadline);
 
 // Asks some nodes' kubelets for their health, through the API server.

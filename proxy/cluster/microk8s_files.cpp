@@ -1,4 +1,4 @@
-// microk8s's launch configuration, and the template of its certificate.
+// Rewrites microk8s's launch configuration and its certificate template.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -11,12 +11,13 @@
 namespace towline::cluster {
 namespace {
 
-// microk8s numbers the addresses that it adds from 3, and older releases do not skip a number that is taken.
+// The lowest N for a new IP.N or DNS.N entry. It is high because microk8s numbers its own addresses from 3, and older
+// releases do not skip a number that is taken.
 constexpr std::uint64_t kFirstOwnNumber = 99;
 
 // The [ alt_names ] section of an OpenSSL configuration.
 struct AltNames {
-  std::size_t end = 0;  // of its last entry, before the line end; 0 if there is no such section
+  std::size_t end = 0;  // the offset after its last entry, before the line end; 0 if there is no such section
   std::uint64_t next_number = kFirstOwnNumber;
   std::vector<std::string> values;
 };

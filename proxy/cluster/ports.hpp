@@ -30,12 +30,12 @@ enum class PortRole : std::uint8_t {
 
 // One of a controller's ports, as the relay offers it.
 struct ControllerPort {
-  // With the role that the controller's own port usually has.
+  // Gives `map` the role that its target port usually has.
   static ControllerPort usual(const config::PortMap& map);
 
   config::PortMap map;
   PortRole role = PortRole::other;
-  bool named = false;  // by its number, so the user needs it whatever the cluster is like
+  bool named = false;  // the user gave its number, so it has to answer on any cluster
 };
 
 inline ControllerPort ControllerPort::usual(const config::PortMap& map) {

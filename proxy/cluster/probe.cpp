@@ -16,7 +16,7 @@ PortRole role_from(const http::ExchangeResult& outcome) {
   if (outcome.certificate->covers(kJujuName)) return PortRole::juju;
   const auto& certificate = *outcome.certificate;
   const bool is_status = text_of(member(parse_json(outcome.response.body), "kind")) == "Status";
-  // Servers beside the API have its names in their certificates too.
+  // A distribution's other servers have the API's names in their certificates too, but answer 404.
   if (outcome.response.status == 404 && certificate.covers("kubernetes")) {
     if (certificate.common_name() == "rke2") return PortRole::supervisor;
     if (certificate.common_name() == "k0s-api") return PortRole::join;
@@ -25,7 +25,7 @@ PortRole role_from(const http::ExchangeResult& outcome) {
   return is_status || certificate.covers("kubernetes") ? PortRole::api : PortRole::other;
 }
 
-// Empty for a server that speaks gRPC, or answers nothing without credentials.
+// The path of the role's health check. Empty for a server that speaks gRPC, or answers nothing without credentials.
 std::string health_path(PortRole role, const std::string& api_prefix) {
   switch (role) {
     case PortRole::other:

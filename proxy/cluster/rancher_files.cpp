@@ -1,4 +1,5 @@
-// The config.yaml of k3s and of RKE2, whose keys are the flags of their `server` and `agent` commands.
+// The rewrite plan for the config.yaml of k3s and RKE2, whose keys are the flags of their `server` and `agent`
+// commands.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -10,7 +11,7 @@
 namespace towline::cluster {
 namespace {
 
-// Flags, between spaces. One that ends in a hyphen stands for all that begin so.
+// Space-separated lists of flags. An entry that ends in a hyphen matches every flag with that prefix.
 constexpr std::string_view kServerFlags =
     "tls-san tls-san-security advertise-address advertise-port https-listen-port supervisor- cluster-init "
     "cluster-reset "
@@ -27,7 +28,7 @@ constexpr std::string_view kNodeFlags =
     "flannel- private-registry system-default-registry protect-kernel-defaults container-runtime-endpoint "
     "lb-server-port prefer-bundled-bin pause-image image-credential-provider- vpn-auth vpn-auth-file cloud-provider- "
     "control-plane- pod-security-admission-config-file disable-default-registry-endpoint disable-apiserver-lb";
-// Other programs have these too.
+// Other programs have these keys too, so alone they do not identify the file.
 constexpr std::string_view kCommonFlags =
     "server token token-file debug data-dir bind-address selinux docker profile disable cni node-name log snapshotter "
     "resolv-conf default-runtime audit-policy-file rootless";
@@ -35,7 +36,7 @@ constexpr std::string_view kRke2Flags =
     "cni profile ingress-controller control-plane- cloud-provider-name enable-servicelb";
 constexpr std::string_view kK3sFlags = "cluster-init flannel- https-listen-port default-local-storage-path docker";
 
-// Those of the file's keys that are in one of the lists.
+// The file's keys that are in any of `lists`.
 std::vector<std::string> flags_among(const yaml::Node& root, std::initializer_list<std::string_view> lists) {
   auto keys = root.keys();
   std::erase_if(keys, [&](std::string_view key) {
@@ -60,7 +61,7 @@ bool lies_in(const std::string& file, std::string_view directory) {
   return path.contains(fmt::format("/{}/", directory));
 }
 
-// A list may be given as one string, with commas.
+// Whether `value` or one of its items contains `word`. A list may be given as one string, with commas.
 bool mentions(const yaml::Node& value, std::string_view word) {
   return value.text.contains(word) ||
          std::ranges::any_of(value.items(), [&](const yaml::Node* item) { return item->text.contains(word); });
@@ -70,7 +71,7 @@ bool joins_at(const yaml::Node& root, std::uint16_t port) {
   return root["server"].text.starts_with("https://") && root["server"].text.contains(fmt::format(":{}", port));
 }
 
-// Nothing if the file does not show it.
+// True for RKE2 and false for k3s; nullopt if neither the file's path nor its contents tell.
 std::optional<bool> is_rke2(const yaml::Node& root, const std::string& file) {
   if (lies_in(file, "rancher/k3s")) return false;
   if (lies_in(file, "rancher/rke2") || has_flag(root, kRke2Flags) || mentions(root["disable"], "rke2-") ||
@@ -81,7 +82,7 @@ std::optional<bool> is_rke2(const yaml::Node& root, const std::string& file) {
 }
 
 void certify(RewritePlan& recipe) {
-  // In a drop-in, a plain key would replace the names of the files before it.
+  // In a drop-in file, use `tls-san+`, which appends: plain `tls-san` would replace the names from earlier files.
   const bool appends =
       std::ranges::count(recipe.at({}).keys(), "tls-san+") > 0 ||
       (recipe.at({"tls-san"}).kind == yaml::Node::Kind::null && lies_in(recipe.request.file, "config.yaml.d"));

@@ -10,11 +10,11 @@
 
 namespace towline::cluster {
 
-// What somebody wants of a controller.
+// What a controller can be used for. Doctor gives a verdict for each use.
 enum class Use : std::uint8_t { kubectl, join, logs, juju, talosctl };
 using Uses = std::set<Use>;
 
-// By its name in --for and in the JSON.
+// Parses a use's name, as --for and the JSON spell it.
 Result<Use> parse_use(std::string_view text);
 
 // Every use that goes through the Kubernetes API.
@@ -30,7 +30,7 @@ struct Check {
   std::string name;
   std::string detail;
   std::string fix;  // lines; those that are indented are commands
-  Uses affects;     // if it fails; none means any
+  Uses affects;     // the uses that break if the check fails; empty means any
 };
 
 struct UseState {
@@ -42,8 +42,8 @@ struct UseState {
 
 // What doctor has found. Its text and its JSON are safe for a terminal, whatever the network has sent.
 struct Report {
-  // Marks the uses that failed checks affect. A failure that then affects no use that is `wanted` and possible becomes
-  // a note. With none given, all are wanted.
+  // Marks the uses that failed checks affect. A failure that affects no use that is both `wanted` and possible becomes
+  // a note. An empty `wanted` means all uses.
   void conclude(const Uses& wanted);
 
   [[nodiscard]] bool ok() const;

@@ -32,7 +32,7 @@ enum class Document : std::uint8_t {
   microk8s
 };
 
-// Those that have no apiVersion.
+// Recognises a document that has no apiVersion, by its keys.
 Document recognise_by_shape(const yaml::Node& root, const std::string& file) {
   const auto kind = lower(root["kind"].text);
   if (kind == "clusterconfig" || (kind.empty() && !root["spec"]["api"].children.empty())) return Document::k0s;
@@ -110,7 +110,7 @@ Planned plan_file(RewritePlan& recipe, bool in_token) {
   }
   // Beside a cluster's configuration, a ConfigMap is one of the manifests that come with it.
   if (found.size() > found.count(Document::configmap)) found.erase(Document::configmap);
-  // k0sctl lays a ClusterConfig document over its own spec.k0s.config.
+  // k0sctl merges a ClusterConfig document over its own spec.k0s.config, so that document is the one to edit.
   const bool for_k0sctl = found.contains(Document::k0sctl);
   if (for_k0sctl && found.contains(Document::k0s)) found.erase(found.find(Document::k0sctl));
   if (found.empty() || (in_token && found.begin()->first != Document::kubeconfig))
@@ -147,9 +147,9 @@ Rewriting rewrite_yaml(const std::string& given, const RewriteRequest& request, 
   RewritePlan recipe;
   recipe.request = request;
   recipe.documents = std::move(*documents);
-  // k3s and RKE2 are installed without the file, so it may have been made just for this.
+  // Accept an empty config.yaml: k3s and RKE2 are installed without one, so the user may have just created it.
   if (recipe.documents.empty() && is_rancher_config(yaml::Node(), request.file)) {
-    recipe.appendix = "tls-san+:";  // which does in a drop-in too
+    recipe.appendix = "tls-san+:";  // the `+` form works in a drop-in file too
     recipe.documents = yaml::parse(recipe.appendix, "").value_or(recipe.documents);
   }
   if (first_respaced != 0) {

@@ -15,19 +15,21 @@ struct RewritePlan {
   [[nodiscard]] bool lists(const Path& path, const std::string& value) const;
   void set(const Path& path, const std::string& value);
   void add(const Path& path, const std::string& value, Edit::Kind where = Edit::Kind::append);
-  // For a cluster's own address, which its certificate names by itself, and `names`, which it has besides.
+  // Sets the cluster's address at `path` to the relay, and adds the relay to `names`, the certificate's extra names.
+  // Warns if the old host is not in `names`, since a new certificate may then lack it.
   void move_address(const Path& path, const std::string& port, const Path& names);
-  // Sets the host of an https:// URL, and its port if one is given. Returns the host that it had.
+  // Sets the host of an https:// URL to the relay, and its port if one is given. Returns the old host.
   std::expected<std::string, RewriteError> move_url(const Path& path, std::optional<std::uint16_t> port);
-  // For the address that an API server advertises, which must be an IP address: for a name, it only warns.
+  // Sets the API server's advertise address at `path`. That must be an IP address, so for a host name it only warns.
   void advertise(const Path& path);
-  // For a cluster whose Endpoints always have the API server's own port.
+  // Warns if the relay's port is not `own`. It is for clusters whose Endpoints always have the API server's own port.
   void warn_unless_port_is(std::uint16_t own);
-  // For a value that is YAML itself, which `plan` gets as a file of its own.
+  // Edits the string at `path`, which holds a YAML document itself. `plan` gets that as a file of its own.
   Planned edit_embedded(const Path& path, const std::function<Planned(RewritePlan&)>& plan);
   // `text` with the edits made.
   [[nodiscard]] std::expected<std::string, RewriteError> apply(const std::string& text) const;
-  // For a name that the user has chosen, or the file itself, which is not among the `known`.
+  // The error for a context or controller `name` that is empty or not among the `known`. The name comes from a flag, or
+  // is the file's current one.
   [[nodiscard]] std::unexpected<RewriteError> none_chosen(std::string_view what, const std::string& name,
                                                           const std::vector<std::string>& known) const;
   void warn(const std::string& what, std::string fix);
@@ -37,7 +39,7 @@ struct RewritePlan {
   RewriteRequest request;
   std::vector<yaml::NodePtr> documents;
   std::size_t document = 0;  // the one that is being edited
-  std::string appendix;      // a document that the text lacks, and `documents` has
+  std::string appendix;      // a new document to append to the text; `documents` has it already
   std::vector<Edit> edits;
   Rewritten result;
 };
@@ -52,27 +54,28 @@ struct HostPortText {
 };
 
 Planned plan_k0s(RewritePlan& recipe, bool for_k0sctl);
-// Every document of kubeadm's takes part.
+// Plans across all of the file's kubeadm documents, not only the current one.
 Planned plan_kubeadm(RewritePlan& recipe);
 Planned plan_kubeconfig(RewritePlan& recipe);
 Planned plan_join_token(RewritePlan& recipe);
 Planned plan_juju(RewritePlan& recipe);
-// cluster-info or kube-proxy, as kubectl prints it.
+// Plans for the ConfigMap cluster-info or kube-proxy, as kubectl prints it.
 Planned plan_configmap(RewritePlan& recipe);
 Planned plan_kind(RewritePlan& recipe);
 
-// The config.yaml of k3s or RKE2, which does not say what it is. `file` is its path.
+// Whether this is the config.yaml of k3s or RKE2. That does not declare its kind, so its keys and its path, `file`,
+// decide.
 bool is_rancher_config(const yaml::Node& root, const std::string& file);
 Planned plan_rancher(RewritePlan& recipe);
 
 bool is_talos_document(const yaml::Node& root);
-// Every document of Talos's takes part.
+// Plans across all of the file's Talos documents, not only the current one.
 Planned plan_talos(RewritePlan& recipe);
 Planned plan_talosconfig(RewritePlan& recipe);
 
 bool is_microk8s_launch(const yaml::Node& root);
 Planned plan_microk8s_launch(RewritePlan& recipe);
-// csr.conf.template, which is OpenSSL's format and not YAML. Nothing if `text` is not that.
+// Rewrites microk8s's csr.conf.template, which is in OpenSSL's format, not YAML. Returns nullopt for any other text.
 std::optional<Rewritten> rewrite_microk8s_template(const std::string& text, const RewriteRequest& request);
 
 }  // namespace towline::cluster

@@ -1,4 +1,4 @@
-// A Talos node's configuration, and talosctl's.
+// Rewrite plans for a Talos node's configuration and for a talosconfig.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -9,7 +9,8 @@
 namespace towline::cluster {
 namespace {
 
-// From Talos 1.14, these take the place of keys in the main document. It refuses a file that has both forms.
+// From Talos 1.14, documents of these kinds replace keys of the main document. Talos refuses a file that has both
+// forms.
 constexpr const char* kClusterDocument = "KubeClusterConfig";
 constexpr const char* kApiDocument = "KubeAPIServerConfig";
 
@@ -40,7 +41,7 @@ bool is_talos_document(const yaml::Node& root) {
 }
 
 Planned plan_talos(RewritePlan& recipe) {
-  std::map<std::string, std::size_t> kinds;  // the main document has none
+  std::map<std::string, std::size_t> kinds;  // the main document's kind is ""
   for (std::size_t i = 0; i < recipe.documents.size(); ++i) {
     if (is_talos_document(*recipe.documents[i]) && !kinds.emplace((*recipe.documents[i])["kind"].text, i).second)
       return recipe.refuse("it is ambiguous: it configures several Talos nodes", "Put them in files of their own.");
@@ -86,7 +87,7 @@ Planned plan_talosconfig(RewritePlan& recipe) {
   const bool own_port = address.port && address.port != kApiPort;
   const auto endpoint =
       HostPortText{.host = address.host, .port = own_port ? std::to_string(*address.port) : first.port}.text();
-  // talosctl takes turns among its endpoints, so further nodes stay.
+  // Replace a single endpoint, but keep several: they are other nodes, which talosctl uses in turn.
   if (recipe.at(endpoints).items().size() == 1) {
     recipe.set(endpoints / std::size_t{0}, endpoint);
   } else {

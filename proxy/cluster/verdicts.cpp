@@ -73,7 +73,7 @@ std::string silence_fix(const http::ExchangeResult& outcome, std::uint16_t port)
       port);
 }
 
-// What is wrong with a server that has sent something.
+// Returns what is wrong with a server that has sent something; nullopt if nothing is.
 std::optional<Problem> fault_of(const Probe& probe) {
   const auto& outcome = probe.outcome;
   const auto name = role_name(probe.role);
@@ -84,7 +84,7 @@ std::optional<Problem> fault_of(const Probe& probe) {
     return Problem{.what = "starts to answer, and stalls",
                    .fix = fmt::format("Either the controller is overloaded, or {}", kMtuFix)};
   if (probe.role == PortRole::other) return std::nullopt;
-  // These may ask for a client's certificate, once they have shown their own.
+  // These servers may demand a client certificate, so showing their own certificate is enough.
   if (probe.role == PortRole::konnectivity || probe.role == PortRole::join || is_talos(probe.role))
     return outcome.certificate ? std::nullopt : std::optional(wrong(outcome.reason));
   if (!outcome.done()) return wrong(outcome.reason);
@@ -96,7 +96,7 @@ std::optional<Problem> fault_of(const Probe& probe) {
                                        quote(failed == lines.end() ? lines.front() : *failed)),
                    .fix = "The relay works. Wait for the controller to start, or read its log."};
   }
-  // Older releases of these two have no /health.
+  // Older releases of Juju and of microk8s's cluster agent have no /health, so their certificate is enough.
   const bool old_juju =
       probe.role == PortRole::juju && outcome.certificate && outcome.certificate->covers("juju-apiserver");
   const bool old_agent = probe.role == PortRole::cluster_agent && outcome.certificate &&
@@ -164,7 +164,7 @@ Check wrong_cluster(const Probe& probe) {
 
 Check judge_port(std::uint16_t port, std::span<const Probe> probes, const std::string& excuse,
                  Distribution distribution) {
-  const auto role = std::ranges::max(probes, {}, &Probe::role).role;  // as found, where none was expected
+  const auto role = std::ranges::max(probes, {}, &Probe::role).role;  // the detected role, if none was expected
   const auto line = [&](Status status, std::string detail, std::string fix = "") {
     return Check{.status = status,
                  .name = fmt::format("port {}", port),
@@ -192,7 +192,7 @@ Check judge_port(std::uint16_t port, std::span<const Probe> probes, const std::s
   for (const auto& probe : probes) {
     const auto at = probes.size() > 1 ? probe.to.address.text() + " " : "";
     if (!probe.outcome.heard) {
-      // Clients pass over these at once.
+      // An address with no route, or localhost in the other IP family, does not count as dead: clients skip it at once.
       const bool other_localhost =
           probe.to.address.is_loopback() && probe.to.address.is_v4() != live->to.address.is_v4();
       if (probe.outcome.error.kind() != Error::Kind::no_network && !other_localhost)

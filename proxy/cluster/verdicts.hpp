@@ -6,21 +6,22 @@
 #include "proxy/cluster/probe.hpp"
 #include "proxy/cluster/report.hpp"
 
-// What probes mean.
+// Turns the results of probes into doctor's checks.
 namespace towline::cluster {
 
 // What stops working without a server in that role.
 Uses uses_of(PortRole role);
 
-// One port, at each address of a name. With an `excuse`, which says why, it may be out of use.
+// Judges one port by its probes at each of the name's addresses. If none answers, that is a failure, or a note if
+// `excuse` says why the port may be unused.
 Check judge_port(std::uint16_t port, std::span<const Probe> probes, const std::string& excuse,
                  Distribution distribution);
-// The usual one.
+// The default `excuse` for judge_port(): why a port in this role may be unused.
 std::string excuse_for(PortRole role);
-// For a port whose certificate is not from the API's CA.
+// The failed check for a port whose certificate is not from the API's CA.
 Check wrong_cluster(const Probe& probe);
 
-// Its names, then its dates.
+// Checks that the certificate names the relay, unless it is Juju's, and then that it is in date.
 std::vector<Check> judge_certificate(const tls::Certificate& certificate, PortRole role, const FixAdvice& advice,
                                      bool clients_verify_other_name);
 

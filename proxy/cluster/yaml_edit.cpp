@@ -28,7 +28,7 @@ std::string path_name(Steps steps) {
   return name.empty() ? "the document" : name;
 }
 
-// Where the step's values are among the node's own children. A key that is there twice has two.
+// The indexes in `node.children` of the values that `step` selects. A duplicate key gives two.
 std::vector<std::size_t> positions(const Node& node, const Step& step) {
   std::vector<std::size_t> found;
   if (const auto* index = std::get_if<std::size_t>(&step)) {
@@ -41,7 +41,8 @@ std::vector<std::size_t> positions(const Node& node, const Step& step) {
   return found;
 }
 
-// The last line of a file may lack its line end, and so does a block of text for as long as it stands there.
+// Whether the node's text is `text`. A block scalar may lack the final newline, as it does at the end of a file that
+// has none.
 bool has_text(const Node& node, const std::string& text) {
   return node.text == text || (node.style == Node::Style::block && node.text + "\n" == text);
 }
@@ -79,12 +80,13 @@ bool differs_only_by(const Edit& edit, const Node& before, const Node& after, St
          std::ranges::equal(before.children, without(after.children, added), same_tree);
 }
 
-// YAML 1.1 reads short words such as "no", and digits between colons, as something other than text.
+// Whether `value` can be written without quotes. YAML 1.1 reads short words such as "no", and digits between colons, as
+// something other than text.
 bool can_be_plain(std::string_view value, bool in_flow) {
   const auto first = static_cast<unsigned char>(value.front());
   const bool textual = (std::isalpha(first) != 0 && value.size() > 5) ||
                        (std::isdigit(first) != 0 && std::ranges::count(value, '.') > 1);
-  if (config::parse_port(value) && first != '0') return true;  // no host is digits alone
+  if (config::parse_port(value) && first != '0') return true;  // digits alone are a port, never a host
   return textual && !value.ends_with(':') &&
          value.find_first_of(in_flow ? ":[]{}, #\n" : " #\n") == std::string_view::npos;
 }
@@ -101,7 +103,8 @@ class YamlEditor {
     if (first != std::string::npos) line_end_ = text_.substr(first, text_.substr(first, 2) == "\r\n" ? 2 : 1);
   }
 
-  // `key` is that of `node`, whose `rest` of the path is still to go.
+  // Follows `rest`, the remaining path, down from `node` and makes the edit there. `key` is the key of `node`. Returns
+  // the new text, or why the edit is unsafe.
   std::expected<std::string, std::string> descend(const Node& node, const Node& key, Steps rest) {
     const auto refuse = [&](std::string_view why) {
       return std::unexpected(
@@ -152,7 +155,7 @@ class YamlEditor {
     return plain ? edit_.value : json_text(Json(edit_.value));
   }
 
-  // The same, but text of several lines becomes a literal block at `column`.
+  // Like value_like(), but a value of several lines becomes a literal block at `column`.
   [[nodiscard]] std::string value_at(std::size_t column, Node::Style style = Node::Style::plain) const {
     std::string_view lines = edit_.value;
     if (in_flow_ || !lines.contains('\n')) return value_like(style);
@@ -186,7 +189,7 @@ class YamlEditor {
     return text_.replace(scalar.begin, scalar.end - scalar.begin, value);
   }
 
-  // A comment after the null stays on its key's line.
+  // Replaces a null with the value, nested under the keys in `rest`. A comment after the null stays on its key's line.
   std::string fill(const Node& null, const Node& key, Steps rest) {
     const auto from = text_.find_last_not_of(" \t", null.begin - 1) + 1;
     if (in_flow_ || (rest.empty() && edit_.kind == Edit::Kind::set))
@@ -195,7 +198,7 @@ class YamlEditor {
     return text_.erase(from, null.end - from);
   }
 
-  // An entry is `width` children.
+  // Adds an entry to a flow collection. `width` is the number of children per entry: 1 in a list, 2 in a mapping.
   std::string add_to_flow(const Node& node, std::size_t width, const std::string& entry) {
     if (node.children.empty()) return text_.insert(node.end - 1, entry);
     const auto& last = *node.children[node.children.size() - width];

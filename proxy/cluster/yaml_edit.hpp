@@ -9,34 +9,35 @@
 
 namespace towline::cluster {
 
-// Keys, and positions in lists.
+// One step of a path into a document: a mapping's key, or a list's index.
 using Step = std::variant<std::string, std::size_t>;
 using Path = std::vector<Step>;
 
 Path operator/(Path path, Step step);
-// Through aliases and merges; null when it is missing.
+// The node at `path`, following aliases and merges; a null node if it is missing.
 const yaml::Node& node_at(const yaml::Node& root, const Path& path);
 
-// One string to put in a document. Keys that are missing are made.
+// An edit that puts one string in a document. Missing keys on the path are created.
 struct Edit {
   enum class Kind : std::uint8_t {
     set,
     append,
     prepend,
-    wrap,  // makes a list of a single value, which `value` repeats
+    wrap,  // turns a single value into a list of one; `value` must be that value
   };
 
-  // As an instruction to a person.
+  // The edit as an instruction to a person.
   [[nodiscard]] std::string text() const;
 
   Kind kind = Kind::set;
   std::size_t document = 0;
   Path path;
   std::string value;        // it may have several lines
-  std::string description;  // for people, where the value would not do
+  std::string description;  // if set, text() shows it instead of the value
 };
 
-// `text` with the edit made and all else as it was, which has been checked by parsing it again. Otherwise, why not.
+// Returns `text` with the edit made, or why it cannot be made. The result is parsed again, to check that nothing else
+// has changed.
 std::expected<std::string, std::string> apply_edit(const std::string& text, const Edit& edit);
 
 }  // namespace towline::cluster

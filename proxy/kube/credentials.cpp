@@ -15,11 +15,12 @@ namespace {
 
 namespace chrono = std::chrono;
 
-// Longer than the time between two look-ups, so that no stream meets an expired token.
+// How long before their expiry a plug-in's credentials are renewed. It is longer than the time between two look-ups of
+// a Service, so that no stream gets an expired token.
 constexpr chrono::seconds kRenewBefore{15};
 constexpr std::size_t kMaxMessage = 300;
 
-// RFC 3339
+// Parses an RFC 3339 timestamp.
 std::optional<chrono::sys_seconds> parse_time(const std::string& text) {
   std::tm time{};
   if (!(std::istringstream(text) >> std::get_time(&time, "%Y-%m-%dT%H:%M:%S"))) return std::nullopt;
@@ -108,7 +109,8 @@ Result<Credentials::Issued> Credentials::issue(const Kubeconfig& kubeconfig, con
   variables["KUBERNETES_EXEC_INFO"] = json_text(request);
   auto finished = event::run_program(command, limit, variables);
   if (!finished) return failure(finished.error());
-  const auto reply = parse_json(decode_text(std::exchange(finished->out, {})));  // it must not reach the log
+  // Take the plug-in's output out of `finished`, so that its secrets cannot reach the log through an error.
+  const auto reply = parse_json(decode_text(std::exchange(finished->out, {})));
   if (finished->exit_code != 0) return failure(event::error_summary(*finished));
   const auto field = [&](const char* key) { return text_of(member(reply, "status", key)); };
   Issued issued{.token = field("token"),

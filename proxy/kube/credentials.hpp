@@ -21,12 +21,12 @@ struct ApiAccess {
   std::string token;
 };
 
-// Keeps what a plug-in has printed until it expires.
+// Turns a kubeconfig into an ApiAccess, and caches an exec plug-in's credentials until they expire.
 class Credentials {
  public:
-  // The caller fills in `to`. It blocks while a plug-in runs, for `limit` at most.
+  // The caller fills in the result's `to`. It blocks while a plug-in runs, for `limit` at most.
   Result<ApiAccess> access(const Kubeconfig& kubeconfig, Duration limit);
-  // The server has refused them.
+  // Drops the cached credentials after the server has refused them, so that access() runs the plug-in again.
   void forget() { issued_.reset(); }
 
  private:
@@ -44,7 +44,7 @@ class Credentials {
   std::optional<tls::ClientContext> client_;  // made from options_
 };
 
-// The code, and the message that came with it.
+// The response's status code and message, as "CODE: MESSAGE".
 std::string status_text(const http::Response& response);
 
 // Why the API server did not grant a request for `resource`, and what to do.

@@ -29,7 +29,7 @@ std::vector<std::string> default_files() {
     for (const auto path : split(list, kListSeparator)) {
       if (file_exists(path)) files.emplace_back(path);
     }
-    return files.empty() ? std::vector{list} : files;  // for the error
+    return files.empty() ? std::vector{list} : files;  // if none exists, the error will name the list
   }
   for (const auto* variable : {"HOME", "USERPROFILE"}) {
     const auto home = os::environment(variable);
@@ -69,7 +69,7 @@ struct Entry {
     return path_text(to_path(file).parent_path() / to_path(path));
   }
 
-  // From `key`-data, or else from the file that `key` names.
+  // Reads into `out` the base64 value of `key`-data, or else the file that `key` names.
   Result<void> read(const std::string& key, std::string& out) const {
     auto data = (*this)[key + "-data"].text;
     if (data.empty())
@@ -88,7 +88,7 @@ struct Entry {
   std::string file;
 };
 
-// As in kubectl, the first file that has a name or a value wins.
+// Several kubeconfig files read as one. As in kubectl, the first file that has a name or a value wins.
 class MergedKubeconfig {
  public:
   Result<void> add(const std::string& file) {

@@ -16,7 +16,7 @@ struct Server {
   static std::optional<Server> parse(std::string_view url);
 
   config::HostPort address;
-  std::string prefix;  // of every path
+  std::string prefix;  // the URL's path, which goes before every request's path
 };
 
 // A program that prints credentials.
@@ -27,17 +27,17 @@ struct Plugin {
   bool wants_cluster = false;
 };
 
-// One context, with the files that it names read.
+// One context of a kubeconfig, with the certificate, key and token files that it names already read.
 struct Kubeconfig {
   [[nodiscard]] const std::string& name_to_verify() const {
     return server_name.empty() ? server.address.host : server_name;
   }
-  // Which cluster this is, for people.
+  // One line that tells the user which cluster this is.
   [[nodiscard]] std::string summary() const;
-  // A kubeconfig that needs no other file.
+  // This context as the text of a kubeconfig that needs no other file.
   [[nodiscard]] std::string flattened() const;
 
-  std::vector<std::string> files;  // none in a pod
+  std::vector<std::string> files;  // empty for a pod's service account
   std::vector<std::string> contexts;
   std::string context;
   Server server;
@@ -47,7 +47,7 @@ struct Kubeconfig {
   std::optional<Plugin> plugin;
 };
 
-// From the chosen file, KUBECONFIG, ~/.kube/config or the pod's service account, in that order. It blocks.
+// Loads the first of: the chosen file, KUBECONFIG, ~/.kube/config and the pod's service account. It blocks.
 Result<Kubeconfig> load_kubeconfig(const config::KubeOptions& choice);
 
 // The position of the entry called `name` in one of a kubeconfig's lists.

@@ -6,10 +6,10 @@
 #include "proxy/base/json.hpp"
 #include "proxy/http/message.hpp"
 
-// What Kubernetes' objects and lists have in common.
+// Helpers for the JSON of Kubernetes objects and lists.
 namespace towline::kube {
 
-// Of a pod or a node.
+// Whether a pod's or a node's Ready condition is True.
 inline bool is_ready(const Json& object) {
   return std::ranges::any_of(member(object, "status", "conditions"), [](const Json& condition) {
     return text_of(member(condition, "type")) == "Ready" && text_of(member(condition, "status")) == "True";

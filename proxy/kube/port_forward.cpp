@@ -43,7 +43,8 @@ void PortForward::on_ready() {
     if (error() || !exchange_->advance()) return;
     finish_upgrade(exchange_->outcome());
   } else if (full_) {
-    // Any other failure is left for read() to find: a clean close may stand before it.
+    // Only a socket error fails here. Any other failure is left for read() to find, since a clean close may come before
+    // it in the input.
     full_ = !websocket_->flush();
     fail(socket_->error());
   }
@@ -63,7 +64,7 @@ void PortForward::finish_upgrade(const http::ExchangeResult& outcome) {
   set_connected();
 }
 
-// `moved` once there is something in unread_.
+// Reads from the WebSocket, and collects the error channel's text in reason_. Returns `moved` once unread_ has data.
 IoResult::Status PortForward::receive() {
   for (int pieces = 0; pieces < kPiecesWithoutData; ++pieces) {
     auto [status, bytes, starts_message] = websocket_->receive();
@@ -90,7 +91,7 @@ IoResult::Status PortForward::receive() {
 
 void PortForward::finish_input(IoResult::Status status) {
   quiet_.stop();
-  // After our own Close, the pod may have had more to say.
+  // An end after our own Close frame counts as a failure, since the pod may have had more to send.
   input_ = reason_.empty() && !closing_ ? status : IoResult::failed;
   pod_refused_ = !heard_ && lower(reason_).contains("connection refused");
   if (pod_refused_) reason_ = "the pod does not listen on that port yet";

@@ -14,13 +14,13 @@ namespace towline::kube {
 // before the pod is dialled.
 class PortForward final : public net::Socket, net::RemoteConnect, net::SocketCallbacks {
  public:
-  // `dialled` is connecting to `access.to`.
+  // `dialled` is a socket that is connecting to the API server, at `access.to`.
   PortForward(event::Loop& loop, std::unique_ptr<net::Socket> dialled, const ApiAccess& access,
               std::string namespace_name, const std::string& pod, std::uint16_t port);
 
   net::IoResult read(std::span<char> buffer) override;
   net::IoResult write(std::span<const char> bytes) override;
-  // The protocol cannot say this. Once the pod has been quiet for a while, both directions are closed.
+  // Port-forward has no half-close, so this closes both directions once the pod has been quiet for 5 s.
   void shutdown_write() override;
   [[nodiscard]] std::size_t unsent() const override { return websocket_ ? websocket_->unsent() : 0; }
   void yield() override;
@@ -46,7 +46,7 @@ class PortForward final : public net::Socket, net::RemoteConnect, net::SocketCal
   event::Timer quiet_;
   std::string_view unread_;
   std::string reason_;
-  std::array<std::size_t, 2> preface_{2, 2};  // each channel starts with the port's number
+  std::array<std::size_t, 2> preface_{2, 2};  // bytes left to skip: each channel starts with the port number
   std::size_t channel_ = 0;
   net::IoResult::Status input_ = net::IoResult::moved;  // `ended` or `failed` once it is over
   bool read_blocked_ = false;

@@ -90,7 +90,8 @@ std::expected<http::Response, LookupError> ServiceFinder::get(ApiAccess& access,
 }
 
 std::expected<ServiceFinder::Found, LookupError> ServiceFinder::find() {
-  // Tokens and certificates are rotated. A file that is being written is no reason to stop.
+  // Read the kubeconfig again, since tokens and certificates are rotated. If that fails, keep the old one: the file may
+  // be half written.
   if (auto fresh = load_kubeconfig(choice_)) kubeconfig_ = std::move(*fresh);
   auto access = credentials_.access(kubeconfig_, kPluginLimit);
   if (!access) return std::unexpected(LookupError{.problem = access.error()});
@@ -111,7 +112,7 @@ std::expected<ServiceFinder::Found, LookupError> ServiceFinder::find() {
     sort_pods(service, list, ready, starting);
     next = text_of(member(list, "metadata", "continue"));
   }
-  // A Juju controller is dialled before it is ready.
+  // If no pod is ready, use those that are running, since a Juju controller is dialled before it is ready.
   auto& pods = ready.empty() ? starting : ready;
   if (pods.empty()) return missed("the Service has no running pod yet", "", true);
   return Found{.access = std::move(*access), .pods = std::move(pods)};

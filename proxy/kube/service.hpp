@@ -9,7 +9,7 @@ namespace towline::kube {
 struct Pod {
   std::string name;
   IpAddress address;
-  std::map<std::uint16_t, std::uint16_t> ports;  // the Service's, and the pod's own for each
+  std::map<std::uint16_t, std::uint16_t> ports;  // Service port -> the pod's port
 };
 
 // Finds the pods behind a Service. It blocks, and is for one thread at a time.
@@ -17,12 +17,12 @@ class ServiceFinder {
  public:
   struct Found {
     ApiAccess access;
-    std::vector<Pod> pods;  // never none
+    std::vector<Pod> pods;  // never empty
   };
 
   struct LookupError {
     Problem problem;
-    bool not_yet = false;  // the API server has answered, and has no such pod
+    bool not_yet = false;  // the API server answered, but the Service or its pods are missing
   };
 
   ServiceFinder(config::KubeOptions choice, Kubeconfig kubeconfig, std::string namespace_name, std::string name);
