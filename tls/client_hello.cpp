@@ -12,7 +12,7 @@ constexpr std::uint8_t kHandshake = 22;
 constexpr std::uint8_t kClientHello = 1;
 constexpr std::uint32_t kMaxRecord = 16384;
 
-bool is_sound_body(std::string_view bytes) {
+bool is_valid_body(std::string_view bytes) {
   ByteReader body(bytes);
   const bool version = body.number<std::uint16_t>() >> 8U == 3;
   body.take(32);  // skip the `random` field
@@ -83,7 +83,7 @@ bool starts_with_valid_hello(std::string_view bytes) {
     scanner.scan(start.substr(0, start.size() - records.rest().size()));
   }
   return scanner.state() == HelloInspector::State::complete &&
-         is_sound_body(std::string_view(message).substr(kMessageHeaderSize));
+         is_valid_body(std::string_view(message).substr(kMessageHeaderSize));
 }
 
 }  // namespace towline::tls

@@ -59,9 +59,9 @@ void find_broken_targets(Snapshot& snapshot, const route::RouteTable& table) {
 }
 
 void count_streams(Snapshot& snapshot, const route::Relay& relay) {
-  std::map<const route::Counters*, std::size_t> destinations;
+  std::map<const route::Counters*, std::size_t> indexes;
   for (const auto& port : relay.table().ports()) {
-    destinations.emplace(&port->counters(), snapshot.ports.size());
+    indexes.emplace(&port->counters(), snapshot.ports.size());
     auto& state = snapshot.ports.emplace_back();
     state.counters = port->counters();
     for (const auto& entry : port->targets()) state.targets.push_back(state_of_target(*port, entry));
@@ -71,7 +71,7 @@ void count_streams(Snapshot& snapshot, const route::Relay& relay) {
   snapshot.traffic = relay.closed_traffic();
   for (const auto* stream : streams) {
     const auto& counters = stream->port().counters();
-    const auto [place, added] = destinations.emplace(&counters, snapshot.ports.size());
+    const auto [place, added] = indexes.emplace(&counters, snapshot.ports.size());
     if (added) snapshot.ports.push_back({.counters = counters, .removed = true, .targets = {}});
     auto& state = snapshot.ports[place->second];
     ++state.open;

@@ -42,7 +42,7 @@ class Bootstrap {
     const auto checked = check_config(invocation_);
     if (!checked) return checked.error();
     const auto& route = checked->config.routes.front();
-    if (const auto sound = check_surroundings(*checked); !sound) return refuse(sound.error()).error();
+    if (const auto sound = check_cluster(*checked); !sound) return refuse(sound.error()).error();
     const auto service = service_line(*checked);
     const auto running = find_running_relay(route, service);
     if (!running && !flags().dry_run) return fail(Exit::failure, running.error());
@@ -186,7 +186,7 @@ class Bootstrap {
     return {};
   }
 
-  Result<void> check_surroundings(const CheckedConfig& checked) {
+  Result<void> check_cluster(const CheckedConfig& checked) {
     const auto& relayed = checked.config.routes.front();
     if (rewrite_ && rewrite_->after.replaces_cluster_config) return check_no_cluster_runs(relayed, rewrite_->file);
     if (kind_ != "juju") return {};

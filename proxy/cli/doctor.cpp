@@ -40,9 +40,9 @@ Result<cluster::DoctorOptions> doctor_options(Invocation invocation) {
       options.wanted.insert(*use);
     }
   }
-  if (options.ports.size() > cluster::kMaxExaminedPorts) {
+  if (options.ports.size() > cluster::kMaxDoctorPorts) {
     return problem(fmt::format("that is {} ports", options.ports.size()),
-                   fmt::format("doctor checks up to {} at a time.", cluster::kMaxExaminedPorts));
+                   fmt::format("doctor checks up to {} at a time.", cluster::kMaxDoctorPorts));
   }
   if (presets.size() == 1) options.expected = cluster::distribution_called(lower(trim(presets.front().text)));
   // Use a kubeconfig only if --kubeconfig or --context is given, since the default one may be for another cluster.

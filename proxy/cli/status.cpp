@@ -15,8 +15,8 @@ using namespace std::chrono_literals;
 
 // The pause between status requests. Rates need two samples, and the first request starts probes of the targets, which
 // need time to finish.
-constexpr Duration kBetweenLooks = 300ms;
-constexpr int kMaxLooks = 16;  // a dial takes 4 s to time out
+constexpr Duration kStatusPollInterval = 300ms;
+constexpr int kMaxStatusPolls = 16;  // a dial takes 4 s to time out
 constexpr Duration kAnswerLimit = 30s;
 
 Exit none_found(const Invocation& invocation) {
@@ -52,9 +52,9 @@ Exit status(const Invocation& invocation) {
     return watch_status([instance = instances.front()] { return ask(instance, "status"); }, invocation.json);
   auto before = ask(instances.front(), "status");
   for (int looks = 1; before; ++looks) {
-    std::this_thread::sleep_for(kBetweenLooks);
+    std::this_thread::sleep_for(kStatusPollInterval);
     auto after = ask(instances.front(), "status");
-    if (after && (looks == kMaxLooks || !admin::info_of(*after).dialling))
+    if (after && (looks == kMaxStatusPolls || !admin::info_of(*after).dialling))
       return print(invocation.json ? admin::status_json(*before, *after) : admin::status_text(*before, *after));
     before = std::move(after);
   }

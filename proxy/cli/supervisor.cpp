@@ -14,20 +14,20 @@ namespace {
 using namespace std::chrono_literals;
 using Status = cluster::Check::Status;
 
-constexpr Duration kKnockLimit = 2s;
-constexpr Duration kBetweenKnocks = 500ms;
+constexpr Duration kProbeTimeout = 2s;
+constexpr Duration kProbeInterval = 500ms;
 // The parts of a controller start one after another, so doctor is run again for a while after a failure.
-constexpr Duration kBetweenExaminations = 5s;
-constexpr int kMaxExaminations = 24;
+constexpr Duration kDoctorInterval = 5s;
+constexpr int kMaxDoctorRuns = 24;
 
 bool api_answers(const SupervisorOptions& plan) {
   const auto& host = plan.options.host;
   const auto& port = plan.options.ports.front();
-  auto addresses = net::resolve(host, kKnockLimit).value_or(std::vector<IpAddress>());
+  auto addresses = net::resolve(host, kProbeTimeout).value_or(std::vector<IpAddress>());
   addresses.push_back(plan.bound);
   for (const auto& address : addresses) {
     const auto outcome =
-        cluster::probe({.address = address, .port = port.map.listen}, host, port.role, cluster::Deadline(kKnockLimit))
+        cluster::probe({.address = address, .port = port.map.listen}, host, port.role, cluster::Deadline(kProbeTimeout))
             .outcome;
     if (outcome.stage != http::ExchangeResult::Stage::connecting) return outcome.heard;
   }
@@ -50,7 +50,7 @@ cluster::Report examine(SupervisorOptions plan, bool command_ended) {
 }
 
 // Compares two checks without their `detail`, which can differ between runs of doctor while nothing has changed.
-bool same_news(const cluster::Check& a, const cluster::Check& b) {
+bool same_results(const cluster::Check& a, const cluster::Check& b) {
   return a.name == b.name && a.status == b.status && a.fix == b.fix;
 }
 
@@ -104,13 +104,13 @@ void Supervisor::step() {
   const auto work = [plan = plan_, shown = shown_, ended, concluding] {
     std::optional<cluster::Report> report;
     if ((concluding && plan.once) || api_answers(plan)) report = examine(plan, ended);
-    if (report && (!shown || !std::ranges::equal(report->checks, shown->checks, same_news)))
+    if (report && (!shown || !std::ranges::equal(report->checks, shown->checks, same_results)))
       print(fmt::format("\ntowline doctor {}:\n{}\n", report->address, report->text()));
     if (concluding) print((report ? "" : "The API does not answer yet; doctor runs when it does.\n") + plan.success);
     return report;
   };
   if (!work_.start(work, [this, concluding](const auto& report) { on_report(report, concluding); }))
-    pause_.start(kBetweenKnocks);
+    pause_.start(kProbeInterval);
 }
 
 void Supervisor::on_report(const std::optional<cluster::Report>& report, bool concluded) {
@@ -125,9 +125,9 @@ void Supervisor::on_report(const std::optional<cluster::Report>& report, bool co
   } else if (code_ && !concluded_) {
     step();
   } else if (!report) {
-    pause_.start(kBetweenKnocks);
-  } else if (!report->ok() && ++failures_ < kMaxExaminations) {
-    pause_.start(kBetweenExaminations);
+    pause_.start(kProbeInterval);
+  } else if (!report->ok() && ++failures_ < kMaxDoctorRuns) {
+    pause_.start(kDoctorInterval);
   }
 }
 

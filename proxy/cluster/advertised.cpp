@@ -50,7 +50,7 @@ struct Advertised {
   std::string authority;  // the CA in PEM, if the object has it
 };
 
-Advertised read_notice(const AdvertisedAddress& notice, const Json& object) {
+Advertised read_advertised(const AdvertisedAddress& notice, const Json& object) {
   Advertised advertised;
   auto& found = advertised.addresses;
   if (notice.key != nullptr) {
@@ -171,13 +171,14 @@ Check check_addresses(const Api& api, const AdvertisedAddress& notice, const Adv
               fmt::format("{} is sent to {}", notice.sends, faults.empty() ? "no address" : join(faults)), fix);
 }
 
-std::optional<Check> check_notice(const Api& api, const AdvertisedAddress& notice, const Deadline& deadline) {
+std::optional<Check> check_advertised_address(const Api& api, const AdvertisedAddress& notice,
+                                              const Deadline& deadline) {
   const auto outcome =
       api.get(fmt::format("/api/v1/namespaces/{}/{}/{}", notice.space, notice.resource, notice.object), deadline);
   const int status = outcome.response.status;
   const auto object = parse_json(outcome.response.body);
   if (status == 200 && (api.access || member(object, "data", notice.key).is_string()))
-    return check_addresses(api, notice, read_notice(notice, object), deadline);
+    return check_addresses(api, notice, read_advertised(notice, object), deadline);
   if (!api.access) return std::nullopt;
   const Check none{.status = Status::note,
                    .name = notice.name,
@@ -193,7 +194,7 @@ std::vector<Check> check_advertised(const Api& api, const Deadline& deadline) {
   std::vector<std::future<std::optional<Check>>> pending;
   for (const auto* notice : {&kClusterInfo, &kKubeProxy, &kEndpoints}) {
     if (api.access || notice == &kClusterInfo)
-      pending.push_back(run_async([&, notice] { return check_notice(api, *notice, deadline); }));
+      pending.push_back(run_async([&, notice] { return check_advertised_address(api, *notice, deadline); }));
   }
   std::vector<Check> checks;
   for (auto& each : pending) {

@@ -18,39 +18,39 @@ std::string or_else(const std::string& text, const std::string& fallback) {
 
 // Chooses the port that clients will dial, and records its mapping in the result. It is the port of --address, or else
 // the one at `advertised` in the file, or else `inside`, the API server's own.
-std::string settle_port(RewritePlan& recipe, const Path& advertised, const std::string& inside) {
-  const auto& given = recipe.request.address.port;
-  auto outside = given ? std::to_string(*given) : or_else(HostPortText::parse(recipe.at(advertised).text).port, inside);
+std::string settle_port(RewritePlan& plan, const Path& advertised, const std::string& inside) {
+  const auto& given = plan.request.address.port;
+  auto outside = given ? std::to_string(*given) : or_else(HostPortText::parse(plan.at(advertised).text).port, inside);
   const auto listen = config::parse_port(outside);
   const auto target = config::parse_port(inside);
-  if (listen && target) recipe.result.ports[PortRole::api] = {.listen = *listen, .target = *target};
+  if (listen && target) plan.result.ports[PortRole::api] = {.listen = *listen, .target = *target};
   return outside;
 }
 
 // Plans for k0s with node-local load balancing. k0s refuses externalAddress in that mode, so the relay goes in
 // `address`, which k0s advertises without binding it.
-Planned plan_balanced_k0s(RewritePlan& recipe, const Path& api, bool equal_ports, bool for_k0sctl) {
-  const auto& host = recipe.request.address.host;
+Planned plan_balanced_k0s(RewritePlan& plan, const Path& api, bool equal_ports, bool for_k0sctl) {
+  const auto& host = plan.request.address.host;
   const auto refuse = [&](std::string_view what, std::string_view fix) {
-    return recipe.refuse(fmt::format("with node-local load balancing, {}", what),
-                         fmt::format("{}, or turn nodeLocalLoadBalancing off.", fix));
+    return plan.refuse(fmt::format("with node-local load balancing, {}", what),
+                       fmt::format("{}, or turn nodeLocalLoadBalancing off.", fix));
   };
   if (!IpAddress::parse(host)) return refuse("k0s can advertise only an IP address", "Give the relay's IP address");
   if (!equal_ports) return refuse("k0s can advertise only its own port", "Let the relay listen on that port");
-  if (recipe.at(api / "onlyBindToAddress").is_true())
+  if (plan.at(api / "onlyBindToAddress").is_true())
     return refuse("the relay's address goes in api.address, which k0s would try to bind", "Remove onlyBindToAddress");
-  if (!recipe.at(api / "externalAddress").text.empty())
+  if (!plan.at(api / "externalAddress").text.empty())
     return refuse("k0s refuses api.externalAddress", "Remove that key");
-  recipe.move_address(api / "address", "", api / "sans");
+  plan.move_address(api / "address", "", api / "sans");
   if (for_k0sctl) {
-    recipe.warn("node-local load balancing is on, so api.address is set, which k0sctl may replace by the host's own",
-                "Check with `towline doctor --kubeconfig` after `k0sctl apply`, or turn nodeLocalLoadBalancing off.");
+    plan.warn("node-local load balancing is on, so api.address is set, which k0sctl may replace by the host's own",
+              "Check with `towline doctor --kubeconfig` after `k0sctl apply`, or turn nodeLocalLoadBalancing off.");
   }
   return {};
 }
 
-void warn_of_single(RewritePlan& recipe) {
-  for (const auto& root : recipe.documents) {
+void warn_of_single(RewritePlan& plan) {
+  for (const auto& root : plan.documents) {
     const auto is_single = [](const yaml::Node* host) {
       const auto flags = (*host)["installFlags"].items();
       return (*host)["role"].text == "single" || std::ranges::any_of(flags, [](const yaml::Node* flag) {
@@ -58,7 +58,7 @@ void warn_of_single(RewritePlan& recipe) {
              });
     };
     if (std::ranges::none_of((*root)["spec"]["hosts"].items(), is_single)) continue;
-    recipe.warn(
+    plan.warn(
         fmt::format("a `single` controller takes no workers, and has no port {} or {}", kKonnectivityPort, kJoinPort),
         "That does for kubectl. For workers, give it role: controller+worker.");
   }
@@ -66,107 +66,104 @@ void warn_of_single(RewritePlan& recipe) {
 
 // Sets etcd's peerAddress to 127.0.0.1 in WSL, or warns if it may be a WSL address. `k0s config create` writes the
 // host's address there, and etcd does not start once that address has changed.
-void unpin_etcd(RewritePlan& recipe, const Path& storage) {
+void unpin_etcd(RewritePlan& plan, const Path& storage) {
   const auto path = storage / "etcd" / "peerAddress";
-  const auto address = IpAddress::parse(recipe.at(path).text);
-  if (!address || address->is_loopback() || recipe.at(storage / "type").text == "kine") return;
-  const auto& request = recipe.request;
+  const auto address = IpAddress::parse(plan.at(path).text);
+  if (!address || address->is_loopback() || plan.at(storage / "type").text == "kine") return;
+  const auto& request = plan.request;
   if (request.for_wsl || std::ranges::count(request.wsl_addresses, *address) > 0) {
-    recipe.set(path, "127.0.0.1");
+    plan.set(path, "127.0.0.1");
   } else if (const auto wsl = CidrRange::parse("172.16.0.0/12"); wsl && wsl->contains(*address)) {
-    recipe.warn(fmt::format("etcd is tied to {}, and will not start if that address changes, as it does in WSL",
-                            address->text()),
-                "If it can, and this is the only controller, set storage.etcd.peerAddress to 127.0.0.1.");
+    plan.warn(fmt::format("etcd is tied to {}, and will not start if that address changes, as it does in WSL",
+                          address->text()),
+              "If it can, and this is the only controller, set storage.etcd.peerAddress to 127.0.0.1.");
   }
 }
 
 }  // namespace
 
-Planned plan_k0s(RewritePlan& recipe, bool for_k0sctl) {
-  const bool nested = recipe.at({"apiVersion"}).text.starts_with("k0sctl.");
+Planned plan_k0s(RewritePlan& plan, bool for_k0sctl) {
+  const bool nested = plan.at({"apiVersion"}).text.starts_with("k0sctl.");
   const auto spec = nested ? Path{"spec", "k0s", "config", "spec"} : Path{"spec"};
   if (for_k0sctl) {
-    warn_of_single(recipe);
+    warn_of_single(plan);
   } else {
-    unpin_etcd(recipe, spec / "storage");  // k0sctl sets it anew at each apply
+    unpin_etcd(plan, spec / "storage");  // k0sctl sets it anew at each apply
   }
-  if (nested && recipe.at({"spec", "k0s", "config"}).children.empty()) {
-    recipe.result.replaces_cluster_config = true;
-    recipe.warn("it had no spec.k0s.config. On a running cluster, `k0sctl apply` now replaces the whole configuration",
-                "For a new cluster that does no harm. For one that runs, start again from the old file: paste the\n"
-                "controller's /etc/k0s/k0s.yaml in under spec.k0s.config, and then rewrite it.");
+  if (nested && plan.at({"spec", "k0s", "config"}).children.empty()) {
+    plan.result.replaces_cluster_config = true;
+    plan.warn("it had no spec.k0s.config. On a running cluster, `k0sctl apply` now replaces the whole configuration",
+              "For a new cluster that does no harm. For one that runs, start again from the old file: paste the\n"
+              "controller's /etc/k0s/k0s.yaml in under spec.k0s.config, and then rewrite it.");
   }
   const auto api = spec / "api";
-  const auto inside = or_else(recipe.at(api / "port").text, std::to_string(kApiPort));
-  const auto outside = settle_port(recipe, api / "externalAddress", inside);
+  const auto inside = or_else(plan.at(api / "port").text, std::to_string(kApiPort));
+  const auto outside = settle_port(plan, api / "externalAddress", inside);
   const bool equal = outside == inside;
   for (const auto& [role, path] : {std::pair{PortRole::konnectivity, spec / "konnectivity" / "agentPort"},
                                    std::pair{PortRole::join, api / "k0sApiPort"}}) {
-    if (const auto port = config::parse_port(recipe.at(path).text))
-      recipe.result.ports[role] = {.listen = *port, .target = std::nullopt};
+    if (const auto port = config::parse_port(plan.at(path).text))
+      plan.result.ports[role] = {.listen = *port, .target = std::nullopt};
   }
-  if (const auto agents = HostPortText::parse(recipe.at(spec / "konnectivity" / "externalAddress").text).host;
-      !agents.empty() && agents != recipe.request.address.host) {
-    recipe.warn(fmt::format("konnectivity's agents still dial {}", quote(agents)),
-                "Unless workers can reach that, remove konnectivity.externalAddress.");
+  if (const auto agents = HostPortText::parse(plan.at(spec / "konnectivity" / "externalAddress").text).host;
+      !agents.empty() && agents != plan.request.address.host) {
+    plan.warn(fmt::format("konnectivity's agents still dial {}", quote(agents)),
+              "Unless workers can reach that, remove konnectivity.externalAddress.");
   }
-  if (recipe.at(spec / "network" / "controlPlaneLoadBalancing" / "enabled").is_true()) {
-    recipe.warn(
+  if (plan.at(spec / "network" / "controlPlaneLoadBalancing" / "enabled").is_true()) {
+    plan.warn(
         "with control plane load balancing, the kubernetes Endpoints keep the controllers' own addresses",
         "Unless workers can reach those, turn controlPlaneLoadBalancing off, and give the relay every controller.");
   }
-  if (recipe.at(spec / "network" / "nodeLocalLoadBalancing" / "enabled").is_true())
-    return plan_balanced_k0s(recipe, api, equal, for_k0sctl);
+  if (plan.at(spec / "network" / "nodeLocalLoadBalancing" / "enabled").is_true())
+    return plan_balanced_k0s(plan, api, equal, for_k0sctl);
   if (!equal && for_k0sctl) {
-    return recipe.refuse(
-        fmt::format("k0sctl cannot use port {} outside and {} inside", outside, inside),
-        fmt::format("Let the relay listen on {0}, and give --address with :{0}; or set api.port to {1}.", inside,
-                    outside));
+    return plan.refuse(fmt::format("k0sctl cannot use port {} outside and {} inside", outside, inside),
+                       fmt::format("Let the relay listen on {0}, and give --address with :{0}; or set api.port to {1}.",
+                                   inside, outside));
   }
   if (!equal) {
-    recipe.warn(
+    plan.warn(
         fmt::format("port {} differs from the API's own, {}", outside, inside),
         "That needs k0s 1.31.13, 1.32.10, 1.33.6, 1.34.1 or later, and controller tokens then get the wrong port.\n"
         "Equal ports avoid both.");
   }
-  recipe.move_address(api / "externalAddress", equal ? "" : outside, api / "sans");
+  plan.move_address(api / "externalAddress", equal ? "" : outside, api / "sans");
   return {};
 }
 
-Planned plan_kubeadm(RewritePlan& recipe) {
+Planned plan_kubeadm(RewritePlan& plan) {
   std::map<std::string, std::size_t> kinds;
-  for (std::size_t i = 0; i < recipe.documents.size(); ++i) {
-    const auto& root = *recipe.documents[i];
+  for (std::size_t i = 0; i < plan.documents.size(); ++i) {
+    const auto& root = *plan.documents[i];
     if (root["apiVersion"].text.starts_with("kubeadm.") && !kinds.emplace(root["kind"].text, i).second)
-      return recipe.refuse(fmt::format("it has {} twice", quote(root["kind"].text)), "Keep one of them.");
+      return plan.refuse(fmt::format("it has {} twice", quote(root["kind"].text)), "Keep one of them.");
   }
   auto inside = std::to_string(kApiPort);
   if (kinds.contains("InitConfiguration")) {
-    recipe.document = kinds.at("InitConfiguration");
-    inside = or_else(recipe.at({"localAPIEndpoint", "bindPort"}).text, inside);
-    if (kinds.emplace("ClusterConfiguration", recipe.documents.size()).second) {
-      recipe.appendix =
-          fmt::format("---\napiVersion: {}\nkind: ClusterConfiguration\n", recipe.at({"apiVersion"}).text);
-      recipe.documents.push_back(std::make_shared<yaml::Node>());
+    plan.document = kinds.at("InitConfiguration");
+    inside = or_else(plan.at({"localAPIEndpoint", "bindPort"}).text, inside);
+    if (kinds.emplace("ClusterConfiguration", plan.documents.size()).second) {
+      plan.appendix = fmt::format("---\napiVersion: {}\nkind: ClusterConfiguration\n", plan.at({"apiVersion"}).text);
+      plan.documents.push_back(std::make_shared<yaml::Node>());
     }
   }
   if (kinds.contains("JoinConfiguration")) {
-    recipe.document = kinds.at("JoinConfiguration");
+    plan.document = kinds.at("JoinConfiguration");
     const Path endpoint{"discovery", "bootstrapToken", "apiServerEndpoint"};
-    if (!recipe.at(endpoint).text.empty()) {
-      recipe.set(
-          endpoint,
-          HostPortText{.host = recipe.request.address.host, .port = settle_port(recipe, endpoint, inside)}.text());
+    if (!plan.at(endpoint).text.empty()) {
+      plan.set(endpoint,
+               HostPortText{.host = plan.request.address.host, .port = settle_port(plan, endpoint, inside)}.text());
       if (!kinds.contains("ClusterConfiguration")) return {};
     }
   }
   if (!kinds.contains("ClusterConfiguration")) {
-    return recipe.refuse("it is kubeadm's, but does not say where the API is",
-                         "Give the file that has the ClusterConfiguration, or the kubeconfig that discovery reads.");
+    return plan.refuse("it is kubeadm's, but does not say where the API is",
+                       "Give the file that has the ClusterConfiguration, or the kubeconfig that discovery reads.");
   }
-  recipe.document = kinds.at("ClusterConfiguration");
+  plan.document = kinds.at("ClusterConfiguration");
   const Path endpoint{"controlPlaneEndpoint"};
-  recipe.move_address(endpoint, settle_port(recipe, endpoint, inside), {"apiServer", "certSANs"});
+  plan.move_address(endpoint, settle_port(plan, endpoint, inside), {"apiServer", "certSANs"});
   return {};
 }
 

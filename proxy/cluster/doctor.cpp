@@ -58,13 +58,13 @@ class Doctor {
     if (resolve_name()) {
       start_probes();
       find_api();
-      if (api_) look_into(*api_);
+      if (api_) check_through_api(*api_);
       drop_wrong_guesses();
       judge();
       list_uses();
     }
     report_.distribution = distribution_name(advice_.distribution);
-    list_blind_spots();
+    list_unchecked();
     report_.conclude(given_.wanted);
     return report_;
   }
@@ -152,7 +152,7 @@ class Doctor {
     }
   }
 
-  void look_into(Api& api) {
+  void check_through_api(Api& api) {
     if (given_.kubeconfig && is_in_date(api.certificate)) inside_.push_back(api.log_in(deadline_));
     const auto seen = recognise_distribution(
         api.certificate, version_in(api.get("/version", Deadline(deadline_.within(kVersionLimit)))));
@@ -321,7 +321,7 @@ class Doctor {
                          .detail = given_.kubeconfig ? "see above" : "that needs --kubeconfig"};
   }
 
-  void list_blind_spots() {
+  void list_unchecked() {
     report_.not_checked = {"the CNI", "pod-to-pod traffic", "the kubelet's own state"};
     if (api_ && !given_.kubeconfig)
       report_.not_checked.emplace_back(

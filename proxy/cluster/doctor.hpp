@@ -9,7 +9,7 @@
 
 namespace towline::cluster {
 
-constexpr std::size_t kMaxExaminedPorts = 16;
+constexpr std::size_t kMaxDoctorPorts = 16;
 
 struct DoctorOptions {
   std::string host;

@@ -14,7 +14,7 @@ std::string relay_word(const FixAdvice& at) {
   return shell_word(host_and_port(at.host, at.api.port));
 }
 
-std::string configmap_remedy(const FixAdvice& at, std::string_view space, std::string_view name) {
+std::string configmap_fix(const FixAdvice& at, std::string_view space, std::string_view name) {
   return fmt::format(
       "With an administrator's kubeconfig:\n"
       "  kubectl -n {} get configmap {} -o yaml | towline rewrite - --address {} | kubectl replace -f -",
@@ -26,12 +26,12 @@ std::string restart_rancher_server(Distribution distribution) {
 }
 
 // The advice for k3s and RKE2: make `change` in config.yaml, and restart the server.
-std::string rancher_remedy(Distribution distribution, const std::string& change) {
+std::string rancher_fix(Distribution distribution, const std::string& change) {
   return fmt::format("On the server, {} in /etc/rancher/{}/config.yaml, and then:\n  {}", change,
                      distribution_name(distribution), restart_rancher_server(distribution));
 }
 
-std::string talos_remedy(const FixAdvice& at, std::string_view keys) {
+std::string talos_fix(const FixAdvice& at, std::string_view keys) {
   return fmt::format(
       "Set {} in each control plane node's configuration, and apply that. A new endpoint also means that\npods need a "
       "restart, for new service account tokens:\n"
@@ -68,7 +68,7 @@ std::string FixAdvice::k0s() const {
 }
 
 std::string FixAdvice::talos_certificate_names() const {
-  return talos_remedy(*this, "machine.certSANs");
+  return talos_fix(*this, "machine.certSANs");
 }
 
 std::string FixAdvice::certificate_names(const tls::Certificate& certificate) const {
@@ -90,9 +90,9 @@ std::string FixAdvice::certificate_names(const tls::Certificate& certificate) co
           kKubeadmPki, shell_word(join(names, ",")));
     case Distribution::k3s:
     case Distribution::rke2:
-      return rancher_remedy(distribution, fmt::format("add {} to the list tls-san", host));
+      return rancher_fix(distribution, fmt::format("add {} to the list tls-san", host));
     case Distribution::talos:
-      return talos_remedy(*this, "cluster.controlPlane.endpoint");
+      return talos_fix(*this, "cluster.controlPlane.endpoint");
     case Distribution::kind:
       return fmt::format(
           "kind certifies names only when it creates a cluster; for the next one, rewrite its configuration. Until "
@@ -119,12 +119,12 @@ std::string FixAdvice::certificate_dates() const {
 }
 
 std::string FixAdvice::cluster_info() const {
-  return distribution == Distribution::k0s ? k0s() : configmap_remedy(*this, "kube-public", "cluster-info");
+  return distribution == Distribution::k0s ? k0s() : configmap_fix(*this, "kube-public", "cluster-info");
 }
 
 std::string FixAdvice::kube_proxy() const {
   if (distribution == Distribution::k0s) return k0s();
-  return configmap_remedy(*this, "kube-system", "kube-proxy") +
+  return configmap_fix(*this, "kube-system", "kube-proxy") +
          "\n  kubectl -n kube-system delete pods -l \"k8s-app in (kube-proxy,kube-proxy-windows)\"";
 }
 
@@ -145,9 +145,9 @@ std::string FixAdvice::endpoints(std::uint16_t own_port) const {
                       address);
   }
   if (distribution == Distribution::k3s || distribution == Distribution::rke2)
-    return port + rancher_remedy(distribution, "set advertise-address: " + address);
+    return port + rancher_fix(distribution, "set advertise-address: " + address);
   if (distribution == Distribution::talos)
-    return port + talos_remedy(on_own_port, "cluster.apiServer.extraArgs.advertise-address");
+    return port + talos_fix(on_own_port, "cluster.apiServer.extraArgs.advertise-address");
   if (distribution == Distribution::microk8s) {
     return port + fmt::format(
                       "On the controller, add the line --advertise-address={} to "

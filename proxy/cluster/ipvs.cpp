@@ -10,7 +10,7 @@
 namespace towline::cluster {
 namespace {
 
-constexpr std::chrono::seconds kPluginPatience{60};
+constexpr std::chrono::seconds kPluginTimeout{60};
 
 bool is_ipvs_config(const Json& configmap) {
   return std::ranges::any_of(member(configmap, "data"), [](const Json& value) {
@@ -35,7 +35,7 @@ bool is_ipvs_node() {
 
 Result<bool> uses_ipvs(const kube::Kubeconfig& kubeconfig) {
   if (is_ipvs_node()) return true;
-  auto access = kube::Credentials().access(kubeconfig, kPluginPatience);
+  auto access = kube::Credentials().access(kubeconfig, kPluginTimeout);
   if (!access) return std::unexpected(access.error());
   const auto addresses = net::resolve(kubeconfig.server.address.host, kStepLimit);
   if (!addresses) return problem(addresses.error(), "");

@@ -38,7 +38,7 @@ bool resembles_join_token(std::string_view text) {
   return unwrapped(text).starts_with("H4sI");  // gzip's first three bytes, in base64
 }
 
-Result<std::string> open_join_token(std::string_view text) {
+Result<std::string> decode_join_token(std::string_view text) {
   const auto packed = tls::from_base64(unwrapped(text));
   std::string kubeconfig(kMaxKubeconfig + 1, '\0');
   z_stream stream{};
@@ -52,7 +52,7 @@ Result<std::string> open_join_token(std::string_view text) {
                  "Copy all of it again, and nothing else, or make another with `k0s token create`.");
 }
 
-Result<std::string> seal_join_token(std::string_view kubeconfig) {
+Result<std::string> encode_join_token(std::string_view kubeconfig) {
   z_stream stream{};
   if (deflateInit2(&stream, Z_BEST_COMPRESSION, Z_DEFLATED, kGzipWindow, kDefaultMemory, Z_DEFAULT_STRATEGY) == Z_OK) {
     std::string packed(deflateBound(&stream, static_cast<uLong>(kubeconfig.size())), '\0');

@@ -10,7 +10,7 @@ namespace towline::cluster {
 
 bool resembles_join_token(std::string_view text);
 // Decodes a token, which may be line-wrapped or quoted, to its kubeconfig. A kubeconfig of over 1 MiB is refused.
-Result<std::string> open_join_token(std::string_view text);
-Result<std::string> seal_join_token(std::string_view kubeconfig);
+Result<std::string> decode_join_token(std::string_view text);
+Result<std::string> encode_join_token(std::string_view kubeconfig);
 
 }  // namespace towline::cluster

@@ -53,7 +53,7 @@ struct JujuWords {
   std::vector<std::string> configs;
 };
 
-JujuWords sort_words(const std::vector<std::string>& command) {
+JujuWords classify_words(const std::vector<std::string>& command) {
   JujuWords words;
   auto word = std::ranges::find(command, "bootstrap");
   if (word == command.end()) return words;
@@ -109,7 +109,7 @@ Result<JujuBootstrap> plan_juju_bootstrap(std::vector<std::string> command, cons
                                address.host, ip->is_loopback() ? "loopback" : "link-local"),
                    "Give this host's LAN address.");
   }
-  const auto words = sort_words(command);
+  const auto words = classify_words(command);
   if (words.positional.size() != 2) {
     return problem(words.positional.size() < 2 ? "the command names no controller, so its namespace is not known"
                                                : "the controller's name is not clear among " + join(words.positional),

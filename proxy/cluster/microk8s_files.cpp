@@ -53,16 +53,16 @@ bool is_microk8s_launch(const yaml::Node& root) {
          });
 }
 
-Planned plan_microk8s_launch(RewritePlan& recipe) {
-  if (!recipe.at({"join", "url"}).text.empty()) {
-    return recipe.refuse("it is for a node that joins, and a first `microk8s join` does not work through a relay",
-                         "Give the controller's file. See the manual's distributions.md.");
+Planned plan_microk8s_launch(RewritePlan& plan) {
+  if (!plan.at({"join", "url"}).text.empty()) {
+    return plan.refuse("it is for a node that joins, and a first `microk8s join` does not work through a relay",
+                       "Give the controller's file. See the manual's distributions.md.");
   }
-  recipe.add({"extraSANs"}, recipe.request.address.host);
+  plan.add({"extraSANs"}, plan.request.address.host);
   const Path arguments{"extraKubeAPIServerArgs"};
-  recipe.advertise(arguments / (recipe.at(arguments / "advertise-address").text.empty() ? "--advertise-address"
-                                                                                        : "advertise-address"));
-  recipe.warn_unless_port_is(kMicrok8sApiPort);
+  plan.advertise(arguments /
+                 (plan.at(arguments / "advertise-address").text.empty() ? "--advertise-address" : "advertise-address"));
+  plan.warn_unless_port_is(kMicrok8sApiPort);
   return {};
 }
 

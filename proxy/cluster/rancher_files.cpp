@@ -81,38 +81,38 @@ std::optional<bool> is_rke2(const yaml::Node& root, const std::string& file) {
   return std::nullopt;
 }
 
-void certify(RewritePlan& recipe) {
+void certify(RewritePlan& plan) {
   // In a drop-in file, use `tls-san+`, which appends: plain `tls-san` would replace the names from earlier files.
   const bool appends =
-      std::ranges::count(recipe.at({}).keys(), "tls-san+") > 0 ||
-      (recipe.at({"tls-san"}).kind == yaml::Node::Kind::null && lies_in(recipe.request.file, "config.yaml.d"));
+      std::ranges::count(plan.at({}).keys(), "tls-san+") > 0 ||
+      (plan.at({"tls-san"}).kind == yaml::Node::Kind::null && lies_in(plan.request.file, "config.yaml.d"));
   const Path names{appends ? "tls-san+" : "tls-san"};
-  const auto& host = recipe.request.address.host;
-  if (const auto& single = recipe.at(names).text; !single.empty()) {
+  const auto& host = plan.request.address.host;
+  if (const auto& single = plan.at(names).text; !single.empty()) {
     if (std::ranges::count(split(single, ','), host) > 0) return;
-    recipe.edits.push_back(
-        {.kind = Edit::Kind::wrap, .document = recipe.document, .path = names, .value = single, .description = ""});
+    plan.edits.push_back(
+        {.kind = Edit::Kind::wrap, .document = plan.document, .path = names, .value = single, .description = ""});
   }
-  recipe.add(names, host);
+  plan.add(names, host);
 }
 
-Planned plan_rancher_server(RewritePlan& recipe, std::optional<bool> rke2) {
-  const auto& given = recipe.at({"https-listen-port"}).text;
+Planned plan_rancher_server(RewritePlan& plan, std::optional<bool> rke2) {
+  const auto& given = plan.at({"https-listen-port"}).text;
   const auto inside = given.empty() || rke2 == true ? std::to_string(kApiPort) : given;
-  const auto& port = recipe.request.address.port;
+  const auto& port = plan.request.address.port;
   const auto outside = port && !(rke2 == true && port == kSupervisorPort) ? std::to_string(*port) : inside;
   if (outside != inside && rke2 == true) {
-    return recipe.refuse(fmt::format("RKE2 cannot advertise port {}, or any but its own", outside),
-                         "Let the relay listen on 6443 and 9345, and give --address without a port.");
+    return plan.refuse(fmt::format("RKE2 cannot advertise port {}, or any but its own", outside),
+                       "Let the relay listen on 6443 and 9345, and give --address without a port.");
   }
-  certify(recipe);
-  recipe.advertise({"advertise-address"});
-  if (port && (outside != inside || !recipe.at({"advertise-port"}).text.empty())) {
-    recipe.set({"advertise-port"}, outside);
-    if (!rke2) recipe.warn("advertise-port is k3s's, and RKE2 has none", "For RKE2, use equal ports.");
+  certify(plan);
+  plan.advertise({"advertise-address"});
+  if (port && (outside != inside || !plan.at({"advertise-port"}).text.empty())) {
+    plan.set({"advertise-port"}, outside);
+    if (!rke2) plan.warn("advertise-port is k3s's, and RKE2 has none", "For RKE2, use equal ports.");
   }
-  if (mentions(recipe.at({"kube-apiserver-arg"}), "advertise-address"))
-    recipe.warn("kube-apiserver-arg has an advertise-address too, which wins", "Remove that one.");
+  if (mentions(plan.at({"kube-apiserver-arg"}), "advertise-address"))
+    plan.warn("kube-apiserver-arg has an advertise-address too, which wins", "Remove that one.");
   return {};
 }
 
@@ -132,28 +132,28 @@ bool is_rancher_config(const yaml::Node& root, const std::string& file) {
          mentions(disabled, "servicelb") || mentions(disabled, "rke2-");
 }
 
-Planned plan_rancher(RewritePlan& recipe) {
-  const auto& root = recipe.at({});
-  const auto rke2 = is_rke2(root, recipe.request.file);
+Planned plan_rancher(RewritePlan& plan) {
+  const auto& root = plan.at({});
+  const auto rke2 = is_rke2(root, plan.request.file);
   const auto server_keys = flags_among(root, {kServerFlags, "cni disable"});
   const bool joins = !root["server"].text.empty();
   if (!joins && server_keys.empty() && !has_flag(root, kKubeconfigFlags)) {
-    recipe.warn("it has no `server`, so it is taken for a server's file",
-                "For an agent, undo this, and put the relay's address where its URL is given: K3S_URL or --server.");
+    plan.warn("it has no `server`, so it is taken for a server's file",
+              "For an agent, undo this, and put the relay's address where its URL is given: K3S_URL or --server.");
   }
   if (joins && !server_keys.empty()) {
-    recipe.warn(
+    plan.warn(
         fmt::format("it has {}, so it is taken for a further server's file, and its `server` stays", join(server_keys)),
         "Servers must reach each other directly: etcd's peers cannot go through a relay.\n"
         "For an agent, undo this, remove those keys, which it does not read, and run this again.");
   }
-  if (!joins || !server_keys.empty()) return plan_rancher_server(recipe, rke2);
+  if (!joins || !server_keys.empty()) return plan_rancher_server(plan, rke2);
   // An RKE2 agent joins through the supervisor, not through the API.
-  const auto& port = recipe.request.address.port;
-  if (const auto old = recipe.move_url({"server"}, rke2 == true && port == kApiPort ? std::nullopt : port); !old)
+  const auto& port = plan.request.address.port;
+  if (const auto old = plan.move_url({"server"}, rke2 == true && port == kApiPort ? std::nullopt : port); !old)
     return std::unexpected(old.error());
-  recipe.warn("this file alone is not enough: after joining, an agent dials the address that the server advertises",
-              "Rewrite the server's config.yaml too, and restart it.");
+  plan.warn("this file alone is not enough: after joining, an agent dials the address that the server advertises",
+            "Rewrite the server's config.yaml too, and restart it.");
   return {};
 }
 

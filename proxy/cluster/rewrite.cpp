@@ -67,44 +67,43 @@ Document recognise(const yaml::Node& root, const std::string& file) {
   return version.empty() ? recognise_by_shape(root, file) : Document::other;
 }
 
-Planned plan_document(RewritePlan& recipe, Document kind, bool for_k0sctl) {
+Planned plan_document(RewritePlan& plan, Document kind, bool for_k0sctl) {
   switch (kind) {
     case Document::k0s:
     case Document::k0sctl:
-      recipe.result.kind = FileKind::k0s;
-      return plan_k0s(recipe, for_k0sctl);
+      plan.result.kind = FileKind::k0s;
+      return plan_k0s(plan, for_k0sctl);
     case Document::kubeadm:
-      recipe.result.kind = FileKind::kubeadm;
-      return plan_kubeadm(recipe);
+      plan.result.kind = FileKind::kubeadm;
+      return plan_kubeadm(plan);
     case Document::kubeconfig:
-      return plan_kubeconfig(recipe);
+      return plan_kubeconfig(plan);
     case Document::configmap:
-      return plan_configmap(recipe);
+      return plan_configmap(plan);
     case Document::juju:
-      return plan_juju(recipe);
+      return plan_juju(plan);
     case Document::rancher:
-      return plan_rancher(recipe);
+      return plan_rancher(plan);
     case Document::kind:
-      return plan_kind(recipe);
+      return plan_kind(plan);
     case Document::talos:
-      return plan_talos(recipe);
+      return plan_talos(plan);
     case Document::talosconfig:
-      return plan_talosconfig(recipe);
+      return plan_talosconfig(plan);
     case Document::microk8s:
-      return plan_microk8s_launch(recipe);
+      return plan_microk8s_launch(plan);
     case Document::other:
       break;
   }
-  return recipe.refuse(
-      "this is not a file that towline knows",
-      "Give the configuration of k0s, k0sctl, kubeadm, k3s, RKE2, kind, Talos or microk8s; a kubeconfig "
-      "or a talosconfig;\na k0s join token; or Juju's controllers.yaml.");
+  return plan.refuse("this is not a file that towline knows",
+                     "Give the configuration of k0s, k0sctl, kubeadm, k3s, RKE2, kind, Talos or microk8s; a kubeconfig "
+                     "or a talosconfig;\na k0s join token; or Juju's controllers.yaml.");
 }
 
-Planned plan_file(RewritePlan& recipe, bool in_token) {
+Planned plan_file(RewritePlan& plan, bool in_token) {
   std::multimap<Document, std::size_t> found;
-  for (std::size_t i = 0; i < recipe.documents.size(); ++i) {
-    const auto kind = recognise(*recipe.documents[i], recipe.request.file);
+  for (std::size_t i = 0; i < plan.documents.size(); ++i) {
+    const auto kind = recognise(*plan.documents[i], plan.request.file);
     const bool spans_documents = kind == Document::kubeadm || kind == Document::talos;
     if (kind != Document::other && (!spans_documents || !found.contains(kind))) found.emplace(kind, i);
   }
@@ -114,20 +113,20 @@ Planned plan_file(RewritePlan& recipe, bool in_token) {
   const bool for_k0sctl = found.contains(Document::k0sctl);
   if (for_k0sctl && found.contains(Document::k0s)) found.erase(found.find(Document::k0sctl));
   if (found.empty() || (in_token && found.begin()->first != Document::kubeconfig))
-    return plan_document(recipe, Document::other, false);
+    return plan_document(plan, Document::other, false);
   if (found.size() > 1) {
     const auto [first, second] = std::minmax(found.begin()->second, found.rbegin()->second);
-    return recipe.refuse(
+    return plan.refuse(
         fmt::format("it is ambiguous: documents {} and {} both describe a cluster", first + 1, second + 1),
         "Put them in files of their own.");
   }
   const auto [kind, document] = *found.begin();
-  recipe.document = document;
-  if (!recipe.request.context.empty() && kind != Document::kubeconfig && kind != Document::talosconfig)
-    return recipe.refuse("--context is only for a kubeconfig or a talosconfig, which this is not", "Leave it out.");
-  if (!recipe.request.controller.empty() && kind != Document::juju)
-    return recipe.refuse("--controller is only for Juju's controllers.yaml, which this is not", "Leave it out.");
-  return in_token ? plan_join_token(recipe) : plan_document(recipe, kind, for_k0sctl);
+  plan.document = document;
+  if (!plan.request.context.empty() && kind != Document::kubeconfig && kind != Document::talosconfig)
+    return plan.refuse("--context is only for a kubeconfig or a talosconfig, which this is not", "Leave it out.");
+  if (!plan.request.controller.empty() && kind != Document::juju)
+    return plan.refuse("--controller is only for Juju's controllers.yaml, which this is not", "Leave it out.");
+  return in_token ? plan_join_token(plan) : plan_document(plan, kind, for_k0sctl);
 }
 
 std::string with_appendix(std::string text, const std::string& appendix) {
@@ -144,35 +143,35 @@ Rewriting rewrite_yaml(const std::string& given, const RewriteRequest& request, 
   const auto& [text, first_respaced] = *respaced;
   auto documents = yaml::parse(text, request.file);
   if (!documents) return std::unexpected(RewriteError{.problem = documents.error()});
-  RewritePlan recipe;
-  recipe.request = request;
-  recipe.documents = std::move(*documents);
+  RewritePlan plan;
+  plan.request = request;
+  plan.documents = std::move(*documents);
   // Accept an empty config.yaml: k3s and RKE2 are installed without one, so the user may have just created it.
-  if (recipe.documents.empty() && is_rancher_config(yaml::Node(), request.file)) {
-    recipe.appendix = "tls-san+:";  // the `+` form works in a drop-in file too
-    recipe.documents = yaml::parse(recipe.appendix, "").value_or(recipe.documents);
+  if (plan.documents.empty() && is_rancher_config(yaml::Node(), request.file)) {
+    plan.appendix = "tls-san+:";  // the `+` form works in a drop-in file too
+    plan.documents = yaml::parse(plan.appendix, "").value_or(plan.documents);
   }
   if (first_respaced != 0) {
-    recipe.result.changes.emplace_back("replace no-break spaces by spaces");
-    recipe.warn(fmt::format("no-break spaces (U+00A0), first on line {}, are replaced by spaces", first_respaced),
-                "YAML does not count them as spaces. They come with text that is copied from a web page.");
+    plan.result.changes.emplace_back("replace no-break spaces by spaces");
+    plan.warn(fmt::format("no-break spaces (U+00A0), first on line {}, are replaced by spaces", first_respaced),
+              "YAML does not count them as spaces. They come with text that is copied from a web page.");
   }
-  if (const auto planned = plan_file(recipe, in_token); !planned) return std::unexpected(planned.error());
-  auto edited = recipe.apply(with_appendix(text, recipe.appendix));
+  if (const auto planned = plan_file(plan, in_token); !planned) return std::unexpected(planned.error());
+  auto edited = plan.apply(with_appendix(text, plan.appendix));
   if (!edited) return std::unexpected(edited.error());
-  recipe.result.text = std::move(*edited);
-  return std::move(recipe.result);
+  plan.result.text = std::move(*edited);
+  return std::move(plan.result);
 }
 
 Rewriting rewrite_token(const std::string& text, const RewriteRequest& request) {
   const auto refuse = [&](const Problem& found) {
     return std::unexpected(RewriteError{.problem = {.what = located(request.file, found.what), .fix = found.fix}});
   };
-  const auto kubeconfig = open_join_token(text);
+  const auto kubeconfig = decode_join_token(text);
   if (!kubeconfig) return refuse(kubeconfig.error());
   auto result = rewrite_yaml(*kubeconfig, request, true);
   if (!result) return result;
-  const auto token = seal_join_token(result->text);
+  const auto token = encode_join_token(result->text);
   if (!token) return refuse(token.error());
   result->text = result->changes.empty() ? text : *token + text.substr(text.find_last_not_of("\r\n") + 1);
   return result;

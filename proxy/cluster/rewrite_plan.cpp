@@ -103,7 +103,7 @@ void RewritePlan::warn_unless_port_is(std::uint16_t own) {
        "For them, have the relay listen on that port too.");
 }
 
-Planned RewritePlan::edit_embedded(const Path& path, const std::function<Planned(RewritePlan&)>& plan) {
+Planned RewritePlan::edit_embedded(const Path& path, const std::function<Planned(RewritePlan&)>& make_plan) {
   const auto& text = at(path).text;
   auto parsed = yaml::parse(text, request.file);
   if (!parsed || parsed->size() != 1)
@@ -111,7 +111,7 @@ Planned RewritePlan::edit_embedded(const Path& path, const std::function<Planned
   RewritePlan inner;
   inner.request = request;
   inner.documents = std::move(*parsed);
-  if (auto planned = plan(inner); !planned || inner.edits.empty()) return planned;
+  if (auto planned = make_plan(inner); !planned || inner.edits.empty()) return planned;
   const auto edited = inner.apply(text);
   if (!edited) return std::unexpected(edited.error());
   edits.push_back({.kind = Edit::Kind::set,

@@ -25,7 +25,7 @@ struct RewritePlan {
   // Warns if the relay's port is not `own`. It is for clusters whose Endpoints always have the API server's own port.
   void warn_unless_port_is(std::uint16_t own);
   // Edits the string at `path`, which holds a YAML document itself. `plan` gets that as a file of its own.
-  Planned edit_embedded(const Path& path, const std::function<Planned(RewritePlan&)>& plan);
+  Planned edit_embedded(const Path& path, const std::function<Planned(RewritePlan&)>& make_plan);
   // `text` with the edits made.
   [[nodiscard]] std::expected<std::string, RewriteError> apply(const std::string& text) const;
   // The error for a context or controller `name` that is empty or not among the `known`. The name comes from a flag, or
@@ -53,28 +53,28 @@ struct HostPortText {
   std::string port;
 };
 
-Planned plan_k0s(RewritePlan& recipe, bool for_k0sctl);
+Planned plan_k0s(RewritePlan& plan, bool for_k0sctl);
 // Plans across all of the file's kubeadm documents, not only the current one.
-Planned plan_kubeadm(RewritePlan& recipe);
-Planned plan_kubeconfig(RewritePlan& recipe);
-Planned plan_join_token(RewritePlan& recipe);
-Planned plan_juju(RewritePlan& recipe);
+Planned plan_kubeadm(RewritePlan& plan);
+Planned plan_kubeconfig(RewritePlan& plan);
+Planned plan_join_token(RewritePlan& plan);
+Planned plan_juju(RewritePlan& plan);
 // Plans for the ConfigMap cluster-info or kube-proxy, as kubectl prints it.
-Planned plan_configmap(RewritePlan& recipe);
-Planned plan_kind(RewritePlan& recipe);
+Planned plan_configmap(RewritePlan& plan);
+Planned plan_kind(RewritePlan& plan);
 
 // Whether this is the config.yaml of k3s or RKE2. That does not declare its kind, so its keys and its path, `file`,
 // decide.
 bool is_rancher_config(const yaml::Node& root, const std::string& file);
-Planned plan_rancher(RewritePlan& recipe);
+Planned plan_rancher(RewritePlan& plan);
 
 bool is_talos_document(const yaml::Node& root);
 // Plans across all of the file's Talos documents, not only the current one.
-Planned plan_talos(RewritePlan& recipe);
-Planned plan_talosconfig(RewritePlan& recipe);
+Planned plan_talos(RewritePlan& plan);
+Planned plan_talosconfig(RewritePlan& plan);
 
 bool is_microk8s_launch(const yaml::Node& root);
-Planned plan_microk8s_launch(RewritePlan& recipe);
+Planned plan_microk8s_launch(RewritePlan& plan);
 // Rewrites microk8s's csr.conf.template, which is in OpenSSL's format, not YAML. Returns nullopt for any other text.
 std::optional<Rewritten> rewrite_microk8s_template(const std::string& text, const RewriteRequest& request);
 

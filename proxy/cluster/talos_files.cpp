@@ -14,17 +14,17 @@ namespace {
 constexpr const char* kClusterDocument = "KubeClusterConfig";
 constexpr const char* kApiDocument = "KubeAPIServerConfig";
 
-Planned move_endpoint(RewritePlan& recipe, const Path& endpoint) {
-  const auto& address = recipe.request.address;
-  if (recipe.at(endpoint).text.empty()) {
-    recipe.set(endpoint, "https://" + host_and_port(address.host, address.port.value_or(kApiPort)));
-  } else if (const auto old = recipe.move_url(endpoint, address.port); !old) {
+Planned move_endpoint(RewritePlan& plan, const Path& endpoint) {
+  const auto& address = plan.request.address;
+  if (plan.at(endpoint).text.empty()) {
+    plan.set(endpoint, "https://" + host_and_port(address.host, address.port.value_or(kApiPort)));
+  } else if (const auto old = plan.move_url(endpoint, address.port); !old) {
     return std::unexpected(old.error());
   }
-  if (recipe.edits.empty()) return {};
-  recipe.warn("the endpoint is also the issuer of service account tokens, and a name in the API's certificate",
-              "That is no matter for a new cluster. On one that runs, restart the pods once this is applied, and\n"
-              "keep the old host in the API server's certSANs if anything still dials it.");
+  if (plan.edits.empty()) return {};
+  plan.warn("the endpoint is also the issuer of service account tokens, and a name in the API's certificate",
+            "That is no matter for a new cluster. On one that runs, restart the pods once this is applied, and\n"
+            "keep the old host in the API server's certSANs if anything still dials it.");
   return {};
 }
 
@@ -40,61 +40,61 @@ bool is_talos_document(const yaml::Node& root) {
                                                    !root["machine"]["certSANs"].items().empty());
 }
 
-Planned plan_talos(RewritePlan& recipe) {
+Planned plan_talos(RewritePlan& plan) {
   std::map<std::string, std::size_t> kinds;  // the main document's kind is ""
-  for (std::size_t i = 0; i < recipe.documents.size(); ++i) {
-    if (is_talos_document(*recipe.documents[i]) && !kinds.emplace((*recipe.documents[i])["kind"].text, i).second)
-      return recipe.refuse("it is ambiguous: it configures several Talos nodes", "Put them in files of their own.");
+  for (std::size_t i = 0; i < plan.documents.size(); ++i) {
+    if (is_talos_document(*plan.documents[i]) && !kinds.emplace((*plan.documents[i])["kind"].text, i).second)
+      return plan.refuse("it is ambiguous: it configures several Talos nodes", "Put them in files of their own.");
   }
   // Chooses the document that has a setting, and returns the path to the setting's parent.
   const auto home_of = [&](const char* kind, const Path& in_main) -> std::optional<Path> {
     const auto found = kinds.contains(kind) ? kinds.find(kind) : kinds.find("");
     if (found == kinds.end()) return std::nullopt;
-    recipe.document = found->second;
+    plan.document = found->second;
     return found->first.empty() ? in_main : Path();
   };
-  const auto& address = recipe.request.address;
+  const auto& address = plan.request.address;
   if (const auto cluster = home_of(kClusterDocument, {"cluster", "controlPlane"})) {
-    if (auto moved = move_endpoint(recipe, *cluster / "endpoint"); !moved) return moved;
+    if (auto moved = move_endpoint(plan, *cluster / "endpoint"); !moved) return moved;
   }
   if (home_of("", {})) {
-    const auto& type = recipe.at({"machine", "type"}).text;
+    const auto& type = plan.at({"machine", "type"}).text;
     if (type == "worker" || type == "join") return {};
     if (type.empty())
-      recipe.warn("it has no machine.type, so it is taken for a control plane node's",
-                  "For a worker, keep only the endpoint.");
-    recipe.add({"machine", "certSANs"}, address.host);
+      plan.warn("it has no machine.type, so it is taken for a control plane node's",
+                "For a worker, keep only the endpoint.");
+    plan.add({"machine", "certSANs"}, address.host);
   } else {
-    recipe.warn("the node's main document is not in this file",
-                fmt::format("On a control plane node, add {} to its machine.certSANs.", address.host));
+    plan.warn("the node's main document is not in this file",
+              fmt::format("On a control plane node, add {} to its machine.certSANs.", address.host));
   }
   if (const auto api = home_of(kApiDocument, {"cluster", "apiServer"}))
-    recipe.advertise(*api / "extraArgs" / "advertise-address");
-  recipe.warn_unless_port_is(kApiPort);
+    plan.advertise(*api / "extraArgs" / "advertise-address");
+  plan.warn_unless_port_is(kApiPort);
   return {};
 }
 
-Planned plan_talosconfig(RewritePlan& recipe) {
-  const auto& name = recipe.request.context.empty() ? recipe.at({"context"}).text : recipe.request.context;
-  if (recipe.at({"contexts", name}).children.empty())
-    return recipe.none_chosen("context", name, recipe.at({"contexts"}).keys());
+Planned plan_talosconfig(RewritePlan& plan) {
+  const auto& name = plan.request.context.empty() ? plan.at({"context"}).text : plan.request.context;
+  if (plan.at({"contexts", name}).children.empty())
+    return plan.none_chosen("context", name, plan.at({"contexts"}).keys());
   const Path endpoints{"contexts", name, "endpoints"};
-  const auto& address = recipe.request.address;
-  const auto first = HostPortText::parse(recipe.at(endpoints / std::size_t{0}).text);
+  const auto& address = plan.request.address;
+  const auto first = HostPortText::parse(plan.at(endpoints / std::size_t{0}).text);
   if (first.host.contains('/') || first.port.contains('/'))
-    return recipe.refuse("its endpoint is a URL, as Omni's are, and not a node's address",
-                         "Point that name at the relay, in DNS or in the hosts file.");
+    return plan.refuse("its endpoint is a URL, as Omni's are, and not a node's address",
+                       "Point that name at the relay, in DNS or in the hosts file.");
   const bool own_port = address.port && address.port != kApiPort;
   const auto endpoint =
       HostPortText{.host = address.host, .port = own_port ? std::to_string(*address.port) : first.port}.text();
   // Replace a single endpoint, but keep several: they are other nodes, which talosctl uses in turn.
-  if (recipe.at(endpoints).items().size() == 1) {
-    recipe.set(endpoints / std::size_t{0}, endpoint);
+  if (plan.at(endpoints).items().size() == 1) {
+    plan.set(endpoints / std::size_t{0}, endpoint);
   } else {
-    recipe.add(endpoints, endpoint, Edit::Kind::prepend);
+    plan.add(endpoints, endpoint, Edit::Kind::prepend);
   }
-  recipe.warn(fmt::format("talosctl verifies {}, and this file cannot name another server", address.host),
-              "So machine.certSANs must have it. Rewrite the control plane node's configuration too, and apply that.");
+  plan.warn(fmt::format("talosctl verifies {}, and this file cannot name another server", address.host),
+            "So machine.certSANs must have it. Rewrite the control plane node's configuration too, and apply that.");
   return {};
 }
 

@@ -15,7 +15,7 @@ using Words = std::vector<std::string_view>;
 struct DefaultRoute {
   std::string_view device;
   std::optional<IpAddress> gateway;
-  std::optional<IpAddress> provider;
+  std::optional<IpAddress> source;
   std::uint64_t metric = 0;
 };
 
@@ -65,7 +65,7 @@ void read_proc_route(const Words& words, Tables& tables) {
   if (*mask == 0) {
     tables.routes.push_back({.device = words[0],
                              .gateway = to_address(*gateway),
-                             .provider = std::nullopt,
+                             .source = std::nullopt,
                              .metric = parse_number(words[6]).value_or(0)});
   } else if (*gateway == 0) {
     tables.subnets.push_back({words[0], {to_address(*destination), static_cast<unsigned>(std::popcount(*mask))}});
@@ -81,7 +81,7 @@ Tables read_tables(std::string_view report) {
     if (words[0] == "default") {
       tables.routes.push_back({.device = after(words, "dev"),
                                .gateway = IpAddress::parse(after(words, "via")),
-                               .provider = IpAddress::parse(after(words, "src")),
+                               .source = IpAddress::parse(after(words, "src")),
                                .metric = parse_number(after(words, "metric")).value_or(0)});
     } else if (const auto network = CidrRange::parse(after(words, "inet"))) {
       tables.addresses.push_back({words[1], *network});
@@ -116,7 +116,7 @@ std::optional<IpAddress> source_of(const DefaultRoute& route, const std::vector<
     if (device == route.device && is_usable(network.address)) own.push_back(network);
   }
   for (const auto& network : own) {
-    if (network.address == route.provider) return network.address;
+    if (network.address == route.source) return network.address;
   }
   for (const auto& network : own) {
     if (route.gateway && network.contains(*route.gateway)) return network.address;
@@ -131,7 +131,7 @@ std::optional<IpAddress> default_route_source(std::string_view report) {
   std::erase_if(tables.routes, [](const DefaultRoute& route) { return is_inner_device(route.device); });
   while (!tables.routes.empty()) {
     const auto best = std::ranges::min_element(tables.routes, {}, &DefaultRoute::metric);
-    if (const auto provider = source_of(*best, tables.addresses)) return provider;
+    if (const auto source = source_of(*best, tables.addresses)) return source;
     tables.routes.erase(best);
   }
   return std::nullopt;

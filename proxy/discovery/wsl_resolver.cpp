@@ -81,8 +81,8 @@ WslResolver::WslResolver(event::Loop& loop, const config::WslTarget& spec, bool 
       loop_(loop),
       spec_(spec),
       keepalive_(keepalive),
-      holder_(loop),
-      restart_(loop, [this] { hold(); }),
+      keepalive_work_(loop),
+      restart_(loop, [this] { start_keepalive(); }),
       log_(loop) {}
 
 Result<void> WslResolver::check_platform() const {
@@ -90,23 +90,23 @@ Result<void> WslResolver::check_platform() const {
 }
 
 void WslResolver::on_found() {
-  if (keepalive_ && !holder_.running() && !restart_.running()) hold();
+  if (keepalive_ && !keepalive_work_.running() && !restart_.running()) start_keepalive();
 }
 
-void WslResolver::hold() {
-  held_since_ = loop_.now();
+void WslResolver::start_keepalive() {
+  keepalive_since_ = loop_.now();
   // `read` waits for the end of stdin, which comes when this process dies.
   const auto wait = [arguments = in_guest(spec_.distro, "read -r line; exit 0")] {
     const auto result = ask_wsl(arguments, std::nullopt);
     return result ? std::string("it exited") : result.error().problem.what;
   };
-  if (!holder_.start(wait, [this](const std::string& why) { on_released(why); }))
-    on_released("there is no thread for it");
+  if (!keepalive_work_.start(wait, [this](const std::string& why) { on_keepalive_ended(why); }))
+    on_keepalive_ended("there is no thread for it");
 }
 
-void WslResolver::on_released(const std::string& why) {
-  pause_ =
-      loop_.now() - held_since_ > kMaxRestartPause ? kMinPause : std::clamp(pause_ * 2, kMinPause, kMaxRestartPause);
+void WslResolver::on_keepalive_ended(const std::string& why) {
+  pause_ = loop_.now() - keepalive_since_ > kMaxRestartPause ? kMinPause
+                                                             : std::clamp(pause_ * 2, kMinPause, kMaxRestartPause);
   log_.write(log::Level::warning, fmt::format("the keep-alive of {} ended ({}); starting it again", spec_.name(), why));
   restart_.start(pause_);
   refresh();  // the guest may come back at another address

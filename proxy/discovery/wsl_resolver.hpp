@@ -18,15 +18,15 @@ class WslResolver final : public Resolver {
 
  private:
   void on_found() override;
-  void hold();
-  void on_released(const std::string& why);
+  void start_keepalive();
+  void on_keepalive_ended(const std::string& why);
 
   event::Loop& loop_;
   config::WslTarget spec_;
   bool keepalive_;
-  Duration held_since_{0};
+  Duration keepalive_since_{0};
   Duration pause_{0};
-  event::Work holder_;
+  event::Work keepalive_work_;
   event::Timer restart_;
   log::Throttle log_;
 };

@@ -41,7 +41,7 @@ class Loop {
   // its destructor must not use the object that owned it, which may be gone by then.
   template <class Owner>
   void deferred_delete(Owner owner) {
-    defer([doomed = std::move(owner)] {});
+    defer([deleted = std::move(owner)] {});
   }
   // Removes `element` from `list` now, and destroys it later as above.
   template <class T>

@@ -18,7 +18,7 @@ namespace towline::event {
 namespace {
 
 constexpr std::size_t kMaxOutput = std::size_t{1024} * 1024;
-constexpr std::size_t kMaxWords = 400;
+constexpr std::size_t kMaxSummaryBytes = 400;
 // A grandchild can keep the pipes open after the program has ended.
 constexpr std::chrono::milliseconds kWaitForOutput{500};
 
@@ -219,7 +219,7 @@ std::string error_summary(const ProcessResult& finished) {
     lines.insert(lines.begin(), fmt::format("it did not finish in {}.", duration_text(*finished.killed_after)));
   }
   if (lines.empty()) return fmt::format("exit code {}", finished.exit_code);
-  return printable(join(lines, " ").substr(0, kMaxWords));
+  return printable(join(lines, " ").substr(0, kMaxSummaryBytes));
 }
 
 }  // namespace towline::event

@@ -76,7 +76,7 @@ void WebSocket::answer_ping(std::string_view piece) {
 }
 
 WebSocket::Piece WebSocket::receive() {
-  for (int turns = 0; turns < kEmptyFramesPerIteration; ++turns) {
+  for (int frames_read = 0; frames_read < kEmptyFramesPerIteration; ++frames_read) {
     wslay_frame_iocb frame{};
     input_ = IoResult::moved;
     const auto result = frames_ ? wslay_frame_recv(frames_.get(), &frame) : int{WSLAY_ERR_NOMEM};

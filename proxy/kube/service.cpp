@@ -45,7 +45,7 @@ std::uint16_t pod_port(const Json& pod, const Json& service_port) {
   return 0;
 }
 
-void sort_pods(const Json& service, const Json& list, std::vector<Pod>& ready, std::vector<Pod>& starting) {
+void classify_pods(const Json& service, const Json& list, std::vector<Pod>& ready, std::vector<Pod>& starting) {
   for (const auto& item : member(list, "items")) {
     const auto address = IpAddress::parse(text_of(member(item, "status", "podIP")));
     if (!address || !member(item, "metadata", "deletionTimestamp").is_null()) continue;
@@ -109,7 +109,7 @@ std::expected<ServiceFinder::Found, LookupError> ServiceFinder::find() {
                                         http::percent_encoded(selector), page_query(kPodsPerPage, next)));
     if (!listed) return std::unexpected(listed.error());
     const auto list = parse_json(listed->body);
-    sort_pods(service, list, ready, starting);
+    classify_pods(service, list, ready, starting);
     next = text_of(member(list, "metadata", "continue"));
   }
   // If no pod is ready, use those that are running, since a Juju controller is dialled before it is ready.

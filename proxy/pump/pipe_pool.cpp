@@ -4,7 +4,7 @@ namespace towline::pump {
 namespace {
 
 constexpr std::size_t kMaxIdle = 16;
-constexpr std::chrono::seconds kRestAfterShortage{1};
+constexpr std::chrono::seconds kPauseAfterShortage{1};
 
 }  // namespace
 
@@ -29,7 +29,7 @@ std::unique_ptr<net::Pipe> PipePool::open() {
   if (loop_.now() < next_open_) return nullptr;
   auto pipe = lent_ < max_ ? net::Pipe::open() : nullptr;
   if (pipe) return pipe;
-  next_open_ = loop_.now() + kRestAfterShortage;
+  next_open_ = loop_.now() + kPauseAfterShortage;
   if (lent_ < max_) {
     shortage_log_.write(log::Level::warning,
                         "copying instead of splicing: the system gives no large pipe; raise fs.pipe-user-pages-soft, "

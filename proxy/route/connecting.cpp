@@ -43,7 +43,7 @@ void Connecting::cancel() {
   target_.reset();
 }
 
-bool Connecting::next_target() {
+bool Connecting::try_another_target() {
   const bool replayable = hello_.state() == Hello::complete || hello_.state() == Hello::silent;
   if (!replayable || hang_up_passed_on_ || sent_past_hello_ ||
       std::ranges::none_of(port_.balancer().targets(), &target::Target::has_available))

@@ -44,7 +44,7 @@ class Connecting final : net::SocketCallbacks, target::Dialer::Callbacks {
   void stop_holding() { dialer_.stop_holding(); }
   void cancel();
   // Drops a silent target and dials again. Returns false if that would lose bytes, or if no target is available.
-  bool next_target();
+  bool try_another_target();
 
   [[nodiscard]] bool held() const { return !target_ || pending_; }
   [[nodiscard]] bool uses(const target::Candidate& candidate) const { return target_ && dialer_.chosen() == candidate; }

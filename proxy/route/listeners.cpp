@@ -16,7 +16,7 @@ constexpr std::chrono::milliseconds kPauseAfterError{100};
 Listeners::Listeners(event::Loop& loop, net::ListenerRegistry& registry, Callbacks& owner)
     : registry_(registry), owner_(owner), error_log_(loop) {}
 
-Result<void> Listeners::open(Open& into, const BindRequest& request) {
+Result<void> Listeners::open(ListenerMap& into, const BindRequest& request) {
   const auto& route = request.port->route();
   const Endpoint at{.address = request.bind.address, .port = request.port->map().listen};
   auto& active = into[at];
@@ -35,7 +35,7 @@ Result<void> Listeners::open(Open& into, const BindRequest& request) {
   return acceptor ? Result<void>() : std::unexpected(acceptor.error());
 }
 
-Result<void> Listeners::open_all(Open& into, const std::vector<BindRequest>& requests) {
+Result<void> Listeners::open_all(ListenerMap& into, const std::vector<BindRequest>& requests) {
   for (const auto& request : requests) {
     if (auto opened = open(into, request); !opened) return opened;
   }
@@ -73,7 +73,7 @@ Result<void> Listeners::reconfigure(const RouteTable& table) {
       }
     }
   }
-  Open fresh;
+  ListenerMap fresh;
   if (auto opened = open_all(fresh, free); !opened) return opened;
   // Tries each blocked address on any free port before closing anything. That catches the likeliest failure, an address
   // that this host lacks.
@@ -138,7 +138,7 @@ void Listeners::resume() {
 }
 
 // Closing a listener resets the clients in its queue, so they are accepted first.
-void Listeners::close(Open::iterator entry) {
+void Listeners::close(ListenerMap::iterator entry) {
   auto& active = entry->second;
   std::erase(paused_, &active);
   active.acceptor->accept_waiting(kAcceptsAtClose);

@@ -38,23 +38,23 @@ class Listeners {
     bool paused = false;
   };
 
-  using Open = std::map<Endpoint, ActiveListener>;
+  using ListenerMap = std::map<Endpoint, ActiveListener>;
 
   struct BindRequest {
     std::shared_ptr<RoutePort> port;
     config::Bind bind;
   };
 
-  Result<void> open(Open& into, const BindRequest& request);
-  Result<void> open_all(Open& into, const std::vector<BindRequest>& requests);
+  Result<void> open(ListenerMap& into, const BindRequest& request);
+  Result<void> open_all(ListenerMap& into, const std::vector<BindRequest>& requests);
   [[nodiscard]] std::vector<Endpoint> conflicts_with(const Endpoint& at) const;
-  void close(Open::iterator entry);
+  void close(ListenerMap::iterator entry);
   [[nodiscard]] net::Acceptor::Options accept_options(ActiveListener& active);
   void pause(ActiveListener& active);
 
   net::ListenerRegistry& registry_;
   Callbacks& owner_;
-  Open open_;
+  ListenerMap open_;
   std::vector<ActiveListener*> paused_;
   log::Throttle error_log_;
 };

@@ -194,7 +194,8 @@ void Relay::on_check_failure(const target::CheckFailure& failure) {
     if (failure.certain && port->route().reset_when_down) resetting.insert(&port->counters());
   }
   const auto cut = std::ranges::count_if(affected, [&](Stream* stream) {
-    if ((failure.silent && stream->next_target()) || !resetting.contains(&stream->port().counters())) return false;
+    if ((failure.silent && stream->try_another_target()) || !resetting.contains(&stream->port().counters()))
+      return false;
     stream->abort("its target is down");
     return true;
   });

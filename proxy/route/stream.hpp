@@ -33,7 +33,7 @@ class Stream final : Connecting::Callbacks, pump::Pump::Callbacks {
   void stop_holding();
   void abort(std::string_view why) { close(why); }
   // Drops a silent target and dials again. Returns false if that would lose bytes, or if no target is available.
-  bool next_target() { return connecting_ && connecting_->next_target(); }
+  bool try_another_target() { return connecting_ && connecting_->try_another_target(); }
 
   [[nodiscard]] const RoutePort& port() const { return *port_; }
   [[nodiscard]] const Endpoint& peer() const { return peer_; }

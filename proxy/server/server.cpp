@@ -83,7 +83,7 @@ void Server::try_listening() {
   close();
   if (std::ranges::none_of(table_->guests(), &discovery::Resolver::awaits_first_answer)) {
     on_problem(bound.error());
-  } else if (std::exchange(logged_, kWaitingForWsl) != kWaitingForWsl) {
+  } else if (std::exchange(why_not_listening_, kWaitingForWsl) != kWaitingForWsl) {
     log::info("{}; waiting for WSL, which may tell why", bound.error().what);
   }
 }
@@ -105,7 +105,7 @@ Result<void> Server::listen() {
   if (!bound) return bound;
   state_ = State::listening;
   timer_.stop();
-  logged_.clear();
+  why_not_listening_.clear();
   start_tunnels(relay);
   os::tell_service_manager("READY=1");
   start_task();
@@ -165,7 +165,7 @@ void Server::on_problem(const Problem& found) {
   if (!options_.unattended) {
     failure_ = Failure{.problem = found};
     stopping_ = true;
-  } else if (std::exchange(logged_, found.what) != found.what) {
+  } else if (std::exchange(why_not_listening_, found.what) != found.what) {
     log::at(log::Level::error, "{} Trying again until it works.", one_line(found));
   }
   stop_listening();
@@ -197,8 +197,9 @@ void Server::close() {
 admin::Readiness Server::readiness() const {
   using Ready = admin::Readiness::State;
   if (!relay_) {
-    const bool explained = !logged_.empty() && logged_ != kWaitingForWsl;
-    return {.state = explained ? Ready::retrying : Ready::starting, .reason = explained ? logged_ : kNotListening};
+    const bool explained = !why_not_listening_.empty() && why_not_listening_ != kWaitingForWsl;
+    return {.state = explained ? Ready::retrying : Ready::starting,
+            .reason = explained ? why_not_listening_ : kNotListening};
   }
   admin::Readiness worst;
   for (const auto& peer : tunnels_.states()) {

@@ -68,7 +68,7 @@ class Server {
   bool stopping_ = false;  // false: the server listens again after it has drained
   Duration started_;
   Duration flush_until_{0};
-  std::string logged_;  // the last logged reason for not listening, so that it is not repeated
+  std::string why_not_listening_;  // the last logged reason for not listening, so that it is not repeated
   std::optional<Failure> failure_;
   net::ListenerRegistry listeners_;
   std::optional<route::Relay> relay_;

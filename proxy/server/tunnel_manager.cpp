@@ -11,14 +11,14 @@ namespace {
 constexpr std::size_t kMinPendingLinks = 4;
 constexpr std::size_t kMaxPendingLinks = 256;
 constexpr std::size_t kForLinks = 256;
-constexpr std::size_t kPipesForCopies = 8;
+constexpr std::size_t kPipesForReplay = 8;
 
 std::size_t pending_links_for(std::size_t free) {
   return std::clamp(free / 8, kMinPendingLinks, kMaxPendingLinks);
 }
 
 std::size_t pipes_for(std::size_t free, const config::Config& config) {
-  return config.splice && net::Pipe::available() ? std::min(free / 64, kPipesForCopies) : 0;
+  return config.splice && net::Pipe::available() ? std::min(free / 64, kPipesForReplay) : 0;
 }
 
 }  // namespace

@@ -127,7 +127,7 @@ InstallStep remove_step(const fs::path& path) {
   return {.description = "remove " + path_text(path), .action = action};
 }
 
-InstallStep regardless(InstallStep step) {
+InstallStep ignoring_failure(InstallStep step) {
   step.action = [action = std::move(step.action)]() -> Result<void> {
     std::ignore = action();
     return {};

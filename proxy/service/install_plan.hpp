@@ -36,7 +36,7 @@ std::optional<std::string> original_of_snapshot(const std::string& file);
 // Removes a file or a whole directory, and then its parent if that is empty.
 InstallStep remove_step(const std::filesystem::path& path);
 // Wraps `step` so that its failure is silently ignored.
-InstallStep regardless(InstallStep step);
+InstallStep ignoring_failure(InstallStep step);
 
 // Runs a system program, given by name. Unless it exits 0, fails with the program's output as the message.
 Result<void> run_tool(std::vector<std::string> arguments, const std::string& fix);

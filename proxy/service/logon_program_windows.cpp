@@ -15,7 +15,7 @@ namespace {
 
 constexpr const char* kRunKey = R"(Software\Microsoft\Windows\CurrentVersion\Run)";
 constexpr DWORD kPollMs = 50;
-constexpr DWORD kPatienceMs = 120'000;
+constexpr DWORD kTimeoutMs = 120'000;
 constexpr DWORD kRestartMs = 2000;
 
 // The name of the stop event. The event exists while the program runs in any of the user's sessions, and setting it
@@ -85,7 +85,7 @@ bool exists(const std::string& name) {
 
 InstallStep stop_step(const std::string& name) {
   const auto action = [name]() -> Result<void> {
-    for (DWORD waited = 0; waited < kPatienceMs; waited += kPollMs) {
+    for (DWORD waited = 0; waited < kTimeoutMs; waited += kPollMs) {
       if (const auto event = open_event(name); !event || SetEvent(event.get()) == 0) return {};
       Sleep(kPollMs);
     }

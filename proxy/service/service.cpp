@@ -16,7 +16,7 @@ namespace {
 constexpr std::chrono::seconds kStartLimit{15};
 constexpr std::chrono::milliseconds kStartPoll{50};
 
-Result<void> carry_registry(const std::filesystem::path& from, const std::filesystem::path& to) {
+Result<void> copy_registry(const std::filesystem::path& from, const std::filesystem::path& to) {
   const auto own = tunnel::read_registry(to);
   if (!own || *own) return own ? Result<void>() : std::unexpected(own.error());
   const auto users = tunnel::read_registry(from);
@@ -49,7 +49,7 @@ void plan_keys(InstallPlan& plan, const ServiceSpec& spec) {
     plan.steps.push_back(
         {.description = fmt::format("keep the gateway's key in {}; if none is there, take the one in {}, or make one",
                                     shown, path_text(spec.user_state)),
-         .action = [from = spec.user_state, directory] { return carry_registry(from, directory); }});
+         .action = [from = spec.user_state, directory] { return copy_registry(from, directory); }});
     plan.notes.emplace_back("Without --state-dir, `towline invite` and `towline revoke` now act on this service.");
   }
   // Leave the gateways from earlier installs that this one does not name. The service's command has no token, so it

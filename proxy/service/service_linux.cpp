@@ -46,12 +46,12 @@ bool anyone_can_change(const fs::path& path) {
 }
 
 // The possible install directories. The second is for a machine where someone other than root can change /usr/local.
-std::array<fs::path, 2> homes_of(const std::string& name) {
+std::array<fs::path, 2> install_directories(const std::string& name) {
   return {fs::path("/usr/local/lib/towline") / name, fs::path("/usr/lib/towline") / name};
 }
 
 // Where systemd keeps a DynamicUser's StateDirectory. systemd makes that user the owner of whatever it finds there.
-fs::path state_of(const std::string& name) {
+fs::path state_directory_of(const std::string& name) {
   return fs::path("/var/lib/private") / name;
 }
 
@@ -115,7 +115,7 @@ bool systemd_runs() {
 }  // namespace
 
 fs::path service_state_directory(const std::string& name, const config::Config& /*config*/) {
-  return state_of(name);
+  return state_directory_of(name);
 }
 
 std::map<std::string, fs::path> installed_gateways() {
@@ -126,7 +126,8 @@ std::map<std::string, fs::path> installed_gateways() {
     const std::string name = entry->path().stem();
     if (admin::service_name(name) != name || entry->path() != unit_path(name)) continue;
     const auto text = read_text_file(entry->path()).value_or("");
-    if (text.starts_with(kUnitMark) && text.contains(fmt::format("\n{}\n", kGatewayMark))) found[name] = state_of(name);
+    if (text.starts_with(kUnitMark) && text.contains(fmt::format("\n{}\n", kGatewayMark)))
+      found[name] = state_directory_of(name);
   }
   return found;
 }
@@ -145,7 +146,7 @@ Result<InstallPlan> plan_install(const ServiceSpec& spec) {
     plan.obstacle = {.what = "systemd is not running here",
                      .fix = "In WSL, put systemd=true under [boot] in /etc/wsl.conf, and run `wsl --shutdown`."};
   }
-  const auto homes = homes_of(spec.name);
+  const auto homes = install_directories(spec.name);
   const auto& home = only_root_can_change(homes.front()) ? homes.front() : homes.back();
   auto program = os::own_executable();
   if (!usable_in_place(program, {"/usr/bin/", "/usr/local/", "/opt/"}, fs::perms::others_exec) ||
@@ -171,7 +172,7 @@ Result<InstallPlan> plan_install(const ServiceSpec& spec) {
   plan.steps.push_back(systemctl({"daemon-reload"}));
   plan.steps.push_back(systemctl({"enable", unit}));
   // Ignore a failed restart: await_service() then reports the cause, which systemctl does not.
-  plan.steps.push_back(regardless(systemctl({"restart", unit})));
+  plan.steps.push_back(ignoring_failure(systemctl({"restart", unit})));
   plan.await_service = [name = spec.name, unit] {
     return await_service(name, [&] { return state_without_process(unit); });
   };
@@ -186,7 +187,7 @@ InstallPlan plan_uninstall(const std::string& name) {
     if (systemd_runs()) {
       plan.steps.push_back(systemctl({"stop", name + ".service"}));
       // Without this, a failed unit would stay listed.
-      plan.steps.push_back(regardless(systemctl({"reset-failed", name + ".service"})));
+      plan.steps.push_back(ignoring_failure(systemctl({"reset-failed", name + ".service"})));
     }
     plan.steps.push_back({.description = "remove " + unit.native(), .action = [unit]() -> Result<void> {
                             std::error_code error;
@@ -195,10 +196,10 @@ InstallPlan plan_uninstall(const std::string& name) {
                           }});
     if (systemd_runs()) plan.steps.push_back(systemctl({"daemon-reload"}));
   }
-  for (const auto& home : homes_of(name)) {
+  for (const auto& home : install_directories(name)) {
     if (present(home)) plan.steps.push_back(remove_step(home));
   }
-  plan_leftovers(plan, state_of(name));
+  plan_leftovers(plan, state_directory_of(name));
   return plan;
 }
 

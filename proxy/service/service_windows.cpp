@@ -26,13 +26,13 @@ enum class Kind : std::uint8_t { system, logon };
 // The arguments live in a file beside the installed program, because a logon command has at most 260 characters.
 constexpr const char* kArgumentsFile = "service.json";
 
-fs::path home_of(Kind kind, const std::string& name) {
+fs::path install_directory(Kind kind, const std::string& name) {
   return win32::known_folder(kind == Kind::system ? CSIDL_PROGRAM_FILES : CSIDL_LOCAL_APPDATA) / "towline" / name;
 }
 
 // The state directory is outside the install directory, so that it survives an uninstall.
-fs::path state_of(Kind kind, const std::string& name) {
-  return home_of(kind, "state") / name;
+fs::path state_directory_of(Kind kind, const std::string& name) {
+  return install_directory(kind, "state") / name;
 }
 
 Kind kind_of(const config::Config& config) {
@@ -41,7 +41,7 @@ Kind kind_of(const config::Config& config) {
 
 bool installed(Kind kind, const std::string& name) {
   std::error_code ignored;
-  return fs::exists(home_of(kind, name), ignored);
+  return fs::exists(install_directory(kind, name), ignored);
 }
 
 bool same_file(const fs::path& a, const fs::path& b) {
@@ -56,7 +56,7 @@ void need_elevation(InstallPlan& plan) {
 }
 
 // Blocks the plan if a service or logon program has this name but no install directory, since it is not towline's.
-void leave_strangers_alone(InstallPlan& plan, const std::string& name) {
+void refuse_foreign_service(InstallPlan& plan, const std::string& name) {
   if ((system_service::exists(name) && !installed(Kind::system, name)) ||
       (logon_program::exists(name) && !installed(Kind::logon, name))) {
     plan.obstacle = {.what = fmt::format("a service or logon program called {} was not installed by towline", name),
@@ -65,7 +65,7 @@ void leave_strangers_alone(InstallPlan& plan, const std::string& name) {
 }
 
 // Moves the running program to the temporary directory: Windows cannot delete a running program, but can move it.
-InstallStep step_aside(const fs::path& program) {
+InstallStep move_program_step(const fs::path& program) {
   std::error_code ignored;
   const auto aside = fs::temp_directory_path(ignored) / fmt::format("towline-{}.old", GetCurrentProcessId());
   return {.description = "move this program to " + path_text(aside), .action = [=]() -> Result<void> {
@@ -88,8 +88,9 @@ void plan_removal(InstallPlan& plan, Kind kind, const std::string& name) {
   plan_stop(plan, kind, name);
   if (kind == Kind::system && system_service::exists(name)) plan.steps.push_back(system_service::delete_step(name));
   if (kind == Kind::logon && logon_program::exists(name)) plan.steps.push_back(logon_program::delete_step(name));
-  const auto home = home_of(kind, name);
-  if (same_file(os::own_executable(), home / "towline.exe")) plan.steps.push_back(step_aside(home / "towline.exe"));
+  const auto home = install_directory(kind, name);
+  if (same_file(os::own_executable(), home / "towline.exe"))
+    plan.steps.push_back(move_program_step(home / "towline.exe"));
   plan.steps.push_back(remove_step(home));
 }
 
@@ -108,7 +109,7 @@ void plan_firewall(InstallPlan& plan, const std::string& name, const fs::path& p
   }
   for (const auto& command : deletions) {
     // Ignore a failure: netsh fails when there is no such rule.
-    plan.steps.push_back(regardless(
+    plan.steps.push_back(ignoring_failure(
         {.description = "run " + win32::command_line(command), .action = [command] { return run_tool(command, ""); }}));
   }
   for (const auto& command : additions) {
@@ -134,11 +135,12 @@ void plan_files(InstallPlan& plan, const ServiceSpec& spec, Kind kind, const fs:
   const auto log_file = spec.log_file.empty() ? home / "logs" / "towline.log" : spec.log_file;
   arguments.insert(arguments.end(), {"--log-file", path_text(log_file)});
   if (spec.has_kubeconfig())
-    arguments.insert(arguments.end(), {"--kubeconfig", path_text(state_of(kind, spec.name) / kKubeconfigCopy)});
+    arguments.insert(arguments.end(),
+                     {"--kubeconfig", path_text(state_directory_of(kind, spec.name) / kKubeconfigCopy)});
   if (spec.has_state()) {
-    arguments.insert(arguments.end(), {"--state-dir", path_text(state_of(kind, spec.name))});
+    arguments.insert(arguments.end(), {"--state-dir", path_text(state_directory_of(kind, spec.name))});
     if (kind == Kind::system)
-      plan.steps.push_back(system_service::grant_step(spec.name, state_of(kind, spec.name), true));
+      plan.steps.push_back(system_service::grant_step(spec.name, state_directory_of(kind, spec.name), true));
     plan_keys(plan, spec);
   }
   plan.notes.push_back("Its log: " + path_text(log_file));
@@ -162,19 +164,19 @@ std::vector<std::string> service_command(const fs::path& program, const std::str
 }  // namespace
 
 fs::path service_state_directory(const std::string& name, const config::Config& config) {
-  return state_of(kind_of(config), name);
+  return state_directory_of(kind_of(config), name);
 }
 
 std::map<std::string, fs::path> installed_gateways() {
   std::map<std::string, fs::path> found;
   for (const auto kind : {Kind::system, Kind::logon}) {
     std::error_code error;
-    for (fs::directory_iterator entry(home_of(kind, ""), error); !error && entry != fs::directory_iterator();
+    for (fs::directory_iterator entry(install_directory(kind, ""), error); !error && entry != fs::directory_iterator();
          entry.increment(error)) {
       const auto name = path_text(entry->path().filename());
       const auto text = read_text_file(path_text(entry->path() / kArgumentsFile)).value_or("");
       const auto stored = nlohmann::json::parse(text, nullptr, false);
-      if (stored.contains("gateway") && stored["gateway"] == true) found[name] = state_of(kind, name);
+      if (stored.contains("gateway") && stored["gateway"] == true) found[name] = state_directory_of(kind, name);
     }
   }
   return found;
@@ -182,7 +184,7 @@ std::map<std::string, fs::path> installed_gateways() {
 
 Result<InstallPlan> plan_install(const ServiceSpec& spec) {
   const auto kind = kind_of(spec.config);
-  const auto home = home_of(kind, spec.name);
+  const auto home = install_directory(kind, spec.name);
   if (kind == Kind::system && !spec.log_file.empty()) {
     return problem("--log-file: the service's account may write only to its own directory",
                    "Leave it out; the log is kept in " + path_text(home / "logs"));
@@ -211,7 +213,7 @@ Result<InstallPlan> plan_install(const ServiceSpec& spec) {
     plan.steps.push_back(logon_program::start_step(program, command));
   }
   plan.await_service = [name = spec.name] { return await_service(name, [] { return std::nullopt; }); };
-  leave_strangers_alone(plan, spec.name);
+  refuse_foreign_service(plan, spec.name);
   return plan;
 }
 
@@ -219,11 +221,11 @@ InstallPlan plan_uninstall(const std::string& name) {
   InstallPlan plan;
   for (const auto kind : {Kind::system, Kind::logon}) {
     // Remove the install directory last: while it exists, a failed uninstall can be repeated.
-    if (installed(kind, name)) plan_firewall(plan, name, home_of(kind, name) / "towline.exe", {});
+    if (installed(kind, name)) plan_firewall(plan, name, install_directory(kind, name) / "towline.exe", {});
     plan_removal(plan, kind, name);
-    plan_leftovers(plan, state_of(kind, name));
+    plan_leftovers(plan, state_directory_of(kind, name));
   }
-  leave_strangers_alone(plan, name);
+  refuse_foreign_service(plan, name);
   return plan;
 }
 

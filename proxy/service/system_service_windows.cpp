@@ -19,7 +19,7 @@ namespace {
 using Service = win32::Owned<SC_HANDLE, CloseServiceHandle>;
 
 constexpr DWORD kPollMs = 50;
-constexpr DWORD kPatienceMs = 120'000;
+constexpr DWORD kTimeoutMs = 120'000;
 constexpr DWORD kRestartMs = 2000;
 constexpr const wchar_t* kAccount = L"NT AUTHORITY\\LocalService";
 
@@ -39,7 +39,7 @@ Service open(const std::string& name, DWORD access) {
 
 Result<void> await_state(const Service& service, const std::string& name, DWORD wanted) {
   SERVICE_STATUS status{};
-  for (DWORD waited = 0; waited < kPatienceMs; waited += kPollMs) {
+  for (DWORD waited = 0; waited < kTimeoutMs; waited += kPollMs) {
     if (QueryServiceStatus(service.get(), &status) == 0) return failure("query", name);
     if (status.dwCurrentState == wanted) return {};
     if (status.dwCurrentState == SERVICE_STOPPED) break;
@@ -107,7 +107,7 @@ void report(DWORD state, int exit_code = 0) {
       .dwWin32ExitCode = exit_code == 0 ? DWORD{NO_ERROR} : DWORD{ERROR_SERVICE_SPECIFIC_ERROR},
       .dwServiceSpecificExitCode = static_cast<DWORD>(exit_code),
       .dwCheckPoint = 0,
-      .dwWaitHint = state == SERVICE_STOP_PENDING ? kPatienceMs : 0};
+      .dwWaitHint = state == SERVICE_STOP_PENDING ? kTimeoutMs : 0};
   self.exit_code = exit_code;
   if (self.handle != nullptr) SetServiceStatus(self.handle, &status);
   if (state == SERVICE_STOPPED) self.handle = nullptr;

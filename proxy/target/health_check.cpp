@@ -8,7 +8,7 @@ namespace towline::target {
 namespace {
 
 constexpr std::chrono::seconds kCheckLimit{2};
-constexpr std::chrono::milliseconds kWaitForPlaces{100};
+constexpr std::chrono::milliseconds kWaitForDestinations{100};
 
 // A TLS client that verifies no certificate: towline does not know the cluster's CA, and a check sends nothing secret.
 const std::expected<tls::ClientContext, std::string>& trusting_client() {
@@ -41,7 +41,7 @@ void HealthCheck::begin_round() {
   auto& provider = target_->provider();
   const auto destinations = provider.destinations();
   const bool pending = destinations.empty() && provider.resolving() && waited_ < kCheckLimit;
-  waited_ += pending ? kWaitForPlaces : Duration{0};
+  waited_ += pending ? kWaitForDestinations : Duration{0};
   if (destinations.empty() && !pending) target_->record_unresolved();
   for (const auto& destination : destinations) {
     if (const auto to = provider.endpoint(destination, target_->port()); to && local_addresses_.is_own_listener(*to)) {
@@ -52,7 +52,7 @@ void HealthCheck::begin_round() {
       record_result(destination, socket.error().reason, false, false);
     }
   }
-  const auto pause = pending ? kWaitForPlaces : options_.interval;
+  const auto pause = pending ? kWaitForDestinations : options_.interval;
   timer_.start(probes_.empty() ? pause : kCheckLimit);
 }
 

@@ -109,8 +109,8 @@ struct Trial final : pump::Pump::Callbacks {
     if (random() % 2 == 0) std::swap(endings[0], endings[1]);
     client.emplace(resources.loop, std::move(near.dialled), random(), endings[0]);
     server.emplace(resources.loop, std::move(far.accepted), random(), endings[1]);
-    joint.emplace(resources, *near.accepted, *far.dialled, Duration{0}, *this);
-    joint->start({}, {});
+    pump_under_test.emplace(resources, *near.accepted, *far.dialled, Duration{0}, *this);
+    pump_under_test->start({}, {});
   }
 
   void on_pump_done(pump::CloseReason result) override {
@@ -128,7 +128,7 @@ struct Trial final : pump::Pump::Callbacks {
   test::Connection far;
   std::optional<Peer> client;
   std::optional<Peer> server;
-  std::optional<pump::Pump> joint;
+  std::optional<pump::Pump> pump_under_test;
   std::optional<pump::CloseReason> outcome;
 };
 
@@ -163,7 +163,7 @@ std::uint64_t run_trials(std::size_t max_pipes) {
       check_direction(*trial.client, *trial.server);
       check_direction(*trial.server, *trial.client);
       if (!aborts(*trial.client) && !aborts(*trial.server)) CHECK(trial.outcome == pump::CloseReason::clean);
-      spliced += trial.joint->upstream().spliced() + trial.joint->downstream().spliced();
+      spliced += trial.pump_under_test->upstream().spliced() + trial.pump_under_test->downstream().spliced();
     }
   }
   CHECK(resources.pipes.lent() == 0);

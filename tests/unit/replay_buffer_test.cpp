@@ -10,14 +10,14 @@ namespace {
 // replay buffer.
 class Sender {
  public:
-  explicit Sender(std::uint64_t seed) : dice_(seed) {}
+  explicit Sender(std::uint64_t seed) : rng_(seed) {}
 
   void step() {
     if (source_->size() == 0) refill();
-    const auto limit = 1 + dice_.below(source_->size());
-    const auto teed = dice_.one_in(5) ? 0 : replay.tee(*source_, limit);
+    const auto limit = 1 + rng_.below(source_->size());
+    const auto teed = rng_.one_in(5) ? 0 : replay.tee(*source_, limit);
     if (teed > 0) {
-      const auto taken = dice_.one_in(2) ? teed : dice_.below(teed);
+      const auto taken = rng_.one_in(2) ? teed : rng_.below(teed);
       source_->discard(taken);
       replay.keep_teed(taken);
       spliced += taken;
@@ -25,8 +25,8 @@ class Sender {
       replay.append(*source_, limit);
       CHECK(sent_from(replay.cursor()));
     }
-    if (dice_.one_in(8)) replay.trim(somewhere());
-    if (!dice_.one_in(30)) return;
+    if (rng_.one_in(8)) replay.trim(somewhere());
+    if (!rng_.one_in(30)) return;
     replay.leave_pipes();
     CHECK(pipes.lent() == 0);
     replay.rewind(somewhere());
@@ -40,11 +40,11 @@ class Sender {
   std::size_t spliced = 0;
 
  private:
-  std::uint64_t somewhere() { return replay.begin() + dice_.below(replay.end() - replay.begin() + 1); }
+  std::uint64_t somewhere() { return replay.begin() + rng_.below(replay.end() - replay.begin() + 1); }
 
   void refill() {
-    std::string piece(1 + dice_.below(dice_.one_in(4) ? 60'000 : 500), '\0');
-    std::ranges::generate(piece, [&] { return static_cast<char>(dice_.below(256)); });
+    std::string piece(1 + rng_.below(rng_.one_in(4) ? 60'000 : 500), '\0');
+    std::ranges::generate(piece, [&] { return static_cast<char>(rng_.below(256)); });
     stream_.append(piece, 0, connection_.dialled->write(piece).bytes);
     test::run_until(*loop, [&] { return source_->fill(*connection_.accepted->fast_path()); });
   }
@@ -58,7 +58,7 @@ class Sender {
     return written == stream_.substr(offset, replay.end() - offset);
   }
 
-  test::Rng dice_;
+  test::Rng rng_;
   test::Connection connection_{*loop};
   std::unique_ptr<net::Pipe> source_ = net::Pipe::open();
   std::string stream_;

@@ -86,7 +86,7 @@ class SimulatedTunnel {
       if (queue.size > 100'000) return {};
       const std::string_view taken(bytes.data(),
                                    bytes.size() < 100 ? bytes.size() : 1 + world_.rng.below(bytes.size()));
-      if (!connection_->encrypted && !taken.starts_with("towline")) world_.on_bare_bytes(taken);
+      if (!connection_->encrypted && !taken.starts_with("towline")) world_.on_unencrypted_bytes(taken);
       queue.push(taken, world_.now + world_.delay());
       return {.status = net::IoResult::moved, .bytes = taken.size()};
     }
@@ -202,7 +202,7 @@ class SimulatedTunnel {
   Rng rng;
   bool faulty = false;
   std::function<void(tunnel::StreamId, std::unique_ptr<net::Socket>)> on_stream;
-  std::function<void(std::string_view)> on_bare_bytes = [](std::string_view) {};
+  std::function<void(std::string_view)> on_unencrypted_bytes = [](std::string_view) {};
   End<tunnel::GatewaySession> gateway;
   End<tunnel::AgentSession> agent;
 

@@ -84,7 +84,7 @@ struct Run {
     world.on_stream = [this](tunnel::StreamId stream, auto socket) {
       pairs.at(stream).target.socket = std::move(socket);
     };
-    world.on_bare_bytes = [](std::string_view bytes) {
+    world.on_unencrypted_bytes = [](std::string_view bytes) {
       REQUIRE(std::ranges::none_of(bytes, [](char c) { return (c & 0x80) != 0; }));
     };
   }

@@ -18,7 +18,7 @@ using Json = nlohmann::json;
 
 constexpr int kFormat = 1;
 constexpr int kMaxDepth = 4;
-constexpr const char* kRosterFile = "gateway.json";
+constexpr const char* kRegistryFile = "gateway.json";
 constexpr std::string_view kEnrolmentPrefix = "agent-";
 
 struct CorruptState : std::runtime_error {
@@ -97,7 +97,7 @@ Result<T> read_file(const fs::path& path, T (*convert)(const Json&), std::string
       fmt::format("It has been left as it is. Restore it from a backup, or move it away and {}.", start_anew));
 }
 
-AgentRegistry to_roster(const Json& file) {
+AgentRegistry to_registry(const Json& file) {
   AgentRegistry registry{.private_key = key_of(file), .members = {}, .revoked = {}};
   for (const auto& key : file.value("revoked", Json::array())) registry.revoked.push_back(must(to_digest(key)));
   for (const auto& agent : file.at("agents").get_ref<const Json::array_t&>()) {
@@ -147,12 +147,12 @@ bool is_missing(const fs::path& path) {
 }  // namespace
 
 fs::path registry_path(const fs::path& directory) {
-  return directory / kRosterFile;
+  return directory / kRegistryFile;
 }
 
 Result<std::optional<AgentRegistry>> read_registry(const fs::path& directory) {
   if (is_missing(registry_path(directory))) return std::nullopt;
-  return read_file(registry_path(directory), to_roster, "invite every agent again");
+  return read_file(registry_path(directory), to_registry, "invite every agent again");
 }
 
 Result<AgentRegistry> change_registry(const fs::path& directory, const std::function<void(AgentRegistry&)>& change) {
@@ -163,7 +163,7 @@ Result<AgentRegistry> change_registry(const fs::path& directory, const std::func
   auto registry =
       before->value_or(AgentRegistry{.private_key = tls::Identity::generate(), .members = {}, .revoked = {}});
   change(registry);
-  const auto written = registry == *before ? Result<void>() : (*held)->replace(kRosterFile, text_of(registry));
+  const auto written = registry == *before ? Result<void>() : (*held)->replace(kRegistryFile, text_of(registry));
   if (!written) return std::unexpected(written.error());
   return registry;
 }

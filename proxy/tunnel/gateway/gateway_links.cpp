@@ -68,7 +68,7 @@ bool GatewayLinks::has(bool encrypted) const {
   });
 }
 
-std::optional<Link> GatewayLinks::take_any(bool encrypted) {
+std::optional<Link> GatewayLinks::take_newest(bool encrypted) {
   for (const auto& [id, entry] : std::views::reverse(entries_)) {
     if (entry.stage == Stage::idle && entry.link.encrypted == encrypted)
       return std::move(entries_.extract(id).mapped().link);

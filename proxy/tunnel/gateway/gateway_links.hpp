@@ -25,7 +25,7 @@ class GatewayLinks {
   // ticket first.
   bool claim(const Claim& claim, Duration now);
   // Takes the newest idle link of this kind, since that is the least likely to be stale.
-  std::optional<Link> take_any(bool encrypted);
+  std::optional<Link> take_newest(bool encrypted);
   // Drops the links that were not claimed in time, and those that were ordered or became idle before `stale_before`.
   void drop_expired(Duration now, Duration stale_before = Duration::min());
   // Drops the idle links past `count` that a burst has left, since each takes a descriptor at both ends.

@@ -142,7 +142,7 @@ void GatewaySession::serve_queue(bool wants_encrypted, bool encrypted) {
   for (auto& queue = waiting_.at(wants_encrypted ? 1 : 0); !queue.empty(); queue.erase(queue.begin())) {
     auto& stream = stream_at(*queue.begin());
     if (stream.wanted_link() != wants_encrypted) continue;
-    auto link = links_.take_any(encrypted);
+    auto link = links_.take_newest(encrypted);
     if (!link) return;
     const auto generation = stream.state().mine().generation + 1;
     if (generation > 1)

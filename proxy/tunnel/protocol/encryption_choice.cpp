@@ -9,14 +9,14 @@ EncryptionChoice::EncryptionChoice(config::Encryption encrypt) {
 }
 
 void EncryptionChoice::from_client(std::span<const char> bytes) {
-  scanner_.scan(bytes);
+  inspector_.scan(bytes);
   if (encrypted_) return;
-  if (scanner_.state() == tls::HelloInspector::State::not_tls) {
+  if (inspector_.state() == tls::HelloInspector::State::not_tls) {
     decide(true);
     return;
   }
   start_.append(bytes.data(), bytes.size());
-  if (!scanner_.undecided()) decide(!tls::starts_with_valid_hello(start_));
+  if (!inspector_.undecided()) decide(!tls::starts_with_valid_hello(start_));
 }
 
 void EncryptionChoice::no_hello_follows() {

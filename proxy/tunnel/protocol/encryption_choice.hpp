@@ -25,14 +25,14 @@ class EncryptionChoice {
   [[nodiscard]] std::optional<bool> encrypted() const { return encrypted_; }
   // Whether the client has sent at most one TLS hello.
   [[nodiscard]] bool only_hello() const {
-    return scanner_.undecided() || scanner_.state() == tls::HelloInspector::State::complete;
+    return inspector_.undecided() || inspector_.state() == tls::HelloInspector::State::complete;
   }
 
  private:
   void decide(bool encrypted);
 
   std::optional<bool> encrypted_;
-  tls::HelloInspector scanner_;
+  tls::HelloInspector inspector_;
   std::string start_;
   std::optional<Duration> started_at_;
 };

@@ -7,17 +7,17 @@ namespace towline::tunnel {
 namespace {
 
 // Freed blocks are cached: otherwise malloc returns a bulk stream's blocks to the system, and reuse costs page faults.
-constexpr std::size_t kMaxSpare = 128;
+constexpr std::size_t kMaxFreeBlocks = 128;
 constexpr std::size_t kMinChunk = 256;
 
 }  // namespace
 
 void ReplayPool::shrink() {
-  spare_.clear();
+  free_blocks_.clear();
   if (pipes_ != nullptr) pipes_->close_idle();
 }
 
-void ReplayPool::evict_one(std::size_t size) {
+void ReplayPool::make_room(std::size_t size) {
   while (used_ + size > max_ && !holders_.empty()) {
     auto& stalled = *holders_.front();
     stalled.trim(stalled.cursor());
@@ -27,9 +27,9 @@ void ReplayPool::evict_one(std::size_t size) {
 
 ReplayPool::Block ReplayPool::allocate(std::size_t size) {
   Block block;
-  if (size == ReplayBuffer::kBlockSize && !spare_.empty()) {
-    block = std::move(spare_.back());
-    spare_.pop_back();
+  if (size == ReplayBuffer::kBlockSize && !free_blocks_.empty()) {
+    block = std::move(free_blocks_.back());
+    free_blocks_.pop_back();
   } else {
     block.reset(static_cast<char*>(std::malloc(size)));
   }
@@ -39,8 +39,9 @@ ReplayPool::Block ReplayPool::allocate(std::size_t size) {
 
 void ReplayPool::release(Block block, std::size_t size) {
   used_ -= size;
-  if (block && size == ReplayBuffer::kBlockSize && spare_.size() < kMaxSpare && used_ + (spare_.size() * size) < max_) {
-    spare_.push_back(std::move(block));
+  if (block && size == ReplayBuffer::kBlockSize && free_blocks_.size() < kMaxFreeBlocks &&
+      used_ + (free_blocks_.size() * size) < max_) {
+    free_blocks_.push_back(std::move(block));
   }
 }
 
@@ -50,7 +51,7 @@ std::span<char> ReplayBuffer::extend(std::size_t count) {
     // Chunk size grows with the bytes kept, so that a quiet stream uses little memory and a busy one seldom allocates.
     const auto capacity =
         count > kBlockSize / 2 ? kBlockSize : std::clamp<std::size_t>(end_ - begin_ + count, kMinChunk, kBlockSize);
-    pool_.evict_one(capacity);
+    pool_.make_room(capacity);
     auto block = pool_.allocate(capacity);
     if (!block) return {};
     chunks_.push_back({.block = std::move(block), .pipe = {}, .start = end_, .size = 0, .capacity = capacity});
@@ -74,7 +75,7 @@ std::size_t ReplayBuffer::append(net::Pipe& source, std::size_t limit) {
 }
 
 std::size_t ReplayBuffer::tee(const net::Pipe& source, std::size_t limit) {
-  pool_.evict_one(limit);
+  pool_.make_room(limit);
   if (!chunks_.empty() && chunks_.back().pipe) {
     const auto& last = chunks_.back();
     if (last.pipe->size() > last.size) return std::min(last.pipe->size() - last.size, limit);
@@ -109,7 +110,7 @@ void ReplayBuffer::leave_pipes() {
 }
 
 // Reads a pipe chunk's bytes into heap chunks, inserted before it. Returns false if allocating or reading fails.
-bool ReplayBuffer::read_out(Place piped) {
+bool ReplayBuffer::read_out(ChunkIterator piped) {
   for (std::size_t done = 0; done < piped->size; done += kBlockSize) {
     const auto size = std::min(piped->size - done, kBlockSize);
     auto block = pool_.allocate(size);
@@ -164,18 +165,18 @@ void ReplayBuffer::clear() {
   unlist();
 }
 
-ReplayBuffer::Place ReplayBuffer::drop(Place chunk) {
+ReplayBuffer::ChunkIterator ReplayBuffer::drop(ChunkIterator chunk) {
   if (chunk->pipe) chunk->pipe->discard(chunk->pipe->size());  // only an empty pipe is reused
   pool_.release(std::move(chunk->block), chunk->capacity);
   return chunks_.erase(chunk);
 }
 
 void ReplayBuffer::enlist() {
-  if (!std::exchange(listed_, true)) place_ = pool_.holders_.insert(pool_.holders_.end(), this);
+  if (!std::exchange(listed_, true)) position_ = pool_.holders_.insert(pool_.holders_.end(), this);
 }
 
 void ReplayBuffer::unlist() {
-  if (std::exchange(listed_, false)) pool_.holders_.erase(place_);
+  if (std::exchange(listed_, false)) pool_.holders_.erase(position_);
 }
 
 }  // namespace towline::tunnel

@@ -31,7 +31,7 @@ class ReplayPool {
   };
   using Block = std::unique_ptr<char, Free>;
 
-  void evict_one(std::size_t size);
+  void make_room(std::size_t size);
   Block allocate(std::size_t size);
   void release(Block block, std::size_t size);
   [[nodiscard]] bool has_pipe() const { return pipes_ != nullptr && pipes_->has_spare(); }
@@ -40,7 +40,7 @@ class ReplayPool {
   pump::PipePool* pipes_;
   std::size_t used_ = 0;
   std::list<ReplayBuffer*> holders_;  // buffers with written bytes; longest without an acknowledgement first
-  std::vector<Block> spare_;
+  std::vector<Block> free_blocks_;
 };
 
 // The outgoing bytes of one stream, kept so that they can be sent again on a new link. Positions are stream offsets:
@@ -93,19 +93,19 @@ class ReplayBuffer {
     std::size_t capacity = 0;
   };
 
-  using Place = std::list<Chunk>::iterator;
+  using ChunkIterator = std::list<Chunk>::iterator;
 
   std::span<char> extend(std::size_t count);
-  bool read_out(Place piped);
+  bool read_out(ChunkIterator piped);
   void clear();
-  Place drop(Place chunk);
+  ChunkIterator drop(ChunkIterator chunk);
   void enlist();
   void unlist();
 
   ReplayPool& pool_;
   std::list<Chunk> chunks_;
-  Place current_ = chunks_.end();  // the chunk that holds the cursor, or the last if the cursor is at the end
-  std::list<ReplayBuffer*>::iterator place_;
+  ChunkIterator current_ = chunks_.end();  // the chunk that holds the cursor, or the last if the cursor is at the end
+  std::list<ReplayBuffer*>::iterator position_;
   std::uint64_t begin_ = 0;
   std::uint64_t cursor_ = 0;
   std::uint64_t end_ = 0;

@@ -8,7 +8,7 @@
 namespace towline::tunnel {
 namespace {
 
-constexpr std::uint64_t kCopiedStart = std::uint64_t{64} * 1024;
+constexpr std::uint64_t kReplayedStart = std::uint64_t{64} * 1024;
 constexpr std::uint8_t kMaxDoublings = 4;
 
 std::uint8_t with(unsigned flags, unsigned flag, bool on) {
@@ -26,7 +26,7 @@ Duration lasted(std::optional<Duration>& since, bool holds, Duration now) {
 StreamState::StreamState(StreamId stream, Duration resume)
     : mine_{.stream = stream, .flags = Status::unlinked}, theirs_(mine_), reported_(mine_), resume_(resume) {}
 
-void StreamState::record_copy_from(std::uint64_t offset) {
+void StreamState::record_replay_from(std::uint64_t offset) {
   mine_.flags = with(mine_.flags, Status::fragile, offset > theirs_.received || !survives_link());
 }
 
@@ -108,19 +108,19 @@ bool StreamState::owes_bytes() const {
   return behind() || (unacknowledged() > 0 && !theirs_.has(Status::closed));
 }
 
-bool StreamState::keeps_copy() const {
+bool StreamState::keeps_replay() const {
   return resume_ > Duration{0} || !past_start();
 }
 
 bool StreamState::past_start() const {
-  return mine_.sent > kCopiedStart;
+  return mine_.sent > kReplayedStart;
 }
 
 bool StreamState::survives_link() const {
   // An agent closes the link of a stream that it refuses, and that close can arrive before the Refuse does.
   const bool may_be_refused = !mine_.has(Status::reached) && !theirs_.has(Status::reached);
   const bool unused = mine_.received == 0 && theirs_.received == 0;
-  return resume_ > Duration{0} || ((may_be_refused || unused) && keeps_copy());
+  return resume_ > Duration{0} || ((may_be_refused || unused) && keeps_replay());
 }
 
 }  // namespace towline::tunnel

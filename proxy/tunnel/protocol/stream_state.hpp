@@ -29,7 +29,7 @@ class StreamState {
   void record_sent(std::size_t count) { mine_.sent += count; }
   void record_received(std::size_t count) { mine_.received += count; }
   // Records that the replay buffer now starts at `offset`, and updates Status::fragile to match.
-  void record_copy_from(std::uint64_t offset);
+  void record_replay_from(std::uint64_t offset);
   void record_link(std::uint32_t generation, LinkId link);
   void record_link_lost(bool silently);
   // Applies the shorter stall timeout until the data link delivers again. For use after control link trouble.
@@ -55,7 +55,7 @@ class StreamState {
   [[nodiscard]] bool owes_bytes() const;
   // Whether sent bytes stay in the replay buffer. With resume off, only a stream's start does, in case the idle link
   // that it was given was stale.
-  [[nodiscard]] bool keeps_copy() const;
+  [[nodiscard]] bool keeps_replay() const;
   [[nodiscard]] bool past_start() const;
   [[nodiscard]] bool survives_link() const;
   [[nodiscard]] bool finished() const { return mine_.has(Status::closed) && theirs_.has(Status::closed); }

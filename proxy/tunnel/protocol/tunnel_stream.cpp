@@ -108,7 +108,7 @@ void TunnelStream::flush() {
     if (result.status != IoResult::moved) break;
     replay_.advance(result.bytes);
   }
-  replay_.trim(state_.keeps_copy() ? state_.theirs().received : replay_.cursor());
+  replay_.trim(state_.keeps_replay() ? state_.theirs().received : replay_.cursor());
 }
 
 void TunnelStream::lose_link(bool silently) {
@@ -138,7 +138,7 @@ bool TunnelStream::tick(const StreamState::PathState& path) {
   // Release the pipes if nothing was acknowledged since the last tick: they are scarce, and a stalled stream does not
   // need their speed.
   if (std::exchange(kept_from_, replay_.begin()) == replay_.begin()) replay_.leave_pipes();
-  state_.record_copy_from(replay_.begin());
+  state_.record_replay_from(replay_.begin());
   const auto arrivals = state_.mine().received + arrivals_ + (link_.socket ? link_.socket->arrivals() : 0);
   const auto action = state_.check_progress(path, read_blocked_, arrivals);
   if (action == StreamState::LinkAction::replace_link) lose_link(true);
@@ -213,7 +213,7 @@ void TunnelStream::record_received(std::size_t count) {
 // How many more bytes the stream may accept from its user.
 std::size_t TunnelStream::room() const {
   if (replay_.end() - replay_.cursor() >= ReplayBuffer::kBlockSize) return 0;
-  return options_.window - (state_.keeps_copy() ? std::min(state_.unacknowledged(), options_.window) : 0);
+  return options_.window - (state_.keeps_replay() ? std::min(state_.unacknowledged(), options_.window) : 0);
 }
 
 IoResult TunnelStream::write(std::span<const char> bytes) {
@@ -267,7 +267,7 @@ IoResult TunnelStream::splice_into(int pipe, std::size_t limit) {
 }
 
 IoResult TunnelStream::splice_from(net::Pipe& pipe, std::size_t limit) {
-  if (!state_.keeps_copy() && link_takes_splices()) {
+  if (!state_.keeps_replay() && link_takes_splices()) {
     const auto result = link_fast_path()->splice_from(pipe, limit);
     if (result.status == IoResult::failed) abort(Error::aborted(), kNoResume);
     replay_.skip(result.bytes);
