@@ -24,7 +24,7 @@ std::string from_utf16(std::string_view bytes, bool big_endian) {
   std::u16string units;
   for (ByteReader reader(bytes); reader.rest().size() >= 2;) {
     const auto unit = reader.number<std::uint16_t>();
-    units += big_endian ? unit : std::byteswap(unit);
+    units += static_cast<char16_t>(big_endian ? unit : std::byteswap(unit));
   }
   if (bytes.size() % 2 != 0) units += u'\ufffd';
   for (std::size_t at = 0; at < units.size(); ++at) {

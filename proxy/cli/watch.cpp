@@ -49,7 +49,7 @@ std::string fitted(const std::string& text, const os::TerminalSize& size) {
   for (const auto line : std::views::split(whole, '\n'))
     fold({line.begin(), line.end()}, std::max(size.columns - 1, kFewestColumns), lines);
   if (const auto rows = std::max(size.rows - 1, kFewestRows); lines.size() > rows) {
-    const auto footer = static_cast<std::size_t>(std::find(lines.rbegin(), lines.rend(), "") - lines.rbegin());
+    const auto footer = static_cast<std::size_t>(std::ranges::find(std::views::reverse(lines), "") - lines.rbegin());
     const auto tail = std::min(footer, rows / 2);
     const auto hidden = lines.size() - rows + 1;
     const auto end = lines.end() - static_cast<std::ptrdiff_t>(tail);

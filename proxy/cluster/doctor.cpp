@@ -228,10 +228,9 @@ class Doctor {
   [[nodiscard]] bool is_another_clusters(const Probe& probe) const {
     const bool k0s = advice_.distribution == Distribution::k0s;
     const auto role = probe.role;
-    if (!api_ || !probe.outcome.certificate || !prefix_.empty() ||
-        !(role == PortRole::supervisor || role == PortRole::cluster_agent ||
-          (k0s && (role == PortRole::konnectivity || role == PortRole::join))))
-      return false;
+    const bool shares_authority = role == PortRole::supervisor || role == PortRole::cluster_agent ||
+                                  (k0s && (role == PortRole::konnectivity || role == PortRole::join));
+    if (!api_ || !probe.outcome.certificate || !prefix_.empty() || !shares_authority) return false;
     return !has_same_authority(api_->certificate, *probe.outcome.certificate,
                                given_.kubeconfig ? given_.kubeconfig->tls.authority : "")
                 .value_or(role != PortRole::konnectivity);

@@ -22,6 +22,14 @@ void mark_scalars(const yaml::Node& node, std::vector<bool>& in_scalar) {
   for (const auto& child : node.children) mark_scalars(*child, in_scalar);
 }
 
+bool ends_with_indicator(std::string_view text) {
+  return text.ends_with(':') || text.ends_with('-');
+}
+
+bool is_no_break_space(std::string_view character) {
+  return character == kNoBreakSpace || character == kLatin1NoBreakSpace;
+}
+
 }  // namespace
 
 Result<Respaced> with_plain_spaces(const std::string& text, const std::string& file) {
@@ -37,10 +45,10 @@ Result<Respaced> with_plain_spaces(const std::string& text, const std::string& f
     const auto rest = std::string_view(text).substr(at);
     auto character = rest.substr(0, std::max<std::size_t>(utf8_length(rest), 1));
     const bool between_tokens = in_indentation || (!in_scalar[at] && !in_comment);
-    const bool after_indicator = !in_comment && (result.text.ends_with(':') || result.text.ends_with('-'));
+    const bool after_indicator = !in_comment && ends_with_indicator(result.text);
     in_comment = character != "\n" && (in_comment || (character == "#" && !in_scalar[at]));
     at += character.size();
-    if (character == kNoBreakSpace || character == kLatin1NoBreakSpace) {
+    if (is_no_break_space(character)) {
       if (between_tokens) character = " ";
       if (between_tokens && result.first_line == 0) result.first_line = line;
     } else if (const auto odd = lookalike_at(character);

@@ -8,7 +8,7 @@ namespace towline::discovery {
 
 // A new kind of target does not compile until it has a provider_for() overload.
 std::shared_ptr<target::Provider> Providers::get(const config::TargetSpec& spec, const Context& context) {
-  return std::visit([&](const auto& kind) { return provider_for(kind, context); }, spec);
+  return std::visit([&](const auto& kind) { return this->provider_for(kind, context); }, spec);
 }
 
 std::shared_ptr<target::Provider> Providers::provider_for(const config::HostTarget& spec, const Context& /*context*/) {

@@ -53,7 +53,8 @@ std::expected<Launch, std::string> prepare_launch(std::vector<std::string> argum
   for (auto& word : arguments) {
     if (word.find_first_of("\"%\r\n") != std::string::npos)
       return std::unexpected("it is a batch file, which cannot safely be given a quote, a % or a line break");
-    if (word.empty() || word.find_first_of(" \t&|<>^(),;=!") != std::string::npos) word = '"' + word + '"';
+    if (word.empty() || word.find_first_of(" \t&|<>^(),;=!") != std::string::npos)
+      word.insert(0, 1, '"').push_back('"');
   }
   return Launch{.arguments = {path_text(system_directory() / "cmd.exe"), "/d", "/v:off", "/s", "/c",
                               '"' + join(arguments, " ") + '"'},

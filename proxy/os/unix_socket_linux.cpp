@@ -19,7 +19,7 @@ namespace {
 // length field.
 template <class Header, class Length>
 std::string_view take_record(std::string_view& bytes, Header& header, Length Header::* length) {
-  if (bytes.size() >= sizeof(header)) std::memcpy(&header, bytes.data(), sizeof(header));
+  if (bytes.size() >= sizeof(header)) bytes.copy(reinterpret_cast<char*>(&header), sizeof(header));
   const std::size_t size = header.*length;
   if (size < sizeof(header) || size > bytes.size()) return bytes = {};
   const auto body = bytes.substr(sizeof(header), size - sizeof(header));
