@@ -1,6 +1,7 @@
 #include "proxy/base/text.hpp"
 #include "proxy/cli/report.hpp"
 #include "proxy/cli/state.hpp"
+#include "proxy/route/route_table.hpp"
 #include "proxy/route/summary.hpp"
 #include "proxy/tunnel/gateway/gateway.hpp"
 
