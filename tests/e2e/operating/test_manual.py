@@ -43,6 +43,18 @@ def test_the_reference_lists_no_metric_that_is_gone(managed, server):
     assert sorted(re.findall(r"^\| `(towline_\w+)` \| (\w+)", REFERENCE, re.MULTILINE)) == sorted(metrics)
 
 
+def test_every_counter_has_a_metric():
+    counters = (ROOT / "proxy/route/counters.hpp").read_text().partition("struct Counters {")[2]
+    members = set(re.findall(r"^  [\w:]+ (\w+)(?: = 0)?;", counters, re.MULTILINE))
+    exported = set(re.findall(r"counters\.(\w+)", (ROOT / "proxy/admin/metrics.cpp").read_text()))
+    assert members - exported == {"last_refused"}  # an address, which only `status` shows
+
+
+def test_the_reference_says_which_words_cannot_name_a_host():
+    words = re.findall(r'kWord = "(\w+)"', (ROOT / "config/target.hpp").read_text())
+    assert sorted(re.findall(r"`(\w+)`", re.search("- (.*) are reserved words", REFERENCE)[1])) == sorted(words)
+
+
 def test_the_architecture_page_names_only_what_exists():
     page = PAGES[ROOT / "docs/architecture.md"]
     source = "".join(path.read_text() for folder in ("config", "proxy", "tls") for path in (ROOT / folder).rglob("*pp"))
