@@ -5,7 +5,7 @@ import json
 import shutil
 
 import pytest
-from support import peer as speak
+from support import scripted_peer as speak
 from support.towline import run
 from support.sockets import assert_round_trip, wait_for
 

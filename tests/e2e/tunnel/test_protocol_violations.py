@@ -5,7 +5,7 @@ import resource
 import struct
 
 import pytest
-from support import peer as speak
+from support import scripted_peer as speak
 from support.towline import native
 from support.sockets import assert_round_trip, connect, is_dialled, random_bytes, read_exactly, read_to_end, wait_for
 
