@@ -83,7 +83,7 @@ def parse_arguments() -> argparse.Namespace:
     suite = SUITES[sys.argv[1] if sys.argv[1:] and sys.argv[1] in SUITES else "relay"]
     parser.add_argument("--only", nargs="+", default=suite.everyone(), choices=suite.everyone(), help="the contenders")
     parser.add_argument("--baseline", type=Path, metavar="BINARY",
-                        help="another build, as the only peer of the one towline that --only names")
+                        help="another build, as a peer of the one towline that --only names")
     parser.add_argument("--loads", nargs="+", choices=suite.loads)
     parser.add_argument("--network", default=suite.networks[0], choices=suite.networks, help="veth has MTU 1500")
     parser.add_argument("--unprivileged", action="store_true", help="as root, run everything as nobody")
@@ -97,7 +97,7 @@ def parse_arguments() -> argparse.Namespace:
         print(f"note: leaving out {SSH}, since sshd refuses the locked account of nobody", file=sys.stderr)
         options.only = [name for name in options.only if name != SSH]
     if options.baseline:
-        if len(options.only) != 1 or options.only[0] not in suite.subjects:
+        if len(set(options.only) & set(suite.subjects)) != 1:
             parser.error(f"--baseline needs --only with one of {', '.join(suite.subjects)}")
         options.only.append(BASELINE)
     options.loads = options.loads or [key for key in suite.loads if key != "idle" or options.network == "loopback"]

@@ -13,12 +13,12 @@ from processes import Address
 class RelaySpec:
     """Relay each of `ports` from `host` to the same port of `backend`.
 
-    A tunnel's far half runs after `at_backend`. Whichever half listens for the other does so at its door.
+    A tunnel's far half runs after `at_backend`. Whichever half listens for the other does so at its endpoint.
     """
 
     host: str
-    near_door: TunnelEndpoint
-    far_door: TunnelEndpoint
+    near_endpoint: TunnelEndpoint
+    far_endpoint: TunnelEndpoint
     backend: str
     at_backend: Sequence[str]
     ports: Sequence[int]

@@ -31,19 +31,19 @@ class Layout:
     far: str
     at_client: Sequence[str] = ()
     at_backend: Sequence[str] = ()
-    only_door: TunnelEndpoint | None = None
+    only_endpoint: TunnelEndpoint | None = None
 
     @property
     def backend(self) -> str:
         return f"{self.far}.1"
 
     def endpoint(self, network: str, number: int) -> TunnelEndpoint:
-        return self.only_door or TunnelEndpoint(f"{network}.{100 + number}", f"{network}.{100 + number}")
+        return self.only_endpoint or TunnelEndpoint(f"{network}.{100 + number}", f"{network}.{100 + number}")
 
 
-def loopback(only_door: TunnelEndpoint | None = None) -> Layout:
+def loopback(only_endpoint: TunnelEndpoint | None = None) -> Layout:
     network = f"127.{random.randrange(1, 255)}.{random.randrange(1, 255)}"
-    return Layout(network, network, network, only_door=only_door)
+    return Layout(network, network, network, only_endpoint=only_endpoint)
 
 
 def ip(*commands: str, there: Sequence[str] = ()) -> None:

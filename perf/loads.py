@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import socket
+import ssl
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
@@ -42,6 +43,13 @@ def servers(spec: RelaySpec) -> Commands:
                 nginx_command(spec, "", f"http {{ {temporary} access_log off; keepalive_requests 1000000000;"
                                         f"server {{ listen {spec.host}:{HTTP} backlog=4096; return 200 ok; }} }}")]
     return [*([*spec.at_backend, *command] for command in commands), *spec.addresses()]
+
+
+def client_hello() -> bytes:
+    outgoing = ssl.MemoryBIO()
+    with contextlib.suppress(ssl.SSLWantReadError):
+        ssl.create_default_context().wrap_bio(ssl.MemoryBIO(), outgoing, server_hostname="kubernetes").do_handshake()
+    return outgoing.read()
 
 
 def output_of(trial: Trial, *command: str, given: str = "") -> str:
@@ -106,6 +114,18 @@ def http(trial: Trial, title: str, *flags: str) -> Figures:
     if "Non-2xx" in report:
         raise RuntimeError(f"wrk got wrong answers:\n{report}")
     return {Metric(title, True): number_after("Requests/sec:", report)}
+
+
+def hellos(trial: Trial) -> Figures:
+    """Each client sends a real TLS hello. The target refuses it in plain HTTP, so no handshake hides the relay's cost."""
+    hello = "".join(f"\\{byte}" for byte in client_hello())
+    # wrk checks that its first request is HTTP.
+    script = trial.spec.file(f'function request() local first = not began; began = true; '
+                             f'return first and wrk.format() or "{hello}" end')
+    report = output_of(trial, "wrk", "-t1", "-c64", f"-d{trial.seconds}", "-s", script,
+                       f"http://{trial.spec.host}:{HTTP}/")
+    answered = number_after("Non-2xx or 3xx responses:", report) / number_after(r"(?m)^(?=\s*\d+ requests in)", report)
+    return {Metric("New connections/s, with a TLS hello", True): answered * number_after("Requests/sec:", report)}
 
 
 def idle_streams(trial: Trial) -> Figures:

@@ -1,57 +1,27 @@
 """A path of 50 ms, and what users feel of a tunnel over it. It needs a network namespace of its own."""
 
 import contextlib
-import fcntl
-import os
-import queue
 import socket
-import ssl
-import struct
 import threading
 import time
 from collections.abc import Iterator
-from statistics import median
+from concurrent.futures import ThreadPoolExecutor
+from statistics import median, quantiles
 
-from layouts import TunnelEndpoint, Layout, ip, loopback, take_empty_network
-from loads import IDLE, Figures, Trial
+from emulated_path import ENDPOINT, Conditions, emulated_path
+from layouts import Layout, loopback, take_empty_network
+from loads import IDLE, Figures, Trial, client_hello
 from results import Metric
 
-NEAR, FAR = "198.18.0.1", "198.18.0.2"
-ONE_WAY = 0.025
-TUNSETIFF, TUN_WITHOUT_HEADER = 0x400454CA, 0x1001
 TRANSFER = 16 << 20
+LOSSY = Conditions(round_trip=0.05, loss=0.01, uplink=20e6, queue=0.025)
 
 
 @contextlib.contextmanager
-def layout() -> Iterator[Layout]:
-    """What is sent to FAR comes back later, to NEAR. Swapping its two addresses leaves a packet's checksums right."""
+def layout(conditions: Conditions = Conditions(round_trip=0.05), mtu: int = 60000) -> Iterator[Layout]:
     take_empty_network()
-    device = os.open("/dev/net/tun", os.O_RDWR)
-    fcntl.ioctl(device, TUNSETIFF, struct.pack("16sH22x", b"far", TUN_WITHOUT_HEADER))
-    ip(f"addr add {NEAR}/24 dev far", "link set far mtu 60000 txqueuelen 10000 up")
-    under_way: queue.SimpleQueue[tuple[float, bytes]] = queue.SimpleQueue()
-
-    def take() -> None:
-        while packet := os.read(device, 65536):
-            if packet[0] >> 4 == 4:
-                under_way.put((time.monotonic() + ONE_WAY, packet[:12] + packet[16:20] + packet[12:16] + packet[20:]))
-
-    def give() -> None:
-        while True:
-            due, packet = under_way.get()
-            time.sleep(max(due - time.monotonic(), 0))
-            os.write(device, packet)
-
-    for work in (take, give):
-        threading.Thread(target=work, daemon=True).start()
-    yield loopback(TunnelEndpoint(NEAR, FAR))
-
-
-def client_hello() -> bytes:
-    outgoing = ssl.MemoryBIO()
-    with contextlib.suppress(ssl.SSLWantReadError):
-        ssl.create_default_context().wrap_bio(ssl.MemoryBIO(), outgoing, server_hostname="kubernetes").do_handshake()
-    return outgoing.read()
+    with emulated_path(conditions, mtu):
+        yield loopback(ENDPOINT)
 
 
 @contextlib.contextmanager
@@ -96,3 +66,44 @@ def measure_long_path(trial: Trial) -> Figures:
             if not case:
                 stall(streams[1][1])
     return figures
+
+
+def measure_lossy_path(trial: Trial) -> Figures:
+    """Each of 100 streams makes a request every 2 s, for ten times the sample's seconds, beside one download."""
+    def download(client: socket.socket, server: socket.socket) -> float:
+        def send() -> None:
+            with contextlib.suppress(OSError):
+                while True:
+                    server.sendall(bytes(1 << 16))
+
+        threading.Thread(target=send, daemon=True).start()
+        count = 0
+        while time.monotonic() < until:
+            count += len(client.recv(1 << 20))
+        return count * 8 / 1e6 / (time.monotonic() - began)
+
+    def requests(number: int) -> list[float]:
+        client, server, _ = streams[number]
+        server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        times = []
+        due = began + 2 + number / 50
+        while due < until:
+            time.sleep(max(due - time.monotonic(), 0))
+            sent = time.monotonic()
+            for sender, receiver, size in ((client, server, 200), (server, client, 1000)):
+                sender.sendall(bytes(size))
+                if len(receiver.recv(size, socket.MSG_WAITALL)) != size:
+                    raise RuntimeError("a stream was cut")
+            times.append(1000 * (time.monotonic() - sent))
+            due += 2
+        return times
+
+    with socket.create_server((trial.spec.backend, IDLE)) as listener, contextlib.ExitStack() as stack:
+        streams = [stack.enter_context(tls_stream(trial, listener)) for _ in range(101)]
+        began = time.monotonic()
+        until = began + 2 + 10 * trial.seconds
+        with ThreadPoolExecutor(len(streams)) as threads:
+            rate = threads.submit(download, *streams[100][:2])
+            ranks = quantiles([each for times in threads.map(requests, range(100)) for each in times], n=100)
+    return {**{Metric(f"Request, p{rank} (ms)", False): ranks[rank - 1] for rank in (50, 90, 99)},
+            Metric("Download (Mbit/s)", True): rate.result()}

@@ -59,6 +59,10 @@ class ProcessGroup:
         ticks = self._sum(lambda proc: sum(map(int, (proc / "stat").read_text().rsplit(")", 1)[1].split()[11:15])))
         return ticks / os.sysconf("SC_CLK_TCK")
 
+    def run_seconds(self) -> float:
+        """The main threads' CPU time, exact to the nanosecond."""
+        return self._sum(lambda proc: int((proc / "schedstat").read_text().split()[0])) / 1e9
+
     def anonymous_kib(self) -> int:
         return self._sum(lambda proc: int((proc / "smaps_rollup").read_text().split("Anonymous:")[1].split()[0]))
 

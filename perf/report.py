@@ -15,7 +15,7 @@ def cell(values: list[float]) -> str:
     if not values:
         return ""
     middle = median(values)
-    if len(values) < 2:
+    if len(values) < 2 or middle == 0:
         return figure(middle)
     low, _, high = quantiles(values, n=4, method="inclusive")
     return f"{figure(middle)} ±{(high - low) / 2 / middle:.0%}"

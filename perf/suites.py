@@ -21,6 +21,7 @@ NETWORKS: dict[str, Callable[[], AbstractContextManager[Layout]]] = {
     "loopback": lambda: nullcontext(layouts.loopback()),
     "veth": layouts.veth,
     "a path of 50 ms": long_path.layout,
+    "a lossy path of 50 ms": lambda: long_path.layout(long_path.LOSSY, mtu=1500),
     "loopback with a firewall": cut.layout,
 }
 
@@ -48,18 +49,22 @@ SUITES = {
                    # socat would need a process for each idle stream.
                    only={"towline-copy": ["bulk", "bulk8"], "towline-busy-poll": ["latency"],
                          DIRECT: [*loads.TIMED_LOADS], "socat": [*loads.TIMED_LOADS]}),
-    # The load tools do not speak TLS, so `never` stands for what `auto` does with a stream that does.
+    # Only `hellos` begins with TLS, so elsewhere `never` stands for what `auto` does with a stream that does.
     "tunnel": Suite({"towline-bare": lambda s: tunnels.towline(s, "--encrypt=never"),
                      "towline-no-resume": lambda s: tunnels.towline(s, "--encrypt=never", "--resume=0s"),
-                     "towline-encrypted": lambda s: tunnels.towline(s, "--encrypt=always")},
+                     "towline-encrypted": lambda s: tunnels.towline(s, "--encrypt=always"),
+                     "towline-auto": tunnels.towline},
                     tunnels.PEERS,
-                    {key: loads.TIMED_LOADS[key] for key in ("bulk", "latency", "beside", "connections")},
-                    direct=False, only={"towline-no-resume": ["bulk"]}),
+                    {**{key: loads.TIMED_LOADS[key] for key in ("bulk", "latency", "beside", "connections")},
+                     "hellos": loads.hellos},
+                    direct=False, only={"towline-no-resume": ["bulk"], "towline-auto": ["hellos"]}),
     "kubectl": Suite({"towline": contenders.towline, "towline-tunnel": tunnels.towline},
                      {**contenders.PEERS, **tunnels.PEERS}, {"get": kubectl.get}, ["veth"], setting=kubectl.cluster),
     "long-path": Suite({"towline": tunnels.towline}, tunnels.PEERS, {"download": long_path.measure_long_path},
                        ["a path of 50 ms"],
                        direct=False),
+    "lossy-path": Suite({"towline": tunnels.towline}, {tunnels.SSH: tunnels.ssh},
+                        {"requests-beside-download": long_path.measure_lossy_path}, ["a lossy path of 50 ms"], direct=False),
     # No peer's streams outlive their link.
     "cut": Suite({"towline": tunnels.towline}, {}, cut.LOADS, ["loopback with a firewall"], direct=False),
 }

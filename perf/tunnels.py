@@ -15,7 +15,7 @@ STOCK_OPENSSL = ["env", "OPENSSL_CONF=/dev/null"]
 
 def towline(spec: RelaySpec, *flags: str) -> Commands:
     common = [*(f"--port={port}" for port in spec.ports), f"--state-dir={spec.directory / spec.host}"]
-    endpoint = spec.near_door
+    endpoint = spec.near_endpoint
     token = subprocess.run([spec.towline, "invite", "bench", f"--address={endpoint.reached_as}:{PORT}", common[-1]],
                            check=True, capture_output=True, text=True).stdout
     return [[spec.towline, "gateway", f"--listen={endpoint.at}:{PORT}", f"--bind={spec.host}", *common, *flags],
@@ -35,7 +35,7 @@ def certificate(spec: RelaySpec) -> Path:
 
 def ssh(spec: RelaySpec) -> Commands:
     key = made_once(spec.directory / "ssh", "ssh-keygen", "-t", "ed25519", "-N", "", "-f", "ssh")
-    endpoint, user = spec.near_door, pwd.getpwuid(os.getuid()).pw_name
+    endpoint, user = spec.near_endpoint, pwd.getpwuid(os.getuid()).pw_name
     server = spec.file(f"ListenAddress {endpoint.at}:{PORT}\nHostKey {key}\n"
                        f"AuthorizedKeysFile {key}.pub\nPidFile none\n"
                        "StrictModes no\nGatewayPorts clientspecified\nAuthenticationMethods publickey\n")
@@ -54,7 +54,7 @@ def stunnel(spec: RelaySpec) -> Commands:
             f"cert = {pem}\nCAfile = {pem}\nverifyPeer = yes\nciphersuites = TLS_AES_128_GCM_SHA256\n"
             + "".join(f"[{at}]\naccept = {at}\nconnect = {to}\n" for at, to in hops))]
 
-    endpoint = spec.far_door
+    endpoint = spec.far_endpoint
     far = side("", [(f"{endpoint.at}:{port + 100}", f"{spec.backend}:{port}") for port in spec.ports])
     return [[*spec.at_backend, *far], (endpoint.at, spec.ports[-1] + 100),
             side("client = yes", [(f"{spec.host}:{port}", f"{endpoint.reached_as}:{port + 100}")
@@ -67,7 +67,7 @@ def haproxy(spec: RelaySpec) -> Commands:
         tuning = f"ssl-default-bind-{suite}\n ssl-default-server-{suite}"
         return [*STOCK_OPENSSL, *haproxy_command(spec, tuning, "", hops)]
 
-    endpoint, tls = spec.far_door, f"ssl crt {certificate(spec)} ca-file {certificate(spec)} verify required"
+    endpoint, tls = spec.far_endpoint, f"ssl crt {certificate(spec)} ca-file {certificate(spec)} verify required"
     far = side([(f"{endpoint.at}:{port + 100} {tls}", f"{spec.backend}:{port}") for port in spec.ports])
     return [[*spec.at_backend, *far], (endpoint.at, spec.ports[-1] + 100),
             side([(f"{spec.host}:{port}", f"{endpoint.reached_as}:{port + 100} {tls}") for port in spec.ports])]

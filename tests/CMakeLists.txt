@@ -9,7 +9,7 @@ configure_file(.clang-tidy .clang-tidy COPYONLY)  # for the unified source
 # For the linter. scripts/fuzz builds them, with clang.
 file(GLOB fuzzers fuzz/*.cpp)
 add_library(fuzzers OBJECT ${fuzzers})
-target_link_libraries(fuzzers PRIVATE towline_enrolment towline_cluster)
+target_link_libraries(fuzzers PRIVATE towline_server towline_cluster doctest::doctest)
 
 add_custom_target(test-programs DEPENDS towline unit-tests)
 

@@ -40,6 +40,7 @@ class TlsSocket final : public net::Socket, net::SocketCallbacks {
   void shutdown_write() override;
   [[nodiscard]] std::size_t unsent() const override { return outgoing_.size() + inner_->unsent(); }
   [[nodiscard]] std::uint64_t arrivals() const override { return arrivals_; }
+  void limit_unsent(std::size_t bytes) override { inner_->limit_unsent(bytes); }
   void yield() override { inner_->yield(); }
 
  private:

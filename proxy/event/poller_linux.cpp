@@ -14,6 +14,9 @@ namespace {
 constexpr std::uint64_t kLibuvToken = std::numeric_limits<std::uint64_t>::max();
 constexpr int kBatch = 256;
 constexpr int kLongLivedAfterMs = 500;
+constexpr std::uint64_t kCheckAfterMs = 5000;
+constexpr std::uint64_t kCheckGranularityMs = 1000;  // checks share their wake-ups
+constexpr int kChecksPerIteration = 64;
 constexpr std::chrono::microseconds kBusyPoll{50};
 
 Error add(int epoll, int fd, std::uint32_t events, std::uint64_t token) {
@@ -52,6 +55,10 @@ int EpollPoller::wait(std::span<epoll_event> events) {
   }
   int timeout = uv_backend_timeout(loop_);
   if (!new_sockets_.empty() && (timeout < 0 || timeout > kLongLivedAfterMs)) timeout = kLongLivedAfterMs;
+  if (!checks_.empty()) {
+    const auto left = static_cast<int>(checks_.front().due - std::min(checks_.front().due, uv_now(loop_)));
+    if (timeout < 0 || timeout > left) timeout = left;
+  }
   return look(timeout);
 }
 
@@ -74,6 +81,7 @@ void EpollPoller::run_iteration() {
   this_iteration_.clear();
   offer_bulk_turn();
   if (!new_sockets_.empty() && uv_now(loop_) >= long_lived_at_) notify_long_lived();
+  run_due_checks();
   if (libuv_ready || uv_backend_timeout(loop_) == 0) uv_run(loop_, UV_RUN_NOWAIT);
 }
 
@@ -116,6 +124,17 @@ void EpollPoller::notify_long_lived() {
   }
 }
 
+void EpollPoller::run_due_checks() {
+  for (int left = kChecksPerIteration; left > 0 && !checks_.empty() && checks_.front().due <= uv_now(loop_);) {
+    auto* watcher = watcher_of(checks_.front().token);
+    checks_.pop_front();
+    if (watcher == nullptr) continue;
+    --left;
+    watcher->check_due_ = false;
+    watcher->on_check();
+  }
+}
+
 Error FdWatcher::start_watching(std::uint32_t events) {
   const auto index = static_cast<std::size_t>(fd());
   if (poller_.slots_.size() <= index) poller_.slots_.resize(index + 1);
@@ -132,6 +151,12 @@ FdWatcher::~FdWatcher() {
 void FdWatcher::call_if_long_lived() {
   if (poller_.new_sockets_.empty()) poller_.long_lived_at_ = uv_now(poller_.loop_) + kLongLivedAfterMs;
   poller_.new_sockets_.push_back(poller_.token(fd()));
+}
+
+void FdWatcher::check_later() {
+  if (std::exchange(check_due_, true)) return;
+  const auto due = uv_now(poller_.loop_) + kCheckAfterMs;
+  poller_.checks_.push_back({.token = poller_.token(fd()), .due = due - (due % kCheckGranularityMs)});
 }
 
 bool FdWatcher::claim_or_queue() {

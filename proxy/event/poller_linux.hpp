@@ -39,6 +39,11 @@ class EpollPoller final : public Poller {
     std::uint32_t serial = 0;
   };
 
+  struct Check {
+    std::uint64_t token = 0;
+    std::uint64_t due = 0;  // by libuv's clock
+  };
+
   // Only one stream per iteration may make a large transfer: it has the "bulk turn". A small message thus waits for one
   // large transfer, not for all of them.
   enum class BulkTurn : std::uint8_t { free, offered, running, spent };
@@ -47,6 +52,7 @@ class EpollPoller final : public Poller {
   [[nodiscard]] std::uint64_t token(int fd) const;
   [[nodiscard]] FdWatcher* watcher_of(std::uint64_t token) const;
   void notify_long_lived();
+  void run_due_checks();
   void offer_bulk_turn();
   void dispatch(std::uint64_t token, std::uint32_t events);
 
@@ -59,6 +65,7 @@ class EpollPoller final : public Poller {
   BulkTurn bulk_turn_ = BulkTurn::free;
   std::vector<std::uint64_t> new_sockets_;
   std::uint64_t long_lived_at_ = 0;  // by libuv's clock
+  std::deque<Check> checks_;         // the earliest first
   Congestion congestion_;
   bool busy_poll_ = false;
   bool was_busy_ = false;  // a socket had an event in the last iteration
@@ -85,6 +92,8 @@ class FdWatcher {
   // Calls on_long_lived() within a second, if the socket is still open. Short connections thus skip the keepalive
   // system calls.
   void call_if_long_lived();
+  // Calls on_check() in four to five seconds, if the socket is still open. Repeating it meanwhile does nothing.
+  void check_later();
   [[nodiscard]] const EpollPoller& poller() const { return poller_; }
 
  private:
@@ -93,11 +102,14 @@ class FdWatcher {
   // May destroy this object.
   virtual void on_events(std::uint32_t events) = 0;
   virtual void on_long_lived() {}
+  // May destroy this object.
+  virtual void on_check() {}
 
   EpollPoller& poller_;
   os::Descriptor fd_;
   bool queued_ = false;
   bool queued_for_bulk_ = false;
+  bool check_due_ = false;
 };
 
 }  // namespace towline::event

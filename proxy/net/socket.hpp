@@ -71,6 +71,9 @@ class Socket {
   // A counter that grows whenever data arrives, even too little for read() to return yet. Always zero on a socket where
   // read() returns every byte as it arrives.
   [[nodiscard]] virtual std::uint64_t arrivals() const { return 0; }
+  // Makes write() block while about this many bytes wait to be sent, where the system can. Later bytes then do not wait
+  // behind a full send buffer.
+  virtual void limit_unsent(std::size_t /*bytes*/) {}
   // Whether the system reports unacknowledged bytes. If not, unsent() is a guess.
   static bool knows_unsent();
   // Calls on_ready() in the next iteration, so that a busy stream can let others go first.

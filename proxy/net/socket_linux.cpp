@@ -7,6 +7,8 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
+#include <algorithm>
+
 #include "proxy/net/pipe_linux.hpp"
 #include "proxy/net/sockaddr.hpp"
 
@@ -15,9 +17,20 @@ namespace {
 
 constexpr unsigned kSpliceFlags = SPLICE_F_MOVE | SPLICE_F_NONBLOCK;
 constexpr std::size_t kFirstWindow = 8192;
+constexpr int kTcpRtoMaxMs = 44;  // the option TCP_RTO_MAX_MS, of Linux 6.15
+constexpr int kMaxProbeIntervalMs = 15000;
 
 IoResult moved(ssize_t count) {
   return {.status = IoResult::moved, .bytes = static_cast<std::size_t>(count)};
+}
+
+// Whether the peer has been silent for nearly as long as keepalive allows, although it was asked to answer. A live peer
+// whose window is closed answers every probe, however long ago the last one was.
+bool has_vanished(const tcp_info& info) {
+  constexpr std::chrono::milliseconds kLimit = kKeepaliveIdle + ((kKeepaliveProbes - 1) * kKeepaliveInterval);
+  const bool resent_in_vain = info.tcpi_retransmits > 1 && info.tcpi_last_data_sent < info.tcpi_last_ack_recv;
+  const auto silence = std::min(info.tcpi_last_ack_recv, info.tcpi_last_data_recv);
+  return silence >= kLimit.count() && (resent_in_vain || info.tcpi_probes > 1);
 }
 
 // Dialling a free local port in the ephemeral range can connect a socket to itself.
@@ -101,6 +114,21 @@ void LinuxSocket::on_events(std::uint32_t events) {
   notify();
 }
 
+// Keepalive does not run while bytes are unacknowledged, and TCP alone would resend them for a quarter of an hour.
+void LinuxSocket::on_check() {
+  tcp_info info{};
+  socklen_t size = sizeof(info);
+  if (error() || unsent() == 0 || getsockopt(fd(), IPPROTO_TCP, TCP_INFO, &info, &size) != 0) return;
+  if (has_vanished(info)) {
+    fail_with(ETIMEDOUT);
+    notify();
+    return;
+  }
+  // Otherwise the probes of a closed window are soon two minutes apart.
+  if (info.tcpi_backoff > 0) set_option(fd(), IPPROTO_TCP, kTcpRtoMaxMs, kMaxProbeIntervalMs);
+  check_later();
+}
+
 void LinuxSocket::finish_connect() {
   if (connected_to_itself(fd(), dialled_port_)) {
     fail_with(ECONNREFUSED);
@@ -125,7 +153,7 @@ IoResult LinuxSocket::read(std::span<char> buffer) {
     }
     return moved(count);
   }
-  if (count < 0 && errno == EAGAIN) {
+  if (count < 0 && errno == EAGAIN && !error()) {
     readable_ = false;
     return {};
   }
@@ -138,7 +166,7 @@ IoResult LinuxSocket::splice_into(int pipe, std::size_t limit) {
   const auto count = os::retry_interrupted([&] { return splice(fd(), nullptr, pipe, nullptr, limit, kSpliceFlags); });
   if (count > 0) return moved(count);
   if (count < 0 && errno == EAGAIN) {
-    readable_ = false;  // the pipe was empty, so it is the socket that would block
+    readable_ = static_cast<bool>(error());  // the pipe was empty, so it is the socket that would block
   } else if (count < 0 && (errno == EINVAL || errno == ENOSYS || errno == EPERM || errno == ENOMEM)) {
     splice_refused_ = true;  // splice is refused, by a sandbox for example; the connection still works
   } else if (count < 0) {
@@ -167,6 +195,7 @@ IoResult LinuxSocket::send_with(Call call) {
     const auto count = os::retry_interrupted(call);
     if (count > 0) {
       record_sent(static_cast<std::size_t>(count));
+      check_later();
       return moved(count);
     }
     if (count < 0 && errno == EAGAIN) {
@@ -191,11 +220,16 @@ IoResult LinuxSocket::splice_from(Pipe& pipe, std::size_t limit) {
 void LinuxSocket::shutdown_write() {
   if (std::exchange(writing_ended_, true) || error()) return;
   if (shutdown(fd(), SHUT_WR) != 0) fail_with(errno);
+  check_later();
 }
 
 std::size_t LinuxSocket::unsent() const {
   int count = 0;
   return ioctl(fd(), SIOCOUTQ, &count) == 0 ? static_cast<std::size_t>(count) : 0;
+}
+
+void LinuxSocket::limit_unsent(std::size_t bytes) {
+  set_option(fd(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, static_cast<int>(bytes));
 }
 
 bool Socket::knows_unsent() {

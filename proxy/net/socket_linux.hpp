@@ -28,6 +28,7 @@ class LinuxSocket final : public Socket, FastPath, public event::FdWatcher {
   [[nodiscard]] bool at_end() const override { return at_end_; }
   void expect_end() override { end_follows_ = true; }
   [[nodiscard]] std::size_t unsent() const override;
+  void limit_unsent(std::size_t bytes) override;
   void yield() override { call_again(); }
   FastPath* fast_path() override { return this; }
 
@@ -42,6 +43,7 @@ class LinuxSocket final : public Socket, FastPath, public event::FdWatcher {
  private:
   void on_events(std::uint32_t events) override;
   void on_long_lived() override { keep_alive(fd()); }
+  void on_check() override;
   void apply_linger(bool reset) override;
   void finish_connect();
   void fail_with(int code);

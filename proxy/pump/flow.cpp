@@ -81,7 +81,7 @@ std::size_t Flow::copy_once(std::span<char> buffer) {
 void Flow::deliver(std::span<const char> bytes) {
   if (fast_source_ != nullptr && fast_sink_ != nullptr && fast_source_->at_end()) fast_sink_->expect_end();
   if (write_all(bytes)) return;
-  backlog_storage_.reset(static_cast<char*>(std::malloc(bytes.size())));
+  backlog_storage_ = memory::allocate_payload(bytes.size());
   if (!backlog_storage_) {
     state_ = State::no_memory;
     return;

@@ -1,10 +1,9 @@
 #pragma once
 
 #include <cstdint>
-#include <cstdlib>
-#include <memory>
 #include <span>
 
+#include "proxy/base/memory.hpp"
 #include "proxy/net/socket.hpp"
 #include "proxy/pump/loop_resources.hpp"
 
@@ -34,10 +33,6 @@ class Flow {
   [[nodiscard]] std::uint64_t spliced() const { return spliced_; }
 
  private:
-  struct Free {
-    void operator()(char* bytes) const { std::free(bytes); }
-  };
-
   [[nodiscard]] bool has_bulk() const;
   [[nodiscard]] bool source_can_splice() const { return fast_source_ != nullptr && fast_source_->can_splice_into(); }
   bool claim_bulk_turn();
@@ -51,7 +46,7 @@ class Flow {
   net::Socket& sink_;
   net::FastPath* fast_source_;  // null if the socket has none
   net::FastPath* fast_sink_;
-  std::unique_ptr<char, Free> backlog_storage_;
+  memory::Block backlog_storage_;
   std::span<const char> backlog_;
   PipePool::Lease pipe_;
   std::uint64_t written_ = 0;

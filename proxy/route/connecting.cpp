@@ -31,12 +31,29 @@ Connecting::Connecting(pump::LoopResources& resources, net::Socket& client, tls:
       idle_timeout_(port.route().idle_timeout) {}
 
 void Connecting::start() {
+  set_held(true);
   client_.set_callbacks(*this);
   read_client();
   dialer_.start();
 }
 
 void Connecting::cancel() {
+  drop_target();
+  set_held(false);
+}
+
+void Connecting::set_held(bool held) {
+  if (std::exchange(held_, held) == held) return;
+  if (held) {
+    ++port_.counters().held;
+  } else {
+    --port_.counters().held;
+    owner_.on_hold_over();
+  }
+}
+
+void Connecting::drop_target() {
+  if (target_) set_held(true);
   dialer_.cancel();
   grace_.stop();
   idle_.stop();
@@ -48,12 +65,13 @@ bool Connecting::try_another_target() {
   if (!replayable || hang_up_passed_on_ || sent_past_hello_ ||
       std::ranges::none_of(port_.balancer().targets(), &target::Target::has_available))
     return false;
-  cancel();
+  drop_target();
   dialer_.start_over();
   return true;
 }
 
 void Connecting::record_reached() {
+  set_held(false);
   if (began_) port_.counters().dial_times.add(std::chrono::steady_clock::now() - *began_);
   began_.reset();
 }
@@ -87,7 +105,7 @@ void Connecting::on_dial_failed() {
 bool Connecting::await_remote_connect() {
   if (net::connect_state(*target_) == ConnectState::refused) {
     const std::string reason(target_->failure_reason());
-    cancel();
+    drop_target();
     dialer_.refused(reason);
     return true;
   }
@@ -162,7 +180,7 @@ void Connecting::after_hang_up() {
   const bool refused = net::connect_state(*target_) == ConnectState::refused;
   if ((has_hello || refused) && !hang_up_passed_on_ && !sent_past_hello_) {
     const std::string reason(refused ? target_->failure_reason() : "it accepts, and closes without a byte");
-    cancel();
+    drop_target();
     dialer_.redial(reason);
   } else if (!hello_.undecided() || client_ended_) {
     hand_over();
@@ -185,6 +203,7 @@ void Connecting::pass_on_hang_up() {
 }
 
 void Connecting::hand_over(std::span<const char> from_target) {
+  set_held(false);
   grace_.stop();
   idle_.stop();
   owner_.on_connected({.target = std::move(target_),

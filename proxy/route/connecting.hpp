@@ -31,6 +31,8 @@ class Connecting final : net::SocketCallbacks, target::Dialer::Callbacks {
     // Either call ends the Connecting's work. Neither may destroy it.
     virtual void on_connected(Handover handover) = 0;
     virtual void on_connect_failed(Failure failure) = 0;
+    // The client has a target, at least for now.
+    virtual void on_hold_over() = 0;
 
    protected:
     ~Callbacks() = default;
@@ -46,13 +48,15 @@ class Connecting final : net::SocketCallbacks, target::Dialer::Callbacks {
   // Drops a silent target and dials again. Returns false if that would lose bytes, or if no target is available.
   bool try_another_target();
 
-  [[nodiscard]] bool held() const { return !target_ || pending_; }
+  [[nodiscard]] bool held() const { return held_; }
   [[nodiscard]] bool uses(const target::Candidate& candidate) const { return target_ && dialer_.chosen() == candidate; }
 
  private:
   void on_ready() override;
   void on_dialled(std::unique_ptr<net::Socket> socket) override;
   void on_dial_failed() override;
+  void drop_target();
+  void set_held(bool held);
   void read_client();
   void record_activity();
   void record_reached();
@@ -75,6 +79,7 @@ class Connecting final : net::SocketCallbacks, target::Dialer::Callbacks {
   std::size_t sent_ = 0;
   Duration idle_timeout_;
   std::optional<std::chrono::steady_clock::time_point> began_ = std::chrono::steady_clock::now();  // reset once timed
+  bool held_ = false;
   bool pending_ = false;
   bool sent_past_hello_ = false;  // more than a hello was sent while the connect state was pending
   bool client_ended_ = false;

@@ -42,6 +42,7 @@ struct Counters {
   std::uint64_t unserved = 0;
   std::uint64_t not_allowed = 0;
   std::uint64_t over_cap = 0;
+  std::size_t held = 0;  // clients that have no target now
   std::string last_refused;
   Traffic traffic;  // of streams that have closed
   DialTimes dial_times;

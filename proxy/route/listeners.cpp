@@ -112,7 +112,7 @@ net::Acceptor::Options Listeners::accept_options(ActiveListener& active) {
     pause(active);  // so that it also tries again as soon as a stream has freed a descriptor
   };
   const auto may_accept = [this, &active] {
-    if (!owner_.full()) return true;
+    if (!owner_.full(*active.port)) return true;
     pause(active);
     return false;
   };

@@ -12,8 +12,8 @@ class Listeners {
  public:
   class Callbacks {
    public:
-    // Whether the connection limit is reached. If so, clients wait in the system's queue until resume().
-    virtual bool full() = 0;
+    // Whether the port may take no more clients now. If so, they wait in the system's queue until resume().
+    virtual bool full(const RoutePort& port) = 0;
     // Receives an accepted client. A closing listener delivers its queued clients even when full() is true.
     virtual void on_client(const std::shared_ptr<RoutePort>& port, net::Listener::Client client) = 0;
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "proxy/base/memory.hpp"
 #include "proxy/route/summary.hpp"
 
 namespace towline::route {
@@ -43,7 +44,10 @@ Relay::Relay(SharedState& shared, const RouteTable& table, net::ListenerRegistry
       listeners_(loop_, registry, *this),
       drain_timer_(loop_, [this] { abort_streams(); }),
       limit_log_(loop_),
+      hold_log_(loop_),
+      memory_log_(loop_),
       cap_log_(loop_) {
+  memory::keep_reserve();
   shared.on_check_failure = [this](const target::CheckFailure& failure) { on_check_failure(failure); };
 }
 
@@ -122,8 +126,20 @@ void Relay::refresh_health() {
   }
 }
 
-bool Relay::full() {
-  if (streams_.size() < max_streams_) return false;
+// A port may hold as many clients as there are connections free. However many ports are dead, some stay free for the rest.
+bool Relay::holds_too_many(const RoutePort& port) const {
+  return table_->ports().size() > 1 && streams_.size() + port.counters().held >= max_streams_;
+}
+
+bool Relay::full(const RoutePort& port) {
+  if (streams_.size() < max_streams_) {
+    if (!holds_too_many(port)) return false;
+    hold_log_.write(log::Level::warning,
+                    fmt::format("port {} holds {} clients, so its further clients will wait; the remaining connections "
+                                "are kept for other ports",
+                                port.map().listen, port.counters().held));
+    return true;
+  }
   limit_log_.write(
       log::Level::warning,
       fmt::format("all {} connections are in use, so further clients will wait; raise max_connections or the "
@@ -134,6 +150,10 @@ bool Relay::full() {
 
 void Relay::on_client(const std::shared_ptr<RoutePort>& port, net::Listener::Client client) {
   shared_.local_addresses.record_reached_at(client.dialled);
+  if (!memory::has_headroom()) {
+    memory_log_.write(log::Level::error, "out of memory, so new clients are turned away; raise this process's limit");
+    return;
+  }
   if (streams_.size() >= max_streams_ || !port->admit(client.peer.address) || !under_cap(*port, client.peer.address)) {
     lingering_.add(std::move(client.socket), {});
     return;
@@ -158,9 +178,11 @@ bool Relay::under_cap(RoutePort& port, const IpAddress& peer) {
   return false;
 }
 
-std::string_view Relay::why_not_serving() const {
+std::string_view Relay::why_not_serving(const RoutePort& port) const {
   if (state_ != State::running) return "it is stopping";
-  return streams_.size() < max_streams_ ? "" : "all its connections are in use";
+  if (!memory::has_headroom()) return "it is out of memory";
+  if (streams_.size() >= max_streams_) return "all its connections are in use";
+  return holds_too_many(port) ? "too many of its clients wait for that target" : "";
 }
 
 void Relay::start_stream(std::shared_ptr<RoutePort> port, net::Listener::Client client,

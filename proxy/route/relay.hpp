@@ -30,7 +30,7 @@ class Relay final : Stream::Callbacks, Listeners::Callbacks {
   // Probes the targets that have no health check and no recent result.
   void refresh_health();
   // Why a client that comes through a tunnel cannot be served now; empty if it can.
-  [[nodiscard]] std::string_view why_not_serving() const;
+  [[nodiscard]] std::string_view why_not_serving(const RoutePort& port) const;
   // Starts a stream for a client that has already been admitted.
   void start_stream(std::shared_ptr<RoutePort> port, net::Listener::Client client, target::ClientInfo client_info);
 
@@ -50,9 +50,11 @@ class Relay final : Stream::Callbacks, Listeners::Callbacks {
   void on_stream_closed(Stream& stream, const Traffic& traffic) override;
   pump::LoopResources& resources() override { return resources_; }
   LingeringClose& lingering() override { return lingering_; }
-  bool full() override;
+  void on_hold_over() override { listeners_.resume(); }
+  bool full(const RoutePort& port) override;
   void on_client(const std::shared_ptr<RoutePort>& port, net::Listener::Client client) override;
 
+  [[nodiscard]] bool holds_too_many(const RoutePort& port) const;
   void apply_limits();
   void describe(const RouteTable& table, const RouteTable* except);
   void watch_targets();
@@ -80,6 +82,8 @@ class Relay final : Stream::Callbacks, Listeners::Callbacks {
   std::map<IpAddress, std::size_t> per_client_;  // open streams; filled only if max_per_client is set
   event::Timer drain_timer_;
   log::Throttle limit_log_;
+  log::Throttle hold_log_;
+  log::Throttle memory_log_;
   log::Throttle cap_log_;
 };
 

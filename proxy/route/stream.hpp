@@ -19,6 +19,7 @@ class Stream final : Connecting::Callbacks, pump::Pump::Callbacks {
    public:
     // Called after the stream has closed. The Stream must not be destroyed during this call.
     virtual void on_stream_closed(Stream& stream, const Traffic& traffic) = 0;
+    virtual void on_hold_over() = 0;
     virtual pump::LoopResources& resources() = 0;
     virtual LingeringClose& lingering() = 0;
 
@@ -46,6 +47,7 @@ class Stream final : Connecting::Callbacks, pump::Pump::Callbacks {
  private:
   void on_connected(Connecting::Handover handover) override;
   void on_connect_failed(Connecting::Failure failure) override;
+  void on_hold_over() override { owner_.on_hold_over(); }
   void on_pump_done(pump::CloseReason outcome) override;
   void close(std::string_view how, bool clean = false);
 

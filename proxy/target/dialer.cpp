@@ -11,8 +11,6 @@ using namespace std::chrono_literals;
 
 constexpr Duration kHeadStart = 250ms;  // before the next address is dialled in parallel, as in RFC 8305
 constexpr Duration kConnectTimeout = 4s;
-constexpr Duration kFirstPause = 20ms;
-constexpr Duration kMaxPause = 500ms;
 
 void record_failure(const Candidate& candidate, std::string_view reason) {
   candidate.target->record_failure(candidate.destination, reason);
@@ -29,9 +27,11 @@ Dialer::Dialer(event::Loop& loop, LoadBalancer& balancer, Duration hold, const C
       timer_(loop, [this] { on_timer(); }),
       started_(loop.now()),
       deadline_(started_ + hold),
-      pause_(kFirstPause) {}
+      pause_(RetryQueue::kFirstPause) {}
 
 void Dialer::start() {
+  leave_queue();
+  round_began_ = loop_.now();
   untried_ = balancer_.plan();
   std::erase_if(untried_,
                 [this](const Candidate& c) { return std::ranges::count(attempts_, c, &Attempt::candidate) > 0; });
@@ -51,6 +51,7 @@ void Dialer::redial(std::string_view reason) {
 
 void Dialer::reached() const {
   chosen_.target->record_connected(chosen_.destination);
+  if (!chosen_.target->hangs_up(chosen_.destination)) balancer_.retries().record_answer();
 }
 
 void Dialer::refused(std::string_view reason) {
@@ -60,6 +61,7 @@ void Dialer::refused(std::string_view reason) {
 
 void Dialer::confirm() const {
   chosen_.target->record_reply(chosen_.destination);
+  balancer_.retries().record_answer();
 }
 
 void Dialer::stop_holding() {
@@ -70,6 +72,16 @@ void Dialer::stop_holding() {
 void Dialer::cancel() {
   timer_.stop();
   attempts_.clear();
+  leave_queue();
+}
+
+void Dialer::leave_queue() {
+  if (const auto position = std::exchange(queued_, std::nullopt)) balancer_.retries().leave(*position);
+}
+
+void Dialer::on_turn() {
+  queued_.reset();
+  start();
 }
 
 // Starts the round's next attempt.
@@ -155,13 +167,20 @@ void Dialer::on_timer() {
     record_failure(attempts_.front().candidate, "connection timed out");
     attempts_.erase(attempts_.begin());
   }
-  if (!may_launch() || loop_.now() < next_launch_) {
+  if (queued_ && !may_launch() && balancer_.retries().releasing()) {
+    start_over();  // a target answers, so the client is not given up for having waited its turn
+  } else if (queued_ || !may_launch() || loop_.now() < next_launch_) {
     wait();
-  } else if (untried_.empty()) {
-    pause_ = std::min(pause_ * 2, kMaxPause);
-    start();
-  } else {
+  } else if (!untried_.empty()) {
     launch();
+  } else {
+    pause_ = std::min(pause_ * 2, RetryQueue::kMaxPause);
+    if (first_round_) {
+      start();
+    } else {
+      queued_ = balancer_.retries().join(*this, started_, round_began_);
+      wait();
+    }
   }
 }
 
@@ -173,7 +192,13 @@ void Dialer::wait() {
     return;
   }
   auto due = attempts_.empty() ? Duration::max() : attempts_.front().expires;
-  if (may_launch()) due = std::min(due, first_round_ ? next_launch_ : std::min(next_launch_, deadline_));
+  if (!may_launch()) {
+    leave_queue();
+  } else if (first_round_) {
+    due = std::min(due, next_launch_);
+  } else {
+    due = std::min({due, deadline_, queued_ ? deadline_ : next_launch_});
+  }
   timer_.start(due - loop_.now());
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "proxy/event/timer.hpp"
@@ -11,7 +12,8 @@ namespace towline::target {
 
 // Connects one client to a target. A round tries every destination of the load balancer, and rounds repeat until `hold`
 // is over. A silent address does not block the next one. The first round always finishes, even after `hold`.
-class Dialer final : net::SocketCallbacks {
+// Each later round waits for its turn in the port's RetryQueue.
+class Dialer final : net::SocketCallbacks, RetryQueue::Waiter {
  public:
   class Callbacks {
    public:
@@ -24,6 +26,9 @@ class Dialer final : net::SocketCallbacks {
   };
 
   Dialer(event::Loop& loop, LoadBalancer& balancer, Duration hold, const ClientInfo& client_info, Callbacks& owner);
+  Dialer(const Dialer&) = delete;
+  Dialer& operator=(const Dialer&) = delete;
+  ~Dialer() { leave_queue(); }
 
   void start();
   // Starts again with a new first round, so every destination is tried even if `hold` is over.
@@ -51,6 +56,8 @@ class Dialer final : net::SocketCallbacks {
   };
 
   void on_ready() override;
+  void on_turn() override;
+  void leave_queue();
   void on_timer();
   void launch();
   bool attempt(const Candidate& candidate);
@@ -67,7 +74,9 @@ class Dialer final : net::SocketCallbacks {
   Duration started_;
   Duration deadline_;
   Duration pause_;
+  Duration round_began_{0};
   Duration next_launch_{0};
+  std::optional<RetryQueue::Position> queued_;
   std::vector<Candidate> untried_;  // left in this round; the next one is at the back
   std::vector<Attempt> attempts_;   // oldest first
   Candidate chosen_;

@@ -4,6 +4,7 @@
 
 #include "proxy/base/error.hpp"
 #include "proxy/target/local_addresses.hpp"
+#include "proxy/target/retry_queue.hpp"
 #include "proxy/target/target.hpp"
 
 namespace towline::target {
@@ -12,7 +13,7 @@ namespace towline::target {
 class LoadBalancer {
  public:
   LoadBalancer(event::Loop& loop, const LocalAddresses& local_addresses, std::vector<Target*> targets)
-      : local_addresses_(local_addresses), targets_(std::move(targets)), resource_log_(loop) {}
+      : local_addresses_(local_addresses), targets_(std::move(targets)), retries_(loop), resource_log_(loop) {}
 
   // Returns every destination in the order for the next connection to try: round-robin, with ejected ones last.
   std::vector<Candidate> plan();
@@ -20,6 +21,7 @@ class LoadBalancer {
   [[nodiscard]] bool awaiting_names() const;
   [[nodiscard]] bool is_own_listener(const Endpoint& to) const { return local_addresses_.is_own_listener(to); }
   [[nodiscard]] const std::vector<Target*>& targets() const { return targets_; }
+  RetryQueue& retries() { return retries_; }
 
   // Logs a dial that failed for lack of local resources. It does not count against the target.
   void record_resource_error(Error error);
@@ -28,6 +30,7 @@ class LoadBalancer {
   const LocalAddresses& local_addresses_;
   std::vector<Target*> targets_;
   std::size_t next_ = 0;
+  RetryQueue retries_;
   log::Throttle resource_log_;
 };
 

@@ -32,6 +32,11 @@ bool Target::ejected(const Destination& destination) const {
          failed_checks_.contains(destination);
 }
 
+bool Target::hangs_up(const Destination& destination) const {
+  const auto found = failures_.find(destination);
+  return found != failures_.end() && found->second.hangs_up;
+}
+
 bool Target::stale() const {
   return (state_ == State::unknown || loop_.now() - heard_at_ > kStaleAfter) && !provider_->destinations().empty();
 }
@@ -70,8 +75,7 @@ void Target::record_attempt(const Destination& destination) {
 }
 
 void Target::record_connected(const Destination& destination) {
-  const auto found = failures_.find(destination);
-  if (found == failures_.end() || !found->second.hangs_up) record_reply(destination);
+  if (!hangs_up(destination)) record_reply(destination);
 }
 
 void Target::record_reply(const Destination& destination) {

@@ -52,6 +52,8 @@ class Target {
   [[nodiscard]] std::uint16_t port() const { return port_; }
   [[nodiscard]] Provider& provider() const { return *provider_; }
   [[nodiscard]] bool ejected(const Destination& destination) const;
+  // Whether the destination has accepted and closed without a byte, and has not replied since.
+  [[nodiscard]] bool hangs_up(const Destination& destination) const;
   [[nodiscard]] bool has_available() const;
   // Returns the destinations, ejected ones last. If `leading` (this target is tried first), the others are rotated.
   [[nodiscard]] std::vector<Candidate> candidates(bool leading);

@@ -79,6 +79,8 @@ TEST_CASE("when the pool is full, the stream that has stalled longest loses its 
   ReplayPool pool(3 * ReplayBuffer::kBlockSize);
   ReplayBuffer stalled(pool);
   ReplayBuffer busy(pool);
+  stalled.set_droppable(true);
+  busy.set_droppable(true);
   const std::string block(ReplayBuffer::kBlockSize, 'x');
   stalled.advance(stalled.append(block));
   stalled.append(std::string_view("unwritten"));

@@ -50,6 +50,12 @@ class SimulatedTunnel {
  public:
   static constexpr Duration kStep = 10ms;
 
+  struct Options {
+    bool shares = true;  // if not, the ends treat each other as release 0.1.0
+    std::size_t window = std::size_t{1} << 20U;
+    std::size_t memory = std::size_t{1} << 26U;
+  };
+
   class Link;
 
   struct SimulatedConnection {
@@ -91,7 +97,7 @@ class SimulatedTunnel {
       return {.status = net::IoResult::moved, .bytes = taken.size()};
     }
 
-    void shutdown_write() override { FAIL("a link is never half-closed"); }
+    void shutdown_write() override { REQUIRE_FALSE("a link is never half-closed"); }
     [[nodiscard]] std::size_t unsent() const override { return 0; }
     void yield() override {}
 
@@ -110,19 +116,27 @@ class SimulatedTunnel {
 
   template <class Session>
   struct End final : tunnel::Session::Callbacks, tunnel::AgentSession::Requests {
-    End(SimulatedTunnel& all, std::size_t window, std::size_t memory)
-        : world(all), pool(memory), session(make_session({.ours = window, .theirs = window})) {}
+    End(SimulatedTunnel& all, const Options& options)
+        : world(all),
+          pool(options.memory),
+          session(make_session({.our_window = options.window,
+                                .their_window = options.window,
+                                .capabilities = options.shares ? tunnel::kCapabilities : 0})) {}
 
-    Session make_session(const tunnel::Session::Windows& windows) {
+    Session make_session(const tunnel::Session::Terms& terms) {
       if constexpr (std::same_as<Session, tunnel::AgentSession>) {
-        return {*this, *this, pool, windows};
+        return {*this, *this, pool, terms};
       } else {
-        return {*this, pool, {.windows = windows, .idle_plain_links = 2, .idle_encrypted_links = 2}};
+        return {*this, pool, {.terms = terms, .idle_plain_links = 2, .idle_encrypted_links = 2}};
       }
     }
 
     [[nodiscard]] Duration now() const override { return world.now; }
     void flush() override {}
+    bool has_room() override {
+      link_full = outbox.size > world.link_capacity;
+      return !link_full;
+    }
     void defer_run_pending() override { run_scheduled = true; }
     void write_log(log::Level /*level*/, std::string what) override { notes.push_back(std::move(what)); }
     void on_open(const tunnel::Open& open) override { world.on_stream(open.stream, world.agent.session.accept(open)); }
@@ -146,6 +160,7 @@ class SimulatedTunnel {
       }
       if (session.needs_fast_tick()) next_tick = std::min(next_tick, world.now + 100ms);
       if (world.now >= next_tick) next_tick = world.now + session.tick();
+      if (std::exchange(link_full, false)) session.schedule_pending();
       if (std::exchange(run_scheduled, false)) session.run_pending();
     }
 
@@ -161,11 +176,11 @@ class SimulatedTunnel {
     std::vector<std::string> notes;
     Duration next_tick{0};
     bool run_scheduled = false;
+    bool link_full = false;
     bool logged_in = false;
   };
 
-  SimulatedTunnel(std::uint64_t seed, std::size_t window, std::size_t memory)
-      : rng(seed), gateway(*this, window, memory), agent(*this, window, memory) {}
+  SimulatedTunnel(std::uint64_t seed, const Options& options) : rng(seed), gateway(*this, options), agent(*this, options) {}
 
   void step() {
     now += kStep;
@@ -198,7 +213,18 @@ class SimulatedTunnel {
     for (const auto& connection : connections_) connection->dead = true;
   }
 
+  void reset_every_link() {
+    control_dead_ = true;
+    gateway.session.disconnect();
+    agent.session.disconnect();
+    for (const auto& connection : connections_) connection->reset = {true, true};
+  }
+
+  [[nodiscard]] std::size_t data_links() const { return connections_.size(); }
+
   Duration now{1000};
+  std::size_t link_capacity = 100'000;  // of the control link, for Data frames
+  bool data_links_get_through = true;
   Rng rng;
   bool faulty = false;
   std::function<void(tunnel::StreamId, std::unique_ptr<net::Socket>)> on_stream;
@@ -241,7 +267,7 @@ class SimulatedTunnel {
   void dial() {
     for (; !tickets_.empty() && tickets_.front().first <= now; tickets_.pop_front()) {
       const auto ticket = tickets_.front().second;
-      if (now < path_back_) continue;
+      if (now < path_back_ || !data_links_get_through) continue;
       if (faulty && rng.one_in(20)) present(ticket);  // an eavesdropper uses the ticket first
       auto link = present(ticket);
       const auto answer = link.second->to[1].pull(tunnel::Preamble::kSize, Duration::max());

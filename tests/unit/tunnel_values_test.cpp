@@ -32,16 +32,19 @@ TEST_CASE("no cut or changed character of a token gives another token, and no er
 
 TEST_CASE("a frame is the same however it is cut up, and skips what a later version adds") {
   std::string bytes;
-  encode(Status{.stream = 1, .generation = 2, .link = 3, .sent = 4, .received = 5, .flags = 6}, bytes);
+  encode(Status{.stream = 1, .generation = 2, .link = 3, .sent = 4, .received = 5, .flags = 6, .limit = 7, .window = 8, .stalled = true}, bytes);
   CHECK(tls::to_hex(bytes) ==
-        "00000026"
+        "00000033"
         "0a"
         "0000000000000001"
         "00000002"
         "0000000000000003"
         "0000000000000004"
         "0000000000000005"
-        "06");
+        "06"
+        "0000000000000007"
+        "00000008"
+        "01");
   for (std::size_t size = 0; size < bytes.size(); ++size) {
     auto part = std::string_view(bytes).substr(0, size);
     CHECK_FALSE(decode(part).value());
@@ -53,6 +56,12 @@ TEST_CASE("a frame is the same however it is cut up, and skips what a later vers
   CHECK(std::get<Status>(decode(rest).value().value_or(Frame())).flags == 6);
   CHECK(decode(rest).value().value_or(Ping{}).index() == 0);
   CHECK(rest.empty());
+}
+
+TEST_CASE("a Status may leave out what release 0.1.0 does not have") {
+  const auto bytes = "\0\0\0\x26\x0a"s + std::string(37, '\0');
+  std::string_view rest = bytes;
+  CHECK(std::get<Status>(decode(rest).value().value()) == Status{});
 }
 
 TEST_CASE("an Open may leave its caller out") {

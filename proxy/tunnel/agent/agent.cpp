@@ -30,7 +30,8 @@ Agent::Agent(event::Loop& loop, ReplayPool& pool, Options options, GatewayBindin
              .secret = binding_.enrolment.secret,
              .window = static_cast<std::uint32_t>(options_.config.resume_window),
              .encrypt = route().encrypt,
-             .ports = {}},
+             .ports = {},
+             .capabilities = kCapabilities},
       network_(tls::sha256(net::network_identity())),
       ordinal_(static_cast<std::size_t>(
           std::ranges::count_if(std::span(options_.config.routes).first(binding_.route),
@@ -150,8 +151,9 @@ void Agent::welcome(const Endpoint& to, FramedLink framed, const Welcome& welcom
       static_cast<std::size_t>(std::ranges::find(resolver_.addresses(), to.address) - resolver_.addresses().begin());
   if (std::exchange(session_id_, welcome.session) != welcome.session || session() == nullptr) {
     AgentSession::Requests& self = *this;
-    const Session::Windows windows{.ours = options_.config.resume_window, .theirs = welcome.window};
-    begin_session(std::make_unique<AgentSession>(session_callbacks(), self, pool(), windows));
+    const Session::Terms terms{
+        .our_window = options_.config.resume_window, .their_window = welcome.window, .capabilities = welcome.capabilities};
+    begin_session(std::make_unique<AgentSession>(session_callbacks(), self, pool(), terms));
   }
   adopt(std::move(framed));
   on_welcome(welcome);
@@ -278,7 +280,7 @@ void Agent::on_goodbye(const Goodbye& goodbye) {
 }
 
 void Agent::on_ticket(const Ticket& ticket) {
-  if (links_.size() >= kMaxLinksDialled || (!ticket.encrypted && route().encrypt == config::Encryption::always)) {
+  if (links_.size() >= kMaxLinksDialled || !memory::has_headroom() || (!ticket.encrypted && route().encrypt == config::Encryption::always)) {
     session()->idle_links().discard(ticket.link);
     return;
   }
@@ -312,7 +314,7 @@ void Agent::on_open(const Open& open) {
               fmt::format("refused a stream to port {0}, which this agent does not offer; to offer it, add {0} to {1}",
                           open.port, route().option_name("ports")));
     session()->refuse(open, "it does not offer that port");
-  } else if (const auto reason = options_.relay.why_not_serving(); !reason.empty()) {
+  } else if (const auto reason = options_.relay.why_not_serving(*port); !reason.empty()) {
     session()->refuse(open, std::string(reason));
   } else {
     auto demanded = open;

@@ -2,8 +2,8 @@
 
 namespace towline::tunnel {
 
-AgentSession::AgentSession(Callbacks& owner, Requests& requests, ReplayPool& pool, const Windows& windows)
-    : Session(owner, pool, windows, {.faces_client = false, .assigns_links = false}),
+AgentSession::AgentSession(Callbacks& owner, Requests& requests, ReplayPool& pool, const Terms& terms)
+    : Session(owner, pool, terms, {.faces_client = false, .assigns_links = false}),
       requests_(requests),
       links_([this](const Frame& frame) { send(frame); }) {}
 
@@ -27,6 +27,10 @@ void AgentSession::on_frame(const Status& status) {
     links_.take(status.link);  // closes the link that the gateway has given to this stream
     forget_unknown(status.stream);
   } else if (apply(*stream, status) && status.generation > stream->state().mine().generation) {
+    if (status.link == kSharedLink && can_share()) {
+      stream->attach_shared(status.generation);
+      return;
+    }
     auto link = links_.take(status.link);
     if (status.has(Status::unlinked)) link.socket.reset();
     stream->attach(status.generation, std::move(link));

@@ -30,6 +30,7 @@ bool LinkDialer::dial() {
   const auto& socket = *link_.socket();
   if (socket.error()) return fail(std::string(socket.error().text()));
   if (!socket.connected()) return false;
+  deadline_.start(timers::kHandshake);
   if (options_.proxy != nullptr) proxy_.emplace(*options_.proxy);
   stage_ = options_.proxy != nullptr ? Stage::proxy : Stage::handshake;
   return true;
@@ -63,6 +64,7 @@ bool LinkDialer::handshake() {
     options_.before_login();
     link_.send(*options_.login);
   }
+  deadline_.start(timers::kHandshake);
   stage_ = Stage::preamble;
   return true;
 }

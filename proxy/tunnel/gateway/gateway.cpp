@@ -1,5 +1,7 @@
 #include "proxy/tunnel/gateway/gateway.hpp"
 
+#include <ranges>
+
 #include "proxy/net/network.hpp"
 
 namespace towline::tunnel {
@@ -11,6 +13,7 @@ constexpr unsigned kRefusalBurst = 8;
 Welcome welcome_for(const config::Config& config, const tls::Secret& marker) {
   Welcome welcome;
   welcome.marker = marker;
+  welcome.capabilities = kCapabilities;
   welcome.window = static_cast<std::uint32_t>(config.resume_window);
   if (const auto network = net::network_identity(); !network.empty()) welcome.network = tls::sha256(network);
   for (const auto& route : config.routes) {
@@ -28,21 +31,35 @@ Welcome welcome_for(const config::Config& config, const tls::Secret& marker) {
 
 // Provides, as destinations, the connected agents that offer one port of one route.
 class Gateway::AgentProvider final : public target::Provider {
+  static const std::string& name_of(const target::Destination& destination) { return std::get<std::string>(destination); }
+
+  // The names of the route's online agents that offer the port, or that do not.
+  [[nodiscard]] auto connected(bool offering) const {
+    static const decltype(agents_) none;
+    const auto matches = [this, offering](const auto& entry) {
+      return (name_.empty() || entry.first == name_) && entry.second->online() && entry.second->offers(port_) == offering;
+    };
+    return (gateway_ == nullptr ? none : gateway_->agents_) | std::views::filter(matches) | std::views::keys;
+  }
+
  public:
   AgentProvider(Gateway* gateway, const config::RouteConfig& route, std::string name, std::uint16_t port)
       : gateway_(gateway), encrypt_(route.encrypt), resume_(route.resume), name_(std::move(name)), port_(port) {}
 
   [[nodiscard]] const std::vector<target::Destination>& destinations() const override {
     // Callers still hold the returned list when this is called again, so replace it only if the agents have changed.
-    if (auto now = connected(true); now != destinations_) destinations_ = std::move(now);
+    if (!std::ranges::equal(connected(true), destinations_, {}, {}, name_of)) {
+      destinations_.clear();
+      std::ranges::copy(connected(true), std::back_inserter(destinations_));
+    }
     return destinations_;
   }
 
   [[nodiscard]] std::string last_error() const override {
-    const auto others = connected(false);
+    auto others = connected(false);
     if (others.empty())
       return name_.empty() ? "no agent is connected" : fmt::format("agent {} is not connected", name_);
-    return fmt::format("agent {0} does not offer port {1}; start it with -p {1}", std::get<std::string>(others.front()),
+    return fmt::format("agent {0} does not offer port {1}; start it with -p {1}", others.front(),
                        port_);
   }
 
@@ -64,16 +81,6 @@ class Gateway::AgentProvider final : public target::Provider {
   [[nodiscard]] bool is_tunnel() const override { return true; }
 
  private:
-  [[nodiscard]] std::vector<target::Destination> connected(bool offering) const {
-    std::vector<target::Destination> names;
-    if (gateway_ == nullptr) return names;
-    for (const auto& [name, agent] : gateway_->agents_) {
-      if ((name_.empty() || name == name_) && agent->online() && agent->offers(port_) == offering)
-        names.emplace_back(name);
-    }
-    return names;
-  }
-
   Gateway* gateway_;
   config::Encryption encrypt_;
   Duration resume_;

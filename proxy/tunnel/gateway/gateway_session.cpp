@@ -8,9 +8,11 @@
 namespace towline::tunnel {
 
 GatewaySession::GatewaySession(Callbacks& owner, ReplayPool& pool, const Options& options)
-    : Session(owner, pool, options.windows, {.faces_client = true, .assigns_links = true}),
+    : Session(owner, pool, options.terms, {.faces_client = true, .assigns_links = true}),
       options_(options),
-      links_([this](const Frame& frame) { send(frame); }, options.links_at_once) {}
+      links_([this](const Frame& frame) { send(frame); }, options.links_at_once) {
+  if (can_share()) options_.idle_plain_links = options_.idle_encrypted_links = 0;
+}
 
 std::unique_ptr<net::Socket> GatewaySession::open(std::uint16_t port, config::Encryption encrypt, Duration resume,
                                                   const target::ClientInfo& client_info) {
@@ -86,7 +88,7 @@ void GatewaySession::abort_unanswered(Error error, const std::string& reason) {
 
 void GatewaySession::on_tick(Duration now, bool heartbeat) {
   if (heartbeat) {
-    links_.drop_expired(now);
+    links_.drop_expired(now - (4 * round_trip()));
     links_.trim(false, options_.idle_plain_links, now);
     links_.trim(true, options_.idle_encrypted_links, now);
   }
@@ -98,10 +100,51 @@ void GatewaySession::on_link_timeout(Duration now) {
   links_.drop_expired(now, now - timers::kStaleIdleLink);
 }
 
-void GatewaySession::on_needs_link(TunnelStream& stream, bool encrypted) {
+// A stream is on the shared link whenever it has no link of its own, and has one of its own only while it is busy.
+void GatewaySession::choose_link(TunnelStream& stream) {
   const auto& open = stream.open();
-  if (!unanswered_.contains(open.stream) || !refusing_.contains(open.port))
-    waiting_.at(encrypted ? 1 : 0).insert(open.stream);
+  const auto& state = stream.state();
+  if (!state.linked() && unanswered_.contains(open.stream) && refusing_.contains(open.port)) return;
+  if (can_share()) {
+    const auto now = owner().now();
+    update_activity(stream);
+    if (!state.linked()) {
+      if (state.mine().generation > 0) stream.activity().record_own_link_lost(now);
+      share(stream, "has lost its link");
+    } else if (!state.shared() && !stream.activity().busy(now) && online()) {
+      share(stream, "has turned quiet");
+    }
+  }
+  if (const auto encrypted = wanted_link(stream)) {
+    if (can_share() && waiting_[0].empty()) had_plain_link_at_ = owner().now();
+    waiting_.at(*encrypted ? 1 : 0).insert(open.stream);
+  }
+}
+
+void GatewaySession::update_activity(TunnelStream& stream) {
+  const auto& state = stream.state();
+  const auto& mine = state.mine();
+  const auto& theirs = state.theirs();
+  stream.activity().update(owner().now(), round_trip(), mine.received + theirs.received);
+  // A stream keeps its own link while moving might lose bytes, or send many again.
+  const bool at_risk = mine.has(Status::fragile) || theirs.has(Status::fragile) || mine.stalled || theirs.stalled;
+  const bool backlog = state.unacknowledged() > kSharedWindow || theirs.sent > mine.received + kSharedWindow;
+  if (state.linked() && !state.shared() && (at_risk || backlog)) stream.activity().record_busy(owner().now());
+}
+
+// Whether the link that the stream waits for must be encrypted. Nullopt if it waits for none.
+std::optional<bool> GatewaySession::wanted_link(TunnelStream& stream) const {
+  const bool busy = stream.state().shared() && !stream.abort_reason() && stream.activity().busy(owner().now());
+  return (can_share() ? busy : stream.needs_link()) ? stream.needs_encryption() : std::nullopt;
+}
+
+void GatewaySession::share(TunnelStream& stream, std::string_view why) {
+  const auto generation = stream.state().mine().generation + 1;
+  if (generation > 1) {
+    owner().write_log(log::Level::debug,
+                      fmt::format("stream {} {}, and goes on over the shared link", stream.open().stream, why));
+  }
+  stream.attach_shared(generation);
 }
 
 void GatewaySession::on_remove(TunnelStream& stream) {
@@ -122,7 +165,7 @@ void GatewaySession::assign_links() {
   serve_queue(false, false);
   serve_queue(true, true);
   const bool fall_back =
-      !for_plain.empty() && now - had_plain_link_at_ > timers::kWaitForPlainLink + (4 * round_trip());
+      !for_plain.empty() && now - had_plain_link_at_ > timers::kWaitForPlainLink + (5 * round_trip());
   if (fall_back && links_.has(true)) {
     owner().write_log(
         log::Level::warning,
@@ -141,12 +184,13 @@ void GatewaySession::assign_links() {
 void GatewaySession::serve_queue(bool wants_encrypted, bool encrypted) {
   for (auto& queue = waiting_.at(wants_encrypted ? 1 : 0); !queue.empty(); queue.erase(queue.begin())) {
     auto& stream = stream_at(*queue.begin());
-    if (stream.wanted_link() != wants_encrypted) continue;
+    if (wanted_link(stream) != wants_encrypted) continue;
     auto link = links_.take_newest(encrypted);
     if (!link) return;
     const auto generation = stream.state().mine().generation + 1;
     if (generation > 1)
       owner().write_log(log::Level::debug, fmt::format("stream {} goes on over a new link", stream.open().stream));
+    stream.activity().record_own_link(owner().now());
     stream.attach(generation, std::move(*link));
   }
 }

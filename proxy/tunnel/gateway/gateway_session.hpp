@@ -11,8 +11,8 @@ namespace towline::tunnel {
 class GatewaySession final : public Session {
  public:
   struct Options {
-    Windows windows;
-    // How many idle links of each kind are kept ready.
+    Terms terms;
+    // How many idle links of each kind are kept ready for an agent that has no shared link.
     std::size_t idle_plain_links = 0;
     std::size_t idle_encrypted_links = 0;
     std::size_t links_at_once = 64;  // how many of each kind the agent may be dialling
@@ -47,17 +47,20 @@ class GatewaySession final : public Session {
   void on_end(const std::string& reason) override;
   void on_tick(Duration now, bool heartbeat) override;
   void on_link_timeout(Duration now) override;
-  void on_needs_link(TunnelStream& stream, bool encrypted) override;
+  void choose_link(TunnelStream& stream) override;
   void on_remove(TunnelStream& stream) override;
   void on_streams_handled() override;
 
   void abort_unanswered(Error error, const std::string& reason);
+  void update_activity(TunnelStream& stream);
+  std::optional<bool> wanted_link(TunnelStream& stream) const;
+  void share(TunnelStream& stream, std::string_view why);
   void assign_links();
   void serve_queue(bool wants_encrypted, bool encrypted);
 
   Options options_;
   GatewayLinks links_;
-  std::array<std::set<StreamId>, 2> waiting_;  // streams that need a link: [0] plain, [1] encrypted
+  std::array<std::set<StreamId>, 2> waiting_;  // streams that want their own link: [0] plain, [1] encrypted
   std::set<StreamId> unanswered_;              // streams whose target the agent has not yet reached
   std::set<std::uint16_t> refusing_;           // ports last refused: streams get no link until the target is reached
   StreamId last_stream_ = 0;

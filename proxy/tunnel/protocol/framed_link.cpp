@@ -3,7 +3,8 @@
 namespace towline::tunnel {
 namespace {
 
-constexpr std::size_t kReadSize = 4096;
+constexpr std::size_t kReadSize = std::size_t{32} * 1024;
+constexpr std::size_t kKeptCapacity = std::size_t{64} * 1024;
 constexpr std::size_t kMaxUnsent = std::size_t{32} << 20U;
 
 }  // namespace
@@ -50,6 +51,7 @@ bool FramedLink::flush() {
     sent = result.status == net::IoResult::failed ? out_.size() : sent + result.bytes;
   }
   out_.erase(0, sent);
+  if (out_.empty() && out_.capacity() > kKeptCapacity) out_.shrink_to_fit();
   return out_.size() <= kMaxUnsent;
 }
 

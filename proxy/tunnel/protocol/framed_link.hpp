@@ -21,12 +21,14 @@ class FramedLink {
 
   // Never reads past the preamble, since payload may follow it.
   Received<Preamble> read_preamble();
+  // The bytes of a Data frame are valid until the next read.
   Received<Frame> read_frame();
 
   void send(std::string_view bytes) { out_ += bytes; }
   void send(const Frame& frame) { encode(frame, out_); }
   // Writes buffered output. Returns false when too much remains unsent because the peer is not reading.
   bool flush();
+  [[nodiscard]] std::size_t unsent() const { return out_.size(); }
   // Sends what it can, and closes without a reset.
   void close_gracefully();
 

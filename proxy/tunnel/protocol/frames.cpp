@@ -41,7 +41,7 @@ struct Writer {
   void put(const std::array<char, N>& bytes) {
     out += tls::view(bytes);
   }
-  void put(const std::string& text) {
+  void put(std::string_view text) {
     put(static_cast<std::uint16_t>(text.size()));
     out += text;
   }
@@ -78,6 +78,7 @@ struct Reader {
     in.fill(bytes);
   }
   void get(std::string& text) { text = in.counted<std::uint16_t>(); }
+  void get(std::string_view& bytes) { bytes = in.counted<std::uint16_t>(); }
   void get(Endpoint& endpoint) {
     endpoint.address = IpAddress::parse(in.counted<std::uint16_t>()).value_or(IpAddress::any_v6());
     get(endpoint.port);
@@ -132,8 +133,9 @@ std::string Preamble::encode() const {
 }
 
 void encode(const Frame& frame, std::string& out) {
-  std::string body;
-  Writer writer{body};
+  static constexpr auto kLengthSize = sizeof(std::uint32_t);
+  const auto start = out.size();
+  Writer writer{out.append(kLengthSize, '\0')};
   std::visit(
       [&]<class Type>(const Type& each) {
         writer.put(Type::kType);
@@ -141,8 +143,9 @@ void encode(const Frame& frame, std::string& out) {
                    std::tuple_cat(Type::fields(each), optional_fields(each)));
       },
       frame);
-  append_number(out, static_cast<std::uint32_t>(body.size()));
-  out += body;
+  std::string length;
+  append_number(length, static_cast<std::uint32_t>(out.size() - start - kLengthSize));
+  out.replace(start, kLengthSize, length);
 }
 
 std::expected<std::optional<Frame>, std::string> decode(std::string_view& bytes) {

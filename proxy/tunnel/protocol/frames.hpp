@@ -20,6 +20,15 @@ constexpr std::size_t kMaxFrame = std::size_t{16} * 1024;
 using StreamId = std::uint64_t;
 using LinkId = std::uint64_t;
 
+// What an end can do beyond release 0.1.0, as bits in its Login or Welcome. Each is used only if both ends have it.
+enum Capability : std::uint8_t { shared_link = 1U << 0U };
+constexpr std::uint32_t kCapabilities = Capability::shared_link;
+
+// In a Status, says that the stream's bytes go in Data frames on the control link.
+constexpr LinkId kSharedLink = ~LinkId{0};
+// How many bytes of a stream an end takes in Data frames beyond those that its user has read.
+constexpr std::size_t kSharedWindow = std::size_t{256} * 1024;
+
 // The first bytes of every link, each way. Its layout is the same in every version.
 struct Preamble {
   static constexpr std::size_t kSize = 26;
@@ -47,19 +56,21 @@ struct UnknownFrame {
 struct Login {
   static constexpr std::uint8_t kType = 1;
   static auto fields(auto& f) { return std::tie(f.process, f.secret, f.window, f.encrypt, f.ports); }
+  static auto optional_fields(auto& f) { return std::tie(f.capabilities); }
 
   tls::Secret process{};
   std::string secret;  // the token's secret; empty once the agent knows that it is enrolled
   std::uint32_t window = 0;
   config::Encryption encrypt = config::Encryption::never;
   std::vector<std::uint16_t> ports;
+  std::uint32_t capabilities = 0;
 };
 
 // Answers a Login, and is repeated after each reload.
 struct Welcome {
   static constexpr std::uint8_t kType = 2;
   static auto fields(auto& f) { return std::tie(f.session, f.window, f.network, f.listeners); }
-  static auto optional_fields(auto& f) { return std::tie(f.marker); }
+  static auto optional_fields(auto& f) { return std::tie(f.marker, f.capabilities); }
 
   tls::Secret session{};
   std::uint32_t window = 0;
@@ -67,6 +78,7 @@ struct Welcome {
   tls::Digest network{};
   std::vector<Endpoint> listeners;
   tls::Secret marker{};  // names the gateway's NetworkMarker
+  std::uint32_t capabilities = 0;
 };
 
 // The last frame on a control link. It ends the session and resets all its streams.
@@ -135,6 +147,7 @@ struct Open {
 struct Status {
   static constexpr std::uint8_t kType = 10;
   static auto fields(auto& f) { return std::tie(f.stream, f.generation, f.link, f.sent, f.received, f.flags); }
+  static auto optional_fields(auto& f) { return std::tie(f.limit, f.window, f.stalled); }
 
   enum Flag : std::uint8_t {
     reached = 1U << 0U,   // the agent has connected to a target
@@ -157,6 +170,9 @@ struct Status {
   std::uint64_t sent = 0;
   std::uint64_t received = 0;
   std::uint8_t flags = 0;
+  std::uint64_t limit = kSharedWindow;  // Data frames may carry the bytes below this offset
+  std::uint32_t window = 0;             // if not zero, the sender's window has shrunk to this for lack of memory
+  bool stalled = false;                 // the sender's user has bytes waiting, and does not read them
 };
 
 // The agent refuses a stream: none of its bytes has reached a target, and none will.
@@ -176,9 +192,21 @@ struct Forget {
   StreamId stream = 0;
 };
 
+// Bytes of a stream that is on the shared link.
+struct Data {
+  static constexpr std::uint8_t kType = 13;
+  static auto fields(auto& f) { return std::tie(f.stream, f.offset, f.bytes); }
+
+  static constexpr std::size_t kMaxBytes = kMaxFrame - 32;  // so that the whole frame fits in one TLS record
+
+  StreamId stream = 0;
+  std::uint64_t offset = 0;
+  std::string_view bytes;  // a view of the decoder's input, or of the replay buffer
+};
+
 // A frame that is added here does not compile until both GatewaySession and AgentSession handle it.
 using Frame = std::variant<UnknownFrame, Login, Welcome, Goodbye, Ping, Pong, Ticket, Claim, Discard, Open, Status,
-                           Refuse, Forget>;
+                           Refuse, Forget, Data>;
 
 void encode(const Frame& frame, std::string& out);
 // Removes one frame from the front of `bytes`. Returns nullopt if it is incomplete, and an error if it is malformed.

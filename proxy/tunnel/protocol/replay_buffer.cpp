@@ -9,10 +9,12 @@ namespace {
 // Freed blocks are cached: otherwise malloc returns a bulk stream's blocks to the system, and reuse costs page faults.
 constexpr std::size_t kMaxFreeBlocks = 128;
 constexpr std::size_t kMinChunk = 256;
+constexpr std::size_t kMinAllowance = std::size_t{16} * 1024;  // even in a full pool, so that no stream stops another
 
 }  // namespace
 
 void ReplayPool::shrink() {
+  max_ = configured_;
   free_blocks_.clear();
   if (pipes_ != nullptr) pipes_->close_idle();
 }
@@ -31,7 +33,14 @@ ReplayPool::Block ReplayPool::allocate(std::size_t size) {
     block = std::move(free_blocks_.back());
     free_blocks_.pop_back();
   } else {
-    block.reset(static_cast<char*>(std::malloc(size)));
+    block = memory::allocate_payload(size);
+  }
+  if (!block) {
+    // The system has less memory than the pool may use. A lower limit shrinks the windows, and frees what it can.
+    max_ = std::min(max_, used_ / 2);
+    make_room(size);
+    free_blocks_.clear();
+    block = memory::allocate_payload(size);
   }
   if (block) used_ += size;
   return block;
@@ -43,6 +52,17 @@ void ReplayPool::release(Block block, std::size_t size) {
       used_ + (free_blocks_.size() * size) < max_) {
     free_blocks_.push_back(std::move(block));
   }
+}
+
+void ReplayBuffer::set_droppable(bool droppable) {
+  droppable_ = droppable;
+  if (!droppable) unlist();
+  if (begin_ < cursor_) enlist();
+}
+
+std::size_t ReplayBuffer::allowance() {
+  if (!droppable_) pool_.make_room(2 * size());
+  return std::max(pool_.max_ - std::min(pool_.used_, pool_.max_), kMinAllowance);
 }
 
 // Grows the buffer by `count` bytes and returns them for the caller to fill. Returns an empty span when out of memory.
@@ -172,7 +192,7 @@ ReplayBuffer::ChunkIterator ReplayBuffer::drop(ChunkIterator chunk) {
 }
 
 void ReplayBuffer::enlist() {
-  if (!std::exchange(listed_, true)) position_ = pool_.holders_.insert(pool_.holders_.end(), this);
+  if (droppable_ && !std::exchange(listed_, true)) position_ = pool_.holders_.insert(pool_.holders_.end(), this);
 }
 
 void ReplayBuffer::unlist() {

@@ -1,23 +1,24 @@
 #pragma once
 
 #include <cstdint>
-#include <cstdlib>
 #include <list>
 #include <memory>
 #include <span>
 #include <vector>
 
+#include "proxy/base/memory.hpp"
 #include "proxy/pump/pipe_pool.hpp"
 
 namespace towline::tunnel {
 
 class ReplayBuffer;
 
-// The memory budget that all replay buffers of a process share.
+// The memory budget that all replay buffers of a process share. A buffer may hold as much as is still free, so windows
+// shrink as the pool fills, and a newcomer always finds room.
 class ReplayPool {
  public:
   // Without `pipes`, replay buffers use heap blocks only.
-  explicit ReplayPool(std::size_t limit, pump::PipePool* pipes = nullptr) : max_(limit), pipes_(pipes) {}
+  explicit ReplayPool(std::size_t limit, pump::PipePool* pipes = nullptr) : configured_(limit), max_(limit), pipes_(pipes) {}
 
   [[nodiscard]] std::size_t used() const { return used_; }
   // Frees the blocks and closes the pipes that are cached for reuse.
@@ -26,26 +27,23 @@ class ReplayPool {
  private:
   friend class ReplayBuffer;
 
-  struct Free {
-    void operator()(char* bytes) const { std::free(bytes); }
-  };
-  using Block = std::unique_ptr<char, Free>;
+  using Block = memory::Block;
 
   void make_room(std::size_t size);
   Block allocate(std::size_t size);
   void release(Block block, std::size_t size);
   [[nodiscard]] bool has_pipe() const { return pipes_ != nullptr && pipes_->has_spare(); }
 
-  std::size_t max_;
+  std::size_t configured_;
+  std::size_t max_;  // lower than configured_ after the system has refused memory
   pump::PipePool* pipes_;
   std::size_t used_ = 0;
-  std::list<ReplayBuffer*> holders_;  // buffers with written bytes; longest without an acknowledgement first
+  std::list<ReplayBuffer*> holders_;  // droppable buffers with written bytes; longest without an acknowledgement first
   std::vector<Block> free_blocks_;
 };
 
 // The outgoing bytes of one stream, kept so that they can be sent again on a new link. Positions are stream offsets:
-// [begin(), cursor()) has been written to a link, and [cursor(), end()) has not. When the pool is full, it may drop the
-// written part at any time.
+// [begin(), cursor()) has been written to a link, and [cursor(), end()) has not.
 // Spliced bytes are kept in pipes, which share the kernel's pages with the link.
 class ReplayBuffer {
  public:
@@ -59,6 +57,12 @@ class ReplayBuffer {
   [[nodiscard]] std::uint64_t begin() const { return begin_; }
   [[nodiscard]] std::uint64_t cursor() const { return cursor_; }
   [[nodiscard]] std::uint64_t end() const { return end_; }
+  [[nodiscard]] std::size_t size() const { return end_ - begin_; }
+
+  // Sets whether the pool may drop the written bytes, at any time, to make room for other buffers.
+  void set_droppable(bool droppable);
+  // How many bytes this buffer may hold now. If it has nearly that many, the pool first drops what is droppable.
+  std::size_t allowance();
 
   // Appends at most kBlockSize bytes and returns the count. Returns zero when out of memory.
   std::size_t append(std::span<const char> bytes);
@@ -110,6 +114,7 @@ class ReplayBuffer {
   std::uint64_t cursor_ = 0;
   std::uint64_t end_ = 0;
   bool listed_ = false;
+  bool droppable_ = false;
 };
 
 }  // namespace towline::tunnel

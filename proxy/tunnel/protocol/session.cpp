@@ -6,11 +6,12 @@
 
 namespace towline::tunnel {
 
-Session::Session(Callbacks& owner, ReplayPool& pool, const Windows& windows, TunnelStream::Options stream_options)
+Session::Session(Callbacks& owner, ReplayPool& pool, const Terms& terms, TunnelStream::Options stream_options)
     : owner_(owner), pool_(pool), stream_options_(stream_options), ticked_at_(owner.now()) {
   static constexpr std::size_t kAcknowledgementsPerWindow = 8;
-  stream_options_.window = windows.ours;
-  stream_options_.acknowledge_every = std::max<std::size_t>(windows.theirs / kAcknowledgementsPerWindow, 1);
+  stream_options_.window = terms.our_window;
+  stream_options_.can_share = (terms.capabilities & Capability::shared_link) != 0;
+  stream_options_.acknowledge_every = std::max<std::size_t>(terms.their_window / kAcknowledgementsPerWindow, 1);
 }
 
 void Session::connect() {
@@ -20,11 +21,7 @@ void Session::connect() {
   heard_at_ = next_beat_ = owner_.now();
   round_trip_ = Duration{0};
   on_connect();
-  for (auto& [id, stream] : streams_) {
-    stream.state().report_again();
-    stream.state().suspect_link();
-    mark_pending(stream);
-  }
+  for (auto& [id, stream] : streams_) stream.on_login();
   schedule_pending();
 }
 
@@ -32,6 +29,8 @@ void Session::disconnect() {
   connected_ = false;
   close_idle_links();
   on_offline();
+  watch_all();
+  for (auto& [id, stream] : streams_) stream.on_control_link_lost();
 }
 
 void Session::end(const std::string& reason) {
@@ -49,7 +48,10 @@ void Session::receive(const Frame& frame) {
 
 void Session::record_heard() {
   if (silence() > timers::kControlStall) {
-    for (auto& [id, stream] : streams_) stream.state().suspect_link();
+    stalled_at_ = owner_.now();
+    for (const auto id : watched_) {
+      if (has_stream(id)) stream_at(id).state().suspect_link();
+    }
   }
   heard_at_ = owner_.now();
   if (std::exchange(silent_, false)) schedule_pending();
@@ -62,7 +64,17 @@ void Session::on_frame(const Ping& ping) {
 void Session::on_frame(const Pong& pong) {
   const auto elapsed = static_cast<std::uint64_t>(owner_.now().count()) - pong.stamp;
   // A Pong that was delayed by an outage says nothing about the path's round trip.
-  if (elapsed < static_cast<std::uint64_t>(timers::kMaxRoundTrip.count())) round_trip_ = Duration(elapsed);
+  const bool across_stall = pong.stamp <= static_cast<std::uint64_t>(stalled_at_.count());
+  const auto limit = across_stall ? timers::kMaxRoundTripAcrossStall : timers::kMaxRoundTrip;
+  if (elapsed < static_cast<std::uint64_t>(limit.count())) round_trip_ = Duration(elapsed);
+}
+
+void Session::on_frame(const Data& data) {
+  auto* stream = find(data.stream);
+  if (const auto fault = stream == nullptr ? "" : stream->on_data(data); !fault.empty()) {
+    owner_.write_log(log::Level::warning,
+                     fmt::format("refused a frame about stream {}, and reset that stream: {}", data.stream, fault));
+  }
 }
 
 void Session::on_frame(const Forget& forget) {
@@ -84,7 +96,7 @@ TunnelStream* Session::find(StreamId id) {
 }
 
 bool Session::apply(TunnelStream& stream, const Status& status) {
-  if (status.sent > stream.state().mine().received) request_fast_tick();
+  if (status.sent > stream.state().mine().received && !stream.state().shared()) request_fast_tick();
   if (stream.on_status(status)) return true;
   owner_.write_log(
       log::Level::warning,
@@ -111,7 +123,10 @@ Duration Session::tick() {
     asleep_ += gap;
     heard_at_ = std::min(heard_at_ + gap, now);
   }
-  if (connected_ && silence() > timers::kSilence + (2 * round_trip_) && !std::exchange(silent_, true)) on_offline();
+  if (connected_ && silence() > timers::kSilence + (2 * round_trip_) && !std::exchange(silent_, true)) {
+    on_offline();
+    watch_all();
+  }
   const bool beat = now >= next_beat_;
   if (beat) {
     next_beat_ = now + timers::kHeartbeat;
@@ -120,19 +135,53 @@ Duration Session::tick() {
   // Tick faster near the silence limit, so that a dead link is noticed without waiting for the next heartbeat.
   fast_tick_ = online() && silence() > timers::kControlStall;
   on_tick(now, beat);
-  for (auto& [id, stream] : streams_) {
-    const bool was_linked = stream.state().linked();
-    if (stream.tick({.now = now - asleep_, .round_trip = round_trip_, .online = online()})) request_fast_tick();
-    if (was_linked && !stream.state().linked()) on_link_timeout(now);
-    if (!stream.state().linked()) mark_pending(stream);
-    if (const auto status = beat && online() ? stream.report(true) : std::nullopt) send(*status);
+  if (beat) limit_closed_streams();
+  for (const auto id : std::exchange(watched_, {})) {
+    if (const auto found = streams_.find(id); found != streams_.end()) tick(found->second, now, beat);
   }
   schedule_pending();
   return needs_fast_tick() ? std::min(timers::kFastTick, next_beat_ - now) : next_beat_ - now;
 }
 
+void Session::tick(TunnelStream& stream, Duration now, bool heartbeat) {
+  const bool was_linked = stream.state().linked();
+  if (stream.tick({.now = now - asleep_, .round_trip = round_trip_, .online = online()})) request_fast_tick();
+  if (was_linked && !stream.state().linked()) on_link_timeout(now);
+  if (!stream.state().linked()) {
+    mark_pending(stream);
+  } else if (!stream.abort_reason()) {
+    choose_link(stream);
+  }
+  if (const auto status = heartbeat && online() ? stream.report(true) : std::nullopt) send(*status);
+  stream.queued.watched = false;
+  if (!online() || !stream.state().settled()) watch(stream);
+}
+
+// A stream that its user has closed no longer counts towards max_connections, but stays until the peer closes it too.
+// This keeps a peer that never does from using up the memory.
+void Session::limit_closed_streams() {
+  static constexpr std::size_t kMaxClosed = 16384;
+  if (watched_.size() <= kMaxClosed) return;
+  std::vector<StreamId> closed;
+  std::ranges::copy_if(watched_, std::back_inserter(closed), [this](StreamId id) {
+    return has_stream(id) && stream_at(id).state().mine().has(Status::closed);
+  });
+  std::ranges::sort(closed);
+  closed.resize(closed.size() - std::min(closed.size(), kMaxClosed));
+  for (const auto id : closed) stream_at(id).abort(Error::aborted(), "too many wait for the other end to close them");
+}
+
+void Session::watch(TunnelStream& stream) {
+  if (!std::exchange(stream.queued.watched, true)) watched_.push_back(stream.open().stream);
+}
+
+void Session::watch_all() {
+  for (auto& [id, stream] : streams_) watch(stream);
+}
+
 void Session::mark_pending(TunnelStream& stream) {
-  if (!std::exchange(stream.pending, true)) pending_.push_back(stream.open().stream);
+  if (!std::exchange(stream.queued.pending, true)) pending_.push_back(stream.open().stream);
+  watch(stream);
   schedule_pending();
 }
 
@@ -147,6 +196,8 @@ void Session::run_pending() {
       if (const auto found = streams_.find(pending_.front()); found != streams_.end()) run_pending(found->second);
     }
     on_streams_handled();
+    // Data goes last: the Status that puts a stream on the shared link must come before it.
+    if (pending_.empty()) send_data();
   } while (!pending_.empty());
   run_scheduled_ = false;
   // Flush frames before closing the links of removed streams. Otherwise the peer would see a link close before it
@@ -156,14 +207,30 @@ void Session::run_pending() {
 }
 
 void Session::run_pending(TunnelStream& stream) {
-  stream.pending = false;
+  stream.queued.pending = false;
   if (const auto status = stream.abort_reason() ? std::nullopt : stream.report(false)) send(*status);
   const bool over = stream.abort_reason() || stream.state().finished();
   stream.wake_user();
   if (over) {
     remove(stream);
-  } else if (const auto encrypted = stream.wanted_link()) {
-    on_needs_link(stream, *encrypted);
+    return;
+  }
+  if (!stream.abort_reason()) choose_link(stream);
+  if (stream.has_data() && !std::exchange(stream.queued.sending, true)) sending_[0].push_back(stream.open().stream);
+}
+
+// Sends one frame for each stream in turn, while the link has room.
+void Session::send_data() {
+  auto& [fresh, busy] = sending_;
+  while (connected_ && (!fresh.empty() || !busy.empty()) && owner_.has_room()) {
+    auto& queue = busy.empty() || (!fresh.empty() && ++sending_turn_ % 2 == 0) ? fresh : busy;
+    const auto found = streams_.find(queue.front());
+    queue.pop_front();
+    if (found == streams_.end()) continue;
+    auto& stream = found->second;
+    if (stream.has_data()) send(stream.take_data());
+    stream.queued.sending = stream.has_data();
+    if (stream.queued.sending) busy.push_back(found->first);
   }
 }
 

@@ -19,6 +19,9 @@ class Session : TunnelStream::Callbacks {
     // Frames may be buffered until flush().
     virtual void send(const Frame& frame) = 0;
     virtual void flush() = 0;
+    // Whether the control link takes a Data frame now, without keeping later frames waiting. If not, the owner calls
+    // schedule_pending() once it may.
+    virtual bool has_room() = 0;
     // Requests a call of run_pending() after the current callback has returned.
     virtual void defer_run_pending() = 0;
     virtual void write_log(log::Level level, std::string what) = 0;
@@ -27,10 +30,12 @@ class Session : TunnelStream::Callbacks {
     ~Callbacks() = default;
   };
 
-  // How many unacknowledged bytes each end keeps for one stream.
-  struct Windows {
-    std::size_t ours = 0;
-    std::size_t theirs = 0;
+  // What the Login and the Welcome have settled.
+  struct Terms {
+    // How many unacknowledged bytes each end keeps for one stream.
+    std::size_t our_window = 0;
+    std::size_t their_window = 0;
+    std::uint32_t capabilities = 0;  // the peer's
   };
 
   Session(const Session&) = delete;
@@ -42,6 +47,8 @@ class Session : TunnelStream::Callbacks {
   // Call when the control link is lost. Streams that can resume wait for the next one.
   void disconnect();
   void receive(const Frame& frame);
+  // Call when bytes have arrived on the control link, even if they are not yet a whole frame.
+  void record_heard();
   // Runs the timeouts and the heartbeat. Returns how soon it must be called again.
   Duration tick();
   // Handles the streams that were marked pending, and flushes the frames. The session notifies the users of
@@ -60,13 +67,14 @@ class Session : TunnelStream::Callbacks {
   [[nodiscard]] std::size_t streams() const { return streams_.size(); }
 
  protected:
-  // The windows in `stream_options` are filled in from `windows`.
-  Session(Callbacks& owner, ReplayPool& pool, const Windows& windows, TunnelStream::Options stream_options);
+  // The rest of `stream_options` is filled in from `terms`.
+  Session(Callbacks& owner, ReplayPool& pool, const Terms& terms, TunnelStream::Options stream_options);
 
   // The frames that both ends handle alike.
   void on_frame(const Ping& ping);
   void on_frame(const Pong& pong);
   void on_frame(const Forget& forget);
+  void on_frame(const Data& data);
   void on_frame(const UnknownFrame& /*skipped*/) {}
 
   TunnelStream& add_stream(const Open& open);
@@ -81,6 +89,7 @@ class Session : TunnelStream::Callbacks {
   void send(const Frame& frame);
   void request_fast_tick() { fast_tick_ = true; }
   [[nodiscard]] Callbacks& owner() const { return owner_; }
+  [[nodiscard]] bool can_share() const { return stream_options_.can_share; }
 
  private:
   // Passes the frame to the on_frame() for its type.
@@ -96,14 +105,19 @@ class Session : TunnelStream::Callbacks {
   virtual void on_tick(Duration /*now*/, bool /*heartbeat*/) {}
   // A stream's data link has delivered nothing for too long, and has been closed.
   virtual void on_link_timeout(Duration /*now*/) {}
-  // run_pending() calls one of the first two for a pending stream that needs it, and the third after all streams.
-  virtual void on_needs_link(TunnelStream& /*stream*/, bool /*encrypted*/) {}
+  // Called for a stream that has changed, and at each tick for one that is not settled.
+  virtual void choose_link(TunnelStream& /*stream*/) {}
+  // run_pending() calls the first for a pending stream that is over, and the second after all streams.
   virtual void on_remove(TunnelStream& stream) = 0;
   virtual void on_streams_handled() = 0;
 
   void mark_pending(TunnelStream& stream) override;
-  void record_heard();
+  void watch(TunnelStream& stream);
+  void watch_all();
+  void tick(TunnelStream& stream, Duration now, bool heartbeat);
+  void limit_closed_streams();
   void run_pending(TunnelStream& stream);
+  void send_data();
   void remove(TunnelStream& stream);
 
   Callbacks& owner_;
@@ -113,7 +127,13 @@ class Session : TunnelStream::Callbacks {
   // Removed streams keep their links open until their last frames have been flushed.
   std::vector<std::map<StreamId, TunnelStream>::node_type> removed_;
   std::deque<StreamId> pending_;
+  // Streams with Data to send: [0] those that had none before, [1] those with more after their turn. The two queues
+  // alternate, so a small message does not wait for every busy stream.
+  std::array<std::deque<StreamId>, 2> sending_;
+  std::size_t sending_turn_ = 0;
+  std::vector<StreamId> watched_;  // the streams that tick() looks at, so that idle ones cost no time
   Duration heard_at_{0};
+  Duration stalled_at_{0};  // when the control link last came back from a stall
   Duration next_beat_{0};
   Duration ticked_at_{0};
   Duration asleep_{0};  // how long this process has been suspended, which does not count towards streams' timeouts

@@ -6,7 +6,12 @@
 namespace towline::tunnel {
 namespace {
 
-constexpr int kFramesPerIteration = 512;
+// One iteration of the loop reads at most this many bytes of frames. A frame without payload counts as kFrameCost.
+constexpr std::size_t kReadPerIteration = std::size_t{256} * 1024;
+constexpr std::size_t kFrameCost = 512;
+// Data is written in batches of this size, and only once the last has gone. That bounds what a Status waits behind.
+constexpr std::size_t kDataBatch = std::size_t{15} * 1024;
+constexpr int kBatchesPerIteration = 16;
 constexpr unsigned kPeerLogBurst = 8;
 
 }  // namespace
@@ -45,6 +50,7 @@ void SessionDriver::say_goodbye(const Goodbye& goodbye) {
 void SessionDriver::adopt(FramedLink framed) {
   link_ = std::move(framed);
   link_.socket()->set_callbacks(*this);
+  link_.socket()->limit_unsent(kDataBatch);
   link_.socket()->yield();  // frames may have come with the login
   session_->connect();
   was_online_ = true;
@@ -52,7 +58,7 @@ void SessionDriver::adopt(FramedLink framed) {
 }
 
 void SessionDriver::on_ready() {
-  for (int count = 0; count < kFramesPerIteration; ++count) {
+  for (std::size_t cost = 0; cost < kReadPerIteration;) {
     const auto received = link_.read_frame();
     if (!received) {
       lose_link(received.error());
@@ -68,8 +74,13 @@ void SessionDriver::on_ready() {
       return;
     }
     session_->receive(*frame);
-    if (count + 1 == kFramesPerIteration) link_.socket()->yield();
+    const auto* data = std::get_if<Data>(&*frame);
+    cost += kFrameCost + (data == nullptr ? 0 : data->bytes.size());
+    if (cost >= kReadPerIteration) link_.socket()->yield();
   }
+  // On a slow path, one frame can take seconds to arrive.
+  if (std::exchange(arrivals_, link_.socket()->arrivals()) != link_.socket()->arrivals()) session_->record_heard();
+  batches_left_ = kBatchesPerIteration;
   record_change("");
   session_->schedule_pending();  // also flushes frames that a full link had blocked
   if (session_->needs_fast_tick()) timer_.start(std::min(timer_.left(), timers::kFastTick));
@@ -105,6 +116,18 @@ void SessionDriver::send(const Frame& frame) {
 
 void SessionDriver::flush() {
   if (link_ && !link_.flush()) lose_link("it does not read");
+}
+
+bool SessionDriver::has_room() {
+  if (!link_) return false;
+  if (link_.unsent() < kDataBatch) return true;
+  if (batches_left_ == 0) {
+    link_.socket()->yield();
+    return false;
+  }
+  --batches_left_;
+  link_.flush();
+  return link_.unsent() == 0;
 }
 
 void SessionDriver::write_log(log::Level level, std::string what) {

@@ -55,6 +55,7 @@ class SessionDriver : protected Session::Callbacks, net::SocketCallbacks {
 
   [[nodiscard]] Duration now() const final { return loop_.now(); }
   void flush() final;
+  bool has_room() final;
   void defer_run_pending() final { run_pending_.schedule(); }
   void on_ready() final;
   void tick();
@@ -70,6 +71,8 @@ class SessionDriver : protected Session::Callbacks, net::SocketCallbacks {
   FramedLink link_;
   event::Deferred run_pending_;
   std::unique_ptr<Session> session_;
+  std::uint64_t arrivals_ = 0;
+  int batches_left_ = 0;  // of Data frames, before other sockets get a turn
   bool was_online_ = false;
 };
 

@@ -26,6 +26,12 @@ Duration lasted(std::optional<Duration>& since, bool holds, Duration now) {
 StreamState::StreamState(StreamId stream, Duration resume)
     : mine_{.stream = stream, .flags = Status::unlinked}, theirs_(mine_), reported_(mine_), resume_(resume) {}
 
+void StreamState::record_read(std::size_t count) {
+  mine_.limit += count;
+  mine_.stalled = false;
+  unread_since_.reset();
+}
+
 void StreamState::record_replay_from(std::uint64_t offset) {
   mine_.flags = with(mine_.flags, Status::fragile, offset > theirs_.received || !survives_link());
 }
@@ -52,10 +58,12 @@ bool StreamState::on_status(const Status& status) {
   const auto lasting = static_cast<unsigned>(theirs_.flags | status.flags) & Status::kLasting;
   const auto sent = std::max(theirs_.sent, status.sent);
   const auto received = std::max(theirs_.received, status.received);
+  const auto limit = std::max(theirs_.limit, status.limit);
   if (status.generation >= theirs_.generation) theirs_ = status;
   theirs_.flags = with(theirs_.flags, lasting, true);
   theirs_.sent = sent;
   theirs_.received = received;
+  theirs_.limit = limit;
   return true;
 }
 
@@ -63,8 +71,13 @@ bool StreamState::is_urgent(std::uint64_t acknowledge_every) const {
   if (!reported_) return true;
   // Report new bytes at once while there is no link: only the gateway assigns links, and it must know that bytes wait.
   const bool needs_link = !linked() && mine_.sent > reported_->sent;
-  return needs_link || with(mine_.flags ^ reported_->flags, Status::fragile, false) != 0 ||
-         mine_.generation != reported_->generation || mine_.received - reported_->received >= acknowledge_every;
+  const bool changed = with(mine_.flags ^ reported_->flags, Status::fragile, false) != 0 ||
+                       mine_.generation != reported_->generation || mine_.stalled != reported_->stalled;
+  // A smaller window needs more frequent acknowledgements.
+  const bool shrunk = mine_.window != 0 && (reported_->window == 0 || mine_.window < reported_->window);
+  if (theirs_.window != 0) acknowledge_every = std::min<std::uint64_t>(acknowledge_every, (theirs_.window / 4) + 1);
+  const bool has_room = shared() && mine_.limit - reported_->limit >= kSharedWindow / 4;
+  return needs_link || changed || shrunk || has_room || mine_.received - reported_->received >= acknowledge_every;
 }
 
 std::optional<Status> StreamState::report(bool routine, std::uint64_t acknowledge_every) {
@@ -79,7 +92,9 @@ StreamState::LinkAction StreamState::check_progress(const PathState& path, bool 
     failed_links_ = 0;
     suspect_ = false;
   }
-  const bool stalled = linked() && read_blocked && behind();
+  const bool own_link = linked() && !shared();
+  mine_.stalled = lasted(unread_since_, own_link && !read_blocked && behind(), path.now) >= timers::kStalledReader;
+  const bool stalled = own_link && read_blocked && behind();
   const auto stalled_for = lasted(stalled_since_, stalled, path.now);
   // Replacing the link would end a fragile stream, although the link may only be slow.
   const bool fragile = mine_.has(Status::fragile) || theirs_.has(Status::fragile);
@@ -87,7 +102,12 @@ StreamState::LinkAction StreamState::check_progress(const PathState& path, bool 
   const auto timeout =
       resume_ == Duration{0} || (fragile && linked()) ? std::max(resume_, timers::kMinWaitWithoutResume) : resume_;
   if (lasted(stuck_since_, stuck, path.now) >= timeout) return LinkAction::abort;
-  if (!stalled || fragile || !path.online) return LinkAction::fine;
+  if (!stalled || !path.online) return LinkAction::fine;
+  if (fragile) {
+    // Its link counts as gone only if the control link has had trouble too.
+    const bool gone = suspect_ && resume_ > Duration{0} && stalled_for >= timers::kSilence + (4 * path.round_trip);
+    return gone ? LinkAction::replace_link : LinkAction::fine;
+  }
   return stalled_for >= stall_timeout(path.round_trip) ? LinkAction::replace_link : LinkAction::waiting;
 }
 
@@ -101,7 +121,7 @@ Duration StreamState::stall_timeout(Duration round_trip) const {
 
 std::optional<std::uint64_t> StreamState::left_to_read() const {
   if (!theirs_.has(Status::ended | Status::reset)) return std::nullopt;
-  return theirs_.sent - mine_.received;
+  return theirs_.sent - read_offset();
 }
 
 bool StreamState::owes_bytes() const {
@@ -109,7 +129,7 @@ bool StreamState::owes_bytes() const {
 }
 
 bool StreamState::keeps_replay() const {
-  return resume_ > Duration{0} || !past_start();
+  return resume_ > Duration{0} || !past_start() || shared();
 }
 
 bool StreamState::past_start() const {

@@ -28,6 +28,10 @@ class StreamState {
   void raise(unsigned flags) { mine_.flags = static_cast<std::uint8_t>(mine_.flags | flags); }
   void record_sent(std::size_t count) { mine_.sent += count; }
   void record_received(std::size_t count) { mine_.received += count; }
+  // Records that the user has read bytes, which makes room for more in Data frames.
+  void record_read(std::size_t count);
+  // Records how far lack of memory has shrunk this end's window; zero if it has not.
+  void record_window(std::size_t window) { mine_.window = static_cast<std::uint32_t>(window); }
   // Records that the replay buffer now starts at `offset`, and updates Status::fragile to match.
   void record_replay_from(std::uint64_t offset);
   void record_link(std::uint32_t generation, LinkId link);
@@ -48,13 +52,18 @@ class StreamState {
   LinkAction check_progress(const PathState& path, bool read_blocked, std::uint64_t arrivals);
 
   [[nodiscard]] bool linked() const { return !mine_.has(Status::unlinked); }
+  [[nodiscard]] bool shared() const { return linked() && mine_.link == kSharedLink; }
+  // Whether time changes nothing for the stream as long as the control link works.
+  [[nodiscard]] bool settled() const { return shared() && reported_ == mine_ && !mine_.has(Status::closed); }
+  // The offset up to which the user has read.
+  [[nodiscard]] std::uint64_t read_offset() const { return mine_.limit - kSharedWindow; }
   // The bytes left to read, or nullopt until the peer has said where its direction ends.
   [[nodiscard]] std::optional<std::uint64_t> left_to_read() const;
   [[nodiscard]] std::uint64_t unacknowledged() const { return mine_.sent - theirs_.received; }
   // Whether either end still wants bytes that the other has.
   [[nodiscard]] bool owes_bytes() const;
   // Whether sent bytes stay in the replay buffer. With resume off, only a stream's start does, in case the idle link
-  // that it was given was stale.
+  // that it was given was stale; and those on the shared link, since they are sent again if the stream moves.
   [[nodiscard]] bool keeps_replay() const;
   [[nodiscard]] bool past_start() const;
   [[nodiscard]] bool survives_link() const;
@@ -70,6 +79,7 @@ class StreamState {
   Duration resume_;
   std::optional<Duration> stalled_since_;
   std::optional<Duration> stuck_since_;
+  std::optional<Duration> unread_since_;
   std::uint64_t arrivals_ = 0;
   std::uint8_t failed_links_ = 0;  // consecutive links that timed out without delivering
   bool suspect_ = false;

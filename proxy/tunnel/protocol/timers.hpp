@@ -13,7 +13,8 @@ constexpr Duration kFastTick = 100ms;  // the tick interval while a short timeou
 // How long the control link, or a data link with bytes outstanding, may deliver nothing before it is replaced. Round
 // trips are added, since they grow when an uplink is saturated.
 constexpr Duration kSilence = 5s;
-constexpr Duration kMaxRoundTrip = 3s;
+constexpr Duration kMaxRoundTrip = 15s;
+constexpr Duration kMaxRoundTripAcrossStall = 3s;  // a Pong that is later than this was delayed by the stall
 // Replaces kSilence for a data link that is new, or has not delivered since the control link stalled or reconnected.
 constexpr Duration kSuspectLinkSilence = 500ms;
 constexpr Duration kControlStall = 2500ms;
@@ -22,7 +23,14 @@ constexpr Duration kMinWaitWithoutResume = 30s;
 constexpr Duration kGiveUpOnControl = 30s;
 constexpr Duration kRestOfHello = 1s;  // a TLS hello still incomplete after this gets an encrypted link
 
-constexpr Duration kHandshake = 10s;          // from connecting to being logged in, or to a claimed link
+// A stream leaves its own link for the shared one when it has not been busy for this long.
+constexpr Duration kQuiet = 5s;
+// A stream whose own links keep failing within kShortLivedLink pauses before the next, up to kMaxPauseForOwnLink.
+constexpr Duration kShortLivedLink = 10s;
+constexpr Duration kMaxPauseForOwnLink = 32s;
+constexpr Duration kStalledReader = 1s;  // then the sender may drop its copy, if other streams need the memory
+
+constexpr Duration kHandshake = 10s;          // for each step from dialling to being logged in, or to a claimed link
 constexpr Duration kStaleIdleLink = 1s;       // when a link times out, idle links older than this are dropped too
 constexpr Duration kAfterFailedLink = 250ms;  // pause before ordering links again; doubles up to kMaxRetry
 constexpr Duration kWaitForPlainLink = 1s;    // then a stream takes an encrypted link: some firewalls require TLS

@@ -1,6 +1,7 @@
 #include "proxy/tunnel/protocol/tunnel_stream.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "proxy/net/remote_connect.hpp"
 #include "proxy/tunnel/protocol/tunnel_socket.hpp"
@@ -12,6 +13,7 @@ using net::IoResult;
 using ConnectState = net::ConnectState;
 
 constexpr const char* kNoResume = "its link failed, and resume is off";
+constexpr const char* kNoMemory = "there was no memory for its bytes";
 constexpr std::uint64_t kMaxResumeMs = std::uint64_t{1} << 40U;
 
 }  // namespace
@@ -23,6 +25,8 @@ TunnelStream::TunnelStream(Callbacks& owner, ReplayPool& pool, const Options& op
       state_(open.stream, Duration(std::min(open.resume_ms, kMaxResumeMs))),
       replay_(pool),
       encryption_(open.encrypt) {
+  // An older peer cannot be told of a smaller window, so its streams make room by losing their copies.
+  replay_.set_droppable(!options.can_share);
   apply_encryption();
 }
 
@@ -40,9 +44,12 @@ std::unique_ptr<net::Socket> TunnelStream::make_socket() {
   return socket;
 }
 
-std::optional<bool> TunnelStream::wanted_link() const {
+bool TunnelStream::needs_link() const {
   const bool first = state_.mine().generation == 0 && !state_.mine().has(Status::closed);
-  if (abort_reason_ || state_.linked() || (!first && !state_.owes_bytes())) return std::nullopt;
+  return !abort_reason_ && !state_.linked() && (first || state_.owes_bytes());
+}
+
+std::optional<bool> TunnelStream::needs_encryption() const {
   return state_.mine().has(Status::sealed) ? true : encryption_.encrypted();
 }
 
@@ -56,12 +63,14 @@ bool TunnelStream::on_status(const Status& status) {
     return false;
   }
   const auto& theirs = state_.theirs();
+  if (state_.shared() && writing_ && theirs.received > replay_.cursor()) replay_.rewind(theirs.received);
   replay_.trim(theirs.received);
+  if (options_.can_share) replay_.set_droppable(theirs.stalled && link_.socket);
   if (user_ != nullptr && theirs.has(Status::reached)) user_->connect_state_ = ConnectState::connected;
   if (user_ != nullptr && theirs.has(Status::reset)) user_->fail(Error::reset());
   apply_encryption();
-  if (link_.socket && theirs.generation == state_.mine().generation) {
-    if (theirs.has(Status::unlinked)) {
+  if (state_.linked() && theirs.generation == state_.mine().generation) {
+    if (theirs.has(Status::unlinked) && link_.socket) {
       lose_link(theirs.has(Status::silent));
     } else if (!writing_) {
       start_writing();
@@ -71,8 +80,72 @@ bool TunnelStream::on_status(const Status& status) {
   return true;
 }
 
+std::string_view TunnelStream::on_data(const Data& data) {
+  const auto& mine = state_.mine();
+  const auto& theirs = state_.theirs();
+  // These were sent before the peer learned that the stream has moved or closed.
+  if (!state_.shared() || theirs.generation != mine.generation || mine.has(Status::closed)) return {};
+  const auto end = data.offset + data.bytes.size();
+  std::string_view fault;
+  if (data.offset > mine.received) {
+    fault = "it skips bytes";
+  } else if (end > mine.limit) {
+    fault = "it goes past the window";
+  } else if (state_.left_to_read() && end > theirs.sent) {
+    fault = "it goes past the stream's end";
+  }
+  if (!fault.empty()) {
+    abort(Error::protocol(), "");
+  } else if (end > mine.received) {
+    // After a login or a move, the peer may repeat bytes that have arrived.
+    const auto fresh = data.bytes.substr(mine.received - data.offset);
+    if (unread_.append(fresh)) {
+      state_.record_received(fresh.size());
+      wake_later();
+    } else {
+      abort(Error::out_of_memory(), kNoMemory);
+    }
+  }
+  return fault;
+}
+
+bool TunnelStream::has_data() const {
+  return state_.shared() && writing_ && !abort_reason_ && !state_.theirs().has(Status::closed) &&
+         replay_.cursor() < std::min(replay_.end(), state_.theirs().limit);
+}
+
+Data TunnelStream::take_data() {
+  if (replay_.end() - replay_.cursor() >= ReplayBuffer::kBlockSize) wake_later();  // room() was zero
+  const auto bytes = replay_.unwritten();
+  const auto count = std::min({bytes.size(), Data::kMaxBytes, state_.theirs().limit - replay_.cursor()});
+  const Data data{.stream = open_.stream, .offset = replay_.cursor(), .bytes = {bytes.data(), count}};
+  replay_.advance(count);
+  return data;
+}
+
+void TunnelStream::attach_shared(std::uint32_t generation) {
+  drop_link(false);
+  writing_ = false;
+  state_.record_link(generation, kSharedLink);
+  wake_later();
+  // Data frames name their offset, so the gateway need not wait to learn the agent's, unless its copy starts later.
+  if (!options_.assigns_links || state_.theirs().received >= replay_.begin()) start_writing();
+}
+
+void TunnelStream::on_login() {
+  state_.report_again();
+  state_.suspect_link();
+  if (state_.shared() && writing_) start_writing();
+  owner_.mark_pending(*this);
+}
+
+void TunnelStream::on_control_link_lost() {
+  if (state_.shared()) lose_link(false);
+}
+
 void TunnelStream::attach(std::uint32_t generation, Link link) {
   drop_link(false);
+  writing_ = false;
   state_.record_link(generation, link.id);
   link_ = std::move(link);
   wake_later();
@@ -102,13 +175,13 @@ void TunnelStream::start_writing() {
 }
 
 void TunnelStream::flush() {
-  while (writing_ && replay_.cursor() < replay_.end()) {
+  while (writing_ && link_.socket && replay_.cursor() < replay_.end()) {
     const auto result = link_.socket->write(replay_.unwritten());
     if (result.status == IoResult::failed) lose_link(false);
     if (result.status != IoResult::moved) break;
     replay_.advance(result.bytes);
   }
-  replay_.trim(state_.keeps_replay() ? state_.theirs().received : replay_.cursor());
+  replay_.trim(state_.keeps_replay() || !writing_ ? state_.theirs().received : replay_.cursor());
 }
 
 void TunnelStream::lose_link(bool silently) {
@@ -123,6 +196,7 @@ void TunnelStream::drop_link(bool silently) {
   arrivals_ += link_.socket->arrivals();
   link_ = {};
   writing_ = false;
+  if (options_.can_share) replay_.set_droppable(false);
   state_.record_link_lost(silently);
   wake_later();
 }
@@ -194,31 +268,51 @@ IoResult TunnelStream::read(std::span<char> buffer) {
     return {.status = state_.theirs().has(Status::ended) ? IoResult::ended : IoResult::failed};
   }
   IoResult result;
-  if (link_.socket) result = link_.socket->read(buffer.first(std::min(buffer.size(), left.value_or(buffer.size()))));
+  if (unread_.size() > 0) {
+    result = {.status = IoResult::moved, .bytes = unread_.read(buffer)};
+  } else if (link_.socket) {
+    result = link_.socket->read(buffer.first(std::min(buffer.size(), left.value_or(buffer.size()))));
+    state_.record_received(result.bytes);
+  }
   read_blocked_ = result.status != IoResult::moved;
   if (result.status == IoResult::moved) {
     if (!options_.faces_client) encryption_.from_client(buffer.first(result.bytes));
-    record_received(result.bytes);
+    record_read(result.bytes);
     return result;
   }
   if (result.status != IoResult::blocked) lose_link(false);  // a link's EOF never ends the stream cleanly
   return {.status = abort_reason_ ? IoResult::failed : IoResult::blocked};
 }
 
-void TunnelStream::record_received(std::size_t count) {
-  state_.record_received(count);
-  if (state_.is_urgent(options_.acknowledge_every)) owner_.mark_pending(*this);
+void TunnelStream::record_read(std::size_t count) {
+  state_.record_read(count);
+  report_if_urgent();
+}
+
+void TunnelStream::report_if_urgent() {
+  // The owner does not look at a settled stream on the shared link until it is marked.
+  if (state_.is_urgent(options_.acknowledge_every) || !queued.watched) owner_.mark_pending(*this);
 }
 
 // How many more bytes the stream may accept from its user.
-std::size_t TunnelStream::room() const {
+std::size_t TunnelStream::room() {
+  const auto left = [](std::uint64_t limit, std::uint64_t used) { return limit - std::min(limit, used); };
   if (replay_.end() - replay_.cursor() >= ReplayBuffer::kBlockSize) return 0;
-  return options_.window - (state_.keeps_replay() ? std::min(state_.unacknowledged(), options_.window) : 0);
+  if (!state_.keeps_replay()) return options_.window;
+  auto room = left(options_.window, state_.unacknowledged());
+  if (!options_.can_share) return room;
+  if (!link_.socket) room = std::min(room, left(state_.theirs().limit, state_.mine().sent));
+  if (room == 0) return 0;
+  const auto allowance = replay_.allowance();
+  state_.record_window(allowance < options_.window ? std::bit_floor(allowance) : 0);
+  report_if_urgent();
+  return std::min(room, left(allowance, replay_.size()));
 }
 
 IoResult TunnelStream::write(std::span<const char> bytes) {
-  if (room() == 0) return {};
-  const auto count = replay_.append(bytes.first(std::min(bytes.size(), room())));
+  const auto limit = std::min(bytes.size(), room());
+  if (limit == 0) return {};
+  const auto count = replay_.append(bytes.first(limit));
   if (options_.faces_client) {
     encryption_.from_client(bytes.first(count));
   } else {
@@ -229,7 +323,7 @@ IoResult TunnelStream::write(std::span<const char> bytes) {
 
 IoResult TunnelStream::send_appended(std::size_t count) {
   if (count == 0) {
-    abort(Error::out_of_memory(), "there was no memory for its bytes");
+    abort(Error::out_of_memory(), kNoMemory);
     return {.status = IoResult::failed};
   }
   state_.record_sent(count);
@@ -244,14 +338,14 @@ net::FastPath* TunnelStream::link_fast_path() const {
 }
 
 bool TunnelStream::can_splice_into() const {
-  return link_fast_path() != nullptr && encryption_.encrypted() && state_.left_to_read() != 0 &&
+  return link_fast_path() != nullptr && encryption_.encrypted() && state_.left_to_read() != 0 && unread_.size() == 0 &&
          link_fast_path()->can_splice_into();
 }
 
 // Splicing is allowed even with an encrypted link, since bytes go from the pipe straight into the replay buffer. A
 // stream's start always goes through write(), since those bytes decide whether its links are encrypted.
 bool TunnelStream::can_splice_from() const {
-  return writing_ && state_.past_start();
+  return writing_ && link_.socket && state_.past_start();
 }
 
 bool TunnelStream::link_takes_splices() const {
@@ -262,7 +356,8 @@ bool TunnelStream::link_takes_splices() const {
 IoResult TunnelStream::splice_into(int pipe, std::size_t limit) {
   const auto result = link_fast_path()->splice_into(pipe, std::min(limit, state_.left_to_read().value_or(limit)));
   if (result.status == IoResult::moved) read_blocked_ = false;
-  record_received(result.bytes);
+  state_.record_received(result.bytes);
+  record_read(result.bytes);
   return result;
 }
 
@@ -309,6 +404,7 @@ void TunnelStream::yield() {
 void TunnelStream::close(bool reset) {
   user_ = nullptr;
   read_blocked_ = false;
+  unread_ = {};
   // As with TCP, closing with bytes unread is an abort.
   const bool whole = !reset && read_to_end_ && state_.theirs().has(Status::ended);
   raise(Status::closed | (whole ? Status::ended : Status::reset));

@@ -5,13 +5,16 @@
 
 #include "proxy/net/socket.hpp"
 #include "proxy/tunnel/protocol/encryption_choice.hpp"
+#include "proxy/tunnel/protocol/receive_buffer.hpp"
 #include "proxy/tunnel/protocol/replay_buffer.hpp"
+#include "proxy/tunnel/protocol/stream_activity.hpp"
 #include "proxy/tunnel/protocol/stream_state.hpp"
 
 namespace towline::tunnel {
 
 class TunnelSocket;
 
+// A data link. The shared link has the id kSharedLink, and no socket here.
 struct Link {
   LinkId id = 0;
   bool encrypted = false;
@@ -36,6 +39,8 @@ class TunnelStream final : net::SocketCallbacks {
     bool faces_client = false;
     // This end chooses the stream's links, and numbers their generations.
     bool assigns_links = false;
+    // Both ends have Capability::shared_link.
+    bool can_share = false;
     std::size_t window = 0;
     std::uint64_t acknowledge_every = 0;
   };
@@ -58,15 +63,27 @@ class TunnelStream final : net::SocketCallbacks {
   [[nodiscard]] const Open& open() const { return open_; }
   [[nodiscard]] StreamState& state() { return state_; }
   [[nodiscard]] const std::optional<AbortReason>& abort_reason() const { return abort_reason_; }
-  // Whether the link that the stream needs must be encrypted. Nullopt if it needs none, or the choice is not yet made.
-  [[nodiscard]] std::optional<bool> wanted_link() const;
+  [[nodiscard]] StreamActivity& activity() { return activity_; }
+  // Whether the stream has no link, and has bytes to move or has yet to start.
+  [[nodiscard]] bool needs_link() const;
+  // Whether a link of its own must be encrypted. Nullopt until the choice is made.
+  [[nodiscard]] std::optional<bool> needs_encryption() const;
   // Whether the client can be retried elsewhere, because at most a TLS hello can have been sent on a link.
   [[nodiscard]] bool can_start_over() const;
 
   // Applies the peer's Status. If that is invalid, aborts the stream and returns false.
   bool on_status(const Status& status);
+  // Takes a Data frame's bytes. If they break the protocol, aborts the stream and returns what is wrong with them.
+  std::string_view on_data(const Data& data);
+  [[nodiscard]] bool has_data() const;
+  // The next Data frame, which is valid until the stream next changes. has_data() must hold.
+  Data take_data();
   // Replaces the stream's link. A `link` without a socket still starts the generation, but counts as lost at once.
   void attach(std::uint32_t generation, Link link);
+  void attach_shared(std::uint32_t generation);
+  // Frames that were sent on the previous control link may have been lost.
+  void on_login();
+  void on_control_link_lost();
   // Runs the stream's timeouts. Returns true if its link is stalled, so that the next tick should come soon.
   bool tick(const StreamState::PathState& path);
   std::optional<Status> report(bool routine);
@@ -75,7 +92,12 @@ class TunnelStream final : net::SocketCallbacks {
   // socket from the stream.
   void wake_user();
 
-  bool pending = false;  // set by the owner while the stream is in its pending queue
+  // Set by the owner while the stream is in its queue of that name.
+  struct {
+    bool pending = false;
+    bool sending = false;
+    bool watched = false;
+  } queued;
 
  private:
   friend class TunnelSocket;
@@ -91,8 +113,9 @@ class TunnelStream final : net::SocketCallbacks {
   void close(bool reset);
 
   void on_ready() override;
-  void record_received(std::size_t count);
-  [[nodiscard]] std::size_t room() const;
+  void record_read(std::size_t count);
+  void report_if_urgent();
+  std::size_t room();
   net::IoResult send_appended(std::size_t count);
   [[nodiscard]] net::FastPath* link_fast_path() const;
   [[nodiscard]] bool link_takes_splices() const;
@@ -108,6 +131,8 @@ class TunnelStream final : net::SocketCallbacks {
   Open open_;
   StreamState state_;
   ReplayBuffer replay_;
+  ReceiveBuffer unread_;
+  StreamActivity activity_;
   EncryptionChoice encryption_;
   Link link_;
   TunnelSocket* user_ = nullptr;

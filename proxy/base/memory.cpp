@@ -1,0 +1,69 @@
+#include "proxy/base/memory.hpp"
+
+#include <array>
+#include <atomic>
+#include <new>
+
+namespace towline::memory {
+namespace {
+
+constexpr std::size_t kPieces = 64;
+constexpr std::size_t kPieceSize = std::size_t{80} * 1024;  // room for a full batch of TLS records
+constexpr std::size_t kSmallPayload = 4096;
+
+// Only the loop's thread refills it, but `new` can fail on any thread.
+struct Reserve {
+  bool release_piece() {
+    for (auto& piece : pieces) {
+      if (const Block taken{piece.exchange(nullptr)}) {
+        ++missing;
+        return true;
+      }
+    }
+    return false;
+  }
+
+  void refill() {
+    for (auto& piece : pieces) {
+      if (missing == 0) return;
+      if (piece != nullptr) continue;
+      piece = static_cast<char*>(std::malloc(kPieceSize));
+      if (piece == nullptr) return;
+      --missing;
+    }
+  }
+
+  std::array<std::atomic<char*>, kPieces> pieces{};
+  std::atomic<std::size_t> missing = 0;
+};
+
+Reserve& reserve() {
+  static Reserve instance;
+  return instance;
+}
+
+}  // namespace
+
+void keep_reserve() {
+  if (std::get_new_handler() != nullptr) return;
+  reserve().missing = kPieces;
+  reserve().refill();
+  std::set_new_handler([] {
+    if (!reserve().release_piece()) std::abort();
+  });
+}
+
+bool has_headroom() {
+  reserve().refill();
+  return reserve().missing == 0;
+}
+
+Block allocate_payload(std::size_t size) {
+  const auto allocate = [size] { return Block(static_cast<char*>(std::malloc(size))); };
+  if (size > kSmallPayload) return has_headroom() ? allocate() : nullptr;
+  if (reserve().missing > kPieces / 2 && !has_headroom()) return nullptr;
+  auto block = allocate();
+  return block || !reserve().release_piece() ? std::move(block) : allocate();
+}
+
+}  // namespace towline::memory

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <map>
+
+#include "proxy/event/timer.hpp"
+
+namespace towline::target {
+
+// Paces the repeated dials of the clients that are held for one port. While the targets are down, one client at a time
+// dials for all. Once a target answers, the rest follow, oldest first, at a rate that a starting server can take.
+class RetryQueue {
+ public:
+  class Waiter {
+   public:
+    // The waiter has left the queue, and may dial.
+    virtual void on_turn() = 0;
+
+   protected:
+    ~Waiter() = default;
+  };
+
+  using Position = std::multimap<Duration, Waiter*>::iterator;
+
+  static constexpr Duration kFirstPause{20};
+  static constexpr Duration kMaxPause{500};
+
+  explicit RetryQueue(event::Loop& loop) : loop_(loop), timer_(loop, [this] { give_turns(); }) {}
+
+  // `held_since` orders the queue. `dialled_at` is when the waiter's last round of dials began.
+  Position join(Waiter& waiter, Duration held_since, Duration dialled_at);
+  void leave(Position position) { waiting_.erase(position); }
+  void record_answer();
+  // Whether a target has answered since the last dial that failed.
+  [[nodiscard]] bool releasing() const { return releasing_; }
+
+ private:
+  void give_turns();
+
+  event::Loop& loop_;
+  event::Timer timer_;
+  std::multimap<Duration, Waiter*> waiting_;
+  Duration pause_ = kFirstPause;
+  Duration answered_at_{0};
+  Duration next_turn_{0};
+  bool releasing_ = false;
+};
+
+}  // namespace towline::target

@@ -1,0 +1,32 @@
+#include "proxy/tunnel/protocol/stream_activity.hpp"
+
+#include <algorithm>
+
+#include "proxy/tunnel/protocol/frames.hpp"
+#include "proxy/tunnel/protocol/timers.hpp"
+
+namespace towline::tunnel {
+
+// A stream is busy when it moves half a window within a heartbeat and two round trips. So one that the shared link's
+// window holds back counts as busy on any path.
+void StreamActivity::update(Duration now, Duration round_trip, std::uint64_t delivered) {
+  const bool in_time = now - counted_since_ <= timers::kHeartbeat + (2 * round_trip);
+  if (in_time && delivered - counted_from_ < kSharedWindow / 2) return;
+  if (in_time) record_busy(now + (2 * round_trip));
+  counted_from_ = delivered;
+  counted_since_ = now;
+}
+
+void StreamActivity::record_busy(Duration now) {
+  busy_until_ = now + timers::kQuiet;
+}
+
+void StreamActivity::record_own_link_lost(Duration now) {
+  static constexpr int kMaxCounted = 8;
+  const bool early = now - linked_at_ < timers::kShortLivedLink;
+  early_losses_ = static_cast<std::uint8_t>(early ? std::min(early_losses_ + 1, kMaxCounted) : 0);
+  if (early_losses_ > 1)
+    paused_until_ = now + std::min(timers::kAfterFailedLink * (1U << early_losses_), timers::kMaxPauseForOwnLink);
+}
+
+}  // namespace towline::tunnel

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+
+#include "proxy/base/duration.hpp"
+
+namespace towline::tunnel {
+
+// Tells from a stream's traffic whether it is busy enough for a link of its own.
+class StreamActivity {
+ public:
+  // `delivered` counts the stream's bytes in both directions.
+  void update(Duration now, Duration round_trip, std::uint64_t delivered);
+  void record_busy(Duration now);
+  void record_own_link(Duration now) { linked_at_ = now; }
+  // If own links keep failing early, as behind a firewall that cuts them, this makes the stream wait ever longer.
+  void record_own_link_lost(Duration now);
+
+  [[nodiscard]] bool busy(Duration now) const { return now < busy_until_ && now >= paused_until_; }
+
+ private:
+  std::uint64_t counted_from_ = 0;
+  Duration counted_since_{0};
+  Duration busy_until_{0};
+  Duration linked_at_{0};
+  Duration paused_until_{0};
+  std::uint8_t early_losses_ = 0;
+};
+
+}  // namespace towline::tunnel
