@@ -101,8 +101,6 @@ def links() -> int:
 class Testbed:
     """All that it starts or opens ends with `stack`."""
 
-    __test__ = False
-
     def __init__(self, towline: Path, directory: Path, stack: contextlib.ExitStack) -> None:
         self.towline, self.directory, self.stack = str(towline), directory, stack
         self._endpoint = TunnelEndpoint("127.0.3.1", "127.0.3.1")

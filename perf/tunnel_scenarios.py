@@ -18,7 +18,7 @@ MIB = 1 << 20
 def resume_after_reset(clients: list[socket.socket]) -> Outcome:
     began = time.monotonic()
     reset_every_link()
-    return exchange(clients, b"?", began)
+    return {**exchange(clients, b"?", began), "links": links()}
 
 
 def resume(bed: Testbed, streams: int = 5000) -> Outcome:
@@ -38,7 +38,7 @@ def new_clients(bed: Testbed, clients: int = 1000) -> Outcome:
     bed.tunnel()
     bed.open_streams(1)
     began = time.monotonic()
-    return exchange([bed.connect() for _ in range(clients)], HELLO, began)
+    return {**exchange([bed.connect() for _ in range(clients)], HELLO, began), "links": links()}
 
 
 def many_agents(bed: Testbed, agents: int = 500) -> Outcome:

@@ -7,6 +7,8 @@
 
 #include <cstdlib>
 
+#include "proxy/base/memory.hpp"
+
 namespace towline::tls {
 namespace {
 
@@ -19,6 +21,13 @@ const unsigned char* raw(const char* bytes) {
 }
 
 }  // namespace
+
+void use_memory_reserve() {
+  CRYPTO_set_mem_functions(
+      [](std::size_t size, const char*, int) { return memory::reallocate(nullptr, size); },
+      [](void* block, std::size_t size, const char*, int) { return memory::reallocate(block, size); },
+      [](void* block, const char*, int) { std::free(block); });
+}
 
 // These functions abort if OpenSSL fails: going on with an all-zero secret or digest would be worse than a crash.
 Secret random_secret() {

@@ -17,6 +17,10 @@ std::string_view view(const std::array<char, N>& bytes) {
   return {bytes.data(), N};
 }
 
+// Lets OpenSSL draw on the memory reserve, so that a shortage does not end a control link. Call it before any other
+// use.
+void use_memory_reserve();
+
 Secret random_secret();
 Digest sha256(std::string_view bytes);
 // Use SHA-1 only where a specification requires it: the WebSocket handshake, and the SID of a Windows service.

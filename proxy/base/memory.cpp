@@ -9,7 +9,6 @@ namespace {
 
 constexpr std::size_t kPieces = 64;
 constexpr std::size_t kPieceSize = std::size_t{80} * 1024;  // room for a full batch of TLS records
-constexpr std::size_t kSmallPayload = 4096;
 
 // Only the loop's thread refills it, but `new` can fail on any thread.
 struct Reserve {
@@ -58,12 +57,17 @@ bool has_headroom() {
   return reserve().missing == 0;
 }
 
+void* reallocate(void* block, std::size_t size) {
+  while (true) {
+    if (auto* moved = std::realloc(block, size); moved != nullptr || size == 0) return moved;
+    if (!reserve().release_piece()) return nullptr;
+  }
+}
+
 Block allocate_payload(std::size_t size) {
-  const auto allocate = [size] { return Block(static_cast<char*>(std::malloc(size))); };
-  if (size > kSmallPayload) return has_headroom() ? allocate() : nullptr;
-  if (reserve().missing > kPieces / 2 && !has_headroom()) return nullptr;
-  auto block = allocate();
-  return block || !reserve().release_piece() ? std::move(block) : allocate();
+  if (size > kSmallPayload) return Block(has_headroom() ? static_cast<char*>(std::malloc(size)) : nullptr);
+  const bool low = reserve().missing > kPieces / 2 && !has_headroom();
+  return Block(low ? nullptr : static_cast<char*>(reallocate(nullptr, size)));
 }
 
 }  // namespace towline::memory

@@ -8,6 +8,8 @@
 // allocation is small, and falls back on a reserve that is set aside at start.
 namespace towline::memory {
 
+constexpr std::size_t kSmallPayload = 4096;  // about what a quiet stream holds at most
+
 struct Free {
   void operator()(char* bytes) const { std::free(bytes); }
 };
@@ -17,6 +19,8 @@ using Block = std::unique_ptr<char, Free>;
 void keep_reserve();
 // Refills the reserve, and says whether it is whole. While it is not, no stream or link should be started.
 bool has_headroom();
+// As std::realloc, but it draws on the reserve as `new` does. For C libraries.
+void* reallocate(void* block, std::size_t size);
 // Returns null when memory is short. Large blocks are refused first, so that bulk streams are shed before quiet ones.
 Block allocate_payload(std::size_t size);
 

@@ -4,6 +4,7 @@
 #include "proxy/cli/report.hpp"
 #include "proxy/event/work.hpp"
 #include "proxy/os/process.hpp"
+#include "tls/crypto.hpp"
 
 namespace towline::cli {
 
@@ -21,6 +22,7 @@ Exit run_command_line(std::vector<std::string> arguments, bool unattended) {
 
 // NOLINTNEXTLINE(bugprone-exception-escape): CLI11 throws while flags are declared only if they clash
 int main(int argc, char** argv) {
+  towline::tls::use_memory_reserve();
   const auto code = static_cast<int>(towline::cli::run_command_line(towline::os::prepare_process(argc, argv), false));
   if (!towline::log::finish() || towline::event::Work::any_abandoned()) std::_Exit(code);
   return code;

@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <malloc.h>
 #include <nss.h>
 #include <poll.h>
 #include <sys/auxv.h>
@@ -34,6 +35,8 @@ std::size_t open_descriptors() {
 std::vector<std::string> prepare_process(int argc, char** argv) {
   // Ignore SIGPIPE, since splice has no MSG_NOSIGNAL, and SIGXFSZ, so that a full log file does not end the relay.
   for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_IGN);
+  // One heap for all threads, so that the memory reserve serves any of them.
+  mallopt(M_ARENA_MAX, 1);
   // A static program must not load the host's name-service modules, which are made for another C library.
   if (getauxval(AT_BASE) == 0) {
     __nss_configure_lookup("hosts", "files dns");

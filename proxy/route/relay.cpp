@@ -126,7 +126,8 @@ void Relay::refresh_health() {
   }
 }
 
-// A port may hold as many clients as there are connections free. However many ports are dead, some stay free for the rest.
+// A port may hold as many clients as there are connections free. However many ports are dead, some stay free for the
+// rest.
 bool Relay::holds_too_many(const RoutePort& port) const {
   return table_->ports().size() > 1 && streams_.size() + port.counters().held >= max_streams_;
 }

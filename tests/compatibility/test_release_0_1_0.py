@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 from support import interface
 from support.middlebox import Middlebox
-from support.sockets import PATIENCE, assert_round_trip, background, client_hello, random_bytes, read_exactly, transfer
+from support.sockets import (PATIENCE, assert_round_trip, background, client_hello, random_bytes, read_exactly,
+                             read_to_end, reset, transfer, wait_for)
 from support.towline import COMMAND, run
 
 pytestmark = pytest.mark.linux
@@ -73,6 +74,41 @@ def test_a_tunnel_to_it_carries_a_stream_across_a_cut(released, gateway, server,
     path.cut()
     background(transfer, client, accepted, random_bytes(4 << 20)).result(PATIENCE)
     background(transfer, accepted, client, random_bytes(4 << 20)).result(PATIENCE)
+
+
+@pytest.fixture
+def with_spare_links(released, gateway, server, cleanup):
+    """Today's gateway, the path to it, and the target of a 0.1.0 agent, which keeps spare links."""
+    def with_spare_links(*flags):
+        target, outside = server().listen(), gateway(*flags).start()
+        cleanup.callback((path := Middlebox(outside.listen_address)).close)
+        agent = outside.agent("--token", outside.invite(via=path.address), target.label, program=released)
+        target.accept().close()
+        wait_for(lambda: sum(len(link.down) > 0 for link in path.links) == 17, "the spare links")
+        agent.wait_asleep()
+        return outside, path, target
+
+    return with_spare_links
+
+
+@pytest.mark.parametrize("resume", ["60s", "0s"])
+def test_its_stale_spare_links_cost_a_client_no_byte(with_spare_links, resume):
+    outside, path, target = with_spare_links("--resume", resume)
+    path.silence_data_links()
+    outside.connect().sendall(hello := client_hello())
+    assert read_exactly(target.accept(), len(hello)) == hello
+    assert "goes on over a new link" in outside.log
+
+
+def test_a_target_that_resets_before_a_delayed_request_arrives_is_no_clean_end(with_spare_links):
+    outside, path, target = with_spare_links()
+    path.open = False
+    path.silence_data_links()
+    client = outside.connect()
+    client.sendall(b"PUT important")
+    outside.wait_log("target agent port .* answers")
+    reset(target.accept())
+    assert read_to_end(client) == (b"", "reset")
 
 
 def test_its_state_and_its_tokens_open_and_it_opens_todays(released, gateway, server):

@@ -37,7 +37,7 @@ def black_out(lab):
 def reset_links(lab):
     """Each end gets a reset for the next packet that it sends on a link that exists now."""
     listed = lab.controller.run("ss", "-Htn", "dport", "7443", capture_output=True).stdout
-    ports = ", ".join(line.split()[3].split(":")[1] for line in listed.splitlines())
+    ports = ", ".join({line.split()[3].split(":")[1] for line in listed.splitlines()})
     rules = "".join(f"tcp {side} {{ {ports} }} reject with tcp reset;" for side in ("sport", "dport"))
     lab.host.run("nft", "-f", "-", input="table ip cut { chain forward { type filter hook forward priority -1; %s }; }"
                  % rules)

@@ -1,16 +1,17 @@
 """Streams outlive what a NAT does to their links."""
 
 import hashlib
+import socket
 import threading
 import time
 
 import faults
 import pytest
 from cluster import CONTROLLER, WORKER, Cluster, Networks
-from support.needs import need_programs
+from support.needs import need_programs, want_programs
 from support.towline import run
-from support.sockets import (MIB, PATIENCE, assert_round_trip, background, client_hello, connect, random_bytes,
-                             read_exactly, send_and_end, wait_for)
+from support.sockets import (MIB, PATIENCE, assert_round_trip, background, client_hello, connect, is_dialled,
+                             random_bytes, read_exactly, send_and_end, transfer, wait_for)
 
 pytestmark = pytest.mark.linux
 BULK = 5201
@@ -22,7 +23,7 @@ def pair(start, tmp_path, server):
     def pair(lab, *flags):
         need_programs("conntrack", "tc")
         faults.shut(lab)
-        common = ["-p", 6443, "-p", BULK, "--state-dir", tmp_path / "state", "--log-level=debug", "--drain=0s"]
+        common = ["-p", 6443, "-p", 8132, "-p", BULK, "--state-dir", tmp_path / "state", "--log-level=debug", "--drain=0s"]
         token = run("invite", "office", "--address", WORKER, "--state-dir", tmp_path / "state").stdout
         with lab.worker.entered():
             gateway = start("gateway", *common, *flags)
@@ -116,6 +117,39 @@ def test_a_watch_and_a_bulk_transfer_lose_nothing_across_each_fault(pair, tmp_pa
     assert gateway.log.count("goes on over a new link") >= 4
 
 
+def test_a_konnectivity_session_survives_each_fault(pair, tmp_path, cleanup, server):
+    want_programs("konnectivity-server", "proxy-agent")
+    lab = Cluster(tmp_path, cleanup)
+    gateway, _, _ = pair(lab)
+    lab.ca.issue("konnectivity", "CN=konnectivity", WORKER)
+    lab.spawn(lab.controller, "konnectivity-server", "--mode=http-connect", "--uds-name=egress", "--server-port=0",
+              "--agent-port=8132", "--cluster-cert=pki/konnectivity.crt", "--cluster-key=pki/konnectivity.key")
+    lab.spawn(lab.worker, "proxy-agent", "--ca-cert=pki/ca.crt", f"--proxy-server-host={WORKER}", "--proxy-server-port=8132")
+    with lab.worker.entered():
+        kubelet = server().listen()
+
+    def dial_kubelet():
+        """As the API server does for `kubectl exec`. It ends if the agent's session does."""
+        egress = cleanup.enter_context(socket.socket(socket.AF_UNIX))
+        egress.settimeout(PATIENCE)
+        if egress.connect_ex(str(tmp_path / "egress")) == 0:
+            egress.sendall(f"CONNECT {kubelet.label} HTTP/1.1\r\nHost: {kubelet.label}\r\n\r\n".encode())
+            return is_dialled(kubelet, patience=1) and b" 200 " in egress.recv(4096) and egress
+
+    api_server, node = wait_for(dial_kubelet, "konnectivity's agent"), kubelet.accept()
+    for fault in faults.FAULTS:
+        for size in (100, 4 * MIB):  # on the shared link, and then on a link of its own
+            transfer(node, api_server, random_bytes(size))
+            if size == 100 and "new link" in gateway.log:
+                wait_for(lambda: "shared link" in gateway.log.rpartition("new link")[2], "the stream to turn quiet")
+            happening = background(fault, lab)
+            node.sendall(b"meanwhile")
+            happening.result(PATIENCE)
+            assert read_exactly(api_server, 9) == b"meanwhile"
+            assert_round_trip(api_server, node)
+    assert "new link" in gateway.log and gateway.log.count("agent office: connected") > len(faults.FAULTS)
+
+
 def test_a_saturated_slow_uplink_is_not_taken_for_dead(pair, cleanup):
     lab = Networks(cleanup)
     gateway, agent, listener = pair(lab)
@@ -126,4 +160,4 @@ def test_a_saturated_slow_uplink_is_not_taken_for_dead(pair, cleanup):
         background(target.sendall, data)
     for received in [background(read_exactly, client, len(data)) for client, _ in streams]:
         assert hash(received.result(3 * PATIENCE)) == hash(data)
-    assert "lost the control link" not in gateway.log + agent.log and "new link" not in gateway.log
+    assert "lost the control link" not in gateway.log + agent.log and "lost its link" not in gateway.log

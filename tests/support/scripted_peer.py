@@ -9,9 +9,10 @@ import subprocess
 
 from support.sockets import connect, read_exactly
 
-LOGIN, WELCOME, GOODBYE, PING, PONG, TICKET, CLAIM, DISCARD, OPEN, STATUS, REFUSE, FORGET = range(1, 13)
+LOGIN, WELCOME, GOODBYE, PING, PONG, TICKET, CLAIM, DISCARD, OPEN, STATUS, REFUSE, FORGET, PAYLOAD = range(1, 14)
 CONTROL, DATA = 1, 2
-REACHED, RESET = 1, 4
+REACHED, ENDED, RESET = 1, 2, 4
+SHARED_LINK = (1 << 64) - 1
 WINDOW = struct.pack(">I", 1 << 20)
 
 
@@ -25,6 +26,11 @@ def text(data):
 
 def status(stream, generation=0, link=0, sent=0, received=0, flags=0):
     return struct.pack(">QIQQQB", stream, generation, link, sent, received, flags)
+
+
+def payload(stream, offset, data):
+    """The body of a Data frame."""
+    return struct.pack(">QQ", stream, offset) + text(data)
 
 
 def secret_of(token):
@@ -59,14 +65,14 @@ class ScriptedPeer:
         payload = text(b"office") + text(server.label.encode()) + self.fingerprint + bytes(16)
         return "tl1_" + base64.urlsafe_b64encode(payload + hashlib.sha256(payload).digest()[:4]).decode()
 
-    def answer(self, server, version=1):
+    def answer(self, server, version=1, shares=False):
         """As a gateway."""
         self._wrap(server.accept(), True)
         assert read_exactly(self.socket, 26) == preamble(CONTROL)
         self.expect(LOGIN)
         self.socket.sendall(preamble(CONTROL, version=version))
         if version == 1:
-            self.send(WELCOME, os.urandom(16) + WINDOW + bytes(32) + bytes(2))
+            self.send(WELCOME, os.urandom(16) + WINDOW + bytes(32) + bytes(2) + (bytes(19) + b"\1") * shares)
 
     def send(self, kind, body):
         self.socket.sendall(struct.pack(">IB", 1 + len(body), kind) + body)

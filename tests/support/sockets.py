@@ -129,8 +129,8 @@ def assert_round_trip(client, server):
     assert read_exactly(client, 4) == b"pong"
 
 
-def is_dialled(server):
-    return bool(select.select([server], [], [], 0)[0])
+def is_dialled(server, patience=0):
+    return bool(select.select([server], [], [], patience)[0])
 
 
 def next_dialled(servers):

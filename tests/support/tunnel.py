@@ -4,7 +4,17 @@ import contextlib
 import re
 
 from support.towline import native, run
-from support.sockets import free_port, fresh_address
+from support.sockets import MIB, assert_round_trip, free_port, fresh_address, random_bytes, transfer, wait_for
+
+
+def make_busy(gateway, client, target):
+    """Sends until the gateway gives the stream a link of its own."""
+    def links_given():
+        return gateway.log.count("goes on over a new link")
+
+    before = links_given()
+    wait_for(lambda: transfer(target, client, random_bytes(MIB // 4)) or links_given() > before, "a link of its own")
+    assert_round_trip(client, target)
 
 
 class Gateway:

@@ -172,7 +172,9 @@ void for_seeds(Check check) {
 
 // A tunnel with no network faults, and one stream that has carried a byte each way.
 struct HealthyTunnel : Run {
-  explicit HealthyTunnel(std::uint64_t seed = 1, Duration resume_time = 60s, const SimulatedTunnel::Options& options = {}) : Run(seed, resume_time, options) {
+  explicit HealthyTunnel(std::uint64_t seed = 1, Duration resume_time = 60s,
+                         const SimulatedTunnel::Options& options = {})
+      : Run(seed, resume_time, options) {
     world.run(2s);
     pair = &add();
     time_to_cross(*pair);

@@ -180,7 +180,8 @@ class SimulatedTunnel {
     bool logged_in = false;
   };
 
-  SimulatedTunnel(std::uint64_t seed, const Options& options) : rng(seed), gateway(*this, options), agent(*this, options) {}
+  SimulatedTunnel(std::uint64_t seed, const Options& options)
+      : rng(seed), gateway(*this, options), agent(*this, options) {}
 
   void step() {
     now += kStep;

@@ -32,7 +32,16 @@ TEST_CASE("no cut or changed character of a token gives another token, and no er
 
 TEST_CASE("a frame is the same however it is cut up, and skips what a later version adds") {
   std::string bytes;
-  encode(Status{.stream = 1, .generation = 2, .link = 3, .sent = 4, .received = 5, .flags = 6, .limit = 7, .window = 8, .stalled = true}, bytes);
+  encode(Status{.stream = 1,
+                .generation = 2,
+                .link = 3,
+                .sent = 4,
+                .received = 5,
+                .flags = 6,
+                .limit = 7,
+                .window = 8,
+                .stalled = true},
+         bytes);
   CHECK(tls::to_hex(bytes) ==
         "00000033"
         "0a"

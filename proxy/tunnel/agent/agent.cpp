@@ -151,8 +151,9 @@ void Agent::welcome(const Endpoint& to, FramedLink framed, const Welcome& welcom
       static_cast<std::size_t>(std::ranges::find(resolver_.addresses(), to.address) - resolver_.addresses().begin());
   if (std::exchange(session_id_, welcome.session) != welcome.session || session() == nullptr) {
     AgentSession::Requests& self = *this;
-    const Session::Terms terms{
-        .our_window = options_.config.resume_window, .their_window = welcome.window, .capabilities = welcome.capabilities};
+    const Session::Terms terms{.our_window = options_.config.resume_window,
+                               .their_window = welcome.window,
+                               .capabilities = welcome.capabilities};
     begin_session(std::make_unique<AgentSession>(session_callbacks(), self, pool(), terms));
   }
   adopt(std::move(framed));
@@ -280,7 +281,8 @@ void Agent::on_goodbye(const Goodbye& goodbye) {
 }
 
 void Agent::on_ticket(const Ticket& ticket) {
-  if (links_.size() >= kMaxLinksDialled || !memory::has_headroom() || (!ticket.encrypted && route().encrypt == config::Encryption::always)) {
+  if (links_.size() >= kMaxLinksDialled || !memory::has_headroom() ||
+      (!ticket.encrypted && route().encrypt == config::Encryption::always)) {
     session()->idle_links().discard(ticket.link);
     return;
   }

@@ -31,13 +31,16 @@ Welcome welcome_for(const config::Config& config, const tls::Secret& marker) {
 
 // Provides, as destinations, the connected agents that offer one port of one route.
 class Gateway::AgentProvider final : public target::Provider {
-  static const std::string& name_of(const target::Destination& destination) { return std::get<std::string>(destination); }
+  static const std::string& name_of(const target::Destination& destination) {
+    return std::get<std::string>(destination);
+  }
 
   // The names of the route's online agents that offer the port, or that do not.
   [[nodiscard]] auto connected(bool offering) const {
     static const decltype(agents_) none;
     const auto matches = [this, offering](const auto& entry) {
-      return (name_.empty() || entry.first == name_) && entry.second->online() && entry.second->offers(port_) == offering;
+      return (name_.empty() || entry.first == name_) && entry.second->online() &&
+             entry.second->offers(port_) == offering;
     };
     return (gateway_ == nullptr ? none : gateway_->agents_) | std::views::filter(matches) | std::views::keys;
   }
@@ -59,8 +62,7 @@ class Gateway::AgentProvider final : public target::Provider {
     auto others = connected(false);
     if (others.empty())
       return name_.empty() ? "no agent is connected" : fmt::format("agent {} is not connected", name_);
-    return fmt::format("agent {0} does not offer port {1}; start it with -p {1}", others.front(),
-                       port_);
+    return fmt::format("agent {0} does not offer port {1}; start it with -p {1}", others.front(), port_);
   }
 
   target::DialResult connect(const target::Destination& destination, std::uint16_t port,

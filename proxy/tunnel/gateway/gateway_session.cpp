@@ -115,7 +115,7 @@ void GatewaySession::choose_link(TunnelStream& stream) {
       share(stream, "has turned quiet");
     }
   }
-  if (const auto encrypted = wanted_link(stream)) {
+  if (const auto encrypted = memory::has_headroom() ? wanted_link(stream) : std::nullopt) {
     if (can_share() && waiting_[0].empty()) had_plain_link_at_ = owner().now();
     waiting_.at(*encrypted ? 1 : 0).insert(open.stream);
   }

@@ -35,8 +35,9 @@ std::vector<const config::RouteConfig*> RemoteAgent::routes() const {
 }
 
 GatewaySession::Options RemoteAgent::options() const {
-  GatewaySession::Options options{
-      .terms = {.our_window = config_->resume_window, .their_window = login_.window, .capabilities = login_.capabilities}};
+  GatewaySession::Options options{.terms = {.our_window = config_->resume_window,
+                                            .their_window = login_.window,
+                                            .capabilities = login_.capabilities}};
   // Stay well below the listener's limit on pending links, or this agent's links would evict each other.
   options.links_at_once = std::clamp<std::size_t>(pending_capacity_ / 3, 1, options.links_at_once);
   for (const auto* route : routes()) {

@@ -18,7 +18,8 @@ class ReplayBuffer;
 class ReplayPool {
  public:
   // Without `pipes`, replay buffers use heap blocks only.
-  explicit ReplayPool(std::size_t limit, pump::PipePool* pipes = nullptr) : configured_(limit), max_(limit), pipes_(pipes) {}
+  explicit ReplayPool(std::size_t limit, pump::PipePool* pipes = nullptr)
+      : configured_(limit), max_(limit), pipes_(pipes) {}
 
   [[nodiscard]] std::size_t used() const { return used_; }
   // Frees the blocks and closes the pipes that are cached for reuse.

@@ -136,6 +136,7 @@ Duration Session::tick() {
   fast_tick_ = online() && silence() > timers::kControlStall;
   on_tick(now, beat);
   if (beat) limit_closed_streams();
+  if (!memory::has_headroom()) shed_streams();
   for (const auto id : std::exchange(watched_, {})) {
     if (const auto found = streams_.find(id); found != streams_.end()) tick(found->second, now, beat);
   }
@@ -145,8 +146,13 @@ Duration Session::tick() {
 
 void Session::tick(TunnelStream& stream, Duration now, bool heartbeat) {
   const bool was_linked = stream.state().linked();
+  const bool was_fragile = stream.state().mine().has(Status::fragile);
   if (stream.tick({.now = now - asleep_, .round_trip = round_trip_, .online = online()})) request_fast_tick();
   if (was_linked && !stream.state().linked()) on_link_timeout(now);
+  if (!was_fragile && stream.state().mine().has(Status::fragile) && stream.state().survives_link()) {
+    owner_.write_log(log::Level::debug,
+                     fmt::format("stream {} has stalled, and drops its copy (resume_memory)", stream.open().stream));
+  }
   if (!stream.state().linked()) {
     mark_pending(stream);
   } else if (!stream.abort_reason()) {
@@ -169,6 +175,18 @@ void Session::limit_closed_streams() {
   std::ranges::sort(closed);
   closed.resize(closed.size() - std::min(closed.size(), kMaxClosed));
   for (const auto id : closed) stream_at(id).abort(Error::aborted(), "too many wait for the other end to close them");
+}
+
+// Resets the streams that hold the most memory, some at each tick. Otherwise stalled ones could keep it for ever.
+void Session::shed_streams() {
+  static constexpr std::size_t kAtOnce = 16;
+  std::vector<TunnelStream*> large;
+  for (auto& [id, stream] : streams_) {
+    if (stream.memory_held() > memory::kSmallPayload) large.push_back(&stream);
+  }
+  std::ranges::sort(large, std::greater(), &TunnelStream::memory_held);
+  for (auto* stream : std::span(large).first(std::min(large.size(), kAtOnce))) stream->abort_for_memory();
+  if (!large.empty()) request_fast_tick();
 }
 
 void Session::watch(TunnelStream& stream) {

@@ -116,6 +116,7 @@ class Session : TunnelStream::Callbacks {
   void watch_all();
   void tick(TunnelStream& stream, Duration now, bool heartbeat);
   void limit_closed_streams();
+  void shed_streams();
   void run_pending(TunnelStream& stream);
   void send_data();
   void remove(TunnelStream& stream);

@@ -69,6 +69,10 @@ bool StreamState::on_status(const Status& status) {
 
 bool StreamState::is_urgent(std::uint64_t acknowledge_every) const {
   if (!reported_) return true;
+  // The gateway writes to a new stream's shared link without an answer, so the agent first speaks when it has news.
+  const bool has_news = mine_.has(Status::reached | Status::ended | Status::reset | Status::closed);
+  if (shared() && mine_.generation == 1 && theirs_.generation == 1 && reported_->generation == 0 && !has_news)
+    return false;
   // Report new bytes at once while there is no link: only the gateway assigns links, and it must know that bytes wait.
   const bool needs_link = !linked() && mine_.sent > reported_->sent;
   const bool changed = with(mine_.flags ^ reported_->flags, Status::fragile, false) != 0 ||

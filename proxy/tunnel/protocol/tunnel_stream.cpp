@@ -13,7 +13,6 @@ using net::IoResult;
 using ConnectState = net::ConnectState;
 
 constexpr const char* kNoResume = "its link failed, and resume is off";
-constexpr const char* kNoMemory = "there was no memory for its bytes";
 constexpr std::uint64_t kMaxResumeMs = std::uint64_t{1} << 40U;
 
 }  // namespace
@@ -51,6 +50,10 @@ bool TunnelStream::needs_link() const {
 
 std::optional<bool> TunnelStream::needs_encryption() const {
   return state_.mine().has(Status::sealed) ? true : encryption_.encrypted();
+}
+
+std::size_t TunnelStream::memory_held() const {
+  return replay_.size() + unread_.size() + (link_.encrypted ? 2 * ReplayBuffer::kBlockSize : 0);
 }
 
 bool TunnelStream::can_start_over() const {
@@ -103,7 +106,7 @@ std::string_view TunnelStream::on_data(const Data& data) {
       state_.record_received(fresh.size());
       wake_later();
     } else {
-      abort(Error::out_of_memory(), kNoMemory);
+      abort_for_memory();
     }
   }
   return fault;
@@ -323,7 +326,7 @@ IoResult TunnelStream::write(std::span<const char> bytes) {
 
 IoResult TunnelStream::send_appended(std::size_t count) {
   if (count == 0) {
-    abort(Error::out_of_memory(), kNoMemory);
+    abort_for_memory();
     return {.status = IoResult::failed};
   }
   state_.record_sent(count);

@@ -68,6 +68,8 @@ class TunnelStream final : net::SocketCallbacks {
   [[nodiscard]] bool needs_link() const;
   // Whether a link of its own must be encrypted. Nullopt until the choice is made.
   [[nodiscard]] std::optional<bool> needs_encryption() const;
+  // Roughly how much memory a reset would free.
+  [[nodiscard]] std::size_t memory_held() const;
   // Whether the client can be retried elsewhere, because at most a TLS hello can have been sent on a link.
   [[nodiscard]] bool can_start_over() const;
 
@@ -88,6 +90,7 @@ class TunnelStream final : net::SocketCallbacks {
   bool tick(const StreamState::PathState& path);
   std::optional<Status> report(bool routine);
   void abort(Error error, std::string reason, bool refused = false);
+  void abort_for_memory() { abort(Error::out_of_memory(), "there was no memory for its bytes"); }
   // Notifies the user of changes; the user may close its socket in response. After an abort, this also detaches the
   // socket from the stream.
   void wake_user();

@@ -126,3 +126,16 @@ def test_nothing_else_is_ever_sent_twice(relay_to, server, sent, end):
     assert read_to_end(client) == (b"", end)
     assert relay.stream_line()["end"].startswith("target: ")
     assert not is_dialled(listener)
+
+
+def test_a_held_client_whose_hold_ends_while_others_are_released_is_served_too(forward, server):
+    target = server()
+    relay = forward(target, "--hold", "1h", "--drain", "1h")
+    clients = [relay.connect() for _ in range(300)]
+    for client in clients:
+        client.sendall(b"early")
+    relay.wait_asleep()
+    first = target.listen().accept()
+    assert read_exactly(first, 5) == b"early"
+    relay.interrupt()  # a stop ends every hold
+    assert [read_exactly(target.accept(), 5) for _ in clients[1:]] == [b"early"] * 299

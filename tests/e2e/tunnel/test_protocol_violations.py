@@ -140,3 +140,34 @@ def test_the_agent_dials_only_the_ports_that_it_offers(lured, peer):
     assert not is_dialled(target)
     peer.send(speak.OPEN, struct.pack(">QHBQ", 2, 6443, 1, 1000))
     wait_for(lambda: is_dialled(target), "the dial")
+
+
+@pytest.mark.parametrize("fault", ["skips bytes", "past the window", "past the stream's end", "no such stream"])
+def test_a_bad_data_frame_harms_no_other_stream(lured, peer, fault):
+    agent, listen_address, target = lured
+    peer.answer(listen_address, shares=True)
+    ends = []
+    for stream in (1, 2):
+        peer.send(speak.OPEN, struct.pack(">QHBQ", stream, 6443, 1, 60000))
+        peer.send(speak.STATUS, speak.status(stream, generation=1, link=speak.SHARED_LINK))
+        peer.send(speak.PAYLOAD, speak.payload(stream, 0, b"plain"))
+        ends.append(target.accept())
+        assert read_exactly(ends[-1], 5) == b"plain"
+    if fault == "no such stream":
+        peer.send(speak.PAYLOAD, speak.payload(3, 0, b"x"))
+    elif fault == "past the window":
+        # The target reads no more, so the agent's window closes once the kernel's buffers are full.
+        for offset in range(5, 32 << 20, 16000):
+            peer.send(speak.PAYLOAD, speak.payload(2, offset, bytes(16000)))
+    elif fault == "skips bytes":
+        peer.send(speak.PAYLOAD, speak.payload(2, 6, b"x"))
+    else:
+        peer.send(speak.STATUS, speak.status(2, generation=1, link=speak.SHARED_LINK, sent=5, flags=speak.ENDED))
+        peer.send(speak.PAYLOAD, speak.payload(2, 5, b"x"))
+    if fault != "no such stream":
+        assert peer.expect(speak.FORGET) == struct.pack(">Q", 2)
+        agent.wait_log(f"refused a frame about stream 2, and reset that stream: .*{fault}")
+    peer.send(speak.PAYLOAD, speak.payload(1, 3, b"in and new"))  # the first two bytes are repeated
+    assert read_exactly(ends[0], 8) == b" and new"
+    ends[0].sendall(b"reply")
+    assert peer.expect(speak.PAYLOAD) == speak.payload(1, 0, b"reply")

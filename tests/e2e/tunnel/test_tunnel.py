@@ -10,6 +10,7 @@ import socket
 import pytest
 from support.middlebox import Middlebox
 from support.towline import native
+from support.tunnel import make_busy
 from support.sockets import (MIB, PATIENCE, assert_round_trip, background, client_hello, fill, is_dialled, random_bytes,
                              read_exactly, read_to_end, reset, same, send_and_end, served_by, transfer, wait_for,
                              was_reset)
@@ -88,10 +89,13 @@ def test_stalled_streams_leave_the_pipes_to_others_and_can_still_resume(behind):
         assert same(read_exactly(target, len(data)), data)
 
 
+@pytest.mark.parametrize("busy", [False, True], ids=["shared link", "own link"])
 @pytest.mark.parametrize("end, seen", [(socket.socket.close, "fin"), (reset, "reset")])
-def test_an_end_during_an_outage_arrives_behind_its_bytes(behind, end, seen):
+def test_an_end_during_an_outage_arrives_behind_its_bytes(behind, end, seen, busy):
     outside, path, listener = behind()
     client, target = open_stream(outside, listener)
+    if busy:
+        make_busy(outside, client, target)
     path.open = False
     path.cut()
     outside.joined.wait_log("cannot connect")
@@ -105,33 +109,32 @@ def test_an_end_during_an_outage_arrives_behind_its_bytes(behind, end, seen):
 def test_a_silent_data_link_is_replaced_while_the_control_link_lives(behind):
     outside, path, listener = behind()
     client, target = open_stream(outside, listener)
+    make_busy(outside, client, target)
     path.silence_data_links()
     assert_round_trip(client, target)
-    assert "goes on over a new link" in outside.log
+    assert "goes on over the shared link" in outside.log
     assert "lost the control link" not in outside.log + outside.joined.log
 
 
-@pytest.mark.parametrize("resume", ["60s", "0s"])
-def test_stale_spare_links_cost_a_client_no_byte(behind, resume):
-    outside, path, listener = behind("--resume", resume)
-    wait_for(lambda: sum(len(link.down) > 0 for link in path.links) == 17, "the spare links")
-    outside.joined.wait_asleep()
-    path.silence_data_links()
-    open_stream(outside, listener, HELLO)
-    assert "goes on over a new link" in outside.log
-
-
-def test_a_target_that_resets_before_a_delayed_request_arrives_is_no_clean_end(behind):
+def test_quiet_streams_share_the_control_link_and_a_busy_one_has_its_own_until_it_turns_quiet(behind):
     outside, path, listener = behind()
-    wait_for(lambda: sum(len(link.down) > 0 for link in path.links) == 17, "the spare links")
-    outside.joined.wait_asleep()
+    streams = [open_stream(outside, listener, start) for start in (HELLO, b"plain") * 10]
+    assert len(path.links) == 1 and HELLO[11:43] not in path.links[0].down
+    make_busy(outside, *streams[0])
+    outside.wait_log("has turned quiet, and goes on over the shared link")
+    wait_for(lambda: all(sock.fileno() < 0 for link in path.links[1:] for sock in link.sockets), "its link to close")
+    for stream in streams:
+        assert_round_trip(*stream)
+
+
+def test_where_no_further_link_gets_through_bulk_and_a_stalled_stream_share_the_control_link(behind):
+    outside, path, listener = behind()
     path.open = False
-    path.silence_data_links()
-    client = outside.connect()
-    client.sendall(b"PUT important")
-    outside.wait_log("target agent port .* answers")  # on Windows, an earlier reset would fail the dial itself
-    reset(listener.accept())
-    assert read_to_end(client) == (b"", "reset")
+    client, target = open_stream(outside, listener)
+    queued = fill(client)
+    transfer(*open_stream(outside, listener, HELLO), random_bytes(8 * MIB))
+    assert same(read_exactly(target, len(queued)), queued)
+    assert len(path.links) == 1 and 0 < path.refused < 150
 
 
 def test_a_very_slow_path_takes_one_login(gateway, server, cleanup):
@@ -148,15 +151,18 @@ def test_a_firewall_that_insists_on_tls_gets_it_and_is_not_hammered(gateway, ser
     path = cleanup.enter_context(contextlib.closing(Middlebox(outside.listen_address)))
     path.only_tls = True
     outside.join(listener, via=path.address)
-    open_stream(outside, listener, HELLO)
+    make_busy(outside, *open_stream(outside, listener, HELLO))
     outside.wait_log("unencrypted links do not get through.*set encrypt to always")
     assert 0 < path.refused < 150
 
 
 @pytest.mark.parametrize("resume, cause", [("1s", "no link for too long"), ("0s", "resume is off")])
-def test_past_resume_both_ends_are_reset(behind, resume, cause):
+@pytest.mark.parametrize("busy", [False, True], ids=["shared link", "own link"])
+def test_past_resume_both_ends_are_reset(behind, resume, cause, busy):
     outside, path, listener = behind("--resume", resume)
     client, target = open_stream(outside, listener)
+    if busy:
+        make_busy(outside, client, target)
     path.open = False
     path.cut()
     assert read_to_end(client) == read_to_end(target) == (b"", "reset")
@@ -165,15 +171,16 @@ def test_past_resume_both_ends_are_reset(behind, resume, cause):
 
 @pytest.mark.linux
 def test_a_stream_that_lost_its_copy_is_reset_by_a_cut_and_no_other_is(behind):
-    outside, path, listener = behind("--resume-memory", "16MiB")
-    stalled = [open_stream(outside, listener) for _ in range(4)]
-    queued = [fill(client) for client, _ in stalled]
+    outside, path, listener = behind("--resume-memory", "1MiB", "--resume-window", "1MiB")
     lively = open_stream(outside, listener)
-    transfer(*lively, random_bytes(32 * MIB))
+    client, target = open_stream(outside, listener)
+    make_busy(outside, client, target)
+    sending = background(client.sendall, data := random_bytes(64 * MIB))
+    wait_for(lambda: transfer(*lively, random_bytes(4 * MIB)) or "has stalled, and drops its copy" in outside.log)
     path.cut()
     assert_round_trip(*lively)
-    data, end = read_to_end(stalled[0][1])
-    assert end == "reset" and queued[0].startswith(data)
+    got, end = read_to_end(target)
+    assert end == "reset" and data.startswith(got) and isinstance(sending.exception(PATIENCE), ConnectionError)
     outside.wait_log("reset a stream: .*resume_memory")
 
 
@@ -192,6 +199,7 @@ def test_what_a_capture_of_the_links_shows_before_and_after_a_resumption(behind,
     if not start_bytes:
         transfer(client, target, HELLO)
     for seed in (1, 2):
+        make_busy(outside, client, target)
         up, down = random_bytes(1000, seed), random_bytes(1000, -seed - 2)
         transfer(client, target, up)
         transfer(target, client, down)
@@ -288,6 +296,7 @@ def test_a_process_that_slept_keeps_its_streams(tunnel, server):
 def test_a_stop_waits_for_bytes_that_are_still_in_the_tunnel(behind, stopped):
     outside, path, listener = behind("--drain", "1h", agent_flags=["--drain", "1h"])
     client, target = open_stream(outside, listener)
+    make_busy(outside, client, target)
     process, near, far = (outside, client, target) if stopped == "gateway" else (outside.joined, target, client)
     far.shutdown(socket.SHUT_WR)
     assert read_to_end(near) == (b"", "fin")
@@ -322,8 +331,8 @@ def test_closed_streams_leave_no_descriptor_and_a_crowd_is_served(tunnel, server
         client.close()
     for process in (pair.gateway, pair.agent):
         process.stream_line(len(clients))
-        wait_for(lambda: process.descriptors("socket") <= 4 + 2 * 8 + (process is pair.gateway),  # its network marker
-                 "all but the spare links to be closed")
+        wait_for(lambda: process.descriptors("socket") <= 4 + (process is pair.gateway),  # its network marker
+                 "all but the control link to be closed")
 
 
 @pytest.mark.linux

@@ -1,0 +1,69 @@
+"""The scenarios of perf/scale, smaller, and judged by their outcomes alone."""
+
+import os
+
+import pytest
+import relay_scenarios
+import testbed
+import tunnel_scenarios
+from support.needs import need, need_programs
+from support.towline import BINARY
+
+pytestmark = pytest.mark.linux
+
+
+@pytest.fixture
+def bed(own_network, cleanup, tmp_path):
+    need_programs("ss", "nft", "prlimit")
+    need(os.path.exists("/dev/net/tun"), "needs a kernel with TUN devices")
+    return testbed.Testbed(BINARY, tmp_path, cleanup)
+
+
+def test_a_vanished_peer_with_bytes_outstanding_is_cut_and_a_stalled_one_is_not(bed):
+    outcome = relay_scenarios.vanished_peers(bed, watch=70)
+    assert outcome["seconds, open window"] != float("inf") and not outcome["live peer cut"]
+
+
+def test_idle_streams_all_resume_on_a_long_path_without_a_link_each(bed):
+    outcome = tunnel_scenarios.resume(bed, streams=400)
+    assert (outcome["lost"], outcome["links"]) == (0, 1)
+
+
+def test_new_clients_are_all_served_on_a_long_path_without_a_link_each(bed):
+    outcome = tunnel_scenarios.new_clients(bed, clients=300)
+    assert (outcome["lost"], outcome["links"]) == (0, 1)
+
+
+def test_many_agents_all_resume(bed):
+    outcome = tunnel_scenarios.many_agents(bed, agents=20)
+    assert (outcome["lost"], outcome["links"]) == (0, 20)
+
+
+def test_idle_agents_leave_a_gateway_its_descriptors(bed):
+    outcome = tunnel_scenarios.few_descriptors(bed, agents=12, limit=128)
+    assert outcome["lost"] == 0 and outcome["descriptors per agent"] == 1
+
+
+def test_new_clients_are_served_through_a_full_uplink(bed):
+    assert tunnel_scenarios.full_uplink(bed, clients=10, queue=1)["lost"] == 0
+
+
+def test_fast_downloads_beside_stalled_ones_all_resume_and_none_hangs(bed):
+    outcome = tunnel_scenarios.downloads(bed, fast=6, stalled=4, memory="8MiB", size=32 << 20)
+    assert (outcome["lost"], outcome["stalled and hung"]) == (0, 0)
+
+
+@pytest.mark.skipif("sanitize" in BINARY.parent.name, reason="AddressSanitizer ends a process that runs out of memory")
+def test_an_agent_without_memory_sheds_the_streams_that_hold_it_and_lives(bed):
+    outcome = tunnel_scenarios.out_of_memory(bed, streams=100, spare=4 << 20)
+    assert outcome.pop("shed") > 0 and not any(outcome.values())
+
+
+def test_held_clients_share_one_prober_and_are_all_released(bed):
+    outcome = relay_scenarios.held_clients(bed, clients=400, seconds=2)
+    assert outcome["lost"] == 0 and outcome["dials/s"] <= 10  # one each 500 ms, or fewer on a busy machine
+
+
+def test_clients_held_for_a_dead_port_leave_connections_for_a_healthy_one(bed):
+    outcome = relay_scenarios.dead_port(bed, limit=20)
+    assert (outcome["lost"], outcome["held and lost"]) == (0, 0)
