@@ -117,7 +117,7 @@ def http(trial: Trial, title: str, *flags: str) -> Figures:
 
 
 def hellos(trial: Trial) -> Figures:
-    """Each client sends a real TLS hello. The target refuses it in plain HTTP, so no handshake hides the relay's cost."""
+    """Each client sends a real TLS hello. The target refuses it in HTTP, so no handshake hides the relay's cost."""
     hello = "".join(f"\\{byte}" for byte in client_hello())
     # wrk checks that its first request is HTTP.
     script = trial.spec.file(f'function request() local first = not began; began = true; '

@@ -51,7 +51,7 @@ def dead_port(bed: Testbed, limit: int = 1000) -> Outcome:
 
 
 def vanished_peers(bed: Testbed, watch: float = 180) -> Outcome:
-    """Three clients have bytes waiting for them. Two vanish, one of them with its window closed. The third only stalls."""
+    """Bytes wait for three clients. Two vanish, one of them with its window closed. The third only stalls."""
     listener = bed.stack.enter_context(socket.create_server((BACKEND, DEAF)))
     bed.forward([DEAF])
     listener.accept()[0].close()  # towline's trial connection at start
@@ -66,7 +66,8 @@ def vanished_peers(bed: Testbed, watch: float = 180) -> Outcome:
             pass
     ports = ", ".join(str(clients[name].getsockname()[1]) for name in ("open window", "closed window"))
     rules = "".join(f"tcp {end} {{ {ports} }} drop;" for end in ("sport", "dport"))
-    subprocess.run(["nft", f"table ip gone {{ chain in {{ type filter hook input priority 0; {rules} }}; }}"], check=True)
+    chain = f"chain in {{ type filter hook input priority 0; {rules} }};"
+    subprocess.run(["nft", f"table ip gone {{ {chain} }}"], check=True)
     began = time.monotonic()
     targets["open window"].sendall(b"anyone there?")
     reset_after: dict[str, float] = {}

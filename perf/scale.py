@@ -42,7 +42,8 @@ def run(name: str, towline: Path) -> Outcome:
         sys.exit("error: this needs root, to make network namespaces")
     take_empty_network()
     with tempfile.TemporaryDirectory() as directory, contextlib.ExitStack() as stack:
-        return SCENARIOS[name](Testbed(towline, Path(directory), stack))
+        outcome = SCENARIOS[name](Testbed(towline, Path(directory), stack))
+    return outcome
 
 
 def raise_descriptor_limit() -> None:

@@ -64,7 +64,8 @@ SUITES = {
                        ["a path of 50 ms"],
                        direct=False),
     "lossy-path": Suite({"towline": tunnels.towline}, {tunnels.SSH: tunnels.ssh},
-                        {"requests-beside-download": long_path.measure_lossy_path}, ["a lossy path of 50 ms"], direct=False),
+                        {"requests-beside-download": long_path.measure_lossy_path},
+                        ["a lossy path of 50 ms"], direct=False),
     # No peer's streams outlive their link.
     "cut": Suite({"towline": tunnels.towline}, {}, cut.LOADS, ["loopback with a firewall"], direct=False),
 }

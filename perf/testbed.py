@@ -120,13 +120,14 @@ class Testbed:
         command = [self.towline, "forward", BACKEND, f"--bind={FRONT}", *(f"--port={port}" for port in ports), *flags]
         return self.stack.enter_context(running([command, (FRONT, ports[-1])]))
 
-    def tunnel(self, *flags: str, agents: int = 1, gateway_limits: Sequence[str] = ()) -> tuple[ProcessGroup, ProcessGroup]:
+    def tunnel(self, *flags: str, agents: int = 1,
+               gateway_limits: Sequence[str] = ()) -> tuple[ProcessGroup, ProcessGroup]:
         """The gateway and its agents, once all have logged in."""
         state, log = f"--state-dir={self.directory / 'gateway'}", self.directory / "gateway.log"
         common = [*(f"--port={port}" for port in (*ECHO, DOWNLOAD, DEAF)), *flags]
         gateway = self.stack.enter_context(running([
-            ["prlimit", *gateway_limits, self.towline, "gateway", f"--listen={self._endpoint.at}:{PORT}", f"--bind={FRONT}",
-             state, f"--log-file={log}", *common], (FRONT, DEAF)]))
+            ["prlimit", *gateway_limits, self.towline, "gateway", f"--listen={self._endpoint.at}:{PORT}",
+             f"--bind={FRONT}", state, f"--log-file={log}", *common], (FRONT, DEAF)]))
         invite = [self.towline, "invite", f"--address={self._endpoint.reached_as}:{PORT}", state]
         started: list[int] = []
         for name in (f"agent{number}" for number in range(agents)):
@@ -138,7 +139,8 @@ class Testbed:
 
     def connect(self, port: int | None = None) -> socket.socket:
         self._connected += 1
-        return self.stack.enter_context(socket.create_connection((FRONT, port or ECHO[self._connected % len(ECHO)]), PATIENCE))
+        address = FRONT, port or ECHO[self._connected % len(ECHO)]
+        return self.stack.enter_context(socket.create_connection(address, PATIENCE))
 
     def open_streams(self, count: int) -> list[socket.socket]:
         """Streams that have carried a TLS hello each way."""

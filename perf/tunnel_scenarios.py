@@ -66,7 +66,8 @@ def read(client: socket.socket, count: float, done: int = 0) -> str:
     try:
         while done < count:
             start = done % len(BLOCK)
-            if not (chunk := client.recv(int(min(count - done, len(BLOCK) - start)))) or not BLOCK.startswith(chunk, start):
+            chunk = client.recv(int(min(count - done, len(BLOCK) - start)))
+            if not chunk or not BLOCK.startswith(chunk, start):
                 raise RuntimeError("a download has a wrong byte, or a clean end")
             done += len(chunk)
     except ConnectionResetError:
@@ -77,7 +78,7 @@ def read(client: socket.socket, count: float, done: int = 0) -> str:
 
 
 def full_uplink(bed: Testbed, clients: int = 30, queue: float = 4) -> Outcome:
-    """New clients, while one download fills the queue of an uplink of 1 Mbit/s. BBR would not fill it, so cubic is used."""
+    """New clients, while one download fills the queue of an uplink of 1 Mbit/s. BBR would not fill it."""
     bed.path(Conditions(round_trip=0.02, uplink=1e6, queue=queue))
     bed.backend()
     bed.tunnel("--congestion=cubic")

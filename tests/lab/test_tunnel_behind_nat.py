@@ -23,7 +23,8 @@ def pair(start, tmp_path, server):
     def pair(lab, *flags):
         need_programs("conntrack", "tc")
         faults.shut(lab)
-        common = ["-p", 6443, "-p", 8132, "-p", BULK, "--state-dir", tmp_path / "state", "--log-level=debug", "--drain=0s"]
+        common = ["-p", 6443, "-p", 8132, "-p", BULK, "--state-dir", tmp_path / "state", "--log-level=debug",
+                  "--drain=0s"]
         token = run("invite", "office", "--address", WORKER, "--state-dir", tmp_path / "state").stdout
         with lab.worker.entered():
             gateway = start("gateway", *common, *flags)
@@ -124,7 +125,8 @@ def test_a_konnectivity_session_survives_each_fault(pair, tmp_path, cleanup, ser
     lab.ca.issue("konnectivity", "CN=konnectivity", WORKER)
     lab.spawn(lab.controller, "konnectivity-server", "--mode=http-connect", "--uds-name=egress", "--server-port=0",
               "--agent-port=8132", "--cluster-cert=pki/konnectivity.crt", "--cluster-key=pki/konnectivity.key")
-    lab.spawn(lab.worker, "proxy-agent", "--ca-cert=pki/ca.crt", f"--proxy-server-host={WORKER}", "--proxy-server-port=8132")
+    lab.spawn(lab.worker, "proxy-agent", "--ca-cert=pki/ca.crt", f"--proxy-server-host={WORKER}",
+              "--proxy-server-port=8132")
     with lab.worker.entered():
         kubelet = server().listen()
 
