@@ -153,6 +153,7 @@ void Relay::on_client(const std::shared_ptr<RoutePort>& port, net::Listener::Cli
   shared_.local_addresses.record_reached_at(client.dialled);
   if (!memory::has_headroom()) {
     memory_log_.write(log::Level::error, "out of memory, so new clients are turned away; raise this process's limit");
+    lingering_.add(std::move(client.socket), {});
     return;
   }
   if (streams_.size() >= max_streams_ || !port->admit(client.peer.address) || !under_cap(*port, client.peer.address)) {

@@ -16,7 +16,7 @@ RetryQueue::Position RetryQueue::join(Waiter& waiter, Duration held_since, Durat
     if (now > next_turn_ + kMaxPause) pause_ = kFirstPause;  // this is a new outage
     timer_.start(std::max(next_turn_ - now, Duration{0}));
   }
-  return waiting_.emplace(held_since, &waiter);
+  return waiting_.emplace(held_since, Entry{.waiter = &waiter, .dialled_at = dialled_at});
 }
 
 void RetryQueue::record_answer() {
@@ -32,8 +32,14 @@ void RetryQueue::give_turns() {
   if (!releasing_) pause_ = std::min(2 * pause_, kMaxPause);
   next_turn_ = loop_.now() + pause_;
   timer_.start(pause_);
-  for (int turns = releasing_ ? kReleasedAtOnce : 1; turns > 0 && !waiting_.empty(); --turns)
-    waiting_.extract(waiting_.begin()).mapped()->on_turn();
+  if (!releasing_) {
+    // The clients take turns at this, since a target may hang up on some clients only.
+    const auto next = std::ranges::min_element(waiting_, {}, [](const auto& each) { return each.second.dialled_at; });
+    waiting_.extract(next).mapped().waiter->on_turn();
+    return;
+  }
+  for (int turns = kReleasedAtOnce; turns > 0 && !waiting_.empty(); --turns)
+    waiting_.extract(waiting_.begin()).mapped().waiter->on_turn();
 }
 
 }  // namespace towline::target

@@ -19,7 +19,11 @@ class RetryQueue {
     ~Waiter() = default;
   };
 
-  using Position = std::multimap<Duration, Waiter*>::iterator;
+  struct Entry {
+    Waiter* waiter = nullptr;
+    Duration dialled_at{0};
+  };
+  using Position = std::multimap<Duration, Entry>::iterator;
 
   static constexpr Duration kFirstPause{20};
   static constexpr Duration kMaxPause{500};
@@ -38,7 +42,7 @@ class RetryQueue {
 
   event::Loop& loop_;
   event::Timer timer_;
-  std::multimap<Duration, Waiter*> waiting_;
+  std::multimap<Duration, Entry> waiting_;
   Duration pause_ = kFirstPause;
   Duration answered_at_{0};
   Duration next_turn_{0};

@@ -104,6 +104,31 @@ TEST_CASE("when memory is short, only stalled streams lose their copy, and a los
   CHECK(reset > 20);
 }
 
+TEST_CASE("a stalled stream that has lost its link gets another, so that its copy can leave the pool") {
+  HealthyTunnel healthy;
+  auto& stalled = *healthy.pair;
+  healthy.make_busy(stalled);
+  stalled.client.reads = false;
+  stalled.target.out += random_text(healthy.world.rng, kMiB, true);
+  healthy.world.data_link_capacity = kMiB;
+  healthy.wait(20s);
+  healthy.world.reset_every_link();
+  healthy.wait(20s);
+  CHECK(healthy.world.data_links() == 1);
+  stalled.client.reads = true;
+  healthy.time_to_cross(stalled);
+}
+
+TEST_CASE("after an outage, the link of a stream that could not resume gets 5 s to recover") {
+  tunnel::StreamState state(1, 60s);
+  state.record_link(1, 1);
+  REQUIRE(state.on_status({.stream = 1, .generation = 1, .link = 1, .sent = 9, .flags = tunnel::Status::fragile}));
+  using enum tunnel::StreamState::LinkAction;
+  for (const auto now : {1s, 20s}) CHECK(state.check_progress({.now = now, .online = false}, true, 0) == fine);
+  for (const auto now : {21s, 25s}) CHECK(state.check_progress({.now = now, .online = true}, true, 0) == fine);
+  CHECK(state.check_progress({.now = 26s, .online = true}, true, 0) == replace_link);
+}
+
 TEST_CASE("an end keeps a bounded number of closed streams for a peer that never closes them") {
   HealthyTunnel healthy;
   std::vector<std::unique_ptr<net::Socket>> never_closed;

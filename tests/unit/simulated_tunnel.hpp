@@ -89,7 +89,7 @@ class SimulatedTunnel {
     net::IoResult write(std::span<const char> bytes) override {
       auto& queue = connection_->to.at(1 - side_);
       if (error()) return {.status = net::IoResult::failed};
-      if (queue.size > 100'000) return {};
+      if (queue.size > world_.data_link_capacity) return {};
       const std::string_view taken(bytes.data(),
                                    bytes.size() < 100 ? bytes.size() : 1 + world_.rng.below(bytes.size()));
       if (!connection_->encrypted && !taken.starts_with("towline")) world_.on_unencrypted_bytes(taken);
@@ -225,6 +225,7 @@ class SimulatedTunnel {
 
   Duration now{1000};
   std::size_t link_capacity = 100'000;  // of the control link, for Data frames
+  std::size_t data_link_capacity = 100'000;
   bool data_links_get_through = true;
   Rng rng;
   bool faulty = false;

@@ -126,10 +126,11 @@ void GatewaySession::update_activity(TunnelStream& stream) {
   const auto& mine = state.mine();
   const auto& theirs = state.theirs();
   stream.activity().update(owner().now(), round_trip(), mine.received + theirs.received);
-  // A stream keeps its own link while moving might lose bytes, or send many again.
+  // A stream keeps its own link while moving might lose bytes. It also needs one for bytes that the shared link cannot
+  // take: until they are written, they cannot leave the replay buffer.
   const bool at_risk = mine.has(Status::fragile) || theirs.has(Status::fragile) || mine.stalled || theirs.stalled;
-  const bool backlog = state.unacknowledged() > kSharedWindow || theirs.sent > mine.received + kSharedWindow;
-  if (state.linked() && !state.shared() && (at_risk || backlog)) stream.activity().record_busy(owner().now());
+  if ((state.linked() && !state.shared() && at_risk) || state.exceeds_shared_window())
+    stream.activity().record_busy(owner().now());
 }
 
 // Whether the link that the stream waits for must be encrypted. Nullopt if it waits for none.

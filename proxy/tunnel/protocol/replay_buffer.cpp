@@ -14,9 +14,12 @@ constexpr std::size_t kMinAllowance = std::size_t{16} * 1024;  // even in a full
 }  // namespace
 
 void ReplayPool::shrink() {
-  max_ = configured_;
   free_blocks_.clear();
   if (pipes_ != nullptr) pipes_->close_idle();
+}
+
+void ReplayPool::recover() {
+  if (max_ < configured_ && memory::has_headroom()) max_ = std::min(2 * (max_ + ReplayBuffer::kBlockSize), configured_);
 }
 
 void ReplayPool::make_room(std::size_t size) {
@@ -49,7 +52,7 @@ ReplayPool::Block ReplayPool::allocate(std::size_t size) {
 void ReplayPool::release(Block block, std::size_t size) {
   used_ -= size;
   if (block && size == ReplayBuffer::kBlockSize && free_blocks_.size() < kMaxFreeBlocks &&
-      used_ + (free_blocks_.size() * size) < max_) {
+      used_ + (free_blocks_.size() * size) < max_ && memory::has_headroom()) {
     free_blocks_.push_back(std::move(block));
   }
 }
@@ -117,6 +120,8 @@ void ReplayBuffer::keep_teed(std::size_t count) {
 }
 
 void ReplayBuffer::leave_pipes() {
+  if (std::ranges::none_of(chunks_, [](const Chunk& chunk) { return chunk.pipe != nullptr; })) return;
+  unlist();  // or the pool, when it is short of memory, could drop the chunk that is being read out
   for (auto chunk = chunks_.begin(); chunk != chunks_.end();) {
     if (!chunk->pipe) {
       ++chunk;
@@ -127,6 +132,7 @@ void ReplayBuffer::leave_pipes() {
       return;
     }
   }
+  if (begin_ < cursor_) enlist();
 }
 
 // Reads a pipe chunk's bytes into heap chunks, inserted before it. Returns false if allocating or reading fails.

@@ -24,6 +24,8 @@ class ReplayPool {
   [[nodiscard]] std::size_t used() const { return used_; }
   // Frees the blocks and closes the pipes that are cached for reuse.
   void shrink();
+  // Doubles the limit, if it has been lowered for lack of memory and there is some again.
+  void recover();
 
  private:
   friend class ReplayBuffer;

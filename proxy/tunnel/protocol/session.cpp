@@ -180,6 +180,8 @@ void Session::limit_closed_streams() {
 // Resets the streams that hold the most memory, some at each tick. Otherwise stalled ones could keep it for ever.
 void Session::shed_streams() {
   static constexpr std::size_t kAtOnce = 16;
+  pool_.shrink();
+  if (memory::has_headroom()) return;
   std::vector<TunnelStream*> large;
   for (auto& [id, stream] : streams_) {
     if (stream.memory_held() > memory::kSmallPayload) large.push_back(&stream);

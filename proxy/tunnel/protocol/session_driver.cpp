@@ -91,6 +91,7 @@ void SessionDriver::tick() {
   if (link_ && session_->silence() > timers::kGiveUpOnControl) lose_link("silence");
   record_change("it has gone silent");
   if (pool_.used() == 0) pool_.shrink();
+  pool_.recover();
 }
 
 void SessionDriver::lose_link(const std::string& reason) {

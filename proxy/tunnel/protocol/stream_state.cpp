@@ -99,16 +99,16 @@ StreamState::LinkAction StreamState::check_progress(const PathState& path, bool 
   const bool own_link = linked() && !shared();
   mine_.stalled = lasted(unread_since_, own_link && !read_blocked && behind(), path.now) >= timers::kStalledReader;
   const bool stalled = own_link && read_blocked && behind();
-  const auto stalled_for = lasted(stalled_since_, stalled, path.now);
   // Replacing the link would end a fragile stream, although the link may only be slow.
   const bool fragile = mine_.has(Status::fragile) || theirs_.has(Status::fragile);
+  const auto stalled_for = lasted(stalled_since_, stalled && (path.online || !fragile), path.now);
   const bool stuck = !path.online || (!linked() && owes_bytes()) || (stalled && (fragile || failed_links_ > 0));
   const auto timeout =
       resume_ == Duration{0} || (fragile && linked()) ? std::max(resume_, timers::kMinWaitWithoutResume) : resume_;
   if (lasted(stuck_since_, stuck, path.now) >= timeout) return LinkAction::abort;
   if (!stalled || !path.online) return LinkAction::fine;
   if (fragile) {
-    // Its link counts as gone only if the control link has had trouble too.
+    // Its link counts as gone only if it stays silent after the control link is back from trouble.
     const bool gone = suspect_ && resume_ > Duration{0} && stalled_for >= timers::kSilence + (4 * path.round_trip);
     return gone ? LinkAction::replace_link : LinkAction::fine;
   }

@@ -53,8 +53,12 @@ class StreamState {
 
   [[nodiscard]] bool linked() const { return !mine_.has(Status::unlinked); }
   [[nodiscard]] bool shared() const { return linked() && mine_.link == kSharedLink; }
+  // Whether either end has sent more than the shared link takes now, as after a busy stream has lost its data link.
+  [[nodiscard]] bool exceeds_shared_window() const { return mine_.sent > theirs_.limit || theirs_.sent > mine_.limit; }
   // Whether time changes nothing for the stream as long as the control link works.
-  [[nodiscard]] bool settled() const { return shared() && reported_ == mine_ && !mine_.has(Status::closed); }
+  [[nodiscard]] bool settled() const {
+    return shared() && reported_ == mine_ && !mine_.has(Status::closed) && !exceeds_shared_window();
+  }
   // The offset up to which the user has read.
   [[nodiscard]] std::uint64_t read_offset() const { return mine_.limit - kSharedWindow; }
   // The bytes left to read, or nullopt until the peer has said where its direction ends.

@@ -139,3 +139,18 @@ def test_a_held_client_whose_hold_ends_while_others_are_released_is_served_too(f
     assert read_exactly(first, 5) == b"early"
     relay.interrupt()  # a stop ends every hold
     assert [read_exactly(target.accept(), 5) for _ in clients[1:]] == [b"early"] * 299
+
+
+def test_held_clients_on_which_the_target_hangs_up_do_not_keep_a_later_one_waiting(forward, server):
+    target = server().listen()
+    relay = forward(target, "--hold", "1h")
+    refused, welcome = made_up_hello(100), made_up_hello(200)
+    for hello in (refused, refused, refused, welcome):
+        relay.connect().sendall(hello)
+    seen = 0
+    for _ in range(30):
+        with target.accept() as accepted:
+            seen += read_exactly(accepted, 5) == welcome[:5]
+        if seen == 3:
+            break
+    assert seen == 3
