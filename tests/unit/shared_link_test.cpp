@@ -108,9 +108,11 @@ TEST_CASE("a stalled stream that has lost its link gets another, so that its cop
   HealthyTunnel healthy;
   auto& stalled = *healthy.pair;
   healthy.make_busy(stalled);
-  stalled.client.reads = false;
   stalled.target.out += random_text(healthy.world.rng, kMiB, true);
   healthy.world.data_link_capacity = kMiB;
+  // A reader that stops right after a blocked read would look like a dead link instead.
+  for (const auto before = stalled.client.got.size(); stalled.client.got.size() == before;) healthy.step();
+  stalled.client.reads = false;
   healthy.wait(20s);
   healthy.world.reset_every_link();
   healthy.wait(20s);
