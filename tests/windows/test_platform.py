@@ -24,6 +24,13 @@ def test_it_needs_no_library_that_windows_lacks():
                                             "ntdll", "psapi", "shell32", "user32", "userenv", "ws2_32"}
 
 
+def test_no_socket_is_inheritable_even_for_a_moment():
+    """Winsock's socket() makes one that is, and a program started by another thread would keep it open."""
+    need_programs("objdump")
+    functions = re.findall(r"^\t\w+\t +\d+ +(\w+)$", subprocess.check_output(["objdump", "-p", BINARY], text=True), re.M)
+    assert "WSASocketW" in functions and "socket" not in functions
+
+
 def test_a_taken_port_mentions_portproxy(server):
     taken = server().listen()
     error = run("forward", "127.0.0.2:1", "--bind", taken.host, "-p", taken.port).stderr
