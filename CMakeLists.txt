@@ -42,7 +42,7 @@ endforeach()
 # No byte of a stream passes through these, and they build in half the time this way.
 foreach(target towline_config towline_cluster towline_enrolment towline_admin towline_service
                towline_server towline)
-  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1> $<$<CONFIG:Debug>:-O0>)
 endforeach()
 if(TOWLINE_STATIC_LIBRARIES)
   include(scripts/cmake/static.cmake)

@@ -3,10 +3,11 @@
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 SCRIPT=$(realpath "$0")
+BUILD=${TOWLINE_BUILD:-$ROOT/build}
 CACHE=${TOWLINE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/towline}
 # The distribution's own, since that is the one that sees the distribution's packages.
 PYTHON=/usr/bin/python3
-export ROOT CACHE PYTHON PYTHONDONTWRITEBYTECODE=1
+export ROOT BUILD CACHE PYTHON PYTHONDONTWRITEBYTECODE=1
 
 as_root() {
   if ((EUID == 0)); then

@@ -1,4 +1,4 @@
-# scripts/build-windows fills this prefix: the C libraries, and the headers of the libraries that need no more.
+# scripts/build-windows fills this prefix: the compiled libraries, and the headers of the libraries that need no more.
 set(TOWLINE_WINDOWS_PREFIX "" CACHE PATH "The dependencies for Windows")
 find_package(Threads REQUIRED)
 
@@ -10,10 +10,10 @@ endforeach()
 target_link_libraries(libuv::libuv INTERFACE ${TOWLINE_WINDOWS_PREFIX}/lib/libuv.a ws2_32 iphlpapi psapi userenv dbghelp ole32 ntdll)
 target_link_libraries(OpenSSL::Crypto INTERFACE ${TOWLINE_WINDOWS_PREFIX}/lib/libcrypto.a ws2_32 crypt32)
 target_link_libraries(OpenSSL::SSL INTERFACE ${TOWLINE_WINDOWS_PREFIX}/lib/libssl.a OpenSSL::Crypto)
+target_link_libraries(fmt::fmt INTERFACE ${TOWLINE_WINDOWS_PREFIX}/lib/libfmt.a)
 target_link_libraries(yaml::yaml INTERFACE ${TOWLINE_WINDOWS_PREFIX}/lib/libyaml.a)
 target_link_libraries(wslay::wslay INTERFACE ${TOWLINE_WINDOWS_PREFIX}/lib/libwslay.a ws2_32)
 target_link_libraries(ZLIB::ZLIB INTERFACE z)
-target_compile_definitions(fmt::fmt INTERFACE FMT_HEADER_ONLY)
 target_compile_definitions(yaml::yaml INTERFACE YAML_DECLARE_STATIC)
 target_compile_definitions(spdlog::spdlog INTERFACE SPDLOG_FMT_EXTERNAL SPDLOG_WCHAR_FILENAMES)
 

@@ -82,7 +82,7 @@ TEST_CASE("when memory is short, only stalled streams lose their copy, and a los
     }
     while (moving[0]->client.got.size() < kMiB) {
       healthy.step();
-      REQUIRE(healthy.world.agent.pool.used() <= (kMiB / 4) + (5 * 2 * tunnel::ReplayBuffer::kBlockSize));
+      REQUIRE(healthy.world.agent.pool.used() <= (kMiB / 4) + (tunnel::ReplayBuffer::kBlockSize * 2 * 5));
     }
     if (seed % 2 == 0) {
       healthy.world.cut_everything(0s);

@@ -136,7 +136,8 @@ void GatewaySession::update_activity(TunnelStream& stream) {
 // Whether the link that the stream waits for must be encrypted. Nullopt if it waits for none.
 std::optional<bool> GatewaySession::wanted_link(TunnelStream& stream) const {
   const bool busy = stream.state().shared() && !stream.abort_reason() && stream.activity().busy(owner().now());
-  return (can_share() ? busy : stream.needs_link()) ? stream.needs_encryption() : std::nullopt;
+  const bool wants_one = can_share() ? busy : stream.needs_link();
+  return wants_one ? stream.needs_encryption() : std::nullopt;
 }
 
 void GatewaySession::share(TunnelStream& stream, std::string_view why) {
