@@ -238,8 +238,9 @@ void describe(CLI::App& app, Invocation& invocation, RawFlags& raw) {
 }
 
 const CLI::App& chosen_command(const CLI::App& app) {
-  const auto chosen = app.get_subcommands();
-  return chosen.empty() ? app : chosen_command(*chosen.front());
+  const auto* chosen = &app;
+  while (!chosen->get_subcommands().empty()) chosen = chosen->get_subcommands().front();
+  return *chosen;
 }
 
 std::string see_help(const CLI::App& command) {

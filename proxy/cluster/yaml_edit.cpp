@@ -207,12 +207,10 @@ class YamlEditor {
     const auto gap = own_line ? line_end_ + text_.substr(before, last.begin - before) : " ";
     if (width == 1 && edit_.kind == Edit::Kind::prepend)
       return text_.insert(node.children.front()->begin, fmt::format("{},{}", entry, gap));
-    if (!own_line ||
-        text_.substr(node.children.back()->end, end_of_line(node.children.back()->end) - node.children.back()->end)
-                .find('#') == std::string::npos)
-      return text_.insert(node.children.back()->end, fmt::format(",{}{}", gap, entry));
-    // The last entry keeps its comment.
     const auto end = node.children.back()->end;
+    if (!own_line || !text_.substr(end, end_of_line(end) - end).contains('#'))
+      return text_.insert(end, fmt::format(",{}{}", gap, entry));
+    // The last entry keeps its comment.
     text_.insert(end_of_line(end), gap + entry);
     return text_[text_.find_first_not_of(" \t", end)] == ',' ? text_ : text_.insert(end, ",");
   }

@@ -85,6 +85,7 @@ int play(const std::vector<std::string>& arguments, const char* port) {
 
 }  // namespace
 
+// NOLINTNEXTLINE(bugprone-exception-escape): that would fail the test, as it should
 int main(int argc, char** argv) {
   const auto arguments = os::prepare_process(argc, argv);
   if (!arguments.empty() && arguments.front() == "--unelevated") return run_unelevated(std::span(arguments).subspan(1));

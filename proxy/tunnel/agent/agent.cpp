@@ -206,11 +206,11 @@ void Agent::confirm_enrolment() {
   if (enrolment.secret.empty()) return;
   if (!previous_in_use_) {
     enrolment.used = tls::sha256(enrolment.secret);
-  } else if (token_refusal_) {
+  } else if (const auto index = *previous_in_use_; token_refusal_) {
     write_log(log::Level::warning,
               fmt::format("with the new token, {}; so it keeps its old key", token_refusal_->what));
-    enrolment.private_key = enrolment.previous_keys.at(*previous_in_use_);
-    identity_ = previous_identities_[*previous_in_use_];
+    enrolment.private_key = enrolment.previous_keys.at(index);
+    identity_ = previous_identities_[index];
   } else {
     write_log(log::Level::warning, "it cannot take the new token now, so that waits for this agent's next start");
     return;

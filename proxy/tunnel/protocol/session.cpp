@@ -64,9 +64,9 @@ void Session::on_frame(const Ping& ping) {
 void Session::on_frame(const Pong& pong) {
   const auto elapsed = static_cast<std::uint64_t>(owner_.now().count()) - pong.stamp;
   // A Pong that was delayed by an outage says nothing about the path's round trip.
-  const bool across_stall = pong.stamp <= static_cast<std::uint64_t>(stalled_at_.count());
+  const bool across_stall = std::cmp_less_equal(pong.stamp, stalled_at_.count());
   const auto limit = across_stall ? timers::kMaxRoundTripAcrossStall : timers::kMaxRoundTrip;
-  if (elapsed < static_cast<std::uint64_t>(limit.count())) round_trip_ = Duration(elapsed);
+  if (std::cmp_less(elapsed, limit.count())) round_trip_ = Duration(elapsed);
 }
 
 void Session::on_frame(const Data& data) {

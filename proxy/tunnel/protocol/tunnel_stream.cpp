@@ -232,14 +232,14 @@ void TunnelStream::abort(Error error, std::string reason, bool refused) {
   // A stream that never had a link has sent nothing, so it counts as refused.
   const bool unsent =
       state_.mine().generation == 0 && !state_.mine().has(Status::reached) && !state_.theirs().has(Status::reached);
-  abort_reason_ = AbortReason{.error = error, .reason = std::move(reason), .refused = refused || unsent};
+  const auto& why =
+      abort_reason_.emplace(AbortReason{.error = error, .reason = std::move(reason), .refused = refused || unsent});
   drop_link(false);
   wake_later();
   if (user_ == nullptr) return;
   user_->fail(error);
-  user_->failure_reason_ = abort_reason_->reason;
-  if (abort_reason_->refused && user_->connect_state_ == ConnectState::pending)
-    user_->connect_state_ = ConnectState::refused;
+  user_->failure_reason_ = why.reason;
+  if (why.refused && user_->connect_state_ == ConnectState::pending) user_->connect_state_ = ConnectState::refused;
 }
 
 void TunnelStream::wake_later() {
