@@ -27,7 +27,8 @@ def test_it_needs_no_library_that_windows_lacks():
 def test_no_socket_is_inheritable_even_for_a_moment():
     """Winsock's socket() makes one that is, and a program started by another thread would keep it open."""
     need_programs("objdump")
-    functions = re.findall(r"^\t\w+\t +\d+ +(\w+)$", subprocess.check_output(["objdump", "-p", BINARY], text=True), re.M)
+    headers = subprocess.check_output(["objdump", "-p", BINARY], text=True)
+    functions = re.findall(r"^\t\w+\t +\d+ +(\w+)$", headers, re.M)
     assert "WSASocketW" in functions and "socket" not in functions
 
 

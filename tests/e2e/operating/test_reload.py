@@ -140,7 +140,8 @@ def test_sighup_reloads(running, echo):
 @pytest.mark.linux
 def test_closing_its_terminal_still_ends_it(forward, server):
     master, terminal = pty.openpty()
-    relay = forward(server(), prefix=["setsid", "--ctty"], stdin=terminal)
+    # Tests that run under nohup would pass that on.
+    relay = forward(server(), prefix=["env", "--default-signal=HUP", "setsid", "--ctty"], stdin=terminal)
     os.close(terminal)
     relay.process.send_signal(signal.SIGHUP)
     relay.wait_log("started with flags, so it has no file to reload")
