@@ -119,8 +119,8 @@ class Soak:
         return {name: (relay.anonymous_kib(), held_descriptors(relay)) for name, relay in self.relays.items()}
 
     async def run(self, seconds: float, label: str) -> None:
-        # Without a link, and so far without a stream. The control link and spare ones of both kinds come on top.
-        most = {name: held_descriptors(relay) + 20 for name, relay in self.relays.items()}
+        # Without a link, and so far without a stream. The control link and a status request come on top.
+        most = {name: held_descriptors(relay) + 2 for name, relay in self.relays.items()}
         for server in (*self.targets, self.middle):
             await server.start()
         samples = []
@@ -128,7 +128,7 @@ class Soak:
             until = time.monotonic() + seconds / ROUNDS
             await asyncio.gather(self.faults(until), *(self.clients(port, until) for port in [DIRECT, TUNNELLED] * 4))
             if number == ROUNDS - 1:
-                await self.middle.fail()  # which ends the surplus of spare links without the wait
+                await self.middle.fail()  # which ends unused data links without the wait
             samples.append(await self.at_rest(most if number == ROUNDS - 1 else {}))
             print(label, number + 1, "; ".join(f"{name} {kib} KiB, {count} descriptors"
                                                for name, (kib, count) in samples[-1].items()), flush=True)
