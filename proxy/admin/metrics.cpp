@@ -72,7 +72,7 @@ void add_ports(Exposition& out, const Snapshot& snapshot) {
   out.family("streams_open", "gauge", "Streams that are open, held ones included.");
   for (const auto& [at, port] : ports) out.sample(port.open, at);
   out.family("streams_held", "gauge", "Clients that wait for a target.");
-  for (const auto& [at, port] : ports) out.sample(port.held, at);
+  for (const auto& [at, port] : ports) out.sample(port.counters.held, at);
   out.family("streams_total", "counter", "Streams that have ended, by how.");
   for (const auto& [at, port] : ports) {
     out.sample(port.counters.clean, at, R"(end="clean")");

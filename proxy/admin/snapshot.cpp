@@ -75,7 +75,6 @@ void count_streams(Snapshot& snapshot, const route::Relay& relay) {
     if (added) snapshot.ports.push_back({.counters = counters, .removed = true, .targets = {}});
     auto& state = snapshot.ports[place->second];
     ++state.open;
-    if (stream->held()) ++state.held;
     state.counters.traffic += stream->traffic();
     snapshot.traffic += stream->traffic();
   }

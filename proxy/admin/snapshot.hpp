@@ -15,7 +15,6 @@ struct TargetState {
 struct PortState {
   route::Counters counters;  // `traffic` includes that of open streams
   std::size_t open = 0;
-  std::size_t held = 0;
   bool removed = false;  // a reload has removed the port, but it still has streams
   std::vector<TargetState> targets;
 };

@@ -23,7 +23,7 @@ Json port_json(const PortState& port) {
           {"removed", port.removed},
           {"streams",
            {{"open", port.open},
-            {"held", port.held},
+            {"held", port.counters.held},
             {"total", port.open + counters.clean + counters.aborted + counters.unserved}}},
           {"refused", {{"allow", counters.not_allowed}, {"max_per_client", counters.over_cap}}},
           {"last_not_allowed", counters.last_refused},

@@ -48,7 +48,6 @@ class Connecting final : net::SocketCallbacks, target::Dialer::Callbacks {
   // Drops a silent target and dials again. Returns false if that would lose bytes, or if no target is available.
   bool try_another_target();
 
-  [[nodiscard]] bool held() const { return held_; }
   [[nodiscard]] bool uses(const target::Candidate& candidate) const { return target_ && dialer_.chosen() == candidate; }
 
  private:

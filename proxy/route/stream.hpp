@@ -38,7 +38,6 @@ class Stream final : Connecting::Callbacks, pump::Pump::Callbacks {
 
   [[nodiscard]] const RoutePort& port() const { return *port_; }
   [[nodiscard]] const Endpoint& peer() const { return peer_; }
-  [[nodiscard]] bool held() const { return connecting_ && connecting_->held(); }
   [[nodiscard]] bool uses(const target::Candidate& candidate) const {
     return connecting_ ? connecting_->uses(candidate) : chosen_ == candidate;
   }
