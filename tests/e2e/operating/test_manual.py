@@ -47,8 +47,7 @@ def test_every_counter_has_a_metric():
     counters = (ROOT / "proxy/route/counters.hpp").read_text().partition("struct Counters {")[2]
     members = set(re.findall(r"^  [\w:]+ (\w+)(?: = 0)?;", counters, re.MULTILINE))
     exported = set(re.findall(r"counters\.(\w+)", (ROOT / "proxy/admin/metrics.cpp").read_text()))
-    # One is an address, which only `status` shows. The metric of held clients is counted from the streams.
-    assert members - exported == {"last_refused", "held"}
+    assert members - exported == {"last_refused"}  # an address, which only `status` shows
 
 
 def test_the_reference_says_which_words_cannot_name_a_host():
@@ -63,9 +62,7 @@ def test_the_architecture_page_names_only_what_exists():
     methods = re.findall(r"`(?:\w+::)*([A-Z]\w+)::(\w+)`", page)
     assert len(paths) > 30 and len(methods) > 30
     assert [path for path in paths if not (ROOT / path).exists()] == []
-    # A method is defined outside its class, or inside it: before the next line that closes a type.
-    assert [(owner, name) for owner, name in methods
-            if not re.search(rf"{owner}::{name}\(|class {owner} .*\n(?:(?!}};).*\n)*.* {name}\(", source)] == []
+    assert [(owner, name) for owner, name in methods if f"{owner}::{name}(" not in source] == []
 
 
 def test_the_examples_are_valid(own_network, helps, tmp_path):
