@@ -13,6 +13,10 @@ def toml(table):
     return "".join(f"{key} = {json.dumps(value)}\n" for key, value in table.items())
 
 
+def fresh_name():
+    return f"t{secrets.token_hex(6)}"
+
+
 def status(name):
     result = run("status", "--json", "--name", name)
     assert result.returncode == 0, result.stderr
@@ -21,7 +25,7 @@ def status(name):
 
 class ManagedRelay:
     def __init__(self, start, directory):
-        self._start, self.name, self.host = start, f"t{secrets.token_hex(6)}", fresh_address()
+        self._start, self.name, self.host = start, fresh_name(), fresh_address()
         self.file = directory / f"{self.name}.toml"
         self.address, self.metrics = (self.host, free_port(self.host)), (host := fresh_address(), free_port(host))
         self.process = None

@@ -3,7 +3,6 @@
 import json
 import os
 import pty
-import secrets
 import select
 import socket
 import subprocess
@@ -13,7 +12,7 @@ import threading
 import pytest
 from support.echo import echoes, greeting
 from support.needs import need_root
-from support.managed_relay import status
+from support.managed_relay import fresh_name, status
 from support.towline import BINARY, COMMAND, WINDOWS, run
 from support.sockets import MIB, PATIENCE, background, random_bytes, transfer, wait_for
 
@@ -107,7 +106,7 @@ def test_watch_in_the_background_leaves_the_keyboard_alone(managed, server, clea
 
 
 def test_each_hop_of_a_tunnel_is_told_apart(gateway, server):
-    names, target = [f"t{secrets.token_hex(6)}" for _ in "ab"], server()
+    names, target = [fresh_name() for _ in "ab"], server()
     outside = gateway("--name", names[0]).start()
     assert broken(names[0]) == ["gateway -> agent"]
     outside.join(target, flags=["--name", names[1]])

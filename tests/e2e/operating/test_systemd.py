@@ -24,7 +24,7 @@ esac
 """
 # Changes to these directories land in $0 instead.
 ENTER = """set -e
-for d in etc usr/local; do mount -t overlay -o "lowerdir=/$d,upperdir=$0/$d,workdir=$0/work/$d" overlay /$d; done
+for d in etc usr/local; do mount -t overlay -o "lowerdir=/$d,upperdir=$0/$d,workdir=$0/temp/$d" overlay /$d; done
 for d in run var/lib; do mount --bind "$0/$d" /$d; done
 umask 077
 exec "$@"
@@ -36,7 +36,7 @@ class SystemdFixture:
         need_root()
         need_programs("unshare", "mount", "systemctl", "systemd-analyze")
         self.root = root
-        for directory in ("etc", "usr/local", "var/lib", "work/etc", "work/usr/local", "run/systemd/system", "bin"):
+        for directory in ("etc", "usr/local", "var/lib", "temp/etc", "temp/usr/local", "run/systemd/system", "bin"):
             (root / directory).mkdir(parents=True)
         (root / "bin/systemctl").write_text(SYSTEMCTL)
         (root / "bin/systemctl").chmod(0o755)

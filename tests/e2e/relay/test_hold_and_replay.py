@@ -1,10 +1,9 @@
 """An early client is held, and a TLS hello that got no answer is sent again."""
 
-import secrets
 import socket
 
 import pytest
-from support.managed_relay import status
+from support.managed_relay import fresh_name, status
 from support.sockets import (MIB, assert_round_trip, background, client_hello, is_dialled, random_bytes, read_exactly,
                              read_to_end, reset, same, send_and_end, wait_for)
 
@@ -132,7 +131,7 @@ def test_nothing_else_is_ever_sent_twice(relay_to, server, sent, end):
 
 def test_a_held_client_whose_hold_ends_while_others_are_released_is_served_too(forward, server):
     target = server()
-    relay = forward(target, "--hold", "1h", "--drain", "1h", "--name", name := f"t{secrets.token_hex(6)}")
+    relay = forward(target, "--hold", "1h", "--drain", "1h", "--name", name := fresh_name())
     clients = [relay.connect() for _ in range(300)]
     for client in clients:
         client.sendall(b"early")
