@@ -97,7 +97,7 @@ def test_its_stale_spare_links_cost_a_client_no_byte(with_spare_links, resume):
     path.silence_data_links()
     outside.connect().sendall(hello := client_hello())
     assert read_exactly(target.accept(), len(hello)) == hello
-    assert "goes on over a new link" in outside.log
+    outside.wait_log("goes on over a new link")
 
 
 def test_a_target_that_resets_before_a_delayed_request_arrives_is_no_clean_end(with_spare_links):

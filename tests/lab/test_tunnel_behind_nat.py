@@ -115,7 +115,7 @@ def test_a_watch_and_a_bulk_transfer_lose_nothing_across_each_fault(pair, tmp_pa
     for each in transfers:
         each.finish()
     assert watch.poll() is None and " port=6443 " not in gateway.log  # kubectl never had to reconnect
-    assert gateway.log.count("goes on over a new link") >= 4
+    gateway.wait_log("goes on over a new link", 4)
 
 
 def test_a_konnectivity_session_survives_each_fault(pair, tmp_path, cleanup, server):
@@ -149,7 +149,8 @@ def test_a_konnectivity_session_survives_each_fault(pair, tmp_path, cleanup, ser
             happening.result(PATIENCE)
             assert read_exactly(api_server, 9) == b"meanwhile"
             assert_round_trip(api_server, node)
-    assert "new link" in gateway.log and gateway.log.count("agent office: connected") > len(faults.FAULTS)
+    gateway.wait_log("new link")
+    gateway.wait_log("agent office: connected", len(faults.FAULTS) + 1)
 
 
 def test_a_saturated_slow_uplink_is_not_taken_for_dead(pair, cleanup):

@@ -40,7 +40,7 @@ class Towline:
 
     @property
     def log(self):
-        """Whole lines only: a read can catch the last one half written."""
+        """The whole lines so far. A thread writes them, later than what they tell of: to expect one, use wait_log()."""
         text = self.log_path.read_text(errors="replace")
         return text[:text.rfind("\n") + 1]
 

@@ -51,7 +51,7 @@ def test_bulk_in_both_directions_survives_links_that_are_cut_again_and_again(beh
         assert same(read_exactly(target, 8 * MIB), up[at:at + 8 * MIB])
         assert same(read_exactly(client, 8 * MIB), down[at:at + 8 * MIB])
     assert read_to_end(client) == read_to_end(target) == (b"", "fin")
-    assert "goes on over a new link" in outside.log
+    outside.wait_log("goes on over a new link")
     assert outside.stream_line()["end"] == "clean"
 
 
@@ -112,7 +112,7 @@ def test_a_silent_data_link_is_replaced_while_the_control_link_lives(behind):
     make_busy(outside, client, target)
     path.silence_data_links()
     assert_round_trip(client, target)
-    assert "goes on over the shared link" in outside.log
+    outside.wait_log("goes on over the shared link")
     assert "lost the control link" not in outside.log + outside.joined.log
 
 
@@ -262,7 +262,8 @@ def test_a_route_in_a_file_leads_to_the_agent_that_it_names(gateway, server, sta
     outside.join(targets[0], name="office")
     outside.join(targets[1], name="lab")
     assert [served_by(outside, targets) for _ in range(3)] == [1, 1, 1]
-    assert "admits any peer" in outside.log and "but no route leads to it" in outside.log
+    outside.wait_log("admits any peer")
+    outside.wait_log("but no route leads to it")
 
 
 @pytest.mark.linux  # Wine keeps the sockets of a killed process open
