@@ -55,6 +55,7 @@ struct TargetConfig {
 struct AgentConfig {
   std::vector<RawValue> tokens;
   std::vector<RawValue> token_files;
+  std::optional<HostPort> gateway;  // replaces the address that the token or the enrolment has
 };
 
 struct RouteConfig {
@@ -82,6 +83,7 @@ struct RouteConfig {
   Duration health_interval{0};
   bool reset_when_down = false;
   bool proxy_protocol = false;
+  bool probe = false;
   std::optional<AgentConfig>
       agent;  // set for an agent's route: it has no binds, and `listen` ports are those a gateway may ask for
 };

@@ -38,7 +38,8 @@ std::optional<std::string> change_needing_restart(const Config& running, const C
     if (setting.reload == Setting::Reload::applies ||
         std::visit([&](const auto& field) { return unchanged(field, setting, running, fresh); }, setting.field))
       continue;
-    if (setting.reload == Setting::Reload::agent_needs_restart) return "an [[agent]]'s token, ports or `encrypt`";
+    if (setting.reload == Setting::Reload::agent_needs_restart)
+      return "an [[agent]]'s token, ports, gateway or `encrypt`";
     return setting.is_in(Section::gateway) ? "[gateway]" : fmt::format("`{}`", setting.key);
   }
   return std::nullopt;

@@ -54,6 +54,19 @@ constexpr Field<RouteConfig> agent_list() {
               }};
 }
 
+constexpr Field<RouteConfig> agent_gateway() {
+  return {.store = [](const RawValue& raw, RouteConfig& route) -> Result<void> {
+            const auto address = parse_gateway_address(trim(raw.text));
+            if (!address) return std::unexpected(address.error());
+            if (route.agent) route.agent->gateway = *address;
+            return {};
+          },
+          .equal =
+              [](const RouteConfig& one, const RouteConfig& other) {
+                return one.agent.value_or(AgentConfig()).gateway == other.agent.value_or(AgentConfig()).gateway;
+              }};
+}
+
 std::vector<Setting> make_settings() {
   using namespace command;
   using enum Setting::Shape;
@@ -83,6 +96,8 @@ std::vector<Setting> make_settings() {
      .field = agent_list<&AgentConfig::tokens>(), .reload = agent_needs_restart,
      .value_name = "TOKEN", .help = "The token itself, or set TOWLINE_TOKEN; needed only the first time",
      .has_key = false, .is_secret = true},
+    {.key = "gateway", .flag = "--gateway", .commands = kAgent, .field = agent_gateway(), .reload = agent_needs_restart,
+     .value_name = "HOST[:PORT]", .help = "The gateway's new address, if it has moved; it is remembered"},
     {.key = "ports", .flag = "-p,--port", .commands = kRouting | kDoctor, .shape = list,
      .field = Field<RouteConfig>{.store = add_port, .equal = same_listening_ports}, .reload = agent_needs_restart,
      .value_name = "LISTEN[:PORT]", .help = "A port to expose; repeats (default: 6443, 8132, 17070)",
@@ -119,6 +134,9 @@ std::vector<Setting> make_settings() {
     {.key = "reset_when_down", .flag = "--reset-when-down", .commands = kRouting, .shape = turns_on,
      .field = parsed<parse_switch, &RouteConfig::reset_when_down>(), .default_value = "false", .reload = applies,
      .help = "Reset the streams of a target that fails two checks"},
+    {.key = "probe", .flag = "--no-probe", .commands = kRouting, .shape = turns_off,
+     .field = parsed<parse_switch, &RouteConfig::probe>(), .default_value = "true", .reload = applies,
+     .help = "Never dial a target only to see whether it answers"},
     {.key = "proxy_protocol", .flag = "--proxy-protocol", .commands = kRouting, .shape = turns_on,
      .field = parsed<parse_switch, &RouteConfig::proxy_protocol>(), .default_value = "false", .reload = applies,
      .help = "Tell targets the client's address, by PROXY v2"},

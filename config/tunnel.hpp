@@ -26,6 +26,7 @@ Result<std::size_t> parse_size(std::string_view text);
 Result<std::string> parse_agent_name(std::string_view text);
 
 struct HostPort {
+  bool operator==(const HostPort&) const = default;
   [[nodiscard]] std::string text() const { return host_and_port(host, port); }
 
   std::string host;

@@ -49,21 +49,23 @@ def haproxy_command(spec: RelaySpec, tuning: str, options: str, hops: list[tuple
         f"defaults\n mode tcp\n timeout connect 5s\n timeout client 1h\n timeout server 1h\n {options}\n{sections}")]
 
 
-def haproxy(spec: RelaySpec, tuning: str, options: str) -> Commands:
+def haproxy(spec: RelaySpec, tuning: str, options: str, *flags: str) -> Commands:
     hops = [(f"{spec.host}:{port}", f"{spec.backend}:{port}") for port in spec.ports]
-    return [haproxy_command(spec, tuning, options, hops)]
+    return [[*haproxy_command(spec, tuning, options, hops), *flags]]
 
 
-def nginx_command(spec: RelaySpec, first: str, body: str) -> list[str]:
+def nginx_command(spec: RelaySpec, first: str, body: str, master: bool = False) -> list[str]:
     return ["nginx", "-e", "stderr", "-c", spec.file(
-        f"{first} daemon off; master_process off; pid {spec.directory}/{spec.host}.pid; error_log stderr crit;\n"
+        f"{first} daemon off; master_process {'on' if master else 'off'};\n"
+        f"pid {spec.directory}/{spec.host}.pid; error_log stderr crit;\n"
         f"events {{ worker_connections 12000; }}\n{body}")]
 
 
-def nginx(spec: RelaySpec) -> Commands:
+def nginx(spec: RelaySpec, master: bool = False) -> Commands:
     servers = "".join(f"server {{ listen {spec.host}:{port} backlog=4096; proxy_pass {spec.backend}:{port}; }}\n"
                       for port in spec.ports)
-    return [nginx_command(spec, "load_module /usr/lib/nginx/modules/ngx_stream_module.so;", f"stream {{ {servers} }}")]
+    module = "load_module /usr/lib/nginx/modules/ngx_stream_module.so;"
+    return [nginx_command(spec, module, f"stream {{ {servers} }}", master)]
 
 
 def socat(spec: RelaySpec) -> Commands:

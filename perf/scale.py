@@ -14,6 +14,7 @@ from pathlib import Path
 
 import relay_scenarios
 import tunnel_scenarios
+import upgrade_scenarios
 from layouts import take_empty_network
 from report import figures
 from results import Metric, Results
@@ -34,6 +35,10 @@ SCENARIOS: dict[str, Callable[[Testbed], Outcome]] = {
     "held": relay_scenarios.held_clients,
     "dead-port": relay_scenarios.dead_port,
     "vanished": relay_scenarios.vanished_peers,
+    **{f"upgrade-{role}": functools.partial(upgrade_scenarios.upgrade, role=role)
+       for role in ("forward", "gateway", "agent")},
+    **{f"reload-{peer}": functools.partial(upgrade_scenarios.peer_reload, peer=peer) for peer in ("haproxy", "nginx")},
+    "listing": upgrade_scenarios.listing,
 }
 
 

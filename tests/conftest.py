@@ -1,6 +1,7 @@
 import contextlib
 import os
 import re
+from pathlib import Path
 
 import pytest
 
@@ -10,7 +11,7 @@ from support.echo import Echo  # noqa: E402
 from support.https import Https  # noqa: E402
 from support.network import Network  # noqa: E402
 from support.managed_relay import ManagedRelay  # noqa: E402
-from support.towline import WINDOWS, Towline  # noqa: E402
+from support.towline import WINDOWS, Towline, run  # noqa: E402
 from support.tunnel import Gateway, Tunnel  # noqa: E402
 from support.sockets import Server, free_port, fresh_address  # noqa: E402
 
@@ -145,3 +146,12 @@ def own_network(cleanup):
     """Moves the test into a network of its own, where any address and port is free and nothing leads out."""
     network = cleanup.enter_context(contextlib.closing(Network()))
     return cleanup.enter_context(network.entered())
+
+
+@pytest.fixture
+def released():
+    path = Path(os.environ.get("CACHE", "/nonexistent")) / "released/0.1.0/towline"
+    if not path.exists():
+        pytest.skip("needs release 0.1.0, which scripts/test builds where the git history has it")
+    assert run("--version", program=[path]).stdout == "towline 0.1.0\n"
+    return [path]

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 #include <string_view>
+#include <tuple>
 
 namespace towline::tls {
 
@@ -21,6 +22,11 @@ class HelloInspector {
     other_tls,  // starts like a ClientHello, but is too large or badly framed
     not_tls,
   };
+
+  // For the handover.
+  static auto fields(auto& r) {
+    return std::tie(r.state_, r.header_seen_, r.record_left_, r.message_seen_, r.body_size_);
+  }
 
   void scan(std::span<const char> bytes);
   [[nodiscard]] State state() const { return state_; }

@@ -7,17 +7,17 @@
 namespace towline::admin {
 
 AdminServer::AdminServer(event::Loop& loop, std::function<InstanceInfo()> who, TakeSnapshot take_snapshot,
-                         Reload reload)
+                         Commands commands, int inherited)
     : who_(std::move(who)),
       take_snapshot_(std::move(take_snapshot)),
-      reload_(std::move(reload)),
+      commands_(std::move(commands)),
       writer_(loop),
       watchdog_(loop, [this] {
         os::tell_service_manager("WATCHDOG=1");
         watchdog_.start(watchdog_interval_);
       }) {
   auto opened = net::LocalServer::open(
-      loop, who_().name,
+      loop, who_().name, inherited,
       [this](const std::string& request, net::LocalServer::Reply reply) { on_request(request, std::move(reply)); });
   if (opened) {
     server_ = std::move(*opened);
@@ -33,17 +33,18 @@ AdminServer::AdminServer(event::Loop& loop, std::function<InstanceInfo()> who, T
 }
 
 void AdminServer::on_request(const std::string& request, net::LocalServer::Reply reply) {
+  const auto space = std::min(request.find(' '), request.size());
   if (request == "who") {
     reply(who_answer(who_()));
   } else if (request == "status" || request == "routes") {
     refresh_wanted_ = refresh_wanted_ || request == "status";
     waiting_.push_back(std::move(reply));
     answer_status();
-  } else if (request == "reload") {
-    reload_([reply](const Result<std::string>& outcome) { reply(encode_outcome(outcome)); });
+  } else if (const auto command = commands_.find(request.substr(0, space)); command != commands_.end()) {
+    command->second(std::string(trim(request.substr(space))), reply);
   } else {
-    reply(encode_outcome(
-        problem("the running towline does not know that request", "Restart it, if it has been upgraded.")));
+    reply(encode_outcome(Result<Done>(
+        problem("the running towline does not know that request", "Run `towline upgrade`, or restart it."))));
   }
 }
 

@@ -5,15 +5,24 @@
 
 namespace towline::admin {
 
-// Answers `towline status` and `towline reload` on a local socket, and notifies the service manager's watchdog.
+// Answers `towline status` and the other commands for a running process, on a local socket, and notifies the service
+// manager's watchdog.
 class AdminServer {
  public:
   // With `refresh`, this also starts probes of targets that have not been dialled recently.
   using TakeSnapshot = std::function<Snapshot(bool refresh)>;
-  using Reload = std::function<void(std::function<void(const Result<std::string>&)>)>;
+  // By the first word of the request. The rest of the line is the argument.
+  using Commands =
+      std::map<std::string, std::function<void(const std::string& argument, const net::LocalServer::Reply&)>>;
 
-  // A failure to open the local socket is only logged, since the relay works without it.
-  AdminServer(event::Loop& loop, std::function<InstanceInfo()> who, TakeSnapshot take_snapshot, Reload reload);
+  // A failure to open the local socket is only logged, since the relay works without it. `inherited` is as in
+  // LocalServer::open().
+  AdminServer(event::Loop& loop, std::function<InstanceInfo()> who, TakeSnapshot take_snapshot, Commands commands,
+              int inherited);
+
+  [[nodiscard]] std::optional<std::uint32_t> descriptor() const {
+    return server_ ? server_->descriptor() : std::nullopt;
+  }
 
  private:
   void on_request(const std::string& request, net::LocalServer::Reply reply);
@@ -22,7 +31,7 @@ class AdminServer {
   std::function<InstanceInfo()> who_;
   TakeSnapshot take_snapshot_;
   bool refresh_wanted_ = false;
-  Reload reload_;
+  Commands commands_;
   std::vector<net::LocalServer::Reply> waiting_;
   std::unique_ptr<net::LocalServer> server_;
   Duration watchdog_interval_{0};

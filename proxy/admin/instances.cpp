@@ -7,9 +7,19 @@
 namespace towline::admin {
 namespace {
 
-constexpr std::chrono::seconds kWhoLimit{3};
+using Answer = std::expected<std::string, Error>;
 
-Result<std::string> explain_answer(std::expected<std::string, Error> answer, std::uint64_t pid) {
+bool has_hung_up(const Answer& answer) {
+  return answer ? answer->empty() : answer.error().kind() == Error::Kind::other;
+}
+
+// A process that upgrades drops the requests that it has accepted and not answered, so those are made again.
+Answer ask_patiently(const net::LocalAddress& address, const std::string& request, Duration limit) {
+  const auto answer = net::ask_local_server(address, request, limit);
+  return has_hung_up(answer) ? net::ask_local_server(address, request, limit) : answer;
+}
+
+Result<std::string> explain_answer(Answer answer, std::uint64_t pid) {
   if (answer && !answer->empty()) return std::move(*answer);
   if (!answer && answer.error().kind() == Error::Kind::denied)
     return problem(fmt::format("process {} is another user's, or a service", pid),
@@ -28,7 +38,7 @@ std::vector<Instance> match_instances(const std::vector<net::LocalAddress>& serv
       return by_pid ? address.pid != pid : !wanted.empty() && !address.name.empty() && address.name != name;
     };
     if (is_other()) continue;
-    const auto answer = net::ask_local_server(address, "who", kWhoLimit);
+    const auto answer = ask_patiently(address, "who", kWhoLimit);
     if (!answer && answer.error().kind() == Error::Kind::refused) continue;  // the process just exited
     const auto identity = info_of(answer.value_or(""));
     address.name = identity.name.empty() ? printable(address.name) : identity.name;
@@ -44,7 +54,7 @@ std::vector<Instance> match_instances(const std::vector<net::LocalAddress>& serv
 }  // namespace
 
 Result<std::string> ask_instance(const net::LocalAddress& address, const std::string& request, Duration limit) {
-  return explain_answer(net::ask_local_server(address, request, limit), address.pid);
+  return explain_answer(ask_patiently(address, request, limit), address.pid);
 }
 
 Result<std::string> service_name(const std::string& given) {
@@ -80,16 +90,37 @@ std::string instances_json(const std::vector<Instance>& instances) {
   return json_text(Json{{"instances", list}}) + "\n";
 }
 
-std::string encode_outcome(const Result<std::string>& outcome) {
-  return json_text(outcome ? Json{{"done", *outcome}}
-                           : Json{{"what", outcome.error().what}, {"fix", outcome.error().fix}});
+std::string encode_outcome(const Result<Done>& outcome) {
+  auto answer = outcome ? Json{{"done", outcome->text}} : Json::object();
+  if (const auto found = outcome ? outcome->warning : outcome.error())
+    answer.update({{"what", found->what}, {"fix", found->fix}});
+  return json_text(answer);
 }
 
-Result<std::string> decode_outcome(const std::string& answer) {
-  const auto outcome = parse_json(answer);
+std::string encode_outcome(const Result<std::string>& outcome) {
+  return encode_outcome(outcome ? Result<Done>(Done{.text = *outcome, .warning = {}})
+                                : std::unexpected(outcome.error()));
+}
+
+Result<Done> decode_outcome(const Result<std::string>& answer) {
+  if (!answer) return std::unexpected(answer.error());
+  const auto outcome = parse_json(*answer);
   const auto field = [&](const char* key) { return text_of(member(outcome, key)); };
-  if (!field("done").empty()) return field("done");
-  return problem(field("what").empty() ? "the answer cannot be read" : field("what"), field("fix"));
+  const Problem found{.what = field("what"), .fix = field("fix")};
+  if (!field("done").empty())
+    return Done{.text = field("done"), .warning = found.what.empty() ? std::nullopt : std::optional(found)};
+  return problem(found.what.empty() ? "the answer cannot be read" : found.what, found.fix);
+}
+
+Result<Done> upgrade_instance(const Instance& instance, const std::vector<std::string>& command) {
+  const auto& address = instance.address;
+  if (!can_hand_over(instance))
+    return problem(fmt::format("process {} is towline 0.1.0, which cannot hand over", address.pid),
+                   "Restart it, this once.");
+  // A success closes the connection. The next request waits in the socket's queue, until the new program answers it.
+  auto answer = net::ask_local_server(address, "upgrade " + json_text(Json(command)), kAnswerLimit);
+  if (has_hung_up(answer)) answer = ask_patiently(address, "upgraded", kAnswerLimit);
+  return decode_outcome(explain_answer(answer, address.pid));
 }
 
 }  // namespace towline::admin

@@ -7,6 +7,9 @@
 // Finds and queries the towline processes on this host. The queries block.
 namespace towline::admin {
 
+constexpr std::chrono::seconds kWhoLimit{3};
+constexpr std::chrono::seconds kAnswerLimit{30};
+
 // Turns a --name value into the system's service name, such as "towline-NAME". The result is a valid --name for the
 // same service.
 Result<std::string> service_name(const std::string& given);
@@ -25,8 +28,22 @@ std::string instances_json(const std::vector<Instance>& instances);
 
 Result<std::string> ask_instance(const net::LocalAddress& address, const std::string& request, Duration limit);
 
-// The wire format of a reload's result, sent to `towline reload`. On success the text says which file was read.
+// What a command has done.
+struct Done {
+  std::string text;
+  std::optional<Problem> warning;
+};
+
+// The wire format of a command's result.
+std::string encode_outcome(const Result<Done>& outcome);
 std::string encode_outcome(const Result<std::string>& outcome);
-Result<std::string> decode_outcome(const std::string& answer);
+Result<Done> decode_outcome(const Result<std::string>& answer);
+
+// Whether the process is new enough to hand over. SIGUSR2 would kill one that is not.
+inline bool can_hand_over(const Instance& instance) {
+  return !instance.info.version.empty();
+}
+// Has the process become `command`, or with an empty one the program at its own path, and waits for the result.
+Result<Done> upgrade_instance(const Instance& instance, const std::vector<std::string>& command);
 
 }  // namespace towline::admin

@@ -95,8 +95,9 @@ void add_ports(Exposition& out, const Snapshot& snapshot) {
   for (const auto& [at, port] : ports) add_dial_times(out, port.counters.dial_times, at);
   out.family("target_up", "gauge", "1 if the target's last dial or check succeeded.");
   for (const auto& [at, port] : ports) {
-    for (const auto& target : port.targets)
-      out.sample(target.health == "up" ? 1 : 0, at, label("target", target.label));
+    for (const auto& target : port.targets) {
+      if (!target.removed) out.sample(target.health == "up" ? 1 : 0, at, label("target", target.label));
+    }
   }
 }
 

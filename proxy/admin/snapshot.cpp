@@ -13,13 +13,15 @@ TargetState state_of_target(const route::RoutePort& port, const route::PortTarge
   TargetState state{.label = target.label(),
                     .health = "unknown",
                     .check = port.route().health_for(port.map()).text(),
-                    .last_error = target.last_error()};
+                    .last_error = target.last_error(),
+                    .draining = target.draining()};
   if (provider.destinations().empty()) {
     state.health = "down";
     state.last_error = provider.last_error();
   } else if (target.state() != TargetHealth::unknown) {
     state.health = target.state() == TargetHealth::up ? "up" : "down";
   }
+  state.untried = state.health == "unknown" && !entry.check && !port.route().probe;
   if (state.health == "down" && target.unused()) state.health = "unused";
   return state;
 }
@@ -33,7 +35,9 @@ std::string hop_to(const route::RoutePort& port, const route::PortTarget& entry)
 // is skipped, unless no port has a target that is up.
 void find_broken_targets(Snapshot& snapshot, const route::RouteTable& table) {
   const auto is_up = [](const PortState& port) {
-    return std::ranges::count(port.targets, "up", &TargetState::health) > 0;
+    return std::ranges::any_of(port.targets, [](const TargetState& target) {
+      return (target.health == "up" || target.untried) && !target.draining && !target.removed;
+    });
   };
   const bool any_up = std::ranges::any_of(snapshot.ports, is_up);
   if (!any_up) snapshot.why_not_ready = "no target answers";
@@ -45,17 +49,32 @@ void find_broken_targets(Snapshot& snapshot, const route::RouteTable& table) {
         std::ranges::all_of(port.targets(), [](const route::PortTarget& entry) { return entry.target->unused(); });
     if (unused && any_up) continue;
     if (any_up && !is_up(state)) snapshot.why_not_ready = fmt::format("no target of {} answers", state.counters.listen);
-    for (std::size_t k = 0; k < state.targets.size(); ++k) {
-      const auto& [label, health, check, error] = state.targets[k];
+    if (std::ranges::all_of(port.targets(), [](const route::PortTarget& entry) { return entry.target->draining(); })) {
+      snapshot.why_not_ready = fmt::format("every target of {} is draining", state.counters.listen);
+      snapshot.broken.push_back({.hop = hop_to(port, port.targets().front()), .detail = snapshot.why_not_ready});
+    }
+    for (std::size_t k = 0; k < port.targets().size(); ++k) {
+      const auto& health = state.targets[k].health;
       const auto& entry = port.targets()[k];
-      if (!named.insert(entry.target.get()).second) continue;
+      // A target that is out for maintenance is expected to be down.
+      if (entry.target->draining() || !named.insert(entry.target.get()).second) continue;
       auto faults = entry.target->partial_faults();
-      if (health == "down" || health == "unused") faults = {fmt::format("{}: {}", label, error)};
+      if (health == "down" || health == "unused")
+        faults = {fmt::format("{}: {}", entry.target->label(), state.targets[k].last_error)};
       for (auto& fault : faults) snapshot.broken.push_back({.hop = hop_to(port, entry), .detail = std::move(fault)});
+      if (!entry.check && !port.route().probe) continue;
       snapshot.dialling =
           snapshot.dialling || health == "unknown" || (health == "up" && !entry.check && entry.target->stale());
     }
   }
+}
+
+// The entry of a stream's target. If the port no longer has that target, one is added.
+TargetState& state_for(PortState& port, const target::Target& target) {
+  const auto found = std::ranges::find(port.targets, target.label(), &TargetState::label);
+  if (found != port.targets.end()) return *found;
+  return port.targets.emplace_back(
+      TargetState{.label = target.label(), .health = "unknown", .check = "off", .last_error = "", .removed = true});
 }
 
 void count_streams(Snapshot& snapshot, const route::Relay& relay) {
@@ -75,6 +94,7 @@ void count_streams(Snapshot& snapshot, const route::Relay& relay) {
     if (added) snapshot.ports.push_back({.counters = counters, .removed = true, .targets = {}});
     auto& state = snapshot.ports[place->second];
     ++state.open;
+    if (const auto* chosen = stream->chosen()) ++state_for(state, *chosen->target).streams;
     state.counters.traffic += stream->traffic();
     snapshot.traffic += stream->traffic();
   }

@@ -10,6 +10,10 @@ struct TargetState {
   std::string health;  // up, down, unknown or unused
   std::string check;
   std::string last_error;
+  std::size_t streams = 0;
+  bool draining = false;
+  bool untried = false;  // only a client will tell whether it answers, so it counts as ready
+  bool removed = false;  // a reload has removed it, but it still has streams
 };
 
 struct PortState {

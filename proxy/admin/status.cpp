@@ -9,15 +9,18 @@
 namespace towline::admin {
 namespace {
 
-Json traffic_json(const route::Traffic& traffic) {
-  return {{"to_target", traffic.to_target}, {"to_client", traffic.to_client}, {"spliced", traffic.spliced}};
-}
-
 Json port_json(const PortState& port) {
   const auto& counters = port.counters;
   auto targets = Json::array();
-  for (const auto& [label, health, check, error] : port.targets)
-    targets.push_back({{"target", label}, {"health", health}, {"check", check}, {"last_error", error}});
+  for (const auto& target : port.targets) {
+    targets.push_back({{"target", target.label},
+                       {"health", target.health},
+                       {"check", target.check},
+                       {"last_error", target.last_error},
+                       {"streams", target.streams},
+                       {"draining", target.draining},
+                       {"removed", target.removed}});
+  }
   return {{"name", counters.route},
           {"listen", counters.listen},
           {"removed", port.removed},
@@ -29,10 +32,6 @@ Json port_json(const PortState& port) {
           {"last_not_allowed", counters.last_refused},
           {"bytes", traffic_json(counters.traffic)},
           {"targets", targets}};
-}
-
-double number_at(const Json& object, const char* key) {
-  return member(object, key).is_number() ? member(object, key).get<double>() : 0;
 }
 
 std::string text_at(const Json& object, const char* key) {
@@ -75,13 +74,6 @@ Json with_rates(const std::string& earlier, const std::string& later) {
   return now;
 }
 
-std::string size_text(double bytes) {
-  static constexpr std::array kUnits{"B", "kB", "MB", "GB", "TB"};
-  std::size_t unit = 0;
-  for (; bytes >= 1000 && unit + 1 < kUnits.size(); ++unit) bytes /= 1000;
-  return fmt::format("{:.{}f} {}", bytes, unit == 0 ? 0 : 1, kUnits.at(unit));
-}
-
 std::string load_text(const Json& part) {
   const auto& streams = member(part, "streams");
   const auto& rates = member(part, "per_second");
@@ -99,7 +91,12 @@ std::string port_text(const Json& port) {
                           member(port, "removed") == true ? ", removed" : "", load_text(port));
   for (const auto& target : member(port, "targets")) {
     const auto error = text_at(target, "last_error");
-    text += fmt::format("  {:<7} {}{}{}\n", text_at(target, "health"), text_at(target, "target"),
+    const bool removed = member(target, "removed") == true;
+    const auto leaving =
+        removed || member(target, "draining") == true
+            ? fmt::format(" ({}, {:.0f} left)", removed ? "removed" : "draining", number_at(target, "streams"))
+            : "";
+    text += fmt::format("  {:<7} {}{}{}{}\n", text_at(target, "health"), text_at(target, "target"), leaving,
                         error.empty() ? "" : ": ", error);
   }
   if (const auto count = number_at(member(port, "refused"), "allow"); count > 0)
@@ -116,6 +113,17 @@ std::string uptime_text(double seconds) {
 }
 
 }  // namespace
+
+Json traffic_json(const route::Traffic& traffic) {
+  return {{"to_target", traffic.to_target}, {"to_client", traffic.to_client}, {"spliced", traffic.spliced}};
+}
+
+std::string size_text(double bytes) {
+  static constexpr std::array kUnits{"B", "kB", "MB", "GB", "TB"};
+  std::size_t unit = 0;
+  for (; bytes >= 1000 && unit + 1 < kUnits.size(); ++unit) bytes /= 1000;
+  return fmt::format("{:.{}f} {}", bytes, unit == 0 ? 0 : 1, kUnits.at(unit));
+}
 
 std::string status_answer(const Snapshot& snapshot) {
   Json all{{"name", snapshot.name},
@@ -182,7 +190,8 @@ std::map<Endpoint, std::set<std::string>> relayed_ports(const std::string& answe
     const auto address = IpAddress::parse(listen.substr(0, colon));  // an agent's ports have none
     const auto port = config::parse_port(listen.substr(std::min(colon + 1, listen.size())));
     for (const auto& target : member(route, "targets")) {
-      if (address && port) ports[{.address = *address, .port = *port}].insert(text_at(target, "target"));
+      if (address && port && member(target, "removed") != true)
+        ports[{.address = *address, .port = *port}].insert(text_at(target, "target"));
     }
   }
   return ports;
@@ -191,6 +200,7 @@ std::map<Endpoint, std::set<std::string>> relayed_ports(const std::string& answe
 std::string who_answer(const InstanceInfo& who) {
   return json_text(Json{{"name", who.name},
                         {"command", who.command},
+                        {"version", who.version},
                         {"service", who.is_service},
                         {"state", who.readiness.state},
                         {"reason", who.readiness.reason}});
@@ -201,6 +211,7 @@ InstanceInfo info_of(const std::string& answer) {
   const auto state = std::clamp(number_at(all, "state"), 0.0, static_cast<double>(Readiness::State::failed));
   return {.name = printable(text_at(all, "name")),
           .command = printable(text_at(all, "command")),
+          .version = printable(text_at(all, "version")),
           .dialling = member(all, "dialling") == true,
           .is_service = member(all, "service") == true,
           .readiness = {.state = static_cast<Readiness::State>(state), .reason = text_at(all, "reason")}};

@@ -1,11 +1,16 @@
 #pragma once
 
 #include <map>
+#include <nlohmann/json_fwd.hpp>
 #include <set>
 
 #include "proxy/admin/snapshot.hpp"
 
 namespace towline::admin {
+
+nlohmann::json traffic_json(const route::Traffic& traffic);
+// As in "4.1 kB".
+std::string size_text(double bytes);
 
 // The reply to `status`: the snapshot as JSON.
 std::string status_answer(const Snapshot& snapshot);
@@ -34,6 +39,7 @@ struct Readiness {
 struct InstanceInfo {
   std::string name;
   std::string command;
+  std::string version;  // empty in the `who` of 0.1.0
   bool dialling = false;
   bool is_service = false;
   Readiness readiness;

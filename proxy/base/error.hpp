@@ -36,6 +36,7 @@ class Error {
 
   explicit operator bool() const { return code_ != 0; }
   [[nodiscard]] Kind kind() const;
+  [[nodiscard]] int uv_code() const { return code_; }
   [[nodiscard]] std::string_view text() const;
 
  private:

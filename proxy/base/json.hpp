@@ -26,6 +26,10 @@ inline std::string text_of(const Json& value) {
   return value.is_string() ? value.get<std::string>() : "";
 }
 
+inline double number_at(const Json& object, const char* key) {
+  return member(object, key).is_number() ? member(object, key).get<double>() : 0;
+}
+
 // The value as a port number, or zero if it is not one.
 inline std::uint16_t port_of(const Json& value) {
   return value.is_number_unsigned() && value.get<std::uint64_t>() <= UINT16_MAX ? value.get<std::uint16_t>() : 0;

@@ -7,6 +7,7 @@
 #include "config/settings.hpp"
 #include "proxy/base/text.hpp"
 #include "proxy/cli/report.hpp"
+#include "proxy/server/upgrade_check.hpp"
 
 namespace towline::cli {
 namespace {
@@ -25,12 +26,15 @@ constexpr std::string_view kTunnelExamples = R"(Example:
   towline gateway --preset k0s                          on the host that workers can reach
   towline invite office --address gateway.example.org   there too: prints a token
   towline agent --token TOKEN --preset k0s              beside the controller
-  towline revoke office                                 on the gateway, to end it)";
+  towline agents                                        on the gateway, to see who has joined
+  towline revoke office                                 there too, to end it)";
 
 constexpr std::string_view kBootstrapExamples = R"(Examples:
   towline bootstrap juju --address 192.168.1.20 -- juju bootstrap mycloud lab
   towline bootstrap k0s --address 192.168.1.20 --to wsl --config k0s.yaml -- \
       wsl -u root k0s controller --config k0s.yaml)";
+
+constexpr const char* kVersionLine = "towline " TOWLINE_VERSION;
 
 // The help group of bootstrap's own flags. canonical() leaves them out, since they do not configure the relay.
 constexpr const char* kBootstrapGroup = "Bootstrap";
@@ -98,10 +102,15 @@ CLI::App& add_command(CLI::App& app, const std::string& name, const std::string&
 
 void add_service_commands(CLI::App& app, Invocation& invocation) {
   auto& flags = invocation.service;
-  auto& service = *app.add_subcommand("service", "Install or remove towline as a service");
+  auto& service = *app.add_subcommand("service", "Install, list or remove towline as a service");
   auto& install =
       add_command(service, "install", "Run a command at boot, or for wsl at logon", invocation, install_service);
   auto& uninstall = add_command(service, "uninstall", "Remove all that install made", invocation, uninstall_service);
+  auto& list =
+      add_command(service, "list", "Show the installed services, and whether they run", invocation, list_services);
+  list.add_flag("--json", invocation.json, "Print JSON");
+  list.footer("Example:\n  towline service list");
+  add_common_flags(list, invocation);
   auto& run = add_command(service, "run", "How Windows starts an installed service", invocation, run_service);
   run.group("")->add_flag("--worker", flags.worker);
   install.add_option("COMMAND", flags.arguments, "After --: forward, gateway, agent or run, with its arguments")
@@ -134,8 +143,12 @@ void add_tunnel_commands(CLI::App& app, Invocation& invocation, RawFlags& raw) {
       ->option_text("HOST[:PORT]");
   invitation.add_option("--expires", invocation.invitation.expires, "How long the token can be used (default: 24h)")
       ->option_text("TIME");
-  for (auto* command : {&invitation, &revocation}) {
+  for (auto* command : {&invitation, &revocation})
     command->add_option("NAME", invocation.invitation.name, "The agent's name")->required()->option_text(" ");
+  auto& listing =
+      add_command(app, "agents", "Show this gateway's agents, and when each was last seen", invocation, agents);
+  listing.add_flag("--json", invocation.json, "Print JSON");
+  for (auto* command : {&invitation, &revocation, &listing}) {
     command->add_option("--name", invocation.instance, "Which service, if several gateways are installed")
         ->option_text("SERVICE");
   }
@@ -143,7 +156,7 @@ void add_tunnel_commands(CLI::App& app, Invocation& invocation, RawFlags& raw) {
   auto& agent =
       add_command(app, "agent", "Offer a controller's ports to a gateway, by dialling out", invocation, serve);
   add_settings(agent, config::command::kAgent, raw);
-  for (auto* command : {&gateway, &invitation, &revocation, &agent}) {
+  for (auto* command : {&gateway, &invitation, &revocation, &listing, &agent}) {
     add_common_flags(*command, invocation);
     command->footer(std::string(kTunnelExamples));
   }
@@ -200,14 +213,38 @@ void add_operator_commands(CLI::App& app, Invocation& invocation) {
   show.footer("Examples:\n  towline status --watch\n  sudo towline status --name lab --json");
   auto& again = add_command(app, "reload", "Have a running relay read its file again", invocation, reload);
   again.footer("No stream is cut, and a bad file changes nothing. Example:\n  towline reload");
-  for (auto* command : {&show, &again}) {
+  auto& replace =
+      add_command(app, "upgrade", "Have a running relay become the program now at its path", invocation, upgrade);
+  replace.footer(
+      "Streams go on, and a bad program or file changes nothing. Not on Windows. Example:\n  sudo towline upgrade");
+  auto& list = add_command(app, "streams", "Show a running relay's open streams", invocation, streams);
+  list.add_flag("--json", invocation.json, "Print JSON");
+  list.footer("Example:\n  towline streams");
+  auto& reset = add_command(app, "close", "Reset streams", invocation, close_streams);
+  reset.add_option("ID", invocation.operands, "As streams shows it; repeats")->required()->take_all()->option_text(" ");
+  reset.footer("Example:\n  towline close 17");
+  auto& spare = add_command(app, "drain", "Send no new streams to a target", invocation, drain);
+  spare.add_option("TARGET", invocation.operands, "As status shows it, or its host alone")
+      ->required()
+      ->take_all()
+      ->option_text(" ");
+  spare.add_flag("--undo", invocation.undo, "Send it new streams again");
+  spare.footer("Open streams stay. Examples:\n  towline drain 10.0.0.5\n  towline drain 10.0.0.5 --undo");
+  auto& level = add_command(app, "log-level", "Show or change how much a running relay logs", invocation, log_level);
+  level.add_option("LEVEL", invocation.new_log_level, "debug, info, warning, error or off")->option_text(" ");
+  level.footer("Example:\n  towline log-level debug");
+  add_command(app, server::kCheckCommand, "", invocation, check_handover)
+      .group("")
+      ->add_option("COMMAND", invocation.operands)
+      ->take_all();
+  for (auto* command : {&show, &again, &replace, &list, &reset, &spare, &level}) {
     command->add_option("--name", invocation.instance, "Which one, by name or pid, if several run")
         ->option_text("NAME");
     add_common_flags(*command, invocation);
   }
   for (const auto* name : {"forward", "bootstrap", "gateway", "agent", "run"}) {
     app.get_subcommand(name)
-        ->add_option("--name", invocation.instance, "For status and reload (default: towline)")
+        ->add_option("--name", invocation.instance, "For status, reload and the like (default: towline)")
         ->option_text("NAME");
   }
 }
@@ -233,7 +270,13 @@ void describe(CLI::App& app, Invocation& invocation, RawFlags& raw) {
   for (auto* command : {&forward, &run, &verify, &app}) add_common_flags(*command, invocation);
   add_operator_commands(app, invocation);
   add_service_commands(app, invocation);
-  app.set_version_flag("--version", "towline " TOWLINE_VERSION, "Print the version and exit");
+  auto& help = *app.add_subcommand("help", "Show a command's flags and examples");
+  help.add_option("COMMAND", invocation.operands, "Without it, the commands are listed")->take_all()->option_text(" ");
+  help.footer("Example:\n  towline help forward");
+  add_command(app, "version", "Print the version", invocation, [](const Invocation& /*none*/) {
+    return print(fmt::format("{}\n", kVersionLine));
+  }).footer("Example:\n  towline version");
+  app.set_version_flag("--version", kVersionLine, "Print the version and exit");
   app.footer("Start with:\n  towline forward CONTROLLER-ADDRESS");
 }
 
@@ -299,10 +342,24 @@ Problem unexpected_word(const CLI::App& command, const std::string& word) {
   return {.what = fmt::format("{} {}", what, quote(name)), .fix = hint + see_help(command)};
 }
 
+Exit print_help(const CLI::App& app, const std::vector<std::string>& words) {
+  const auto* command = &app;
+  std::string above;
+  for (const auto& word : words) {
+    const auto found = command->get_subcommands([&](const CLI::App* each) { return each->get_name() == word; });
+    if (found.empty()) return fail(Exit::bad_input, unexpected_word(*command, word));
+    above += (above.empty() ? "" : " ") + command->get_name();
+    command = found.front();
+  }
+  const auto name = above.empty() ? command->get_name() : fmt::format("{} {}", above, command->get_name());
+  return print(app.get_formatter()->make_help(command, name, CLI::AppFormatMode::Normal));
+}
+
 }  // namespace
 
 std::expected<Invocation, Exit> parse_arguments(std::vector<std::string> arguments) {
   Invocation invocation;
+  invocation.arguments = arguments;
   RawFlags raw{.process = invocation.settings.process, .gateway = {}, .route = {}};
   auto& route = raw.route;
   CLI::App app("Makes a Kubernetes or Juju controller behind a NAT reachable.", "towline");
@@ -323,9 +380,10 @@ std::expected<Invocation, Exit> parse_arguments(std::vector<std::string> argumen
   auto extra = app.remaining(true);
   std::erase(extra, "--");
   if (!extra.empty()) mistake = unexpected_word(chosen_command(app), extra.front());
+  if (!mistake && app.got_subcommand("help")) return std::unexpected(print_help(app, invocation.operands));
   if (!mistake && invocation.command == nullptr) {
     mistake = Problem{.what = "no command given",
-                      .fix = (app.got_subcommand("service") ? "Say install or uninstall. "
+                      .fix = (app.got_subcommand("service") ? "Say install, list or uninstall. "
                                                             : "Try `towline forward CONTROLLER-ADDRESS`. ") +
                              see_help(chosen_command(app))};
   }

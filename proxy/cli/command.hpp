@@ -48,17 +48,21 @@ struct ClusterFlags {
 // A command line, parsed but not yet checked.
 struct Invocation {
   Exit (*command)(const Invocation&) = nullptr;
+  std::vector<std::string> arguments;  // as they were given
+  std::vector<std::string> operands;   // of the commands that act on a running process
   std::string file;
   config::RawConfig settings;  // from flags
   LogFlags log;
   ServiceFlags service;
   InvitationFlags invitation;
   ClusterFlags cluster;
+  std::optional<std::string> new_log_level;
   std::string state_dir;
   std::optional<std::string> instance;  // --name
   std::vector<std::string> canonical;   // the command, its flags and targets; without paths and tokens
   bool json = false;
   bool watch = false;
+  bool undo = false;
   bool unattended = false;  // running as a Windows service
 };
 
@@ -87,6 +91,13 @@ Exit serve(const Invocation& invocation);
 Exit check(const Invocation& invocation);
 Exit status(const Invocation& invocation);
 Exit reload(const Invocation& invocation);
+Exit upgrade(const Invocation& invocation);
+Exit check_handover(const Invocation& invocation);
+Exit streams(const Invocation& invocation);
+Exit close_streams(const Invocation& invocation);
+Exit drain(const Invocation& invocation);
+Exit log_level(const Invocation& invocation);
+Exit agents(const Invocation& invocation);
 Exit doctor(const Invocation& invocation);
 Exit rewrite(const Invocation& invocation);
 Exit bootstrap(const Invocation& invocation);
@@ -94,6 +105,7 @@ Exit invite(const Invocation& invocation);
 Exit revoke(const Invocation& invocation);
 Exit install_service(const Invocation& invocation);
 Exit uninstall_service(const Invocation& invocation);
+Exit list_services(const Invocation& invocation);
 Exit run_service(const Invocation& invocation);
 
 }  // namespace towline::cli

@@ -42,13 +42,19 @@ Problem with_lookalike_named(Problem problem) {
 
 }  // namespace
 
+Result<log::Level> parse_log_level(std::string_view origin, const std::string& text) {
+  const auto index =
+      choose(origin, lower(text) == "warn" ? "warning" : text, {log::kLevelNames.begin(), log::kLevelNames.end()});
+  if (!index) return std::unexpected(index.error());
+  return static_cast<log::Level>(*index);
+}
+
 Result<log::Options> parse_log_flags(const LogFlags& flags) {
-  const auto level = choose("--log-level", lower(flags.level) == "warn" ? "warning" : flags.level,
-                            {"debug", "info", "warning", "error", "off"});
+  const auto level = parse_log_level("--log-level", flags.level);
   if (!level) return std::unexpected(level.error());
   const auto format = choose("--log-format", flags.format, {"text", "json"});
   if (!format) return std::unexpected(format.error());
-  return log::Options{.level = static_cast<log::Level>(*level), .json = *format == 1, .file = flags.file};
+  return log::Options{.level = *level, .json = *format == 1, .file = flags.file};
 }
 
 Exit fail(Exit code, const Problem& problem, const LogFlags& flags) {

@@ -5,6 +5,8 @@
 
 namespace towline::cli {
 
+// `origin` names the flag or argument in an error.
+Result<log::Level> parse_log_level(std::string_view origin, const std::string& text);
 Result<log::Options> parse_log_flags(const LogFlags& flags);
 
 // Tells the user why the command ends, and returns `code`.

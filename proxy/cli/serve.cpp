@@ -18,6 +18,16 @@ Result<server::LoadedConfig> load_for_server(const Invocation& invocation) {
                               .kubeconfig = std::move(*kubeconfig)};
 }
 
+// Returns null unless an upgrade has started this program.
+Result<std::unique_ptr<server::Inheritance>> receive_handover() {
+  const auto state = os::take_inherited_state();
+  if (!state) return nullptr;
+  auto handover = server::Handover::decode(*state);
+  if (!handover) return std::unexpected(handover.error());
+  if (const auto level = handover->log_level) log::set_level(*level);
+  return std::make_unique<server::Inheritance>(std::move(*handover));
+}
+
 }  // namespace
 
 Exit serve(const Invocation& invocation) {
@@ -34,7 +44,7 @@ Exit run_alone(const server::MakeTask& make_task) {
       [&](event::Stop how) {
         if (!(*task)->handles(how)) loop.stop();
       },
-      [] {});
+      [] {}, [] {});
   task = make_task(loop, [&] { loop.stop(); });
   if (!task) return fail(Exit::failure, task.error());
   loop.run();
@@ -42,6 +52,8 @@ Exit run_alone(const server::MakeTask& make_task) {
 }
 
 Exit serve_with(const Invocation& invocation, const server::MakeTask& make_task) {
+  auto inheritance = receive_handover();
+  if (!inheritance) return fail(Exit::failure, inheritance.error(), invocation.log);
   const auto name = admin::service_name(invocation.instance.value_or("towline"));
   if (!name) return fail(Exit::bad_input, name.error(), invocation.log);
   const auto loaded = load_for_server(invocation);
@@ -58,17 +70,19 @@ Exit serve_with(const Invocation& invocation, const server::MakeTask& make_task)
   if (!tunnels) return fail(Exit::failure, tunnels.error(), invocation.log);
   route::SharedState shared(**loop, (*tunnels)->providers());
   auto table = std::make_unique<route::RouteTable>(shared, config, kubeconfig);
-  table->await_names();
+  if (!*inheritance) table->await_names();  // after an upgrade, streams are waiting
   if (const auto sound = table->check(); !sound) return fail(Exit::bad_input, sound.error(), invocation.log);
   server::Server running(shared, std::move(table), **tunnels,
                          {.name = *name,
                           .version = TOWLINE_VERSION,
+                          .arguments = invocation.arguments,
                           .command = std::string(trim(join(invocation.canonical, " ") + " " + invocation.file)),
                           .file = invocation.file,
                           .state_dir = invocation.state_dir,
                           .unattended = invocation.unattended,
                           .load = [invocation] { return load_for_server(invocation); },
-                          .make_task = make_task});
+                          .make_task = make_task},
+                         std::move(*inheritance));
   const auto result = running.run();
   if (result) return Exit::success;
   // The systemd units that towline writes restart after any exit code but 2. A restart cannot fix a refused token, so

@@ -2,10 +2,12 @@
 
 #include "proxy/admin/instances.hpp"
 #include "proxy/base/encoding.hpp"
+#include "proxy/base/json.hpp"
 #include "proxy/base/text.hpp"
 #include "proxy/cli/arguments.hpp"
 #include "proxy/cli/report.hpp"
 #include "proxy/cli/state.hpp"
+#include "proxy/cli/table.hpp"
 #include "proxy/os/guarded_path.hpp"
 #include "proxy/os/private_file.hpp"
 #include "proxy/os/process.hpp"
@@ -133,6 +135,36 @@ Exit uninstall_service(const Invocation& invocation) {
   const auto plan = service::plan_uninstall(*name);
   if (plan.steps.empty()) return print(fmt::format("{} is not installed.\n", *name));
   return carry_out(plan, invocation.service.dry_run, fmt::format("{} is removed", *name));
+}
+
+Exit list_services(const Invocation& invocation) {
+  auto services = service::installed_services();
+  std::map<std::string, admin::Instance> running;
+  for (const auto& each : admin::list_instances()) {
+    // A service does not answer an ordinary user, who then has only its name to go by.
+    if (each.answer ? !each.info.is_service : !net::is_trusted_server(each.address)) continue;
+    running.emplace(each.address.name, each);
+    if (each.answer)
+      services.try_emplace(each.address.name,
+                           service::InstalledService{.command = each.info.command, .state_directory = {}});
+  }
+  auto list = Json::array();
+  std::vector<Row> rows{{"NAME", "STATE", "PID", "VERSION", "COMMAND"}};
+  for (const auto& [name, installed] : services) {
+    const auto found = running.find(name);
+    const bool runs = found != running.end();
+    // On Windows, such a service does not even tell its name.
+    const auto* otherwise = running.contains("") ? "unknown" : "stopped";
+    const auto* state = runs ? "running" : otherwise;
+    const auto version = runs ? found->second.info.version : "";
+    const auto pid = runs ? Json(found->second.address.pid) : Json();
+    list.push_back(
+        {{"name", name}, {"state", state}, {"pid", pid}, {"version", version}, {"command", installed.command}});
+    rows.push_back({name, state, runs ? json_text(pid) : "", version, installed.command});
+  }
+  if (invocation.json) return print(json_text(Json{{"services", list}}) + "\n");
+  return print(list.empty() ? "No service is installed. See `towline service install --help`.\n"
+                            : table_text(std::move(rows)));
 }
 
 Exit run_service(const Invocation& invocation) {

@@ -42,7 +42,8 @@ std::expected<State, Exit> load_state(const Invocation& invocation, const config
 
 std::expected<fs::path, Exit> gateway_directory(const Invocation& invocation) {
   if (!invocation.state_dir.empty()) return own_directory(invocation);
-  auto services = service::installed_gateways();
+  auto services = service::installed_services();
+  std::erase_if(services, [](const auto& service) { return !service.second.is_gateway; });
   if (const auto& given = invocation.instance) {
     const auto name = admin::service_name(*given);
     if (!name) return std::unexpected(fail(Exit::bad_input, name.error()));
@@ -61,7 +62,8 @@ std::expected<fs::path, Exit> gateway_directory(const Invocation& invocation) {
     return std::unexpected(fail(
         Exit::bad_input, {.what = "several gateways are installed: " + join(names), .fix = "Choose one with --name."}));
   }
-  const auto& [name, directory] = *services.begin();
+  const auto& name = services.begin()->first;
+  const auto& directory = services.begin()->second.state_directory;
   std::error_code error;
   if (fs::directory_iterator(directory, error); error && !os::is_privileged()) {
     return std::unexpected(fail(

@@ -1,10 +1,8 @@
-// `status` and `reload`.
 #include "proxy/admin/status.hpp"
 
 #include <thread>
 
-#include "proxy/admin/instances.hpp"
-#include "proxy/base/text.hpp"
+#include "proxy/cli/instance.hpp"
 #include "proxy/cli/report.hpp"
 #include "proxy/cli/watch.hpp"
 
@@ -17,28 +15,6 @@ using namespace std::chrono_literals;
 // need time to finish.
 constexpr Duration kStatusPollInterval = 300ms;
 constexpr int kMaxStatusPolls = 16;  // a dial takes 4 s to time out
-constexpr Duration kAnswerLimit = 30s;
-
-Exit none_found(const Invocation& invocation) {
-  if (invocation.instance) {
-    return fail(Exit::failure, {.what = fmt::format("no towline called {} is running", quote(*invocation.instance)),
-                                .fix = "`towline status` lists those that are."});
-  }
-  return fail(Exit::failure, {.what = "no towline is running",
-                              .fix = "Start one, or run this in the container or network namespace where it runs."});
-}
-
-Result<std::string> ask(const admin::Instance& instance, const std::string& request) {
-  return instance.answer ? admin::ask_instance(instance.address, request, kAnswerLimit) : instance.answer;
-}
-
-std::string listed(const std::vector<admin::Instance>& instances) {
-  std::string text;
-  for (const auto& [address, info, answer] : instances)
-    text += fmt::format("  {:<20} pid {:<8} {}\n", address.name.empty() ? "?" : address.name, address.pid,
-                        answer ? info.command : answer.error().what);
-  return text + "Choose one with --name, by its name or its pid.";
-}
 
 }  // namespace
 
@@ -59,15 +35,6 @@ Exit status(const Invocation& invocation) {
     before = std::move(after);
   }
   return fail(Exit::failure, before.error());
-}
-
-Exit reload(const Invocation& invocation) {
-  const auto instances = admin::find_instances(invocation.instance.value_or(""));
-  if (instances.empty()) return none_found(invocation);
-  if (instances.size() > 1) return fail(Exit::bad_input, {.what = "several are running", .fix = listed(instances)});
-  const auto answer = ask(instances.front(), "reload");
-  const auto outcome = answer ? admin::decode_outcome(*answer) : answer;
-  return outcome ? print(printable(*outcome) + "\n") : fail(Exit::failure, outcome.error());
 }
 
 }  // namespace towline::cli

@@ -64,7 +64,8 @@ class Watch {
       : loop_(loop), ask_(std::move(ask)), json_(json), work_(loop), timer_(loop, [this] { look(); }) {}
 
   Result<Exit> run() {
-    const event::StopSignals signals(loop_, [this](event::Stop /*how*/) { loop_.stop(); }, [this] { loop_.stop(); });
+    const event::StopSignals signals(
+        loop_, [this](event::Stop /*how*/) { loop_.stop(); }, [this] { loop_.stop(); }, [] {});
     std::optional<event::Keyboard> keyboard;
     if (os::is_terminal(os::Output::out)) {
       keyboard.emplace(loop_, [this](char key) {

@@ -42,9 +42,9 @@ std::chrono::microseconds least_round_trip(int fd) {
 Result<Congestion> Congestion::choose(const std::string& setting) {
   Congestion chosen;
   const os::Descriptor trial(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const auto system = chosen.system_ = algorithm_of(trial.get());
   if (setting == "auto") {
     // Without privilege, only reno and the system's choice are sure to be allowed.
-    const auto system = algorithm_of(trial.get());
     if (system.starts_with("bbr") && (set_algorithm(trial.get(), "cubic") || set_algorithm(trial.get(), "reno"))) {
       chosen.first_ = algorithm_of(trial.get());
       chosen.for_long_paths_ = system;
@@ -65,6 +65,10 @@ Result<Congestion> Congestion::choose(const std::string& setting) {
 
 void Congestion::prepare(int fd) const {
   if (!first_.empty()) set_algorithm(fd, first_);
+}
+
+void Congestion::prepare_inherited(int fd) const {
+  if (const auto& wanted = first_.empty() ? system_ : first_; algorithm_of(fd) != wanted) set_algorithm(fd, wanted);
 }
 
 void Congestion::choose_for_path(int fd) const {

@@ -17,10 +17,13 @@ class Congestion {
   // Sets the initial algorithm. Call it before connect or listen: the kernel keeps pacing a connection that began with
   // BBR.
   void prepare(int fd) const;
+  // The same for a listener from before an upgrade, which may have had another setting.
+  void prepare_inherited(int fd) const;
   // Switches a connected socket to BBR if the setting is auto and the round trip is long. Call it once per socket.
   void choose_for_path(int fd) const;
 
  private:
+  std::string system_;
   std::string first_;
   std::string for_long_paths_;
 };

@@ -2,6 +2,7 @@
 
 #include <expected>
 #include <memory>
+#include <optional>
 
 #include "config/tuning.hpp"
 #include "proxy/base/error.hpp"
@@ -21,6 +22,8 @@ class Poller {
   virtual Result<void> tune(const config::Tuning& tuning) = 0;
   // Sleeps until something happens, and runs its callbacks.
   virtual void run_iteration() = 0;
+  // The descriptor of the set of watched sockets, where there is one.
+  [[nodiscard]] virtual std::optional<std::uint32_t> descriptor() const { return std::nullopt; }
   // Keeps the current iteration from sleeping, because a callback has left work to run after it.
   virtual void stay_awake() {}
 };

@@ -27,6 +27,7 @@ class EpollPoller final : public Poller {
 
   Result<void> tune(const config::Tuning& tuning) override;
   void run_iteration() override;
+  [[nodiscard]] std::optional<std::uint32_t> descriptor() const override { return epoll_.get(); }
   [[nodiscard]] const Congestion& congestion() const { return congestion_; }
 
  private:

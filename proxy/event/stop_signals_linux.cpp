@@ -6,6 +6,7 @@
 #include "proxy/event/handle.hpp"
 #include "proxy/event/stop_signals.hpp"
 #include "proxy/os/descriptor_linux.hpp"
+#include "proxy/os/exec.hpp"
 
 namespace towline::event {
 
@@ -32,7 +33,9 @@ bool ignores_hang_ups() {
 struct StopSignals::State {
   // SIGHUP means reload, unless the terminal that the relay runs in has closed: then it means stop.
   void on_signal(int number) const {
-    if (number == SIGHUP && (!bound_to_terminal || own_terminal())) {
+    if (number == SIGUSR2) {
+      on_upgrade();
+    } else if (number == SIGHUP && (!bound_to_terminal || own_terminal())) {
       on_reload();
     } else {
       callback(kind_of_signal(number));
@@ -41,15 +44,19 @@ struct StopSignals::State {
 
   std::function<void(Stop)> callback;
   std::function<void()> on_reload;
-  bool bound_to_terminal = own_terminal() && !ignores_hang_ups();
+  std::function<void()> on_upgrade;
+  bool ignored_hang_ups = ignores_hang_ups();
+  bool bound_to_terminal = own_terminal() && !ignored_hang_ups;
   std::vector<Handle<uv_signal_t>> handles;
 };
 
-StopSignals::StopSignals(Loop& loop, std::function<void(Stop)> callback, std::function<void()> on_reload)
+StopSignals::StopSignals(Loop& loop, std::function<void(Stop)> callback, std::function<void()> on_reload,
+                         std::function<void()> on_upgrade)
     : state_(std::make_unique<State>()) {
   state_->callback = std::move(callback);
   state_->on_reload = std::move(on_reload);
-  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+  state_->on_upgrade = std::move(on_upgrade);
+  for (const int number : {SIGINT, SIGTERM, SIGHUP, SIGUSR2}) {
     int status = 0;
     auto handle = make_handle<uv_signal_t>(state_.get(), status, std::bind_front(uv_signal_init, loop.uv()));
     if (!handle) continue;
@@ -57,6 +64,15 @@ StopSignals::StopSignals(Loop& loop, std::function<void(Stop)> callback, std::fu
         handle.get(), [](uv_signal_t* h, int got) { static_cast<State*>(h->data)->on_signal(got); }, number);
     state_->handles.push_back(std::move(handle));
   }
+  os::BlockedSignals::unblock();
+}
+
+void StopSignals::pass_on(const std::function<void()>& exec) const {
+  struct sigaction handler{};
+  sigaction(SIGHUP, nullptr, &handler);
+  if (state_->ignored_hang_ups) std::signal(SIGHUP, SIG_IGN);
+  exec();
+  sigaction(SIGHUP, &handler, nullptr);
 }
 
 StopSignals::~StopSignals() {

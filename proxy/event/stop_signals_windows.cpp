@@ -52,7 +52,8 @@ struct StopSignals::State {
   std::shared_ptr<std::function<void(Stop)>> callback;
 };
 
-StopSignals::StopSignals(Loop& loop, std::function<void(Stop)> callback, std::function<void()> /*on_reload*/)
+StopSignals::StopSignals(Loop& loop, std::function<void(Stop)> callback, std::function<void()> /*on_reload*/,
+                         std::function<void()> /*on_upgrade*/)
     : state_(std::make_unique<State>(std::make_shared<std::function<void(Stop)>>(std::move(callback)))) {
   auto& self = requests();
   std::unique_lock lock(self.mutex);
@@ -65,6 +66,10 @@ StopSignals::StopSignals(Loop& loop, std::function<void(Stop)> callback, std::fu
 }
 
 // The console handler stays installed, so that a late Ctrl-C does not turn a clean exit into a kill.
+void StopSignals::pass_on(const std::function<void()>& exec) const {
+  exec();
+}
+
 StopSignals::~StopSignals() {
   std::unique_lock lock(requests().mutex);
   requests().async_queue.reset();

@@ -4,6 +4,7 @@
 #include <system_error>
 
 #include "proxy/event/async_queue.hpp"
+#include "proxy/os/exec.hpp"
 
 namespace towline::event {
 namespace {
@@ -33,6 +34,7 @@ bool Work::launch(std::move_only_function<Task()> work) {
   abandon();
   running_ = std::make_shared<Work*>(this);
   try {
+    const os::BlockedSignals for_the_main_thread;
     thread_ = std::thread(
         [blocking = std::move(work), async_queue = loop_.async_queue(), owner = std::weak_ptr(running_)]() mutable {
           async_queue->post([done = blocking(), owner]() mutable {

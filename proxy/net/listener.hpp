@@ -2,6 +2,7 @@
 
 #include <expected>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "proxy/net/socket.hpp"
@@ -21,6 +22,9 @@ class Listener {
   // own retry.
   static std::expected<std::unique_ptr<Listener>, Error> open(event::Loop& loop, const Endpoint& at, bool reuse_port,
                                                               SocketCallbacks& callbacks);
+  // As open(), but with the listener that an upgrade has passed on. It takes ownership of `descriptor`.
+  static std::expected<std::unique_ptr<Listener>, Error> inherit(event::Loop& loop, int descriptor, bool reuse_port,
+                                                                 SocketCallbacks& callbacks);
   static bool can_share_ports();
   // This platform's advice for an error from open(), or an empty string. `bind` is the user's name for the address
   // setting.
@@ -32,6 +36,8 @@ class Listener {
   virtual void yield() = 0;
   // The address, with the port that the system chose if 0 was asked for.
   [[nodiscard]] virtual Endpoint endpoint() const = 0;
+  // The descriptor that an upgrade passes on, where the system can.
+  [[nodiscard]] virtual std::optional<std::uint32_t> descriptor() const { return std::nullopt; }
 };
 
 }  // namespace towline::net

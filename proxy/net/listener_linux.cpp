@@ -30,6 +30,7 @@ class LinuxListener final : public Listener, public event::FdWatcher {
   void yield() override { call_again(); }
 
   [[nodiscard]] Endpoint endpoint() const override { return local_endpoint(fd()); }
+  [[nodiscard]] std::optional<std::uint32_t> descriptor() const override { return fd(); }
 
  private:
   void on_events(std::uint32_t /*events*/) override { callbacks_.on_ready(); }
@@ -38,6 +39,14 @@ class LinuxListener final : public Listener, public event::FdWatcher {
   IpAddress bound_;
   SocketCallbacks& callbacks_;
 };
+
+std::expected<std::unique_ptr<Listener>, Error> watch_listener(event::Loop& loop, os::Descriptor fd,
+                                                               SocketCallbacks& callbacks) {
+  const auto bound = local_endpoint(fd.get()).address;
+  auto listener = std::make_unique<LinuxListener>(loop, std::move(fd), bound, callbacks);
+  if (const auto error = listener->start_watching(EPOLLIN)) return std::unexpected(error);
+  return listener;
+}
 
 }  // namespace
 
@@ -54,9 +63,14 @@ std::expected<std::unique_ptr<Listener>, Error> Listener::open(event::Loop& loop
                          bind(raw, address.get(), address.size()) == 0 &&
                          listen(raw, std::numeric_limits<int>::max()) == 0;  // capped by net.core.somaxconn
   if (!listening) return std::unexpected(os::last_error());
-  auto listener = std::make_unique<LinuxListener>(loop, std::move(*fd), at.address, callbacks);
-  if (const auto error = listener->start_watching(EPOLLIN)) return std::unexpected(error);
-  return listener;
+  return watch_listener(loop, std::move(*fd), callbacks);
+}
+
+std::expected<std::unique_ptr<Listener>, Error> Listener::inherit(event::Loop& loop, int descriptor, bool reuse_port,
+                                                                  SocketCallbacks& callbacks) {
+  set_option(descriptor, SOL_SOCKET, SO_REUSEPORT, reuse_port ? 1 : 0);
+  event::EpollPoller::of(loop).congestion().prepare_inherited(descriptor);
+  return watch_listener(loop, os::Descriptor(descriptor), callbacks);
 }
 
 bool Listener::can_share_ports() {

@@ -12,7 +12,7 @@ Result<std::unique_ptr<Acceptor>> ListenerRegistry::open(const Request& request,
   using Kind = Error::Kind;
   const Endpoint at{.address = request.bind.address, .port = request.port};
   std::unique_ptr<Acceptor> acceptor(new Acceptor(loop_, *this, at, std::move(options)));
-  auto listener = Listener::open(loop_, at, request.reuse_port, *acceptor);
+  auto listener = listen(at, request.reuse_port, *acceptor);
   if (listener) {
     acceptor->listener_ = std::move(*listener);
     open_.emplace(at, acceptor.get());
@@ -44,6 +44,39 @@ Result<std::vector<std::unique_ptr<Acceptor>>> ListenerRegistry::open_all(const 
     if (*acceptor) acceptors.push_back(std::move(*acceptor));
   }
   return acceptors;
+}
+
+std::expected<std::unique_ptr<Listener>, Error> ListenerRegistry::listen(const Endpoint& at, bool reuse_port,
+                                                                         Acceptor& acceptor) {
+  if (const auto kept = inherited_.extract(at))
+    return Listener::inherit(loop_, descriptors_->take(kept.mapped()), reuse_port, acceptor);
+  for (const auto& [old, descriptor] : inherited_) {
+    if (blocks(old, at)) descriptors_->close(descriptor);
+  }
+  return Listener::open(loop_, at, reuse_port, acceptor);
+}
+
+Result<void> ListenerRegistry::try_for_upgrade(Request request) {
+  const Endpoint at{.address = request.bind.address, .port = request.port};
+  if (contains(at)) return {};
+  // The next program closes a listener that is in the way, so only the address is tried.
+  if (std::ranges::any_of(open_, [&](const auto& entry) { return blocks(entry.first, at); })) request.port = 0;
+  const auto trial = open(request, {.on_client = nullptr});
+  return trial ? Result<void>() : std::unexpected(trial.error());
+}
+
+std::vector<SavedListener> ListenerRegistry::save() const {
+  std::vector<SavedListener> saved;
+  for (const auto& [at, acceptor] : open_) {
+    if (const auto descriptor = acceptor->listener_->descriptor())
+      saved.push_back({.at = at, .descriptor = *descriptor});
+  }
+  return saved;
+}
+
+void ListenerRegistry::inherit(const std::vector<SavedListener>& saved, os::InheritedDescriptors& descriptors) {
+  descriptors_ = &descriptors;
+  for (const auto& [at, descriptor] : saved) inherited_.emplace(at, descriptor);
 }
 
 void ListenerRegistry::remove(const Acceptor& acceptor) {

@@ -5,8 +5,15 @@
 
 #include "config/config.hpp"
 #include "proxy/net/acceptor.hpp"
+#include "proxy/net/saved_sockets.hpp"
 
 namespace towline::net {
+
+// Whether a listener on `one` keeps another from opening on `other`: a specific and a wildcard address cannot share a
+// port.
+inline bool blocks(const Endpoint& one, const Endpoint& other) {
+  return one.port == other.port && (one.address == other.address.wildcard() || other.address == one.address.wildcard());
+}
 
 // Opens every TCP listener of the process, and knows which are open. It must outlive the Acceptors, which their users
 // own.
@@ -30,13 +37,23 @@ class ListenerRegistry {
                                                           const Acceptor::Options& options);
   [[nodiscard]] bool contains(const Endpoint& at) const { return open_.contains(at); }
 
+  // Whether the next program will be able to open this listener, given that it inherits those that are open.
+  Result<void> try_for_upgrade(Request request);
+  [[nodiscard]] std::vector<SavedListener> save() const;
+  // Until end_inheritance(), open() takes these listeners instead of making new ones.
+  void inherit(const std::vector<SavedListener>& saved, os::InheritedDescriptors& descriptors);
+  void end_inheritance() { inherited_.clear(); }
+
  private:
   friend class Acceptor;
 
+  std::expected<std::unique_ptr<Listener>, Error> listen(const Endpoint& at, bool reuse_port, Acceptor& acceptor);
   void remove(const Acceptor& acceptor);
 
   event::Loop& loop_;
   std::multimap<Endpoint, const Acceptor*> open_;
+  std::map<Endpoint, std::uint32_t> inherited_;
+  os::InheritedDescriptors* descriptors_ = nullptr;  // valid while inherited_ has entries
 };
 
 // Lists the acceptors' endpoints, for the log.

@@ -84,6 +84,11 @@ std::expected<std::unique_ptr<Listener>, Error> Listener::open(event::Loop& loop
   return listener;
 }
 
+std::expected<std::unique_ptr<Listener>, Error> Listener::inherit(event::Loop& /*loop*/, int /*descriptor*/,
+                                                                  bool /*reuse_port*/, SocketCallbacks& /*callbacks*/) {
+  return std::unexpected(Error::aborted());
+}
+
 bool Listener::can_share_ports() {
   return false;
 }

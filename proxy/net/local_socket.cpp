@@ -9,17 +9,22 @@ namespace towline::net {
 namespace {
 
 constexpr std::size_t kMaxClients = 32;
-constexpr std::size_t kMaxRequest = 64;
+constexpr std::size_t kMaxRequest = std::size_t{128} * 1024;
+constexpr std::size_t kRequestPiece = 512;
 
 class PipeServer final : public LocalServer {
  public:
   PipeServer(event::Loop& loop, Handler handler) : loop_(loop), handler_(std::move(handler)) {}
 
-  Error listen(const std::string& name) {
+  [[nodiscard]] std::optional<std::uint32_t> descriptor() const override { return descriptor_of_local(pipe_.get()); }
+
+  Error listen(const std::string& name, int inherited) {
     int status = 0;
     pipe_ = make_pipe(this, status);
     if (!pipe_) return Error::from_uv(status);
-    if (const auto error = bind_local(pipe_.get(), name)) return error;
+    if (const auto error =
+            inherited < 0 ? bind_local(pipe_.get(), name) : Error::from_uv(uv_pipe_open(pipe_.get(), inherited)))
+      return error;
     return Error::from_uv(uv_listen(event::as_stream(pipe_.get()), kMaxClients, [](uv_stream_t* stream, int result) {
       if (stream->data != nullptr && result == 0) static_cast<PipeServer*>(stream->data)->accept();
     }));
@@ -30,7 +35,7 @@ class PipeServer final : public LocalServer {
     PipeServer* server = nullptr;
     event::Handle<uv_pipe_t> pipe;
     std::string request;
-    std::array<char, kMaxRequest> buffer{};
+    std::array<char, kRequestPiece> buffer{};
     std::weak_ptr<Client> self;
   };
 
@@ -58,7 +63,7 @@ class PipeServer final : public LocalServer {
     if (clients_.size() >= kMaxClients) clients_.pop_front();
     clients_.push_back(std::move(client));
     const auto lend = [](uv_handle_t* handle, std::size_t /*suggested*/, uv_buf_t* buffer) {
-      *buffer = uv_buf_init(static_cast<Client*>(handle->data)->buffer.data(), kMaxRequest);
+      *buffer = uv_buf_init(static_cast<Client*>(handle->data)->buffer.data(), kRequestPiece);
     };
     uv_read_start(stream, lend, on_read);
   }
@@ -105,9 +110,9 @@ class PipeServer final : public LocalServer {
 }  // namespace
 
 std::expected<std::unique_ptr<LocalServer>, Error> LocalServer::open(event::Loop& loop, const std::string& name,
-                                                                     Handler handler) {
+                                                                     int inherited, Handler handler) {
   auto server = std::make_unique<PipeServer>(loop, std::move(handler));
-  if (const auto error = server->listen(name)) return std::unexpected(error);
+  if (const auto error = server->listen(name, inherited)) return std::unexpected(error);
   return server;
 }
 

@@ -3,6 +3,7 @@
 #include <expected>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,9 +22,11 @@ class LocalServer {
   using Reply = std::function<void(std::string)>;
   using Handler = std::function<void(const std::string& request, Reply)>;
 
+  // With `inherited`, it takes over the descriptor of the previous program's server, and with that its waiting clients.
   static std::expected<std::unique_ptr<LocalServer>, Error> open(event::Loop& loop, const std::string& name,
-                                                                 Handler handler);
+                                                                 int inherited, Handler handler);
   virtual ~LocalServer() = default;
+  [[nodiscard]] virtual std::optional<std::uint32_t> descriptor() const = 0;
 };
 
 struct LocalAddress {
@@ -43,6 +46,7 @@ std::expected<std::string, Error> ask_local_server(const LocalAddress& address, 
 // The platform-specific parts of LocalServer.
 Error bind_local(uv_pipe_s* pipe, const std::string& name);
 bool may_use_local(uv_pipe_s* accepted);
+std::optional<std::uint32_t> descriptor_of_local(uv_pipe_s* pipe);
 constexpr std::size_t kMaxLocalAnswer = std::size_t{64} << 20U;
 
 }  // namespace towline::net

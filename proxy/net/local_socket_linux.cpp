@@ -50,11 +50,16 @@ Error bind_local(uv_pipe_s* pipe, const std::string& name) {
   return error;
 }
 
+std::optional<std::uint32_t> descriptor_of_local(uv_pipe_s* pipe) {
+  int fd = -1;
+  if (uv_fileno(event::as_handle(pipe), &fd) != 0) return std::nullopt;
+  return fd;
+}
+
 // Admits only this user and root. An abstract socket has no file permissions, so the peer's credentials are checked.
 bool may_use_local(uv_pipe_s* accepted) {
-  int fd = -1;
-  uv_fileno(event::as_handle(accepted), &fd);
-  const auto user = user_at(fd);
+  const auto fd = descriptor_of_local(accepted);
+  const auto user = fd ? user_at(static_cast<int>(*fd)) : std::nullopt;
   return user == geteuid() || user == uid_t{0};
 }
 

@@ -59,6 +59,10 @@ Error bind_local(uv_pipe_s* pipe, const std::string& /*name*/) {
              : last_windows_error();
 }
 
+std::optional<std::uint32_t> descriptor_of_local(uv_pipe_s* /*pipe*/) {
+  return std::nullopt;
+}
+
 bool may_use_local(uv_pipe_s* /*accepted*/) {
   return true;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -8,6 +9,7 @@
 #include <span>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "proxy/base/error.hpp"
 #include "proxy/base/ip.hpp"
@@ -22,6 +24,10 @@ constexpr int kKeepaliveProbes = 6;
 
 class FastPath;
 class RemoteConnect;
+struct SavedSocket;
+
+// Names a socket in a handover. It is never zero.
+using SocketId = std::uint64_t;
 
 struct IoResult {
   enum Status : std::uint8_t { moved, blocked, ended, failed };
@@ -85,6 +91,11 @@ class Socket {
   virtual FastPath* fast_path() { return nullptr; }
   virtual RemoteConnect* remote_connect() { return nullptr; }
 
+  // For an upgrade: adds a TCP socket to `sockets`, and changes nothing. Returns whether the connection will outlast
+  // it.
+  virtual bool save(std::vector<SavedSocket>& /*sockets*/) const { return false; }
+  [[nodiscard]] SocketId id() const { return std::bit_cast<std::uintptr_t>(this); }
+
   // Sets whether closing, or the death of this process, sends a reset. It starts on for a dialled socket, and off for
   // an accepted one until the first write.
   void reset_on_close(bool on) {
@@ -93,6 +104,7 @@ class Socket {
 
  protected:
   [[nodiscard]] bool resets() const { return resets_; }
+  void record_resets(bool on) { resets_ = on; }
   void set_connected() { connected_ = true; }
   void fail(Error error) {
     if (!error_) error_ = error;

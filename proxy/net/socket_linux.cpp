@@ -15,6 +15,7 @@
 namespace towline::net {
 namespace {
 
+constexpr std::uint32_t kSocketEvents = EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLPRI;
 constexpr unsigned kSpliceFlags = SPLICE_F_MOVE | SPLICE_F_NONBLOCK;
 constexpr std::size_t kFirstWindow = 8192;
 constexpr int kTcpRtoMaxMs = 44;  // the option TCP_RTO_MAX_MS, of Linux 6.15
@@ -84,15 +85,62 @@ std::expected<std::unique_ptr<Socket>, Error> LinuxSocket::adopt(event::Loop& lo
   if (!dialled_port) {
     socket->set_connected();
     socket->readable_ = socket->writable_ = true;
+    socket->kept_alive_ = true;  // as its listener is
   } else {
     socket->dialled_port_ = *dialled_port;
     socket->reset_on_close(true);
   }
-  if (const auto error = socket->start_watching(EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLPRI)) {
+  if (const auto error = socket->start_watching(kSocketEvents)) {
     return std::unexpected(error);
   }
   if (dialled_port) socket->call_if_long_lived();
   return socket;
+}
+
+bool LinuxSocket::save(std::vector<SavedSocket>& sockets) const {
+  sockets.push_back({.id = id(),
+                     .descriptor = static_cast<std::uint32_t>(fd()),
+                     .error = static_cast<std::uint16_t>(-error().uv_code()),
+                     .dialled_port = dialled_port_,
+                     .connected = connected(),
+                     .resets = resets(),
+                     .writing_ended = writing_ended_,
+                     .fin_before_failure = fin_before_failure_,
+                     .urgent = urgent_,
+                     .path_checked = path_checked_,
+                     .kept_alive = kept_alive_});
+  return true;
+}
+
+// Readiness is not carried: epoll reports it anew for a socket that is added.
+Error LinuxSocket::restore(const SavedSocket& saved) {
+  if (saved.connected) set_connected();
+  if (saved.error != 0) fail_with(saved.error);
+  record_resets(saved.resets);
+  dialled_port_ = saved.dialled_port;
+  writing_ended_ = saved.writing_ended;
+  fin_before_failure_ = saved.fin_before_failure;
+  urgent_ = saved.urgent;
+  path_checked_ = saved.path_checked;
+  kept_alive_ = saved.kept_alive;
+  if (const auto error = start_watching(kSocketEvents)) return error;
+  if (!kept_alive_) call_if_long_lived();
+  check_later();
+  return {};
+}
+
+std::unique_ptr<Socket> restore_socket(event::Loop& loop, const SavedSocket& saved,
+                                       os::InheritedDescriptors& descriptors) {
+  os::Descriptor fd(descriptors.take(saved.descriptor));
+  if (!fd) return nullptr;
+  auto socket = std::make_unique<LinuxSocket>(loop, std::move(fd));
+  if (socket->restore(saved)) return nullptr;
+  return socket;
+}
+
+void LinuxSocket::on_long_lived() {
+  keep_alive(fd());
+  kept_alive_ = true;
 }
 
 void LinuxSocket::on_events(std::uint32_t events) {

@@ -4,7 +4,7 @@
 
 #include "proxy/event/poller_linux.hpp"
 #include "proxy/net/fast_path.hpp"
-#include "proxy/net/socket.hpp"
+#include "proxy/net/saved_sockets.hpp"
 
 namespace towline::net {
 
@@ -31,6 +31,8 @@ class LinuxSocket final : public Socket, FastPath, public event::FdWatcher {
   void limit_unsent(std::size_t bytes) override;
   void yield() override { call_again(); }
   FastPath* fast_path() override { return this; }
+  bool save(std::vector<SavedSocket>& sockets) const override;
+  Error restore(const SavedSocket& saved);
 
   bool claim_bulk_turn() override { return claim_or_queue(); }
 
@@ -42,7 +44,7 @@ class LinuxSocket final : public Socket, FastPath, public event::FdWatcher {
 
  private:
   void on_events(std::uint32_t events) override;
-  void on_long_lived() override { keep_alive(fd()); }
+  void on_long_lived() override;
   void on_check() override;
   void apply_linger(bool reset) override;
   void finish_connect();
@@ -54,6 +56,7 @@ class LinuxSocket final : public Socket, FastPath, public event::FdWatcher {
   std::uint16_t dialled_port_ = 0;
   std::uint16_t sent_before_check_ = 0;
   bool path_checked_ = false;  // Congestion::choose_for_path() has been called
+  bool kept_alive_ = false;
   bool readable_ = false;
   bool writable_ = false;
   bool closing_ = false;  // a FIN or a failure follows the unread bytes

@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "proxy/net/saved_sockets.hpp"
 #include "proxy/net/sockaddr.hpp"
 
 namespace towline::net {
@@ -225,6 +226,11 @@ std::size_t WindowsSocket::unsent() const {
 void WindowsSocket::apply_linger(bool reset) {
   const linger value{.l_onoff = static_cast<u_short>(reset), .l_linger = 0};
   setsockopt(tcp_->socket, SOL_SOCKET, SO_LINGER, reinterpret_cast<const char*>(&value), sizeof(value));
+}
+
+std::unique_ptr<Socket> restore_socket(event::Loop& /*loop*/, const SavedSocket& /*saved*/,
+                                       os::InheritedDescriptors& /*descriptors*/) {
+  return nullptr;
 }
 
 }  // namespace towline::net

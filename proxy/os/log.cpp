@@ -12,6 +12,7 @@
 
 #include "proxy/base/encoding.hpp"
 #include "proxy/base/text.hpp"
+#include "proxy/os/exec.hpp"
 #include "proxy/os/guarded_path.hpp"
 #include "proxy/os/process.hpp"
 
@@ -22,6 +23,8 @@ constexpr std::size_t kQueuedLines = 4096;
 constexpr std::size_t kFileSize = std::size_t{10} * 1024 * 1024;
 constexpr std::size_t kOldFiles = 3;
 constexpr std::chrono::seconds kLastWait{1};
+constexpr std::chrono::milliseconds kFlushWait{20};
+constexpr std::chrono::microseconds kFlushPoll{100};
 
 // Replaces spdlog's stderr sinks, which hold a stdio lock while they block and cannot write UTF-8 to a Windows console.
 class StderrSink final : public spdlog::sinks::base_sink<spdlog::details::null_mutex> {
@@ -69,6 +72,7 @@ class Writer final : public spdlog::sinks::base_sink<spdlog::details::null_mutex
   explicit Writer(Options options) : options_(std::move(options)) { open(); }
 
   void count_losses_of(spdlog::details::thread_pool& queue) { queue_ = &queue; }
+  [[nodiscard]] std::uint64_t flushes() const { return flushes_; }
 
  private:
   void open() {
@@ -129,7 +133,7 @@ class Writer final : public spdlog::sinks::base_sink<spdlog::details::null_mutex
     return false;
   }
 
-  void flush_() override {}
+  void flush_() override { ++flushes_; }
 
   Options options_;
   std::FILE* file_ = nullptr;  // the file that output_ writes to
@@ -139,12 +143,14 @@ class Writer final : public spdlog::sinks::base_sink<spdlog::details::null_mutex
   std::size_t reported_ = 0;  // how many of the lines that the queue dropped have been reported
   std::size_t unwritten_ = 0;
   std::string failure_;
+  std::atomic<std::uint64_t> flushes_ = 0;
 };
 
 struct State {
-  Level level = Level::off;
+  std::atomic<Level> level = Level::off;
   std::shared_ptr<spdlog::details::thread_pool> queue;
   std::shared_ptr<spdlog::async_logger> logger;
+  const Writer* writer = nullptr;  // the logger owns it
 };
 
 State& state() {
@@ -157,7 +163,9 @@ State& state() {
 Result<void> start(const Options& options) {
   auto& self = state();
   try {
+    const os::BlockedSignals for_the_main_thread;
     auto writer = std::make_shared<Writer>(options);
+    self.writer = writer.get();
     self.queue = std::make_shared<spdlog::details::thread_pool>(kQueuedLines, 1);
     writer->count_losses_of(*self.queue);
     self.logger = std::make_shared<spdlog::async_logger>("", std::move(writer), self.queue,
@@ -188,6 +196,23 @@ bool finish() {
   } catch (const std::system_error&) {
     return false;
   }
+}
+
+void flush() {
+  auto& self = state();
+  const auto before = self.writer->flushes();
+  const auto deadline = std::chrono::steady_clock::now() + kFlushWait;
+  self.logger->flush();
+  while (self.writer->flushes() == before && std::chrono::steady_clock::now() < deadline)
+    std::this_thread::sleep_for(kFlushPoll);
+}
+
+Level level() {
+  return state().level;
+}
+
+void set_level(Level level) {
+  state().level = level;
 }
 
 bool enabled(Level level) {

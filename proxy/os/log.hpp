@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -12,6 +13,9 @@
 namespace towline::log {
 
 enum class Level : std::uint8_t { debug, info, warning, error, off };
+
+// In the order of Level.
+constexpr std::array<std::string_view, 5> kLevelNames{"debug", "info", "warning", "error", "off"};
 
 struct Options {
   Level level = Level::info;
@@ -25,6 +29,11 @@ Result<void> start(const Options& options);
 // exit handlers, which would wait for it.
 bool finish();
 
+// Waits a moment for the queued lines to be written.
+void flush();
+
+Level level();
+void set_level(Level level);
 bool enabled(Level level);
 // Queues one line, with its control characters escaped.
 void write(Level level, std::string_view message);

@@ -101,6 +101,26 @@ bool Flow::write_all(std::span<const char>& bytes) {
   return true;
 }
 
+bool Flow::leave_pipe() {
+  if (!pipe_) return true;
+  auto block = memory::allocate_payload(pipe_->size());
+  if (!block) return false;
+  backlog_ = {block.get(), pipe_->read({block.get(), pipe_->size()})};
+  backlog_storage_ = std::move(block);
+  pipe_.reset();
+  return true;
+}
+
+SavedFlow Flow::save() const {
+  return {.state = state_, .written = written_, .spliced = spliced_, .backlog = {backlog_.begin(), backlog_.end()}};
+}
+
+void Flow::restore(const SavedFlow& saved) {
+  state_ = saved.state;
+  written_ = saved.written;
+  spliced_ = saved.spliced;
+}
+
 void Flow::adapt(std::size_t read_size) {
   if (read_size >= kLargeRead) small_reads_to_copy_ = kSmallReadsToCopy;
   if (read_size < kSmallRead && small_reads_to_copy_ > 0) --small_reads_to_copy_;

@@ -9,6 +9,8 @@
 
 namespace towline::pump {
 
+struct SavedFlow;
+
 // One direction of a stream. It copies while reads are small, splices while they are large, and reads nothing
 // until the last read has been written. Once the sink has failed, it drops what it reads.
 class Flow {
@@ -28,6 +30,15 @@ class Flow {
   // Moves bytes from source to sink, up to a fair share for one iteration of the loop.
   void run(LoopResources& resources);
 
+  // Moves bytes that wait in a pipe to the backlog. Returns false, and changes nothing, when out of memory.
+  bool leave_pipe();
+  // Call leave_pipe() first.
+  [[nodiscard]] SavedFlow save() const;
+  // Restores all but the backlog, which the caller passes to deliver().
+  void restore(const SavedFlow& saved);
+
+  // The bytes that have been read, and that the sink has not taken yet.
+  [[nodiscard]] std::size_t waiting() const { return backlog_.size() + (pipe_ ? pipe_->size() : 0); }
   [[nodiscard]] State state() const { return state_; }
   [[nodiscard]] std::uint64_t written() const { return written_; }
   [[nodiscard]] std::uint64_t spliced() const { return spliced_; }
@@ -53,6 +64,15 @@ class Flow {
   std::uint64_t spliced_ = 0;
   std::uint8_t small_reads_to_copy_ = 0;  // small reads left until splicing stops; zero while copying
   State state_ = State::open;
+};
+
+struct SavedFlow {
+  static auto fields(auto& r) { return std::tie(r.state, r.written, r.spliced, r.backlog); }
+
+  Flow::State state = Flow::State::open;
+  std::uint64_t written = 0;
+  std::uint64_t spliced = 0;
+  std::string backlog;
 };
 
 }  // namespace towline::pump

@@ -24,6 +24,7 @@ class PipePool {
   Lease borrow();
   void set_max(std::size_t limit) { max_ = limit; }
   void close_idle() { idle_.clear(); }
+  void set_shortages(std::uint64_t count) { shortages_ = count; }
 
   // Whether borrow() is worth a try.
   [[nodiscard]] bool has_spare() const { return !idle_.empty() || (lent_ < max_ && loop_.now() >= next_open_); }

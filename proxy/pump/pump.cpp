@@ -30,10 +30,18 @@ Pump::Pump(LoopResources& resources, net::Socket& client, net::Socket& target, D
 void Pump::start(std::span<const char> from_client, std::span<const char> from_target) {
   client_.set_callbacks(*this);
   target_.set_callbacks(*this);
-  if (idle_timeout_ > 0ms) timer_.start(idle_timeout_);
+  if (idle_timeout_ > 0ms) timer_.start(std::max(last_progress_ + idle_timeout_ - resources_.loop.now(), 0ms));
   upstream_.deliver(from_client);
   downstream_.deliver(from_target);
   on_ready();
+}
+
+void Pump::restore(const SavedPump& saved) {
+  upstream_.restore(saved.upstream);
+  downstream_.restore(saved.downstream);
+  written_ = upstream_.written() + downstream_.written();
+  last_progress_ = saved.last_progress;
+  start(saved.upstream.backlog, saved.downstream.backlog);
 }
 
 void Pump::on_ready() {

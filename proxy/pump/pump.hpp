@@ -10,6 +10,14 @@ namespace towline::pump {
 
 enum class CloseReason : std::uint8_t { clean, client_failed, target_failed, idle, no_memory };
 
+struct SavedPump {
+  static auto fields(auto& r) { return std::tie(r.upstream, r.downstream, r.last_progress); }
+
+  SavedFlow upstream;
+  SavedFlow downstream;
+  Duration last_progress{0};
+};
+
 // Relays between two sockets until both directions have ended, or until one socket has failed and the other has
 // received all that could be saved. The owner closes the sockets: cleanly after CloseReason::clean, otherwise with a
 // reset.
@@ -32,6 +40,16 @@ class Pump final : net::SocketCallbacks {
   // Stops the pump's timer without calling on_pump_done(). The owner must then close the sockets or take them over.
   void stop() { timer_.stop(); }
 
+  // As Flow::leave_pipe(), which save() needs first.
+  bool leave_pipes() { return upstream_.leave_pipe() && downstream_.leave_pipe(); }
+  [[nodiscard]] SavedPump save() const {
+    return {.upstream = upstream_.save(), .downstream = downstream_.save(), .last_progress = last_progress_};
+  }
+  // Instead of start().
+  void restore(const SavedPump& saved);
+
+  [[nodiscard]] bool resetting() const { return failure_ != CloseReason::clean; }
+  [[nodiscard]] Duration last_progress() const { return last_progress_; }
   [[nodiscard]] const Flow& upstream() const { return upstream_; }
   [[nodiscard]] const Flow& downstream() const { return downstream_; }
 

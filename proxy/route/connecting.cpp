@@ -37,6 +37,43 @@ void Connecting::start() {
   dialer_.start();
 }
 
+SavedConnecting Connecting::save(std::vector<net::SavedSocket>& sockets) const {
+  return {.dialer = dialer_.save(sockets),
+          .received = {received_.begin(), received_.end()},
+          .sent = sent_,
+          .held = held_,
+          .pending = pending_,
+          .sent_past_hello = sent_past_hello_,
+          .client_ended = client_ended_,
+          .target_ended = target_ended_,
+          .hang_up_passed_on = hang_up_passed_on_,
+          .timed = !began_};
+}
+
+void Connecting::restore(const SavedConnecting& saved, std::unique_ptr<net::Socket> target,
+                         const target::Candidate& chosen, net::RestoredSockets& sockets) {
+  received_.assign(saved.received.begin(), saved.received.end());
+  sent_ = std::min<std::size_t>(saved.sent, received_.size());
+  pending_ = saved.pending;
+  sent_past_hello_ = saved.sent_past_hello;
+  client_ended_ = saved.client_ended;
+  target_ended_ = saved.target_ended;
+  hang_up_passed_on_ = saved.hang_up_passed_on;
+  began_ = std::chrono::steady_clock::now() - (resources_.loop.now() - saved.dialer.started);
+  if (saved.timed) began_.reset();
+  set_held(saved.held);
+  client_.set_callbacks(*this);
+  if (chosen.target != nullptr) target_ = std::move(target);
+  if (!target_) {
+    dialer_.restore(saved.dialer, {}, sockets);
+    return;
+  }
+  dialer_.restore(saved.dialer, chosen, sockets);
+  target_->set_callbacks(*this);
+  record_activity();
+  on_ready();
+}
+
 void Connecting::cancel() {
   drop_target();
   set_held(false);

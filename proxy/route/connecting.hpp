@@ -11,6 +11,24 @@
 
 namespace towline::route {
 
+struct SavedConnecting {
+  static auto fields(auto& r) {
+    return std::tie(r.dialer, r.received, r.sent, r.held, r.pending, r.sent_past_hello, r.client_ended, r.target_ended,
+                    r.hang_up_passed_on, r.timed);
+  }
+
+  target::SavedDialer dialer;
+  std::string received;
+  std::uint64_t sent = 0;
+  bool held = false;
+  bool pending = false;
+  bool sent_past_hello = false;
+  bool client_ended = false;
+  bool target_ended = false;
+  bool hang_up_passed_on = false;
+  bool timed = false;
+};
+
 // The first phase of a stream, in which it can change targets without the client noticing. It lasts while the client is
 // held, and while the client has sent at most one TLS hello and the target has sent nothing. Through a tunnel, it also
 // lasts until the agent has reached its own target.
@@ -48,7 +66,18 @@ class Connecting final : net::SocketCallbacks, target::Dialer::Callbacks {
   // Drops a silent target and dials again. Returns false if that would lose bytes, or if no target is available.
   bool try_another_target();
 
-  [[nodiscard]] bool uses(const target::Candidate& candidate) const { return target_ && dialer_.chosen() == candidate; }
+  // Leaves target() and chosen() for the caller to save.
+  SavedConnecting save(std::vector<net::SavedSocket>& sockets) const;
+  // Instead of start(). `target` is null while the client is held.
+  void restore(const SavedConnecting& saved, std::unique_ptr<net::Socket> target, const target::Candidate& chosen,
+               net::RestoredSockets& sockets);
+
+  [[nodiscard]] bool held() const { return held_; }
+  [[nodiscard]] std::size_t buffered() const { return received_.size(); }
+  [[nodiscard]] std::size_t sent() const { return target_ ? sent_ : 0; }
+  [[nodiscard]] const net::Socket* target() const { return target_.get(); }
+  // Null while there is no target().
+  [[nodiscard]] const target::Candidate* chosen() const { return target_ ? &dialer_.chosen() : nullptr; }
 
  private:
   void on_ready() override;

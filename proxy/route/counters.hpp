@@ -5,10 +5,12 @@
 #include <chrono>
 #include <cstdint>
 #include <string>
+#include <tuple>
 
 namespace towline::route {
 
 struct Traffic {
+  static auto fields(auto& r) { return std::tie(r.to_target, r.to_client, r.spliced); }
   void operator+=(const Traffic& more) {
     to_target += more.to_target;
     to_client += more.to_client;
@@ -21,6 +23,7 @@ struct Traffic {
 };
 
 struct DialTimes {
+  static auto fields(auto& r) { return std::tie(r.counts, r.sum); }
   // The upper bounds of the histogram's buckets, in seconds.
   static constexpr std::array kBounds{0.0001, 0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1.0, 5.0, 30.0};
 
@@ -35,6 +38,12 @@ struct DialTimes {
 
 // The counters of one exposed port. They survive a reload that keeps `route` and `listen`.
 struct Counters {
+  // What an upgrade carries. `held` is counted anew.
+  static auto fields(auto& r) {
+    return std::tie(r.route, r.listen, r.clean, r.aborted, r.unserved, r.not_allowed, r.over_cap, r.last_refused,
+                    r.traffic, r.dial_times);
+  }
+
   std::string route;
   std::string listen;
   std::uint64_t clean = 0;

@@ -63,4 +63,12 @@ void LingeringClose::expire() {
   if (!clients_.empty()) timer_.start(clients_.front().deadline - now);
 }
 
+std::vector<SavedLingering> LingeringClose::save(std::vector<net::SavedSocket>& sockets) const {
+  std::vector<SavedLingering> saved;
+  for (const auto& client : clients_) {
+    if (client.socket->save(sockets)) saved.push_back({.client = client.socket->id(), .hello = client.hello});
+  }
+  return saved;
+}
+
 }  // namespace towline::route

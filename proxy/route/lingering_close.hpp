@@ -6,7 +6,7 @@
 #include "proxy/event/timer.hpp"
 #include "proxy/net/socket.hpp"
 #include "proxy/pump/loop_resources.hpp"
-#include "tls/client_hello.hpp"
+#include "proxy/route/saved_relay.hpp"
 
 namespace towline::route {
 
@@ -21,6 +21,7 @@ class LingeringClose {
   // `hello` has seen all that was read from the client.
   void add(std::unique_ptr<net::Socket> client, const tls::HelloInspector& hello);
   void close_all();
+  std::vector<SavedLingering> save(std::vector<net::SavedSocket>& sockets) const;
   [[nodiscard]] bool empty() const { return clients_.empty(); }
 
  private:

@@ -42,12 +42,10 @@ Result<void> Listeners::open_all(ListenerMap& into, const std::vector<BindReques
   return {};
 }
 
-// Finds the open listeners that block `at`: the system does not let a specific and a wildcard address share a port.
 std::vector<Endpoint> Listeners::conflicts_with(const Endpoint& at) const {
   std::vector<Endpoint> found;
   for (const auto& [old, active] : open_) {
-    if (old.port == at.port && (old.address == at.address.wildcard() || at.address == old.address.wildcard()))
-      found.push_back(old);
+    if (net::blocks(old, at)) found.push_back(old);
   }
   return found;
 }

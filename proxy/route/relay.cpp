@@ -103,16 +103,23 @@ void Relay::apply_limits() {
                  max_streams_);
   }
   per_client_.clear();
-  for (const auto& [stream, owned] : streams_) {
+  for (const auto& [id, stream] : streams_) {
     if (config.max_per_client && !stream->port().route().agent) ++per_client_[stream->peer().address];
   }
 }
 
+// A target that is put back later should take streams, without anybody having to remember an old `drain`.
+void Relay::forget_removed_drains() {
+  std::erase_if(shared_.draining, [this](const std::string& label) { return !table_->has_target(label); });
+}
+
 void Relay::watch_targets() {
+  forget_removed_drains();
   for (const auto& port : table_->ports()) {
     for (const auto& [target, check] : port->targets()) {
       if (check) check->start();
-      if (!check && prober_ && !target->provider().is_tunnel() && target->state() == target::Target::State::unknown)
+      if (!check && prober_ && port->route().probe && !target->provider().is_tunnel() &&
+          target->state() == target::Target::State::unknown)
         prober_->add(target);
     }
   }
@@ -121,7 +128,7 @@ void Relay::watch_targets() {
 void Relay::refresh_health() {
   for (const auto& port : table_->ports()) {
     for (const auto& [target, check] : port->targets()) {
-      if (!check && prober_ && target->stale()) prober_->add(target);
+      if (!check && prober_ && port->route().probe && target->stale()) prober_->add(target);
     }
   }
 }
@@ -191,10 +198,9 @@ void Relay::start_stream(std::shared_ptr<RoutePort> port, net::Listener::Client 
                          target::ClientInfo client_info) {
   Stream::Callbacks& self = *this;
   client_info.proxy_protocol = client_info.proxy_protocol || port->route().proxy_protocol;
-  auto owned = std::make_unique<Stream>(self, std::move(port), std::move(client));
-  auto* stream = owned.get();
-  streams_.emplace(stream, std::move(owned));
-  stream->start(client_info);
+  const auto id = ++last_id_;
+  auto owned = std::make_unique<Stream>(self, id, std::move(port), std::move(client));
+  streams_.emplace_hint(streams_.end(), id, std::move(owned))->second->start(client_info);
 }
 
 void Relay::on_stream_closed(Stream& stream, const Traffic& traffic) {
@@ -203,15 +209,15 @@ void Relay::on_stream_closed(Stream& stream, const Traffic& traffic) {
   if (const auto count = per_client_.find(stream.peer().address);
       count != per_client_.end() && !stream.port().route().agent && --count->second == 0)
     per_client_.erase(count);
-  loop_.deferred_delete(std::move(streams_.extract(&stream).mapped()));
+  loop_.deferred_delete(std::move(streams_.extract(stream.id()).mapped()));
   listeners_.resume();
   finish_if_empty();
 }
 
 void Relay::on_check_failure(const target::CheckFailure& failure) {
   std::vector<Stream*> affected;
-  for (const auto& [stream, owned] : streams_) {
-    if (stream->uses(failure.candidate)) affected.push_back(stream);
+  for (const auto& [id, stream] : streams_) {
+    if (stream->uses(failure.candidate)) affected.push_back(stream.get());
   }
   std::set<const Counters*> resetting;  // a port's Counters identify it across reloads
   for (const auto& port : table_->ports()) {
@@ -261,7 +267,7 @@ void Relay::finish_if_empty() {
 std::vector<Stream*> Relay::streams() const {
   std::vector<Stream*> all;
   all.reserve(streams_.size());
-  for (const auto& entry : streams_) all.push_back(entry.first);
+  for (const auto& entry : streams_) all.push_back(entry.second.get());
   return all;
 }
 

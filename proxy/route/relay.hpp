@@ -1,8 +1,8 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
-#include <unordered_map>
 
 #include "proxy/route/descriptor_budget.hpp"
 #include "proxy/route/listeners.hpp"
@@ -14,6 +14,8 @@ namespace towline::route {
 // Owns the listeners and the streams of a RouteTable's routes.
 class Relay final : Stream::Callbacks, Listeners::Callbacks {
  public:
+  using Streams = std::map<StreamId, std::unique_ptr<Stream>>;
+
   // `on_stopped` is called once stop() has closed everything. It must not destroy the Relay.
   Relay(SharedState& shared, const RouteTable& table, net::ListenerRegistry& registry, std::size_t free_descriptors,
         event::Task on_stopped);
@@ -34,6 +36,18 @@ class Relay final : Stream::Callbacks, Listeners::Callbacks {
   // Starts a stream for a client that has already been admitted.
   void start_stream(std::shared_ptr<RoutePort> port, net::Listener::Client client, target::ClientInfo client_info);
 
+  // Call before save(). Returns how many bytes the streams hold, or nullopt when out of memory.
+  std::optional<std::size_t> prepare_to_save();
+  SavedRelay save(std::vector<net::SavedSocket>& sockets) const;
+  // Restores the counters and what is known of the targets. Call it before listen().
+  void restore_state(const SavedRelay& saved);
+  // Returns how many streams go on. Call it after listen().
+  std::size_t restore_streams(const SavedRelay& saved, net::RestoredSockets& sockets);
+
+  // The labels of the targets that take no new streams.
+  [[nodiscard]] std::set<std::string>& draining() const { return shared_.draining; }
+  [[nodiscard]] Duration now() const { return loop_.now(); }
+  [[nodiscard]] const Streams& streams_by_id() const { return streams_; }
   [[nodiscard]] bool running() const { return state_ == State::running; }
   [[nodiscard]] const RouteTable& table() const { return *table_; }
   [[nodiscard]] target::LocalAddresses& local_addresses() const { return shared_.local_addresses; }
@@ -58,6 +72,7 @@ class Relay final : Stream::Callbacks, Listeners::Callbacks {
   void apply_limits();
   void describe(const RouteTable& table, const RouteTable* except);
   void watch_targets();
+  void forget_removed_drains();
   bool under_cap(RoutePort& port, const IpAddress& peer);
   void on_check_failure(const target::CheckFailure& failure);
   void abort_streams();
@@ -78,7 +93,8 @@ class Relay final : Stream::Callbacks, Listeners::Callbacks {
   LingeringClose lingering_;
   std::optional<target::Prober> prober_;
   Listeners listeners_;
-  std::unordered_map<Stream*, std::unique_ptr<Stream>> streams_;
+  StreamId last_id_ = 0;
+  Streams streams_;
   std::map<IpAddress, std::size_t> per_client_;  // open streams; filled only if max_per_client is set
   event::Timer drain_timer_;
   log::Throttle limit_log_;

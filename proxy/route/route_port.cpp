@@ -56,6 +56,7 @@ void RoutePort::record_unserved(const Endpoint& peer) {
   std::string why;
   for (const auto* target : balancer_.targets()) {
     if (target->provider().destinations().empty()) why = "; " + target->provider().last_error();
+    if (target->draining()) why = fmt::format("; {} is draining", target->label());
   }
   unserved_log_.write(log::Level::warning, fmt::format("gave up on {} on port {}: no answer from {} within {} ({}){}",
                                                        peer.text(), map_.listen, route_->targets_text(map_),

@@ -90,7 +90,8 @@ PortTarget RouteTable::make_target(const config::RouteConfig& route, const confi
                                             target::Target::Options{.label = spec.text(map),
                                                                     .port = key.port,
                                                                     .optional = key.default_port,
-                                                                    .proxy_protocol = key.proxy_protocol});
+                                                                    .proxy_protocol = key.proxy_protocol,
+                                                                    .draining = &shared_.draining});
   });
   if (key.health.kind == config::HealthConfig::Kind::off) return made;
   made.check = shared_.checks.get({.target = made.target.get(), .interval = route.health_interval}, [&] {
@@ -117,6 +118,12 @@ void RouteTable::await_names() const {
     tick.start(Duration{1});
     loop.run();
   }
+}
+
+bool RouteTable::has_target(const std::string& label) const {
+  return std::ranges::any_of(ports_, [&](const auto& port) {
+    return std::ranges::count(port->balancer().targets(), label, &target::Target::label) > 0;
+  });
 }
 
 bool RouteTable::has_searches() const {

@@ -31,6 +31,7 @@ class RouteTable {
   [[nodiscard]] const config::Config& config() const { return *config_; }
   [[nodiscard]] const std::shared_ptr<const config::Config>& shared_config() const { return config_; }
   [[nodiscard]] bool has_searches() const;
+  [[nodiscard]] bool has_target(const std::string& label) const;
   [[nodiscard]] const std::vector<discovery::Resolver*>& guests() const { return guests_; }
   [[nodiscard]] const std::vector<std::shared_ptr<RoutePort>>& ports() const { return ports_; }
   [[nodiscard]] std::set<Endpoint> listeners() const;

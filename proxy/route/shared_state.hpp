@@ -42,6 +42,7 @@ struct SharedState {
   event::Loop& loop;
   target::LocalAddresses local_addresses;
   std::function<void(const target::CheckFailure&)> on_check_failure;
+  std::set<std::string> draining;  // the labels of the targets that take no new streams
   discovery::Providers providers;
   WeakCache<TargetKey, target::Target> targets;
   WeakCache<CheckKey, target::HealthCheck> checks;

@@ -2,17 +2,83 @@
 
 namespace towline::route {
 
-Stream::Stream(Callbacks& owner, std::shared_ptr<RoutePort> port, net::Listener::Client client)
+Stream::Stream(Callbacks& owner, StreamId id, std::shared_ptr<RoutePort> port, net::Listener::Client client)
     : owner_(owner),
+      id_(id),
       port_(std::move(port)),
       peer_(client.peer),
       accepted_at_(owner.resources().loop.now()),
       client_(std::move(client.socket)) {}
 
 void Stream::start(const target::ClientInfo& client_info) {
+  client_address_ = client_info.peer.port != 0 ? client_info.peer : peer_;
+  make_connecting(client_info);
+  connecting_->start();
+}
+
+void Stream::make_connecting(const target::ClientInfo& client_info) {
   Connecting::Callbacks& self = *this;
   connecting_ = std::make_unique<Connecting>(owner_.resources(), *client_, hello_, *port_, client_info, self);
-  connecting_->start();
+}
+
+void Stream::make_pump() {
+  pump::Pump::Callbacks& self = *this;
+  pump_ = std::make_unique<pump::Pump>(owner_.resources(), *client_, *target_, port_->route().idle_timeout, self);
+}
+
+std::optional<std::size_t> Stream::prepare_to_save() {
+  if (!pump_) return connecting_->buffered();
+  if (!pump_->leave_pipes()) return std::nullopt;
+  return pump_->upstream().waiting() + pump_->downstream().waiting();
+}
+
+bool Stream::save(SavedStream& saved, std::vector<net::SavedSocket>& sockets) const {
+  const auto* target = connecting_ ? connecting_->target() : target_.get();
+  saved.id = id_;
+  saved.peer = peer_;
+  saved.client_address = client_address_;
+  saved.accepted_at = accepted_at_;
+  saved.hello = hello_;
+  saved.client = client_->id();
+  saved.sent_while_connecting = sent_while_connecting_;
+  if (connecting_) saved.connecting = connecting_->save(sockets);
+  if (pump_) saved.pump = pump_->save();
+  const bool client_carried = client_->save(sockets);
+  if (target == nullptr) return client_carried;
+  saved.target = target->id();
+  saved.chosen = chosen()->save();
+  return target->save(sockets) && client_carried;
+}
+
+bool Stream::restore(const SavedStream& saved, net::RestoredSockets& sockets) {
+  client_address_ = saved.client_address;
+  accepted_at_ = saved.accepted_at;
+  hello_ = saved.hello;
+  sent_while_connecting_ = saved.sent_while_connecting;
+  auto target = sockets.take(saved.target);
+  const bool carried = sockets.has_had(saved.client) && (!target || sockets.has_had(saved.target));
+  const auto chosen = port_->balancer().find(saved.chosen);
+  if (saved.connecting) {
+    make_connecting(saved.connecting->dialer.client_info);
+    connecting_->restore(*saved.connecting, std::move(target), chosen, sockets);
+  } else {
+    chosen_ = chosen;
+    target_ = std::move(target);
+    make_pump();
+    pump_->restore(saved.pump);
+  }
+  return carried;
+}
+
+Stream::State Stream::state() const {
+  static constexpr Duration kStalledAfter = std::chrono::seconds(1);
+  if (!pump_) return connecting_->held() ? State::held : State::connecting;
+  const auto& up = pump_->upstream();
+  const auto& down = pump_->downstream();
+  if (pump_->resetting()) return State::resetting;
+  if (up.waiting() + down.waiting() > 0 && owner_.resources().loop.now() - last_progress() >= kStalledAfter)
+    return State::stalled;
+  return up.state() == down.state() ? State::open : State::half_closed;
 }
 
 void Stream::stop_holding() {
@@ -21,13 +87,11 @@ void Stream::stop_holding() {
 }
 
 void Stream::on_connected(Connecting::Handover handover) {
-  auto& resources = owner_.resources();
-  resources.loop.deferred_delete(std::move(connecting_));
+  owner_.resources().loop.deferred_delete(std::move(connecting_));
   target_ = std::move(handover.target);
   chosen_ = std::move(handover.chosen);
   sent_while_connecting_ = handover.already_sent;
-  pump::Pump::Callbacks& self = *this;
-  pump_ = std::make_unique<pump::Pump>(resources, *client_, *target_, port_->route().idle_timeout, self);
+  make_pump();
   pump_->start(handover.from_client, handover.from_target);
 }
 

@@ -5,6 +5,7 @@
 #include "config/reload_check.hpp"
 #include "proxy/base/encoding.hpp"
 #include "proxy/base/text.hpp"
+#include "proxy/os/exec.hpp"
 #include "proxy/service/install_plan.hpp"
 
 namespace towline::server {
@@ -14,7 +15,10 @@ constexpr std::chrono::milliseconds kNamePoll{2};
 
 Result<void> check_reloadable(const config::Config& running, const config::Config& fresh, const std::string& file) {
   const auto what = config::change_needing_restart(running, fresh);
-  if (what) return problem(fmt::format("{}: a reload cannot change {}", file, *what), "Undo that, or restart towline.");
+  if (what)
+    return problem(
+        fmt::format("{}: a reload cannot change {}", file, *what),
+        os::can_exec_in_place() ? "Undo that, or apply it with `towline upgrade`." : "Undo that, or restart towline.");
   return {};
 }
 

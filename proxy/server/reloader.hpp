@@ -27,6 +27,11 @@ class Reloader {
   // Requests a reload. `done` gets the result of one that starts after this call, never of one already running.
   void request(Done done);
 
+  void set_counts(std::uint64_t successes, std::uint64_t failures) {
+    successes_ = successes;
+    failures_ = failures;
+  }
+
   // The configuration file's absolute path; empty if there is no file.
   [[nodiscard]] const std::string& file() const { return file_; }
   [[nodiscard]] std::uint64_t successes() const { return successes_; }

@@ -14,34 +14,48 @@ constexpr std::chrono::milliseconds kFlushPoll{5};
 constexpr const char* kWaitingForWsl = "waiting for WSL";
 constexpr const char* kNotListening = "it does not listen yet";
 
+int inherited_admin_socket(Inheritance* inheritance) {
+  if (inheritance == nullptr) return -1;
+  const auto& descriptor = inheritance->handover.admin_socket;
+  return descriptor ? inheritance->descriptors.take(*descriptor) : -1;
+}
+
 }  // namespace
 
 Server::Server(route::SharedState& shared, std::unique_ptr<route::RouteTable> table, TunnelManager& tunnels,
-               Options options)
+               Options options, std::unique_ptr<Inheritance> inheritance)
     : loop_(shared.loop),
       shared_(shared),
       table_(std::move(table)),
       tunnels_(tunnels),
       options_(std::move(options)),
+      inheritance_(std::move(inheritance)),
       started_(loop_.now()),
       listeners_(loop_),
+      disposal_(loop_),
       timer_(loop_, [this] { on_timer(); }),
       reloader_(shared, table_->shared_config(), options_.file, options_.load,
                 [this](std::unique_ptr<route::RouteTable>& fresh) { return adopt(fresh); }),
+      upgrader_(loop_, listeners_, options_.arguments, options_.file, *this),
       signals_(
           loop_,
           [this](event::Stop how) {
             if (!task_ || !task_->handles(how)) stop();
           },
-          [this] { reloader_.request([](const auto& /*logged*/) {}); }),
+          [this] { reloader_.request([](const auto& /*logged*/) {}); },
+          [this] { upgrader_.request({}, [](const Problem& /*logged*/) {}); }),
       admin_(
-          loop_, [this] { return info(); }, [this](bool refresh) { return take_snapshot(refresh); },
-          [this](auto done) { reloader_.request(std::move(done)); }) {}
+          loop_, [this] { return info(); }, [this](bool refresh) { return take_snapshot(refresh); }, commands(),
+          inherited_admin_socket(inheritance_.get())) {}
 
 std::expected<void, Server::Failure> Server::run() {
   table_->start_searches([this](const Problem& found) { on_problem(found); });
   on_timer();
   loop_.run();
+  while (state_ != State::stopped && upgrader_.ready()) {
+    upgrader_.hand_over(signals_);
+    loop_.run();
+  }
   if (failure_) return std::unexpected(*failure_);
   return {};
 }
@@ -49,7 +63,9 @@ std::expected<void, Server::Failure> Server::run() {
 void Server::on_timer() {
   switch (state_) {
     case State::resolving:
-      if (table_->has_searches() && table_->resolving() && loop_.now() < started_ + route::kResolveTimeout) {
+      // After an upgrade, streams are waiting.
+      if (!inheritance_ && table_->has_searches() && table_->resolving() &&
+          loop_.now() < started_ + route::kResolveTimeout) {
         timer_.start(kResolvePoll);
       } else {
         try_listening();
@@ -79,6 +95,7 @@ void Server::try_listening() {
   // Do not listen while a guest has a fatal problem: in WSL's mirrored mode, the guest needs these same ports.
   if (std::ranges::any_of(table_->guests(), &discovery::Resolver::fatal)) return;
   const auto bound = listen();
+  end_inheritance();
   if (bound) return;
   close();
   if (std::ranges::none_of(table_->guests(), &discovery::Resolver::awaits_first_answer)) {
@@ -89,7 +106,7 @@ void Server::try_listening() {
 }
 
 Result<void> Server::listen() {
-  const auto free = os::free_descriptors();
+  const auto free = free_descriptors_ = inheritance_ ? inheritance_->handover.free_descriptors : os::free_descriptors();
   const auto& metrics = table_->config().metrics;
   const auto reserved =
       tunnels_.descriptors(free) + (metrics ? admin::MetricsServer::kMaxScrapers + metrics->binds.size() : 0);
@@ -97,6 +114,7 @@ Result<void> Server::listen() {
     state_ = State::flushing;
     timer_.start(Duration{0});
   });
+  if (inheritance_) restore_before_listening(relay);
   auto bound = tunnels_.listen(listeners_, free);
   if (bound && metrics)
     bound =
@@ -107,6 +125,7 @@ Result<void> Server::listen() {
   timer_.stop();
   why_not_listening_.clear();
   start_tunnels(relay);
+  if (inheritance_) restore_streams(relay);
   os::tell_service_manager("READY=1");
   start_task();
   return {};
@@ -122,7 +141,7 @@ void Server::start_tunnels(route::Relay& relay) {
       if (first && failure_) failure_->token_refused = refused;
     };
   }
-  tunnels_.start(relay, on_fatal);
+  tunnels_.start(relay, options_.version, on_fatal);
   const auto& gateway = table_->config().gateway;
   if (!gateway || !tunnels_.awaits_first_invitation() || !os::is_terminal(os::Output::err)) return;
   // Suggest an address only if this host has exactly one and it is public. Otherwise the agent may not reach it.
@@ -216,6 +235,7 @@ admin::Readiness Server::readiness() const {
 admin::InstanceInfo Server::info() const {
   return {.name = options_.name,
           .command = options_.command,
+          .version = options_.version,
           .is_service = options_.unattended || os::has_service_manager(),
           .readiness = readiness()};
 }

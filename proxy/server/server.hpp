@@ -1,22 +1,25 @@
 #pragma once
 
 #include "proxy/admin/admin_server.hpp"
+#include "proxy/admin/instances.hpp"
 #include "proxy/admin/metrics_server.hpp"
 #include "proxy/server/reloader.hpp"
 #include "proxy/server/server_task.hpp"
 #include "proxy/server/tunnel_manager.hpp"
+#include "proxy/server/upgrader.hpp"
 
 namespace towline::server {
 
-// The running process: it starts to listen, applies reloads, and stops.
-class Server {
+// The running process: it starts to listen, applies reloads, upgrades, and stops.
+class Server final : Upgrader::Callbacks {
  public:
   struct Options {
     std::string name;
     std::string version;
-    std::string command;    // the command that `status` shows
-    std::string file;       // the configuration file as the user wrote it; empty if flags gave the routes
-    std::string state_dir;  // as the user wrote it; empty if not given
+    std::vector<std::string> arguments;  // the command line as it was given, without the program
+    std::string command;                 // the command that `status` shows
+    std::string file;                    // the configuration file as the user wrote it; empty if flags gave the routes
+    std::string state_dir;               // as the user wrote it; empty if not given
     // True for a Windows service, which keeps retrying after a failure that would otherwise end the process.
     bool unattended = false;
     LoadConfig load;
@@ -28,8 +31,9 @@ class Server {
     bool token_refused = false;
   };
 
-  // `table` must have passed its check().
-  Server(route::SharedState& shared, std::unique_ptr<route::RouteTable> table, TunnelManager& tunnels, Options options);
+  // `table` must have passed its check(). `inheritance` is null unless an upgrade has started this program.
+  Server(route::SharedState& shared, std::unique_ptr<route::RouteTable> table, TunnelManager& tunnels, Options options,
+         std::unique_ptr<Inheritance> inheritance);
 
   // Runs the loop until the server has stopped.
   std::expected<void, Failure> run();
@@ -55,6 +59,15 @@ class Server {
   void stop_listening();
   void close();
 
+  [[nodiscard]] Result<void> may_upgrade() const override;
+  std::optional<std::size_t> prepare_to_save() override;
+  Handover save() override;
+  void restore_before_listening(route::Relay& relay);
+  void restore_streams(route::Relay& relay);
+  void end_inheritance();
+
+  admin::AdminServer::Commands commands();
+  Result<std::string> change_log_level(const std::string& name);
   [[nodiscard]] admin::Readiness readiness() const;
   [[nodiscard]] admin::InstanceInfo info() const;
   admin::Snapshot take_snapshot(bool refresh);
@@ -64,6 +77,10 @@ class Server {
   std::unique_ptr<route::RouteTable> table_;
   TunnelManager& tunnels_;
   Options options_;
+  std::unique_ptr<Inheritance> inheritance_;  // until the streams have been restored
+  std::optional<admin::Done> upgraded_;       // the result of the upgrade that started this program
+  std::optional<log::Level> log_level_;       // as `log-level` has set it
+  std::size_t free_descriptors_ = 0;
   State state_ = State::resolving;
   bool stopping_ = false;  // false: the server listens again after it has drained
   Duration started_;
@@ -74,8 +91,10 @@ class Server {
   std::optional<route::Relay> relay_;
   std::optional<admin::MetricsServer> metrics_;
   std::unique_ptr<ServerTask> task_;
+  event::Work disposal_;
   event::Timer timer_;
   Reloader reloader_;
+  Upgrader upgrader_;
   event::StopSignals signals_;
   admin::AdminServer admin_;
 };

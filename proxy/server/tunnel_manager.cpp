@@ -70,11 +70,14 @@ Result<void> TunnelManager::listen(net::ListenerRegistry& listeners, std::size_t
   return {};
 }
 
-void TunnelManager::start(route::Relay& relay, const std::function<void(const Problem&)>& on_fatal) {
+void TunnelManager::start(route::Relay& relay, const std::string& version,
+                          const std::function<void(const Problem&)>& on_fatal) {
   for (const auto& entry : bindings_) {
     agents_.emplace_back(
-        loop_, pool_, tunnel::Agent::Options{.config = *config_, .relay = relay, .directory = directory_}, entry.first,
-        entry.second, [this, &entry, on_fatal](const Problem& refusal) { on_refused(entry.first, refusal, on_fatal); });
+        loop_, pool_,
+        tunnel::Agent::Options{.config = *config_, .relay = relay, .directory = directory_, .version = version},
+        entry.first, entry.second,
+        [this, &entry, on_fatal](const Problem& refusal) { on_refused(entry.first, refusal, on_fatal); });
   }
 }
 
@@ -104,6 +107,28 @@ std::size_t TunnelManager::streams() const {
   auto count = gateway_ ? gateway_->streams() : 0;
   for (const auto& agent : agents_) count += agent.streams();
   return count;
+}
+
+std::size_t TunnelManager::memory_held() const {
+  auto total = gateway_ ? gateway_->memory_held() : 0;
+  for (const auto& agent : agents_) total += agent.memory_held();
+  return total;
+}
+
+tunnel::SavedTunnels TunnelManager::save() {
+  tunnel::SavedTunnels all;
+  if (gateway_) all.remote_agents = gateway_->save();
+  for (auto& agent : agents_) {
+    if (auto saved = agent.save()) all.agents.push_back(std::move(*saved));
+  }
+  return all;
+}
+
+void TunnelManager::restore(const tunnel::SavedTunnels& saved, net::RestoredSockets& sockets) {
+  if (gateway_) gateway_->restore(saved.remote_agents, sockets);
+  for (auto& agent : agents_) {
+    for (const auto& each : saved.agents) agent.restore(each, sockets);
+  }
 }
 
 void TunnelManager::close() {

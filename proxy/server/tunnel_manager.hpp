@@ -21,7 +21,7 @@ class TunnelManager {
 
   Result<void> listen(net::ListenerRegistry& listeners, std::size_t free_descriptors);
   // `on_fatal`, if given, is called when every gateway has refused a token that never worked.
-  void start(route::Relay& relay, const std::function<void(const Problem&)>& on_fatal);
+  void start(route::Relay& relay, const std::string& version, const std::function<void(const Problem&)>& on_fatal);
   // Applies a reloaded Config. Its gateway and agent settings must be unchanged; only routes may differ.
   void reconfigure(const std::shared_ptr<const config::Config>& config);
   [[nodiscard]] std::vector<tunnel::PeerState> states() const;
@@ -29,6 +29,11 @@ class TunnelManager {
   [[nodiscard]] std::size_t streams() const;
   // Resets all streams and closes all links. listen() and start() may be called again afterwards.
   void close();
+  [[nodiscard]] std::size_t memory_held() const;
+  tunnel::SavedTunnels save();
+  // Call it after start(). It adds the sockets of the restored streams to `sockets`.
+  void restore(const tunnel::SavedTunnels& saved, net::RestoredSockets& sockets);
+  tunnel::Sightings sightings() { return gateway_ ? gateway_->sightings() : tunnel::Sightings(); }
 
   [[nodiscard]] bool awaits_first_invitation() const { return gateway_ && gateway_->members().empty(); }
 

@@ -32,8 +32,15 @@ struct ServiceSpec {
 };
 
 std::filesystem::path service_state_directory(const std::string& name, const config::Config& config);
-// Maps the name of each installed gateway service to its state directory.
-std::map<std::string, std::filesystem::path> installed_gateways();
+
+struct InstalledService {
+  std::string command;
+  std::filesystem::path state_directory;
+  bool is_gateway = false;
+};
+
+// The services that `service install` has made, by name.
+std::map<std::string, InstalledService> installed_services();
 
 // Adds the steps that put keys and a kubeconfig in the service's state directory, so that no secret is in its command
 // line. Used on both platforms.

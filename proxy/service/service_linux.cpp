@@ -112,22 +112,52 @@ bool systemd_runs() {
   return present("/run/systemd/system");
 }
 
+// The service's process, if it works and can become what the unit `text` describes without a restart.
+std::optional<admin::Instance> upgradable_process(const std::string& name, const std::string& text) {
+  // The packages' unit is in the second place, and counts until `service install` writes one of that name.
+  const auto unit = present(unit_path(name)) ? unit_path(name) : "/usr/lib/systemd/system" / unit_path(name).filename();
+  if (!has_same_environment(read_text_file(unit).value_or(""), text)) return std::nullopt;
+  for (const auto& each : admin::find_instances(name)) {
+    if (each.answer && each.info.is_service && admin::can_hand_over(each) &&
+        each.info.readiness.state == admin::Readiness::State::ready)
+      return each;
+  }
+  return std::nullopt;
+}
+
+InstallStep upgrade_step(const admin::Instance& running, const std::vector<std::string>& command) {
+  return {.description = fmt::format("upgrade process {} in place, with its streams", running.address.pid),
+          .action = [=]() -> Result<void> {
+            const auto done = admin::upgrade_instance(running, command);
+            if (done) {
+              os::write_output(os::Output::out, fmt::format("  {}\n", printable(done->text)));
+              return {};
+            }
+            return problem(
+                fmt::format("the service is installed, but its process runs on as before: {}", done.error().what),
+                fmt::format("{}\nMend that and install it again, or run `systemctl restart {}`.",
+                            split(done.error().fix, '\n').front(), running.address.name));
+          }};
+}
+
 }  // namespace
 
 fs::path service_state_directory(const std::string& name, const config::Config& /*config*/) {
   return state_directory_of(name);
 }
 
-std::map<std::string, fs::path> installed_gateways() {
-  std::map<std::string, fs::path> found;
+std::map<std::string, InstalledService> installed_services() {
+  std::map<std::string, InstalledService> found;
   std::error_code error;
   for (fs::directory_iterator entry(unit_path("").parent_path(), error); !error && entry != fs::directory_iterator();
        entry.increment(error)) {
     const std::string name = entry->path().stem();
     if (admin::service_name(name) != name || entry->path() != unit_path(name)) continue;
     const auto text = read_text_file(entry->path()).value_or("");
-    if (text.starts_with(kUnitMark) && text.contains(fmt::format("\n{}\n", kGatewayMark)))
-      found[name] = state_directory_of(name);
+    if (!text.starts_with(kUnitMark)) continue;
+    found[name] = {.command = command_of_unit(text),
+                   .state_directory = state_directory_of(name),
+                   .is_gateway = text.contains(fmt::format("\n{}\n", kGatewayMark))};
   }
   return found;
 }
@@ -168,11 +198,13 @@ Result<InstallPlan> plan_install(const ServiceSpec& spec) {
     command.insert(command.end(), {"--kubeconfig", fs::path("/var/lib") / spec.name / kKubeconfigCopy});
   plan_keys(plan, spec);
   const auto unit = spec.name + ".service";
-  plan.steps.push_back(write_step(unit_path(spec.name), systemd_unit(spec.name, command, spec.config)));
+  const auto text = systemd_unit(spec.name, command, spec.config);
+  const auto running = upgradable_process(spec.name, text);
+  plan.steps.push_back(write_step(unit_path(spec.name), text));
   plan.steps.push_back(systemctl({"daemon-reload"}));
   plan.steps.push_back(systemctl({"enable", unit}));
   // Ignore a failed restart: await_service() then reports the cause, which systemctl does not.
-  plan.steps.push_back(ignoring_failure(systemctl({"restart", unit})));
+  plan.steps.push_back(running ? upgrade_step(*running, command) : ignoring_failure(systemctl({"restart", unit})));
   plan.await_service = [name = spec.name, unit] {
     return await_service(name, [&] { return state_without_process(unit); });
   };

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "proxy/base/encoding.hpp"
+#include "proxy/base/json.hpp"
 #include "proxy/base/text.hpp"
 #include "proxy/base/text_file.hpp"
 #include "proxy/net/network_profile_windows.hpp"
@@ -167,8 +168,8 @@ fs::path service_state_directory(const std::string& name, const config::Config& 
   return state_directory_of(kind_of(config), name);
 }
 
-std::map<std::string, fs::path> installed_gateways() {
-  std::map<std::string, fs::path> found;
+std::map<std::string, InstalledService> installed_services() {
+  std::map<std::string, InstalledService> found;
   for (const auto kind : {Kind::system, Kind::logon}) {
     std::error_code error;
     for (fs::directory_iterator entry(install_directory(kind, ""), error); !error && entry != fs::directory_iterator();
@@ -176,7 +177,12 @@ std::map<std::string, fs::path> installed_gateways() {
       const auto name = path_text(entry->path().filename());
       const auto text = read_text_file(path_text(entry->path() / kArgumentsFile)).value_or("");
       const auto stored = nlohmann::json::parse(text, nullptr, false);
-      if (stored.contains("gateway") && stored["gateway"] == true) found[name] = state_directory_of(kind, name);
+      if (!stored.is_object()) continue;
+      std::vector<std::string> words;
+      std::ranges::transform(member(stored, "arguments"), std::back_inserter(words), text_of);
+      found[name] = {.command = join(words, " "),
+                     .state_directory = state_directory_of(kind, name),
+                     .is_gateway = member(stored, "gateway") == true};
     }
   }
   return found;

@@ -80,4 +80,24 @@ WantedBy=multi-user.target
                      (std::chrono::ceil<std::chrono::seconds>(config.drain) + kTimeAfterDrain).count(), state);
 }
 
+std::string command_of_unit(std::string_view unit) {
+  for (const auto line : split(unit, '\n')) {
+    if (!line.starts_with("ExecStart=")) continue;
+    const auto after_program = line.starts_with("ExecStart=\"") ? line.find("\" ") + 1 : line.find(' ');
+    return std::string(trim(line.substr(std::min(after_program, line.size()))));
+  }
+  return "";
+}
+
+bool has_same_environment(std::string_view one, std::string_view other) {
+  const auto settings = [](std::string_view unit) {
+    auto lines = split(unit, '\n');
+    std::erase_if(lines, [](std::string_view line) {
+      return line.empty() || line.starts_with('#') || line.starts_with("Exec") || line.starts_with("TimeoutStopSec=");
+    });
+    return lines;
+  };
+  return settings(one) == settings(other);
+}
+
 }  // namespace towline::service

@@ -17,4 +17,9 @@ constexpr std::string_view kGatewayMark = "# This is a gateway.";
 std::string systemd_unit(const std::string& name, const std::vector<std::string>& command,
                          const config::Config& config);
 
+// The arguments in a unit's ExecStart, as they are written there.
+std::string command_of_unit(std::string_view unit);
+// Whether two units give a process the same surroundings, so that going from one to the other needs no restart.
+bool has_same_environment(std::string_view one, std::string_view other);
+
 }  // namespace towline::service

@@ -22,6 +22,11 @@ std::vector<Candidate> LoadBalancer::plan() {
   return available;
 }
 
+Candidate LoadBalancer::find(const SavedCandidate& saved) const {
+  const auto found = std::ranges::find(targets_, saved.label, &Target::label);
+  return {.target = found == targets_.end() ? nullptr : *found, .destination = saved.destination()};
+}
+
 bool LoadBalancer::awaiting_names() const {
   return std::ranges::any_of(
       targets_, [](const Target* t) { return t->provider().destinations().empty() && t->provider().resolving(); });

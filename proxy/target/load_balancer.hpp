@@ -17,6 +17,8 @@ class LoadBalancer {
 
   // Returns every destination in the order for the next connection to try: round-robin, with ejected ones last.
   std::vector<Candidate> plan();
+  // The candidate that `saved` stands for. Its target is null if this port does not have it.
+  [[nodiscard]] Candidate find(const SavedCandidate& saved) const;
   // Whether a look-up is under way that may yield the first address of a target.
   [[nodiscard]] bool awaiting_names() const;
   [[nodiscard]] bool is_own_listener(const Endpoint& to) const { return local_addresses_.is_own_listener(to); }

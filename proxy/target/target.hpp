@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -13,10 +14,41 @@ namespace towline::target {
 
 class Target;
 
+// A Candidate in a handover. The label is empty if there is none.
+struct SavedCandidate {
+  static auto fields(auto& r) { return std::tie(r.label, r.port, r.address, r.agent); }
+  [[nodiscard]] Destination destination() const { return address ? Destination(*address) : Destination(agent); }
+  void set_destination(const Destination& destination);
+
+  std::string label;
+  std::uint16_t port = 0;
+  std::optional<IpAddress> address;
+  std::string agent;
+};
+
+struct SavedFailedCheck {
+  static auto fields(auto& r) { return std::tie(r.at, r.count, r.fault); }
+
+  SavedCandidate at;
+  std::uint32_t count = 0;
+  std::string fault;
+};
+
+struct SavedTarget {
+  static auto fields(auto& r) { return std::tie(r.label, r.state, r.in_use, r.last_error, r.failed_checks); }
+
+  std::string label;
+  std::uint8_t state = 0;  // a Target::State
+  bool in_use = false;
+  std::string last_error;
+  std::vector<SavedFailedCheck> failed_checks;
+};
+
 // One destination of one target.
 struct Candidate {
   bool operator==(const Candidate&) const = default;
   [[nodiscard]] std::string text() const;
+  [[nodiscard]] SavedCandidate save() const;
 
   Target* target = nullptr;
   Destination destination;
@@ -30,13 +62,15 @@ class Target {
   struct Options {
     std::string label;
     std::uint16_t port = 0;
-    bool optional = false;        // nothing is wrong if it never answers
-    bool proxy_protocol = false;  // it expects a PROXY header
+    bool optional = false;                            // nothing is wrong if it never answers
+    bool proxy_protocol = false;                      // it expects a PROXY header
+    const std::set<std::string>* draining = nullptr;  // the labels of the targets that take no new streams
   };
 
   Target(event::Loop& loop, std::shared_ptr<Provider> provider, Options options);
 
   [[nodiscard]] State state() const { return state_; }
+  [[nodiscard]] bool draining() const { return draining_ != nullptr && draining_->contains(label_); }
   [[nodiscard]] bool unused() const { return optional_ && !in_use_; }
   // The latest failure's reason. Empty once every destination has recovered.
   [[nodiscard]] const std::string& last_error() const { return last_error_; }
@@ -55,7 +89,8 @@ class Target {
   // Whether the destination has accepted and closed without a byte, and has not replied since.
   [[nodiscard]] bool hangs_up(const Destination& destination) const;
   [[nodiscard]] bool has_available() const;
-  // Returns the destinations, ejected ones last. If `leading` (this target is tried first), the others are rotated.
+  // Returns the destinations, ejected ones last, or none while it drains. If `leading` (this target is tried first),
+  // the others are rotated.
   [[nodiscard]] std::vector<Candidate> candidates(bool leading);
 
   void record_attempt(const Destination& destination);
@@ -72,6 +107,10 @@ class Target {
   // Records a health check; an empty `fault` is a pass. A destination that fails is ejected until it passes, whatever
   // dials show. Returns its number of consecutive failures.
   unsigned record_checked(const Destination& destination, std::string_view fault, bool replied);
+
+  [[nodiscard]] SavedTarget save() const;
+  // Failed checks are restored only if the target is still `checked`, since only a check can clear them.
+  void restore(const SavedTarget& saved, bool checked);
 
  private:
   struct Failure {
@@ -96,6 +135,7 @@ class Target {
   std::uint16_t port_;
   bool optional_;
   bool proxy_protocol_;
+  const std::set<std::string>* draining_;
   State state_ = State::unknown;
   bool in_use_ = false;
   std::string reason_;  // why it was last down

@@ -8,7 +8,7 @@ function(describe)
   string(JOIN " " name towline ${ARGN})
   file(APPEND ${PAGE} ".SS ${name}\n.nf\n${text}\n.fi\n")
   string(REGEX MATCH "Subcommands:(\n  [^\n]*)*" listed "${help}")
-  string(REGEX MATCHALL "\n  [a-z]+" commands "${listed}")
+  string(REGEX MATCHALL "\n  [a-z][a-z-]*" commands "${listed}")
   foreach(command ${commands})
     string(STRIP "${command}" command)
     describe(${ARGN} ${command})
@@ -28,7 +28,8 @@ It never ends the cluster's TLS.
 describe()
 file(APPEND ${PAGE} [[
 .SH SIGNALS
-SIGHUP reloads the file. SIGINT or SIGTERM closes the ports and lets connections finish; a second one cuts them.
+SIGHUP reloads the file, and SIGUSR2 upgrades.
+SIGINT or SIGTERM closes the ports and lets connections finish; a second one cuts them.
 .SH EXIT STATUS
 0 on success, 1 on a failure at run time, and 2 on bad usage or configuration.
 .SH SEE ALSO

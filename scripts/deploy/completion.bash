@@ -3,6 +3,7 @@
 
 _towline() {
   local current=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD - 1]} command=() word words='' help
+  local subcommands='/^Subcommands:/,/^$/s/^  ([a-z][a-z-]*) .*/\1/p'
   help=$("${COMP_WORDS[0]}" --help 2>/dev/null)
   for word in "${COMP_WORDS[@]:1:COMP_CWORD-1}"; do
     if [[ $word == -- ]]; then
@@ -20,12 +21,13 @@ _towline() {
     --for) words='kubectl join logs juju talosctl' ;;
     --health) words='off tcp tls https' ;;
     --encrypt) words='auto always never' ;;
-    --log-level) words='debug info warning error off' ;;
+    --log-level | log-level) words='debug info warning error off' ;;
     --log-format) words='text json' ;;
     bootstrap) words='juju k0s kubeadm' ;;
     --) words='forward gateway agent run' ;;
     --log-file | --state-dir) ;;
-    *) words=$(sed -En '/^Subcommands:/,/^$/s/^  ([a-z]+) .*/\1/p' <<<"$help") ;;
+    help) words=$("${COMP_WORDS[0]}" --help | sed -En "$subcommands") ;;
+    *) words=$(sed -En "$subcommands" <<<"$help") ;;
   esac
   [[ $current != -* ]] || words=$(sed -En 's/^  (-[a-z],)?(--[a-z-]+).*/\2/p' <<<"$help")
   mapfile -t COMPREPLY < <(compgen -W "$words" -- "$current")

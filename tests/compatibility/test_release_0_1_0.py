@@ -9,19 +9,11 @@ from support import interface
 from support.middlebox import Middlebox
 from support.sockets import (PATIENCE, assert_round_trip, background, client_hello, random_bytes, read_exactly,
                              read_to_end, reset, transfer, wait_for)
-from support.towline import COMMAND, run
+from support.towline import BINARY, COMMAND, run
+from support.upgrades import try_upgrade, upgrade
 
 pytestmark = pytest.mark.linux
 NAMES = json.loads(Path(__file__).with_name("names-0.1.0.json").read_text())
-
-
-@pytest.fixture
-def released():
-    path = Path(os.environ.get("CACHE", "/nonexistent")) / "released/0.1.0/towline"
-    if not path.exists():
-        pytest.skip("needs release 0.1.0, which scripts/test builds where the git history has it")
-    assert run("--version", program=[path]).stdout == "towline 0.1.0\n"
-    return [path]
 
 
 @pytest.fixture
@@ -58,13 +50,13 @@ def test_every_flag_key_field_and_metric_is_still_there(names_of):
 
 @pytest.mark.parametrize("encrypt", ["auto", "always", "never"])
 @pytest.mark.parametrize("old_end", ["gateway", "agent"])
-def test_a_tunnel_to_it_carries_a_stream_across_a_cut(released, gateway, server, cleanup, old_end, encrypt):
+def test_a_tunnel_to_it_carries_a_stream_across_a_cut_and_an_upgrade(released, gateway, server, cleanup, old_end, encrypt):
     program = {"gateway": COMMAND, "agent": COMMAND, old_end: released}
     target, outside = server().listen(), gateway("--encrypt", encrypt).start(program=program["gateway"])
     path = Middlebox(outside.listen_address)
     cleanup.callback(path.close)
     token = outside.invite(via=path.address, program=program["gateway"])
-    outside.agent("--token", token, target.label, program=program["agent"]).wait_log("connected as")
+    (agent := outside.agent("--token", token, target.label, program=program["agent"])).wait_log("connected as")
     target.accept().close()
     client = outside.connect()
     client.sendall(hello := client_hello())
@@ -73,7 +65,23 @@ def test_a_tunnel_to_it_carries_a_stream_across_a_cut(released, gateway, server,
     assert_round_trip(client, accepted)
     path.cut()
     background(transfer, client, accepted, random_bytes(4 << 20)).result(PATIENCE)
-    background(transfer, accepted, client, random_bytes(4 << 20)).result(PATIENCE)
+    sending = background(transfer, accepted, client, random_bytes(4 << 20))
+    assert upgrade(agent if old_end == "gateway" else outside) == (1, 0)
+    sending.result(PATIENCE)
+    assert_round_trip(client, accepted)
+
+
+def test_it_is_neither_upgraded_nor_upgraded_to(released, forward, server, tmp_path):
+    listener = server().listen()
+    (link := tmp_path / "towline").symlink_to(BINARY)
+    old, new = forward(listener, program=released), forward(listener, program=[link])
+    link.unlink()
+    link.symlink_to(*released)
+    for relay, why in ((old, "is towline 0.1.0, which cannot hand over"), (new, "0.1.0, which is too old to take over")):
+        stream = relay.connect(), listener.accept()
+        result = try_upgrade(relay)
+        assert result.returncode == 1 and why in result.stderr
+        assert_round_trip(*stream)
 
 
 @pytest.fixture

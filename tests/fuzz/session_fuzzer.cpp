@@ -2,22 +2,8 @@
 #include <cstdlib>
 
 #include "proxy/base/bytes.hpp"
+#include "tests/fuzz/without_loop.hpp"
 #include "tests/unit/simulated_streams.hpp"
-
-// A simulated tunnel has no pipes. These stand in for the code that would otherwise bring in the event loop and the
-// log. NOLINTBEGIN(readability-convert-member-functions-to-static)
-namespace towline {
-Duration event::Loop::now() const {
-  std::abort();
-}
-pump::PipePool::Lease pump::PipePool::borrow() {
-  std::abort();
-}
-void pump::PipePool::take_back(std::unique_ptr<net::Pipe> /*pipe*/) {
-  std::abort();
-}
-}  // namespace towline
-// NOLINTEND(readability-convert-member-functions-to-static)
 
 namespace {
 
@@ -77,6 +63,9 @@ void act(ByteReader& in, HealthyTunnel& tunnel, Pair& victim) {
     case 8:
       forge_frame(in, tunnel, 2, victim);
       break;
+    case 12:
+      tunnel.upgrade((choice & 0x40U) != 0);
+      break;
     case 9:
     case 10:
     case 11:
@@ -89,8 +78,9 @@ void act(ByteReader& in, HealthyTunnel& tunnel, Pair& victim) {
 
 }  // namespace
 
-// The input is a script for two streams: writes, pauses, half-closes, resets and cuts, which move the streams between
-// links, and forged frames about the second stream. The first must end as it would have without cuts and forgeries.
+// The input is a script for two streams: writes, pauses, half-closes, resets, cuts and upgrades, which move the streams
+// between links, and forged frames about the second stream. The first must end as it would have without cuts and
+// forgeries.
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {  // NOLINT(*-naming)
   static doctest::Context context;
   context.setAsDefaultForAssertsOutOfTestCases();

@@ -6,6 +6,7 @@ import pytest
 import relay_scenarios
 import testbed
 import tunnel_scenarios
+import upgrade_scenarios
 from support.needs import need, need_programs
 from support.towline import BINARY
 
@@ -67,3 +68,13 @@ def test_held_clients_share_one_prober_and_are_all_released(bed):
 def test_clients_held_for_a_dead_port_leave_connections_for_a_healthy_one(bed):
     outcome = relay_scenarios.dead_port(bed, limit=20)
     assert (outcome["lost"], outcome["held and lost"]) == (0, 0)
+
+
+@pytest.mark.parametrize("role", ["forward", "gateway", "agent"])
+def test_an_upgrade_fails_no_request(bed, role):
+    outcome = upgrade_scenarios.upgrade(bed, role, streams=300)
+    assert (outcome["lost"], outcome["failed requests"]) == (0, 0)
+
+
+def test_listing_the_streams_fails_no_request(bed):
+    assert upgrade_scenarios.listing(bed, streams=300)["failed requests"] == 0

@@ -126,6 +126,26 @@ def test_install_names_the_command_that_it_replaces(machine):
     assert ["Until now, towline ran: forward 127.0.0.2:1" in each for each in outputs] == [False, False, True]
 
 
+def test_a_repeated_install_upgrades_in_place_and_list_shows_the_service(machine, echo, server):
+    line = "towline service install -- forward %s --bind 127.0.0.1 --drain 0s -p %d"
+    assert "No service is installed" in machine.must("towline service list")
+    machine.must(line % (echo(b"a").label, 6443))
+    pid, second = machine.unit("towline")["MainPID"], echo(b"b")
+    with connect(FRONT) as old:
+        assert greeting(old) == b"a"
+        result = machine.run(line % (second.label, server("127.0.0.1", 7000).listen().port))
+        assert result.returncode == 1 and re.search("runs on as before: .*7000: address already in use", result.stderr)
+        assert "1 stream carried, and 0 could not be" in machine.must(line % (second.label, 6443))
+        assert is_served(b"b") and echoes(old) and machine.unit("towline")["MainPID"] == pid
+        machine.must("towline upgrade")
+        assert is_served(b"b") and echoes(old)
+    for user in ("root", "nobody"):
+        assert re.search(rf"(?m)^towline +running +{pid} .* forward {second.label}",
+                         machine.must(f"setpriv --reuid={user} towline service list"))
+    machine.must("systemctl stop towline")
+    assert json.loads(machine.must("towline service list --json"))["services"][0]["state"] == "stopped"
+
+
 def test_the_journal_gets_priorities_and_one_timestamp_and_a_reload_names_the_copy(machine, server):
     dead = server()
     install(machine, "relay", ROUTE % (6443, dead.label, "30s"), "/root/mine.toml")

@@ -1,5 +1,6 @@
 """What scripts/package has put in dist/."""
 
+import json
 import os
 import re
 import subprocess
@@ -7,9 +8,9 @@ import tarfile
 import zipfile
 
 import pytest
-from cluster import HOST, Cluster
+from cluster import CONTROLLER, HOST, Cluster
 from machine import Machine
-from node import start_node
+from node import IMAGE, start_node
 from support.echo import greeting
 from support.hardening import missing_protections
 from support.needs import need_programs, need_root
@@ -72,11 +73,12 @@ def test_the_deb_has_its_manual_and_the_unit_of_service_install(machine):
         re.findall(r"(?m)^(?!State)\w+=.*", unit.replace(" --state-dir /var/lib/towline", ""))
 
 
-def test_an_upgrade_of_the_deb_keeps_a_relay_a_gateway_and_an_agent_working(machine, echo):
-    """The older package is this one, with the version and the unit of 0.1.0."""
+def test_an_upgrade_of_the_deb_from_0_1_0_restarts_it(machine, echo, released):
+    """The older package is this one, with the program, the version and the unit of 0.1.0."""
+    machine.write("/root/released", released[0].read_bytes())
     machine.must("dpkg-deb -R new.deb old; sed -i 's/^Version:.*/Version: 0.1.0/' old/DEBIAN/control\n"
                  "sed -i '/^ProtectProc/a ProcSubset=pid' old/lib/systemd/system/towline.service\n"
-                 "dpkg-deb -Znone -b old old.deb; dpkg -i old.deb")
+                 "cp released old/usr/bin/towline; dpkg-deb -Znone -b old old.deb; dpkg -i old.deb")
     route = '[[route]]\nbind = "127.0.0.1"\nports = %d\nto = "%s"\n'
     machine.write("/etc/towline/towline.toml", f'drain = "0s"\n[gateway]\n{route % (6443, "agent")}'
                                                f'{route % (8132, (first := echo(b"a")).label)}')
@@ -97,6 +99,43 @@ def test_an_upgrade_of_the_deb_keeps_a_relay_a_gateway_and_an_agent_working(mach
     assert greetings() == b"ab"
     machine.must("towline service uninstall --name agent; dpkg --purge towline; ! test -e /usr/bin/towline")
     assert machine.unit("towline")["ActiveState"] == "inactive"
+
+
+@pytest.mark.timeout(400)
+def test_a_newer_deb_leaves_a_real_watch_and_exec_uncut(tmp_path, cleanup):
+    lab = Cluster(tmp_path, cleanup)
+    lab.start_api()
+    host = Machine("host", tmp_path, lab.host, cleanup, towline=None)
+    host.write("/root/this.deb", next(DIST.glob("*.deb")).read_bytes())
+    host.write("/etc/towline/towline.toml", f'[[route]]\nports = 6443\nto = "{CONTROLLER}"\n')
+    host.must("dpkg-deb -R this.deb newer; sed -i 's/^Version:.*/&+1/' newer/DEBIAN/control\n"
+              "dpkg-deb -Znone -b newer newer.deb; dpkg -i this.deb; systemctl enable --now towline")
+    lab.wait_ready()
+    start_node(lab, lab.controller, CONTROLLER)
+    placed = {"spec": {"nodeName": "node", "hostNetwork": True, "automountServiceAccountToken": False}}
+    lab.must("kubectl", "create", "serviceaccount", "default")
+    lab.must("kubectl", "run", "pod", f"--image={IMAGE}", f"--overrides={json.dumps(placed)}")
+    wait_for(lambda: " Running " in lab.kubectl(lab.controller, "get", "pods").stdout, "the pod", 100)
+    relayed = ["kubectl", f"--server=https://{HOST}:6443", "--tls-server-name=kubernetes"]
+    watch, events = lab.spawn(lab.worker, *relayed, "get", "namespaces", "--watch", "-o", "name")
+    session, numbers = lab.spawn(lab.worker, *relayed, "exec", "pod", "--", "/busybox", "sh", "-c",
+                                 "i=0; while echo $((i += 1)); do /busybox usleep 10000; done")
+    wait_for(lambda: "default" in events.read_text() and "\n3\n" in numbers.read_text(), "the watch and the exec")
+
+    def streams():
+        return [(each["id"], each["peer"]) for each in json.loads(host.must("towline streams --json"))["streams"]]
+
+    pid, before = host.unit("towline")["MainPID"], streams()
+    assert re.search(r"streams carried, and 0 could not be", host.must("dpkg -i newer.deb"))
+    assert host.unit("towline")["MainPID"] == pid and host.must(f"readlink /proc/{pid}/exe") == "/usr/bin/towline\n"
+    lab.must("kubectl", "create", "namespace", "after")
+    count = len(numbers.read_text().split()) + 20
+    wait_for(lambda: "namespace/after" in events.read_text() and len(numbers.read_text().split()) > count, "more")
+    assert numbers.read_text().split()[:count] == [str(number + 1) for number in range(count)]
+    assert (watch.poll(), session.poll()) == (None, None) and streams() == before
+
+    host.must("echo nonsense >> /etc/towline/towline.toml")
+    assert "still runs the previous towline" in host.run("dpkg -i newer.deb").stderr and streams() == before
 
 
 @pytest.mark.timeout(400)

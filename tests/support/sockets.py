@@ -107,9 +107,9 @@ def send_and_end(sock, data):
     sock.shutdown(socket.SHUT_WR)
 
 
-def fill(sock):
+def fill(sock, byte=None):
     """Writes until every buffer on the way is full, and returns what it wrote."""
-    block, total = random_bytes(MIB), 0
+    block, total = byte * MIB if byte else random_bytes(MIB), 0
     sock.settimeout(0.3)
     try:
         while total < 512 * MIB:

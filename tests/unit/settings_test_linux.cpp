@@ -58,7 +58,7 @@ TEST_CASE("the reference has no key that is not a setting") {
 
 TEST_CASE("the manual says which settings a reload cannot change") {
   const auto page = manual_page("operating.md");
-  const auto start = page.find("- These need a restart");
+  const auto start = page.find("- These need an [upgrade]");
   const auto sentence = page.substr(start, page.find(".\n", start) - start);
   for (const auto& setting : settings()) {
     CAPTURE(setting.key);

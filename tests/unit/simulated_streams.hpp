@@ -124,18 +124,32 @@ struct Run {
     }
   }
 
+  // The other end may or may not hear of the upgrade, and of the loss of its control link.
+  void upgrade(bool at_gateway) {
+    auto& peer = at_gateway ? static_cast<tunnel::Session&>(world.agent.session) : world.gateway.session;
+    auto sockets = at_gateway ? world.gateway.upgrade() : world.agent.upgrade();
+    for (auto& [stream, pair] : pairs) {
+      auto& socket = (at_gateway ? pair.client : pair.target).socket;
+      if (socket && sockets.has_had(socket->id())) socket = sockets.take(socket->id());
+    }
+    if (world.rng.one_in(2)) peer.receive(tunnel::Upgrading{});
+    if (!world.rng.one_in(10)) peer.disconnect();
+    ++upgrades;
+  }
+
   [[nodiscard]] bool over() const {
     return world.gateway.session.streams() + world.agent.session.streams() == 0 &&
            std::ranges::none_of(
                pairs, [](const auto& each) { return each.second.client.socket || each.second.target.socket; });
   }
 
-  void storm() {
+  void storm(bool with_upgrades = false) {
     world.faulty = true;
     while (pairs.size() < 12 || !over()) {
       REQUIRE(world.now < 1h);
       world.faulty = world.now < 60s;
       if (pairs.size() < 12 && world.gateway.session.online() && world.rng.one_in(50)) open();
+      if (with_upgrades && world.faulty && world.rng.one_in(150)) upgrade(world.rng.one_in(2));
       step();
     }
     CHECK(world.gateway.pool.used() + world.agent.pool.used() == 0);
@@ -144,6 +158,7 @@ struct Run {
 
   SimulatedTunnel world;
   Duration resume;
+  std::size_t upgrades = 0;
   std::map<tunnel::StreamId, Pair> pairs;
 };
 

@@ -8,6 +8,7 @@
 #include <list>
 #include <random>
 
+#include "proxy/base/record.hpp"
 #include "proxy/tunnel/agent/agent_session.hpp"
 #include "proxy/tunnel/gateway/gateway_session.hpp"
 
@@ -129,6 +130,21 @@ class SimulatedTunnel {
       } else {
         return {*this, pool, {.terms = terms, .idle_plain_links = 2, .idle_encrypted_links = 2}};
       }
+    }
+
+    // Replaces the session by one that is restored from its encoded state. The old sockets fail.
+    net::RestoredSockets upgrade() {
+      std::string bytes;
+      RecordWriter(bytes).put(session.save());
+      tunnel::SavedSession saved;
+      RecordReader(bytes).get(saved);
+      std::destroy_at(&session);
+      new (&session) Session(make_session(saved.terms));
+      net::RestoredSockets sockets;
+      session.restore(saved, sockets);
+      logged_in = false;
+      world.control_dead_ = true;
+      return sockets;
     }
 
     [[nodiscard]] Duration now() const override { return world.now; }

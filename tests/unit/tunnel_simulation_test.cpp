@@ -6,6 +6,20 @@ namespace {
 constexpr std::size_t kWindow = 65536;
 constexpr SimulatedTunnel::Options kWithoutSharing{.shares = false, .window = kWindow};
 
+void check_as_in_calm(const Run& run) {
+  for (const auto& [stream, pair] : run.pairs) {
+    INFO("stream ", tunnel::StreamId{stream});
+    check_whole_or_reset(pair.client, pair.target);
+    check_whole_or_reset(pair.target, pair.client);
+    if (pair.refused) {
+      REQUIRE(small_hello().starts_with(pair.target.got));  // so a retry on another target is safe
+    } else {
+      check_unharmed(pair.client, pair.target);
+      check_unharmed(pair.target, pair.client);
+    }
+  }
+}
+
 TEST_CASE("in a storm, every stream ends as it would have in calm") {
   std::map<std::string, std::size_t> moves;
   for (const auto& options : {kWithoutSharing, SimulatedTunnel::Options{}, {.window = kWindow}}) {
@@ -14,23 +28,24 @@ TEST_CASE("in a storm, every stream ends as it would have in calm") {
       run.storm();
       for (const auto* move : {"new link", "lost its link", "turned quiet"})
         moves[(options.shares ? "" : "0.1.0: ") + std::string(move)] += run.world.gateway.noted(move);
-      for (const auto& [stream, pair] : run.pairs) {
-        INFO("stream ", tunnel::StreamId{stream});
-        check_whole_or_reset(pair.client, pair.target);
-        check_whole_or_reset(pair.target, pair.client);
-        if (pair.refused) {
-          REQUIRE(small_hello().starts_with(pair.target.got));  // so a retry on another target is safe
-        } else {
-          check_unharmed(pair.client, pair.target);
-          check_unharmed(pair.target, pair.client);
-        }
-      }
+      check_as_in_calm(run);
     });
   }
   CHECK(moves["0.1.0: new link"] > 200);
   CHECK(moves["new link"] > 200);
   CHECK(moves["lost its link"] > 200);
   CHECK(moves["turned quiet"] > 10);
+}
+
+TEST_CASE("in a storm with upgrades of either end, every stream ends as it would have in calm") {
+  std::size_t upgrades = 0;
+  for_seeds([&](std::uint64_t seed) {
+    Run run(seed, 1h, {.shares = seed % 4 != 0, .window = seed % 2 == 0 ? kWindow : SimulatedTunnel::Options().window});
+    run.storm(true);
+    check_as_in_calm(run);
+    upgrades += run.upgrades;
+  });
+  CHECK(upgrades > 500);
 }
 
 TEST_CASE("in a storm with too little time or memory to resume, every stream ends whole or reset") {

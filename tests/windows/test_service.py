@@ -121,6 +121,8 @@ def test_it_is_installed_relays_drains_on_stop_and_is_removed(service, server):
     address, arguments = route_to(listener.label)
     service.ok("install", "--", *arguments, "--drain", "1m")
     assert service.registered() == {"system"}
+    listed = wine(towline.BINARY, "service", "list").stdout
+    assert re.search(rf"(?m)^{service.name} +running +\d+ +[\d.]+ +forward {listener.label}", listed)
     settings = wine("reg", "query", rf"HKLM\System\CurrentControlSet\Services\{service.name}").stdout
     assert rf'"C:\Program Files\towline\{service.name}\towline.exe" service run' in settings
     assert re.search(r"Start\s+REG_DWORD\s+0x2", settings) and r"NT AUTHORITY\LocalService" in settings

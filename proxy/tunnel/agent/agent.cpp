@@ -31,7 +31,8 @@ Agent::Agent(event::Loop& loop, ReplayPool& pool, Options options, GatewayBindin
              .window = static_cast<std::uint32_t>(options_.config.resume_window),
              .encrypt = route().encrypt,
              .ports = {},
-             .capabilities = kCapabilities},
+             .capabilities = kCapabilities,
+             .version = options_.version},
       network_(tls::sha256(net::network_identity())),
       ordinal_(static_cast<std::size_t>(
           std::ranges::count_if(std::span(options_.config.routes).first(binding_.route),
@@ -51,6 +52,24 @@ Agent::Agent(event::Loop& loop, ReplayPool& pool, Options options, GatewayBindin
 
 Agent::~Agent() {
   options_.relay.local_addresses().set_gateway_listeners(this, {});
+}
+
+std::optional<SavedAgent> Agent::save() {
+  if (session() == nullptr) return std::nullopt;
+  return SavedAgent{.enrolment = binding_.enrolment.file_name(),
+                    .process = login_.process,
+                    .session_id = session_id_,
+                    .session = save_session()};
+}
+
+void Agent::restore(const SavedAgent& saved, net::RestoredSockets& sockets) {
+  if (saved.enrolment != binding_.enrolment.file_name()) return;
+  login_.process = saved.process;
+  session_id_ = saved.session_id;
+  AgentSession::Requests& self = *this;
+  restore_session(std::make_unique<AgentSession>(session_callbacks(), self, pool(),
+                                                 saved.session.terms_with(options_.config.resume_window)),
+                  saved.session, sockets);
 }
 
 PeerState Agent::state() const {
@@ -265,6 +284,11 @@ void Agent::on_change() {
   if (online()) {
     dial_timer_.stop();
     logins_.clear();
+    return;
+  }
+  if (session() != nullptr && session()->peer_upgrades()) {
+    pause_ = timers::kFirstRetry;
+    dial_timer_.start(Duration{0});  // the gateway's port stays open, and its next program answers
     return;
   }
   // Back off if the link was lost right after the login, so that reconnecting does not become a busy loop.

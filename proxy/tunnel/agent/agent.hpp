@@ -18,12 +18,18 @@ class Agent final : public SessionDriver, AgentSession::Requests {
     const config::Config& config;
     route::Relay& relay;
     std::filesystem::path directory;
+    std::string version;
   };
 
   // `on_fatal` is called when the gateway permanently refuses a token that has never worked.
   Agent(event::Loop& loop, ReplayPool& pool, Options options, GatewayBinding binding, tls::Identity identity,
         std::function<void(const Problem&)> on_fatal);
   ~Agent() override;
+
+  // Returns nullopt between sessions.
+  std::optional<SavedAgent> save();
+  // Does nothing if `saved` is for another gateway.
+  void restore(const SavedAgent& saved, net::RestoredSockets& sockets);
 
   [[nodiscard]] bool fatal() const { return fatal_; }
   [[nodiscard]] PeerState state() const;

@@ -13,8 +13,8 @@ void AgentSession::dispatch(const Frame& frame) {
 
 // The gateway repeats an Open after a new login, so it may be for a stream that exists, or that has ended.
 void AgentSession::on_frame(const Open& open) {
-  if (open.stream > last_stream_) {
-    last_stream_ = open.stream;
+  if (open.stream > last_stream()) {
+    set_last_stream(open.stream);
     requests_.on_open(open);
   } else {
     forget_unknown(open.stream);

@@ -50,7 +50,6 @@ class AgentSession final : public Session {
 
   Requests& requests_;
   AgentLinks links_;
-  StreamId last_stream_ = 0;
 };
 
 }  // namespace towline::tunnel

@@ -44,8 +44,11 @@ class TokenMatcher {
     const bool fresh = !has_seen(enrolment, secret);
     const auto* last = last_from(file);
     const bool new_to_file = !file.empty() && (last == nullptr || last->file_name() != enrolment.file_name());
-    binding.changed = fresh || new_to_file || enrolment.address.text() != token->address.text();
-    enrolment.address = token->address;
+    // A token that has been used before does not undo a move of the gateway.
+    const bool moves = enrolment.address != token->address && (fresh || !enrolment.moved);
+    binding.changed = fresh || new_to_file || moves;
+    if (moves) enrolment.address = token->address;
+    if (fresh) enrolment.moved = false;
     if (fresh) {
       renew_key(enrolment);
       enrolment.secret = secret;
@@ -148,12 +151,33 @@ Result<void> match(TokenMatcher& matcher, const config::Config& config) {
   return {};
 }
 
+// Applies each route's `gateway` to the one gateway that the route serves.
+Result<void> follow_moves(std::vector<GatewayBinding>& bindings, const config::Config& config) {
+  for (auto& binding : bindings) {
+    const auto& route = config.routes[binding.route];
+    const auto address = route.agent.value_or(config::AgentConfig()).gateway;
+    if (!address) continue;
+    auto& enrolment = binding.enrolment;
+    for (const auto& other : bindings) {
+      if (other.route != binding.route || other.enrolment.gateway == enrolment.gateway) continue;
+      return problem(
+          located(route.origin,
+                  fmt::format("{} is for one gateway, but this agent serves those at {} and {}",
+                              route.option_name("gateway"), enrolment.address.text(), other.enrolment.address.text())),
+          "Give the token of the one that has moved, which may be a used one. Once is enough.");
+    }
+    if (std::exchange(enrolment.address, *address) != *address) binding.changed = enrolment.moved = true;
+  }
+  return {};
+}
+
 }  // namespace
 
 Result<std::vector<GatewayBinding>> find_bindings(const config::Config& config, const std::vector<Enrolment>& stored,
                                                   const std::filesystem::path& base) {
   TokenMatcher matcher(stored, base);
   if (const auto matched = match(matcher, config); !matched) return std::unexpected(matched.error());
+  if (const auto followed = follow_moves(matcher.bindings, config); !followed) return std::unexpected(followed.error());
   for (auto& binding : matcher.bindings) {
     // State written by 0.1.0 can hold a new token with the old key. Give that token a new key.
     if (auto& enrolment = binding.enrolment;

@@ -136,7 +136,8 @@ Enrolment to_enrolment(const Json& file) {
           .secret = bytes_at(file, "secret"),
           .used = digest_at(file, "used"),
           .token_file = file.at("token_file").get<std::string>(),
-          .token_serial = file.at("token_serial").get<std::uint64_t>()};
+          .token_serial = file.at("token_serial").get<std::uint64_t>(),
+          .moved = file.value("moved", false)};
 }
 
 bool is_missing(const fs::path& path) {
@@ -212,7 +213,8 @@ Result<void> write_enrolment(const fs::path& directory, const Enrolment& enrolme
                                                             {"secret", tls::to_base64(enrolment.secret)},
                                                             {"used", text_of(enrolment.used)},
                                                             {"token_file", enrolment.token_file},
-                                                            {"token_serial", enrolment.token_serial}},
+                                                            {"token_serial", enrolment.token_serial},
+                                                            {"moved", enrolment.moved}},
                                                            enrolment.private_key));
 }
 

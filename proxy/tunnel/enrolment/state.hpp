@@ -54,6 +54,7 @@ struct Enrolment {
   std::optional<tls::Digest> used;  // digest of the last secret that the gateway accepted
   std::string token_file;           // the path as the user wrote it; finds this enrolment once that file is deleted
   std::uint64_t token_serial = 0;   // among enrolments with one token_file, the highest is from its latest token
+  bool moved = false;               // `address` was given with --gateway
 };
 
 Result<std::vector<Enrolment>> read_enrolments(const std::filesystem::path& directory);

@@ -107,7 +107,8 @@ Gateway::Gateway(event::Loop& loop, ReplayPool& pool, std::shared_ptr<const conf
       marker_(tls::to_hex(tls::view(welcome_.marker))),
       login_log_(loop, kRefusalBurst),
       ticket_log_(loop, kRefusalBurst),
-      registry_(loop, directory, std::move(registry), [this] { disconnect_revoked(); }) {}
+      registry_(loop, directory, std::move(registry), [this] { disconnect_revoked(); }),
+      sightings_(loop, directory, [this](Sightings& sightings) { update(sightings); }) {}
 
 Result<std::string> Gateway::listen(net::ListenerRegistry& listeners, std::size_t capacity) {
   GatewayListener::Callbacks& self = *this;
@@ -138,6 +139,7 @@ std::vector<PeerState> Gateway::states() const {
 }
 
 void Gateway::close() {
+  sightings_.write_now();
   listener_.reset();
   logins_.clear();
   for (auto& [name, agent] : agents_)
@@ -167,9 +169,48 @@ void Gateway::admit(GatewayListener::AcceptedLink link, const tls::Digest& key, 
     link.framed.close_gracefully();
     return;
   }
-  auto& agent = agents_[*verdict];
-  if (!agent) agent = std::make_unique<RemoteAgent>(loop_, pool_, config_, *verdict, key, pending_capacity_);
-  agent->log_in(std::move(link), login, welcome_);
+  agent_called(*verdict, key).log_in(std::move(link), login, welcome_);
+}
+
+RemoteAgent& Gateway::agent_called(const std::string& name, const tls::Digest& key) {
+  auto& agent = agents_[name];
+  if (!agent)
+    agent = std::make_unique<RemoteAgent>(loop_, pool_, config_, name, key, pending_capacity_,
+                                          [this] { sightings_.write_soon(); });
+  return *agent;
+}
+
+void Gateway::update(Sightings& sightings) const {
+  Sightings enrolled;
+  for (const auto& member : members()) {
+    if (!member.key) continue;
+    const auto key = tls::to_hex(tls::view(*member.key));
+    auto& seen = sightings[key];
+    if (const auto agent = agents_.find(member.name); agent != agents_.end()) agent->second->update(seen);
+    if (seen.at != 0) enrolled.insert(sightings.extract(key));
+  }
+  sightings = std::move(enrolled);
+}
+
+std::size_t Gateway::memory_held() const {
+  std::size_t total = 0;
+  for (const auto& [name, agent] : agents_) total += agent->memory_held();
+  return total;
+}
+
+std::vector<SavedRemoteAgent> Gateway::save() {
+  std::vector<SavedRemoteAgent> all;
+  for (auto& [name, agent] : agents_) {
+    if (auto saved = agent->save()) all.push_back(std::move(*saved));
+  }
+  return all;
+}
+
+void Gateway::restore(const std::vector<SavedRemoteAgent>& saved, net::RestoredSockets& sockets) {
+  for (const auto& agent : saved) {
+    const auto* member = registry_.find(agent.key);
+    if (member != nullptr && member->name == agent.name) agent_called(agent.name, agent.key).restore(agent, sockets);
+  }
 }
 
 void Gateway::on_data_link(GatewayListener::AcceptedLink link, const tls::Secret& ticket) {

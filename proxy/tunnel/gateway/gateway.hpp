@@ -4,6 +4,7 @@
 #include "proxy/net/network.hpp"
 #include "proxy/tunnel/enrolment/agent_registry.hpp"
 #include "proxy/tunnel/gateway/remote_agent.hpp"
+#include "proxy/tunnel/gateway/sighting_log.hpp"
 
 namespace towline::tunnel {
 
@@ -22,9 +23,14 @@ class Gateway final : GatewayListener::Callbacks {
   void reconfigure(std::shared_ptr<const config::Config> config);
   // Closes the port, and resets every stream.
   void close();
+  std::vector<SavedRemoteAgent> save();
+  // Call it after listen(). The sessions of agents that are no longer enrolled are left out.
+  void restore(const std::vector<SavedRemoteAgent>& saved, net::RestoredSockets& sockets);
+  const Sightings& sightings() { return sightings_.current(); }
 
   [[nodiscard]] const std::vector<AgentRecord>& members() const { return registry_.members(); }
   [[nodiscard]] std::size_t streams() const;
+  [[nodiscard]] std::size_t memory_held() const;
   // The state of every enrolled agent, connected or not.
   [[nodiscard]] std::vector<PeerState> states() const;
 
@@ -35,7 +41,9 @@ class Gateway final : GatewayListener::Callbacks {
   void on_data_link(GatewayListener::AcceptedLink link, const tls::Secret& ticket) override;
   void admit(GatewayListener::AcceptedLink link, const tls::Digest& key, const Login& login,
              const RegistryWatcher::Verdict& verdict);
+  RemoteAgent& agent_called(const std::string& name, const tls::Digest& key);
   void disconnect_revoked();
+  void update(Sightings& sightings) const;
 
   event::Loop& loop_;
   ReplayPool& pool_;
@@ -52,6 +60,7 @@ class Gateway final : GatewayListener::Callbacks {
   std::uint64_t last_login_ = 0;
   std::size_t pending_capacity_ = 0;
   RegistryWatcher registry_;
+  SightingLog sightings_;
   std::optional<GatewayListener> listener_;
 };
 

@@ -16,7 +16,8 @@ GatewaySession::GatewaySession(Callbacks& owner, ReplayPool& pool, const Options
 
 std::unique_ptr<net::Socket> GatewaySession::open(std::uint16_t port, config::Encryption encrypt, Duration resume,
                                                   const target::ClientInfo& client_info) {
-  const Open open{.stream = ++last_stream_,
+  set_last_stream(last_stream() + 1);
+  const Open open{.stream = last_stream(),
                   .port = port,
                   .encrypt = encrypt,
                   .resume_ms = static_cast<std::uint64_t>(resume.count()),
@@ -70,7 +71,13 @@ void GatewaySession::on_connect() {
   for (const auto id : unanswered_) send(stream_at(id).open());
 }
 
+void GatewaySession::on_restore(TunnelStream& stream) {
+  if (!stream.state().theirs().has(Status::reached)) unanswered_.insert(stream.open().stream);
+}
+
 void GatewaySession::on_offline() {
+  // An agent that upgrades keeps its streams, and may have passed their first bytes on already.
+  if (peer_upgrades()) return;
   abort_unanswered(Error::timed_out(), "its link is down");
 }
 
@@ -109,7 +116,7 @@ void GatewaySession::choose_link(TunnelStream& stream) {
     const auto now = owner().now();
     update_activity(stream);
     if (!state.linked()) {
-      if (state.mine().generation > 0) stream.activity().record_own_link_lost(now);
+      if (state.mine().generation > 0 && !peer_upgrades()) stream.activity().record_own_link_lost(now);
       share(stream, "has lost its link");
     } else if (!state.shared() && !stream.activity().busy(now) && online()) {
       share(stream, "has turned quiet");

@@ -40,9 +40,10 @@ class GatewaySession final : public Session {
   void on_frame(const Open& /*ignored*/) {}
 
   void dispatch(const Frame& frame) override;
-  [[nodiscard]] bool is_valid(StreamId id) const override { return id != 0 && id <= last_stream_; }
+  [[nodiscard]] bool is_valid(StreamId id) const override { return id != 0 && id <= last_stream(); }
   void close_idle_links() override { links_.clear(); }
   void on_connect() override;
+  void on_restore(TunnelStream& stream) override;
   void on_offline() override;
   void on_end(const std::string& reason) override;
   void on_tick(Duration now, bool heartbeat) override;
@@ -63,7 +64,6 @@ class GatewaySession final : public Session {
   std::array<std::set<StreamId>, 2> waiting_;  // streams that want their own link: [0] plain, [1] encrypted
   std::set<StreamId> unanswered_;              // streams whose target the agent has not yet reached
   std::set<std::uint16_t> refusing_;           // ports last refused: streams get no link until the target is reached
-  StreamId last_stream_ = 0;
   Duration had_plain_link_at_{0};
 };
 

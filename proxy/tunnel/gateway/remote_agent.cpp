@@ -13,12 +13,14 @@ constexpr std::size_t kMaxPortsShown = 12;
 }  // namespace
 
 RemoteAgent::RemoteAgent(event::Loop& loop, ReplayPool& pool, const std::shared_ptr<const config::Config>& config,
-                         std::string name, const tls::Digest& key, std::size_t pending_capacity)
+                         std::string name, const tls::Digest& key, std::size_t pending_capacity,
+                         std::function<void()> on_change)
     : SessionDriver(loop, pool, "agent " + name),
       config_(config),
       name_(std::move(name)),
       key_(key),
       pending_capacity_(pending_capacity),
+      on_change_(std::move(on_change)),
       login_log_(loop, 8) {}
 
 std::vector<const config::RouteConfig*> RemoteAgent::routes() const {
@@ -58,13 +60,15 @@ std::string RemoteAgent::offer_text() const {
 }
 
 void RemoteAgent::log_in(GatewayListener::AcceptedLink link, const Login& login, Welcome welcome) {
-  if (session() == nullptr || login.process != login_.process) {
+  const bool same_process = session() != nullptr && login.process == login_.process;
+  login_ = login;  // even the same process may have upgraded, and offer other ports
+  login_.secret.clear();
+  address_ = link.peer.address.text();
+  if (!same_process) {
     send(Goodbye{
         .cause = Goodbye::replaced,
         .reason = fmt::format("another process, at {}, has logged in with this agent's key; give each its own token",
                               link.peer.address.text())});
-    login_ = login;
-    login_.secret.clear();
     session_id_ = tls::random_secret();
     begin_session(std::make_unique<GatewaySession>(session_callbacks(), pool(), options()));
   }
@@ -72,6 +76,38 @@ void RemoteAgent::log_in(GatewayListener::AcceptedLink link, const Login& login,
   welcome.session = session_id_;
   link.framed.send(welcome);
   adopt(std::move(link.framed));
+  on_change();
+}
+
+void RemoteAgent::on_change() {
+  changed_at_ = std::chrono::system_clock::now();
+  on_change_();
+}
+
+void RemoteAgent::update(Sighting& seen) const {
+  static constexpr std::size_t kMaxVersion = 32;
+  static constexpr std::size_t kMaxPorts = 100;  // so that the file stays under its limit with every agent in it
+  if (address_.empty()) return;
+  seen = {.connected = online(),
+          .at = std::chrono::system_clock::to_time_t(online() ? std::chrono::system_clock::now() : changed_at_),
+          .address = address_,
+          .version = login_.version.empty() ? "0.1.0" : printable(login_.version.substr(0, kMaxVersion)),
+          .ports = login_.ports};
+  seen.ports.resize(std::min(seen.ports.size(), kMaxPorts));
+}
+
+std::optional<SavedRemoteAgent> RemoteAgent::save() {
+  if (session() == nullptr) return std::nullopt;
+  return SavedRemoteAgent{
+      .name = name_, .key = key_, .login = login_, .session_id = session_id_, .session = save_session()};
+}
+
+void RemoteAgent::restore(const SavedRemoteAgent& saved, net::RestoredSockets& sockets) {
+  login_ = saved.login;
+  session_id_ = saved.session_id;
+  auto restored = options();
+  restored.terms = saved.session.terms_with(config_->resume_window);
+  restore_session(std::make_unique<GatewaySession>(session_callbacks(), pool(), restored), saved.session, sockets);
 }
 
 void RemoteAgent::welcome_again(Welcome welcome) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "config/config.hpp"
+#include "proxy/tunnel/enrolment/sightings.hpp"
 #include "proxy/tunnel/gateway/gateway_listener.hpp"
 #include "proxy/tunnel/gateway/gateway_session.hpp"
 #include "proxy/tunnel/protocol/session_driver.hpp"
@@ -13,7 +14,7 @@ namespace towline::tunnel {
 class RemoteAgent final : public SessionDriver {
  public:
   RemoteAgent(event::Loop& loop, ReplayPool& pool, const std::shared_ptr<const config::Config>& config,
-              std::string name, const tls::Digest& key, std::size_t pending_capacity);
+              std::string name, const tls::Digest& key, std::size_t pending_capacity, std::function<void()> on_change);
 
   // Makes `link` the control link. A login from the same agent process keeps the streams; any other resets them.
   void log_in(GatewayListener::AcceptedLink link, const Login& login, Welcome welcome);
@@ -21,6 +22,12 @@ class RemoteAgent final : public SessionDriver {
   void welcome_again(Welcome welcome);
   // Takes the socket of `link` and returns true if the ticket was issued to this agent.
   bool redeem(GatewayListener::AcceptedLink& link, const tls::Secret& ticket);
+
+  // Returns nullopt between sessions.
+  std::optional<SavedRemoteAgent> save();
+  void restore(const SavedRemoteAgent& saved, net::RestoredSockets& sockets);
+  // Brings `seen` up to date, if this process has had a login from the agent.
+  void update(Sighting& seen) const;
 
   [[nodiscard]] const tls::Digest& key() const { return key_; }
   [[nodiscard]] bool offers(std::uint16_t port) const {
@@ -31,6 +38,9 @@ class RemoteAgent final : public SessionDriver {
                                     const target::ClientInfo& client_info);
 
  private:
+  void on_change() override;
+  void on_goodbye(const Goodbye& /*goodbye*/) override { on_change(); }
+
   // Null between sessions.
   [[nodiscard]] GatewaySession* session() const { return static_cast<GatewaySession*>(current_session()); }
   [[nodiscard]] GatewaySession::Options options() const;
@@ -41,7 +51,10 @@ class RemoteAgent final : public SessionDriver {
   std::string name_;
   tls::Digest key_;
   std::size_t pending_capacity_;
+  std::function<void()> on_change_;
   Login login_;
+  std::string address_;
+  std::chrono::system_clock::time_point changed_at_;
   tls::Secret session_id_{};
   log::Throttle login_log_;
 };

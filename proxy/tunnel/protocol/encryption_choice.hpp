@@ -17,6 +17,9 @@ class EncryptionChoice {
  public:
   explicit EncryptionChoice(config::Encryption encrypt);
 
+  // For the handover.
+  static auto fields(auto& r) { return std::tie(r.encrypted_, r.inspector_, r.start_); }
+
   void from_client(std::span<const char> bytes);
   // Call when the target has sent bytes or the client has ended. Chooses encryption unless the choice is already made.
   void no_hello_follows();

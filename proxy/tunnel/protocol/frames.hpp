@@ -56,7 +56,7 @@ struct UnknownFrame {
 struct Login {
   static constexpr std::uint8_t kType = 1;
   static auto fields(auto& f) { return std::tie(f.process, f.secret, f.window, f.encrypt, f.ports); }
-  static auto optional_fields(auto& f) { return std::tie(f.capabilities); }
+  static auto optional_fields(auto& f) { return std::tie(f.capabilities, f.version); }
 
   tls::Secret process{};
   std::string secret;  // the token's secret; empty once the agent knows that it is enrolled
@@ -64,6 +64,7 @@ struct Login {
   config::Encryption encrypt = config::Encryption::never;
   std::vector<std::uint16_t> ports;
   std::uint32_t capabilities = 0;
+  std::string version{};  // the program's; 0.1.0 sends none
 };
 
 // Answers a Login, and is repeated after each reload.
@@ -204,9 +205,15 @@ struct Data {
   std::string_view bytes;  // a view of the decoder's input, or of the replay buffer
 };
 
+// The sender is about to upgrade: its links will close, and it will go on with the session at once.
+struct Upgrading {
+  static constexpr std::uint8_t kType = 14;
+  static auto fields(auto& /*f*/) { return std::tie(); }
+};
+
 // A frame that is added here does not compile until both GatewaySession and AgentSession handle it.
 using Frame = std::variant<UnknownFrame, Login, Welcome, Goodbye, Ping, Pong, Ticket, Claim, Discard, Open, Status,
-                           Refuse, Forget, Data>;
+                           Refuse, Forget, Data, Upgrading>;
 
 void encode(const Frame& frame, std::string& out);
 // Removes one frame from the front of `bytes`. Returns nullopt if it is incomplete, and an error if it is malformed.

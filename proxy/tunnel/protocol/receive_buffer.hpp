@@ -15,6 +15,7 @@ class ReceiveBuffer {
   // Moves bytes from the front into `into`, and returns the count.
   std::size_t read(std::span<char> into);
   [[nodiscard]] std::size_t size() const { return end_ - begin_; }
+  [[nodiscard]] std::string_view view() const { return std::string_view(storage().subspan(begin_, size())); }
 
  private:
   [[nodiscard]] std::span<char> storage() const { return {block_.get(), capacity_}; }

@@ -186,6 +186,23 @@ void ReplayBuffer::trim(std::uint64_t offset) {
   if (begin_ < cursor_) enlist();
 }
 
+std::string ReplayBuffer::copy() {
+  leave_pipes();
+  std::string bytes;
+  bytes.reserve(size());
+  for (const auto& chunk : chunks_)
+    bytes += std::string_view(chunk.block.get(), chunk.size).substr(begin_ - std::min(begin_, chunk.start));
+  return bytes;
+}
+
+bool ReplayBuffer::restore(std::uint64_t offset, std::span<const char> bytes, std::size_t written) {
+  skip(offset);
+  for (std::size_t count = 1; count > 0 && !bytes.empty(); bytes = bytes.subspan(count)) count = append(bytes);
+  for (const auto cursor = offset + std::min(written, size()); cursor_ < cursor;)
+    advance(std::min<std::size_t>(unwritten().size(), cursor - cursor_));
+  return bytes.empty();
+}
+
 void ReplayBuffer::clear() {
   while (!chunks_.empty()) drop(chunks_.begin());
   unlist();

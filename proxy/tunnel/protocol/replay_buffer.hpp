@@ -88,6 +88,11 @@ class ReplayBuffer {
   void rewind(std::uint64_t offset);
   // Drops the written bytes below `offset`.
   void trim(std::uint64_t offset);
+  // All the bytes, for a handover. It calls leave_pipes().
+  std::string copy();
+  // Fills an empty buffer with bytes that start at `offset`, the first `written` of them before the cursor. Returns
+  // false when out of memory.
+  bool restore(std::uint64_t offset, std::span<const char> bytes, std::size_t written);
 
  private:
   friend class ReplayPool;

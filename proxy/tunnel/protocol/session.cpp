@@ -7,7 +7,7 @@
 namespace towline::tunnel {
 
 Session::Session(Callbacks& owner, ReplayPool& pool, const Terms& terms, TunnelStream::Options stream_options)
-    : owner_(owner), pool_(pool), stream_options_(stream_options), ticked_at_(owner.now()) {
+    : owner_(owner), pool_(pool), terms_(terms), stream_options_(stream_options), ticked_at_(owner.now()) {
   static constexpr std::size_t kAcknowledgementsPerWindow = 8;
   stream_options_.window = terms.our_window;
   stream_options_.can_share = (terms.capabilities & Capability::shared_link) != 0;
@@ -19,7 +19,7 @@ void Session::connect() {
   connected_ = true;
   silent_ = false;
   heard_at_ = next_beat_ = owner_.now();
-  round_trip_ = Duration{0};
+  round_trip_ = peer_upgrades_until_ = Duration{0};
   on_connect();
   for (auto& [id, stream] : streams_) stream.on_login();
   schedule_pending();
@@ -75,6 +75,10 @@ void Session::on_frame(const Data& data) {
     owner_.write_log(log::Level::warning,
                      fmt::format("refused a frame about stream {}, and reset that stream: {}", data.stream, fault));
   }
+}
+
+void Session::on_frame(const Upgrading& /*upgrading*/) {
+  peer_upgrades_until_ = owner_.now() + timers::kUpgrade;
 }
 
 void Session::on_frame(const Forget& forget) {

@@ -3,6 +3,7 @@
 #include <deque>
 #include <map>
 
+#include "proxy/net/saved_sockets.hpp"
 #include "proxy/os/log.hpp"
 #include "proxy/tunnel/protocol/tunnel_stream.hpp"
 
@@ -30,13 +31,7 @@ class Session : TunnelStream::Callbacks {
     ~Callbacks() = default;
   };
 
-  // What the Login and the Welcome have settled.
-  struct Terms {
-    // How many unacknowledged bytes each end keeps for one stream.
-    std::size_t our_window = 0;
-    std::size_t their_window = 0;
-    std::uint32_t capabilities = 0;  // the peer's
-  };
+  using Terms = SessionTerms;
 
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
@@ -58,6 +53,9 @@ class Session : TunnelStream::Callbacks {
   void schedule_pending();
   // Resets every stream.
   void end(const std::string& reason);
+  SavedSession save();
+  // Fills a new session, which is then as after the loss of its links. The users' sockets are added to `sockets`.
+  void restore(const SavedSession& saved, net::RestoredSockets& sockets);
 
   [[nodiscard]] bool online() const { return connected_ && !silent_; }
   // Whether tick() is needed within timers::kFastTick, whatever it last returned.
@@ -65,6 +63,9 @@ class Session : TunnelStream::Callbacks {
   [[nodiscard]] Duration silence() const { return owner_.now() - heard_at_; }
   [[nodiscard]] Duration round_trip() const { return round_trip_; }
   [[nodiscard]] std::size_t streams() const { return streams_.size(); }
+  [[nodiscard]] std::size_t memory_held() const;
+  // Whether the peer has just said that it upgrades, which explains the loss of its links.
+  [[nodiscard]] bool peer_upgrades() const { return owner_.now() < peer_upgrades_until_; }
 
  protected:
   // The rest of `stream_options` is filled in from `terms`.
@@ -75,6 +76,7 @@ class Session : TunnelStream::Callbacks {
   void on_frame(const Pong& pong);
   void on_frame(const Forget& forget);
   void on_frame(const Data& data);
+  void on_frame(const Upgrading& upgrading);
   void on_frame(const UnknownFrame& /*skipped*/) {}
 
   TunnelStream& add_stream(const Open& open);
@@ -90,6 +92,9 @@ class Session : TunnelStream::Callbacks {
   void request_fast_tick() { fast_tick_ = true; }
   [[nodiscard]] Callbacks& owner() const { return owner_; }
   [[nodiscard]] bool can_share() const { return stream_options_.can_share; }
+  // The highest id that a stream has had.
+  [[nodiscard]] StreamId last_stream() const { return last_stream_; }
+  void set_last_stream(StreamId id) { last_stream_ = id; }
 
  private:
   // Passes the frame to the on_frame() for its type.
@@ -99,6 +104,7 @@ class Session : TunnelStream::Callbacks {
   // Called whenever the control link changes, since idle links are valid for one login only.
   virtual void close_idle_links() = 0;
   virtual void on_connect() {}
+  virtual void on_restore(TunnelStream& /*stream*/) {}
   // Called when the control link is lost or has gone silent.
   virtual void on_offline() {}
   virtual void on_end(const std::string& /*reason*/) {}
@@ -123,7 +129,9 @@ class Session : TunnelStream::Callbacks {
 
   Callbacks& owner_;
   ReplayPool& pool_;
+  Terms terms_;
   TunnelStream::Options stream_options_;
+  StreamId last_stream_ = 0;
   std::map<StreamId, TunnelStream> streams_;
   // Removed streams keep their links open until their last frames have been flushed.
   std::vector<std::map<StreamId, TunnelStream>::node_type> removed_;
@@ -139,6 +147,7 @@ class Session : TunnelStream::Callbacks {
   Duration ticked_at_{0};
   Duration asleep_{0};  // how long this process has been suspended, which does not count towards streams' timeouts
   Duration round_trip_{0};
+  Duration peer_upgrades_until_{0};
   bool connected_ = false;
   bool silent_ = false;
   bool fast_tick_ = false;

@@ -47,6 +47,19 @@ void SessionDriver::say_goodbye(const Goodbye& goodbye) {
   end_session(goodbye.reason);
 }
 
+SavedSession SessionDriver::save_session() {
+  send(Upgrading{});
+  if (link_) link_.flush();
+  return session_->save();
+}
+
+void SessionDriver::restore_session(std::unique_ptr<Session> session, const SavedSession& saved,
+                                    net::RestoredSockets& sockets) {
+  begin_session(std::move(session));
+  session_->restore(saved, sockets);
+  timer_.start(timers::kHeartbeat);
+}
+
 void SessionDriver::adopt(FramedLink framed) {
   link_ = std::move(framed);
   link_.socket()->set_callbacks(*this);
@@ -104,6 +117,8 @@ void SessionDriver::record_change(std::string_view reason) {
   if (std::exchange(was_online_, online()) == online()) return;
   if (online()) {
     link_log_.write(log::Level::info, label_ + ": the control link is back");
+  } else if (session_->peer_upgrades()) {
+    link_log_.write(log::Level::info, fmt::format("{}: it upgrades; {} streams wait for it", label_, streams()));
   } else {
     link_log_.write(log::Level::warning,
                     fmt::format("{}: lost the control link: {}; {} streams wait for it", label_, reason, streams()));

@@ -11,6 +11,11 @@ class StreamActivity {
  public:
   // `delivered` counts the stream's bytes in both directions.
   void update(Duration now, Duration round_trip, std::uint64_t delivered);
+  // For a stream that has delivered bytes before this object was made.
+  void start_at(Duration now, std::uint64_t delivered) {
+    counted_since_ = now;
+    counted_from_ = delivered;
+  }
   void record_busy(Duration now);
   void record_own_link(Duration now) { linked_at_ = now; }
   // If own links keep failing early, as behind a firewall that cuts them, this makes the stream wait ever longer.

@@ -26,6 +26,14 @@ Duration lasted(std::optional<Duration>& since, bool holds, Duration now) {
 StreamState::StreamState(StreamId stream, Duration resume)
     : mine_{.stream = stream, .flags = Status::unlinked}, theirs_(mine_), reported_(mine_), resume_(resume) {}
 
+void StreamState::restore(const Status& mine, const Status& theirs) {
+  const auto stream = mine_.stream;
+  mine_ = mine;
+  theirs_ = theirs;
+  mine_.stream = stream;
+  reported_.reset();
+}
+
 void StreamState::record_read(std::size_t count) {
   mine_.limit += count;
   mine_.stalled = false;

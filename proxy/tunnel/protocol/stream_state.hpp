@@ -25,6 +25,7 @@ class StreamState {
   [[nodiscard]] const Status& mine() const { return mine_; }
   [[nodiscard]] const Status& theirs() const { return theirs_; }
 
+  void restore(const Status& mine, const Status& theirs);
   void raise(unsigned flags) { mine_.flags = static_cast<std::uint8_t>(mine_.flags | flags); }
   void record_sent(std::size_t count) { mine_.sent += count; }
   void record_received(std::size_t count) { mine_.received += count; }

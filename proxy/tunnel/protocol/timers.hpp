@@ -40,5 +40,6 @@ constexpr Duration kMaxRetry = 2s;
 constexpr Duration kRetryAfterRefusal = 5s;
 constexpr Duration kNextSyn = 700ms;  // between overlapping dials, since TCP's own SYN retries back off
 constexpr Duration kReadRegistry = 1s;
+constexpr Duration kUpgrade = 2s;  // a link that is lost this soon after an Upgrading frame was closed on purpose
 
 }  // namespace towline::tunnel::timers

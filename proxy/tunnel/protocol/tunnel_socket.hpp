@@ -27,6 +27,10 @@ class TunnelSocket final : public net::Socket, net::FastPath, net::RemoteConnect
   void yield() override {
     if (stream_ != nullptr) stream_->yield();
   }
+  // The stream is saved with its session.
+  bool save(std::vector<net::SavedSocket>& /*sockets*/) const override {
+    return stream_ != nullptr && stream_->outlasts_links();
+  }
   net::FastPath* fast_path() override { return this; }
   net::RemoteConnect* remote_connect() override { return this; }
   [[nodiscard]] bool resets_in_order() const override { return true; }

@@ -7,6 +7,7 @@
 #include "proxy/tunnel/protocol/encryption_choice.hpp"
 #include "proxy/tunnel/protocol/receive_buffer.hpp"
 #include "proxy/tunnel/protocol/replay_buffer.hpp"
+#include "proxy/tunnel/protocol/saved_session.hpp"
 #include "proxy/tunnel/protocol/stream_activity.hpp"
 #include "proxy/tunnel/protocol/stream_state.hpp"
 
@@ -94,6 +95,12 @@ class TunnelStream final : net::SocketCallbacks {
   // Notifies the user of changes; the user may close its socket in response. After an abort, this also detaches the
   // socket from the stream.
   void wake_user();
+
+  // Whether the stream could go on if every link were lost now.
+  [[nodiscard]] bool outlasts_links() const;
+  SavedTunnelStream save();
+  // Instead of make_socket(). Returns null if the stream has no user, or cannot go on.
+  std::unique_ptr<net::Socket> restore(const SavedTunnelStream& saved, Duration now);
 
   // Set by the owner while the stream is in its queue of that name.
   struct {

@@ -12,7 +12,7 @@ import sys
 import pytest
 from support.pki import Identity, kubeconfig
 from support.rewrite import K0S, K0SCTL
-from support.towline import WINDOWS, native, run
+from support.towline import COMMAND, WINDOWS, native, run
 from support.sockets import assert_round_trip, connect, fresh_address, wait_for
 
 ADDED = "--config controller-service-type=loadbalancer --config controller-external-ips=[192.0.2.10]"
@@ -69,6 +69,12 @@ def test_the_command_inherits_no_file_of_towlines(stage):
     result = run("bootstrap", "kubeadm", *stage.flags, "--log-file", stage.directory / "log", "--",
                  "sh", "-c", "ls -l /proc/$$/fd; exit 1")
     assert result.returncode == 1 and re.findall(r" (\d+) -> ", result.stdout) == ["0", "1", "2"]
+
+
+@pytest.mark.linux
+def test_it_is_not_upgraded_since_its_command_would_run_again(stage):
+    result = run("bootstrap", "kubeadm", *stage.flags, "--", "sh", "-c", '"$0" upgrade --name $PPID', *COMMAND)
+    assert result.returncode == 1 and "would run its command a second time" in result.stderr
 
 
 def test_once_prints_a_service_line_that_works(stage, https):

@@ -48,6 +48,7 @@ def test_every_counter_has_a_metric():
     members = set(re.findall(r"^  [\w:]+ (\w+)(?: = 0)?;", counters, re.MULTILINE))
     exported = set(re.findall(r"counters\.(\w+)", (ROOT / "proxy/admin/metrics.cpp").read_text()))
     assert members - exported == {"last_refused"}  # an address, which only `status` shows
+    assert members - set(re.findall(r"\br\.(\w+)", counters)) == {"held"}  # which an upgrade counts anew
 
 
 def test_the_reference_says_which_words_cannot_name_a_host():
@@ -110,7 +111,8 @@ def test_links_lead_somewhere():
 
 @pytest.mark.parametrize("line, offered", [
     ("re", "rewrite revoke reload"), ("forward --hea", "--health --health-interval"), ("service un", "uninstall"),
-    ("forward --preset k", "k0s kubeadm k3s"), ("service install -- forward --hol", "--hold"), ("bootstrap j", "juju")])
+    ("forward --preset k", "k0s kubeadm k3s"), ("service install -- forward --hol", "--hold"), ("bootstrap j", "juju"),
+    ("lo", "log-level"), ("log-level d", "debug"), ("help up", "upgrade"), ("drain --u", "--undo")])
 def test_completion(line, offered):
     script = 'source "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _towline; echo "${COMPREPLY[*]}"'
     result = subprocess.run(["bash", "-c", script, ROOT / "scripts/deploy/completion.bash", BINARY, *line.split()],

@@ -9,6 +9,7 @@ from support.kube_api import CLOSE, PING, PODS, PONG, SERVICE, KubeApi
 from support.needs import need_programs, need_root
 from support.pki import Identity, kubeconfig
 from support.towline import native, run
+from support.upgrades import upgrade
 from support.sockets import (MIB, assert_round_trip, background, client_hello, fill, free_port, fresh_address,
                              random_bytes, read_exactly, read_to_end, same, wait_for)
 
@@ -250,3 +251,13 @@ def test_a_plug_in_may_be_a_batch_file_and_may_leave_out_its_extension(api, rela
     started.close()
     api.configure(user={"exec": {**plugin, "args": ['" & echo %PATH%']}})
     relay(env=environment).wait_log("a batch file, which cannot safely be given a quote")
+
+
+@pytest.mark.linux
+def test_an_upgrade_cannot_carry_a_port_forward_and_resets_its_client(api, ready):
+    client = (started := ready()).connect()
+    client.sendall(b"request")
+    api.accept().send(b"reply")
+    assert client.recv(5) == b"reply"
+    assert upgrade(started) == (0, 1)
+    assert read_to_end(client) == (b"", "reset")

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "proxy/base/json.hpp"
+#include "proxy/route/relay.hpp"
+
+// What a running relay answers to `streams` and `close`.
+namespace towline::admin {
+
+// The newest streams whose ids are below `before`, newest first; few enough that traffic is not held up.
+Json streams_page(const route::Relay& relay, route::StreamId before);
+
+Result<std::string> close_stream(const route::Relay& relay, const std::string& id);
+
+}  // namespace towline::admin

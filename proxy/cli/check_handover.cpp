@@ -1,0 +1,38 @@
+// The hidden command with which a running process asks this program whether it can take over. It changes nothing.
+#include "proxy/admin/instances.hpp"
+#include "proxy/cli/arguments.hpp"
+#include "proxy/cli/report.hpp"
+#include "proxy/cli/state.hpp"
+#include "proxy/server/upgrade_check.hpp"
+
+namespace towline::cli {
+
+Exit check_handover(const Invocation& invocation) {
+  print(server::introduction(TOWLINE_VERSION));
+  auto inner = parse_arguments(invocation.operands);
+  if (!inner) return inner.error();
+  if (inner->command != serve)
+    return fail(Exit::bad_input,
+                {.what = "that command does not relay", .fix = "Use `forward`, `gateway`, `agent` or `run`."});
+  if (const auto options = parse_log_flags(inner->log); !options) return fail(Exit::bad_input, options.error());
+  if (const auto name = admin::service_name(inner->instance.value_or("towline")); !name)
+    return fail(Exit::bad_input, name.error());
+  // The next program opens the log file anew, and would end if it could not.
+  if (!inner->log.file.empty()) {
+    log::finish();
+    if (const auto opened = log::start({.level = log::Level::off, .json = false, .file = inner->log.file}); !opened)
+      return fail(Exit::failure, opened.error());
+  }
+  inner->log = {};
+  const auto checked = check_config(*inner);
+  if (!checked) return checked.error();
+  const auto state = load_state(*inner, checked->config);
+  if (!state) return state.error();
+  if (checked->config.gateway) {
+    if (const auto registry = tunnel::read_registry(state->directory); !registry)
+      return fail(Exit::failure, registry.error());
+  }
+  return print(server::acceptance(checked->config));
+}
+
+}  // namespace towline::cli

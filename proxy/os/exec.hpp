@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "proxy/base/problem.hpp"
+
+// Replacing this process's program, while its id and chosen descriptors stay. Only Linux can.
+namespace towline::os {
+
+bool can_exec_in_place();
+// The absolute path by which this program was started, with its links not resolved.
+std::filesystem::path started_as();
+// A value that changes when the file is replaced or written to. Empty if there is no such file.
+std::string file_stamp(const std::filesystem::path& path);
+
+// Becomes `command`, which inherits `descriptors` and reads `state` with take_inherited_state(). It returns only on
+// failure, and then nothing has changed.
+Problem exec_in_place(std::vector<std::string> command, std::span<const std::uint32_t> descriptors,
+                      std::string_view state);
+// The state from exec_in_place(), if that started this program. Call it once.
+std::optional<std::string> take_inherited_state();
+
+// Owns the descriptors from exec_in_place(), and closes those that nobody takes.
+class InheritedDescriptors {
+ public:
+  explicit InheritedDescriptors(std::span<const std::uint32_t> descriptors);
+  InheritedDescriptors(const InheritedDescriptors&) = delete;
+  InheritedDescriptors& operator=(const InheritedDescriptors&) = delete;
+  ~InheritedDescriptors() {
+    for (std::uint32_t number = 0; number < owned_.size(); ++number) close(number);
+  }
+
+  // Passes ownership to the caller. Returns -1 if this does not own that descriptor.
+  int take(std::uint32_t number) {
+    if (number >= owned_.size() || !owned_[number]) return -1;
+    owned_[number] = false;
+    return static_cast<int>(number);
+  }
+  void close(std::uint32_t number);
+
+ private:
+  std::vector<bool> owned_;
+};
+
+// While it lives, the calling thread gets none of the signals that control towline, and neither do the threads that it
+// starts. A signal that comes meanwhile waits, even through exec_in_place().
+class BlockedSignals {
+ public:
+  BlockedSignals();
+  BlockedSignals(const BlockedSignals&) = delete;
+  BlockedSignals& operator=(const BlockedSignals&) = delete;
+  ~BlockedSignals();
+
+  // For a program that inherited the block, once its handlers are in place.
+  static void unblock();
+
+ private:
+  [[maybe_unused]] bool was_blocked_ = false;
+};
+
+}  // namespace towline::os

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "proxy/net/listener_registry.hpp"
+
+// Before an upgrade, the running process asks the new program whether it can take over. This is both sides of that.
+namespace towline::server {
+
+// The hidden command that answers. After `--`, it takes the command line that the program would run with.
+constexpr const char* kCheckCommand = "check-handover";
+
+// The answer's first line, which is printed before anything can fail.
+std::string introduction(std::string_view version);
+// Its second line, for a configuration that the program accepts.
+std::string acceptance(const config::Config& config);
+
+// Runs `command`'s program to ask it, and returns the listeners that it will want. It blocks.
+Result<std::vector<net::ListenerRegistry::Request>> ask_new_program(const std::vector<std::string>& command);
+
+}  // namespace towline::server

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <vector>
+
+#include "proxy/base/problem.hpp"
+
+// What a gateway last saw of each agent, for `towline agents`. It has a file of its own, so that the file with the keys
+// is written only when they change. File access here blocks.
+namespace towline::tunnel {
+
+struct Sighting {
+  bool operator==(const Sighting&) const = default;
+
+  bool connected = false;  // not stored, since only a running gateway can know
+  std::int64_t at = 0;     // in seconds since 1970
+  std::string address;
+  std::string version;
+  std::vector<std::uint16_t> ports;
+};
+
+// By the fingerprint of the agent's key in hex, so that an agent does not inherit from another that had its name.
+using Sightings = std::map<std::string, Sighting>;
+
+nlohmann::json sightings_json(const Sightings& sightings);
+Sightings sightings_of(const nlohmann::json& json);
+
+// Empty if the file is missing or damaged, since nothing depends on it.
+Sightings read_sightings(const std::filesystem::path& directory);
+Result<void> write_sightings(const std::filesystem::path& directory, Sightings sightings);
+
+}  // namespace towline::tunnel

@@ -1,0 +1,112 @@
+"""An upgrade that cannot work changes nothing, and says why."""
+
+import os
+import resource
+import shutil
+
+import pytest
+from support.echo import echoes, greeting
+from support.sockets import fill, read_exactly, same, wait_for
+from support.towline import BINARY, run
+from support.upgrades import try_upgrade, upgrade
+
+INTRODUCTION = """#!/bin/sh\necho '{"towline": "9.0.0", "formats": [%d]}'\n"""
+
+
+@pytest.fixture
+def program(tmp_path):
+    return shutil.copy(BINARY, tmp_path / "towline")
+
+
+@pytest.fixture
+def refuses(managed, echo, program):
+    """Has the relay try, and checks that it says `why` and works as before. Its `relay` runs `program`."""
+    target, relay = echo(), managed()
+    relay.write(relay.route(target)).start(program=[program])
+    assert greeting(client := relay.connect()) == b"a"
+
+    def refuses(why):
+        result = try_upgrade(relay)
+        assert (result.returncode, result.stdout) == (1, "") and why in result.stderr, result.stderr
+        assert "Nothing was changed" in result.stderr
+        relay.wait_log("the upgrade has changed nothing")
+        assert echoes(client) and greeting(relay.connect()) == b"a"
+        program.unlink(missing_ok=True)
+        shutil.copy(BINARY, program)
+        relay.write(relay.route(target))
+        assert upgrade(relay) == (2, 0) and echoes(client)
+
+    refuses.relay, refuses.target = relay, target
+    return refuses
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("content, mode, why", [
+    (None, 0, "no such file"),
+    (lambda: BINARY.read_bytes()[:100_000], 0o755, "is not towline, or is cut short"),
+    (lambda: b"", 0o755, "is not towline, or is cut short"),
+    (BINARY.read_bytes, 0o644, "permission denied"),
+    (lambda: b"#!/bin/sh\necho hello\n", 0o755, 'is not towline, or is cut short: it exits with 0, and says "hello"'),
+    (lambda: (INTRODUCTION % 99).encode(), 0o755, "is towline 9.0.0, which cannot take over from this version"),
+    (lambda: (INTRODUCTION % 1 + "kill -SEGV $$").encode(), 0o755, "9.0.0 cannot take over: it exits with 139"),
+    (lambda: (INTRODUCTION % 1 + """echo '{"listeners": []}'; echo >> "$0" """).encode(), 0o755,
+     "changed while it was being checked"),
+], ids=["missing", "cut short", "empty", "not executable", "another", "format", "crashes", "still being written"])
+def test_a_bad_program(refuses, program, content, mode, why):
+    program.unlink()
+    if content:
+        program.write_bytes(content())
+        program.chmod(mode)
+    refuses(why)
+
+
+@pytest.mark.linux
+def test_a_program_that_answers_and_then_cannot_be_run(refuses, program):
+    program.unlink()
+    program.write_text(INTRODUCTION % 1 + """echo '{"listeners": []}'; chmod -x "$0" """)
+    program.chmod(0o755)
+    refuses("permission denied")
+
+
+@pytest.mark.linux
+def test_a_bad_file(refuses):
+    refuses.relay.write(refuses.relay.route(refuses.target, hodl="1s"))
+    refuses('Did you mean "hold"?')
+
+
+@pytest.mark.linux
+def test_a_new_port_that_is_taken(refuses, server):
+    relay, taken = refuses.relay, server().listen()
+    relay.write(relay.route(refuses.target), relay.route(refuses.target, bind=taken.host, ports=taken.port))
+    refuses(f"cannot listen on {taken.label}: address already in use")
+
+
+@pytest.mark.linux
+def test_state_that_cannot_be_saved_loses_no_stalled_byte(forward, server):
+    listener = server().listen()
+    relay = forward(listener, "--log-level=warning", wait=False)
+    wait_for(lambda: run("streams", "--name", relay.pid).returncode == 0)
+    client, target = relay.connect(), listener.accept()
+    data = fill(client)
+    resource.prlimit(relay.pid, resource.RLIMIT_FSIZE, (1000, 1000))
+    assert "cannot save the streams' state: file too large" in try_upgrade(relay).stderr
+    assert same(read_exactly(target, len(data)), data)
+
+
+@pytest.mark.linux
+def test_the_program_is_found_through_the_link_that_started_it(forward, server, program, tmp_path):
+    (link := tmp_path / "current").symlink_to(BINARY)
+    relay = forward(server(), program=[link])
+    link.unlink()
+    link.symlink_to(program)
+    upgrade(relay)
+    assert os.readlink(f"/proc/{relay.pid}/exe") == str(program)
+
+
+@pytest.mark.windows
+def test_windows_says_to_restart(managed, echo):
+    relay = managed()
+    relay.write(relay.route(echo())).start()
+    result = run("upgrade", "--name", relay.name)
+    assert result.returncode == 1 and "on Windows, a process cannot hand its streams" in result.stderr
+    assert greeting(relay.connect()) == b"a"

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdlib>
+
+#include "proxy/pump/pipe_pool.hpp"
+
+// A simulated tunnel has no pipes. These stand in for the code that would otherwise bring in the event loop and the
+// log. NOLINTBEGIN(readability-convert-member-functions-to-static,misc-definitions-in-headers)
+namespace towline {
+Duration event::Loop::now() const {
+  std::abort();
+}
+pump::PipePool::Lease pump::PipePool::borrow() {
+  std::abort();
+}
+void pump::PipePool::take_back(std::unique_ptr<net::Pipe> /*pipe*/) {
+  std::abort();
+}
+}  // namespace towline
+// NOLINTEND(readability-convert-member-functions-to-static,misc-definitions-in-headers)
