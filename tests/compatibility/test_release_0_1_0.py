@@ -50,7 +50,7 @@ def test_every_flag_key_field_and_metric_is_still_there(names_of):
 
 @pytest.mark.parametrize("encrypt", ["auto", "always", "never"])
 @pytest.mark.parametrize("old_end", ["gateway", "agent"])
-def test_a_tunnel_to_it_carries_a_stream_across_a_cut_and_an_upgrade(released, gateway, server, cleanup, old_end, encrypt):
+def test_a_tunnel_to_it_outlasts_a_cut_and_an_upgrade(released, gateway, server, cleanup, old_end, encrypt):
     program = {"gateway": COMMAND, "agent": COMMAND, old_end: released}
     target, outside = server().listen(), gateway("--encrypt", encrypt).start(program=program["gateway"])
     path = Middlebox(outside.listen_address)
@@ -77,7 +77,7 @@ def test_it_is_neither_upgraded_nor_upgraded_to(released, forward, server, tmp_p
     old, new = forward(listener, program=released), forward(listener, program=[link])
     link.unlink()
     link.symlink_to(*released)
-    for relay, why in ((old, "is towline 0.1.0, which cannot hand over"), (new, "0.1.0, which is too old to take over")):
+    for relay, why in ((old, "0.1.0, which cannot hand over"), (new, "0.1.0, which is too old to take over")):
         stream = relay.connect(), listener.accept()
         result = try_upgrade(relay)
         assert result.returncode == 1 and why in result.stderr

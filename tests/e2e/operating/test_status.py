@@ -35,7 +35,7 @@ def test_it_shows_streams_targets_and_the_broken_hop(managed, echo, server):
         assert (report["bytes"]["to_target"], report["bytes"]["spliced"] > 0) == (len(data), not WINDOWS)
         assert report["routes"][1]["targets"] == \
             [{"target": dead.label, "health": "down", "check": "off", "last_error": "connection refused",
-          "streams": 0, "draining": False, "removed": False}]
+              "streams": 0, "draining": False, "removed": False}]
         text = run("status", "--name", relay.name).stdout
         assert f"BROKEN  relay -> target: {dead.label}: connection refused" in text
         assert '(a "b"): 1 open, 0 held' in text and "16.8 MB so far" in text

@@ -69,6 +69,6 @@ def test_an_agent_follows_a_gateway_that_has_moved_and_remembers_it(gateway, ech
 
 def test_gateway_needs_an_address_and_one_gateway_to_apply_it_to(gateway, tmp_path):
     tokens = [word for _ in range(2) for word in ("--token", gateway().invite())]
-    for flags, why in ((["--gateway", "a:b:c:"], "--gateway"), ([*tokens, "--gateway=127.0.0.1"], "is for one gateway")):
+    for flags, why in ((["--gateway", "a:b:c:"], "--gateway"), ([*tokens, "--gateway=127.0.0.1"], "for one gateway")):
         result = run("agent", *flags, "--state-dir", tmp_path / "agent")
         assert result.returncode == 2 and why in result.stderr
