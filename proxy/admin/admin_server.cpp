@@ -29,7 +29,8 @@ AdminServer::AdminServer(event::Loop& loop, std::function<InstanceInfo()> who, T
   if (microseconds == 0 || parse_number(os::environment("WATCHDOG_PID")).value_or(os::process_id()) != os::process_id())
     return;
   watchdog_interval_ = std::max(Duration(microseconds / 2000), Duration{1});
-  watchdog_.start(watchdog_interval_);
+  // The first is sent at once, since an upgrade does not restart systemd's count.
+  watchdog_.start(Duration{0});
 }
 
 void AdminServer::on_request(const std::string& request, net::LocalServer::Reply reply) {

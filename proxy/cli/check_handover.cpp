@@ -1,8 +1,9 @@
-// The hidden command with which a running process asks this program whether it can take over. It changes nothing.
+// The hidden command with which a running process asks this program whether it can take over.
 #include "proxy/admin/instances.hpp"
 #include "proxy/cli/arguments.hpp"
 #include "proxy/cli/report.hpp"
 #include "proxy/cli/state.hpp"
+#include "proxy/server/tunnel_manager.hpp"
 #include "proxy/server/upgrade_check.hpp"
 
 namespace towline::cli {
@@ -28,10 +29,8 @@ Exit check_handover(const Invocation& invocation) {
   if (!checked) return checked.error();
   const auto state = load_state(*inner, checked->config);
   if (!state) return state.error();
-  if (checked->config.gateway) {
-    if (const auto registry = tunnel::read_registry(state->directory); !registry)
-      return fail(Exit::failure, registry.error());
-  }
+  if (const auto usable = server::TunnelManager::check(checked->config, state->directory, state->bindings); !usable)
+    return fail(Exit::failure, usable.error());
   return print(server::acceptance(checked->config));
 }
 

@@ -70,7 +70,13 @@ StopSignals::StopSignals(Loop& loop, std::function<void(Stop)> callback, std::fu
 void StopSignals::pass_on(const std::function<void()>& exec) const {
   struct sigaction handler{};
   sigaction(SIGHUP, nullptr, &handler);
-  if (state_->ignored_hang_ups) std::signal(SIGHUP, SIG_IGN);
+  if (state_->ignored_hang_ups) {
+    // Ignoring a signal discards one that is pending. One that comes later, while it is blocked, stays.
+    sigset_t pending;
+    sigpending(&pending);
+    std::signal(SIGHUP, SIG_IGN);
+    if (sigismember(&pending, SIGHUP) == 1) std::raise(SIGHUP);
+  }
   exec();
   sigaction(SIGHUP, &handler, nullptr);
 }

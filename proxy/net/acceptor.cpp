@@ -27,8 +27,8 @@ void Acceptor::on_ready() {
   listener_->yield();
 }
 
-void Acceptor::accept_waiting(int limit) {
-  for (int count = 0; count < limit; ++count) {
+void Acceptor::accept_waiting() {
+  for (int count = 0; count < kAcceptsAtClose; ++count) {
     auto client = listener_->accept();
     if (!client) return;
     options_.on_client(std::move(*client));

@@ -27,12 +27,14 @@ class Acceptor final : SocketCallbacks {
   ~Acceptor();
 
   void resume() { listener_->yield(); }
-  // Accepts up to `limit` waiting clients without asking `may_accept`. Closing the listener would reset them.
-  void accept_waiting(int limit);
+  // Accepts the waiting clients without asking `may_accept`. Closing the listener would reset them.
+  void accept_waiting();
   [[nodiscard]] const Endpoint& endpoint() const { return endpoint_; }
 
  private:
   friend class ListenerRegistry;
+
+  static constexpr int kAcceptsAtClose = 4096;  // a bound, since clients may keep coming
 
   Acceptor(event::Loop& loop, ListenerRegistry& registry, const Endpoint& endpoint, Options options);
   void on_ready() override;

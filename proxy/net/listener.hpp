@@ -34,6 +34,8 @@ class Listener {
   virtual std::expected<Client, Error> accept() = 0;
   // Calls on_ready() in the next iteration.
   virtual void yield() = 0;
+  // Sets whether another listener of this user may open on the same port, and returns the previous setting.
+  virtual bool share_port(bool /*shared*/) { return false; }
   // The address, with the port that the system chose if 0 was asked for.
   [[nodiscard]] virtual Endpoint endpoint() const = 0;
   // The descriptor that an upgrade passes on, where the system can.

@@ -50,8 +50,17 @@ std::expected<std::unique_ptr<Listener>, Error> ListenerRegistry::listen(const E
                                                                          Acceptor& acceptor) {
   if (const auto kept = inherited_.extract(at))
     return Listener::inherit(loop_, descriptors_->take(kept.mapped()), reuse_port, acceptor);
-  for (const auto& [old, descriptor] : inherited_) {
-    if (blocks(old, at)) descriptors_->close(descriptor);
+  for (auto next = inherited_.begin(); next != inherited_.end();) {
+    const auto entry = next++;
+    if (!blocks(entry->first, at)) continue;
+    // Closing the old listener would reset the clients in its queue.
+    const auto old = Listener::inherit(loop_, descriptors_->take(inherited_.extract(entry).mapped()), false, acceptor);
+    for (int count = 0; old && count < Acceptor::kAcceptsAtClose; ++count) {
+      auto client = (*old)->accept();
+      if (!client) break;
+      const Endpoint dialled{.address = client->dialled, .port = at.port};
+      displaced_.emplace_back(dialled, std::move(*client));
+    }
   }
   return Listener::open(loop_, at, reuse_port, acceptor);
 }
@@ -59,9 +68,19 @@ std::expected<std::unique_ptr<Listener>, Error> ListenerRegistry::listen(const E
 Result<void> ListenerRegistry::try_for_upgrade(Request request) {
   const Endpoint at{.address = request.bind.address, .port = request.port};
   if (contains(at)) return {};
-  // The next program closes a listener that is in the way, so only the address is tried.
-  if (std::ranges::any_of(open_, [&](const auto& entry) { return blocks(entry.first, at); })) request.port = 0;
+  // The next program closes our listeners that are in the way, so only another program's may fail the trial.
+  std::vector<std::pair<Listener*, bool>> shared;
+  for (const auto& [old, acceptor] : open_) {
+    if (!blocks(old, at)) continue;
+    if (old.address.is_any()) {
+      request.port = 0;  // the port is ours on every address, and a trial on it would take our clients
+    } else {
+      shared.emplace_back(acceptor->listener_.get(), acceptor->listener_->share_port(true));
+      request.reuse_port = true;
+    }
+  }
   const auto trial = open(request, {.on_client = nullptr});
+  for (const auto& [listener, before] : shared) listener->share_port(before);
   return trial ? Result<void>() : std::unexpected(trial.error());
 }
 
@@ -77,6 +96,15 @@ std::vector<SavedListener> ListenerRegistry::save() const {
 void ListenerRegistry::inherit(const std::vector<SavedListener>& saved, os::InheritedDescriptors& descriptors) {
   descriptors_ = &descriptors;
   for (const auto& [at, descriptor] : saved) inherited_.emplace(at, descriptor);
+}
+
+void ListenerRegistry::end_inheritance() {
+  inherited_.clear();
+  for (auto& [dialled, client] : std::exchange(displaced_, {})) {
+    auto found = open_.find(dialled);
+    if (found == open_.end()) found = open_.find({.address = dialled.address.wildcard(), .port = dialled.port});
+    if (found != open_.end()) found->second->options_.on_client(std::move(client));
+  }
 }
 
 void ListenerRegistry::remove(const Acceptor& acceptor) {

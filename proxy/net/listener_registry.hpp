@@ -42,7 +42,8 @@ class ListenerRegistry {
   [[nodiscard]] std::vector<SavedListener> save() const;
   // Until end_inheritance(), open() takes these listeners instead of making new ones.
   void inherit(const std::vector<SavedListener>& saved, os::InheritedDescriptors& descriptors);
-  void end_inheritance() { inherited_.clear(); }
+  // Also passes on the clients that waited at a listener which a new one has replaced.
+  void end_inheritance();
 
  private:
   friend class Acceptor;
@@ -53,7 +54,8 @@ class ListenerRegistry {
   event::Loop& loop_;
   std::multimap<Endpoint, const Acceptor*> open_;
   std::map<Endpoint, std::uint32_t> inherited_;
-  os::InheritedDescriptors* descriptors_ = nullptr;  // valid while inherited_ has entries
+  os::InheritedDescriptors* descriptors_ = nullptr;               // valid while inherited_ has entries
+  std::vector<std::pair<Endpoint, Listener::Client>> displaced_;  // from replaced listeners, each with what it dialled
 };
 
 // Lists the acceptors' endpoints, for the log.

@@ -9,6 +9,14 @@
 // Sockets as they pass from one program to the next in an upgrade.
 namespace towline::net {
 
+// A host's name, and what it last resolved to.
+struct SavedName {
+  static auto fields(auto& r) { return std::tie(r.name, r.addresses); }
+
+  std::string name;
+  std::vector<IpAddress> addresses;
+};
+
 // What the kernel does not know about a TCP socket, or would report only once.
 struct SavedSocket {
   static auto fields(auto& r) {

@@ -8,7 +8,6 @@ namespace towline::route {
 namespace {
 
 constexpr int kAcceptsPerIteration = 32;
-constexpr int kAcceptsAtClose = 4096;
 constexpr std::chrono::milliseconds kPauseAfterError{100};
 
 }  // namespace
@@ -139,7 +138,7 @@ void Listeners::resume() {
 void Listeners::close(ListenerMap::iterator entry) {
   auto& active = entry->second;
   std::erase(paused_, &active);
-  active.acceptor->accept_waiting(kAcceptsAtClose);
+  active.acceptor->accept_waiting();
   open_.erase(entry);
 }
 

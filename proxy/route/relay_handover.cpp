@@ -47,6 +47,20 @@ std::shared_ptr<RoutePort> find_port(const RouteTable& table, const Counters& co
   return found == table.ports().end() ? nullptr : *found;
 }
 
+// The port that goes on with the old one's streams. Its labels may have changed, or have passed to another route.
+std::shared_ptr<RoutePort> find_successor(const RouteTable& table, const SavedPort& old) {
+  const auto continues = [&](const std::shared_ptr<RoutePort>& port) {
+    return port->map().listen == old.listen && port->route().agent.has_value() == old.is_agents &&
+           std::ranges::any_of(port->targets(), [&](const PortTarget& each) {
+             return std::ranges::count(old.targets, each.target->label(), &target::SavedTarget::label) > 0;
+           });
+  };
+  auto labelled = find_port(table, old.counters);
+  if (labelled && continues(labelled)) return labelled;
+  const auto found = std::ranges::find_if(table.ports(), continues);
+  return found == table.ports().end() ? labelled : *found;
+}
+
 // Gives each restored stream a RoutePort that has the stream's target: the table's, or else one made for it.
 class RestoredPorts {
  public:
@@ -61,7 +75,7 @@ class RestoredPorts {
 
  private:
   std::shared_ptr<RoutePort> make(const SavedPort& saved, const target::SavedCandidate& chosen) {
-    auto current = find_port(table_, saved.counters);
+    auto current = find_successor(table_, saved);
     if (current && (chosen.label.empty() || current->balancer().find(chosen).target != nullptr)) return current;
     auto route = current ? current->route() : config::RouteConfig();
     route.idle_timeout = saved.idle_timeout;
@@ -121,6 +135,7 @@ SavedRelay Relay::save(std::vector<net::SavedSocket>& sockets) const {
     if (!stream->save(record, sockets)) saved.lost_streams.push_back(id);
   }
   saved.lingering = lingering_.save(sockets);
+  for (const auto* host : table_->hosts()) saved.names.push_back(host->save());
   return saved;
 }
 
@@ -130,6 +145,9 @@ void Relay::restore_state(const SavedRelay& saved) {
   traffic_ = saved.closed_traffic;
   resources_.pipes.set_shortages(saved.pipe_shortages);
   shared_.draining = {saved.draining.begin(), saved.draining.end()};
+  for (auto* host : table_->hosts()) {
+    for (const auto& name : saved.names) host->restore(name);
+  }
   // Backwards, so that the ports of the old table, which come first, overrule those that only old streams still had.
   for (const auto& old : std::views::reverse(saved.ports)) {
     const auto port = find_port(*table_, old.counters);
@@ -151,6 +169,7 @@ std::size_t Relay::restore_streams(const SavedRelay& saved, net::RestoredSockets
         (!record.connecting && (record.target == 0 || record.chosen.label.empty())) || streams_.contains(record.id))
       continue;
     auto port = ports.port_for(record);
+    if (port->targets().empty()) continue;  // it was held for a port that has gone
     if (table_->config().max_per_client && !port->route().agent) ++per_client_[record.peer.address];
     net::Listener::Client client{.socket = sockets.take(record.client), .peer = record.peer, .dialled = {}};
     auto owned = std::make_unique<Stream>(self, record.id, std::move(port), std::move(client));

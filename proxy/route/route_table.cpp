@@ -120,6 +120,14 @@ void RouteTable::await_names() const {
   }
 }
 
+std::vector<discovery::HostResolver*> RouteTable::hosts() const {
+  std::vector<discovery::HostResolver*> all;
+  for (const auto& [name, resolver] : resolvers_) {
+    if (auto* host = dynamic_cast<discovery::HostResolver*>(resolver)) all.push_back(host);
+  }
+  return all;
+}
+
 bool RouteTable::has_target(const std::string& label) const {
   return std::ranges::any_of(ports_, [&](const auto& port) {
     return std::ranges::count(port->balancer().targets(), label, &target::Target::label) > 0;

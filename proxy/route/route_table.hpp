@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "proxy/discovery/host_resolver.hpp"
 #include "proxy/kube/kubeconfig.hpp"
 #include "proxy/route/shared_state.hpp"
 
@@ -33,6 +34,7 @@ class RouteTable {
   [[nodiscard]] bool has_searches() const;
   [[nodiscard]] bool has_target(const std::string& label) const;
   [[nodiscard]] const std::vector<discovery::Resolver*>& guests() const { return guests_; }
+  [[nodiscard]] std::vector<discovery::HostResolver*> hosts() const;
   [[nodiscard]] const std::vector<std::shared_ptr<RoutePort>>& ports() const { return ports_; }
   [[nodiscard]] std::set<Endpoint> listeners() const;
   // The RoutePort for `port` on the Config's agent route number `ordinal` (from 0). Null if that route lacks the port.

@@ -49,7 +49,7 @@ struct SavedLingering {
 struct SavedRelay {
   static auto fields(auto& r) {
     return std::tie(r.last_id, r.closed_streams, r.closed_traffic, r.pipe_shortages, r.draining, r.ports, r.streams,
-                    r.lingering, r.lost_streams);
+                    r.lingering, r.lost_streams, r.names);
   }
 
   StreamId last_id = 0;
@@ -61,6 +61,7 @@ struct SavedRelay {
   std::vector<SavedStream> streams;
   std::vector<SavedLingering> lingering;
   std::vector<StreamId> lost_streams;  // those of `streams` that are known not to outlast the upgrade
+  std::vector<net::SavedName> names;
 };
 
 }  // namespace towline::route

@@ -74,8 +74,10 @@ void Server::restore_streams(route::Relay& relay) {
                           options_.version, carried, carried == 1 ? "stream" : "streams", lost);
   log::info("{}", done.text);
   if (lost == 0) return;
-  done.warning = {.what = fmt::format("{} {} reset", lost, lost == 1 ? "stream is" : "streams are"),
-                  .fix = "A kube: port-forward cannot be carried, nor a tunnelled stream that could not resume."};
+  done.warning = {.what = fmt::format("{} {} cut", lost, lost == 1 ? "stream is" : "streams are"),
+                  .fix =
+                      "A kube: port-forward cannot be carried, nor a tunnelled stream that could not resume, nor a "
+                      "client that is held for a port which is gone."};
 }
 
 }  // namespace towline::server

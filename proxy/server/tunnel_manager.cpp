@@ -54,6 +54,25 @@ Result<std::unique_ptr<TunnelManager>> TunnelManager::prepare(event::Loop& loop,
   return self;
 }
 
+Result<void> TunnelManager::check(const config::Config& config, const std::filesystem::path& directory,
+                                  const std::vector<tunnel::GatewayBinding>& bindings) {
+  bool writes = std::ranges::any_of(bindings, &tunnel::GatewayBinding::changed);
+  std::vector<std::string> keys;
+  keys.reserve(bindings.size() + 1);
+  for (const auto& binding : bindings) keys.push_back(binding.enrolment.private_key);
+  if (config.gateway) {
+    const auto registry = tunnel::read_registry(directory);
+    if (!registry) return std::unexpected(registry.error());
+    const auto& present = *registry;
+    if (present) keys.push_back(present->private_key);
+    writes = writes || !present;
+  }
+  for (const auto& key : keys) {
+    if (const auto identity = tls::Identity::load(key); !identity) return std::unexpected(identity.error());
+  }
+  return writes ? tunnel::check_writable(directory) : Result<void>();
+}
+
 std::size_t TunnelManager::descriptors(std::size_t free) const {
   if (!config_->has_tunnel()) return 0;
   return (gateway_ ? pending_links_for(free) : 0) + std::min(free / 4, kForLinks) + (2 * pipes_for(free, *config_));

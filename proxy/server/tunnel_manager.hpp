@@ -13,6 +13,9 @@ class TunnelManager {
                                                         const std::shared_ptr<const config::Config>& config,
                                                         const std::filesystem::path& directory,
                                                         std::vector<tunnel::GatewayBinding> bindings);
+  // Fails where prepare() would, but changes no state.
+  static Result<void> check(const config::Config& config, const std::filesystem::path& directory,
+                            const std::vector<tunnel::GatewayBinding>& bindings);
 
   [[nodiscard]] discovery::Providers::MakeForAgent providers() { return tunnel::Gateway::providers(gateway_.get()); }
   // How many of the `free` descriptors to reserve for pending links, idle links and replay buffer pipes. The one link

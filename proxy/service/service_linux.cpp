@@ -117,8 +117,11 @@ std::optional<admin::Instance> upgradable_process(const std::string& name, const
   // The packages' unit is in the second place, and counts until `service install` writes one of that name.
   const auto unit = present(unit_path(name)) ? unit_path(name) : "/usr/lib/systemd/system" / unit_path(name).filename();
   if (!has_same_environment(read_text_file(unit).value_or(""), text)) return std::nullopt;
+  // Another unit, or another user, may run a towline of the same name.
+  const auto shown = tool_output({"systemctl", "show", "--property=MainPID", "--value", unit.filename().native()}, "");
+  const auto main_pid = parse_number(trim(shown.value_or("")));
   for (const auto& each : admin::find_instances(name)) {
-    if (each.answer && each.info.is_service && admin::can_hand_over(each) &&
+    if (each.answer && each.address.pid == main_pid && admin::can_hand_over(each) &&
         each.info.readiness.state == admin::Readiness::State::ready)
       return each;
   }

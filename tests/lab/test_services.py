@@ -146,6 +146,16 @@ def test_a_repeated_install_upgrades_in_place_and_list_shows_the_service(machine
     assert json.loads(machine.must("towline service list --json"))["services"][0]["state"] == "stopped"
 
 
+def test_install_leaves_another_units_towline_of_the_same_name_alone(machine, echo):
+    line = "towline service install -- forward %s --bind 127.0.0.1 --drain 0s -p 6443"
+    machine.must(line % echo(b"a").label + " && systemctl stop towline")
+    machine.must(f"systemd-run --unit=mine --service-type=notify towline forward {echo(b'm').label} "
+                 "--bind 127.0.0.1 --drain 0s -p 7000")
+    machine.must(line % echo(b"b").label)
+    with connect(("127.0.0.1", 7000)) as other:
+        assert greeting(other) == b"m" and is_served(b"b")
+
+
 def test_the_journal_gets_priorities_and_one_timestamp_and_a_reload_names_the_copy(machine, server):
     dead = server()
     install(machine, "relay", ROUTE % (6443, dead.label, "30s"), "/root/mine.toml")

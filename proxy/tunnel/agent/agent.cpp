@@ -59,11 +59,13 @@ std::optional<SavedAgent> Agent::save() {
   return SavedAgent{.enrolment = binding_.enrolment.file_name(),
                     .process = login_.process,
                     .session_id = session_id_,
-                    .session = save_session()};
+                    .session = save_session(),
+                    .first_hop = resolver_.save()};
 }
 
 void Agent::restore(const SavedAgent& saved, net::RestoredSockets& sockets) {
   if (saved.enrolment != binding_.enrolment.file_name()) return;
+  resolver_.restore(saved.first_hop);
   login_.process = saved.process;
   session_id_ = saved.session_id;
   AgentSession::Requests& self = *this;

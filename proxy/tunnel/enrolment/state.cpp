@@ -201,6 +201,15 @@ Result<void> set_aside(const fs::path& directory, const Enrolment& enrolment) {
   return problem(fmt::format("cannot rename {}: {}", path_text(path), error.message()), "Move it away by hand.");
 }
 
+Result<void> check_writable(const fs::path& directory) {
+  const auto held = os::PrivateDirectory::lock(directory);
+  if (!held) return std::unexpected(held.error());
+  const auto written = (*held)->replace("trial", "an empty file would fit on a full disk\n");
+  std::error_code ignored;
+  fs::remove(directory / "trial", ignored);
+  return written;
+}
+
 Result<void> write_enrolment(const fs::path& directory, const Enrolment& enrolment) {
   const auto held = os::PrivateDirectory::lock(directory);
   if (!held) return std::unexpected(held.error());

@@ -61,5 +61,7 @@ Result<std::vector<Enrolment>> read_enrolments(const std::filesystem::path& dire
 // Renames the enrolment's file to *.left, so that it is no longer read.
 Result<void> set_aside(const std::filesystem::path& directory, const Enrolment& enrolment);
 Result<void> write_enrolment(const std::filesystem::path& directory, const Enrolment& enrolment);
+// Writes a file in the state directory, which is created if needed, and deletes that file again.
+Result<void> check_writable(const std::filesystem::path& directory);
 
 }  // namespace towline::tunnel

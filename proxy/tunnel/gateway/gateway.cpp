@@ -82,6 +82,13 @@ class Gateway::AgentProvider final : public target::Provider {
 
   [[nodiscard]] bool is_tunnel() const override { return true; }
 
+  // An upgrade must refuse no client, not even one that is not held.
+  [[nodiscard]] bool resolving() const override {
+    return gateway_ != nullptr && std::ranges::any_of(gateway_->agents_, [this](const auto& entry) {
+             return (name_.empty() || entry.first == name_) && entry.second->expects_login();
+           });
+  }
+
  private:
   Gateway* gateway_;
   config::Encryption encrypt_;

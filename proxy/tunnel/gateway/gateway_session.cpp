@@ -76,8 +76,8 @@ void GatewaySession::on_restore(TunnelStream& stream) {
 }
 
 void GatewaySession::on_offline() {
-  // An agent that upgrades keeps its streams, and may have passed their first bytes on already.
-  if (peer_upgrades()) return;
+  // Across an upgrade the agent keeps its streams, and may have passed their first bytes on already.
+  if (expects_login()) return;
   abort_unanswered(Error::timed_out(), "its link is down");
 }
 
@@ -100,6 +100,7 @@ void GatewaySession::on_tick(Duration now, bool heartbeat) {
     links_.trim(true, options_.idle_encrypted_links, now);
   }
   if (online() && !waiting_[0].empty()) request_fast_tick();
+  if (!online()) on_offline();  // again, in case the login after an upgrade has not come
 }
 
 // Whatever silenced that link, such as a NAT that has lost its state, has probably killed the older idle ones too.

@@ -98,8 +98,13 @@ void RemoteAgent::update(Sighting& seen) const {
 
 std::optional<SavedRemoteAgent> RemoteAgent::save() {
   if (session() == nullptr) return std::nullopt;
-  return SavedRemoteAgent{
-      .name = name_, .key = key_, .login = login_, .session_id = session_id_, .session = save_session()};
+  auto address = online() ? address_ : "";
+  return SavedRemoteAgent{.name = name_,
+                          .key = key_,
+                          .login = login_,
+                          .session_id = session_id_,
+                          .session = save_session(),
+                          .address = std::move(address)};
 }
 
 void RemoteAgent::restore(const SavedRemoteAgent& saved, net::RestoredSockets& sockets) {
@@ -108,6 +113,8 @@ void RemoteAgent::restore(const SavedRemoteAgent& saved, net::RestoredSockets& s
   auto restored = options();
   restored.terms = saved.session.terms_with(config_->resume_window);
   restore_session(std::make_unique<GatewaySession>(session_callbacks(), pool(), restored), saved.session, sockets);
+  address_ = saved.address;
+  if (!address_.empty()) on_change();  // it was seen just now
 }
 
 void RemoteAgent::welcome_again(Welcome welcome) {

@@ -33,6 +33,7 @@ class RemoteAgent final : public SessionDriver {
   [[nodiscard]] bool offers(std::uint16_t port) const {
     return login_.ports.end() != std::ranges::find(login_.ports, port);
   }
+  [[nodiscard]] bool expects_login() const { return session() != nullptr && session()->expects_login(); }
   // Opens a stream to `port` on the agent, which must be online.
   std::unique_ptr<net::Socket> open(std::uint16_t port, config::Encryption encrypt, Duration resume,
                                     const target::ClientInfo& client_info);

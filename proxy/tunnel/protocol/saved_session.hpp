@@ -1,6 +1,7 @@
 #pragma once
 
 #include "proxy/net/remote_connect.hpp"
+#include "proxy/net/saved_sockets.hpp"
 #include "proxy/tunnel/protocol/encryption_choice.hpp"
 #include "proxy/tunnel/protocol/frames.hpp"
 
@@ -53,23 +54,25 @@ struct SavedSession {
 
 // An agent, as its gateway sees it.
 struct SavedRemoteAgent {
-  static auto fields(auto& r) { return std::tie(r.name, r.key, r.login, r.session_id, r.session); }
+  static auto fields(auto& r) { return std::tie(r.name, r.key, r.login, r.session_id, r.session, r.address); }
 
   std::string name;
   tls::Digest key{};
   Login login;
   tls::Secret session_id{};
   SavedSession session;
+  std::string address;  // empty unless it was online
 };
 
 // An agent's connection to one gateway.
 struct SavedAgent {
-  static auto fields(auto& r) { return std::tie(r.enrolment, r.process, r.session_id, r.session); }
+  static auto fields(auto& r) { return std::tie(r.enrolment, r.process, r.session_id, r.session, r.first_hop); }
 
   std::string enrolment;  // the name of its file
   tls::Secret process{};
   tls::Secret session_id{};
   SavedSession session;
+  net::SavedName first_hop;  // the gateway, or the proxy before it
 };
 
 struct SavedTunnels {

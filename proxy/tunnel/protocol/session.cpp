@@ -19,7 +19,7 @@ void Session::connect() {
   connected_ = true;
   silent_ = false;
   heard_at_ = next_beat_ = owner_.now();
-  round_trip_ = peer_upgrades_until_ = Duration{0};
+  round_trip_ = peer_upgrades_until_ = login_due_ = Duration{0};
   on_connect();
   for (auto& [id, stream] : streams_) stream.on_login();
   schedule_pending();
@@ -79,6 +79,7 @@ void Session::on_frame(const Data& data) {
 
 void Session::on_frame(const Upgrading& /*upgrading*/) {
   peer_upgrades_until_ = owner_.now() + timers::kUpgrade;
+  login_due_ = owner_.now() + timers::kLoginAfterUpgrade;
 }
 
 void Session::on_frame(const Forget& forget) {

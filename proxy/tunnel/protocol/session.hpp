@@ -66,6 +66,8 @@ class Session : TunnelStream::Callbacks {
   [[nodiscard]] std::size_t memory_held() const;
   // Whether the peer has just said that it upgrades, which explains the loss of its links.
   [[nodiscard]] bool peer_upgrades() const { return owner_.now() < peer_upgrades_until_; }
+  // Whether either end has just upgraded, so that a login is about to come.
+  [[nodiscard]] bool expects_login() const { return owner_.now() < login_due_; }
 
  protected:
   // The rest of `stream_options` is filled in from `terms`.
@@ -148,6 +150,7 @@ class Session : TunnelStream::Callbacks {
   Duration asleep_{0};  // how long this process has been suspended, which does not count towards streams' timeouts
   Duration round_trip_{0};
   Duration peer_upgrades_until_{0};
+  Duration login_due_{0};
   bool connected_ = false;
   bool silent_ = false;
   bool fast_tick_ = false;

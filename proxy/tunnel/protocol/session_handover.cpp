@@ -76,6 +76,7 @@ SavedSession Session::save() {
 
 void Session::restore(const SavedSession& saved, net::RestoredSockets& sockets) {
   last_stream_ = saved.last_stream;
+  login_due_ = owner_.now() + timers::kLoginAfterUpgrade;
   for (const auto& record : saved.streams) {
     if (!is_valid(record.open.stream) || has_stream(record.open.stream)) continue;
     auto& stream = add_stream(record.open);

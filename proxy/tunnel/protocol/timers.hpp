@@ -41,5 +41,6 @@ constexpr Duration kRetryAfterRefusal = 5s;
 constexpr Duration kNextSyn = 700ms;  // between overlapping dials, since TCP's own SYN retries back off
 constexpr Duration kReadRegistry = 1s;
 constexpr Duration kUpgrade = 2s;  // a link that is lost this soon after an Upgrading frame was closed on purpose
+constexpr Duration kLoginAfterUpgrade = 5s;  // how long clients wait for their own agent before it counts as gone
 
 }  // namespace towline::tunnel::timers

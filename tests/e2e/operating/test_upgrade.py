@@ -2,15 +2,17 @@
 
 import contextlib
 import json
+import os
 import resource
 import signal
 import socket
 
 import pytest
 from support.echo import echoes, greeting
+from support.resolver import Resolver
 from support.sockets import (MIB, PATIENCE, assert_round_trip, background, client_hello, connect, fill, free_port,
-                             is_dialled, random_bytes, read_exactly, read_to_end, reset, same, send_and_end, served_by,
-                             transfer, wait_for, wait_until_acknowledged)
+                             fresh_address, is_dialled, random_bytes, read_exactly, read_to_end, reset, same,
+                             send_and_end, served_by, transfer, wait_for, wait_until_acknowledged)
 from support.towline import run
 from support.tunnel import make_busy
 from support.upgrades import Load, ManyEchoes, resident_kib, upgrade
@@ -256,14 +258,103 @@ def test_it_applies_what_a_reload_refuses_and_keeps_the_streams_of_what_is_gone(
             connect(address)
 
 
-def test_a_port_moves_to_every_address(own_network, managed, echo):
+def test_a_port_moves_to_every_address_and_back_with_the_clients_in_its_queue(own_network, managed, echo):
     target, relay = echo(), managed()
-    relay.write(relay.route(target)).start()
+    relay.write(relay.route(target), max_connections=1).start()
     assert greeting(client := relay.connect()) == b"a"
-    relay.write(relay.route(target, bind="0.0.0.0"))
-    assert upgrade(relay) == (1, 0) and echoes(client)
-    with connect(("127.0.0.1", relay.address[1])) as other:
+    queued = relay.connect()
+    relay.write(relay.route(target, bind="0.0.0.0"), max_connections=3)
+    assert upgrade(relay) == (1, 0) and echoes(client) and greeting(queued) == b"a"
+    elsewhere = "127.0.0.1", relay.address[1]
+    with connect(elsewhere) as other:
         assert greeting(other) == b"a"
+        with connect(elsewhere) as shut_out:
+            queued = relay.connect()
+            relay.write(relay.route(target))
+            assert upgrade(relay) == (3, 0) and echoes(other) and greeting(queued) == b"a"
+            assert read_to_end(shut_out) == (b"", "fin")
+
+
+def test_a_held_client_keeps_its_target_when_the_routes_change_their_names(managed, server):
+    late, other, relay = server(), server().listen(), managed()
+    beside = relay.route(other, bind=fresh_address(), probe=False)
+    relay.write(relay.route(late, name="old", hold="60s"), {**beside, "name": "new"}).start()
+    send_and_end(relay.connect(), HELLO)
+    wait_for(lambda: streams_of(relay))
+    relay.write({**beside, "name": "old"}, relay.route(late, name="new", hold="60s"))
+    assert upgrade(relay) == (1, 0)
+    assert read_to_end(late.listen().accept()) == (HELLO, "fin")
+
+
+def test_a_client_that_is_held_for_a_port_that_goes_is_counted_as_lost(managed, server):
+    relay = managed()
+    relay.write(relay.route(server(), hold="60s")).start()
+    client = relay.connect()
+    wait_for(lambda: streams_of(relay))
+    relay.write(relay.route(server(), ports=free_port(relay.host)))
+    assert upgrade(relay) == (0, 1)
+    assert read_to_end(client) == (b"", "fin")
+
+
+def test_names_that_no_longer_resolve_keep_their_addresses(own_network, gateway, server, tmp_path):
+    names, outside = Resolver(tmp_path), gateway("--no-probe").start()
+    listener = server(outside.listen_address[0]).listen()
+    names.point(listener.host)
+    token = outside.invite(via=("controller", outside.listen_address[1]))
+    agent = outside.agent(f"--token={token}", f"controller:{listener.port}", "--no-probe", prefix=names.prefix)
+    stream = outside.connect(), listener.accept()
+    assert_round_trip(*stream)
+    names.point()
+    assert upgrade(agent) == (1, 0)
+    assert_round_trip(*stream)
+    assert_round_trip(outside.connect(), listener.accept())
+
+
+@pytest.mark.parametrize("end", ["gateway", "agent"])
+def test_a_client_without_a_hold_waits_for_the_login_after_an_upgrade(gateway, echo, end):
+    outside = gateway("--hold=0s").start()
+    agent = outside.join(flags=[echo().label])
+    upgrades = background(lambda: [upgrade(agent if end == "agent" else outside) for _ in range(10)])
+    while not upgrades.done():
+        with contextlib.ExitStack() as batch:
+            clients = [batch.enter_context(connect(outside.address)) for _ in range(50)]
+            assert {greeting(each) for each in clients} == {b"a"}
+    assert upgrades.result()
+
+
+def test_a_client_goes_to_another_agent_when_its_own_does_not_return_from_an_upgrade(gateway, server, echo):
+    outside = gateway("--hold=60s", "--resume=600s").start()
+    agent = outside.join(flags=[server().swallow().label, "--no-probe"])
+    client = outside.connect()
+    wait_for(lambda: streams_of(agent))
+    with outside.frozen():
+        upgrade(agent)
+        agent.kill()
+    outside.join(name="other", flags=[echo().label])
+    assert greeting(client) == b"a"
+
+
+def test_an_agent_that_does_not_return_was_last_seen_at_the_gateways_upgrade(tunnel, server):
+    def last_seen():
+        return json.loads(pair.gateway.command("agents", "--json").stdout)["agents"][0]["last_seen"]
+
+    pair = tunnel(server().listen())
+    wait_for((pair.gateway.state / "seen.json").exists, "the login to be written down")
+    first = last_seen()
+    later = wait_for(lambda: (now := last_seen()) > first and now)
+    with pair.agent.frozen():
+        upgrade(pair.gateway)
+        assert last_seen() >= later
+
+
+def test_the_watchdog_is_fed_at_once_after_an_upgrade(forward, server, tmp_path):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.bind(name := f"{tmp_path}/notify")
+        manager.settimeout(PATIENCE)
+        relay = forward(server(), env={**os.environ, "NOTIFY_SOCKET": name, "WATCHDOG_USEC": str(3600 * 10 ** 6)})
+        for _ in range(2):
+            assert {manager.recv(100), manager.recv(100)} == {b"READY=1", b"WATCHDOG=1"}
+            upgrade(relay)
 
 
 def test_an_agent_offers_another_port_after_an_upgrade(gateway, start, server, tmp_path):

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 from support.echo import echoes, greeting
-from support.sockets import fill, read_exactly, same, wait_for
+from support.sockets import fill, free_port, read_exactly, same, wait_for
 from support.towline import BINARY, run
 from support.upgrades import try_upgrade, upgrade
 
@@ -79,6 +79,30 @@ def test_a_new_port_that_is_taken(refuses, server):
     relay, taken = refuses.relay, server().listen()
     relay.write(relay.route(refuses.target), relay.route(refuses.target, bind=taken.host, ports=taken.port))
     refuses(f"cannot listen on {taken.label}: address already in use")
+
+
+@pytest.mark.linux
+def test_a_move_to_every_address_when_another_program_has_the_port_on_one(own_network, refuses, server):
+    relay = refuses.relay
+    server("127.0.0.1", relay.address[1]).listen()
+    relay.write(relay.route(refuses.target, bind="0.0.0.0"))
+    refuses(f"cannot listen on 0.0.0.0:{relay.address[1]}: address already in use")
+
+
+@pytest.mark.linux
+def test_a_new_gateway_that_could_not_write_its_state(managed, echo, tmp_path):
+    target, relay = echo(), managed()
+    relay.write(relay.route(target)).start("--state-dir", tmp_path / "state")
+    assert greeting(client := relay.connect()) == b"a"
+    relay.write(relay.route(target), relay.route(to="agent", ports=free_port(relay.host)),
+                tail=f"[gateway]\nlisten = '{relay.host}:{free_port(relay.host)}'\n")
+    (tmp_path / "state").symlink_to(tmp_path / "unmounted" / "state")
+    (tmp_path / "unmounted").symlink_to("/proc/none")
+    result = try_upgrade(relay)
+    assert result.returncode == 1 and "unmounted/state" in result.stderr, result.stderr
+    (tmp_path / "state").unlink()
+    assert upgrade(relay) == (1, 0) and echoes(client)
+    assert [each.name for each in (tmp_path / "state").iterdir()] == ["gateway.json"]
 
 
 @pytest.mark.linux
