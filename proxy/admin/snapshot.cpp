@@ -31,6 +31,17 @@ std::string hop_to(const route::RoutePort& port, const route::PortTarget& entry)
   return entry.target->provider().destinations().empty() ? "gateway -> agent" : "agent -> target";
 }
 
+void report_target(Snapshot& snapshot, const route::RoutePort& port, const route::PortTarget& entry,
+                   const TargetState& state) {
+  auto faults = entry.target->partial_faults();
+  if (state.health == "down" || state.health == "unused")
+    faults = {fmt::format("{}: {}", entry.target->label(), state.last_error)};
+  for (auto& fault : faults) snapshot.broken.push_back({.hop = hop_to(port, entry), .detail = std::move(fault)});
+  if (!entry.check && !port.route().probe) return;
+  if (state.health == "unknown" || (state.health == "up" && !entry.check && entry.target->stale()))
+    snapshot.dialling = true;
+}
+
 // Lists the failing targets in `broken`, and sets `why_not_ready` and `dialling`. A port whose targets are all unused
 // is skipped, unless no port has a target that is up.
 void find_broken_targets(Snapshot& snapshot, const route::RouteTable& table) {
@@ -54,17 +65,10 @@ void find_broken_targets(Snapshot& snapshot, const route::RouteTable& table) {
       snapshot.broken.push_back({.hop = hop_to(port, port.targets().front()), .detail = snapshot.why_not_ready});
     }
     for (std::size_t k = 0; k < port.targets().size(); ++k) {
-      const auto& health = state.targets[k].health;
       const auto& entry = port.targets()[k];
       // A target that is out for maintenance is expected to be down.
-      if (entry.target->draining() || !named.insert(entry.target.get()).second) continue;
-      auto faults = entry.target->partial_faults();
-      if (health == "down" || health == "unused")
-        faults = {fmt::format("{}: {}", entry.target->label(), state.targets[k].last_error)};
-      for (auto& fault : faults) snapshot.broken.push_back({.hop = hop_to(port, entry), .detail = std::move(fault)});
-      if (!entry.check && !port.route().probe) continue;
-      snapshot.dialling =
-          snapshot.dialling || health == "unknown" || (health == "up" && !entry.check && entry.target->stale());
+      if (!entry.target->draining() && named.insert(entry.target.get()).second)
+        report_target(snapshot, port, entry, state.targets[k]);
     }
   }
 }

@@ -40,7 +40,7 @@ Json streams_page(const route::Relay& relay, route::StreamId before) {
 Result<std::string> close_stream(const route::Relay& relay, const std::string& id) {
   const auto& streams = relay.streams_by_id();
   if (const auto found = streams.find(parse_number(id).value_or(0)); found != streams.end()) {
-    const auto done = fmt::format("reset stream {}, from {}", found->first, found->second->client_address().text());
+    auto done = fmt::format("reset stream {}, from {}", found->first, found->second->client_address().text());
     log::info("{}, on request", done);
     found->second->abort("closed on request");
     return done;

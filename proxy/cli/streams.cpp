@@ -22,7 +22,7 @@ Result<Json> fetch_streams(const admin::Instance& instance) {
     before = oldest.get<std::uint64_t>();
     all.insert(all.end(), page.begin(), page.end());
   }
-  std::reverse(all.begin(), all.end());
+  std::ranges::reverse(all.get_ref<Json::array_t&>());
   return all;
 }
 

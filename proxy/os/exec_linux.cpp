@@ -67,7 +67,7 @@ Problem exec_in_place(std::vector<std::string> command, std::span<const std::uin
   auto entry = fmt::format("{}={}:{}", kStateVariable, getpid(), file.get());
   const auto prefix = fmt::format("{}=", kStateVariable);
   std::vector<char*> variables{entry.data()};
-  for (char** each = environ; *each != nullptr; ++each) {
+  for (char* const* each = environ; *each != nullptr; ++each) {
     if (!std::string_view(*each).starts_with(prefix)) variables.push_back(*each);
   }
   variables.push_back(nullptr);

@@ -200,6 +200,7 @@ bool finish() {
 
 void flush() {
   auto& self = state();
+  if (self.writer == nullptr) return;
   const auto before = self.writer->flushes();
   const auto deadline = std::chrono::steady_clock::now() + kFlushWait;
   self.logger->flush();

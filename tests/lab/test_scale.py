@@ -8,7 +8,7 @@ import testbed
 import tunnel_scenarios
 import upgrade_scenarios
 from support.needs import need, need_programs
-from support.towline import BINARY
+from support.towline import BINARY, SANITIZED
 
 pytestmark = pytest.mark.linux
 
@@ -54,7 +54,7 @@ def test_fast_downloads_beside_stalled_ones_all_resume_and_none_hangs(bed):
     assert (outcome["lost"], outcome["stalled and hung"]) == (0, 0)
 
 
-@pytest.mark.skipif("sanitize" in BINARY.parent.name, reason="AddressSanitizer ends a process that runs out of memory")
+@pytest.mark.skipif(SANITIZED, reason="AddressSanitizer ends a process that runs out of memory")
 def test_an_agent_without_memory_sheds_the_streams_that_hold_it_and_lives(bed):
     outcome = tunnel_scenarios.out_of_memory(bed, streams=100, spare=4 << 20)
     assert outcome.pop("shed") > 0 and not any(outcome.values())

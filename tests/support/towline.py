@@ -12,6 +12,7 @@ from support.sockets import PATIENCE, connect, wait_for
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("TOWLINE", ROOT / "build/towline")).resolve()
 WINDOWS = BINARY.suffix == ".exe"
+SANITIZED = "sanitize" in BINARY.parent.name
 COMMAND = ["wine", str(BINARY)] if WINDOWS else [str(BINARY)]
 
 

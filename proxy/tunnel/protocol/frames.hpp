@@ -64,7 +64,7 @@ struct Login {
   config::Encryption encrypt = config::Encryption::never;
   std::vector<std::uint16_t> ports;
   std::uint32_t capabilities = 0;
-  std::string version{};  // the program's; 0.1.0 sends none
+  std::string version;  // the program's; 0.1.0 sends none
 };
 
 // Answers a Login, and is repeated after each reload.

@@ -1,6 +1,7 @@
 // The parts of Session and TunnelStream that pass streams from one program to the next in an upgrade. To the peer, an
 // upgrade is the loss of every link.
 #include "proxy/tunnel/protocol/session.hpp"
+#include "proxy/tunnel/protocol/timers.hpp"
 #include "proxy/tunnel/protocol/tunnel_socket.hpp"
 
 namespace towline::tunnel {

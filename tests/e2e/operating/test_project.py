@@ -6,7 +6,7 @@ import sys
 import pytest
 from support.hardening import missing_protections
 from support.needs import need_programs
-from support.towline import BINARY, ROOT
+from support.towline import BINARY, ROOT, SANITIZED
 
 pytestmark = pytest.mark.linux
 
@@ -28,4 +28,4 @@ def test_cmake_installs_a_working_binary(tmp_path):
 
 
 def test_the_program_is_hardened():
-    assert missing_protections(BINARY) <= ({"fortified"} if "sanitize" in BINARY.parent.name else set())
+    assert missing_protections(BINARY) <= ({"fortified"} if SANITIZED else set())

@@ -13,7 +13,7 @@ from support.resolver import Resolver
 from support.sockets import (MIB, PATIENCE, assert_round_trip, background, client_hello, connect, fill, free_port,
                              fresh_address, is_dialled, random_bytes, read_exactly, read_to_end, reset, same,
                              send_and_end, served_by, transfer, wait_for, wait_until_acknowledged)
-from support.towline import run
+from support.towline import SANITIZED, run
 from support.tunnel import make_busy
 from support.upgrades import Load, ManyEchoes, resident_kib, upgrade
 
@@ -62,7 +62,7 @@ def test_a_hundred_upgrades_under_load_lose_no_byte_and_refuse_no_dial(role, for
         process = relay if role == "gateway" else agent
     load = cleanup.enter_context(contextlib.closing(Load(relay.address, 1000)))
     usage = []
-    for _ in range(100):
+    for _ in range(20 if SANITIZED else 100):  # sanitizers make each several times as slow
         load.wait_for_progress()
         carried, lost = upgrade(process)
         assert carried > 1000 and lost == 0
