@@ -65,11 +65,12 @@ StopSignals::StopSignals(Loop& loop, std::function<void(Stop)> callback, std::fu
   SetConsoleCtrlHandler(on_console_event, TRUE);
 }
 
-// The console handler stays installed, so that a late Ctrl-C does not turn a clean exit into a kill.
+// NOLINTNEXTLINE(readability-convert-member-functions-to-static): on Linux it uses the state
 void StopSignals::pass_on(const std::function<void()>& exec) const {
   exec();
 }
 
+// The console handler stays installed, so that a late Ctrl-C does not turn a clean exit into a kill.
 StopSignals::~StopSignals() {
   std::unique_lock lock(requests().mutex);
   requests().async_queue.reset();

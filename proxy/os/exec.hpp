@@ -54,7 +54,7 @@ class BlockedSignals {
   BlockedSignals();
   BlockedSignals(const BlockedSignals&) = delete;
   BlockedSignals& operator=(const BlockedSignals&) = delete;
-  ~BlockedSignals();
+  ~BlockedSignals();  // NOLINT(performance-trivially-destructible): only on Windows
 
   // For a program that inherited the block, once its handlers are in place.
   static void unblock();
