@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <concepts>
 #include <cstddef>
 #include <string>
@@ -22,9 +23,10 @@ class ByteReader {
 
   template <std::unsigned_integral T>
   T number() {
-    T value = 0;
-    for (const char byte : take(sizeof(T))) value = static_cast<T>((value * 256U) + static_cast<unsigned char>(byte));
-    return value;
+    std::array<char, sizeof(T)> bytes{};
+    fill(bytes);
+    const auto value = std::bit_cast<T>(bytes);
+    return std::endian::native == std::endian::big ? value : std::byteswap(value);
   }
 
   // Reads a length prefix of type `Count`, then that many bytes.
@@ -35,7 +37,7 @@ class ByteReader {
 
   template <std::size_t N>
   void fill(std::array<char, N>& out) {
-    take(N).copy(out.data(), N);
+    if (const auto taken = take(N); taken.size() == N) taken.copy(out.data(), N);
   }
 
   [[nodiscard]] bool ok() const { return ok_; }

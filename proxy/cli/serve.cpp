@@ -1,5 +1,7 @@
 #include "proxy/cli/serve.hpp"
 
+#include <future>
+
 #include "proxy/admin/instances.hpp"
 #include "proxy/base/text.hpp"
 #include "proxy/cli/report.hpp"
@@ -18,14 +20,17 @@ Result<server::LoadedConfig> load_for_server(const Invocation& invocation) {
                               .kubeconfig = std::move(*kubeconfig)};
 }
 
-// Returns null unless an upgrade has started this program.
-Result<std::unique_ptr<server::Inheritance>> receive_handover() {
-  const auto state = os::take_inherited_state();
-  if (!state) return nullptr;
-  auto handover = server::Handover::decode(*state);
-  if (!handover) return std::unexpected(handover.error());
-  if (const auto level = handover->log_level) log::set_level(*level);
-  return std::make_unique<server::Inheritance>(std::move(*handover));
+// Yields null unless an upgrade has started this program. Streams are waiting, so a thread decodes their state while
+// the caller loads the configuration and the keys.
+std::future<Result<std::unique_ptr<server::Inheritance>>> receive_handover() {
+  auto inherited = os::take_inherited_state();
+  const auto policy = inherited ? std::launch::async | std::launch::deferred : std::launch::deferred;
+  return std::async(policy, [state = std::move(inherited)]() -> Result<std::unique_ptr<server::Inheritance>> {
+    if (!state) return nullptr;
+    auto handover = server::Handover::decode(*state);
+    if (!handover) return std::unexpected(handover.error());
+    return std::make_unique<server::Inheritance>(std::move(*handover));
+  });
 }
 
 }  // namespace
@@ -52,14 +57,12 @@ Exit run_alone(const server::MakeTask& make_task) {
 }
 
 Exit serve_with(const Invocation& invocation, const server::MakeTask& make_task) {
-  auto inheritance = receive_handover();
-  if (!inheritance) return fail(Exit::failure, inheritance.error(), invocation.log);
+  auto receiving = receive_handover();
   const auto name = admin::service_name(invocation.instance.value_or("towline"));
   if (!name) return fail(Exit::bad_input, name.error(), invocation.log);
   const auto loaded = load_for_server(invocation);
   if (!loaded) return fail(Exit::bad_input, loaded.error(), invocation.log);
   const auto& [config, kubeconfig] = *loaded;
-  if (config->has_kube_target() && !make_task) log::info("{}", kubeconfig.summary());
   const auto loop = event::Loop::create();
   if (!loop) return fail(Exit::failure, loop.error(), invocation.log);
   if (const auto tuned = (*loop)->tune(config->tuning); !tuned)
@@ -68,6 +71,10 @@ Exit serve_with(const Invocation& invocation, const server::MakeTask& make_task)
   if (!state) return state.error();
   const auto tunnels = server::TunnelManager::prepare(**loop, config, state->directory, std::move(state->bindings));
   if (!tunnels) return fail(Exit::failure, tunnels.error(), invocation.log);
+  auto inheritance = receiving.get();
+  if (!inheritance) return fail(Exit::failure, inheritance.error(), invocation.log);
+  if (const auto level = *inheritance ? (*inheritance)->handover.log_level : std::nullopt) log::set_level(*level);
+  if (config->has_kube_target() && !make_task) log::info("{}", kubeconfig.summary());
   route::SharedState shared(**loop, (*tunnels)->providers());
   auto table = std::make_unique<route::RouteTable>(shared, config, kubeconfig);
   if (!*inheritance) table->await_names();  // after an upgrade, streams are waiting

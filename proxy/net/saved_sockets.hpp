@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory_resource>
 #include <unordered_map>
 #include <vector>
 
@@ -61,7 +62,8 @@ class RestoredSockets {
   [[nodiscard]] bool has_had(SocketId id) const { return sockets_.contains(id); }
 
  private:
-  std::unordered_map<SocketId, std::unique_ptr<Socket>> sockets_;
+  std::pmr::monotonic_buffer_resource nodes_;  // side by side, so that look-ups stay in the cache while streams wait
+  std::pmr::unordered_map<SocketId, std::unique_ptr<Socket>> sockets_{&nodes_};
 };
 
 }  // namespace towline::net
