@@ -27,7 +27,7 @@ std::future<Result<std::unique_ptr<server::Inheritance>>> receive_handover() {
   const auto policy = inherited ? std::launch::async | std::launch::deferred : std::launch::deferred;
   return std::async(policy, [state = std::move(inherited)]() -> Result<std::unique_ptr<server::Inheritance>> {
     if (!state) return nullptr;
-    auto handover = server::Handover::decode(*state);
+    auto handover = server::Handover::decode(state->bytes);
     if (!handover) return std::unexpected(handover.error());
     return std::make_unique<server::Inheritance>(std::move(*handover));
   });

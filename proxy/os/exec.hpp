@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -22,8 +23,14 @@ std::string file_stamp(const std::filesystem::path& path);
 // failure, and then nothing has changed.
 Problem exec_in_place(std::vector<std::string> command, std::span<const std::uint32_t> descriptors,
                       std::string_view state);
-// The state from exec_in_place(), if that started this program. Call it once.
-std::optional<std::string> take_inherited_state();
+
+struct InheritedState {
+  std::string_view bytes;
+  std::shared_ptr<void> mapping;  // owns the bytes
+};
+
+// The state from exec_in_place(), if that started this program. It is empty if it cannot be read. Call it once.
+std::optional<InheritedState> take_inherited_state();
 
 // Owns the descriptors from exec_in_place(), and closes those that nobody takes.
 class InheritedDescriptors {

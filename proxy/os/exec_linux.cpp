@@ -78,20 +78,18 @@ Problem exec_in_place(std::vector<std::string> command, std::span<const std::uin
   return {.what = fmt::format("cannot run {}: {}", command.front(), error.text()), .fix = "Install it again."};
 }
 
-std::optional<std::string> take_inherited_state() {
+std::optional<InheritedState> take_inherited_state() {
   const auto value = environment(kStateVariable);
   const auto parts = split(value, ':');
   const auto number =
       parts.size() == 2 && parse_number(parts[0]) == process_id() ? parse_number(parts[1]) : std::nullopt;
   if (!number) return std::nullopt;
   const Descriptor file(static_cast<int>(*number));
-  std::string state(static_cast<std::size_t>(std::max<off_t>(lseek(file.get(), 0, SEEK_END), 0)), '\0');
-  for (std::size_t done = 0; done < state.size();) {
-    const auto count = pread(file.get(), &state[done], state.size() - done, static_cast<off_t>(done));
-    if (count <= 0) state.resize(done);
-    if (count > 0) done += static_cast<std::size_t>(count);
-  }
-  return state;
+  const auto size = static_cast<std::size_t>(std::max<off_t>(lseek(file.get(), 0, SEEK_END), 0));
+  void* start = mmap(nullptr, size, PROT_READ, MAP_SHARED | MAP_POPULATE, file.get(), 0);
+  if (start == MAP_FAILED) return InheritedState{};
+  return InheritedState{.bytes = {static_cast<const char*>(start), size},
+                        .mapping = {start, [size](void* mapped) { munmap(mapped, size); }}};
 }
 
 InheritedDescriptors::InheritedDescriptors(std::span<const std::uint32_t> descriptors) {

@@ -21,7 +21,7 @@ Problem exec_in_place(std::vector<std::string> /*command*/, std::span<const std:
   return {.what = "Windows cannot replace a running program", .fix = "Restart towline."};
 }
 
-std::optional<std::string> take_inherited_state() {
+std::optional<InheritedState> take_inherited_state() {
   return std::nullopt;
 }
 

@@ -33,6 +33,7 @@ Server::Server(route::SharedState& shared, std::unique_ptr<route::RouteTable> ta
       started_(loop_.now()),
       listeners_(loop_),
       disposal_(loop_),
+      disposal_timer_(loop_, [this] { dispose_of_leftovers(); }),
       timer_(loop_, [this] { on_timer(); }),
       reloader_(shared, table_->shared_config(), options_.file, options_.load,
                 [this](std::unique_ptr<route::RouteTable>& fresh) { return adopt(fresh); }),

@@ -65,6 +65,7 @@ class Server final : Upgrader::Callbacks {
   void restore_before_listening(route::Relay& relay);
   void restore_streams(route::Relay& relay);
   void end_inheritance();
+  void dispose_of_leftovers();
 
   admin::AdminServer::Commands commands();
   Result<std::string> change_log_level(const std::string& name);
@@ -91,7 +92,9 @@ class Server final : Upgrader::Callbacks {
   std::optional<route::Relay> relay_;
   std::optional<admin::MetricsServer> metrics_;
   std::unique_ptr<ServerTask> task_;
+  std::unique_ptr<Inheritance> leftovers_;  // what was not taken over, until it is disposed of
   event::Work disposal_;
+  event::Timer disposal_timer_;
   event::Timer timer_;
   Reloader reloader_;
   Upgrader upgrader_;

@@ -52,8 +52,13 @@ void Server::end_inheritance() {
   listeners_.end_inheritance();
   if (!inheritance_) return;
   for (const auto& listener : inheritance_->handover.listeners) inheritance_->descriptors.close(listener.descriptor);
+  leftovers_ = std::move(inheritance_);
+  disposal_timer_.start(Duration{250});  // closing the old epoll set takes a core, which the waiting streams need first
+}
+
+void Server::dispose_of_leftovers() {
   disposal_.start(
-      [rest = std::move(inheritance_)]() mutable {
+      [rest = std::move(leftovers_)]() mutable {
         rest.reset();
         return true;
       },
