@@ -127,7 +127,8 @@ struct Run {
   // The other end may or may not hear of the upgrade, and of the loss of its control link.
   void upgrade(bool at_gateway) {
     auto& peer = at_gateway ? static_cast<tunnel::Session&>(world.agent.session) : world.gateway.session;
-    auto sockets = at_gateway ? world.gateway.upgrade() : world.agent.upgrade();
+    net::RestoredSockets sockets;
+    at_gateway ? world.gateway.upgrade(sockets) : world.agent.upgrade(sockets);
     for (auto& [stream, pair] : pairs) {
       auto& socket = (at_gateway ? pair.client : pair.target).socket;
       if (socket && sockets.has_had(socket->id())) socket = sockets.take(socket->id());

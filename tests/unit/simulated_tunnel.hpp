@@ -133,18 +133,16 @@ class SimulatedTunnel {
     }
 
     // Replaces the session by one that is restored from its encoded state. The old sockets fail.
-    net::RestoredSockets upgrade() {
+    void upgrade(net::RestoredSockets& sockets) {
       std::string bytes;
       RecordWriter(bytes).put(session.save());
       tunnel::SavedSession saved;
       RecordReader(bytes).get(saved);
       std::destroy_at(&session);
       new (&session) Session(make_session(saved.terms));
-      net::RestoredSockets sockets;
       session.restore(saved, sockets);
       logged_in = false;
       world.control_dead_ = true;
-      return sockets;
     }
 
     [[nodiscard]] Duration now() const override { return world.now; }
