@@ -1,6 +1,7 @@
 #pragma once
 
 #include <expected>
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -24,6 +25,13 @@ class Poller {
   virtual void run_iteration() = 0;
   // The descriptor of the set of watched sockets, where there is one.
   [[nodiscard]] virtual std::optional<std::uint32_t> descriptor() const { return std::nullopt; }
+  // Calls `make_sockets`, and then `meanwhile`. Where each socket costs a system call to watch, a thread makes those
+  // calls during `meanwhile`. Returns how many sockets could not be watched; they have failed.
+  virtual std::size_t watch_many(const std::function<void()>& make_sockets, const std::function<void()>& meanwhile) {
+    make_sockets();
+    meanwhile();
+    return 0;
+  }
   // Keeps the current iteration from sleeping, because a callback has left work to run after it.
   virtual void stay_awake() {}
 };

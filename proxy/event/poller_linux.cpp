@@ -19,6 +19,10 @@ constexpr std::uint64_t kCheckGranularityMs = 1000;  // checks share their wake-
 constexpr int kChecksPerIteration = 64;
 constexpr std::chrono::microseconds kBusyPoll{50};
 
+int fd_of(std::uint64_t token) {
+  return static_cast<int>(static_cast<std::uint32_t>(token));
+}
+
 Error add(int epoll, int fd, std::uint32_t events, std::uint64_t token) {
   epoll_event event{.events = events, .data = {.u64 = token}};
   return epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event) == 0 ? Error() : os::last_error();
@@ -85,6 +89,28 @@ void EpollPoller::run_iteration() {
   if (libuv_ready || uv_backend_timeout(loop_) == 0) uv_run(loop_, UV_RUN_NOWAIT);
 }
 
+std::size_t EpollPoller::watch_many(const std::function<void()>& make_sockets, const std::function<void()>& meanwhile) {
+  std::vector<Addition> additions;
+  additions_ = &additions;
+  make_sockets();
+  additions_ = nullptr;
+  std::erase_if(additions, [&](const Addition& each) { return watcher_of(each.token) == nullptr; });
+  adding_ = std::async(std::launch::async | std::launch::deferred, [&additions, epoll = epoll_.get()] {
+    for (auto& each : additions) each.error = add(epoll, fd_of(each.token), each.events, each.token);
+  });
+  meanwhile();
+  adding_.get();
+  std::size_t failed = 0;
+  for (const auto& each : additions) {
+    auto* watcher = each.error ? watcher_of(each.token) : nullptr;
+    if (watcher == nullptr) continue;
+    watcher->on_watch_failed(each.error);
+    watcher->call_again();
+    ++failed;
+  }
+  return failed;
+}
+
 std::uint64_t EpollPoller::token(int fd) const {
   const auto index = static_cast<std::size_t>(fd);
   return (std::uint64_t{slots_[index].serial} << 32U) | index;
@@ -139,10 +165,14 @@ Error FdWatcher::start_watching(std::uint32_t events) {
   const auto index = static_cast<std::size_t>(fd());
   if (poller_.slots_.size() <= index) poller_.slots_.resize(index + 1);
   poller_.slots_[index] = {.watcher = this, .serial = poller_.slots_[index].serial + 1};
-  return add(poller_.epoll_.get(), fd(), events | EPOLLET, poller_.token(fd()));
+  if (poller_.additions_ == nullptr) return add(poller_.epoll_.get(), fd(), events | EPOLLET, poller_.token(fd()));
+  poller_.additions_->push_back({.token = poller_.token(fd()), .events = events | EPOLLET, .error = {}});
+  return {};
 }
 
 FdWatcher::~FdWatcher() {
+  // Otherwise the thread might add another socket, which has been given this descriptor since.
+  if (poller_.adding_.valid()) poller_.adding_.wait();
   // Closing the descriptor takes it out of the epoll set.
   const auto index = static_cast<std::size_t>(fd());
   if (index < poller_.slots_.size()) poller_.slots_[index].watcher = nullptr;

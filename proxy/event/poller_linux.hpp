@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <future>
 #include <span>
 #include <vector>
 
@@ -27,6 +28,7 @@ class EpollPoller final : public Poller {
 
   Result<void> tune(const config::Tuning& tuning) override;
   void run_iteration() override;
+  std::size_t watch_many(const std::function<void()>& make_sockets, const std::function<void()>& meanwhile) override;
   [[nodiscard]] std::optional<std::uint32_t> descriptor() const override { return epoll_.get(); }
   [[nodiscard]] const Congestion& congestion() const { return congestion_; }
 
@@ -43,6 +45,13 @@ class EpollPoller final : public Poller {
   struct Check {
     std::uint64_t token = 0;
     std::uint64_t due = 0;  // by libuv's clock
+  };
+
+  // A descriptor that watch_many() adds to the epoll set, and how that went.
+  struct Addition {
+    std::uint64_t token = 0;
+    std::uint32_t events = 0;
+    Error error;
   };
 
   // Only one stream per iteration may make a large transfer: it has the "bulk turn". A small message thus waits for one
@@ -65,8 +74,10 @@ class EpollPoller final : public Poller {
   std::deque<std::uint64_t> bulk_queue_;
   BulkTurn bulk_turn_ = BulkTurn::free;
   std::vector<std::uint64_t> new_sockets_;
-  std::uint64_t long_lived_at_ = 0;  // by libuv's clock
-  std::deque<Check> checks_;         // the earliest first
+  std::uint64_t long_lived_at_ = 0;             // by libuv's clock
+  std::deque<Check> checks_;                    // the earliest first
+  std::vector<Addition>* additions_ = nullptr;  // set while watch_many() gathers them
+  std::future<void> adding_;                    // valid while its thread may be using their descriptors
   Congestion congestion_;
   bool busy_poll_ = false;
   bool was_busy_ = false;  // a socket had an event in the last iteration
@@ -103,6 +114,8 @@ class FdWatcher {
   // May destroy this object.
   virtual void on_events(std::uint32_t events) = 0;
   virtual void on_long_lived() {}
+  // Only after Poller::watch_many(). It is followed by on_events(0), in the next iteration.
+  virtual void on_watch_failed(Error /*error*/) {}
   // May destroy this object.
   virtual void on_check() {}
 

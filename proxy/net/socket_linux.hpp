@@ -45,6 +45,7 @@ class LinuxSocket final : public Socket, FastPath, public event::FdWatcher {
  private:
   void on_events(std::uint32_t events) override;
   void on_long_lived() override;
+  void on_watch_failed(Error error) override { fail(error); }
   void on_check() override;
   void apply_linger(bool reset) override;
   void finish_connect();

@@ -69,10 +69,17 @@ void Server::restore_streams(route::Relay& relay) {
   const auto& handover = inheritance_->handover;
   net::RestoredSockets sockets;
   sockets.reserve(2 * handover.relay.streams.size());
-  for (const auto& saved : handover.sockets)
-    sockets.add(saved.id, net::restore_socket(loop_, saved, inheritance_->descriptors));
-  tunnels_.restore(handover.tunnels, sockets);
-  const auto carried = relay.restore_streams(handover.relay, sockets);
+  std::size_t carried = 0;
+  const auto unwatched = loop_.poller().watch_many(
+      [&] {
+        for (const auto& saved : handover.sockets)
+          sockets.add(saved.id, net::restore_socket(loop_, saved, inheritance_->descriptors));
+      },
+      [&] {
+        tunnels_.restore(handover.tunnels, sockets);
+        carried = relay.restore_streams(handover.relay, sockets);
+      });
+  carried -= std::min(carried, unwatched);
   const auto lost = handover.relay.streams.size() - carried;
   auto& done = upgraded_.emplace();
   done.text = fmt::format("upgraded from {} to {}: {} {} carried, and {} could not be", handover.version,

@@ -1,8 +1,14 @@
+#include <fcntl.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <array>
 #include <deque>
 #include <string>
 
 #include "proxy/event/poller.hpp"
 #include "proxy/net/fast_path.hpp"
+#include "proxy/net/socket_linux.hpp"
 #include "tests/unit/sockets.hpp"
 
 using namespace towline;
@@ -24,6 +30,26 @@ struct BulkSender final : net::SocketCallbacks {
   char name;
   std::string& served;
 };
+
+// Counts the events of one socket.
+struct Watched final : net::SocketCallbacks {
+  Watched(event::Loop& loop, int fd) : socket(net::LinuxSocket::adopt(loop, os::Descriptor(fd), std::nullopt).value()) {
+    socket->set_callbacks(*this);
+  }
+
+  void on_ready() override { ++events; }
+
+  std::unique_ptr<net::Socket> socket;
+  int events = 0;
+};
+
+void add_pairs(event::Loop& loop, std::deque<Watched>& watched, int count) {
+  for (int i = 0; i < count; ++i) {
+    std::array<int, 2> ends{};
+    REQUIRE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends.data()) == 0);
+    for (const int end : ends) watched.emplace_back(loop, end);
+  }
+}
 
 }  // namespace
 
@@ -50,4 +76,41 @@ TEST_CASE("one stream to a turn moves bulk, in rotation, and one that closes cos
   CHECK(turns(4) == "b.c.b.c.");
   senders.pop_front();
   CHECK(turns(2) == "c.c.");
+}
+
+TEST_CASE("sockets that are watched all at once get their events, while others close and reuse descriptors") {
+  const auto loop = event::Loop::create().value();
+  std::deque<Watched> watched;
+  const auto replace_last = [&] {
+    for (int i = 0; i < 20; ++i) watched.pop_back();
+    add_pairs(*loop, watched, 5);
+  };
+  const auto failed = loop->poller().watch_many(
+      [&] {
+        add_pairs(*loop, watched, 400);
+        replace_last();
+      },
+      [&] {
+        add_pairs(*loop, watched, 5);
+        replace_last();
+        replace_last();
+      });
+  CHECK(failed == 0);
+  test::run_until(*loop, [&] { return std::ranges::count(watched, 0, &Watched::events) == 0; });
+  CHECK(std::ranges::none_of(watched, [](const Watched& each) { return static_cast<bool>(each.socket->error()); }));
+}
+
+TEST_CASE("a socket that cannot be watched with the others fails, and its user is told") {
+  const auto loop = event::Loop::create().value();
+  std::deque<Watched> watched;
+  const auto failed = loop->poller().watch_many(
+      [&] {
+        watched.emplace_back(*loop, open("/dev/null", O_RDWR | O_CLOEXEC));  // which epoll refuses
+        add_pairs(*loop, watched, 1);
+      },
+      [] {});
+  CHECK(failed == 1);
+  test::run_until(*loop, [&] { return std::ranges::count(watched, 0, &Watched::events) == 0; });
+  CHECK(watched.front().socket->error());
+  CHECK_FALSE(watched.back().socket->error());
 }
