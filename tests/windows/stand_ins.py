@@ -1,8 +1,8 @@
 """The other end of stand_in_windows.cpp: what wsl.exe and netsh.exe answer, and what they were asked."""
 
 import contextlib
+import itertools
 import os
-import random
 import shutil
 import socket
 import subprocess
@@ -14,6 +14,9 @@ from support.towline import BINARY
 from support.sockets import Server, background, wait_for
 
 STAND_IN = BINARY.with_name("stand-in.exe")
+# Guests share the link that scripts/with-wine makes, so no two may have one address, in any of pytest's workers.
+WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+ADDRESSES = (f"172.20.{1 + WORKER}.{host}" for host in itertools.count(2))
 
 
 class Guest:
@@ -23,20 +26,17 @@ class Guest:
         need(os.environ.get("TOWLINE_PRIVATE_NETWORK"), "needs root, for a network of Wine's own")
         self._cleanup = cleanup
         self.network = cleanup.enter_context(contextlib.closing(Network()))
-        chance = random.SystemRandom()
-        self._subnet = f"172.{chance.randrange(20, 32)}.{chance.randrange(256)}"
-        self.gateway, self.address = f"{self._subnet}.1", None
+        self.gateway, self.address = "172.20.0.1", None
         self.mode, self.has_ip = "nat", True
-        link = f"wsl{chance.randrange(10 ** 9)}"
-        for command in (f"link add {link} type veth peer name eth0 netns {self.network.path}",
-                        f"addr add {self.gateway}/24 dev {link}", f"link set {link} up"):
-            subprocess.run(["ip", *command.split()], check=True)
+        subprocess.run(f"ip link add eth0 link guests netns {self.network.path} type macvlan mode private".split(),
+                       check=True)
         self.network.ip("link set eth0 up")
-        self.boot(2)
+        self.boot()
 
-    def boot(self, host):
-        self.address = f"{self._subnet}.{host}"
-        self.network.ip("addr flush dev eth0", f"addr add {self.address}/24 dev eth0",
+    def boot(self):
+        """With a new address, as WSL does."""
+        self.address = next(ADDRESSES)
+        self.network.ip("addr flush dev eth0", f"addr add {self.address}/16 dev eth0",
                         f"route add default via {self.gateway}")
 
     def serve(self, port=6443):

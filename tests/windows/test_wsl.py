@@ -57,7 +57,7 @@ def test_the_default_routes_source_is_chosen_among_13_shuffled_addresses(guest, 
               ("docker0", "172.17.0.1/16"), ("br-0a1b", "172.18.0.1/16"), ("cni0", "10.42.0.1/24"),
               ("kube-bridge", "10.244.0.1/24"), ("kube-ipvs0", "10.96.0.1/32"), ("flannel.1", "10.42.0.0/32"),
               ("lxdbr0", "10.7.7.1/24"), ("virbr0", "192.168.122.1/24"), ("eth1", "192.168.5.5/24")]
-    addresses = [*others, ("eth0", f"{guest.address}/24")]
+    addresses = [*others, ("eth0", f"{guest.address}/16")]
     random.Random(seed).shuffle(addresses)
     guest.network.ip("addr flush dev eth0")
     for device, address in addresses:
@@ -76,7 +76,7 @@ def test_a_held_client_is_served_at_the_new_address_after_a_shutdown(windows, gu
     relay = forward_wsl(*flags)
     old = reach(relay.connect(), controller)
     windows.error = "The virtual machine is shutting down."
-    guest.boot(3)
+    guest.boot()
     windows.shut_down()
     held = relay.connect()
     relay.wait_log("cannot resolve wsl: .*shutting down")
@@ -155,7 +155,7 @@ def test_the_guest_is_admitted_whatever_allow_says(guest, forward_wsl):
 
 def mirror_without_wslinfo(windows):
     windows.guest.mode = None
-    windows.guest.network.ip("addr flush dev eth0", f"addr add {windows.guest.gateway}/24 dev eth0",
+    windows.guest.network.ip("addr flush dev eth0", f"addr add {windows.guest.gateway}/16 dev eth0",
                              "route add default dev eth0")
 
 
