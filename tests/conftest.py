@@ -143,7 +143,11 @@ def stream(relay_to, server):
 
 @pytest.fixture
 def own_network(cleanup):
-    """Moves the test into a network of its own, where any address and port is free and nothing leads out."""
+    """Moves the test into a network of its own, where any address and port is free and nothing leads out.
+
+    A test that counts a process's system calls or free descriptors needs it too: commands such as `towline status`,
+    run by other tests, connect to every towline in their network.
+    """
     network = cleanup.enter_context(contextlib.closing(Network()))
     return cleanup.enter_context(network.entered())
 

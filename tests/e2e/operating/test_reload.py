@@ -70,7 +70,7 @@ def test_reloads_under_load_lose_nothing(running, echo):
     assert set().union(*(each.result() for each in loads)) == {b"a", b"b"}
     wait_for(lambda: running.metric("streams_open") == 0, "every stream to close")
     assert running.metric("reloads_total", "ok") == reloads and running.metric("streams_total", "aborted") == 0
-    wait_for(lambda: sockets() == before, "the descriptors to be as before")
+    wait_for(lambda: sockets() <= before, "the descriptors to be no more than before")
 
 
 @pytest.mark.parametrize("case, cause", [

@@ -155,11 +155,11 @@ def test_a_tls_client_that_has_received_a_byte_gets_the_reset(stream):
 @pytest.mark.direct
 def test_a_hello_that_comes_after_the_fin_is_drained_for_a_bounded_time(relay_to, server):
     relay = relay_to(server(), "--hold", "0s")
-    idle = relay.descriptors("socket")
+    idle = relay.sockets()
     client = relay.connect()
     assert read_to_end(client) == (b"", "fin")
     client.sendall(client_hello())
-    wait_for(lambda: relay.descriptors("socket") <= idle, "the relay to close the socket")
+    wait_for(lambda: relay.sockets() <= idle, "the relay to close the socket")
     assert not was_reset(client)
 
 

@@ -48,16 +48,16 @@ def test_a_stalled_stream_sleeps_delays_no_other_and_loses_nothing(relay_to, ser
 def test_an_idle_stream_holds_two_descriptors_and_a_closed_one_none(relay_to, server):
     listener = server().listen()
     relay = relay_to(listener)
-    sockets, pipes = relay.descriptors("socket"), relay.descriptors("pipe")
+    idle, pipes = relay.sockets(), relay.descriptors("pipe")
     streams = [(relay.connect(), listener.accept()) for _ in range(50)]
     for client, target in streams:
         transfer(client, target, random_bytes(MIB))
-    wait_for(lambda: relay.descriptors("socket") == sockets + 100, "two sockets for each stream")
+    wait_for(lambda: len(relay.sockets() - idle) == 100, "two sockets for each stream")
     assert relay.descriptors("pipe") <= pipes + 2 * 16
     for number, (client, target) in enumerate(streams):
         (reset if number % 2 else type(client).close)(client)
         target.close()
-    wait_for(lambda: relay.descriptors("socket") == sockets, "the sockets to be closed")
+    wait_for(lambda: relay.sockets() <= idle, "the sockets to be closed")
 
 
 @pytest.mark.linux
@@ -158,7 +158,7 @@ def test_a_crowd_far_past_the_descriptor_limit_is_served_in_turn(relay_to, serve
 
 @pytest.mark.linux
 @pytest.mark.parametrize("spare, message", [(0, "cannot accept on port"), (1, "cannot dial")])
-def test_running_out_of_descriptors_only_delays_a_client(relay_to, server, spare, message):
+def test_running_out_of_descriptors_only_delays_a_client(own_network, relay_to, server, spare, message):
     listener = server().listen()
     relay = relay_to(listener)
     client, target = relay.connect(), listener.accept()

@@ -77,7 +77,7 @@ def test_busy_polling_carries_streams_and_then_sleeps(forward, server):
 
 
 @pytest.fixture
-def calls_of(forward, server, tmp_path):
+def calls_of(own_network, forward, server, tmp_path):
     """Counts the loop's system calls during `work(relay, listener)`. A call that failed ends in its error's name."""
     def calls_of(work, *flags):
         need_programs("strace")
