@@ -63,7 +63,7 @@ class Towline:
         self._clients.append(connect(self.address, **options))
         return self._clients[-1]
 
-    def _links(self, kind):
+    def descriptor_links(self, kind=""):
         links = []
         for entry in Path(f"/proc/{self.pid}/fd").iterdir():
             with contextlib.suppress(FileNotFoundError):
@@ -71,11 +71,11 @@ class Towline:
         return [link for link in links if link.startswith(kind)]
 
     def descriptors(self, kind=""):
-        return len(self._links(kind))
+        return len(self.descriptor_links(kind))
 
     def sockets(self):
         """By identity, to tell new ones from old: a count taken earlier may include a probe that has since closed."""
-        return set(self._links("socket"))
+        return set(self.descriptor_links("socket"))
 
     def _stat(self):
         return Path(f"/proc/{self.pid}/stat").read_text().rsplit(")", 1)[1].split()

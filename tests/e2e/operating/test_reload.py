@@ -42,8 +42,8 @@ def test_reloads_under_load_lose_nothing(running, echo):
     reloads, targets, over = 10 if WINDOWS else 100, [echo(b"b"), running.target], threading.Event()
     running.wait_log("answers")
 
-    def sockets():
-        return 0 if WINDOWS else running.descriptors() - running.descriptors("pipe")
+    def held():
+        return [] if WINDOWS else [link for link in running.descriptor_links() if not link.startswith("pipe")]
 
     def one_stream(data):
         with connect(running.address) as client:
@@ -59,7 +59,10 @@ def test_reloads_under_load_lose_nothing(running, echo):
             seen.add(one_stream(data))
         return seen
 
-    before = min(sockets() for _ in range(20))
+    # The probe's socket closes just after its log line, so count only what is open both before and after a request.
+    at_first = held()
+    running.status()
+    before = sum(link in at_first for link in held())
     loads = [background(load, size) for size in (10, 1000, 100_000, 4 * MIB)]
     try:
         for number in range(reloads):
@@ -70,7 +73,7 @@ def test_reloads_under_load_lose_nothing(running, echo):
     assert set().union(*(each.result() for each in loads)) == {b"a", b"b"}
     wait_for(lambda: running.metric("streams_open") == 0, "every stream to close")
     assert running.metric("reloads_total", "ok") == reloads and running.metric("streams_total", "aborted") == 0
-    wait_for(lambda: sockets() <= before, "the descriptors to be no more than before")
+    wait_for(lambda: len(held()) == before, "the descriptors to be as before")
 
 
 @pytest.mark.parametrize("case, cause", [
