@@ -69,6 +69,14 @@ Check without_nodes(const Api& api, const KonnectivityAgents& agents, const Dead
   return kubelets_check(Check::Status::note, detail);
 }
 
+std::string kubelet_advice(const std::vector<std::string>& faults, const KonnectivityAgents& agents) {
+  if (std::ranges::all_of(faults, [](const auto& fault) { return fault.contains("connection refused"); }))
+    return "Nothing listens there. If that kubelet has just been restarted, try again; otherwise see whether it runs.";
+  return agents.dial
+             ? "See whether that node's konnectivity agent runs, and can reach its port 10250."
+             : "Let the controller dial that node's address on TCP port 10250, and check that the kubelet admits it.";
+}
+
 }  // namespace
 
 KonnectivityAgents find_konnectivity_agents(const Api& api, const Deadline& deadline) {
@@ -123,11 +131,8 @@ Check check_kubelets(const Api& api, const KonnectivityAgents& agents, const Dea
   }
   if (faults.size() == asked.size() && nodes->ready.empty()) return without_nodes(api, agents, deadline);
   if (faults.empty()) return kubelets_check(Check::Status::ok, "the API server reaches the kubelet of " + join(asked));
-  return kubelets_check(
-      Check::Status::failed, "the API server does not reach the kubelet of " + join(faults),
-      agents.dial
-          ? "See whether that node's konnectivity agent runs, and can reach its port 10250."
-          : "Let the controller dial that node's address on TCP port 10250, and check that the kubelet admits it.");
+  return kubelets_check(Check::Status::failed, "the API server does not reach the kubelet of " + join(faults),
+                        kubelet_advice(faults, agents));
 }
 
 }  // namespace towline::cluster

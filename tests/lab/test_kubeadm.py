@@ -69,6 +69,8 @@ def test_a_new_cluster_gets_a_worker(tmp_path, cleanup):
     assert "towline relays these ports already" in shown and f"{HOST} works from here" in shown
 
     worker.write("/root/admin.conf", controller.path("/etc/kubernetes/admin.conf").read_text())
+    # kubeadm ends by restarting the kubelet, and does not wait for it.
+    until_it_works(worker, "kubectl --kubeconfig admin.conf get --raw /api/v1/nodes/controller/proxy/healthz")
     report = worker.run(doctor).stdout
     assert re.findall(r"(?m)^FAIL +(.*?):", report) == ["Endpoints"], report
     controller.must("\n".join(re.findall(r"(?m)^ {10}(.*)", report)))

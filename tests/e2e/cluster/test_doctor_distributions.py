@@ -240,7 +240,7 @@ def test_a_kubelet_that_the_api_cannot_reach_is_named_and_a_large_cluster_is_sam
     large.has_nodes(a=(200, "ok"), b=(503, {"message": "dial tcp 10.0.0.2:10250: connection refused"}),
                     **{f"n{number}": (200, "ok") for number in range(48)})
     failed = doctor(large.host, *large.kubeconfig())[1]
-    assert re.match(r".* kubelet of b \(.*10250: connection refused", failed["logs and exec"])
+    assert re.match(r".* kubelet of b \(.*10250: connection refused.*\n.*just been restarted", failed["logs and exec"])
     assert sum("/proxy/" in request.path for request in large.api.requests) == 8
     large.has_nodes(a=(403, "Forbidden (user=kube-apiserver-kubelet-client)"))
     assert "403: Forbidden" in doctor(large.host, *large.kubeconfig())[1]["logs and exec"]
