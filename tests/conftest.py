@@ -16,7 +16,7 @@ from support.tunnel import Gateway, Tunnel  # noqa: E402
 from support.sockets import Server, free_port, fresh_address  # noqa: E402
 
 
-for name in [name for name in os.environ if re.match("HTTPS_PROXY|NO_PROXY|TOWLINE_TOKEN|KUBE", name.upper())]:
+for name in [name for name in os.environ if re.match("(HTTPS|ALL|NO)_PROXY|TOWLINE_TOKEN|KUBE", name.upper())]:
     del os.environ[name]
 
 

@@ -57,7 +57,7 @@ TlsSocket::TlsSocket(const ClientContext& client, const std::string& server, std
   auto* demands = SSL_get0_param(ssl_.get());
   X509_VERIFY_PARAM_set_hostflags(demands, X509_CHECK_FLAG_NEVER_CHECK_SUBJECT | X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
   const bool named = IpAddress::parse(name) ? X509_VERIFY_PARAM_set1_ip_asc(demands, name.c_str()) == 1
-                                            : SSL_set_tlsext_host_name(ssl_.get(), name.c_str()) == 1 &&
+                                            : send_server_name(name) &&
                                                   X509_VERIFY_PARAM_set1_host(demands, name.data(), name.size()) == 1;
   if (!named || SSL_set_alpn_protos(ssl_.get(), reinterpret_cast<const unsigned char*>(offer.data()),
                                     static_cast<unsigned>(offer.size())) != 0) {
@@ -81,6 +81,11 @@ TlsSocket::TlsSocket(SSL_CTX* context, Role role, std::unique_ptr<net::Socket> i
   SSL_set_bio(ssl_.get(), bio, bio);
   SSL_set_default_read_buffer_len(ssl_.get(), kBatchWithHeaders);
   (role == Role::client ? SSL_set_connect_state : SSL_set_accept_state)(ssl_.get());
+}
+
+bool TlsSocket::send_server_name(std::string host) {
+  if (host.ends_with('.')) host.pop_back();
+  return IpAddress::parse(host) || (ssl_ && SSL_set_tlsext_host_name(ssl_.get(), host.c_str()) == 1);
 }
 
 bool TlsSocket::handshake() {

@@ -26,6 +26,8 @@ class TlsSocket final : public net::Socket, net::SocketCallbacks {
   TlsSocket(const ClientContext& client, const std::string& server, std::string_view protocol,
             std::unique_ptr<net::Socket> inner);
 
+  // Puts `host` in the hello, unless it is an IP address (RFC 6066). False if OpenSSL refuses it.
+  bool send_server_name(std::string host);
   // Advances the handshake. Returns true once it is done; false while it is under way, or after it has failed.
   bool handshake();
   [[nodiscard]] std::optional<Digest> peer() const;

@@ -70,7 +70,8 @@ void plan_keys(InstallPlan& plan, const ServiceSpec& spec) {
                             return tunnel::write_enrolment(directory, enrolment);
                           }});
     if (binding.proxy)
-      plan.notes.emplace_back("A service does not inherit HTTPS_PROXY from this terminal. Set it for the service too.");
+      plan.notes.push_back(fmt::format("A service does not inherit {} from this terminal. Set it for the service too.",
+                                       binding.proxy->variable));
   }
 }
 

@@ -1,6 +1,6 @@
 #include <doctest/doctest.h>
 
-#include "proxy/egress/http_proxy.hpp"
+#include "proxy/egress/connect_handshake.hpp"
 #include "proxy/http/message.hpp"
 #include "proxy/tunnel/enrolment/token.hpp"
 #include "simulated_tunnel.hpp"
@@ -107,7 +107,7 @@ TEST_CASE("only a well-formed hello, before any byte of the target's, goes witho
 
 TEST_CASE("NO_PROXY is read as curl and Go read it") {
   const auto direct = [](const char* exceptions, const char* host) {
-    return !egress::HttpProxy::choose("proxy:3128", exceptions, {.host = host}).value();
+    return !egress::Proxy::choose("HTTPS_PROXY", "proxy:3128", exceptions, {.host = host}).value();
   };
   for (const auto* list :
        {"*", "example.org", ".example.org", "*.EXAMPLE.org", "a, gw.example.org:7443", "a gw.example.org"}) {
@@ -120,13 +120,13 @@ TEST_CASE("NO_PROXY is read as curl and Go read it") {
 }
 
 TEST_CASE("a proxy's password is decoded, stays one header, and is in no error") {
-  const auto proxy = egress::HttpProxy::choose("http://me:p%40ss%0d%0a@Proxy:3128/", "", {.host = "::1"})
+  const auto proxy = egress::Proxy::choose("HTTPS_PROXY", "http://me:p%40ss%0d%0a@Proxy:3128/", "", {.host = "::1"})
                          .value()
-                         .value_or(egress::HttpProxy{});
+                         .value_or(egress::Proxy{});
   CHECK(proxy.address.text() == "proxy:3128");
-  CHECK(proxy.request ==
+  CHECK(egress::connect_request(proxy, {.host = "::1"}) ==
         "CONNECT [::1]:7443 HTTP/1.1\r\nHost: [::1]:7443\r\nProxy-Authorization: Basic bWU6cEBzcw0K\r\n\r\n");
-  const auto refused = egress::HttpProxy::choose("socks5://me:hunter2@proxy", "", {.host = "gw"}).error();
+  const auto refused = egress::Proxy::choose("HTTPS_PROXY", "socks4://me:hunter2@proxy", "", {.host = "gw"}).error();
   CHECK_FALSE((refused.what + refused.fix).contains("hunter2"));
 }
 

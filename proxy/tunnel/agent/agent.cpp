@@ -47,6 +47,8 @@ Agent::Agent(event::Loop& loop, ReplayPool& pool, Options options, GatewayBindin
   for (const auto& key : binding_.enrolment.previous_keys) {
     previous_identities_.push_back(tls::Identity::load(key).value_or(identity_));
   }
+  if (binding_.proxy && binding_.proxy->kind == egress::Proxy::Kind::socks5)
+    behind_proxy_.emplace(loop, binding_.enrolment.address.host);
   dial_timer_.start(Duration{0});
 }
 
@@ -85,8 +87,13 @@ PeerState Agent::state() const {
 }
 
 LinkDialer::Options Agent::link_options(const Endpoint& to) const {
+  auto gateway = binding_.enrolment.address;
+  if (behind_proxy_ && !behind_proxy_->addresses().empty())
+    gateway.host = behind_proxy_->addresses()[next_behind_proxy_ % behind_proxy_->addresses().size()].text();
   return {.to = to,
           .proxy = binding_.proxy ? &*binding_.proxy : nullptr,
+          .behind_proxy = std::move(gateway),
+          .server_name = binding_.enrolment.address.host,
           .identity = previous_in_use_ ? &previous_identities_[*previous_in_use_] : &identity_,
           .gateway = binding_.enrolment.gateway,
           .preamble = {},
@@ -94,18 +101,24 @@ LinkDialer::Options Agent::link_options(const Endpoint& to) const {
           .before_login = nullptr};
 }
 
+// Returns whether `resolver` has no address yet. If so, the next attempt is scheduled.
+bool Agent::await_addresses(const discovery::HostResolver& resolver) {
+  if (!resolver.addresses().empty()) return false;
+  if (resolver.awaits_first_answer()) {
+    dial_timer_.start(timers::kFirstRetry / 10);
+  } else if (&resolver == &resolver_) {
+    retry(resolver.last_error());
+  } else {
+    retry(fmt::format("{}; to leave the gateway's name to the proxy, write socks5h://", resolver.last_error()));
+  }
+  return true;
+}
+
 // Starts one attempt at a control link and schedules the next. Attempts overlap, so that one that hangs delays no
 // other.
 void Agent::dial_gateway() {
+  if (await_addresses(resolver_) || (behind_proxy_ && await_addresses(*behind_proxy_))) return;
   const auto& addresses = resolver_.addresses();
-  if (addresses.empty()) {
-    if (resolver_.awaits_first_answer()) {
-      dial_timer_.start(timers::kFirstRetry / 10);
-    } else {
-      retry(resolver_.last_error());
-    }
-    return;
-  }
   if (logins_.size() >= kMaxLogins) {
     logins_.erase(std::next(logins_.begin()));  // keep the oldest: on a slow path it is nearest to finishing
     log_if_changed(log::Level::warning, "cannot connect: no answer; trying until it works");
@@ -113,12 +126,15 @@ void Agent::dial_gateway() {
   }
   dial_after(timers::kNextSyn);
   const Endpoint to{.address = addresses[next_address_++ % addresses.size()], .port = first_hop(binding_).port};
+  // Each of the gateway's addresses is tried with each of the proxy's.
+  const auto behind_proxy = next_behind_proxy_ += next_address_ % addresses.size() == 0 ? 1U : 0U;
   auto login = link_options(to);
   login.login = login_;
   if (previous_in_use_) login.login->secret.clear();
   const auto number = ++last_login_;
   // Only one attempt may send its Login: a second login would replace the control link that the first has just set up.
-  login.before_login = [this, number, began = loop().now()] {
+  login.before_login = [this, number, behind_proxy, began = loop().now()] {
+    next_behind_proxy_ = behind_proxy;  // data links go to the address that has answered
     std::erase_if(logins_, [number](const auto& other) { return other.first != number; });
     dial_timer_.start(timers::kHeartbeat + (2 * (loop().now() - began)));
   };

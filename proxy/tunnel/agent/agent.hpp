@@ -45,6 +45,7 @@ class Agent final : public SessionDriver, AgentSession::Requests {
   [[nodiscard]] AgentSession* session() const { return static_cast<AgentSession*>(current_session()); }
   [[nodiscard]] const config::RouteConfig& route() const { return options_.config.routes[binding_.route]; }
   [[nodiscard]] LinkDialer::Options link_options(const Endpoint& to) const;
+  [[nodiscard]] bool await_addresses(const discovery::HostResolver& resolver);
   void dial_gateway();
   void on_answer(const Endpoint& to, LinkDialer::Outcome outcome);
   void welcome(const Endpoint& to, FramedLink framed, const Welcome& welcome);
@@ -70,6 +71,8 @@ class Agent final : public SessionDriver, AgentSession::Requests {
   std::set<Endpoint> listeners_;      // the gateway's listeners, not to be dialled if shares_network_
   std::size_t ordinal_;               // the index of this agent's route among the agent routes
   discovery::HostResolver resolver_;  // resolves the gateway's host, or the proxy's if there is one
+  std::optional<discovery::HostResolver> behind_proxy_;  // resolves the gateway's host for a proxy that takes addresses
+  std::size_t next_behind_proxy_ = 0;
   Endpoint reached_at_;
   tls::Secret session_id_{};
   std::map<std::uint64_t, LinkDialer> logins_;

@@ -31,7 +31,7 @@ bool LinkDialer::dial() {
   if (socket.error()) return fail(std::string(socket.error().text()));
   if (!socket.connected()) return false;
   deadline_.start(timers::kHandshake);
-  if (options_.proxy != nullptr) proxy_.emplace(*options_.proxy);
+  if (options_.proxy != nullptr) proxy_ = options_.proxy->handshake(options_.behind_proxy);
   stage_ = options_.proxy != nullptr ? Stage::proxy : Stage::handshake;
   return true;
 }
@@ -48,6 +48,7 @@ bool LinkDialer::handshake() {
   if (options_.identity != nullptr && tls_ == nullptr) {
     auto tls =
         std::make_unique<tls::TlsSocket>(*options_.identity, tls::TlsSocket::Role::client, std::move(link_.socket()));
+    tls->send_server_name(options_.server_name);
     tls->set_callbacks(*this);
     tls_ = tls.get();
     link_ = FramedLink(std::move(tls));

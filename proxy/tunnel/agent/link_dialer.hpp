@@ -1,6 +1,6 @@
 #pragma once
 
-#include "proxy/egress/connect_handshake.hpp"
+#include "proxy/egress/proxy.hpp"
 #include "proxy/event/timer.hpp"
 #include "proxy/tunnel/protocol/framed_link.hpp"
 #include "tls/tls_socket.hpp"
@@ -12,7 +12,9 @@ class LinkDialer final : net::SocketCallbacks {
  public:
   struct Options {
     Endpoint to;  // the gateway, or the proxy if there is one
-    const egress::HttpProxy* proxy = nullptr;
+    const egress::Proxy* proxy = nullptr;
+    config::HostPort behind_proxy;            // the gateway, as the proxy is to be told
+    std::string server_name;                  // the gateway's host, by which a router on a shared port finds it
     const tls::Identity* identity = nullptr;  // null for a link without TLS
     tls::Digest gateway{};
     Preamble preamble;
@@ -54,7 +56,7 @@ class LinkDialer final : net::SocketCallbacks {
   std::function<void(Outcome)> done_;
   FramedLink link_;
   tls::TlsSocket* tls_ = nullptr;
-  std::optional<egress::ConnectHandshake> proxy_;
+  std::unique_ptr<egress::Handshake> proxy_;
   Error dial_error_;
   Stage stage_ = Stage::dialling;
   event::Timer deadline_;

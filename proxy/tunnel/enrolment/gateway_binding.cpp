@@ -185,7 +185,7 @@ Result<std::vector<GatewayBinding>> find_bindings(const config::Config& config, 
       renew_key(enrolment);
       binding.changed = true;
     }
-    auto proxy = egress::HttpProxy::from_environment(binding.enrolment.address);
+    auto proxy = egress::Proxy::from_environment(binding.enrolment.address);
     if (!proxy) return std::unexpected(proxy.error());
     binding.proxy = std::move(*proxy);
   }

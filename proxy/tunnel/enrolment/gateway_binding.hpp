@@ -1,7 +1,7 @@
 #pragma once
 
 #include "config/config.hpp"
-#include "proxy/egress/http_proxy.hpp"
+#include "proxy/egress/proxy.hpp"
 #include "proxy/tunnel/enrolment/state.hpp"
 
 namespace towline::tunnel {
@@ -10,7 +10,7 @@ namespace towline::tunnel {
 struct GatewayBinding {
   std::size_t route = 0;  // index into Config::routes
   Enrolment enrolment;
-  std::optional<egress::HttpProxy> proxy;
+  std::optional<egress::Proxy> proxy;
   bool created = false;
   bool changed = false;  // write `enrolment` before using it, so that no crash loses an enrolled key
 };
