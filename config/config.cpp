@@ -23,8 +23,9 @@ std::optional<std::uint16_t> TargetConfig::own_port() const {
 }
 
 std::string TargetConfig::text(const PortMap& map) const {
-  if (const auto* host = std::get_if<HostTarget>(&spec)) return host_and_port(host->host, port_for(map));
-  return fmt::format("{} port {}", name_of(spec), port_for(map));
+  const auto suffix = map.moved_to(port_for(map)).suffix();
+  if (const auto* host = std::get_if<HostTarget>(&spec)) return host_and_port(host->host, port_for(map)) + suffix;
+  return fmt::format("{} port {}{}", name_of(spec), port_for(map), suffix);
 }
 
 bool RouteConfig::has_wsl_target() const {
@@ -35,7 +36,18 @@ bool RouteConfig::has_agent_target() const {
   return std::ranges::any_of(targets, &TargetConfig::is<AgentTarget>);
 }
 
+bool RouteConfig::has_udp() const {
+  return std::ranges::any_of(ports, &PortMap::is_udp);
+}
+
+std::size_t RouteConfig::port_count() const {
+  std::size_t count = 0;
+  for (const auto& map : ports) count += map.count;
+  return count;
+}
+
 HealthConfig RouteConfig::health_for(const PortMap& map) const {
+  if (!map.is_single_tcp()) return {.kind = HealthConfig::Kind::off};
   static constexpr std::uint16_t kApi = 6443;
   // Konnectivity speaks only gRPC, so it cannot answer an HTTPS check.
   static constexpr std::uint16_t kKonnectivity = 8132;

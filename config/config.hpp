@@ -63,6 +63,10 @@ struct RouteConfig {
   [[nodiscard]] std::string option_name(std::string_view key) const;
   [[nodiscard]] bool has_wsl_target() const;
   [[nodiscard]] bool has_agent_target() const;
+  [[nodiscard]] bool has_udp() const;
+  // How many ports the route has, with each of a range counted.
+  [[nodiscard]] std::size_t port_count() const;
+  [[nodiscard]] const AllowList& allow_for(const PortMap& map) const { return map.is_udp() ? allow_udp : allow; }
   [[nodiscard]] HealthConfig health_for(const PortMap& map) const;
   // All targets with their ports, such as "a:6443, b:6443".
   [[nodiscard]] std::string targets_text(const PortMap& map) const;
@@ -73,7 +77,10 @@ struct RouteConfig {
   bool default_ports = false;  // the user named no ports, so a port that no target serves is not an error
   std::vector<TargetConfig> targets;
   std::vector<Bind> binds;
+  std::vector<std::string> sni;  // names in lower case, each of which may start with "*."
   AllowList allow;
+  AllowList allow_udp;  // differs from `allow` only in its default
+  Duration udp_timeout{0};
   Duration hold{0};
   Duration idle_timeout{0};  // zero means no timeout
   bool reuse_port = false;

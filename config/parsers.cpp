@@ -13,12 +13,17 @@ constexpr std::size_t kMaxName = 64;
 constexpr std::uint64_t kMaxConnections = 10'000'000;
 
 Result<void> add_port_map(const PortMap& map, RouteConfig& route) {
-  const auto same = std::ranges::find(route.ports, map.listen, &PortMap::listen);
+  const auto same = std::ranges::find_if(route.ports, [&](const PortMap& old) {
+    return old.contains(map.listen, map.is_udp()) || map.contains(old.listen, old.is_udp());
+  });
   if (same == route.ports.end()) {
     route.ports.push_back(map);
+  } else if (same->text() != map.text()) {
+    return problem(fmt::format("the ports {} and {} overlap", same->text(), map.text()),
+                   "Give each listening port once. To change a part of a range or a preset, list the parts instead.");
   } else if (same->target_port() != map.target_port()) {
     return problem(
-        fmt::format("port {} would lead to both {} and {}", map.listen, same->target_port(), map.target_port()),
+        fmt::format("port {} would lead to both {} and {}", map.text(), same->target_port(), map.target_port()),
         "Give each listening port once. To remap a port of a preset, list the ports instead.");
   }
   return {};
@@ -83,6 +88,12 @@ Result<std::string> parse_route_name(std::string_view text) {
                  fmt::format("Use 1 to {} bytes of text without control characters.", kMaxName));
 }
 
+Result<Duration> parse_udp_timeout(std::string_view text) {
+  auto timeout = parse_duration(text);
+  if (!timeout || *timeout >= std::chrono::seconds(1)) return timeout;
+  return problem(fmt::format("{} is too short for a reply to arrive", quote(text)), "Give 1s or more.");
+}
+
 Result<void> store_gateway_address(const RawValue& value, ListenConfig& gateway) {
   const auto address = parse_own_address(value, kGatewayPort, gateway.spelling);
   if (!address) return std::unexpected(address.error());
@@ -131,6 +142,25 @@ Result<void> add_bind(const RawValue& item, RouteConfig& route) {
     std::erase_if(route.binds, [&](const Bind& old) { return covers(bind.address, old.address); });
     route.binds.push_back(bind);
   }
+  return {};
+}
+
+Result<void> add_server_name(const RawValue& item, RouteConfig& route) {
+  static constexpr std::size_t kMaxHost = 253;
+  auto name = lower(item.text);
+  if (name.ends_with('.')) name.pop_back();
+  if (IpAddress::parse(name)) {
+    return problem(fmt::format("{} is an address, and a client that dials one sends no name", quote(item.text)),
+                   fmt::format("Give a name. A route without {} takes such clients.", route.option_name("sni")));
+  }
+  const auto host = std::string_view(name).substr(name.starts_with("*.") ? 2 : 0);
+  if (name.size() > kMaxHost ||
+      host.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_.") != std::string::npos ||
+      std::ranges::count(split(host, '.'), "") > 0) {
+    return problem(fmt::format("{} is not a server's name", quote(item.text)),
+                   "Write a host name in ASCII, without a port, such as a.lab.example or *.lab.example.");
+  }
+  if (std::ranges::count(route.sni, name) == 0) route.sni.push_back(name);
   return {};
 }
 

@@ -12,6 +12,7 @@ Result<std::string> parse_text(std::string_view text);
 Result<std::size_t> parse_connections(std::string_view text);
 Result<std::string> parse_congestion(std::string_view text);
 Result<std::string> parse_route_name(std::string_view text);
+Result<Duration> parse_udp_timeout(std::string_view text);
 
 Result<void> store_gateway_address(const RawValue& value, ListenConfig& gateway);
 Result<void> store_metrics_address(const RawValue& value, Config& config);
@@ -21,6 +22,7 @@ Result<void> add_target(const RawValue& item, RouteConfig& route);
 Result<void> add_port(const RawValue& item, RouteConfig& route);
 Result<void> add_preset(const RawValue& item, RouteConfig& route);
 Result<void> add_bind(const RawValue& item, RouteConfig& route);
+Result<void> add_server_name(const RawValue& item, RouteConfig& route);
 Result<void> add_allow(const RawValue& item, RouteConfig& route);
 
 // The wildcard addresses of both families.

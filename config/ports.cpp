@@ -2,22 +2,78 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <array>
 #include <initializer_list>
 #include <limits>
 #include <map>
 
+#include "proxy/base/lookalike.hpp"
 #include "proxy/base/text.hpp"
 
 namespace towline::config {
 namespace {
 
-std::vector<PortMap> unmapped(std::initializer_list<std::uint16_t> ports) {
+constexpr std::array kProtocolNames{"tcp", "udp", "vxlan"};
+constexpr PortMap kNodePorts{.listen = 30000, .target = std::nullopt, .count = 2768};
+
+std::vector<PortMap> unmapped(std::initializer_list<std::uint16_t> ports, Protocol protocol = Protocol::tcp) {
   std::vector<PortMap> result;
-  for (const auto port : ports) result.push_back({.listen = port, .target = std::nullopt});
+  for (const auto port : ports) result.push_back({.listen = port, .target = std::nullopt, .protocol = protocol});
   return result;
 }
 
+Result<Protocol> parse_protocol(std::string_view text) {
+  const std::vector<std::string> names(kProtocolNames.begin(), kProtocolNames.end());
+  const auto found = std::ranges::find(names, lower(text));
+  if (found != names.end()) return static_cast<Protocol>(found - names.begin());
+  return problem(fmt::format("{} is not a protocol that towline relays", quote(text)),
+                 suggestion(text, names) + "Write /tcp, /udp or /vxlan after the port.");
+}
+
+// Documents print a range with an en dash.
+std::string with_plain_dashes(std::string_view text) {
+  std::string plain;
+  while (!text.empty()) {
+    const auto odd = lookalike_at(text);
+    const bool dash = odd && odd->meant.starts_with('-');
+    plain += dash ? '-' : text.front();
+    text.remove_prefix(dash ? odd->character.size() : 1);
+  }
+  return plain;
+}
+
+// PORT or FIRST-LAST.
+Result<PortMap> parse_range(std::string_view text) {
+  const auto plain = with_plain_dashes(text);
+  auto ends = split(plain, '-');
+  if (ends.size() > 2 || ends.front().empty() || ends.back().empty()) ends = {plain};
+  const auto first = parse_port(ends.front());
+  const auto last = first ? parse_port(ends.back()) : first;
+  if (!last) return std::unexpected(last.error());
+  if (*last < *first) {
+    return problem(fmt::format("the range {}-{} is reversed", *first, *last),
+                   fmt::format("Write the lower port first: {}-{}.", *last, *first));
+  }
+  return PortMap{.listen = *first, .target = std::nullopt, .count = static_cast<std::uint16_t>(*last - *first + 1)};
+}
+
 }  // namespace
+
+std::vector<std::uint16_t> PortMap::each() const {
+  std::vector<std::uint16_t> ports(count);
+  std::ranges::generate(ports, [next = listen]() mutable { return next++; });
+  return ports;
+}
+
+PortMap PortMap::only(std::uint16_t port) const {
+  return {.listen = port, .target = static_cast<std::uint16_t>(target_port() + port - listen), .protocol = protocol};
+}
+
+std::string PortMap::suffix() const {
+  return (is_range() ? fmt::format("-{}", listen + count - 1) : "") +
+         (is_udp() ? fmt::format("/{}", kProtocolNames.at(static_cast<std::size_t>(protocol))) : "");
+}
 
 Result<std::uint16_t> parse_port(std::string_view text) {
   const auto number = parse_number(trim(text));
@@ -28,17 +84,26 @@ Result<std::uint16_t> parse_port(std::string_view text) {
 }
 
 Result<PortMap> parse_port_map(std::string_view text) {
-  const auto pieces = split(text, ':');
+  const auto slash = text.find('/');
+  const auto pieces = split(text.substr(0, slash), ':');
   if (pieces.size() > 2 || (pieces.size() == 2 && pieces[0].contains('.'))) {
     return problem(fmt::format("{} is not LISTEN or LISTEN:PORT", quote(text)),
                    "Write ports only, such as 6443 or 16443:6443. The address to listen on is a setting of its own, "
                    "--bind or `bind`.");
   }
-  const auto listen = parse_port(pieces.front());
-  if (!listen) return std::unexpected(listen.error());
-  const auto target = parse_port(pieces.back());
+  auto map = parse_range(pieces.front());
+  const auto target = map ? parse_range(pieces.back()) : map;
   if (!target) return std::unexpected(target.error());
-  return PortMap{.listen = *listen, .target = pieces.size() == 2 ? std::optional(*target) : std::nullopt};
+  if (target->count != map->count) {
+    return problem(fmt::format("{} and {} differ in length: {} and {} ports", map->text(), target->text(), map->count,
+                               target->count),
+                   "Give two ranges of one length, as in 40000-40009:30000-30009.");
+  }
+  if (pieces.size() == 2) map->target = target->listen;
+  const auto protocol = slash == std::string_view::npos ? Protocol::tcp : parse_protocol(trim(text.substr(slash + 1)));
+  if (!protocol) return std::unexpected(protocol.error());
+  map->protocol = *protocol;
+  return map;
 }
 
 Result<std::vector<PortMap>> parse_preset(std::string_view text) {
@@ -50,6 +115,8 @@ Result<std::vector<PortMap>> parse_preset(std::string_view text) {
       {"microk8s", unmapped({16443, 25000})},
       {"rke2", unmapped({6443, 9345})},
       {"talos", unmapped({6443, 50000, 50001})},
+      {"nodeports", {kNodePorts}},
+      {"vxlan", unmapped({4789, 8472}, Protocol::vxlan)},
   };
   if (const auto found = presets.find(lower(trim(text))); found != presets.end()) return found->second;
   std::vector<std::string> names;
@@ -61,6 +128,17 @@ Result<std::vector<PortMap>> parse_preset(std::string_view text) {
 
 std::vector<PortMap> default_ports() {
   return unmapped({6443, 8132, 17070});
+}
+
+std::vector<PortMap> as_ranges(std::vector<std::uint16_t> ports, Protocol protocol) {
+  std::ranges::sort(ports);
+  std::vector<PortMap> ranges;
+  for (const auto port : ports) {
+    if (ranges.empty() || port > ranges.back().listen + ranges.back().count)
+      ranges.push_back({.listen = port, .target = std::nullopt, .protocol = protocol});
+    ranges.back().count = static_cast<std::uint16_t>(port - ranges.back().listen + 1);
+  }
+  return ranges;
 }
 
 }  // namespace towline::config

@@ -37,7 +37,7 @@ constexpr auto stored_by() {
 
 // Compares only the listening ports. An agent tells its gateway just those, so a reload may change the target ports.
 bool same_listening_ports(const RouteConfig& one, const RouteConfig& other) {
-  return std::ranges::is_permutation(one.ports, other.ports, {}, &PortMap::listen, &PortMap::listen);
+  return std::ranges::is_permutation(one.ports, other.ports, {}, &PortMap::text, &PortMap::text);
 }
 
 template <std::vector<RawValue> AgentConfig::* List>
@@ -100,27 +100,33 @@ std::vector<Setting> make_settings() {
      .value_name = "HOST[:PORT]", .help = "The gateway's new address, if it has moved; it is remembered"},
     {.key = "ports", .flag = "-p,--port", .commands = kRouting | kDoctor, .shape = list,
      .field = Field<RouteConfig>{.store = add_port, .equal = same_listening_ports}, .reload = agent_needs_restart,
-     .value_name = "LISTEN[:PORT]", .help = "A port to expose; repeats (default: 6443, 8132, 17070)",
+     .value_name = "LISTEN[:PORT]", .help = "Such as 443, 53/udp or 30000-30009; repeats (default: 6443, 8132, 17070)",
      .wordings = {{kAgent, "LISTEN[:PORT]", "A port to offer; repeats (default: 6443, 8132, 17070)"},
                   {kDoctor, "LISTEN[:PORT]", "A port to check; repeats (default: 6443, 8132, 17070)"},
                   {kBootstrap, "LISTEN[:PORT]", "A port to expose; repeats (besides those of KIND)"}}},
     {.key = "preset", .flag = "--preset", .commands = kRouting | kDoctor, .shape = list,
      .field = Field<RouteConfig>{.store = add_preset, .equal = same_listening_ports}, .reload = agent_needs_restart,
-     .value_name = "NAME", .help = "The ports of k0s, juju, kubeadm, k3s, rke2, talos or microk8s; repeats",
+     .value_name = "NAME", .help = "k0s, juju, kubeadm, k3s, rke2, talos, microk8s, nodeports or vxlan; repeats",
      .stored_first = true},
     {.key = "bind", .flag = "--bind", .commands = kListening, .shape = list,
      .field = stored_by<add_bind, &RouteConfig::binds>(), .reload = applies,
      .value_name = "ADDR", .help = "An address to listen on; repeats (default: all)"},
+    {.key = "sni", .flag = "--sni", .commands = kForward | kGateway, .shape = list,
+     .field = stored_by<add_server_name, &RouteConfig::sni>(), .reload = applies,
+     .value_name = "NAME", .help = "Take only TLS clients that ask for this name; repeats"},
     {.key = "allow", .flag = "--allow", .commands = kListening, .shape = list,
      .field = stored_by<add_allow, &RouteConfig::allow>(), .reload = applies,
      .value_name = "CIDR|private|any", .help = "Who may connect; repeats (default: private)",
-     .wordings = {{kGateway, "CIDR|private|any", "Who may connect; repeats (default: any)"}}},
+     .wordings = {{kGateway, "CIDR|private|any", "Who may connect; repeats (default: any; for UDP, private)"}}},
     {.key = "hold", .flag = "--hold", .commands = kListening,
      .field = parsed<parse_duration, &RouteConfig::hold>(), .default_value = "30s", .reload = applies,
      .value_name = "TIME", .help = "How long a client waits for a target (default: {})"},
     {.key = "idle_timeout", .flag = "--idle-timeout", .commands = kListening,
      .field = parsed<parse_duration, &RouteConfig::idle_timeout>(), .reload = applies,
      .value_name = "TIME", .help = "End a connection that is idle this long (default: never)"},
+    {.key = "udp_timeout", .flag = "--udp-timeout", .commands = kListening,
+     .field = parsed<parse_udp_timeout, &RouteConfig::udp_timeout>(), .default_value = "60s", .reload = applies,
+     .value_name = "TIME", .help = "Forget a UDP client that is idle this long (default: {})"},
     // A reload applies this only to new ports: route::Listeners refuses a change for a port that stays open.
     {.key = "reuse_port", .flag = "--reuse-port", .commands = kListening, .shape = turns_on,
      .field = parsed<parse_switch, &RouteConfig::reuse_port>(), .default_value = "false", .reload = applies,

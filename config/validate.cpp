@@ -20,13 +20,14 @@ constexpr std::size_t kMaxPairs = 20'000;
 class ConflictChecker {
  public:
   Result<void> add(const RouteConfig& route) {
-    pairs_ += route.ports.size() * std::max(route.targets.size(), route.binds.size());
+    pairs_ += route.port_count() *
+              std::max(route.targets.size(), route.binds.size() * std::max<std::size_t>(route.sni.size(), 1));
     if (pairs_ > kMaxPairs) {
       return with_origin(route.origin,
                          {fmt::format("the routes have over {} pairs of a port and a target or address", kMaxPairs),
                           "Share them out among several processes."});
     }
-    if (route.agent && route.ports.size() > kMaxList) {
+    if (route.agent && route.port_count() > kMaxList) {
       return with_origin(route.origin, {"the agent offers too many ports", fmt::format("The limit is {}.", kMaxList)});
     }
     if (!route.name.empty() && !names_.insert(route.name).second) {
@@ -34,30 +35,55 @@ class ConflictChecker {
                                         "Give each route a name of its own, or none."});
     }
     for (const auto& map : route.ports) {
-      for (const auto& bind : route.binds) {
-        if (auto taken = add_listener(route, map.listen, bind.address); !taken) return taken;
+      for (const auto port : map.each()) {
+        for (const auto& bind : route.binds) {
+          if (auto taken = add_listener(route, map.only(port), bind.address); !taken) return taken;
+        }
       }
     }
     return {};
   }
 
  private:
-  Result<void> add_listener(const RouteConfig& route, std::uint16_t port, const IpAddress& address) {
-    auto& owners = ports_[port];
-    auto clash = owners.find(owners.contains(address) ? address : address.wildcard());
-    if (address.is_any()) clash = std::ranges::find_if(owners, [&](const auto& o) { return covers(address, o.first); });
-    if (clash != owners.end()) {
-      return with_origin(route.origin,
-                         {fmt::format("ports: the route at {} already listens on port {}", *clash->second, port),
-                          "Give this route other `ports`, or give each route its own `bind` address."});
+  // The routes of one listener, by each of their server names. The empty name stands for a route without any.
+  using Owners = std::map<std::string, const RouteConfig*>;
+
+  Result<void> add_listener(const RouteConfig& route, const PortMap& map, const IpAddress& address) {
+    auto& listeners = ports_[{map.listen, map.is_udp()}];
+    auto clash = listeners.find(listeners.contains(address) ? address : address.wildcard());
+    if (address.is_any())
+      clash = std::ranges::find_if(listeners, [&](const auto& other) { return covers(address, other.first); });
+    if (clash != listeners.end() && clash->first != address) {
+      const auto& other = *clash->second.begin()->second;
+      return port_taken(route, other, map,
+                        map.is_udp() || (route.sni.empty() && other.sni.empty())
+                            ? ""
+                            : "To share it by name, give both routes the same `bind`.");
     }
-    owners.emplace(address, &route.origin);
+    auto& owners = listeners[address];
+    for (const auto& name : map.is_udp() || route.sni.empty() ? std::vector<std::string>(1) : route.sni) {
+      const auto [owner, added] = owners.emplace(name, &route);
+      if (added) continue;
+      if (name.empty())
+        return port_taken(route, *owner->second, map, map.is_udp() ? "" : "To share it by name, give one an `sni`.");
+      return with_origin(route.origin, {fmt::format("sni: the route at {} already takes {} on port {}",
+                                                    owner->second->origin, quote(name), map.listen),
+                                        "Give each name to one route of a port."});
+    }
     return {};
+  }
+
+  static Result<void> port_taken(const RouteConfig& route, const RouteConfig& other, const PortMap& map,
+                                 std::string_view advice) {
+    return with_origin(route.origin,
+                       {fmt::format("ports: the route at {} already listens on port {}", other.origin, map.text()),
+                        fmt::format("Give this route other `ports`, or give each route its own `bind` address.{}{}",
+                                    advice.empty() ? "" : "\n", advice)});
   }
 
   std::size_t pairs_ = 0;
   std::set<std::string> names_;
-  std::map<std::uint16_t, std::map<IpAddress, const std::string*>> ports_;
+  std::map<std::pair<std::uint16_t, bool>, std::map<IpAddress, Owners>> ports_;  // by port, and whether it is UDP
 };
 
 bool overlap(const std::vector<Bind>& some, const std::vector<Bind>& others) {
@@ -68,7 +94,8 @@ bool overlap(const std::vector<Bind>& some, const std::vector<Bind>& others) {
 
 Result<void> check_own_port(const Config& config, const ListenConfig& own, std::string_view purpose) {
   for (const auto& route : config.routes) {
-    if (std::ranges::count(route.ports, own.port, &PortMap::listen) == 0 || !overlap(route.binds, own.binds)) continue;
+    const auto has_port = [&](const PortMap& map) { return map.contains(own.port, false); };
+    if (std::ranges::none_of(route.ports, has_port) || !overlap(route.binds, own.binds)) continue;
     return with_origin(route.origin, {fmt::format("port {} is where {}", own.port, purpose),
                                       fmt::format("Change {} or {}.", route.option_name("ports"), own.spelling)});
   }

@@ -19,7 +19,7 @@ Result<void> choose_ports(RouteConfig& route) {
     if (route.ports.empty()) route.ports.push_back({.listen = *port, .target = std::nullopt});
     const auto& map = route.ports.front();
     const auto text = target.text(map);
-    if (route.ports.size() > 1) {
+    if (route.port_count() > 1) {
       return with_origin(target.origin,
                          {fmt::format("{} names one port, but the route listens on several", text),
                           fmt::format("Leave the port out of the target. To send a port to another, write "
@@ -42,7 +42,27 @@ Result<void> choose_ports(RouteConfig& route) {
   return {};
 }
 
+Result<void> check_udp(const RouteConfig& route) {
+  const auto udp = std::ranges::find_if(route.ports, &PortMap::is_udp);
+  const auto kube = std::ranges::find_if(route.targets, &TargetConfig::is<KubeTarget>);
+  if (udp != route.ports.end() && kube != route.targets.end()) {
+    return with_origin(kube->origin, {fmt::format("port {} cannot lead to {}, since a port-forward carries only TCP",
+                                                  udp->text(), name_of(kube->spec)),
+                                      "Give the Service a NodePort, and name a node as the target."});
+  }
+  const auto vxlan = std::ranges::find(route.ports, Protocol::vxlan, &PortMap::protocol);
+  if (vxlan == route.ports.end() || route.targets.size() < 2) return {};
+  return with_origin(route.targets.back().origin,
+                     {fmt::format("port {} has several targets, but its packets are meant for one node", vxlan->text()),
+                      "Give each node a route, and an address, of its own."});
+}
+
 Result<void> check_health(const RouteConfig& route, const RawRoute& raw) {
+  if (route.health && route.health->kind != HealthConfig::Kind::off &&
+      std::ranges::none_of(route.ports, &PortMap::is_single_tcp)) {
+    return with_origin(raw.find("health")->origin, {"ranges and UDP ports are not checked, and the route has no other",
+                                                    "Leave it out, or add a single TCP port."});
+  }
   const auto* dependent = raw.find(route.reset_when_down ? "reset_when_down" : "health_interval");
   if (dependent == nullptr || route.health || std::ranges::any_of(route.ports, [&](const PortMap& map) {
         return route.health_for(map).kind != HealthConfig::Kind::off;
@@ -76,7 +96,15 @@ Result<void> finish_listener(RouteConfig& route, const RawRoute& raw) {
                        {"this is only for a route that leads to an agent", R"(Remove it, or write to = "agent".)"});
   }
   if (route.binds.empty()) route.binds = every_address();
-  if (raw["allow"].empty()) (route.has_agent_target() ? route.allow.any : route.allow.private_peers) = true;
+  if (!route.sni.empty() && std::ranges::all_of(route.ports, &PortMap::is_udp)) {
+    return with_origin(raw["sni"].front().origin,
+                       {"only TCP is routed by name, and the route has no TCP port", "Leave it out."});
+  }
+  route.allow_udp = route.allow;
+  if (!raw["allow"].empty()) return {};
+  (route.has_agent_target() ? route.allow.any : route.allow.private_peers) = true;
+  // An open UDP port can be used to reflect traffic at others, and VXLAN has no authentication.
+  route.allow_udp.private_peers = true;
   return {};
 }
 
@@ -88,6 +116,7 @@ Result<RouteConfig> validate_route(const RawRoute& raw) {
   if (raw.agent) route.agent.emplace();
   auto valid = apply_settings(raw, route);
   if (valid) valid = choose_ports(route);
+  if (valid) valid = check_udp(route);
   if (valid) valid = check_health(route, raw);
   if (valid) valid = raw.agent ? finish_agent(route, raw) : finish_listener(route, raw);
   if (!valid) return std::unexpected(valid.error());

@@ -54,18 +54,18 @@ def haproxy(spec: RelaySpec, tuning: str, options: str, *flags: str) -> Commands
     return [[*haproxy_command(spec, tuning, options, hops), *flags]]
 
 
-def nginx_command(spec: RelaySpec, first: str, body: str, master: bool = False) -> list[str]:
+def nginx_command(spec: RelaySpec, first: str, body: str, master: bool = False, events: str = "") -> list[str]:
     return ["nginx", "-e", "stderr", "-c", spec.file(
         f"{first} daemon off; master_process {'on' if master else 'off'};\n"
         f"pid {spec.directory}/{spec.host}.pid; error_log stderr crit;\n"
-        f"events {{ worker_connections 12000; }}\n{body}")]
+        f"events {{ worker_connections 12000; {events} }}\n{body}")]
 
 
-def nginx(spec: RelaySpec, master: bool = False) -> Commands:
+def nginx(spec: RelaySpec, master: bool = False, more_servers: str = "", events: str = "") -> Commands:
     servers = "".join(f"server {{ listen {spec.host}:{port} backlog=4096; proxy_pass {spec.backend}:{port}; }}\n"
                       for port in spec.ports)
     module = "load_module /usr/lib/nginx/modules/ngx_stream_module.so;"
-    return [nginx_command(spec, module, f"stream {{ {servers} }}", master)]
+    return [nginx_command(spec, module, f"stream {{ {servers}{more_servers} }}", master, events)]
 
 
 def socat(spec: RelaySpec) -> Commands:

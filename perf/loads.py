@@ -91,8 +91,8 @@ def bulk(trial: Trial, streams: int) -> Figures:
     return figures
 
 
-def latency(trial: Trial) -> Figures:
-    report = output_of(trial, "sockperf", "ping-pong", "--tcp", "--full-rtt", "-m", "64", "-i", trial.spec.host,
+def latency(trial: Trial, protocol: Sequence[str] = ("--tcp",)) -> Figures:
+    report = output_of(trial, "sockperf", "ping-pong", *protocol, "--full-rtt", "-m", "64", "-i", trial.spec.host,
                        "-p", str(SOCKPERF), "-t", str(trial.seconds))
     return {Metric(f"Round trip, p{rank} (us)", False, percentile=rank, tabled=rank in (50, 99)):
             number_after(re.escape(f"percentile {rank:.3f} ="), report) for rank in PERCENTILES}

@@ -23,9 +23,14 @@ def wait_for(condition: Callable[[], bool], what: str) -> None:
         time.sleep(0.01)
 
 
+def in_proc_net(address: Address) -> str:
+    """A socket without a peer, as the kernel's tables have it."""
+    return f"{inet_aton(address[0])[::-1].hex()}:{address[1]:04x} 00000000:0000".upper()
+
+
 def listening(address: Address, pids: Sequence[int] = ()) -> bool:
     """Here, or in the network of one of `pids`. It asks the kernel, since a trial connection would disturb iperf3."""
-    local = f"{inet_aton(address[0])[::-1].hex()}:{address[1]:04x} 00000000:0000 0A".upper()
+    local = f"{in_proc_net(address)} 0A"
     networks = {}
     for process in ("self", *pids):
         with contextlib.suppress(OSError):

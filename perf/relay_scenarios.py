@@ -7,7 +7,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from processes import wait_for
+from processes import ProcessGroup, running, wait_for
 from testbed import BACKEND, BLOCK, DEAF, ECHO, HELLO, Outcome, Testbed, await_echoes, exchange
 
 
@@ -48,6 +48,21 @@ def dead_port(bed: Testbed, limit: int = 1000) -> Outcome:
         client.sendall(HELLO)
         client.shutdown(socket.SHUT_WR)
     return {**outcome, "held and lost": len(held) - len(await_echoes(held, HELLO))}
+
+
+def node_ports(bed: Testbed) -> Outcome:
+    """The whole NodePort range, on every address of both families, beside a process that has one port."""
+    def start(ports: str, name: str) -> tuple[float, ProcessGroup]:
+        log, began = bed.directory / name, time.monotonic()
+        process = bed.stack.enter_context(running([[bed.towline, "forward", "192.0.2.2", ports, f"--log-file={log}"]]))
+        wait_for(lambda: log.exists() and "listening: " in log.read_text(), "the ports to open")
+        return time.monotonic() - began, process
+
+    _, single = start("--port=20000", "single.log")
+    seconds, whole = start("--preset=nodeports", "range.log")
+    return {"seconds to listen": seconds, "MiB": whole.anonymous_kib() / 1024,
+            "MiB more than one port": (whole.anonymous_kib() - single.anonymous_kib()) / 1024,
+            "listeners": len(subprocess.check_output(["ss", "-Hltn", "sport >= 30000"]).splitlines())}
 
 
 def vanished_peers(bed: Testbed, watch: float = 180) -> Outcome:

@@ -34,6 +34,7 @@ SCENARIOS: dict[str, Callable[[Testbed], Outcome]] = {
        for count in (500, 5000, MOST_STREAMS)},
     "held": relay_scenarios.held_clients,
     "dead-port": relay_scenarios.dead_port,
+    "nodeports": relay_scenarios.node_ports,
     "vanished": relay_scenarios.vanished_peers,
     **{f"upgrade-{role}": functools.partial(upgrade_scenarios.upgrade, role=role)
        for role in ("forward", "gateway", "agent")},

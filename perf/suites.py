@@ -11,6 +11,7 @@ import layouts
 import loads
 import long_path
 import tunnels
+import udp
 from contenders import DIRECT, Commands, RelaySpec
 from layouts import Layout
 
@@ -58,6 +59,12 @@ SUITES = {
                     {**{key: loads.TIMED_LOADS[key] for key in ("bulk", "latency", "beside", "connections")},
                      "hellos": loads.hellos},
                     direct=False, only={"towline-no-resume": ["bulk"], "towline-auto": ["hellos"]}),
+    "udp": Suite({"towline": udp.towline}, {"nginx": udp.nginx, "socat": udp.socat}, udp.LOADS, ["loopback"]),
+    # What 2,768 more listeners cost the streams of other ports.
+    "nodeports": Suite({"towline-nodeports": lambda s: contenders.towline(s, "--preset=nodeports")},
+                       {"towline": contenders.towline},
+                       {key: loads.TIMED_LOADS[key] for key in ("bulk", "latency", "requests", "connections")},
+                       ["loopback"], direct=False),
     "kubectl": Suite({"towline": contenders.towline, "towline-tunnel": tunnels.towline},
                      {**contenders.PEERS, **tunnels.PEERS}, {"get": kubectl.get}, ["veth"], setting=kubectl.cluster),
     "long-path": Suite({"towline": tunnels.towline}, tunnels.PEERS, {"download": long_path.measure_long_path},

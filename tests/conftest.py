@@ -13,6 +13,7 @@ from support.network import Network  # noqa: E402
 from support.managed_relay import ManagedRelay  # noqa: E402
 from support.towline import WINDOWS, Towline, run  # noqa: E402
 from support.tunnel import Gateway, Tunnel  # noqa: E402
+from support.udp import Udp  # noqa: E402
 from support.sockets import Server, free_port, fresh_address  # noqa: E402
 
 
@@ -49,6 +50,12 @@ def cleanup():
 def server(cleanup):
     """Makes a Server, which does not listen yet."""
     return lambda *args: cleanup.enter_context(contextlib.closing(Server(*args)))
+
+
+@pytest.fixture
+def udp(cleanup):
+    """Makes a Udp."""
+    return lambda *args, **options: cleanup.enter_context(Udp(*args, **options))
 
 
 @pytest.fixture

@@ -12,7 +12,16 @@ constexpr std::uint8_t kHandshake = 22;
 constexpr std::uint8_t kClientHello = 1;
 constexpr std::uint32_t kMaxRecord = 16384;
 
-bool is_valid_body(std::string_view bytes) {
+constexpr std::uint16_t kServerName = 0;
+
+// The host name in a server_name extension (RFC 6066): a list, whose first entry is a kind and a name.
+std::string_view host_name_in(std::string_view extension) {
+  ByteReader list(ByteReader(extension).counted<std::uint16_t>());
+  return list.number<std::uint8_t>() == 0 ? list.counted<std::uint16_t>() : "";
+}
+
+// The server's name, which may be empty; nullopt if the fields are inconsistent.
+std::optional<std::string> read_body(std::string_view bytes) {
   ByteReader body(bytes);
   const bool version = body.number<std::uint16_t>() >> 8U == 3;
   body.take(32);  // skip the `random` field
@@ -20,12 +29,15 @@ bool is_valid_body(std::string_view bytes) {
   const auto suites = body.counted<std::uint16_t>().size();
   const bool compression = !body.counted<std::uint8_t>().empty();
   ByteReader extensions(body.rest().empty() ? "" : body.counted<std::uint16_t>());
+  std::string_view name;
   while (extensions.ok() && !extensions.rest().empty()) {
-    extensions.take(2);
-    extensions.counted<std::uint16_t>();
+    const auto type = extensions.number<std::uint16_t>();
+    const auto content = extensions.counted<std::uint16_t>();
+    if (type == kServerName) name = host_name_in(content);
   }
-  return version && session && suites > 0 && suites % 2 == 0 && compression && extensions.ok() && body.ok() &&
-         body.rest().empty();
+  const bool valid = version && session && suites > 0 && suites % 2 == 0 && compression && extensions.ok() &&
+                     body.ok() && body.rest().empty();
+  return valid ? std::optional<std::string>(name) : std::nullopt;
 }
 
 }  // namespace
@@ -72,7 +84,7 @@ HelloInspector::State HelloInspector::take_message_byte(std::uint8_t byte) {
   return record_left_ == 0 ? State::complete : State::other_tls;
 }
 
-bool starts_with_valid_hello(std::string_view bytes) {
+std::optional<std::string> server_name_in_hello(std::string_view bytes) {
   HelloInspector scanner;
   ByteReader records(bytes);
   std::string message;
@@ -82,8 +94,8 @@ bool starts_with_valid_hello(std::string_view bytes) {
     message += records.counted<std::uint16_t>();
     scanner.scan(start.substr(0, start.size() - records.rest().size()));
   }
-  return scanner.state() == HelloInspector::State::complete &&
-         is_valid_body(std::string_view(message).substr(kMessageHeaderSize));
+  if (scanner.state() != HelloInspector::State::complete || message.size() < kMessageHeaderSize) return std::nullopt;
+  return read_body(std::string_view(message).substr(kMessageHeaderSize));
 }
 
 }  // namespace towline::tls

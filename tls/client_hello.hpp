@@ -2,7 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <tuple>
 
@@ -45,7 +47,12 @@ class HelloInspector {
   std::uint32_t body_size_ = 0;
 };
 
-// Whether `bytes` start with a whole ClientHello whose fields are consistent. HelloInspector checks only the framing.
-bool starts_with_valid_hello(std::string_view bytes);
+// The name that the ClientHello at the start of `bytes` asks for, which is empty if it asks for none. Returns nullopt
+// unless the hello is whole and its fields are consistent. HelloInspector checks only the framing.
+std::optional<std::string> server_name_in_hello(std::string_view bytes);
+
+inline bool starts_with_valid_hello(std::string_view bytes) {
+  return server_name_in_hello(bytes).has_value();
+}
 
 }  // namespace towline::tls

@@ -16,10 +16,13 @@ bool is_named(const std::string& label, const std::string& wanted) {
 }
 
 std::size_t count_streams_of(const route::Relay& relay, const std::set<std::string>& labels) {
-  return static_cast<std::size_t>(std::ranges::count_if(relay.streams_by_id(), [&](const auto& entry) {
-    const auto* chosen = entry.second->chosen();
+  const auto leads_there = [&](const target::Candidate* chosen) {
     return chosen != nullptr && labels.contains(chosen->target->label());
-  }));
+  };
+  return static_cast<std::size_t>(std::ranges::count_if(relay.streams_by_id(), leads_there,
+                                                        [](const auto& entry) { return entry.second->chosen(); }) +
+                                  std::ranges::count_if(relay.flows().listed(), leads_there,
+                                                        [](const auto& entry) { return &entry.second->chosen(); }));
 }
 
 // The ports that lead to one of `labels`, and to no target that takes streams.
@@ -29,7 +32,7 @@ std::vector<std::string> ports_left_without(const route::Relay& relay, const std
     const auto& targets = port->balancer().targets();
     if (std::ranges::all_of(targets, &target::Target::draining) &&
         std::ranges::any_of(targets, [&](const auto* each) { return labels.contains(each->label()); }))
-      ports.push_back(std::to_string(port->map().listen));
+      ports.push_back(port->map().text());
   }
   return ports;
 }

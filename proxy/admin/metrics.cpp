@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <ranges>
+
 #include "proxy/base/text.hpp"
 
 namespace towline::admin {
@@ -83,12 +85,21 @@ void add_ports(Exposition& out, const Snapshot& snapshot) {
   for (const auto& [at, port] : ports) {
     out.sample(port.counters.not_allowed, at, R"(reason="allow")");
     out.sample(port.counters.over_cap, at, R"(reason="max_per_client")");
+    out.sample(port.counters.unknown_name, at, R"(reason="sni")");
   }
   out.family("bytes_total", "counter", "Bytes relayed.");
   for (const auto& [at, port] : ports) {
     out.sample(port.counters.traffic.to_target, at, R"(to="target")");
     out.sample(port.counters.traffic.to_client, at, R"(to="client")");
   }
+  auto udp = ports | std::views::filter([](const auto& entry) { return entry.second.udp; });
+  out.family("datagrams_total", "counter", "Datagrams relayed.");
+  for (const auto& [at, port] : udp) {
+    out.sample(port.counters.datagrams.to_target, at, R"(to="target")");
+    out.sample(port.counters.datagrams.to_client, at, R"(to="client")");
+  }
+  out.family("datagrams_dropped_total", "counter", "Admitted datagrams that could not be relayed, both ways.");
+  for (const auto& [at, port] : udp) out.sample(port.counters.datagrams.dropped, at);
   out.family("spliced_bytes_total", "counter", "Bytes relayed without a copy, both ways.");
   for (const auto& [at, port] : ports) out.sample(port.counters.traffic.spliced, at);
   out.family("dial_seconds", "histogram", "Time from accepting a client to reaching a target.");

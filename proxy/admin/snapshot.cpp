@@ -7,7 +7,8 @@ namespace {
 
 using TargetHealth = target::Target::State;
 
-TargetState state_of_target(const route::RoutePort& port, const route::PortTarget& entry) {
+TargetState state_of_target(const route::RoutePort& port, std::size_t index) {
+  const auto& entry = port.targets()[index];
   const auto& target = *entry.target;
   const auto& provider = target.provider();
   TargetState state{.label = target.label(),
@@ -18,10 +19,12 @@ TargetState state_of_target(const route::RoutePort& port, const route::PortTarge
   if (provider.destinations().empty()) {
     state.health = "down";
     state.last_error = provider.last_error();
-  } else if (target.state() != TargetHealth::unknown) {
-    state.health = target.state() == TargetHealth::up ? "up" : "down";
+  } else if (port.is_up(index) || target.state() == TargetHealth::down) {
+    state.health = port.is_up(index) ? "up" : "down";
   }
-  state.untried = state.health == "unknown" && !entry.check && !port.route().probe;
+  // Only a client's datagram can show that a UDP target is back, so its refusals must not keep clients away.
+  state.untried = (state.health == "unknown" && !entry.check && !port.is_probed()) ||
+                  (port.map().is_udp() && !provider.destinations().empty());
   if (state.health == "down" && target.unused()) state.health = "unused";
   return state;
 }
@@ -37,7 +40,7 @@ void report_target(Snapshot& snapshot, const route::RoutePort& port, const route
   if (state.health == "down" || state.health == "unused")
     faults = {fmt::format("{}: {}", entry.target->label(), state.last_error)};
   for (auto& fault : faults) snapshot.broken.push_back({.hop = hop_to(port, entry), .detail = std::move(fault)});
-  if (!entry.check && !port.route().probe) return;
+  if (!entry.check && !port.is_probed()) return;
   if (state.health == "unknown" || (state.health == "up" && !entry.check && entry.target->stale()))
     snapshot.dialling = true;
 }
@@ -87,19 +90,24 @@ void count_streams(Snapshot& snapshot, const route::Relay& relay) {
     indexes.emplace(&port->counters(), snapshot.ports.size());
     auto& state = snapshot.ports.emplace_back();
     state.counters = port->counters();
-    for (const auto& entry : port->targets()) state.targets.push_back(state_of_target(*port, entry));
+    state.udp = port->map().is_udp();
+    for (std::size_t i = 0; i < port->targets().size(); ++i) state.targets.push_back(state_of_target(*port, i));
   }
-  const auto streams = relay.streams();
-  snapshot.closed_streams = relay.closed_streams();
-  snapshot.traffic = relay.closed_traffic();
-  for (const auto* stream : streams) {
-    const auto& counters = stream->port().counters();
-    const auto [place, added] = indexes.emplace(&counters, snapshot.ports.size());
-    if (added) snapshot.ports.push_back({.counters = counters, .removed = true, .targets = {}});
+  const auto count = [&](const route::RoutePort& port, const target::Candidate* chosen) -> PortState& {
+    const auto [place, added] = indexes.emplace(&port.counters(), snapshot.ports.size());
+    if (added) snapshot.ports.push_back({.counters = port.counters(), .removed = true, .targets = {}});
     auto& state = snapshot.ports[place->second];
     ++state.open;
-    if (const auto* chosen = stream->chosen()) ++state_for(state, *chosen->target).streams;
-    state.counters.traffic += stream->traffic();
+    if (chosen != nullptr) ++state_for(state, *chosen->target).streams;
+    return state;
+  };
+  const auto streams = relay.streams();
+  snapshot.closed_streams = relay.closed_streams() + relay.flows().closed();
+  snapshot.traffic = relay.closed_traffic();
+  snapshot.traffic += relay.flows().traffic();
+  for (const auto& [id, flow] : relay.flows().listed()) count(flow->port(), &flow->chosen());
+  for (const auto* stream : streams) {
+    count(stream->port(), stream->chosen()).counters.traffic += stream->traffic();
     snapshot.traffic += stream->traffic();
   }
   if (streams.size() >= relay.max_streams())

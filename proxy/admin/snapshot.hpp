@@ -19,6 +19,7 @@ struct TargetState {
 struct PortState {
   route::Counters counters;  // `traffic` includes that of open streams
   std::size_t open = 0;
+  bool udp = false;
   bool removed = false;  // a reload has removed the port, but it still has streams
   std::vector<TargetState> targets;
 };

@@ -9,6 +9,10 @@
 namespace towline::admin {
 namespace {
 
+Json datagrams_json(const route::DatagramCounts& counts) {
+  return {{"to_target", counts.to_target}, {"to_client", counts.to_client}, {"dropped", counts.dropped}};
+}
+
 Json port_json(const PortState& port) {
   const auto& counters = port.counters;
   auto targets = Json::array();
@@ -29,6 +33,8 @@ Json port_json(const PortState& port) {
             {"held", port.counters.held},
             {"total", port.open + counters.clean + counters.aborted + counters.unserved}}},
           {"refused", {{"allow", counters.not_allowed}, {"max_per_client", counters.over_cap}}},
+          {"unknown_name", counters.unknown_name},
+          {"datagrams", port.udp ? datagrams_json(counters.datagrams) : Json()},
           {"last_not_allowed", counters.last_refused},
           {"bytes", traffic_json(counters.traffic)},
           {"targets", targets}};
@@ -103,6 +109,11 @@ std::string port_text(const Json& port) {
     text += fmt::format("  `allow` has refused {:.0f}, last {}\n", count, text_at(port, "last_not_allowed"));
   if (const auto count = number_at(member(port, "refused"), "max_per_client"); count > 0)
     text += fmt::format("  `max_per_client` has refused {:.0f}\n", count);
+  if (const auto count = number_at(port, "unknown_name"); count > 0)
+    text += fmt::format("  {:.0f} asked for a name that no route of this port has, or for none\n", count);
+  if (const auto& datagrams = member(port, "datagrams"); datagrams.is_object())
+    text += fmt::format("  {:.0f} datagrams in, {:.0f} out, {:.0f} dropped\n", number_at(datagrams, "to_target"),
+                        number_at(datagrams, "to_client"), number_at(datagrams, "dropped"));
   return text;
 }
 
@@ -181,17 +192,17 @@ std::string status_text(const std::string& before, const std::string& after) {
   return member(all, "broken").empty() ? text + "No hop is known to be broken.\n" : text;
 }
 
-std::map<Endpoint, std::set<std::string>> relayed_ports(const std::string& answer) {
-  std::map<Endpoint, std::set<std::string>> ports;
+RelayedPorts relayed_ports(const std::string& answer) {
+  RelayedPorts ports;
   const auto all = parse_json(answer);
   for (const auto& route : member(all, "routes")) {
     const auto listen = text_at(route, "listen");
     const auto colon = std::min(listen.rfind(':'), listen.size());
     const auto address = IpAddress::parse(listen.substr(0, colon));  // an agent's ports have none
-    const auto port = config::parse_port(listen.substr(std::min(colon + 1, listen.size())));
+    const auto port = config::parse_port_map(listen.substr(std::min(colon + 1, listen.size())));
     for (const auto& target : member(route, "targets")) {
       if (address && port && member(target, "removed") != true)
-        ports[{.address = *address, .port = *port}].insert(text_at(target, "target"));
+        ports[{*address, port->text()}].insert(text_at(target, "target"));
     }
   }
   return ports;

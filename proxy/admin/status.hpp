@@ -20,8 +20,9 @@ std::string status_answer(const Snapshot& snapshot);
 std::string status_json(const std::string& before, const std::string& after);
 std::string status_text(const std::string& before, const std::string& after);
 
-// The listeners in a `status` reply, each with its targets.
-std::map<Endpoint, std::set<std::string>> relayed_ports(const std::string& answer);
+// The listeners in a `status` reply, by their address and their ports as those are written, each with its targets.
+using RelayedPorts = std::map<std::pair<IpAddress, std::string>, std::set<std::string>>;
+RelayedPorts relayed_ports(const std::string& answer);
 
 // Whether a process has finished starting: it listens and, as an agent, has logged in. Target health does not count.
 struct Readiness {

@@ -12,43 +12,96 @@ namespace {
 constexpr std::size_t kPageSize = 50;
 constexpr std::size_t kMaxIdsListed = 20;
 
-Json stream_json(const route::Stream& stream, Duration now) {
+// The fields that a stream and a flow have alike.
+struct Listed {
+  route::StreamId id;
+  const Endpoint& peer;
+  const config::PortMap& map;
+  const target::Candidate* chosen;
+  const char* state;
+  Duration started_at;
+  Duration active_at;
+  route::Traffic traffic;
+};
+
+Listed listed(const route::Stream& stream) {
   static constexpr std::array kStates{"held", "connecting", "open", "stalled", "half-closed", "resetting"};
+  return {.id = stream.id(),
+          .peer = stream.client_address(),
+          .map = stream.port().map(),
+          .chosen = stream.chosen(),
+          .state = kStates.at(static_cast<std::size_t>(stream.state())),
+          .started_at = stream.accepted_at(),
+          .active_at = stream.last_progress(),
+          .traffic = stream.traffic()};
+}
+
+Listed listed(const route::Flow& flow) {
+  return {.id = flow.info().id,
+          .peer = flow.info().client.peer,
+          .map = flow.port().map(),
+          .chosen = &flow.chosen(),
+          .state = "open",
+          .started_at = flow.started_at(),
+          .active_at = flow.active_at(),
+          .traffic = flow.traffic()};
+}
+
+Json listed_json(const Listed& each, Duration now) {
   const auto seconds_since = [now](Duration time) { return std::chrono::duration<double>(now - time).count(); };
-  const auto traffic = stream.traffic();
-  return {{"id", stream.id()},
-          {"peer", stream.client_address().text()},
-          {"port", stream.port().map().listen},
-          {"target", stream.chosen() == nullptr ? "" : stream.chosen()->text()},
-          {"state", kStates.at(static_cast<std::size_t>(stream.state()))},
-          {"age_seconds", seconds_since(stream.accepted_at())},
-          {"idle_seconds", seconds_since(stream.last_progress())},
-          {"bytes", traffic_json(traffic)},
-          {"spliced", traffic.spliced > 0}};
+  return {{"id", each.id},
+          {"peer", each.peer.text()},
+          {"port", each.map.listen},
+          {"protocol", each.map.is_udp() ? "udp" : "tcp"},
+          {"target", each.chosen == nullptr ? "" : each.chosen->text()},
+          {"state", each.state},
+          {"age_seconds", seconds_since(each.started_at)},
+          {"idle_seconds", seconds_since(each.active_at)},
+          {"bytes", traffic_json(each.traffic)},
+          {"spliced", each.traffic.spliced > 0}};
 }
 
 }  // namespace
 
 Json streams_page(const route::Relay& relay, route::StreamId before) {
-  const auto& streams = relay.streams_by_id();
+  std::map<route::StreamId, Listed, std::greater<>> newest;
+  const auto add = [&](const auto& all) {
+    auto next = all.lower_bound(before);
+    for (std::size_t count = 0; next != all.begin() && count < kPageSize; ++count) {
+      --next;
+      newest.emplace(next->first, listed(*next->second));
+    }
+  };
+  add(relay.streams_by_id());
+  add(relay.flows().listed());
   auto page = Json::array();
-  for (auto next = streams.lower_bound(before); next != streams.begin() && page.size() < kPageSize;)
-    page.push_back(stream_json(*(--next)->second, relay.now()));
+  for (const auto& each : newest | std::views::values | std::views::take(kPageSize))
+    page.push_back(listed_json(each, relay.now()));
   return page;
 }
 
-Result<std::string> close_stream(const route::Relay& relay, const std::string& id) {
+Result<std::string> close_stream(route::Relay& relay, const std::string& id) {
   const auto& streams = relay.streams_by_id();
-  if (const auto found = streams.find(parse_number(id).value_or(0)); found != streams.end()) {
-    auto done = fmt::format("reset stream {}, from {}", found->first, found->second->client_address().text());
+  const auto& flows = relay.flows().listed();
+  const auto number = parse_number(id).value_or(0);
+  if (const auto found = streams.find(number); found != streams.end()) {
+    auto done = fmt::format("reset stream {}, from {}", number, found->second->client_address().text());
     log::info("{}, on request", done);
     found->second->abort("closed on request");
+    return done;
+  }
+  if (const auto found = flows.find(number); found != flows.end()) {
+    auto done = fmt::format("ended flow {}, from {}", number, found->second->info().client.peer.text());
+    log::info("{}, on request", done);
+    relay.flows().close(*found->second, "closed on request");
     return done;
   }
   std::vector<std::string> ids;
   for (const auto each : streams | std::views::keys | std::views::take(kMaxIdsListed))
     ids.push_back(std::to_string(each));
-  const auto more = streams.size() - ids.size();
+  for (const auto each : flows | std::views::keys | std::views::take(kMaxIdsListed - ids.size()))
+    ids.push_back(std::to_string(each));
+  const auto more = streams.size() + flows.size() - ids.size();
   return problem(fmt::format("there is no stream {}", quote(id)),
                  ids.empty() ? "None is open."
                              : fmt::format("The open ones are {}{}. `towline streams` shows them.", join(ids),

@@ -43,19 +43,20 @@ Json agent_json(const tunnel::AgentRecord& agent, const tunnel::Sighting& seen) 
           {"address", seen.address},
           {"version", seen.version},
           {"ports", seen.ports},
+          {"offers", seen.offers},
           {"token_expires", time_json(agent.invitation ? agent.expires : 0)}};
 }
 
 Row agent_row(const tunnel::AgentRecord& agent, const tunnel::Sighting& seen) {
   const auto now = std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
-  std::vector<std::string> ports;
-  std::ranges::transform(seen.ports, std::back_inserter(ports), [](auto port) { return std::to_string(port); });
+  auto ports = seen.offers.empty() ? list_text(config::as_ranges(seen.ports, config::Protocol::tcp)) : seen.offers;
+  for (auto comma = ports.find(", "); comma != std::string::npos; comma = ports.find(", ")) ports.erase(comma + 1, 1);
   auto last_seen = seen.at == 0 ? "" : age_text(now - static_cast<double>(seen.at)) + " ago";
   if (seen.connected) last_seen = "now";
   const auto left = static_cast<double>(agent.expires) - now;
   const auto token = left > 0 ? "expires in " + age_text(left) : "has expired";
-  return {agent.name,       state_of(agent, seen),        last_seen, seen.address, seen.version,
-          join(ports, ","), agent.invitation ? token : ""};
+  return {agent.name, state_of(agent, seen),        last_seen, seen.address, seen.version,
+          ports,      agent.invitation ? token : ""};
 }
 
 }  // namespace

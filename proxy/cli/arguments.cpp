@@ -168,7 +168,8 @@ void add_cluster_commands(CLI::App& app, Invocation& invocation, RawFlags& raw) 
   examine.add_option("ADDR", flags.address, "The relay's address or name")->required()->option_text(" ");
   add_settings(examine, config::command::kDoctor, raw);
   examine
-      .add_option("--for", flags.uses, "Fail only for kubectl, join, logs, juju or talosctl; repeats (default: any)")
+      .add_option("--for", flags.uses,
+                  "Fail only for kubectl, join, logs, pods, juju or talosctl; repeats (default: any)")
       ->take_all()
       ->allow_extra_args(false)
       ->option_text("USE");

@@ -178,7 +178,7 @@ class Bootstrap {
     const auto port = ports_.front().map.target_port();
     for (const auto& map : checked.ports) {
       const auto target = checked.targets.front().port_for(map);
-      if ((map.listen == port) == (target == port)) continue;
+      if (map.is_udp() || (map.listen == port) == (target == port)) continue;
       return problem(fmt::format("port {} would lead to {}, but Juju always dials the controller's own api-port",
                                  map.listen, target),
                      fmt::format("Use {} on both sides. For another port, give juju --config api-port=PORT.", port));

@@ -39,18 +39,18 @@ Result<std::optional<std::string>> find_running_relay(const config::RouteConfig&
   for (const auto& instance : admin::find_instances("")) {
     const auto answer =
         instance.answer ? admin::ask_instance(instance.address, "routes", cluster::kStepLimit) : instance.answer;
-    std::map<std::uint16_t, std::set<std::string>> theirs;
+    std::map<std::string, std::set<std::string>> theirs;
     for (auto& [listen, targets] : admin::relayed_ports(answer.value_or(""))) {
-      if (shares_address(route, listen.address)) theirs[listen.port] = std::move(targets);
+      if (shares_address(route, listen.first)) theirs[listen.second] = std::move(targets);
     }
-    const auto is_taken = [&](const config::PortMap& map) { return theirs.contains(map.listen); };
+    const auto is_taken = [&](const config::PortMap& map) { return theirs.contains(map.text()); };
     if (route.reuse_port || std::ranges::none_of(route.ports, is_taken)) continue;
     for (const auto& map : route.ports) {
       std::set<std::string> wanted;
       for (const auto& target : route.targets) wanted.insert(target.text(map));
-      if (theirs[map.listen] == wanted) continue;
+      if (theirs[map.text()] == wanted) continue;
       return problem(fmt::format("{} runs already, and does not relay port {} to {}: it runs {}", instance.address.name,
-                                 map.listen, route.targets_text(map), instance.info.command),
+                                 map.text(), route.targets_text(map), instance.info.command),
                      "Stop it, or replace it, as root or administrator:\n  " + service_line);
     }
     return instance.address.name;
@@ -63,7 +63,7 @@ Result<void> check_no_cluster_runs(const config::RouteConfig& route, const std::
     // Try every port: the API may not be on the expected one, and only the running cluster's configuration would tell.
     std::string sign;
     for (const auto& map : route.ports) {
-      if (sign.empty()) sign = sign_of_cluster(target, map);
+      if (sign.empty() && map.is_single_tcp()) sign = sign_of_cluster(target, map);
     }
     if (sign.empty()) continue;
     return problem(

@@ -16,8 +16,12 @@ Result<cluster::DoctorOptions> doctor_options(Invocation invocation) {
   flags["to"] = {{.text = "tcp://" + address->host, .origin = "ADDR"}};
   auto config = load_config(invocation);
   if (!config) return std::unexpected(config.error());
-  const auto& route = config->routes.front();
+  auto& route = config->routes.front();
   cluster::DoctorOptions options;
+  std::ranges::remove_copy_if(route.ports, std::back_inserter(options.undialled), &config::PortMap::is_single_tcp);
+  std::erase_if(route.ports, [](const config::PortMap& map) { return !map.is_single_tcp(); });
+  route.default_ports = route.default_ports || route.ports.empty();
+  if (route.default_ports) route.ports = config::default_ports();
   options.host = address->host;
   const auto port = address->port;
   options.default_ports = route.default_ports && !port;

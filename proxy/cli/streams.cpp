@@ -34,7 +34,7 @@ Row stream_row(const Json& stream) {
   };
   return {json_text(member(stream, "id")),
           text_of(member(stream, "peer")),
-          json_text(member(stream, "port")),
+          json_text(member(stream, "port")) + (member(stream, "protocol") == "udp" ? "/udp" : ""),
           text_of(member(stream, "target")),
           text_of(member(stream, "state")),
           age_text(number_at(stream, "age_seconds")),

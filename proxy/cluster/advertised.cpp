@@ -89,7 +89,7 @@ struct Expectation {
 // checked because networks reuse private addresses, so another server may answer.
 std::string greet(const Api& api, const Expectation& expected, const Endpoint& to, const std::string& name,
                   Duration limit) {
-  const auto outcome = ask(to, api.advice.host, "", limit);
+  const auto outcome = ask(to, name, "", limit);
   if (!outcome.heard) return silence_text(outcome);
   if (!outcome.certificate || has_same_authority(api.certificate, *outcome.certificate, expected.authority) == false)
     return "another server";
@@ -101,7 +101,8 @@ std::string try_address(const Api& api, const Expectation& expected, const confi
                         const Deadline& deadline) {
   const auto& relay = api.advice;
   const bool is_relay = address.host == relay.host || address.host == relay.api.address.text();
-  if (is_relay && address.port == relay.api.port) return "";
+  if (is_relay && address.port == relay.api.port)
+    return api.only_by_name && address.host != relay.host ? "which is routed by name" : "";
   if (!is_relay && api.on_relay_host) return "not the relay";
   const auto resolved = net::resolve(address.host, deadline.within(kStepLimit));
   if (!resolved) return "the name does not resolve";
@@ -167,6 +168,7 @@ Check check_addresses(const Api& api, const AdvertisedAddress& notice, const Adv
   const auto own_port = addresses.empty() ? advice.api.port : addresses.front().port;
   auto fix = &notice == &kClusterInfo ? advice.cluster_info() : advice.kube_proxy();
   if (&notice == &kEndpoints) fix = advice.endpoints(own_port);
+  if (&notice == &kEndpoints && api.only_by_name) fix = fmt::format("{}\n{}", kNameCannotHelp, fix);
   return line(Status::failed,
               fmt::format("{} is sent to {}", notice.sends, faults.empty() ? "no address" : join(faults)), fix);
 }

@@ -86,6 +86,25 @@ Check Api::log_in(const Deadline& deadline) {
   return describe_kubeconfig(*this, given);
 }
 
+std::optional<Check> Api::detect_routing_by_name(const Deadline& deadline) {
+  static constexpr std::chrono::seconds kLimit{1};
+  if (IpAddress::parse(advice.host)) return std::nullopt;
+  const auto outcome = ask(advice.api, advice.api.address.text(), "", deadline.within(kLimit));
+  only_by_name =
+      outcome.certificate
+          ? has_same_authority(certificate, *outcome.certificate, kubeconfig ? kubeconfig->tls.authority : "") == false
+          : outcome.stage == http::ExchangeResult::Stage::handshaking && outcome.error.kind() != Error::Kind::timed_out;
+  if (!only_by_name) return std::nullopt;
+  return Check{
+      .status = Check::Status::note,
+      .name = "routing by name",
+      .detail = fmt::format("{} leads to this cluster only by its name; without one, {}. That does for kubectl "
+                            "and kubelets, but pods dial the API by address, and send no name",
+                            advice.api.text(), outcome.certificate ? "another server answers" : "it closes"),
+      .fix = kNameCannotHelp,
+      .affects = {}};
+}
+
 Check not_checked(Check check, const http::ExchangeResult& outcome, std::string_view verb, std::string_view resource,
                   std::string_view space) {
   const auto refusal = outcome.done() ? kube::explain_refusal(outcome.response, verb, resource, space)

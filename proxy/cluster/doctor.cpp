@@ -9,6 +9,7 @@
 #include "proxy/base/text.hpp"
 #include "proxy/cluster/advertised.hpp"
 #include "proxy/cluster/kubelets.hpp"
+#include "proxy/cluster/pod_network.hpp"
 #include "proxy/cluster/verdicts.hpp"
 #include "proxy/net/network.hpp"
 
@@ -164,11 +165,18 @@ class Doctor {
     if (api.access) readiness_ = api.get("/readyz", deadline_);
     if (api.access) agents_ = find_konnectivity_agents(api, deadline_);
     if (prefix_.empty()) probe_further_ports();
+    if (auto check = prefix_.empty() ? api.detect_routing_by_name(deadline_) : std::nullopt)
+      inside_.push_back(std::move(*check));
     if (!is_in_date(api.certificate) || (given_.kubeconfig && !api.access)) return;
     auto kubelets =
         run_async([&] { return api.access ? std::optional(check_kubelets(api, agents_, deadline_)) : std::nullopt; });
+    // The relay's host reaches a node behind it, so it cannot tell what other nodes reach.
+    auto pods =
+        run_async([&] { return api.access && !api.on_relay_host ? check_pod_network(api, deadline_) : std::nullopt; });
     if (prefix_.empty()) std::ranges::move(check_advertised(api, deadline_), std::back_inserter(inside_));
-    if (auto check = kubelets.get()) inside_.push_back(std::move(*check));
+    for (auto check : {kubelets.get(), pods.get()}) {
+      if (check) inside_.push_back(std::move(*check));
+    }
   }
 
   void probe_further_ports() {
@@ -308,6 +316,7 @@ class Doctor {
       if (check.status != Check::Status::ok) continue;
       for (const auto use : check.affects) {
         if (use == Use::juju || use == Use::talosctl) uses[use] = {};
+        if (use == Use::pods) uses[use].detail = "as far as the nodes' addresses tell";
       }
     }
     if (!api_) return;
@@ -325,6 +334,8 @@ class Doctor {
     if (api_ && !given_.kubeconfig)
       report_.not_checked.emplace_back(
           "without --kubeconfig, the CA, kube-proxy's configuration, the kubernetes Endpoints, and logs and exec");
+    if (!given_.undialled.empty())
+      report_.not_checked.push_back(list_text(given_.undialled) + ", since ranges and UDP ports are not dialled");
     if (given_.on_relay_host)
       report_.not_checked.emplace_back("firewalls, for which run `towline doctor` on another host");
   }

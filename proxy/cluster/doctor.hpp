@@ -14,6 +14,7 @@ constexpr std::size_t kMaxDoctorPorts = 16;
 struct DoctorOptions {
   std::string host;
   std::vector<ControllerPort> ports;
+  std::vector<config::PortMap> undialled;  // the ranges and UDP ports that were given
   bool default_ports = false;
   Distribution expected = Distribution::unknown;  // assumed if the cluster's is not recognised
   std::optional<kube::Kubeconfig> kubeconfig;

@@ -15,8 +15,8 @@ namespace {
 
 using Verdict = UseState::Verdict;
 
-constexpr std::array kUseNames{"kubectl", "join", "logs", "juju", "talosctl"};
-constexpr std::array kUseTitles{"kubectl", "joining nodes", "logs and exec", "juju", "talosctl"};
+constexpr std::array kUseNames{"kubectl", "join", "logs", "juju", "talosctl", "pods"};
+constexpr std::array kUseTitles{"kubectl", "joining nodes", "logs and exec", "juju", "talosctl", "pod to pod"};
 constexpr std::array kVerdictNames{"works", "fails", "not checked", "not possible"};
 
 template <class Names, class Enum>
@@ -76,9 +76,12 @@ void Report::conclude(const Uses& wanted) {
                .affects = check.affects};
   }
   for (const auto use : wanted) {
-    const auto state = uses.contains(use)
-                           ? uses.at(use)
-                           : UseState{.verdict = Verdict::not_checked, .detail = "no port of it answers"};
+    const auto state =
+        uses.contains(use)
+            ? uses.at(use)
+            : UseState{.verdict = Verdict::not_checked,
+                       .detail = use == Use::pods ? "that needs --kubeconfig, and two nodes with a known CNI"
+                                                  : "no port of it answers"};
     if (state.verdict == Verdict::works || state.verdict == Verdict::fails) continue;
     checks.push_back({.status = Check::Status::failed,
                       .name = "--for " + name_in(kUseNames, use),

@@ -11,7 +11,7 @@
 namespace towline::cluster {
 
 // What a controller can be used for. Doctor gives a verdict for each use.
-enum class Use : std::uint8_t { kubectl, join, logs, juju, talosctl };
+enum class Use : std::uint8_t { kubectl, join, logs, juju, talosctl, pods };
 using Uses = std::set<Use>;
 
 // Parses a use's name, as --for and the JSON spell it.

@@ -25,8 +25,8 @@ std::shared_ptr<target::Provider> Providers::provider_for(const config::WslTarge
 
 std::shared_ptr<target::Provider> Providers::provider_for(const config::AgentTarget& spec, const Context& context) {
   const auto& route = context.route;
-  return cache_.get({.spec = spec, .encrypt = route.encrypt, .resume = route.resume, .port = context.port},
-                    [&] { return std::shared_ptr(make_for_agent_(spec, route, context.port)); });
+  return cache_.get({.spec = spec, .encrypt = route.encrypt, .resume = route.resume, .ports = context.ports.text()},
+                    [&] { return std::shared_ptr(make_for_agent_(spec, route, context.ports)); });
 }
 
 std::shared_ptr<target::Provider> Providers::provider_for(const config::KubeTarget& spec, const Context& context) {

@@ -13,15 +13,15 @@ namespace towline::discovery {
 class Providers {
  public:
   // Makes the Provider of an agent target. It is a callback because only the gateway, in a higher layer, knows agents.
-  using MakeForAgent = std::function<std::unique_ptr<target::Provider>(const config::AgentTarget&,
-                                                                       const config::RouteConfig&, std::uint16_t port)>;
+  using MakeForAgent = std::function<std::unique_ptr<target::Provider>(
+      const config::AgentTarget&, const config::RouteConfig&, const config::PortMap& ports)>;
 
-  // The configuration, route and port that a target belongs to.
+  // The configuration, route and ports that a target belongs to.
   struct Context {
     const config::Config& config;
     const kube::Kubeconfig& kubeconfig;
     const config::RouteConfig& route;
-    std::uint16_t port;
+    config::PortMap ports;  // the target's own
   };
 
   Providers(event::Loop& loop, MakeForAgent make_for_agent) : loop_(loop), make_for_agent_(std::move(make_for_agent)) {}
@@ -40,7 +40,7 @@ class Providers {
     std::string kubeconfig{};  // NOLINT(readability-redundant-member-init): so that other kinds may leave it out
     config::Encryption encrypt = config::Encryption::never;
     Duration resume{0};
-    std::uint16_t port = 0;
+    std::string ports{};  // NOLINT(readability-redundant-member-init): as above
   };
 
   std::shared_ptr<target::Provider> provider_for(const config::HostTarget& spec, const Context& context);

@@ -34,6 +34,11 @@ target::DialResult Resolver::connect(const target::Destination& destination, std
   return net::Socket::connect(loop_, {.address = std::get<IpAddress>(destination), .port = port});
 }
 
+net::DatagramChannel::Opened Resolver::open_channel(const target::Destination& destination, std::uint16_t port,
+                                                    const target::FlowInfo& /*flow*/) {
+  return net::DatagramChannel::connect(loop_, {.address = std::get<IpAddress>(destination), .port = port});
+}
+
 std::optional<Endpoint> Resolver::endpoint(const target::Destination& destination, std::uint16_t port) const {
   return Endpoint{.address = std::get<IpAddress>(destination), .port = port};
 }

@@ -45,6 +45,8 @@ class Resolver : public target::Provider {
   void refresh() override;
   target::DialResult connect(const target::Destination& destination, std::uint16_t port,
                              const target::ClientInfo& client_info) override;
+  net::DatagramChannel::Opened open_channel(const target::Destination& destination, std::uint16_t port,
+                                            const target::FlowInfo& flow) override;
   [[nodiscard]] std::optional<Endpoint> endpoint(const target::Destination& destination,
                                                  std::uint16_t port) const override;
   [[nodiscard]] std::string describe(const target::Destination& destination, std::uint16_t port) const override;

@@ -5,24 +5,23 @@
 #include <algorithm>
 
 #include "proxy/base/text.hpp"
+#include "proxy/net/listen_address.hpp"
 
 namespace towline::net {
+namespace {
 
-Result<std::unique_ptr<Acceptor>> ListenerRegistry::open(const Request& request, Acceptor::Options options) {
+// Why a listener could not be opened; nothing if the request lets it be skipped.
+std::optional<Problem> explain(const ListenerRegistry::Request& request, Error error) {
   using Kind = Error::Kind;
   const Endpoint at{.address = request.bind.address, .port = request.port};
-  std::unique_ptr<Acceptor> acceptor(new Acceptor(loop_, *this, at, std::move(options)));
-  auto listener = listen(at, request.reuse_port, *acceptor);
-  if (listener) {
-    acceptor->listener_ = std::move(*listener);
-    open_.emplace(at, acceptor.get());
-    return acceptor;
-  }
-  const auto error = listener.error();
   const auto& bind = request.bind_option;
-  auto fix = Listener::advice(error, at, bind);
+  if (request.skipped != nullptr && (error.kind() == Kind::in_use || error.kind() == Kind::denied)) {
+    *request.skipped = error;
+    return std::nullopt;
+  }
+  auto fix = (request.udp ? DatagramSocket::advice : Listener::advice)(error, at, bind);
   if (error.kind() == Kind::no_such_address || error.kind() == Kind::no_family) {
-    if (request.bind.optional) return nullptr;
+    if (request.bind.optional) return std::nullopt;
     fix = fmt::format(
         "This host does not have that address. Give {} one that it has, or leave it out to listen on all.", bind);
   } else if (error.kind() == Kind::exhausted) {
@@ -31,7 +30,55 @@ Result<std::unique_ptr<Acceptor>> ListenerRegistry::open(const Request& request,
     fix = bind == request.port_option ? fmt::format("Check {}.", bind)
                                       : fmt::format("Check {} and {}.", bind, request.port_option);
   }
-  return problem(fmt::format("cannot listen on {}: {}", at.text(), error.text()), fix);
+  return Problem{
+      .what = fmt::format("cannot listen on {}: {}", ListenAddress::of(at, request.udp).text(), error.text()),
+      .fix = fix};
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Acceptor>> ListenerRegistry::open(const Request& request, Acceptor::Options options) {
+  const Endpoint at{.address = request.bind.address, .port = request.port};
+  std::unique_ptr<Acceptor> acceptor(new Acceptor(loop_, *this, at, std::move(options)));
+  auto listener = listen(at, request.reuse_port, *acceptor);
+  if (listener) {
+    acceptor->listener_ = std::move(*listener);
+    open_.emplace(at, acceptor.get());
+    return acceptor;
+  }
+  if (auto found = explain(request, listener.error())) return std::unexpected(std::move(*found));
+  return nullptr;
+}
+
+Result<std::shared_ptr<DatagramSocket>> ListenerRegistry::open_udp(const Request& request,
+                                                                   DatagramSocket::Callbacks& callbacks) {
+  const Endpoint at{.address = request.bind.address, .port = request.port};
+  auto socket = listen_udp(at, request.reuse_port, callbacks);
+  if (socket) {
+    std::shared_ptr shared = std::move(*socket);
+    open_udp_[at] = shared;
+    return shared;
+  }
+  if (auto found = explain(request, socket.error())) return std::unexpected(std::move(*found));
+  return nullptr;
+}
+
+Result<void> ListenerRegistry::try_open(const Request& request) {
+  struct Unread final : DatagramSocket::Callbacks {
+    void on_messages(std::span<DatagramSocket::Message> /*messages*/, std::size_t /*lost*/) override {}
+  } unread;
+  const auto outcome = [](const auto& opened) { return opened ? Result<void>() : std::unexpected(opened.error()); };
+  return request.udp ? outcome(open_udp(request, unread)) : outcome(open(request, {.on_client = nullptr}));
+}
+
+DatagramSocket::Opened ListenerRegistry::listen_udp(const Endpoint& at, bool reuse_port,
+                                                    DatagramSocket::Callbacks& callbacks) {
+  if (const auto kept = inherited_udp_.extract(at))
+    return DatagramSocket::inherit(loop_, descriptors_->take(kept.mapped()), callbacks);
+  for (const auto& [old, descriptor] : inherited_udp_) {
+    if (blocks(old, at)) descriptors_->close(descriptor);
+  }
+  return DatagramSocket::listen(loop_, at, reuse_port, callbacks);
 }
 
 Result<std::vector<std::unique_ptr<Acceptor>>> ListenerRegistry::open_all(const config::ListenConfig& listen,
@@ -67,7 +114,15 @@ std::expected<std::unique_ptr<Listener>, Error> ListenerRegistry::listen(const E
 
 Result<void> ListenerRegistry::try_for_upgrade(Request request) {
   const Endpoint at{.address = request.bind.address, .port = request.port};
-  if (contains(at)) return {};
+  if (request.udp) {
+    // A port that is ours on another address cannot be tried, so then only the address is.
+    const auto ours = [&](const auto& old) {
+      return !old.second.expired() && (old.first == at || blocks(old.first, at));
+    };
+    if (std::ranges::any_of(open_udp_, ours)) request.port = 0;
+    return try_open(request);
+  }
+  if (open_.contains(at)) return {};
   // The next program closes our listeners that are in the way, so only another program's may fail the trial.
   std::vector<std::pair<Listener*, bool>> shared;
   for (const auto& [old, acceptor] : open_) {
@@ -79,9 +134,9 @@ Result<void> ListenerRegistry::try_for_upgrade(Request request) {
       request.reuse_port = true;
     }
   }
-  const auto trial = open(request, {.on_client = nullptr});
+  auto trial = try_open(request);
   for (const auto& [listener, before] : shared) listener->share_port(before);
-  return trial ? Result<void>() : std::unexpected(trial.error());
+  return trial;
 }
 
 std::vector<SavedListener> ListenerRegistry::save() const {
@@ -93,13 +148,26 @@ std::vector<SavedListener> ListenerRegistry::save() const {
   return saved;
 }
 
-void ListenerRegistry::inherit(const std::vector<SavedListener>& saved, os::InheritedDescriptors& descriptors) {
+std::vector<SavedListener> ListenerRegistry::save_udp() const {
+  std::vector<SavedListener> saved;
+  for (const auto& [at, weak] : open_udp_) {
+    const auto socket = weak.lock();
+    if (const auto descriptor = socket ? socket->descriptor() : std::nullopt)
+      saved.push_back({.at = at, .descriptor = *descriptor});
+  }
+  return saved;
+}
+
+void ListenerRegistry::inherit(const std::vector<SavedListener>& tcp, const std::vector<SavedListener>& udp,
+                               os::InheritedDescriptors& descriptors) {
   descriptors_ = &descriptors;
-  for (const auto& [at, descriptor] : saved) inherited_.emplace(at, descriptor);
+  for (const auto& [at, descriptor] : tcp) inherited_.emplace(at, descriptor);
+  for (const auto& [at, descriptor] : udp) inherited_udp_.emplace(at, descriptor);
 }
 
 void ListenerRegistry::end_inheritance() {
   inherited_.clear();
+  for (const auto& [at, descriptor] : std::exchange(inherited_udp_, {})) descriptors_->close(descriptor);
   for (auto& [dialled, client] : std::exchange(displaced_, {})) {
     auto found = open_.find(dialled);
     if (found == open_.end()) found = open_.find({.address = dialled.address.wildcard(), .port = dialled.port});

@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "proxy/net/datagram_channel.hpp"
 #include "proxy/net/socket.hpp"
 #include "proxy/os/exec.hpp"
 
@@ -38,6 +39,14 @@ struct SavedSocket {
   bool kept_alive = false;
 };
 
+// The connected UDP socket of a DatagramChannel.
+struct SavedDatagramSocket {
+  static auto fields(auto& r) { return std::tie(r.id, r.descriptor); }
+
+  SocketId id = 0;
+  std::uint32_t descriptor = 0;
+};
+
 struct SavedListener {
   static auto fields(auto& r) { return std::tie(r.at, r.descriptor); }
 
@@ -61,7 +70,12 @@ class RestoredSockets {
   std::unique_ptr<Socket> take(SocketId id);
   [[nodiscard]] bool has_had(SocketId id) const { return sockets_.contains(id); }
 
+  void add_channel(SocketId id, std::unique_ptr<DatagramChannel> channel) { channels_[id] = std::move(channel); }
+  // Null if it was not carried.
+  std::unique_ptr<DatagramChannel> take_channel(SocketId id) { return std::move(channels_[id]); }
+
  private:
+  std::unordered_map<SocketId, std::unique_ptr<DatagramChannel>> channels_;
   std::pmr::monotonic_buffer_resource nodes_;  // side by side, so that look-ups stay in the cache while streams wait
   std::pmr::unordered_map<SocketId, std::unique_ptr<Socket>> sockets_{&nodes_};
 };

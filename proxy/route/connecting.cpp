@@ -30,7 +30,9 @@ Connecting::Connecting(pump::LoopResources& resources, net::Socket& client, tls:
       idle_(resources.loop, [this] { owner_.on_connect_failed(Failure::idle); }),
       idle_timeout_(port.route().idle_timeout) {}
 
-void Connecting::start() {
+void Connecting::start(std::string_view received) {
+  hello_.scan(received);
+  received_.assign(received.begin(), received.end());
   set_held(true);
   client_.set_callbacks(*this);
   read_client();

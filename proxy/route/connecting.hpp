@@ -60,7 +60,8 @@ class Connecting final : net::SocketCallbacks, target::Dialer::Callbacks {
   Connecting(pump::LoopResources& resources, net::Socket& client, tls::HelloInspector& hello, RoutePort& port,
              const target::ClientInfo& client_info, Callbacks& owner);
 
-  void start();
+  // `received` has been read from the client already.
+  void start(std::string_view received);
   void stop_holding() { dialer_.stop_holding(); }
   void cancel();
   // Drops a silent target and dials again. Returns false if that would lose bytes, or if no target is available.

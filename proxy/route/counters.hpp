@@ -36,12 +36,20 @@ struct DialTimes {
   double sum = 0;
 };
 
-// The counters of one exposed port. They survive a reload that keeps `route` and `listen`.
+struct DatagramCounts {
+  static auto fields(auto& r) { return std::tie(r.to_target, r.to_client, r.dropped); }
+
+  std::uint64_t to_target = 0;
+  std::uint64_t to_client = 0;
+  std::uint64_t dropped = 0;
+};
+
+// The counters of one exposed port or range. They survive a reload that keeps `route` and `listen`.
 struct Counters {
   // What an upgrade carries. `held` is counted anew.
   static auto fields(auto& r) {
     return std::tie(r.route, r.listen, r.clean, r.aborted, r.unserved, r.not_allowed, r.over_cap, r.last_refused,
-                    r.traffic, r.dial_times);
+                    r.traffic, r.dial_times, r.unknown_name, r.datagrams);
   }
 
   std::string route;
@@ -53,8 +61,10 @@ struct Counters {
   std::uint64_t over_cap = 0;
   std::size_t held = 0;  // clients that have no target now
   std::string last_refused;
-  Traffic traffic;  // of streams that have closed
+  Traffic traffic;  // of streams that have closed, and of all flows
   DialTimes dial_times;
+  std::uint64_t unknown_name = 0;  // clients that no route of a shared port takes; its first route counts them
+  DatagramCounts datagrams;
 };
 
 }  // namespace towline::route

@@ -8,10 +8,8 @@
 namespace towline::route {
 namespace {
 
-std::size_t count_listeners(const config::Config& config) {
-  std::size_t count = 0;
-  for (const auto& route : config.routes) count += route.ports.size() * route.binds.size();
-  return count;
+bool is_routed_by_name(const RoutePorts& ports) {
+  return ports.size() > 1 || !ports.front()->route().sni.empty();
 }
 
 // Stops the health checks that the new table does not use. Open streams still own their old ports, so those checks
@@ -35,13 +33,14 @@ Relay::Relay(SharedState& shared, const RouteTable& table, net::ListenerRegistry
     : loop_(shared.loop),
       shared_(shared),
       table_(&table),
-      registry_(registry),
       on_stopped_(std::move(on_stopped)),
       free_descriptors_(free_descriptors),
-      budget_(DescriptorBudget::of(free_descriptors, count_listeners(table.config()))),
+      budget_(DescriptorBudget::of(free_descriptors, table.config())),
       resources_(loop_, table.config().splice && net::Pipe::available() ? budget_.pipes : 0),
       lingering_(resources_, budget_.lingering, [this] { finish_if_empty(); }),
-      listeners_(loop_, registry, *this),
+      flows_(loop_, shared.local_addresses, last_id_),
+      name_router_(loop_, [this](NameRouter::Routed routed) { on_routed(std::move(routed)); }),
+      listeners_(loop_, registry, flows_, *this),
       drain_timer_(loop_, [this] { abort_streams(); }),
       limit_log_(loop_),
       hold_log_(loop_),
@@ -67,7 +66,10 @@ Result<void> Relay::reconfigure(const RouteTable& table) {
   stop_checks(*table_, table);
   describe(table, std::exchange(table_, &table));
   const auto max_before = max_streams_;
-  budget_.streams = DescriptorBudget::of(free_descriptors_, count_listeners(table.config())).streams;
+  const auto budget = DescriptorBudget::of(free_descriptors_, table.config());
+  budget_.streams = budget.streams;
+  budget_.flows = budget.flows;
+  flows_.reconfigure([this](const Flow& flow) { return successor_of(flow); });
   apply_limits();
   if (max_streams_ != max_before) log::info("now at most {} connections", max_streams_);
   watch_targets();
@@ -75,13 +77,24 @@ Result<void> Relay::reconfigure(const RouteTable& table) {
   return {};
 }
 
+std::shared_ptr<RoutePort> Relay::successor_of(const Flow& flow) const {
+  const auto& old = flow.port();
+  if (!old.route().agent) {
+    const auto* listener = listeners_.reached_at(net::ListenAddress::of(flow.info().client.dialled, true));
+    return listener == nullptr ? nullptr : listener->ports.front()->for_port(old.map().listen);
+  }
+  // A reload cannot change an agent's ports, so it keeps their counters.
+  const auto found =
+      std::ranges::find(table_->ports(), &old.counters(), [](const auto& port) { return &port->counters(); });
+  return found == table_->ports().end() ? nullptr : (*found)->for_port(old.map().listen);
+}
+
 // Logs the summary of each route, unless `except` has a route with the same summary.
 void Relay::describe(const RouteTable& table, const RouteTable* except) {
   const auto lines_of = [this](const config::RouteConfig& route) {
     std::vector<IpAddress> bound;
     for (const auto& bind : route.binds) {
-      if (registry_.contains({.address = bind.address, .port = route.ports.front().listen}))
-        bound.push_back(bind.address);
+      if (listeners_.has_any(route.ports.front(), bind.address)) bound.push_back(bind.address);
     }
     return summarise(route, bound, shared_.local_addresses);
   };
@@ -97,6 +110,7 @@ void Relay::describe(const RouteTable& table, const RouteTable* except) {
 void Relay::apply_limits() {
   const auto& config = table_->config();
   shared_.local_addresses.set_listeners(table_->listeners());
+  flows_.set_limit(budget_.flows);
   max_streams_ = std::min(budget_.streams, config.max_connections.value_or(budget_.streams));
   if (config.max_connections > max_streams_) {
     log::warning("max_connections is lowered to {}, which is what the descriptor limit allows; raise that limit",
@@ -118,7 +132,7 @@ void Relay::watch_targets() {
   for (const auto& port : table_->ports()) {
     for (const auto& [target, check] : port->targets()) {
       if (check) check->start();
-      if (!check && prober_ && port->route().probe && !target->provider().is_tunnel() &&
+      if (!check && prober_ && port->is_probed() && !target->provider().is_tunnel() &&
           target->state() == target::Target::State::unknown)
         prober_->add(target);
     }
@@ -128,7 +142,7 @@ void Relay::watch_targets() {
 void Relay::refresh_health() {
   for (const auto& port : table_->ports()) {
     for (const auto& [target, check] : port->targets()) {
-      if (!check && prober_ && port->route().probe && target->stale()) prober_->add(target);
+      if (!check && prober_ && port->is_probed() && target->stale()) prober_->add(target);
     }
   }
 }
@@ -139,13 +153,15 @@ bool Relay::holds_too_many(const RoutePort& port) const {
   return table_->ports().size() > 1 && streams_.size() + port.counters().held >= max_streams_;
 }
 
-bool Relay::full(const RoutePort& port) {
-  if (streams_.size() < max_streams_) {
-    if (!holds_too_many(port)) return false;
+bool Relay::full(const RoutePorts& ports) {
+  if (!at_limit()) {
+    const auto& port = *ports.front();
+    // One dead route must not stop a listener that others share.
+    if (ports.size() > 1 || !holds_too_many(port)) return false;
     hold_log_.write(log::Level::warning,
                     fmt::format("port {} holds {} clients, so its further clients will wait; the remaining connections "
                                 "are kept for other ports",
-                                port.map().listen, port.counters().held));
+                                port.map().text(), port.counters().held));
     return true;
   }
   limit_log_.write(
@@ -156,20 +172,50 @@ bool Relay::full(const RoutePort& port) {
   return true;
 }
 
-void Relay::on_client(const std::shared_ptr<RoutePort>& port, net::Listener::Client client) {
+void Relay::on_client(const RoutePorts& ports, std::uint16_t number, net::Listener::Client client) {
   shared_.local_addresses.record_reached_at(client.dialled);
   if (!memory::has_headroom()) {
     memory_log_.write(log::Level::error, "out of memory, so new clients are turned away; raise this process's limit");
-    lingering_.add(std::move(client.socket), {});
-    return;
+    turn_away(std::move(client));
+  } else if (is_routed_by_name(ports) && !at_limit() &&
+             std::ranges::any_of(ports, [&](const auto& port) { return port->allows(client.peer.address); })) {
+    name_router_.add(ports, number, std::move(client));
+  } else {
+    admit(ports.front()->for_port(number), std::move(client), {});
   }
-  if (streams_.size() >= max_streams_ || !port->admit(client.peer.address) || !under_cap(*port, client.peer.address)) {
-    lingering_.add(std::move(client.socket), {});
+}
+
+void Relay::on_routed(NameRouter::Routed routed) {
+  const bool crowded = routed.port && holds_too_many(*routed.port);
+  if (crowded) {
+    ++routed.port->counters().unserved;
+    hold_log_.write(log::Level::warning,
+                    fmt::format("route {} holds {} clients, so its further clients are turned away; the remaining "
+                                "connections are kept for other routes",
+                                routed.port->counters().route, routed.port->counters().held));
+  }
+  if (routed.port && !crowded) {
+    admit(routed.port, std::move(routed.client), routed.received);
+  } else {
+    turn_away(std::move(routed.client), routed.received);
+  }
+  listeners_.resume();
+}
+
+void Relay::admit(const std::shared_ptr<RoutePort>& port, net::Listener::Client client, std::string_view received) {
+  if (at_limit() || !port->admit(client.peer.address) || !under_cap(*port, client.peer.address)) {
+    turn_away(std::move(client), received);
     return;
   }
   const target::ClientInfo client_info{.peer = client.peer,
                                        .dialled = {.address = client.dialled, .port = port->map().listen}};
-  start_stream(port, std::move(client), client_info);
+  start_stream(port, std::move(client), client_info, received);
+}
+
+void Relay::turn_away(net::Listener::Client client, std::string_view received) {
+  tls::HelloInspector hello;
+  hello.scan(received);
+  lingering_.add(std::move(client.socket), hello);
 }
 
 // Whether `peer` is under max_per_client. If so, counts the new connection; if not, logs the refusal.
@@ -190,17 +236,17 @@ bool Relay::under_cap(RoutePort& port, const IpAddress& peer) {
 std::string_view Relay::why_not_serving(const RoutePort& port) const {
   if (state_ != State::running) return "it is stopping";
   if (!memory::has_headroom()) return "it is out of memory";
-  if (streams_.size() >= max_streams_) return "all its connections are in use";
+  if (at_limit()) return "all its connections are in use";
   return holds_too_many(port) ? "too many of its clients wait for that target" : "";
 }
 
-void Relay::start_stream(std::shared_ptr<RoutePort> port, net::Listener::Client client,
-                         target::ClientInfo client_info) {
+void Relay::start_stream(std::shared_ptr<RoutePort> port, net::Listener::Client client, target::ClientInfo client_info,
+                         std::string_view received) {
   Stream::Callbacks& self = *this;
   client_info.proxy_protocol = client_info.proxy_protocol || port->route().proxy_protocol;
   const auto id = ++last_id_;
   auto owned = std::make_unique<Stream>(self, id, std::move(port), std::move(client));
-  streams_.emplace_hint(streams_.end(), id, std::move(owned))->second->start(client_info);
+  streams_.emplace_hint(streams_.end(), id, std::move(owned))->second->start(client_info, received);
 }
 
 void Relay::on_stream_closed(Stream& stream, const Traffic& traffic) {
@@ -239,7 +285,9 @@ void Relay::stop() {
     return;
   }
   prober_.reset();
+  flows_.close_all();
   listeners_.close();
+  name_router_.give_up_all();
   state_ = State::draining;
   const auto drain = table_->config().drain;
   if (!streams_.empty()) {
@@ -260,7 +308,8 @@ void Relay::finish_if_empty() {
   if (state_ != State::draining || !streams_.empty() || !lingering_.empty()) return;
   state_ = State::stopped;
   log::info("stopped: {} connections, {} bytes relayed, {} of them spliced", streams_closed_,
-            traffic_.to_target + traffic_.to_client, traffic_.spliced);
+            traffic_.to_target + traffic_.to_client + flows_.traffic().to_target + flows_.traffic().to_client,
+            traffic_.spliced);
   on_stopped_();
 }
 

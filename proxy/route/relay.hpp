@@ -6,12 +6,13 @@
 
 #include "proxy/route/descriptor_budget.hpp"
 #include "proxy/route/listeners.hpp"
+#include "proxy/route/name_router.hpp"
 #include "proxy/route/stream.hpp"
 #include "proxy/target/prober.hpp"
 
 namespace towline::route {
 
-// Owns the listeners and the streams of a RouteTable's routes.
+// Owns the listeners, the streams and the UDP flows of a RouteTable's routes.
 class Relay final : Stream::Callbacks, Listeners::Callbacks {
  public:
   using Streams = std::map<StreamId, std::unique_ptr<Stream>>;
@@ -33,12 +34,13 @@ class Relay final : Stream::Callbacks, Listeners::Callbacks {
   void refresh_health();
   // Why a client that comes through a tunnel cannot be served now; empty if it can.
   [[nodiscard]] std::string_view why_not_serving(const RoutePort& port) const;
-  // Starts a stream for a client that has already been admitted.
-  void start_stream(std::shared_ptr<RoutePort> port, net::Listener::Client client, target::ClientInfo client_info);
+  // Starts a stream for a client that has already been admitted, and has sent `received`.
+  void start_stream(std::shared_ptr<RoutePort> port, net::Listener::Client client, target::ClientInfo client_info,
+                    std::string_view received = {});
 
   // Call before save(). Returns how many bytes the streams hold, or nullopt when out of memory.
   std::optional<std::size_t> prepare_to_save();
-  SavedRelay save(std::vector<net::SavedSocket>& sockets) const;
+  SavedRelay save(std::vector<net::SavedSocket>& sockets, std::vector<net::SavedDatagramSocket>& udp_sockets) const;
   // Restores the counters and what is known of the targets. Call it before listen().
   void restore_state(const SavedRelay& saved);
   // Returns how many streams go on. Call it after listen().
@@ -48,6 +50,8 @@ class Relay final : Stream::Callbacks, Listeners::Callbacks {
   [[nodiscard]] std::set<std::string>& draining() const { return shared_.draining; }
   [[nodiscard]] Duration now() const { return loop_.now(); }
   [[nodiscard]] const Streams& streams_by_id() const { return streams_; }
+  [[nodiscard]] Flows& flows() { return flows_; }
+  [[nodiscard]] const Flows& flows() const { return flows_; }
   [[nodiscard]] bool running() const { return state_ == State::running; }
   [[nodiscard]] const RouteTable& table() const { return *table_; }
   [[nodiscard]] target::LocalAddresses& local_addresses() const { return shared_.local_addresses; }
@@ -65,9 +69,15 @@ class Relay final : Stream::Callbacks, Listeners::Callbacks {
   pump::LoopResources& resources() override { return resources_; }
   LingeringClose& lingering() override { return lingering_; }
   void on_hold_over() override { listeners_.resume(); }
-  bool full(const RoutePort& port) override;
-  void on_client(const std::shared_ptr<RoutePort>& port, net::Listener::Client client) override;
+  bool full(const RoutePorts& ports) override;
+  void on_client(const RoutePorts& ports, std::uint16_t number, net::Listener::Client client) override;
+  void on_routed(NameRouter::Routed routed);
+  void admit(const std::shared_ptr<RoutePort>& port, net::Listener::Client client, std::string_view received);
+  void turn_away(net::Listener::Client client, std::string_view received = {});
 
+  void restore_flows(const SavedRelay& saved, net::RestoredSockets& sockets);
+  [[nodiscard]] std::shared_ptr<RoutePort> successor_of(const Flow& flow) const;
+  [[nodiscard]] bool at_limit() const { return streams_.size() + name_router_.size() >= max_streams_; }
   [[nodiscard]] bool holds_too_many(const RoutePort& port) const;
   void apply_limits();
   void describe(const RouteTable& table, const RouteTable* except);
@@ -81,7 +91,6 @@ class Relay final : Stream::Callbacks, Listeners::Callbacks {
   event::Loop& loop_;
   SharedState& shared_;
   const RouteTable* table_;
-  const net::ListenerRegistry& registry_;
   event::Task on_stopped_;
   std::size_t free_descriptors_;
   DescriptorBudget budget_;
@@ -92,8 +101,10 @@ class Relay final : Stream::Callbacks, Listeners::Callbacks {
   pump::LoopResources resources_;
   LingeringClose lingering_;
   std::optional<target::Prober> prober_;
-  Listeners listeners_;
   StreamId last_id_ = 0;
+  Flows flows_;
+  NameRouter name_router_;
+  Listeners listeners_;
   Streams streams_;
   std::map<IpAddress, std::size_t> per_client_;  // open streams; filled only if max_per_client is set
   event::Timer drain_timer_;

@@ -35,7 +35,8 @@ SavedPort save_port(const RoutePort& port) {
                   .listen = port.map().listen,
                   .is_agents = port.route().agent.has_value(),
                   .idle_timeout = port.route().idle_timeout,
-                  .targets = {}};
+                  .targets = {},
+                  .udp = port.map().is_udp()};
   for (const auto& each : port.targets()) saved.targets.push_back(each.target->save());
   return saved;
 }
@@ -50,15 +51,17 @@ std::shared_ptr<RoutePort> find_port(const RouteTable& table, const Counters& co
 // The port that goes on with the old one's streams. Its labels may have changed, or have passed to another route.
 std::shared_ptr<RoutePort> find_successor(const RouteTable& table, const SavedPort& old) {
   const auto continues = [&](const std::shared_ptr<RoutePort>& port) {
-    return port->map().listen == old.listen && port->route().agent.has_value() == old.is_agents &&
+    return port->map().contains(old.listen, old.udp) && port->route().agent.has_value() == old.is_agents &&
            std::ranges::any_of(port->targets(), [&](const PortTarget& each) {
              return std::ranges::count(old.targets, each.target->label(), &target::SavedTarget::label) > 0;
            });
   };
   auto labelled = find_port(table, old.counters);
-  if (labelled && continues(labelled)) return labelled;
-  const auto found = std::ranges::find_if(table.ports(), continues);
-  return found == table.ports().end() ? labelled : *found;
+  if (!labelled || !continues(labelled)) {
+    const auto found = std::ranges::find_if(table.ports(), continues);
+    if (found != table.ports().end()) labelled = *found;
+  }
+  return labelled && labelled->map().contains(old.listen, old.udp) ? labelled->for_port(old.listen) : nullptr;
 }
 
 // Gives each restored stream a RoutePort that has the stream's target: the table's, or else one made for it.
@@ -113,7 +116,8 @@ std::optional<std::size_t> Relay::prepare_to_save() {
   return total;
 }
 
-SavedRelay Relay::save(std::vector<net::SavedSocket>& sockets) const {
+SavedRelay Relay::save(std::vector<net::SavedSocket>& sockets,
+                       std::vector<net::SavedDatagramSocket>& udp_sockets) const {
   SavedRelay saved;
   saved.last_id = last_id_;
   saved.closed_streams = streams_closed_;
@@ -135,6 +139,8 @@ SavedRelay Relay::save(std::vector<net::SavedSocket>& sockets) const {
     if (!stream->save(record, sockets)) saved.lost_streams.push_back(id);
   }
   saved.lingering = lingering_.save(sockets);
+  saved.unrouted = name_router_.save(sockets);
+  saved.flows = flows_.save(index_of, udp_sockets);
   for (const auto* host : table_->hosts()) saved.names.push_back(host->save());
   return saved;
 }
@@ -143,6 +149,7 @@ void Relay::restore_state(const SavedRelay& saved) {
   last_id_ = saved.last_id;
   streams_closed_ = saved.closed_streams;
   traffic_ = saved.closed_traffic;
+  flows_.restore_totals(saved.flows);
   resources_.pipes.set_shortages(saved.pipe_shortages);
   shared_.draining = {saved.draining.begin(), saved.draining.end()};
   for (auto* host : table_->hosts()) {
@@ -179,7 +186,37 @@ std::size_t Relay::restore_streams(const SavedRelay& saved, net::RestoredSockets
   for (const auto& [client, hello] : saved.lingering) {
     if (client != 0) lingering_.add(sockets.take(client), hello);
   }
+  for (const auto& [client, peer, dialled, received] : saved.unrouted) {
+    net::Listener::Client waiting{.socket = sockets.take(client), .peer = peer, .dialled = dialled.address};
+    const auto* listener = listeners_.reached_at(net::ListenAddress::of(dialled, false));
+    if (waiting.socket && listener != nullptr)
+      name_router_.add(listener->ports, dialled.port, std::move(waiting), received);
+  }
+  restore_flows(saved, sockets);
   return carried;
+}
+
+void Relay::restore_flows(const SavedRelay& saved, net::RestoredSockets& sockets) {
+  for (const auto& record : saved.flows.open) {
+    if (record.port >= saved.ports.size()) continue;
+    const auto& old = saved.ports[record.port];
+    const auto& client = record.info.client;
+    const auto* listener =
+        old.is_agents ? nullptr : listeners_.reached_at(net::ListenAddress::of(client.dialled, true));
+    Flow::Ends ends;
+    if (old.is_agents) {
+      ends.port = find_successor(*table_, old);
+      ends.client = sockets.take_channel(record.client);
+    } else if (listener != nullptr) {
+      ends.port = listener->ports.front()->for_port(client.dialled.port);
+      ends.client = listener->datagrams->make_channel({.remote = client.peer, .local = client.dialled.address});
+    }
+    if (!ends.port) continue;
+    ends.chosen = ends.port->balancer().find(record.chosen);
+    ends.target = sockets.take_channel(record.target);
+    flows_.restore(record, std::move(ends));
+  }
+  flows_.reconfigure([this](const Flow& flow) { return successor_of(flow); });  // applies a changed `allow`
 }
 
 }  // namespace towline::route

@@ -18,36 +18,62 @@ RoutePort::RoutePort(event::Loop& loop, const target::LocalAddresses& local_addr
                      std::shared_ptr<const config::RouteConfig> route, const config::PortMap& map,
                      std::vector<PortTarget> targets, std::vector<discovery::Resolver*> guests,
                      std::shared_ptr<Counters> counters)
-    : local_addresses_(local_addresses),
+    : loop_(loop),
+      local_addresses_(local_addresses),
       route_(std::move(route)),
       map_(map),
       targets_(std::move(targets)),
       counters_(std::move(counters)),
       balancer_(loop, local_addresses, targets_of(targets_)),
       guests_(std::move(guests)),
-      refusal_log_(loop),
-      unserved_log_(loop) {}
+      logs_(std::make_shared<Logs>(loop)) {}
 
-bool RoutePort::admit(const IpAddress& peer) {
-  const auto& allow = route_->allow;
-  if (allow.any || (allow.private_peers && (peer.is_private() || local_addresses_.on_link(peer))) ||
-      std::ranges::any_of(allow.networks, [&](const auto& network) { return network.contains(peer); })) {
-    return true;
-  }
+std::shared_ptr<RoutePort> RoutePort::for_port(std::uint16_t port) {
+  if (!map_.is_range()) return shared_from_this();
+  auto& member = members_[port];
+  if (member) return member;
+  std::vector<PortTarget> targets;
+  targets.reserve(targets_.size());
+  for (const auto& each : targets_)
+    targets.push_back(
+        {.target = each.target->for_offset(static_cast<std::uint16_t>(port - map_.listen)), .check = nullptr});
+  member = std::make_shared<RoutePort>(loop_, local_addresses_, route_, map_.only(port), std::move(targets), guests_,
+                                       counters_);
+  member->logs_ = logs_;
+  return member;
+}
+
+bool RoutePort::is_up(std::size_t index) const {
+  return targets_[index].target->state() == target::Target::State::up ||
+         std::ranges::any_of(members_, [index](const auto& entry) {
+           return entry.second->targets_[index].target->state() == target::Target::State::up;
+         });
+}
+
+bool RoutePort::allows(const IpAddress& peer) const {
+  const auto& allow = route_->allow_for(map_);
+  return allow.any || (allow.private_peers && (peer.is_private() || local_addresses_.on_link(peer))) ||
+         std::ranges::any_of(allow.networks, [&](const auto& network) { return network.contains(peer); }) ||
+         std::ranges::any_of(guests_,
+                             [&](const auto* guest) { return std::ranges::count(guest->addresses(), peer) > 0; });
+}
+
+bool RoutePort::admit(const IpAddress& peer, std::size_t count) {
+  if (allows(peer)) return true;
   for (auto* guest : guests_) {
-    if (std::ranges::count(guest->addresses(), peer) > 0) return true;
     if (peer.is_private()) guest->refresh();  // it may be the guest, at a new address
   }
+  const auto& allow = route_->allow_for(map_);
   const auto address = peer.text();
-  ++counters_->not_allowed;
+  counters_->not_allowed += count;
   counters_->last_refused = address;
   // Any --allow replaces the default, so the advice repeats "private" if that is in effect.
   const auto fix = route_->origin.empty()
                        ? fmt::format("add {}--allow {}", allow.private_peers ? "--allow private " : "", address)
                        : fmt::format(R"(list {}"{}" in `allow` at {})", allow.private_peers ? R"("private" and )" : "",
                                      address, route_->origin);
-  refusal_log_.write(log::Level::warning,
-                     fmt::format("refused {} on port {}; to admit it, {}", address, map_.listen, fix));
+  logs_->refusal.write(log::Level::warning,
+                       fmt::format("refused {} on port {}; to admit it, {}", address, map_.text(), fix));
   return false;
 }
 
@@ -58,9 +84,10 @@ void RoutePort::record_unserved(const Endpoint& peer) {
     if (target->provider().destinations().empty()) why = "; " + target->provider().last_error();
     if (target->draining()) why = fmt::format("; {} is draining", target->label());
   }
-  unserved_log_.write(log::Level::warning, fmt::format("gave up on {} on port {}: no answer from {} within {} ({}){}",
-                                                       peer.text(), map_.listen, route_->targets_text(map_),
-                                                       duration_text(route_->hold), route_->option_name("hold"), why));
+  logs_->unserved.write(
+      log::Level::warning,
+      fmt::format("gave up on {} on port {}: no answer from {} within {} ({}){}", peer.text(), map_.listen,
+                  route_->targets_text(map_), duration_text(route_->hold), route_->option_name("hold"), why));
 }
 
 }  // namespace towline::route

@@ -15,8 +15,8 @@ Problem loop_problem(const config::RouteConfig& route, const config::TargetConfi
                                                  target.text(map))),
       .fix = port == map.listen
                  ? fmt::format("Name the controller's own address, listen on another address with {}, or on another "
-                               "port with {} {}:{}.",
-                               route.option_name("bind"), route.option_name("ports"), other_port, port)
+                               "port with {} {}:{}{}.",
+                               route.option_name("bind"), route.option_name("ports"), other_port, port, map.suffix())
                  : fmt::format("Port {} is one of the exposed ports. Name the controller's own address, or listen on "
                                "another address with {}.",
                                port, route.option_name("bind"))};
@@ -24,7 +24,8 @@ Problem loop_problem(const config::RouteConfig& route, const config::TargetConfi
 
 // The `listen` label of a port's counters. `agents` is the number of agent routes so far, including this one.
 std::string listen_name(const config::RouteConfig& route, const config::PortMap& map, std::size_t agents) {
-  return host_and_port(route.agent ? fmt::format("tunnel{}", agents) : route.binds.front().address.text(), map.listen);
+  return host_and_port(route.agent ? fmt::format("tunnel{}", agents) : route.binds.front().address.text(), map.listen) +
+         map.suffix();
 }
 
 }  // namespace
@@ -42,7 +43,7 @@ RouteTable::RouteTable(SharedState& shared, std::shared_ptr<const config::Config
     if (route.agent) offers_.emplace_back();
     for (const auto& map : route.ports) {
       ports_.push_back(make_port(route, copy, map, kubeconfig));
-      if (route.agent) offers_.back()[map.listen] = ports_.back();
+      if (route.agent) offers_.back()[{map.is_udp(), map.listen + map.count - 1}] = ports_.back();
     }
   }
   for (const auto& [name, resolver] : resolvers_) {
@@ -57,7 +58,8 @@ std::shared_ptr<RoutePort> RouteTable::make_port(const config::RouteConfig& rout
   std::vector<discovery::Resolver*> guests;
   for (const auto& spec : route.targets) {
     auto provider = shared_.providers.get(
-        spec.spec, {.config = *config_, .kubeconfig = kubeconfig, .route = route, .port = spec.port_for(map)});
+        spec.spec,
+        {.config = *config_, .kubeconfig = kubeconfig, .route = route, .ports = map.moved_to(spec.port_for(map))});
     if (auto* resolver = dynamic_cast<discovery::Resolver*>(provider.get())) {
       resolved_.push_back({.resolver = resolver, .route = &route, .target = &spec, .map = map});
       resolvers_.emplace(config::name_of(spec.spec), resolver);
@@ -66,7 +68,9 @@ std::shared_ptr<RoutePort> RouteTable::make_port(const config::RouteConfig& rout
     auto made = make_target(route, map, spec, std::move(provider));
     if (std::ranges::count(targets, made.target, &PortTarget::target) == 0) targets.push_back(std::move(made));
   }
-  const SharedState::CountersKey labels{.route = route.name, .listen = listen_name(route, map, offers_.size())};
+  // Routes that share a port need different labels.
+  const auto& name = route.name.empty() && !route.sni.empty() ? route.sni.front() : route.name;
+  const SharedState::CountersKey labels{.route = name, .listen = listen_name(route, map, offers_.size())};
   auto counters = shared_.counters.get(labels, [&] {
     auto made = std::make_shared<Counters>();
     made->route = labels.route;
@@ -80,15 +84,15 @@ std::shared_ptr<RoutePort> RouteTable::make_port(const config::RouteConfig& rout
 PortTarget RouteTable::make_target(const config::RouteConfig& route, const config::PortMap& map,
                                    const config::TargetConfig& spec, std::shared_ptr<target::Provider> provider) {
   const SharedState::TargetKey key{.provider = provider.get(),
-                                   .port = spec.port_for(map),
+                                   .label = spec.text(map),
                                    .health = route.health_for(map),
                                    .proxy_protocol = route.proxy_protocol,
                                    .default_port = route.default_ports};
   PortTarget made;
   made.target = shared_.targets.get(key, [&] {
     return std::make_shared<target::Target>(shared_.loop, std::move(provider),
-                                            target::Target::Options{.label = spec.text(map),
-                                                                    .port = key.port,
+                                            target::Target::Options{.label = key.label,
+                                                                    .port = spec.port_for(map),
                                                                     .optional = key.default_port,
                                                                     .proxy_protocol = key.proxy_protocol,
                                                                     .draining = &shared_.draining});
@@ -147,17 +151,21 @@ std::vector<std::string> RouteTable::unresolved() const {
   return found;
 }
 
-std::set<Endpoint> RouteTable::listeners() const {
-  std::set<Endpoint> all;
+target::LocalAddresses::Listeners RouteTable::listeners() const {
+  target::LocalAddresses::Listeners all;
   for (const auto& port : ports_) {
-    for (const auto& bind : port->route().binds) all.insert({.address = bind.address, .port = port->map().listen});
+    for (const auto number : port->map().each()) {
+      for (const auto& bind : port->route().binds)
+        all.insert({.port = number, .udp = port->map().is_udp(), .address = bind.address});
+    }
   }
   return all;
 }
 
-std::shared_ptr<RoutePort> RouteTable::offered(std::size_t ordinal, std::uint16_t port) const {
-  const auto found = offers_.at(ordinal).find(port);
-  return found == offers_.at(ordinal).end() ? nullptr : found->second;
+std::shared_ptr<RoutePort> RouteTable::offered(std::size_t ordinal, std::uint16_t port, bool udp) const {
+  const auto& offers = offers_.at(ordinal);
+  const auto found = offers.lower_bound({udp, port});
+  return found != offers.end() && found->second->map().contains(port, udp) ? found->second->for_port(port) : nullptr;
 }
 
 Result<void> RouteTable::check() {
@@ -186,8 +194,11 @@ Result<void> RouteTable::check_loops() const {
   for (const auto& [resolver, route, spec, map] : resolved_) {
     if (resolver->is_search()) continue;
     for (const auto& address : resolver->addresses()) {
-      if (shared_.local_addresses.is_own_listener({.address = address, .port = spec->port_for(map)}))
-        return std::unexpected(loop_problem(*route, *spec, map));
+      for (const auto port : map.each()) {
+        if (shared_.local_addresses.is_own_listener({.address = address, .port = spec->port_for(map.only(port))},
+                                                    map.is_udp()))
+          return std::unexpected(loop_problem(*route, *spec, map.only(port)));
+      }
     }
   }
   return {};

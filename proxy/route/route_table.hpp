@@ -36,9 +36,9 @@ class RouteTable {
   [[nodiscard]] const std::vector<discovery::Resolver*>& guests() const { return guests_; }
   [[nodiscard]] std::vector<discovery::HostResolver*> hosts() const;
   [[nodiscard]] const std::vector<std::shared_ptr<RoutePort>>& ports() const { return ports_; }
-  [[nodiscard]] std::set<Endpoint> listeners() const;
+  [[nodiscard]] target::LocalAddresses::Listeners listeners() const;
   // The RoutePort for `port` on the Config's agent route number `ordinal` (from 0). Null if that route lacks the port.
-  [[nodiscard]] std::shared_ptr<RoutePort> offered(std::size_t ordinal, std::uint16_t port) const;
+  [[nodiscard]] std::shared_ptr<RoutePort> offered(std::size_t ordinal, std::uint16_t port, bool udp) const;
 
  private:
   // A target that has a Resolver, on one port.
@@ -63,7 +63,8 @@ class RouteTable {
   std::map<std::string, discovery::Resolver*> resolvers_;  // each once, by its target's name
   std::vector<discovery::Resolver*> guests_;
   std::vector<std::shared_ptr<RoutePort>> ports_;
-  std::vector<std::map<std::uint16_t, std::shared_ptr<RoutePort>>> offers_;
+  // For each agent route, its ports by whether they are UDP, and by their last number.
+  std::vector<std::map<std::pair<bool, int>, std::shared_ptr<RoutePort>>> offers_;
 };
 
 }  // namespace towline::route

@@ -10,13 +10,14 @@ namespace towline::route {
 using StreamId = std::uint64_t;
 
 struct SavedPort {
-  static auto fields(auto& r) { return std::tie(r.counters, r.listen, r.is_agents, r.idle_timeout, r.targets); }
+  static auto fields(auto& r) { return std::tie(r.counters, r.listen, r.is_agents, r.idle_timeout, r.targets, r.udp); }
 
   Counters counters;  // its two labels identify the port
   std::uint16_t listen = 0;
   bool is_agents = false;
   Duration idle_timeout{0};
   std::vector<target::SavedTarget> targets;
+  bool udp = false;
 };
 
 struct SavedStream {
@@ -46,10 +47,43 @@ struct SavedLingering {
   tls::HelloInspector hello;
 };
 
+// A client whose route depends on a hello that it has not finished.
+struct SavedUnrouted {
+  static auto fields(auto& r) { return std::tie(r.client, r.peer, r.dialled, r.received); }
+
+  net::SocketId client = 0;
+  Endpoint peer;
+  Endpoint dialled;
+  std::string received;
+};
+
+struct SavedFlow {
+  static auto fields(auto& r) {
+    return std::tie(r.info, r.port, r.client, r.target, r.chosen, r.started_at, r.active_at, r.traffic);
+  }
+
+  target::FlowInfo info;
+  std::uint32_t port = 0;    // an index into SavedRelay::ports
+  net::SocketId client = 0;  // counts only on an agent; a listener makes its channels anew
+  net::SocketId target = 0;
+  target::SavedCandidate chosen;
+  Duration started_at{0};
+  Duration active_at{0};
+  Traffic traffic;
+};
+
+struct SavedFlows {
+  static auto fields(auto& r) { return std::tie(r.closed, r.traffic, r.open); }
+
+  std::uint64_t closed = 0;
+  Traffic traffic;
+  std::vector<SavedFlow> open;  // the longest idle first
+};
+
 struct SavedRelay {
   static auto fields(auto& r) {
     return std::tie(r.last_id, r.closed_streams, r.closed_traffic, r.pipe_shortages, r.draining, r.ports, r.streams,
-                    r.lingering, r.lost_streams, r.names);
+                    r.lingering, r.lost_streams, r.names, r.unrouted, r.flows);
   }
 
   StreamId last_id = 0;
@@ -62,6 +96,8 @@ struct SavedRelay {
   std::vector<SavedLingering> lingering;
   std::vector<StreamId> lost_streams;  // those of `streams` that are known not to outlast the upgrade
   std::vector<net::SavedName> names;
+  std::vector<SavedUnrouted> unrouted;
+  SavedFlows flows;
 };
 
 }  // namespace towline::route

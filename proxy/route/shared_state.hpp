@@ -15,7 +15,7 @@ struct SharedState {
     auto operator<=>(const TargetKey&) const = default;
 
     const target::Provider* provider = nullptr;
-    std::uint16_t port = 0;
+    std::string label;  // has its ports and their protocol
     config::HealthConfig health;
     bool proxy_protocol = false;
     bool default_port = false;

@@ -10,10 +10,10 @@ Stream::Stream(Callbacks& owner, StreamId id, std::shared_ptr<RoutePort> port, n
       accepted_at_(owner.resources().loop.now()),
       client_(std::move(client.socket)) {}
 
-void Stream::start(const target::ClientInfo& client_info) {
+void Stream::start(const target::ClientInfo& client_info, std::string_view received) {
   client_address_ = client_info.peer.port != 0 ? client_info.peer : peer_;
   make_connecting(client_info);
-  connecting_->start();
+  connecting_->start(received);
 }
 
 void Stream::make_connecting(const target::ClientInfo& client_info) {

@@ -31,7 +31,8 @@ class Stream final : Connecting::Callbacks, pump::Pump::Callbacks {
 
   Stream(Callbacks& owner, StreamId id, std::shared_ptr<RoutePort> port, net::Listener::Client client);
 
-  void start(const target::ClientInfo& client_info);
+  // `received` has been read from the client already.
+  void start(const target::ClientInfo& client_info, std::string_view received);
   // Stops waiting for a target that has not answered yet. Called when the relay is stopping.
   void stop_holding();
   void abort(std::string_view why) { close(why); }

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <set>
 
 #include "proxy/base/text.hpp"
@@ -26,6 +27,18 @@ std::string reachability(const std::vector<IpAddress>& bound, const target::Loca
                      addresses.size() - kMaxAddressesShown);
 }
 
+void describe_streams(const config::RouteConfig& route, std::vector<std::string>& lines) {
+  lines.push_back(fmt::format(
+      "  holds early clients for {}; {}{}", duration_text(route.hold),
+      route.idle_timeout == Duration{0} ? "no idle timeout" : "idle timeout " + duration_text(route.idle_timeout),
+      route.reuse_port ? "; shares its ports" : ""));
+  if (route.has_agent_target()) {
+    lines.push_back(fmt::format("  encrypts {}; {}", config::encryption_meaning(route.encrypt),
+                                route.resume == Duration{0} ? "does not resume streams"
+                                                            : "resumes streams within " + duration_text(route.resume)));
+  }
+}
+
 }  // namespace
 
 std::vector<std::string> summarise(const config::RouteConfig& route, const std::vector<IpAddress>& bound,
@@ -33,14 +46,15 @@ std::vector<std::string> summarise(const config::RouteConfig& route, const std::
   std::vector<std::string> lines;
   for (const auto& map : route.ports) {
     if (route.agent) {
-      lines.push_back(fmt::format("offers port {} -> {}", map.listen, route.targets_text(map)));
+      lines.push_back(fmt::format("offers port {} -> {}", map.text(), route.targets_text(map)));
       continue;
     }
-    std::vector<Endpoint> endpoints;
+    std::vector<std::string> endpoints;
     endpoints.reserve(bound.size());
-    for (const auto& address : bound) endpoints.push_back({.address = address, .port = map.listen});
-    lines.push_back(fmt::format("{} -> {}", list_text(endpoints), route.targets_text(map)));
+    for (const auto& address : bound) endpoints.push_back(host_and_port(address.text(), map.listen) + map.suffix());
+    lines.push_back(fmt::format("{} -> {}", join(endpoints), route.targets_text(map)));
   }
+  if (!route.sni.empty()) lines.push_back("  takes the TLS clients that ask for " + join(route.sni));
   std::set<std::string> checks;
   for (const auto& map : route.ports) checks.insert(route.health_for(map).text());
   checks.erase("off");
@@ -52,18 +66,15 @@ std::vector<std::string> summarise(const config::RouteConfig& route, const std::
   if (route.proxy_protocol) lines.emplace_back("  sends targets a PROXY protocol v2 header");
   if (route.agent) return lines;
   lines.push_back("  reachable " + reachability(bound, local_addresses));
-  lines.push_back(fmt::format("  admits {}{}; see {}", route.allow.text(),
-                              route.has_wsl_target() && !route.allow.any ? ", and the WSL guest" : "",
+  const bool has_tcp = !std::ranges::all_of(route.ports, &config::PortMap::is_udp);
+  const auto& allow = has_tcp ? route.allow : route.allow_udp;
+  lines.push_back(fmt::format("  admits {}{}{}; see {}", allow.text(),
+                              route.has_wsl_target() && !allow.any ? ", and the WSL guest" : "",
+                              route.has_udp() && allow != route.allow_udp ? ", but for UDP only private ones" : "",
                               route.option_name("allow")));
-  lines.push_back(fmt::format(
-      "  holds early clients for {}; {}{}", duration_text(route.hold),
-      route.idle_timeout == Duration{0} ? "no idle timeout" : "idle timeout " + duration_text(route.idle_timeout),
-      route.reuse_port ? "; shares its ports" : ""));
-  if (route.has_agent_target()) {
-    lines.push_back(fmt::format("  encrypts {}; {}", config::encryption_meaning(route.encrypt),
-                                route.resume == Duration{0} ? "does not resume streams"
-                                                            : "resumes streams within " + duration_text(route.resume)));
-  }
+  if (std::ranges::count(route.ports, config::Protocol::udp, &config::PortMap::protocol) > 0)
+    lines.push_back("  forgets a UDP client after " + duration_text(route.udp_timeout));
+  if (has_tcp) describe_streams(route, lines);
   if (!route.name.empty()) lines.insert(lines.begin(), fmt::format("route {}:", route.name));
   return lines;
 }

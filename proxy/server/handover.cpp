@@ -36,6 +36,8 @@ std::vector<std::uint32_t> Handover::descriptors() const {
   }
   std::ranges::transform(listeners, std::back_inserter(all), &net::SavedListener::descriptor);
   std::ranges::transform(sockets, std::back_inserter(all), &net::SavedSocket::descriptor);
+  std::ranges::transform(udp_listeners, std::back_inserter(all), &net::SavedListener::descriptor);
+  std::ranges::transform(udp_sockets, std::back_inserter(all), &net::SavedDatagramSocket::descriptor);
   return all;
 }
 

@@ -11,7 +11,7 @@ struct Handover {
   static constexpr std::uint16_t kFormat = 1;
   static auto fields(auto& r) {
     return std::tie(r.version, r.started, r.log_level, r.reloads, r.failed_reloads, r.free_descriptors, r.admin_socket,
-                    r.poller, r.listeners, r.sockets, r.relay, r.tunnels);
+                    r.poller, r.listeners, r.sockets, r.relay, r.tunnels, r.udp_listeners, r.udp_sockets);
   }
 
   static Result<Handover> decode(std::string_view bytes);
@@ -31,6 +31,8 @@ struct Handover {
   std::vector<net::SavedSocket> sockets;
   route::SavedRelay relay;
   tunnel::SavedTunnels tunnels;
+  std::vector<net::SavedListener> udp_listeners;
+  std::vector<net::SavedDatagramSocket> udp_sockets;
 };
 
 // A handover that this program has received, with the descriptors that came with it.

@@ -18,7 +18,8 @@ Result<void> Server::may_upgrade() const {
 std::optional<std::size_t> Server::prepare_to_save() {
   static constexpr std::size_t kPerStream = 1024;
   if (!relay_) return std::nullopt;
-  const auto records = kPerStream * (1 + relay_->streams_by_id().size() + tunnels_.streams());
+  const auto records =
+      kPerStream * (1 + relay_->streams_by_id().size() + relay_->flows().listed().size() + tunnels_.streams());
   return relay_->prepare_to_save().transform([&](std::size_t held) { return held + records + tunnels_.memory_held(); });
 }
 
@@ -33,7 +34,8 @@ Handover Server::save() {
   handover.admin_socket = admin_.descriptor();
   handover.poller = loop_.poller().descriptor();
   handover.listeners = listeners_.save();
-  if (relay_) handover.relay = relay_->save(handover.sockets);
+  handover.udp_listeners = listeners_.save_udp();
+  if (relay_) handover.relay = relay_->save(handover.sockets, handover.udp_sockets);
   handover.tunnels = tunnels_.save();
   return handover;
 }
@@ -43,7 +45,7 @@ void Server::restore_before_listening(route::Relay& relay) {
   started_ = handover.started;
   log_level_ = handover.log_level;
   reloader_.set_counts(handover.reloads, handover.failed_reloads);
-  listeners_.inherit(handover.listeners, inheritance_->descriptors);
+  listeners_.inherit(handover.listeners, handover.udp_listeners, inheritance_->descriptors);
   relay.restore_state(handover.relay);
 }
 
@@ -74,6 +76,10 @@ void Server::restore_streams(route::Relay& relay) {
       [&] {
         for (const auto& saved : handover.sockets)
           sockets.add(saved.id, net::restore_socket(loop_, saved, inheritance_->descriptors));
+        for (const auto& [id, descriptor] : handover.udp_sockets) {
+          if (auto channel = net::DatagramChannel::inherit(loop_, inheritance_->descriptors.take(descriptor)))
+            sockets.add_channel(id, std::move(*channel));
+        }
       },
       [&] {
         tunnels_.restore(handover.tunnels, sockets);

@@ -22,7 +22,8 @@ std::vector<Request> requests_of(const Json& listeners) {
                         .port = port_of(member(each, "port")),
                         .reuse_port = member(each, "reuse_port") == true,
                         .bind_option = "the address",
-                        .port_option = "the port"});
+                        .port_option = "the port",
+                        .udp = member(each, "udp") == true});
   }
   return requests;
 }
@@ -60,16 +61,22 @@ std::string introduction(std::string_view version) {
 
 std::string acceptance(const config::Config& config) {
   auto listeners = Json::array();
-  const auto add = [&](const std::vector<config::Bind>& binds, std::uint16_t port, bool reuse_port) {
+  const auto add = [&](const std::vector<config::Bind>& binds, std::uint16_t port, bool udp, bool reuse_port) {
     for (const auto& [address, optional] : binds)
-      listeners.push_back(
-          {{"address", address.text()}, {"port", port}, {"optional", optional}, {"reuse_port", reuse_port}});
+      listeners.push_back({{"address", address.text()},
+                           {"port", port},
+                           {"udp", udp},
+                           {"optional", optional},
+                           {"reuse_port", reuse_port}});
   };
   for (const auto& route : config.routes) {
-    for (const auto& map : route.ports) add(route.binds, map.listen, route.reuse_port);
+    for (const auto& map : route.ports) {
+      // A range skips its taken ports, so only its address is tried, on any port.
+      add(route.binds, map.is_range() ? 0 : map.listen, map.is_udp(), route.reuse_port);
+    }
   }
   for (const auto& own : {config.gateway, config.metrics}) {
-    if (own) add(own->binds, own->port, false);
+    if (own) add(own->binds, own->port, false, false);
   }
   return json_text(Json{{"listeners", listeners}}) + "\n";
 }

@@ -17,23 +17,23 @@ bool exposed(const std::vector<config::Bind>& binds) {
 }
 
 // "localport=..." for each rule that these ports need.
-std::vector<std::string> port_lists(const config::Config& config, bool wsl_only) {
-  std::set<std::uint16_t> ports;
+std::vector<std::string> port_lists(const config::Config& config, bool udp, bool wsl_only) {
+  std::set<std::pair<std::uint16_t, std::uint16_t>> ports;  // the first of each range, and how many it has
   for (const auto& route : config.routes) {
     if (!exposed(route.binds) || (wsl_only && !route.has_wsl_target())) continue;
-    for (const auto& map : route.ports) ports.insert(map.listen);
+    for (const auto& map : route.ports) {
+      if (map.is_udp() == udp) ports.emplace(map.listen, map.count);
+    }
   }
   for (const auto& own : {config.gateway, config.metrics}) {
-    if (own && exposed(own->binds) && !wsl_only) ports.insert(own->port);
+    if (own && exposed(own->binds) && !udp && !wsl_only) ports.emplace(own->port, 1);
   }
   std::vector<std::string> lists;
-  std::size_t count = 0;
-  for (const auto port : ports) {
-    if (count++ % kPortsPerRule == 0) {
-      lists.push_back(fmt::format("localport={}", port));
-    } else {
-      lists.back() += fmt::format(",{}", port);
-    }
+  std::size_t listed = 0;
+  for (const auto& [first, count] : ports) {
+    const bool starts = listed++ % kPortsPerRule == 0;
+    (starts ? lists.emplace_back("localport=") : lists.back() += ',') +=
+        config::PortMap{.listen = first, .target = std::nullopt, .count = count}.text();
   }
   return lists;
 }
@@ -44,11 +44,13 @@ std::vector<Command> add_firewall_rules(const ServiceSpec& spec, const std::stri
                                         const std::optional<CidrRange>& wsl_network) {
   std::vector<Command> commands;
   const auto add = [&](bool wsl_only, const Command& scope) {
-    for (const auto& ports : port_lists(spec.config, wsl_only)) {
-      auto& command =
-          commands.emplace_back(Command{"netsh", "advfirewall", "firewall", "add", "rule", "name=" + spec.name,
-                                        "dir=in", "action=allow", "program=" + program, "protocol=TCP", ports});
-      command.insert(command.end(), scope.begin(), scope.end());
+    for (const bool udp : {false, true}) {
+      for (const auto& ports : port_lists(spec.config, udp, wsl_only)) {
+        auto& command = commands.emplace_back(
+            Command{"netsh", "advfirewall", "firewall", "add", "rule", "name=" + spec.name, "dir=in", "action=allow",
+                    "program=" + program, udp ? "protocol=UDP" : "protocol=TCP", ports});
+        command.insert(command.end(), scope.begin(), scope.end());
+      }
     }
   };
   add(false, {spec.public_networks ? "profile=any" : "profile=domain,private"});

@@ -3,6 +3,7 @@
 #include <string>
 #include <tuple>
 
+#include "proxy/base/duration.hpp"
 #include "proxy/base/ip.hpp"
 
 namespace towline::target {
@@ -16,6 +17,16 @@ struct ClientInfo {
   Endpoint peer;
   Endpoint dialled;
   bool proxy_protocol = false;  // the target expects that header
+};
+
+// The UDP flow for which a channel to a target is opened.
+struct FlowInfo {
+  static auto fields(auto& r) { return std::tie(r.id, r.client, r.timeout, r.one_way); }
+
+  std::uint64_t id = 0;
+  ClientInfo client;
+  Duration timeout{0};
+  bool one_way = false;  // it carries VXLAN for many clients, and replies are dropped
 };
 
 }  // namespace towline::target

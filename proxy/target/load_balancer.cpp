@@ -22,6 +22,21 @@ std::vector<Candidate> LoadBalancer::plan() {
   return available;
 }
 
+Candidate LoadBalancer::choose_for_flow(bool steady) {
+  auto candidates = plan();
+  if (candidates.empty()) return {};
+  auto* const target = candidates.front().target;
+  if (target->provider().is_tunnel() && !steady) return candidates.front();
+  // A datagram to the wrong address is lost, so a name's addresses do not take turns. IPv4 goes first, since many UDP
+  // servers, and the kernel's VXLAN, listen on nothing else.
+  std::erase_if(candidates, [&](const Candidate& each) { return each.target != target; });
+  return std::ranges::min(candidates, {}, [&](const Candidate& each) {
+    const auto* address = std::get_if<IpAddress>(&each.destination);
+    return std::tuple(target->ejected(each.destination), target->has_failed(each.destination),
+                      address != nullptr && !address->is_v4(), each.destination);
+  });
+}
+
 Candidate LoadBalancer::find(const SavedCandidate& saved) const {
   const auto found = std::ranges::find(targets_, saved.label, &Target::label);
   return {.target = found == targets_.end() ? nullptr : *found, .destination = saved.destination()};

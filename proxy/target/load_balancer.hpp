@@ -17,11 +17,16 @@ class LoadBalancer {
 
   // Returns every destination in the order for the next connection to try: round-robin, with ejected ones last.
   std::vector<Candidate> plan();
+  // The destination for a new UDP flow. Its target is null if there is none. With `steady`, the choice among a target's
+  // agents does not rotate.
+  Candidate choose_for_flow(bool steady);
   // The candidate that `saved` stands for. Its target is null if this port does not have it.
   [[nodiscard]] Candidate find(const SavedCandidate& saved) const;
   // Whether a look-up is under way that may yield the first address of a target.
   [[nodiscard]] bool awaiting_names() const;
-  [[nodiscard]] bool is_own_listener(const Endpoint& to) const { return local_addresses_.is_own_listener(to); }
+  [[nodiscard]] bool is_own_listener(const Endpoint& to, bool udp = false) const {
+    return local_addresses_.is_own_listener(to, udp);
+  }
   [[nodiscard]] const std::vector<Target*>& targets() const { return targets_; }
   RetryQueue& retries() { return retries_; }
 

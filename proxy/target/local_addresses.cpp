@@ -27,7 +27,7 @@ void LocalAddresses::refresh() {
   });
 }
 
-void LocalAddresses::set_gateway_listeners(const void* agent, std::set<Endpoint> listeners) {
+void LocalAddresses::set_gateway_listeners(const void* agent, Listeners listeners) {
   gateway_listeners_.erase(agent);
   if (!listeners.empty()) gateway_listeners_.emplace(agent, std::move(listeners));
 }
@@ -44,10 +44,10 @@ bool LocalAddresses::owns(const IpAddress& address) const {
   });
 }
 
-bool LocalAddresses::is_own_listener(const Endpoint& to) const {
-  const auto among = [&](const std::set<Endpoint>& listeners) {
-    return listeners.contains(to) ||
-           (listeners.contains({.address = to.address.wildcard(), .port = to.port}) && owns(to.address));
+bool LocalAddresses::is_own_listener(const Endpoint& to, bool udp) const {
+  const auto at = net::ListenAddress::of(to, udp);
+  const auto among = [&](const Listeners& listeners) {
+    return listeners.contains(at) || (listeners.contains(at.wildcard()) && owns(to.address));
   };
   return among(listeners_) ||
          std::ranges::any_of(gateway_listeners_, [&](const auto& entry) { return among(entry.second); });

@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "proxy/net/datagram_channel.hpp"
 #include "proxy/net/socket.hpp"
 #include "proxy/target/client_info.hpp"
 
@@ -40,6 +41,13 @@ class Provider {
   [[nodiscard]] virtual bool pending() const { return false; }
   // Starts to dial `destination`, as Socket::connect does.
   virtual DialResult connect(const Destination& destination, std::uint16_t port, const ClientInfo& client_info) = 0;
+  // Opens a channel for datagrams to `destination`.
+  virtual net::DatagramChannel::Opened open_channel(const Destination& /*destination*/, std::uint16_t /*port*/,
+                                                    const FlowInfo& /*flow*/) {
+    return std::unexpected(Error::refused());
+  }
+  // The provider for one port of this provider's range. Null if this one serves every port.
+  [[nodiscard]] virtual std::shared_ptr<Provider> for_port(std::uint16_t /*port*/) const { return nullptr; }
   // Sends the PROXY header if the target expects one. Call it once `socket` is connected, before any other write. False
   // if the socket has failed.
   [[nodiscard]] virtual bool send_proxy_header(net::Socket& socket, const ClientInfo& client_info) const {

@@ -39,7 +39,24 @@ Target::Target(event::Loop& loop, std::shared_ptr<Provider> provider, Options op
       optional_(options.optional),
       proxy_protocol_(options.proxy_protocol),
       draining_(options.draining),
+      quiet_(options.quiet),
       log_(loop, kLogBurst) {}
+
+std::shared_ptr<Target> Target::for_offset(std::uint16_t offset) const {
+  const auto port = static_cast<std::uint16_t>(port_ + offset);
+  const auto own = provider_->for_port(port);
+  return std::make_shared<Target>(
+      loop_, own ? own : provider_,
+      Options{.label = label_, .port = port, .proxy_protocol = proxy_protocol_, .draining = draining_, .quiet = true});
+}
+
+void Target::write_log(log::Level level, std::string message) {
+  if (quiet_) {
+    log::debug("port {}: {}", port_, message);
+  } else {
+    log_.write(level, std::move(message));
+  }
+}
 
 bool Target::ejected(const Destination& destination) const {
   const auto found = failures_.find(destination);
@@ -102,7 +119,7 @@ void Target::record_reply(const Destination& destination) {
   if (!last_error_.empty() && std::ranges::none_of(provider_->destinations(), fails)) last_error_.clear();
   in_use_ = true;
   if (std::exchange(state_, State::up) != State::up)
-    log_.write(log::Level::info, fmt::format("target {} answers", label_));
+    write_log(log::Level::info, fmt::format("target {} answers", label_));
 }
 
 void Target::record_failure(const Destination& destination, std::string_view reason) {
@@ -122,14 +139,21 @@ void Target::record_loop(const Destination& destination) {
   if (std::exchange(eject(destination).loops, true)) return;
   state_ = State::down;
   last_error_ = "it leads back to this relay";
-  log_.write(log::Level::error,
-             fmt::format("target {} now leads back to this relay, at {}, so it is not dialled there; "
-                         "point it at the controller itself",
-                         label_, Candidate{.target = this, .destination = destination}.text()));
+  write_log(log::Level::error, fmt::format("target {} now leads back to this relay, at {}, so it is not dialled there; "
+                                           "point it at the controller itself",
+                                           label_, Candidate{.target = this, .destination = destination}.text()));
 }
 
 void Target::record_unresolved() {
   report_down(provider_->last_error());
+}
+
+void Target::record_unanswered(const Destination& destination) {
+  failures_.erase(destination);
+  if (state_ != State::down) return;
+  state_ = State::unknown;
+  last_error_.clear();
+  write_log(log::Level::info, fmt::format("target {} no longer refuses", label_));
 }
 
 // Only a client can show that a destination has stopped hanging up, so without one a hang-up expires after
@@ -154,8 +178,8 @@ unsigned Target::record_checked(const Destination& destination, std::string_view
   auto& failed = failed_checks_[destination];
   failed.fault = fault;
   if (failed.count == 0 && state_ == State::up)
-    log_.write(log::Level::warning, fmt::format("target {} fails its check at {}: {}", label_,
-                                                provider_->describe(destination, port_), fault));
+    write_log(log::Level::warning, fmt::format("target {} fails its check at {}: {}", label_,
+                                               provider_->describe(destination, port_), fault));
   return ++failed.count;
 }
 
@@ -202,9 +226,9 @@ void Target::report_down(std::string_view reason) {
   if (std::exchange(reason_, reason) == reason && state_ == State::down) return;
   const bool expected = unused();
   state_ = State::down;
-  log_.write(expected ? log::Level::info : log::Level::warning,
-             fmt::format("target {} does not answer: {}{}", label_, reason,
-                         expected ? " (no matter, unless you use this default port)" : ""));
+  write_log(expected ? log::Level::info : log::Level::warning,
+            fmt::format("target {} does not answer: {}{}", label_, reason,
+                        expected ? " (no matter, unless you use this default port)" : ""));
 }
 
 }  // namespace towline::target

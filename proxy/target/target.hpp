@@ -65,9 +65,13 @@ class Target {
     bool optional = false;                            // nothing is wrong if it never answers
     bool proxy_protocol = false;                      // it expects a PROXY header
     const std::set<std::string>* draining = nullptr;  // the labels of the targets that take no new streams
+    bool quiet = false;                               // it logs only at debug level
   };
 
   Target(event::Loop& loop, std::shared_ptr<Provider> provider, Options options);
+  // The target for one port of this target's range. It has the same label, and is quiet, since most ports of a range
+  // are closed.
+  [[nodiscard]] std::shared_ptr<Target> for_offset(std::uint16_t offset) const;
 
   [[nodiscard]] State state() const { return state_; }
   [[nodiscard]] bool draining() const { return draining_ != nullptr && draining_->contains(label_); }
@@ -86,6 +90,7 @@ class Target {
   [[nodiscard]] std::uint16_t port() const { return port_; }
   [[nodiscard]] Provider& provider() const { return *provider_; }
   [[nodiscard]] bool ejected(const Destination& destination) const;
+  [[nodiscard]] bool has_failed(const Destination& destination) const { return failures_.contains(destination); }
   // Whether the destination has accepted and closed without a byte, and has not replied since.
   [[nodiscard]] bool hangs_up(const Destination& destination) const;
   [[nodiscard]] bool has_available() const;
@@ -102,6 +107,8 @@ class Target {
   void record_hang_up(const Destination& destination, std::string_view reason);
   void record_reply(const Destination& destination);
   void record_unresolved();
+  // Records that the destination has taken datagrams for a while, and has neither answered nor refused them.
+  void record_unanswered(const Destination& destination);
   // Records that the destination accepted a probe or check that sent nothing.
   void record_accepted(const Destination& destination);
   // Records a health check; an empty `fault` is a pass. A destination that fails is ejected until it passes, whatever
@@ -127,6 +134,7 @@ class Target {
   };
 
   Failure& eject(const Destination& destination);
+  void write_log(log::Level level, std::string message);
   void report_down(std::string_view reason);
 
   event::Loop& loop_;
@@ -136,6 +144,7 @@ class Target {
   bool optional_;
   bool proxy_protocol_;
   const std::set<std::string>* draining_;
+  bool quiet_;
   State state_ = State::unknown;
   bool in_use_ = false;
   std::string reason_;  // why it was last down

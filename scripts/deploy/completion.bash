@@ -17,8 +17,8 @@ _towline() {
     help=$("${COMP_WORDS[0]}" "${command[@]}" --help 2>/dev/null)
   done
   case $previous in
-    --preset) words='k0s juju kubeadm k3s microk8s rke2 talos' ;;
-    --for) words='kubectl join logs juju talosctl' ;;
+    --preset) words='k0s juju kubeadm k3s microk8s rke2 talos nodeports vxlan' ;;
+    --for) words='kubectl join logs pods juju talosctl' ;;
     --health) words='off tcp tls https' ;;
     --encrypt) words='auto always never' ;;
     --log-level | log-level) words='debug info warning error off' ;;

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support import interface
 from support.middlebox import Middlebox
-from support.sockets import (PATIENCE, assert_round_trip, background, client_hello, random_bytes, read_exactly,
+from support.sockets import (PATIENCE, assert_round_trip, background, client_hello, connect, random_bytes, read_exactly,
                              read_to_end, reset, transfer, wait_for)
 from support.towline import BINARY, COMMAND, run
 from support.upgrades import try_upgrade, upgrade
@@ -46,6 +46,24 @@ def test_the_fixture_is_what_that_release_says(names_of, released):
 def test_every_flag_key_field_and_metric_is_still_there(names_of):
     today = names_of(COMMAND)
     assert [(kind, name) for kind, names in NAMES.items() for name in names if name not in today[kind]] == []
+
+
+def test_its_agent_serves_its_port_of_a_range_and_is_named_when_udp_is_asked_of_it(released, gateway, server, udp):
+    outside, target = gateway("-p14000-14009,14000/udp").start(), server(None, 14005).listen()
+    outside.join(flags=[target.host, "-p14005"], program=released).wait_log(":14005 answers")
+    target.accept().close()
+    assert_round_trip(connect((outside.address[0], 14005)), target.accept())
+    said = "agent office is towline 0.1.0, which carries no UDP; upgrade it, and start it with -p 14000/udp"
+    outside.wait_log(said)
+    udp().sendto(b"?", (outside.address[0], 14000))
+    outside.wait_log(f"dropping datagrams for port 14000/udp: {said}")
+
+
+def test_its_gateway_reaches_a_port_of_an_agents_range(released, gateway, server):
+    outside, target = gateway("-p14005").start(program=released), server(None, 14005).listen()
+    token = outside.invite(program=released)
+    outside.agent("--token", token, target.host, "-p14000-14009,53/udp").wait_log("too old to carry UDP")
+    assert_round_trip(connect((outside.address[0], 14005)), target.accept())
 
 
 @pytest.mark.parametrize("encrypt", ["auto", "always", "never"])

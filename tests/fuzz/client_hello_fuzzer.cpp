@@ -11,6 +11,6 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   HelloInspector bytewise;
   for (const char& byte : bytes) bytewise.scan({&byte, 1});
   if (whole.state() != bytewise.state()) std::abort();
-  static_cast<void>(towline::tls::starts_with_valid_hello(bytes));
+  if (towline::tls::server_name_in_hello(bytes).value_or("").size() > size) std::abort();
   return 0;
 }

@@ -1,4 +1,4 @@
-"""docs/kubeadm.md, word for word, with a whole `kubeadm init` and a whole `kubeadm join`."""
+"""docs/kubeadm.md, word for word, with a whole `kubeadm init` and a whole `kubeadm join`; then docs/pods.md."""
 
 import re
 
@@ -7,6 +7,8 @@ from cluster import HOST
 from images import image
 from node import CONTAINERD, IMAGE
 from office import Office, commands, until_it_works
+from pod_network import POD_NETWORK, PodNetwork
+from support.needs import want_programs
 
 pytestmark = [pytest.mark.linux, pytest.mark.timeout(900)]
 CONTROL_PLANE = ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "etcd"]
@@ -14,6 +16,7 @@ CONFIGURATION = """\
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
 kubernetesVersion: %s
+networking: {podSubnet: %s}
 %s
 ---
 apiVersion: kubelet.config.k8s.io/v1beta1
@@ -30,8 +33,9 @@ kind: InitConfiguration
 nodeRegistration: {ignorePreflightErrors: [ExternalEtcdVersion]}"""
 KUBELET = """[Service]
 EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env
+EnvironmentFile=-/etc/default/kubelet
 ExecStart=kubelet --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf \\
-  --kubeconfig=/etc/kubernetes/kubelet.conf --config=/var/lib/kubelet/config.yaml $KUBELET_KUBEADM_ARGS
+  --kubeconfig=/etc/kubernetes/kubelet.conf --config=/var/lib/kubelet/config.yaml $KUBELET_KUBEADM_ARGS $KUBELET_EXTRA_ARGS
 Restart=always
 RestartSec=1
 [Install]
@@ -51,8 +55,19 @@ def prepare(machine, version, programs):
         machine.must("ctr -n k8s.io images import /var/lib/containerd/image.tar")
 
 
-def test_a_new_cluster_gets_a_worker(tmp_path, cleanup):
-    office = Office(tmp_path, cleanup, ["kubeadm", "kubelet", *CONTROL_PLANE])
+@pytest.mark.parametrize("real", [[], ["flanneld", "metrics-server"]], ids=["kernel's vxlan", "flannel"])
+def test_a_new_cluster_gets_a_worker_whose_pods_reach_the_controllers(tmp_path, cleanup, real):
+    want_programs(*real)
+    office = Office(tmp_path, cleanup, ["kubeadm", "kubelet", "kube-proxy", *CONTROL_PLANE, *real])
+    make_cluster(office)
+    pods = PodNetwork(office, bool(real))
+    pods.install()
+    pods.follow_page()
+    pods.check_transfers()
+    pods.check_kubelet()
+
+
+def make_cluster(office):
     controller, worker = office.controller, office.worker
     version = controller.must("kubeadm version -o short").strip()
     # kubeadm's manifest needs etcd 3.6. An older one runs beside the cluster.
@@ -61,7 +76,7 @@ def test_a_new_cluster_gets_a_worker(tmp_path, cleanup):
         controller.spawn("etcd --unsafe-no-fsync")
     prepare(controller, version, CONTROL_PLANE if stacked else CONTROL_PLANE[:-1])
     prepare(worker, version, [])
-    office.host.write("/root/kubeadm.yaml", CONFIGURATION % (version, "" if stacked else OLD_ETCD))
+    office.host.write("/root/kubeadm.yaml", CONFIGURATION % (version, POD_NETWORK, "" if stacked else OLD_ETCD))
 
     relay, bootstrap, doctor = commands("kubeadm.md", "A new cluster")
     office.host.must(relay)

@@ -2,6 +2,8 @@
 
 import pytest
 from cluster import CONTROLLER, HOST, Cluster
+from support.managed_relay import toml
+from support.resolver import Resolver
 from support.sockets import random_bytes, wait_for
 
 pytestmark = pytest.mark.linux
@@ -55,3 +57,37 @@ def test_a_kubectl_that_starts_before_the_api_server_succeeds(lab, start):
     lab.start_api()
     assert early.wait(100) == 0, output.read_text()
     assert "gave up" not in relay.log  # kubectl retries by itself, which could hide a client that was not held
+
+
+def test_two_api_servers_share_one_port_by_name(tmp_path, cleanup, start):
+    """Each cluster has its own CA, so kubectl would refuse the other's server."""
+    for name in "ab":
+        (tmp_path / name).mkdir()
+    labs = {name: Cluster(tmp_path / name, cleanup) for name in "ab"}
+    first, second = labs.values()
+    first.host.ip(f"link add second type veth peer name eth1 netns {second.controller.path}",
+                  "addr add 172.29.78.1/24 dev second", "link set second up")
+    second.controller.ip("addr add 172.29.78.2/24 dev eth1", "link set eth1 up")
+    for name, lab in labs.items():
+        lab.ca.issue("apiserver", "CN=kube-apiserver", "kubernetes", CONTROLLER, f"{name}.lab.example")
+        lab.start_api()
+    (tmp_path / "t.toml").write_text("".join(
+        "[[route]]\n" + toml({"ports": "443:6443", "sni": f"{name}.lab.example", "to": target})
+        for name, target in (("a", CONTROLLER), ("b", "172.29.78.2"))))
+    with first.host.entered():
+        relay = start("run", tmp_path / "t.toml")
+    names = Resolver(tmp_path)
+    (tmp_path / "hosts").write_text(f"{HOST} a.lab.example b.lab.example\n")
+
+    def on_worker(lab, server, *args):
+        return lab.run(first.worker, *names.prefix, "kubectl", f"--server=https://{server}", *args)
+
+    for name, lab in labs.items():
+        lab.wait_ready()
+        lab.must("kubectl", "create", "namespace", f"only-in-{name}")
+    for name, lab in labs.items():
+        listed = on_worker(lab, f"{name}.lab.example", "get", "namespaces", "-o=name").stdout
+        assert [each for each in listed.split() if "only-in" in each] == [f"namespace/only-in-{name}"]
+    assert "unknown authority" in on_worker(first, "b.lab.example", "get", "--raw=/readyz").stderr
+    assert on_worker(first, HOST, "get", "--raw=/readyz", "--request-timeout=1s").returncode != 0
+    relay.wait_log("it asks for no name")

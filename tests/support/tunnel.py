@@ -4,7 +4,17 @@ import contextlib
 import re
 
 from support.towline import native, run
-from support.sockets import MIB, assert_round_trip, free_port, fresh_address, random_bytes, transfer, wait_for
+from support.sockets import (MIB, assert_round_trip, free_port, fresh_address, random_bytes, read_exactly, transfer,
+                             wait_for)
+
+
+def open_stream(outside, listener, start=b"plain"):
+    client = outside.connect()
+    client.sendall(start)
+    target = listener.accept()
+    assert read_exactly(target, len(start)) == start
+    assert_round_trip(client, target)
+    return client, target
 
 
 def make_busy(gateway, client, target):

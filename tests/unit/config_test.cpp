@@ -50,6 +50,55 @@ TEST_CASE("defaults") {
   CHECK(mapping("to = 'a'") == "6443>a:6443 8132>a:8132 17070>a:17070");
 }
 
+TEST_CASE("ranges and protocols are read as people write them") {
+  CHECK(mapping("to='a'\nports=['6443/TCP', '6443 / udp', '5353:53/UDP']") ==
+        "6443>a:6443 6443>a:6443/udp 5353>a:53/udp");
+  for (const auto* range : {"30000-32767", "30000 - 32767", "30000\u201332767", "30000\u00a0\u2014 32767/tcp"})
+    CHECK(mapping("to='a'\nports='"s + range + "'") == "30000>a:30000-32767");
+  CHECK(mapping("to='wsl'\nports='40000-40009:30000-30009/udp'") == "40000>wsl port 30000-30009/udp");
+  CHECK(mapping("to='::1'\npreset=['nodeports', 'vxlan']\nports='7-7'") ==
+        "30000>[::1]:30000-32767 4789>[::1]:4789/vxlan 8472>[::1]:8472/vxlan 7>[::1]:7");
+  CHECK(list_text(as_ranges({9, 65535, 1, 3, 2, 2, 65534}, Protocol::udp)) == "1-3/udp, 9/udp, 65534-65535/udp");
+}
+
+TEST_CASE("a wrong range, protocol or name is an error that names it") {
+  const auto route = [](const std::string& keys) { return "[[route]]\nto='a'\n" + keys + "\n"; };
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {route("ports='30009-30000'"), "t.toml:3: ports: the range 30009-30000 is reversed"},
+      {route("ports='1-10:21-25'"), "1-10 and 21-25 differ in length: 10 and 5 ports"},
+      {route("ports='1-10:21'"), "differ in length"},
+      {route("ports='1-70000'"), "\"70000\" is not a port"},
+      {route("ports='1-'"), "\"1-\" is not a port"},
+      {route("preset='nodeports'\nports=30080"), "the ports 30000-32767 and 30080 overlap"},
+      {route("ports=['5-9', '1-5']"), "the ports 5-9 and 1-5 overlap"},
+      {route("ports=['53/udp', '53/vxlan']"), "53/udp and 53/vxlan overlap"},
+      {route("ports='1-9/udp'") + route("ports='9/vxlan'"), "t.toml:1 already listens on port 9/vxlan"},
+      {route("ports='53/sctp'"), "\"sctp\" is not a protocol"},
+      {route("ports='53/upd'"), "Did you mean \"udp\"?"},
+      {route("ports='1-65535'"), "over 20000 pairs"},
+      {"[[agent]]\nports='1-5000'", "too many ports"},
+      {"metrics=':5'\n" + route("ports='1-9'"), "port 5 is where the metrics are"},
+      {"[[route]]\nto='a:1'\nports='1-9'", "names one port, but the route listens on several"},
+      {"[[route]]\nto='kube:a/b'\nports='53/udp'", "port 53/udp cannot lead to kube:a/b"},
+      {"[[route]]\nto=['a','b']\npreset='vxlan'", "4789/vxlan has several targets"},
+      {route("ports='1-9'\nhealth='tcp'"), "ranges and UDP ports are not checked"},
+      {route("udp_timeout='0s'"), "too short"},
+      {route("sni='a.example'") + route("sni=['b.example', 'A.example.']"),
+       "t.toml:1 already takes \"a.example\" on port 6443"},
+      {route("") + route("sni='a'") + route(""), "give one an `sni`"},
+      {route("sni='a'") + route("sni='b'\nbind='10.0.0.1'"), "the same `bind`"},
+      {route("sni='10.0.0.1'"), "is an address"},
+      {route("sni='a.*.example'"), "is not a server's name"},
+      {route("sni='a.example:443'"), "without a port"},
+      {route("sni='a'\nports='53/udp'"), "only TCP is routed by name"}};
+  for (const auto& [text, said] : cases) {
+    const auto found = error(text);
+    CAPTURE(found);
+    CHECK(found.contains(said));
+  }
+  CHECK(error(route("sni='a'\nports=[1, '1/udp']") + route("sni='*.a'\nports=1") + route("ports='1-2'")) == "accepted");
+}
+
 TEST_CASE("presets and ports add up") {
   CHECK(mapping("to='a'\npreset='K0S'") == "6443>a:6443 8132>a:8132 9443>a:9443");
   CHECK(mapping("to='a'\npreset=['k3s','kubeadm','juju']\nports=[6443,'1:2']") == "6443>a:6443 17070>a:17070 1>a:2");

@@ -147,6 +147,7 @@ class SimulatedTunnel {
 
     [[nodiscard]] Duration now() const override { return world.now; }
     void flush() override {}
+    void on_open_flow(const tunnel::OpenFlow& /*open*/, std::unique_ptr<net::DatagramChannel> /*channel*/) override {}
     bool has_room() override {
       link_full = outbox.size > world.link_capacity;
       return !link_full;

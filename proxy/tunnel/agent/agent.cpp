@@ -32,7 +32,8 @@ Agent::Agent(event::Loop& loop, ReplayPool& pool, Options options, GatewayBindin
              .encrypt = route().encrypt,
              .ports = {},
              .capabilities = kCapabilities,
-             .version = options_.version},
+             .version = options_.version,
+             .udp_ports = {}},
       network_(tls::sha256(net::network_identity())),
       ordinal_(static_cast<std::size_t>(
           std::ranges::count_if(std::span(options_.config.routes).first(binding_.route),
@@ -43,7 +44,8 @@ Agent::Agent(event::Loop& loop, ReplayPool& pool, Options options, GatewayBindin
       writer_(loop),
       dial_timer_(loop, [this] { dial_gateway(); }),
       dial_log_(loop, 8) {
-  for (const auto& map : route().ports) login_.ports.push_back(map.listen);
+  for (const auto& map : route().ports)
+    std::ranges::copy(map.each(), std::back_inserter(map.is_udp() ? login_.udp_ports : login_.ports));
   for (const auto& key : binding_.enrolment.previous_keys) {
     previous_identities_.push_back(tls::Identity::load(key).value_or(identity_));
   }
@@ -196,6 +198,8 @@ void Agent::welcome(const Endpoint& to, FramedLink framed, const Welcome& welcom
   adopt(std::move(framed));
   on_welcome(welcome);
   confirm_enrolment();
+  if (!login_.udp_ports.empty() && (welcome.capabilities & Capability::datagrams) == 0)
+    write_log(log::Level::warning, "it is too old to carry UDP, so only the TCP ports work; upgrade it");
   dial_log_.write(log::Level::info,
                   fmt::format("{}: connected as {}{}", label(), binding_.enrolment.name,
                               binding_.proxy ? ", through the proxy " + binding_.proxy->address.text() : ""));
@@ -205,7 +209,8 @@ void Agent::on_welcome(const Welcome& welcome) {
   const bool marked =
       welcome.marker != tls::Secret{} && net::NetworkMarker::exists(tls::to_hex(tls::view(welcome.marker)));
   shares_network_ = marked || welcome.network == network_;
-  listeners_ = {welcome.listeners.begin(), welcome.listeners.end()};
+  listeners_.clear();
+  for (const auto& each : welcome.listeners) listeners_.insert(net::ListenAddress::of(each, false));
   guard_against_loops();
 }
 
@@ -213,7 +218,15 @@ void Agent::on_welcome(const Welcome& welcome) {
 // only while connected: otherwise the gateway sends no streams, and another program may have taken its ports.
 void Agent::guard_against_loops() {
   options_.relay.local_addresses().set_gateway_listeners(
-      this, shares_network_ && online() ? listeners_ : std::set<Endpoint>());
+      this, shares_network_ && online() ? listeners_ : target::LocalAddresses::Listeners());
+}
+
+// A Welcome lists a limited number of listeners, and none for UDP. This adds the address that a client has dialled, so
+// that a loop through an unlisted listener stops on its first pass.
+void Agent::guard_dialled(const target::ClientInfo& client_info, bool udp) {
+  if (shares_network_ && client_info.dialled.port != 0 &&
+      listeners_.insert(net::ListenAddress::of(client_info.dialled, udp)).second)
+    guard_against_loops();
 }
 
 // Schedules a login with the next older key, or returns false if none is left. This way, a new token that is refused or
@@ -348,11 +361,8 @@ void Agent::on_ticket(const Ticket& ticket) {
 }
 
 void Agent::on_open(const Open& open) {
-  // A Welcome lists a limited number of listeners. Add the address that this client dialled, so that a loop through an
-  // unlisted listener stops on its first pass.
-  if (shares_network_ && open.client_info.dialled.port != 0 && listeners_.insert(open.client_info.dialled).second)
-    guard_against_loops();
-  auto port = options_.relay.table().offered(ordinal_, open.port);
+  guard_dialled(open.client_info, false);
+  auto port = options_.relay.table().offered(ordinal_, open.port, false);
   if (!port) {
     write_log(log::Level::warning,
               fmt::format("refused a stream to port {0}, which this agent does not offer; to offer it, add {0} to {1}",
@@ -366,6 +376,20 @@ void Agent::on_open(const Open& open) {
     options_.relay.start_stream(
         std::move(port), {.socket = session()->accept(demanded), .peer = reached_at_, .dialled = {}}, open.client_info);
   }
+}
+
+void Agent::on_open_flow(const OpenFlow& open, std::unique_ptr<net::DatagramChannel> channel) {
+  static constexpr std::uint64_t kMaxTimeoutMs = std::uint64_t{1} << 40U;
+  guard_dialled(open.client_info, true);
+  auto port = options_.relay.table().offered(ordinal_, open.port, true);
+  if (!port || !options_.relay.running()) {
+    channel->set_fault(port ? "it is stopping" : "it does not offer that port");
+    return;
+  }
+  options_.relay.flows().start(std::move(port), std::move(channel),
+                               {.client = open.client_info,
+                                .timeout = Duration(std::min(open.timeout_ms, kMaxTimeoutMs)),
+                                .one_way = open.one_way});
 }
 
 }  // namespace towline::tunnel

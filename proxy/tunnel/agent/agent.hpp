@@ -39,6 +39,7 @@ class Agent final : public SessionDriver, AgentSession::Requests {
   void on_goodbye(const Goodbye& goodbye) override;
   void on_welcome(const Welcome& welcome) override;
   void on_open(const Open& open) override;
+  void on_open_flow(const OpenFlow& open, std::unique_ptr<net::DatagramChannel> channel) override;
   void on_ticket(const Ticket& ticket) override;
 
   // Null between sessions.
@@ -53,6 +54,7 @@ class Agent final : public SessionDriver, AgentSession::Requests {
   void on_not_enrolled(const Problem& refusal);
   bool try_previous_key();
   void guard_against_loops();
+  void guard_dialled(const target::ClientInfo& client_info, bool udp);
   void on_refusal(const Problem& refusal, bool lasting);
   void retry(const std::string& reason);
   void dial_after(Duration delay);
@@ -67,10 +69,10 @@ class Agent final : public SessionDriver, AgentSession::Requests {
   std::function<void(const Problem&)> on_fatal_;
   Login login_;
   tls::Digest network_{};
-  bool shares_network_ = false;       // the gateway is on this network stack
-  std::set<Endpoint> listeners_;      // the gateway's listeners, not to be dialled if shares_network_
-  std::size_t ordinal_;               // the index of this agent's route among the agent routes
-  discovery::HostResolver resolver_;  // resolves the gateway's host, or the proxy's if there is one
+  bool shares_network_ = false;                  // the gateway is on this network stack
+  target::LocalAddresses::Listeners listeners_;  // the gateway's listeners, not to be dialled if shares_network_
+  std::size_t ordinal_;                          // the index of this agent's route among the agent routes
+  discovery::HostResolver resolver_;             // resolves the gateway's host, or the proxy's if there is one
   std::optional<discovery::HostResolver> behind_proxy_;  // resolves the gateway's host for a proxy that takes addresses
   std::size_t next_behind_proxy_ = 0;
   Endpoint reached_at_;

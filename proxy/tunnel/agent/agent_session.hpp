@@ -13,6 +13,8 @@ class AgentSession final : public Session {
    public:
     // Must call accept() or refuse().
     virtual void on_open(const Open& open) = 0;
+    // Starts the flow with `channel`, or destroys that.
+    virtual void on_open_flow(const OpenFlow& open, std::unique_ptr<net::DatagramChannel> channel) = 0;
     // Asks for a new data link.
     virtual void on_ticket(const Ticket& ticket) = 0;
     // The gateway repeats its Welcome after a reload.
@@ -33,6 +35,9 @@ class AgentSession final : public Session {
  private:
   using Session::on_frame;
   void on_frame(const Open& open);
+  void on_frame(const OpenFlow& open) {
+    if (auto channel = add_flow(open)) requests_.on_open_flow(open, std::move(channel));
+  }
   void on_frame(const Status& status);
   void on_frame(const Ticket& ticket) { requests_.on_ticket(ticket); }
   void on_frame(const Welcome& welcome) { requests_.on_welcome(welcome); }

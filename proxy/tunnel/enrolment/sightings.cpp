@@ -15,7 +15,11 @@ constexpr const char* kSightingsFile = "seen.json";
 Json sightings_json(const Sightings& sightings) {
   auto json = Json::object();
   for (const auto& [key, seen] : sightings) {
-    json[key] = {{"at", seen.at}, {"address", seen.address}, {"version", seen.version}, {"ports", seen.ports}};
+    json[key] = {{"at", seen.at},
+                 {"address", seen.address},
+                 {"version", seen.version},
+                 {"ports", seen.ports},
+                 {"offers", seen.offers}};
     if (seen.connected) json[key]["connected"] = true;
   }
   return json;
@@ -30,6 +34,7 @@ Sightings sightings_of(const Json& json) {
     seen.at = member(entry, "at").is_number_integer() ? member(entry, "at").get<std::int64_t>() : 0;
     seen.address = text_of(member(entry, "address"));
     seen.version = text_of(member(entry, "version"));
+    seen.offers = text_of(member(entry, "offers"));
     for (const auto& port : member(entry, "ports")) seen.ports.push_back(port_of(port));
   }
   return sightings;

@@ -19,7 +19,8 @@ struct Sighting {
   std::int64_t at = 0;     // in seconds since 1970
   std::string address;
   std::string version;
-  std::vector<std::uint16_t> ports;
+  std::vector<std::uint16_t> ports;  // the first of its TCP ports
+  std::string offers;                // as written, with ranges and UDP
 };
 
 // By the fingerprint of the agent's key in hex, so that an agent does not inherit from another that had its name.

@@ -19,7 +19,7 @@ Welcome welcome_for(const config::Config& config, const tls::Secret& marker) {
   for (const auto& route : config.routes) {
     for (const auto& map : route.ports) {
       for (const auto& bind : route.binds) {
-        if (route.has_agent_target() && welcome.listeners.size() < kMaxListenersTold)
+        if (route.has_agent_target() && map.is_single_tcp() && welcome.listeners.size() < kMaxListenersTold)
           welcome.listeners.push_back({.address = bind.address, .port = map.listen});
       }
     }
@@ -29,7 +29,7 @@ Welcome welcome_for(const config::Config& config, const tls::Secret& marker) {
 
 }  // namespace
 
-// Provides, as destinations, the connected agents that offer one port of one route.
+// Provides, as destinations, the connected agents that offer one port of one route, or any of a range.
 class Gateway::AgentProvider final : public target::Provider {
   static const std::string& name_of(const target::Destination& destination) {
     return std::get<std::string>(destination);
@@ -40,14 +40,19 @@ class Gateway::AgentProvider final : public target::Provider {
     static const decltype(agents_) none;
     const auto matches = [this, offering](const auto& entry) {
       return (name_.empty() || entry.first == name_) && entry.second->online() &&
-             entry.second->offers(port_) == offering;
+             entry.second->offers(ports_) == offering;
     };
     return (gateway_ == nullptr ? none : gateway_->agents_) | std::views::filter(matches) | std::views::keys;
   }
 
  public:
-  AgentProvider(Gateway* gateway, const config::RouteConfig& route, std::string name, std::uint16_t port)
-      : gateway_(gateway), encrypt_(route.encrypt), resume_(route.resume), name_(std::move(name)), port_(port) {}
+  AgentProvider(Gateway* gateway, config::Encryption encrypt, Duration resume, std::string name,
+                const config::PortMap& ports)
+      : gateway_(gateway), encrypt_(encrypt), resume_(resume), name_(std::move(name)), ports_(ports) {}
+
+  [[nodiscard]] std::shared_ptr<Provider> for_port(std::uint16_t port) const override {
+    return std::make_shared<AgentProvider>(gateway_, encrypt_, resume_, name_, ports_.only(port));
+  }
 
   [[nodiscard]] const std::vector<target::Destination>& destinations() const override {
     // Callers still hold the returned list when this is called again, so replace it only if the agents have changed.
@@ -62,12 +67,19 @@ class Gateway::AgentProvider final : public target::Provider {
     auto others = connected(false);
     if (others.empty())
       return name_.empty() ? "no agent is connected" : fmt::format("agent {} is not connected", name_);
-    return fmt::format("agent {0} does not offer port {1}; start it with -p {1}", others.front(), port_);
+    return gateway_->agents_.at(others.front())->why_not_offered(ports_);
   }
 
   target::DialResult connect(const target::Destination& destination, std::uint16_t port,
                              const target::ClientInfo& client_info) override {
     return gateway_->agents_.at(std::get<std::string>(destination))->open(port, encrypt_, resume_, client_info);
+  }
+
+  net::DatagramChannel::Opened open_channel(const target::Destination& destination, std::uint16_t port,
+                                            const target::FlowInfo& flow) override {
+    auto channel = gateway_->agents_.at(name_of(destination))->open_flow(port, flow);
+    if (!channel) return std::unexpected(Error::protocol());
+    return channel;
   }
 
   // Sends nothing: the agent writes the PROXY header to the target.
@@ -94,13 +106,13 @@ class Gateway::AgentProvider final : public target::Provider {
   config::Encryption encrypt_;
   Duration resume_;
   std::string name_;
-  std::uint16_t port_;
+  config::PortMap ports_;
   mutable std::vector<target::Destination> destinations_;
 };
 
 discovery::Providers::MakeForAgent Gateway::providers(Gateway* gateway) {
-  return [gateway](const config::AgentTarget& spec, const config::RouteConfig& route, std::uint16_t port) {
-    return std::make_unique<AgentProvider>(gateway, route, spec.agent, port);
+  return [gateway](const config::AgentTarget& spec, const config::RouteConfig& route, const config::PortMap& ports) {
+    return std::make_unique<AgentProvider>(gateway, route.encrypt, route.resume, spec.agent, ports);
   };
 }
 

@@ -38,6 +38,7 @@ class GatewaySession final : public Session {
   void on_frame(const Welcome& /*ignored*/) {}
   void on_frame(const Ticket& /*ignored*/) {}
   void on_frame(const Open& /*ignored*/) {}
+  void on_frame(const OpenFlow& /*ignored*/) {}
 
   void dispatch(const Frame& frame) override;
   [[nodiscard]] bool is_valid(StreamId id) const override { return id != 0 && id <= last_stream(); }

@@ -51,18 +51,40 @@ GatewaySession::Options RemoteAgent::options() const {
 }
 
 std::string RemoteAgent::offer_text() const {
-  std::vector<std::string> ports;
-  for (const auto port : login_.ports) {
-    if (ports.size() < kMaxPortsShown) ports.push_back(std::to_string(port));
-  }
-  return fmt::format("it offers {}{}{}", join(ports), ports.size() < login_.ports.size() ? " and more" : "",
-                     routes().empty() ? ", but no route leads to it" : "");
+  auto all = config::as_ranges(login_.ports, config::Protocol::tcp);
+  std::ranges::copy(config::as_ranges(login_.udp_ports, config::Protocol::udp), std::back_inserter(all));
+  return list_text(std::span(all).first(std::min(all.size(), kMaxPortsShown))) +
+         (all.size() > kMaxPortsShown ? " and more" : "");
+}
+
+std::string RemoteAgent::version() const {
+  static constexpr std::size_t kMaxVersion = 32;
+  return login_.version.empty() ? "0.1.0" : printable(login_.version.substr(0, kMaxVersion));
+}
+
+bool RemoteAgent::offers(const config::PortMap& ports) const {
+  const auto& offered = ports.is_udp() ? login_.udp_ports : login_.ports;
+  const auto first = std::ranges::lower_bound(offered, ports.listen);
+  return first != offered.end() && ports.contains(*first, ports.is_udp());
+}
+
+std::string RemoteAgent::why_not_offered(const config::PortMap& ports) const {
+  if (ports.is_udp() && !carries_udp())
+    return fmt::format("{0} is towline {1}, which carries no UDP; upgrade it, and start it with -p {2}", label(),
+                       version(), ports.text());
+  return fmt::format("{0} does not offer port {1}; start it with -p {1}", label(), ports.text());
+}
+
+void RemoteAgent::set_login(const Login& login) {
+  login_ = login;
+  login_.secret.clear();
+  std::ranges::sort(login_.ports);
+  std::ranges::sort(login_.udp_ports);
 }
 
 void RemoteAgent::log_in(GatewayListener::AcceptedLink link, const Login& login, Welcome welcome) {
   const bool same_process = session() != nullptr && login.process == login_.process;
-  login_ = login;  // even the same process may have upgraded, and offer other ports
-  login_.secret.clear();
+  set_login(login);  // even the same process may have upgraded, and offer other ports
   address_ = link.peer.address.text();
   if (!same_process) {
     send(Goodbye{
@@ -72,7 +94,12 @@ void RemoteAgent::log_in(GatewayListener::AcceptedLink link, const Login& login,
     session_id_ = tls::random_secret();
     begin_session(std::make_unique<GatewaySession>(session_callbacks(), pool(), options()));
   }
-  login_log_.write(log::Level::info, fmt::format("{}: connected from {}; {}", label(), link.peer.text(), offer_text()));
+  login_log_.write(log::Level::info, fmt::format("{}: connected from {}; it offers {}{}", label(), link.peer.text(),
+                                                 offer_text(), routes().empty() ? ", but no route leads to it" : ""));
+  for (const auto* route : routes()) {
+    const auto udp = std::ranges::find_if(route->ports, &config::PortMap::is_udp);
+    if (udp != route->ports.end() && !carries_udp()) login_log_.write(log::Level::warning, why_not_offered(*udp));
+  }
   welcome.session = session_id_;
   link.framed.send(welcome);
   adopt(std::move(link.framed));
@@ -85,14 +112,14 @@ void RemoteAgent::on_change() {
 }
 
 void RemoteAgent::update(Sighting& seen) const {
-  static constexpr std::size_t kMaxVersion = 32;
   static constexpr std::size_t kMaxPorts = 100;  // so that the file stays under its limit with every agent in it
   if (address_.empty()) return;
   seen = {.connected = online(),
           .at = std::chrono::system_clock::to_time_t(online() ? std::chrono::system_clock::now() : changed_at_),
           .address = address_,
-          .version = login_.version.empty() ? "0.1.0" : printable(login_.version.substr(0, kMaxVersion)),
-          .ports = login_.ports};
+          .version = version(),
+          .ports = login_.ports,
+          .offers = offer_text()};
   seen.ports.resize(std::min(seen.ports.size(), kMaxPorts));
 }
 
@@ -108,7 +135,7 @@ std::optional<SavedRemoteAgent> RemoteAgent::save() {
 }
 
 void RemoteAgent::restore(const SavedRemoteAgent& saved, net::RestoredSockets& sockets) {
-  login_ = saved.login;
+  set_login(saved.login);
   session_id_ = saved.session_id;
   auto restored = options();
   restored.terms = saved.session.terms_with(config_->resume_window);
@@ -132,6 +159,14 @@ bool RemoteAgent::redeem(GatewayListener::AcceptedLink& link, const tls::Secret&
 std::unique_ptr<net::Socket> RemoteAgent::open(std::uint16_t port, Encryption encrypt, Duration resume,
                                                const target::ClientInfo& client_info) {
   return session()->open(port, std::max(encrypt, login_.encrypt), resume, client_info);
+}
+
+std::unique_ptr<net::DatagramChannel> RemoteAgent::open_flow(std::uint16_t port, const target::FlowInfo& flow) {
+  return session()->add_flow({.flow = flow.id,
+                              .port = port,
+                              .timeout_ms = static_cast<std::uint64_t>(flow.timeout.count()),
+                              .one_way = flow.one_way,
+                              .client_info = flow.client});
 }
 
 }  // namespace towline::tunnel

@@ -30,13 +30,15 @@ class RemoteAgent final : public SessionDriver {
   void update(Sighting& seen) const;
 
   [[nodiscard]] const tls::Digest& key() const { return key_; }
-  [[nodiscard]] bool offers(std::uint16_t port) const {
-    return login_.ports.end() != std::ranges::find(login_.ports, port);
-  }
+  // Whether it offers any of these ports.
+  [[nodiscard]] bool offers(const config::PortMap& ports) const;
+  // Why it does not, and what to do.
+  [[nodiscard]] std::string why_not_offered(const config::PortMap& ports) const;
   [[nodiscard]] bool expects_login() const { return session() != nullptr && session()->expects_login(); }
   // Opens a stream to `port` on the agent, which must be online.
   std::unique_ptr<net::Socket> open(std::uint16_t port, config::Encryption encrypt, Duration resume,
                                     const target::ClientInfo& client_info);
+  std::unique_ptr<net::DatagramChannel> open_flow(std::uint16_t port, const target::FlowInfo& flow);
 
  private:
   void on_change() override;
@@ -47,13 +49,16 @@ class RemoteAgent final : public SessionDriver {
   [[nodiscard]] GatewaySession::Options options() const;
   [[nodiscard]] std::vector<const config::RouteConfig*> routes() const;
   [[nodiscard]] std::string offer_text() const;
+  [[nodiscard]] bool carries_udp() const { return (login_.capabilities & Capability::datagrams) != 0; }
+  [[nodiscard]] std::string version() const;
+  void set_login(const Login& login);
 
   const std::shared_ptr<const config::Config>& config_;  // the gateway's, which a reload replaces
   std::string name_;
   tls::Digest key_;
   std::size_t pending_capacity_;
   std::function<void()> on_change_;
-  Login login_;
+  Login login_;  // with its ports sorted
   std::string address_;
   std::chrono::system_clock::time_point changed_at_;
   tls::Secret session_id_{};

@@ -18,11 +18,12 @@ constexpr std::uint16_t kVersion = 1;
 constexpr std::size_t kMaxFrame = std::size_t{16} * 1024;
 
 using StreamId = std::uint64_t;
+using FlowId = std::uint64_t;
 using LinkId = std::uint64_t;
 
 // What an end can do beyond release 0.1.0, as bits in its Login or Welcome. Each is used only if both ends have it.
-enum Capability : std::uint8_t { shared_link = 1U << 0U };
-constexpr std::uint32_t kCapabilities = Capability::shared_link;
+enum Capability : std::uint8_t { shared_link = 1U << 0U, datagrams = 1U << 1U };
+constexpr std::uint32_t kCapabilities = Capability::shared_link | Capability::datagrams;
 
 // In a Status, says that the stream's bytes go in Data frames on the control link.
 constexpr LinkId kSharedLink = ~LinkId{0};
@@ -56,7 +57,7 @@ struct UnknownFrame {
 struct Login {
   static constexpr std::uint8_t kType = 1;
   static auto fields(auto& f) { return std::tie(f.process, f.secret, f.window, f.encrypt, f.ports); }
-  static auto optional_fields(auto& f) { return std::tie(f.capabilities, f.version); }
+  static auto optional_fields(auto& f) { return std::tie(f.capabilities, f.version, f.udp_ports); }
 
   tls::Secret process{};
   std::string secret;  // the token's secret; empty once the agent knows that it is enrolled
@@ -65,6 +66,7 @@ struct Login {
   std::vector<std::uint16_t> ports;
   std::uint32_t capabilities = 0;
   std::string version;  // the program's; 0.1.0 sends none
+  std::vector<std::uint16_t> udp_ports;
 };
 
 // Answers a Login, and is repeated after each reload.
@@ -211,9 +213,40 @@ struct Upgrading {
   static auto fields(auto& /*f*/) { return std::tie(); }
 };
 
+// Comes before a flow's first Datagram after each login. The agent ignores it if it has the flow.
+struct OpenFlow {
+  static constexpr std::uint8_t kType = 15;
+  static auto fields(auto& f) { return std::tie(f.flow, f.port, f.timeout_ms, f.one_way, f.client_info); }
+
+  FlowId flow = 0;
+  std::uint16_t port = 0;
+  std::uint64_t timeout_ms = 0;
+  bool one_way = false;
+  target::ClientInfo client_info;
+};
+
+// A datagram, or a part of one that is too large for a frame. No other Datagram comes between its parts.
+struct Datagram {
+  static constexpr std::uint8_t kType = 16;
+  static auto fields(auto& f) { return std::tie(f.flow, f.more, f.bytes); }
+
+  FlowId flow = 0;
+  bool more = false;       // the next Datagram goes on with this one
+  std::string_view bytes;  // as in Data
+};
+
+// The sender does not have this flow, or no longer.
+struct CloseFlow {
+  static constexpr std::uint8_t kType = 17;
+  static auto fields(auto& f) { return std::tie(f.flow, f.fault); }
+
+  FlowId flow = 0;
+  std::string fault;  // empty unless the agent's target has failed
+};
+
 // A frame that is added here does not compile until both GatewaySession and AgentSession handle it.
 using Frame = std::variant<UnknownFrame, Login, Welcome, Goodbye, Ping, Pong, Ticket, Claim, Discard, Open, Status,
-                           Refuse, Forget, Data, Upgrading>;
+                           Refuse, Forget, Data, Upgrading, OpenFlow, Datagram, CloseFlow>;
 
 void encode(const Frame& frame, std::string& out);
 // Removes one frame from the front of `bytes`. Returns nullopt if it is incomplete, and an error if it is malformed.

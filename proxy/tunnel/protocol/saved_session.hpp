@@ -37,8 +37,15 @@ struct SavedTunnelStream {
   bool read_to_end = false;
 };
 
+struct SavedTunnelFlow {
+  static auto fields(auto& r) { return std::tie(r.open, r.user); }
+
+  OpenFlow open;
+  net::SocketId user = 0;
+};
+
 struct SavedSession {
-  static auto fields(auto& r) { return std::tie(r.terms, r.last_stream, r.streams); }
+  static auto fields(auto& r) { return std::tie(r.terms, r.last_stream, r.streams, r.flows); }
 
   // The peer goes on acknowledging by the window that it was first told, so the window may grow but not shrink.
   [[nodiscard]] SessionTerms terms_with(std::uint64_t window) const {
@@ -50,6 +57,7 @@ struct SavedSession {
   SessionTerms terms;
   StreamId last_stream = 0;
   std::vector<SavedTunnelStream> streams;
+  std::vector<SavedTunnelFlow> flows;
 };
 
 // An agent, as its gateway sees it.

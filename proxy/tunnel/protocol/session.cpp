@@ -7,7 +7,12 @@
 namespace towline::tunnel {
 
 Session::Session(Callbacks& owner, ReplayPool& pool, const Terms& terms, TunnelStream::Options stream_options)
-    : owner_(owner), pool_(pool), terms_(terms), stream_options_(stream_options), ticked_at_(owner.now()) {
+    : owner_(owner),
+      pool_(pool),
+      terms_(terms),
+      stream_options_(stream_options),
+      datagrams_(stream_options.faces_client, [this] { schedule_pending(); }),
+      ticked_at_(owner.now()) {
   static constexpr std::size_t kAcknowledgementsPerWindow = 8;
   stream_options_.window = terms.our_window;
   stream_options_.can_share = (terms.capabilities & Capability::shared_link) != 0;
@@ -17,6 +22,7 @@ Session::Session(Callbacks& owner, ReplayPool& pool, const Terms& terms, TunnelS
 void Session::connect() {
   close_idle_links();
   connected_ = true;
+  datagrams_.set_connected(true);
   silent_ = false;
   heard_at_ = next_beat_ = owner_.now();
   round_trip_ = peer_upgrades_until_ = login_due_ = Duration{0};
@@ -28,6 +34,7 @@ void Session::connect() {
 void Session::disconnect() {
   connected_ = false;
   close_idle_links();
+  datagrams_.set_connected(false);
   on_offline();
   watch_all();
   for (auto& [id, stream] : streams_) stream.on_control_link_lost();
@@ -36,6 +43,7 @@ void Session::disconnect() {
 void Session::end(const std::string& reason) {
   connected_ = false;
   close_idle_links();
+  datagrams_.close_all();
   on_end(reason);
   for (auto& [id, stream] : streams_) stream.abort(Error::aborted(), "");
   run_pending();
@@ -244,10 +252,12 @@ void Session::run_pending(TunnelStream& stream) {
   if (stream.has_data() && !std::exchange(stream.queued.sending, true)) sending_[0].push_back(stream.open().stream);
 }
 
-// Sends one frame for each stream in turn, while the link has room.
+// Sends one frame for each stream in turn, while the link has room. Datagrams get as much as each such frame.
 void Session::send_data() {
   auto& [fresh, busy] = sending_;
-  while (connected_ && (!fresh.empty() || !busy.empty()) && owner_.has_room()) {
+  while (connected_ && (!fresh.empty() || !busy.empty() || datagrams_.has_queued()) && owner_.has_room()) {
+    datagrams_.send_some([this](const Frame& frame) { send(frame); });
+    if (fresh.empty() && busy.empty()) continue;
     auto& queue = busy.empty() || (!fresh.empty() && ++sending_turn_ % 2 == 0) ? fresh : busy;
     const auto found = streams_.find(queue.front());
     queue.pop_front();

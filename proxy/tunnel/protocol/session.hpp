@@ -5,6 +5,7 @@
 
 #include "proxy/net/saved_sockets.hpp"
 #include "proxy/os/log.hpp"
+#include "proxy/tunnel/protocol/datagram_mux.hpp"
 #include "proxy/tunnel/protocol/tunnel_stream.hpp"
 
 namespace towline::tunnel {
@@ -53,6 +54,8 @@ class Session : TunnelStream::Callbacks {
   void schedule_pending();
   // Resets every stream.
   void end(const std::string& reason);
+  // The channel of a new UDP flow. Null if the session has that flow.
+  std::unique_ptr<net::DatagramChannel> add_flow(const OpenFlow& open) { return datagrams_.add(open); }
   SavedSession save();
   // Fills a new session, which is then as after the loss of its links. The users' sockets are added to `sockets`.
   void restore(const SavedSession& saved, net::RestoredSockets& sockets);
@@ -79,6 +82,8 @@ class Session : TunnelStream::Callbacks {
   void on_frame(const Forget& forget);
   void on_frame(const Data& data);
   void on_frame(const Upgrading& upgrading);
+  void on_frame(const Datagram& datagram) { datagrams_.receive(datagram); }
+  void on_frame(const CloseFlow& close) { datagrams_.receive(close); }
   void on_frame(const UnknownFrame& /*skipped*/) {}
 
   TunnelStream& add_stream(const Open& open);
@@ -137,6 +142,7 @@ class Session : TunnelStream::Callbacks {
   std::map<StreamId, TunnelStream> streams_;
   // Removed streams keep their links open until their last frames have been flushed.
   std::vector<std::map<StreamId, TunnelStream>::node_type> removed_;
+  DatagramMux datagrams_;
   std::deque<StreamId> pending_;
   // Streams with Data to send: [0] those that had none before, [1] those with more after their turn. The two queues
   // alternate, so a small message does not wait for every busy stream.

@@ -14,6 +14,12 @@ constexpr std::size_t kDataBatch = std::size_t{15} * 1024;
 constexpr int kBatchesPerIteration = 16;
 constexpr unsigned kPeerLogBurst = 8;
 
+std::size_t payload_size(const Frame& frame) {
+  if (const auto* datagram = std::get_if<Datagram>(&frame)) return datagram->bytes.size();
+  const auto* data = std::get_if<Data>(&frame);
+  return data == nullptr ? 0 : data->bytes.size();
+}
+
 }  // namespace
 
 SessionDriver::SessionDriver(event::Loop& loop, ReplayPool& pool, std::string label)
@@ -87,8 +93,7 @@ void SessionDriver::on_ready() {
       return;
     }
     session_->receive(*frame);
-    const auto* data = std::get_if<Data>(&*frame);
-    cost += kFrameCost + (data == nullptr ? 0 : data->bytes.size());
+    cost += kFrameCost + payload_size(*frame);
     if (cost >= kReadPerIteration) link_.socket()->yield();
   }
   // On a slow path, one frame can take seconds to arrive.

@@ -67,7 +67,7 @@ std::size_t Session::memory_held() const {
 }
 
 SavedSession Session::save() {
-  SavedSession saved{.terms = terms_, .last_stream = last_stream_, .streams = {}};
+  SavedSession saved{.terms = terms_, .last_stream = last_stream_, .streams = {}, .flows = datagrams_.save()};
   saved.streams.reserve(streams_.size());
   for (auto& [id, stream] : streams_) {
     if (!stream.abort_reason()) saved.streams.push_back(stream.save());
@@ -84,6 +84,7 @@ void Session::restore(const SavedSession& saved, net::RestoredSockets& sockets) 
     sockets.add(record.user, stream.restore(record, owner_.now()));
     on_restore(stream);
   }
+  for (const auto& [open, user] : saved.flows) sockets.add_channel(user, datagrams_.add(open));
 }
 
 }  // namespace towline::tunnel

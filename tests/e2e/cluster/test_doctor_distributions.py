@@ -6,9 +6,10 @@ import re
 from pathlib import Path
 
 import pytest
-from support.doctor import CLUSTER_INFO, NO_ENTRY, READY, advertising, doctor
+from support.doctor import CLUSTER_INFO, ENDPOINTS, NO_ENTRY, READY, advertising, doctor
 from support.pki import Identity, kubeconfig
 from support.towline import native, run
+from support.resolver import Resolver
 from support.sockets import fresh_address
 
 pytestmark = pytest.mark.linux
@@ -267,3 +268,58 @@ def test_another_controller_of_the_same_cluster_may_answer_on_8132(controller):
     k0s.serve(6443, pages=k0s.pages)
     k0s.serve(8132, k0s.ca.issue("second", "CN=kubernetes", k0s.host, key_id=True))
     assert not doctor(k0s.host)[1] and not doctor(k0s.host, *k0s.kubeconfig())[1]
+
+
+def flannel(address, backend="vxlan"):
+    return {"flannel.alpha.coreos.com/public-ip": address, "flannel.alpha.coreos.com/backend-type": backend}
+
+
+def test_the_pod_network_is_judged_by_the_address_that_each_node_announces(own_network, controller):
+    """In this network, only loopback can be reached."""
+    cluster, lan, hidden = controller("kubeadm"), "127.0.0.9", "172.29.77.2"
+
+    def judge(*flags, **nodes):
+        cluster.has_nodes(**{name: (200, "ok") for name in nodes})
+        for item, (address, annotations) in zip(cluster.pages[NODES][1]["items"], nodes.values()):
+            item["metadata"]["annotations"] = annotations
+            item["status"]["addresses"] = [{"type": "InternalIP", "address": address}]
+        report = doctor(cluster.host, *cluster.kubeconfig(), *flags)[0]
+        return next((f"{check['status']}: {check['detail']}\n{check['fix']}" for check in report["checks"]
+                     if check["name"] in ("pod network", "--for pods")), None)
+
+    worker, relayed = (lan, flannel(lan)), (hidden, flannel(cluster.host))
+    assert re.match(rf"failed: flannel's vxlan .* to wsl \({hidden}\), which the other nodes cannot reach.*\n.*vxlan.*\n"
+                    rf"  kubectl annotate node wsl .*overwrite={cluster.host}\n", judge(a=worker, wsl=(hidden, flannel(hidden))))
+    assert "annotate node NODE " in judge(**{"a": worker, "$(reboot)": (hidden, flannel(hidden))})
+    assert re.match("ok: .* for wsl to the relay", judge(a=worker, wsl=relayed))
+    assert "serves a node already" in judge(a=worker, wsl=relayed, vm=("10.0.0.2", flannel("10.0.0.2")))
+    assert re.match("failed: .* announce one address\nOne address", judge(a=worker, wsl=relayed, vm=relayed))
+    assert "The relay's host is a node" in judge(host=(cluster.host, flannel(cluster.host)), wsl=relayed)
+    assert "the backend vxlan" in judge(a=(lan, flannel(lan, "host-gw")), wsl=(hidden, flannel(hidden, "host-gw")))
+    calico = {name: (address, {"projectcalico.org/IPv4Address": f"{address}/24",
+                               "projectcalico.org/IPv4VXLANTunnelAddr": "10.244.0.1"})
+              for name, address in (("a", lan), ("wsl", hidden))}
+    assert re.match("failed: Calico's VXLAN .*\n.*has itself", judge(**calico))
+    assert judge(a=("10.1.0.2", flannel("10.1.0.2")), wsl=(hidden, flannel(hidden))).startswith("note: not checked")
+    assert judge("--for=kubectl", a=worker, wsl=(hidden, flannel(hidden))).startswith("note: flannel")
+    assert judge(a=(lan, {}), wsl=(hidden, {})) is None and "two nodes" in judge("--for=pods", a=worker)
+    cluster.pages["/apis/apps/v1/namespaces/kube-system/daemonsets/kube-router"] = (200, {})
+    assert re.match("failed: kube-router's .*\nThat cannot be relayed.*\nUse flannel", judge(a=(lan, {}), wsl=(hidden, {})))
+
+
+@pytest.mark.parametrize("rest", ["none", "another cluster", "this cluster"])
+def test_it_says_that_a_name_cannot_help_pods(own_network, controller, managed, https, tmp_path, rest):
+    cluster, relay, names = controller("kubeadm", "controller", "kubernetes"), managed(), Resolver(tmp_path)
+    others = {"none": [], "another cluster": [https(cluster.stranger("kubernetes"))], "this cluster": [cluster.api]}[rest]
+    relay.write(relay.route(cluster.api, sni="controller"), *map(relay.route, others)).start()
+    names.point(relay.host)
+    cluster.pages.update(advertising("controller", relay.address[1]))
+    cluster.pages[ENDPOINTS] = advertising(*relay.address)[ENDPOINTS]
+    address = f"controller:{relay.address[1]}"
+    report, failed = doctor(address, *cluster.kubeconfig(f"https://{address}"), "--preset=vxlan", prefix=names.prefix)
+    assert report["uses"]["kubectl"]["verdict"] == "works" and "4789/vxlan, 8472/vxlan, since" in report["not_checked"][-1]
+    if rest == "this cluster":
+        assert not failed and "routing by name" not in str(report)
+    else:
+        assert list(failed) == ["Endpoints"] and re.search("routed by name.*\n.*without `sni`", failed["Endpoints"])
+        assert "pods dial the API by address" in detail(report, "routing by name")

@@ -10,7 +10,7 @@ import socket
 import pytest
 from support.middlebox import Middlebox
 from support.towline import native
-from support.tunnel import make_busy
+from support.tunnel import make_busy, open_stream
 from support.sockets import (MIB, PATIENCE, assert_round_trip, background, client_hello, fill, is_dialled, random_bytes,
                              read_exactly, read_to_end, reset, same, send_and_end, served_by, transfer, wait_for,
                              was_reset)
@@ -28,15 +28,6 @@ def behind(gateway, server, cleanup):
         return outside, path, target
 
     return behind
-
-
-def open_stream(outside, listener, start=b"plain"):
-    client = outside.connect()
-    client.sendall(start)
-    target = listener.accept()
-    assert read_exactly(target, len(start)) == start
-    assert_round_trip(client, target)
-    return client, target
 
 
 @pytest.mark.parametrize("start_bytes", [HELLO, b"plain"], ids=["tls", "plain"])
@@ -349,29 +340,3 @@ def test_a_crowd_far_past_either_ends_descriptor_limit_is_served_in_turn(gateway
         with listener.accept() as target:
             target.sendall(read_to_end(target)[0])
     assert [read_to_end(client) for client in clients] == [(b"%d" % number, "fin") for number in range(80)]
-
-
-def test_the_agent_dials_through_a_proxy_unless_no_proxy_names_the_gateway(gateway, server, cleanup):
-    outside, listener, heads = gateway().start(), server().listen(), []
-    password = "Proxy-Authorization: Basic " + base64.b64encode(b"me:s3cr@t").decode()
-
-    def answer(head):
-        heads.append(head)
-        return "HTTP/1.1 200 OK\r\nVia: x\r\n\r\n" if password in head else "HTTP/1.1 407 \x1b[2JWho?\r\n\r\n"
-
-    proxy = "%s:%d" % cleanup.enter_context(contextlib.closing(Middlebox(outside.listen_address, answer))).address
-    refused = outside.agent("--token", outside.invite("anonymous"), listener.label, home="anonymous",
-                            env={**os.environ, "https_proxy": proxy})
-    refused.wait_log(r"cannot connect through the proxy .*407 \\x1b\[2JWho.*USER:PASSWORD@")
-    listener.accept()
-    refused.close()
-
-    # Only the proxy can resolve the name.
-    agent = outside.join(listener, via=("gateway.invalid", 7443),
-                         env={**os.environ, "HTTPS_PROXY": f"http://me:s3cr%40t@{proxy}/"})
-    background(transfer, *open_stream(outside, listener), random_bytes(MIB)).result(PATIENCE)
-    assert heads[-1].startswith("CONNECT gateway.invalid:7443 HTTP/1.1\r\n")
-    assert "s3cr" not in agent.log
-
-    direct = outside.join(listener, name="direct", env={**os.environ, "HTTPS_PROXY": proxy, "NO_PROXY": "127.0.0.0/8"})
-    assert "proxy" not in direct.log.split("connected as")[1]

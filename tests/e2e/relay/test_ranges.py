@@ -1,0 +1,97 @@
+"""Port ranges."""
+
+import json
+import re
+
+import pytest
+from support.managed_relay import fresh_name, status
+from support.sockets import assert_round_trip, connect, fresh_address, is_dialled, read_to_end
+from support.towline import run
+from support.udp import PORT, TARGET_PORT, exchange
+from support.upgrades import upgrade
+
+FIRST = 14000  # on addresses of the test's own
+
+
+def test_a_range_is_one_line_everywhere_and_is_not_probed(managed, server, udp):
+    relay, host, near, far = managed(), fresh_address(), f"{PORT}-{PORT + 9}", f"{TARGET_PORT}-{TARGET_PORT + 9}"
+    targets = [server(host, 15000 + offset).listen() for offset in (0, 4, 9)]
+    relay.write(relay.route(to=host, ports=["14000 - 14009:15000\u201315009", f"{near}:{far}/udp"])).start()
+    assert re.findall(r"\S+ -> .*", relay.log) == [f"{relay.host}:14000-14009 -> {host}:15000-15009",
+                                                   f"{relay.host}:{near}/udp -> {host}:{far}/udp"]
+    assert relay.status()["ready"] and not any(map(is_dialled, targets))
+    for target in targets:
+        assert_round_trip(connect((relay.host, target.port - 1000)), target.accept())
+    exchange(udp(to=(relay.host, PORT + 7)), udp(host, TARGET_PORT + 7))
+    assert [(each["listen"], each["streams"]["total"], [(one["target"], one["health"]) for one in each["targets"]])
+            for each in relay.status()["routes"]] == [
+        (f"{relay.host}:14000-14009", 3, [(f"{host}:15000-15009", "up")]),
+        (f"{relay.host}:{near}/udp", 1, [(f"{host}:{far}/udp", "up")])]
+    assert relay.get("/metrics")[1].count("towline_streams_open{") == 2
+
+
+def test_a_closed_port_does_not_count_against_the_rest(managed, server):
+    relay, hosts = managed(), [fresh_address(), fresh_address()]
+    targets = [server(host, FIRST).listen() for host in hosts]
+    relay.write(relay.route(to=hosts, ports="14000-14099", hold="0s")).start()
+    for port in range(FIRST + 1, FIRST + 100):
+        assert read_to_end(connect((relay.host, port))) == (b"", "fin")
+    for target in targets * 2:
+        assert_round_trip(connect((relay.host, FIRST)), target.accept())
+    assert relay.status()["broken"] == [] and relay.log.count("warning") <= 2
+
+
+def test_a_taken_port_is_skipped_until_a_reload_finds_it_free(managed, server):
+    relay, host = managed(), fresh_address()
+    taken = [server(relay.host, port).listen() for port in (FIRST, FIRST + 3, FIRST + 4)]
+    relay.write(relay.route(to=host, ports="14000-14009")).start()
+    assert f"skipping 14000, 14003-14004 of the range 14000-14009 on {relay.host}: address already in use" in relay.log
+    target = server(host, FIRST + 1).listen()
+    assert_round_trip(*(stream := (connect((relay.host, FIRST + 1)), target.accept())))
+    taken[0].close()
+    relay.reload()
+    target = server(host, FIRST).listen()
+    assert_round_trip(connect((relay.host, FIRST)), target.accept())
+    assert_round_trip(*stream)
+    second = run("forward", host, "--bind", relay.host, "-p", "14000-14009")
+    assert second.returncode == 1 and f"cannot listen on any of {relay.host}:14000-14009" in second.stderr
+
+
+@pytest.mark.linux
+def test_the_node_ports_go_through_a_tunnel_and_an_upgrade(own_network, gateway, server):
+    name, host = fresh_name(), fresh_address()
+    outside = gateway("--preset=nodeports", "--name", name, "--no-probe")
+    outside.address = (outside.address[0], 6443)
+    outside.start()
+    agent = outside.join(flags=[host, "--preset=nodeports", "-p53/udp", "--no-probe"])
+    offers = "6443, 30000-32767, 53/udp"
+    assert f"it offers {offers}" in outside.log
+    assert len(re.findall("offers port", agent.log)) == 3
+    assert json.loads(outside.command("agents", "--json").stdout)["agents"][0]["offers"] == offers
+    streams = []
+    for port in (*range(30000, 32768, 20), 32767):
+        target = server(host, port).listen()
+        streams.append((connect((outside.address[0], port)), target.accept()))
+        assert_round_trip(*streams[-1])
+    for process in (outside.process, agent):
+        assert upgrade(process)[1] == 0
+        for stream in streams:
+            assert_round_trip(*stream)
+    route = next(each for each in status(name)["routes"] if each["listen"].endswith(":30000-32767"))
+    assert route["streams"]["total"] == len(streams) and [each["removed"] for each in route["targets"]] == [False]
+
+
+def test_an_agent_may_offer_a_part_of_a_range(gateway, server):
+    host, outside = fresh_address(), gateway("-p14000-14009", "--hold=0s").start()
+    outside.join(flags=[host, "-p14005-14006:15005-15006", "--no-probe"])
+    target = server(host, 15006).listen()
+    assert_round_trip(connect((outside.address[0], 14006)), target.accept())
+    assert read_to_end(connect((outside.address[0], 14007))) == (b"", "fin")
+    outside.wait_log("does not offer port 14007; start it with -p 14007")
+
+
+@pytest.mark.linux
+def test_a_range_that_leads_into_itself_is_refused():
+    host = fresh_address()
+    result = run("forward", host, "--bind", host, "-p", "14000-14009:13991-14000")
+    assert result.returncode == 2 and f"target {host}:14000 leads back to this relay" in result.stderr

@@ -1,0 +1,385 @@
+"""UDP, directly and through a tunnel."""
+
+import contextlib
+import json
+import re
+import socket
+import struct
+
+import pytest
+from cluster import CONTROLLER, HOST, Networks
+from support.managed_relay import fresh_name, status
+from support.middlebox import Middlebox
+from support.needs import need_programs
+from support.sockets import (MIB, assert_round_trip, background, connect, fresh_address, random_bytes, transfer,
+                             wait_for)
+from support.towline import SANITIZED, run
+from support.udp import PORT, TARGET_PORT, Udp, exchange
+from support.upgrades import resident_kib, upgrade
+
+LISTEN, OFFER = f"{PORT}/udp", f"{PORT}:{TARGET_PORT}/udp"
+UDP_SEGMENT = 103
+
+
+class Path:
+    """The processes between a client and a target: the one that listens, and then any agent."""
+
+    def __init__(self, name, address, *processes):
+        self.name, self.address, self.processes = name, address, processes
+        self.first, self.last = processes[0], processes[-1]
+
+    def route(self, suffix="/udp"):
+        return next(each for each in status(self.name)["routes"] if each["listen"].endswith(suffix))
+
+    def flows(self):
+        streams = json.loads(run("streams", "--json", "--name", self.name).stdout)["streams"]
+        return [each for each in streams if each["protocol"] == "udp"]
+
+
+@pytest.fixture(params=["direct", "tunnel"])
+def path_to(request, start, gateway):
+    """Relays PORT to TARGET_PORT of `host`. `flags` go to the process that listens."""
+    def path_to(host, *flags, ports=OFFER, **options):
+        name = fresh_name()
+        if request.param == "direct":
+            front = fresh_address()
+            relay = start("forward", host, "--bind", front, "-p", ports, "--name", name, "--log-level=debug",
+                          "--no-probe", *flags, **options)
+            return Path(name, (front, PORT), relay)
+        outside = gateway("-p", re.sub(r":[\d-]+", "", ports), "--name", name, "--no-probe", *flags).start(**options)
+        agent = outside.join(flags=[host, "-p", ports, "--no-probe"], **options)
+        return Path(name, (outside.address[0], PORT), outside.process, agent)
+
+    return path_to
+
+
+def test_every_size_keeps_its_boundaries_both_ways(path_to, udp):
+    target = udp(port=TARGET_PORT)
+    path = path_to(target.address[0])
+    client = udp(to=path.address)
+    sizes = [0, 1, 1472, 1473, 16352, 16353, 32704, 65507]
+    sources = {exchange(client, target, random_bytes(size + 1)[1:], random_bytes(size + 1, 1)[1:]) for size in sizes}
+    assert len(sources) == 1
+    route = path.route()
+    assert route["datagrams"] == {"to_target": len(sizes), "to_client": len(sizes), "dropped": 0}
+    assert route["bytes"]["to_target"] == sum(sizes) and route["targets"][0]["health"] == "up"
+
+
+def test_a_burst_from_several_clients_keeps_each_ones_order_and_sizes(path_to, udp):
+    """The relay reads it in batches, and joins datagrams of one size."""
+    target = udp(port=TARGET_PORT)
+    path = path_to(target.address[0])
+    clients = [udp(to=path.address) for _ in range(3)]
+    sources = [exchange(client, target) for client in clients]
+    assert len(set(sources)) == 3
+    sizes = [100] * 9 + [40, 100, 0, 0, 1400, 1400, 1401, 7]
+    sent = {source: [bytes([number]) * size for number, size in enumerate(sizes, 20 * index)]
+            for index, source in enumerate(sources)}
+    with path.first.frozen():
+        for number in range(len(sizes)):
+            for client, source in zip(clients, sources):
+                client.send(sent[source][number])
+    got = [target.take() for _ in range(3 * len(sizes))]
+    assert {source: [data for data, sender in got if sender == source] for source in sources} == sent
+    with path.last.frozen():
+        for data, source in got:
+            target.sendto(data, source)
+    assert [[client.take()[0] for _ in sizes] for client in clients] == list(sent.values())
+
+
+def test_datagrams_that_the_kernel_has_joined_come_out_apart(path_to, udp):
+    target = udp(port=TARGET_PORT)
+    client, data = udp(to=path_to(target.address[0]).address), random_bytes(10_500)
+    parts = [data[at:at + 1000] for at in range(0, len(data), 1000)]
+    for each in (client, target):
+        each.setsockopt(socket.SOL_UDP, UDP_SEGMENT, 1000)
+    client.send(data)
+    got = [target.take() for _ in parts]
+    assert [each[0] for each in got] == parts
+    target.sendto(data, got[0][1])
+    assert [client.take()[0] for _ in parts] == parts
+
+
+@pytest.mark.linux
+def test_a_burst_that_is_larger_than_the_paths_mtu_arrives(own_network, path_to, udp):
+    own_network.ip("link set lo mtu 1500")
+    target = udp(port=TARGET_PORT)
+    path = path_to(target.address[0])
+    client, burst = udp(to=path.address), [random_bytes(3000, seed) for seed in range(5)]
+    with path.first.frozen():
+        for data in burst:
+            client.send(data)
+    assert [target.take()[0] for _ in burst] == burst
+
+
+def test_a_reply_leaves_from_the_address_that_was_dialled(start, udp):
+    target = udp()
+    start("forward", target.label, "-p", LISTEN)
+    client = udp()
+    for dialled in (fresh_address(), fresh_address()):
+        client.connect((dialled, PORT))
+        exchange(client, target)
+    exchange(udp("::1", to=("::1", PORT)), target)
+
+
+def test_a_flow_is_listed_and_ends_on_request(path_to, udp):
+    target = udp(port=TARGET_PORT)
+    path = path_to(target.address[0])
+    exchange(client := udp(to=path.address), target)
+    flow, = path.flows()
+    assert (flow["peer"], flow["port"], flow["bytes"]["to_client"]) == (client.label, PORT, 4)
+    assert re.search(rf"{client.label} +{PORT}/udp ", run("streams", "--name", path.name).stdout)
+    assert re.search(r"1 open.*\n.*up .*/udp\n  1 datagrams in, 1 out, 0 dropped", run("status", "--name", path.name).stdout)
+    assert "ended flow" in run("close", flow["id"], "--name", path.name).stdout
+    path.last.wait_log("flow peer=")
+    assert path.flows() == []
+    exchange(client, target)
+
+
+def test_a_flow_ends_when_it_is_idle(path_to, udp):
+    brief = path_to(udp(port=TARGET_PORT).address[0], "--udp-timeout=1s")
+    udp(to=brief.address).send(b"once")
+    brief.last.wait_log("flow peer=.* to_target=4 ")
+    wait_for(lambda: brief.route()["streams"] == {"open": 0, "held": 0, "total": 1})
+
+
+def test_a_refused_client_gets_no_answer_and_is_counted(path_to, udp):
+    target, friend, stranger = udp(port=TARGET_PORT), udp(), udp()
+    path = path_to(target.address[0], "--allow", friend.address[0])
+    stranger.sendto(b"let me in", path.address)
+    friend.connect(path.address)
+    exchange(friend, target)
+    assert not stranger.has_datagram() and path.route()["refused"]["allow"] == 1
+    path.first.wait_log(f"refused {stranger.address[0]} on port {PORT}/udp")
+
+
+@pytest.mark.linux
+def test_a_gateway_admits_any_tcp_client_but_only_private_udp_ones(own_network, gateway, udp, server):
+    own_network.ip("route add local 198.51.100.0/24 dev lo")
+    target = udp(port=TARGET_PORT)
+    outside = gateway("-p", LISTEN).start()
+    outside.join(flags=[target.address[0], "-p", OFFER, "--no-probe"])
+    assert "admits any peer, but for UDP only private ones" in outside.log
+    listener = server(target.address[0], outside.address[1]).listen()
+    assert_round_trip(outside.connect(source="198.51.100.7"), listener.accept())
+    udp("198.51.100.7").sendto(b"reflect me", (outside.address[0], PORT))
+    outside.wait_log(f"refused 198.51.100.7 on port {PORT}/udp")
+    exchange(udp(to=(outside.address[0], PORT)), target)
+
+
+def test_a_closed_target_is_reported_and_stays_ready(path_to, udp):
+    host = fresh_address()
+    path = path_to(host)
+    client = udp(to=path.address)
+    # Windows reports the refusal only at the next use of the socket.
+    wait_for(lambda: client.send(b"anyone?") and "/udp does not answer: connection refused" in path.first.log)
+    assert any("connection refused" in each["detail"] for each in status(path.name)["broken"])
+    assert status(path.name)["ready"]
+    target = udp(host, TARGET_PORT)
+    wait_for(lambda: client.send(b"one way") and target.has_datagram(0.1))
+    path.first.wait_log("no longer refuses")
+
+
+def test_new_flows_take_turns_and_avoid_a_target_that_drains(start, udp):
+    targets, name, front = [udp(port=TARGET_PORT), udp(port=TARGET_PORT)], fresh_name(), (fresh_address(), PORT)
+    start("forward", *(each.address[0] for each in targets), "--bind", front[0], "-p", OFFER.upper(), "--name", name)
+    clients = [udp(to=front) for _ in targets]
+    for client, target in zip(clients, targets):
+        exchange(client, target)
+    assert "draining, with 1 stream left" in run("drain", targets[0].address[0], "--name", name).stdout
+    exchange(clients[0], targets[0])
+    for _ in range(2):
+        exchange(udp(to=front), targets[1])
+
+
+def test_localhost_means_ipv4_first_so_that_no_datagram_is_lost(start, udp):
+    target, front = udp("127.0.0.1"), (fresh_address(), PORT)
+    start("forward", f"localhost:{target.address[1]}", "--bind", front[0], "-p", LISTEN)
+    for _ in range(4):
+        exchange(udp(to=front), target)
+
+
+def test_a_reload_keeps_a_flow_unless_its_target_or_its_admission_is_gone(managed, udp):
+    old, new, relay = udp(), udp(), managed()
+    ports, front = LISTEN, (relay.host, PORT)
+    relay.write(relay.route(old, ports=ports)).start("--log-level=debug")
+    source = exchange(client := udp(to=front), old)
+    relay.write(relay.route(old, new, ports=ports, udp_timeout="1h")).reload()
+    assert exchange(client, old) == source
+    relay.write(relay.route(new, ports=ports)).reload()
+    exchange(client, new)
+    assert relay.metric("datagrams_total", 'to="client"') == 3 and relay.metric("datagrams_dropped_total") == 0
+    relay.write(relay.route(new, ports=ports, allow="192.0.2.1")).reload()
+    assert relay.metric("streams_open") == 0
+    relay.write(relay.route(new)).reload()
+    udp(*front)
+
+
+@pytest.mark.linux
+def test_an_upgrade_keeps_every_flow_and_its_source_port(path_to, udp):
+    target = udp(port=TARGET_PORT)
+    path = path_to(target.address[0], ports=f"{PORT - 1}-{PORT + 1}:{TARGET_PORT - 1}-{TARGET_PORT + 1}/udp")
+    clients = [udp(to=path.address) for _ in range(50)]
+    sources = [exchange(client, target) for client in clients]
+    ids = [flow["id"] for flow in path.flows()]
+    for logins, process in enumerate(path.processes, 2):
+        assert upgrade(process) == (0, 0)
+        if len(path.processes) > 1:
+            path.last.wait_log("connected as", logins)
+        target.sendto(b"unasked", sources[0])
+        assert clients[0].take()[0] == b"unasked"
+        assert [exchange(client, target) for client in clients] == sources
+    assert [flow["id"] for flow in path.flows()] == ids
+    assert path.route()["datagrams"]["to_target"] == 50 * (1 + len(path.processes))
+
+
+@pytest.mark.linux
+def test_a_flood_of_sources_is_bounded_and_streams_go_on(own_network, path_to, udp, server):
+    target = udp(port=TARGET_PORT)
+    listener = server(*target.address).listen()
+    path = path_to(target.address[0], ports=f"{PORT}:{TARGET_PORT},{OFFER}",
+                   prefix=["prlimit", "--nofile=1024"])
+    stream, regular = (connect(path.address), listener.accept()), udp(to=path.address)
+
+    def flood(count):
+        for number in range(count):
+            with Udp() as source:
+                source.sendto(b"flood", path.address)
+            if number % 100 == 0:
+                # This also keeps the flood from outrunning the relay.
+                regular.send(b"regular")
+                while (got := target.take())[0] != b"regular":
+                    pass
+                sources.add(got[1])
+                assert_round_trip(*stream)
+
+    sources = set()
+    flood(1000)
+    memory = [resident_kib(process) for process in path.processes]
+    flood(5000)
+    assert len(sources) == 1
+    path.first.wait_log(r"all \d+ UDP flows are in use")
+    assert_round_trip(connect(path.address), listener.accept())
+    for process, before in zip(path.processes, memory):
+        assert process.descriptors() < 350 and (SANITIZED or resident_kib(process) < before + 1024)
+
+
+def test_a_tunnel_that_is_behind_drops_datagrams_and_keeps_its_streams(gateway, udp, server):
+    target, name = udp(port=TARGET_PORT), fresh_name()
+    outside = gateway("-p", LISTEN, "--name", name).start()
+    listener = server(target.address[0], outside.address[1]).listen()
+    agent = outside.join(flags=[target.address[0], "-p", OFFER, "--no-probe"])
+    path, stream = Path(name, (outside.address[0], PORT), outside), (outside.connect(), listener.accept())
+    exchange(client := udp(to=path.address), target)
+
+    def overflows():
+        for _ in range(40):
+            client.send(bytes(60_000))
+        return path.route()["datagrams"]["dropped"] > 0
+
+    with agent.frozen():
+        wait_for(overflows, "a datagram to be dropped")
+    background(transfer, *stream, random_bytes(MIB)).result(30)
+    assert {len(target.take()[0]) for _ in range(3)} == {60_000}
+
+
+def test_a_flow_outlasts_its_link_and_its_bytes_are_encrypted(gateway, udp, cleanup):
+    target, outside = udp(port=TARGET_PORT), gateway("-p", LISTEN).start()
+    between = cleanup.enter_context(contextlib.closing(Middlebox(outside.listen_address)))
+    agent = outside.join(via=between.address, flags=[target.address[0], "-p", OFFER, "--no-probe"])
+    client = udp(to=(outside.address[0], PORT))
+    source = exchange(client, target, b"a secret question", b"a secret answer")
+    assert not any(b"a secret" in link.up + link.down for link in between.links)
+    for link in list(between.links):
+        link.cut()
+    agent.wait_log("connected as", 2)
+    assert exchange(client, target) == source
+
+
+def test_a_port_that_the_agent_lacks_is_named(gateway, udp):
+    outside = gateway("-p", LISTEN).start()
+    outside.join(flags=[fresh_address(), "-p", PORT, "--no-probe"])
+    udp().sendto(b"?", (outside.address[0], PORT))
+    outside.wait_log(f"dropping datagrams for port {PORT}/udp: agent office does not offer .* with -p {PORT}/udp")
+
+
+@pytest.mark.linux
+def test_a_loop_is_refused_or_stops_after_one_pass(own_network, gateway, udp):
+    result = run("forward", "localhost", "-p", "53/udp")
+    assert result.returncode == 2 and "leads back to this relay" in result.stderr and "10053:53/udp" in result.stderr
+    outside = gateway("-p", LISTEN).start()
+    agent = outside.join(flags=[outside.address[0], "-p", LISTEN, "--no-probe"])
+    udp().sendto(b"again and again", (outside.address[0], PORT))
+    agent.wait_log("now leads back to this relay")
+    outside.wait_log("flow peer=.* to_target=15 .*leads back")
+
+
+def test_a_taken_port_is_an_error(udp):
+    taken = udp()
+    result = run("forward", fresh_address(), "--bind", taken.address[0], "-p", f"{taken.address[1]}/udp")
+    assert result.returncode == 1 and f"cannot listen on {taken.label}/udp" in result.stderr
+
+
+def internet_sum(data):
+    total = sum(struct.unpack(f"!{(len(data) + 1) // 2}H", data + b"\0" * (len(data) % 2)))
+    return total % 0xffff or 0xffff
+
+
+def vxlan_packet(version, protocol, payload, checksum=None):
+    """`checksum` is "unfinished", a number, or None for the right one."""
+    segment = bytes(range(1, 13)) + b"\x50\x18\xff\xff" + bytes(4) if protocol == 6 else \
+        struct.pack("!4H", 1, 2, 8 + len(payload), 0)
+    segment, at = segment + payload, 16 if protocol == 6 else 6
+    addresses = random_bytes(8 if version == 4 else 32)
+    pseudo = addresses + struct.pack("!HH", protocol, len(segment))
+    field = {None: 0xffff - internet_sum(pseudo + segment), "unfinished": internet_sum(pseudo)}.get(checksum, checksum)
+    header = struct.pack("!HBBHHHBBH", 0x0800, 0x45, 0, 20 + len(segment), 7, 0x4000, 64, protocol, 0) if version == 4 \
+        else struct.pack("!HIHBB", 0x86dd, 6 << 28, len(segment), protocol, 64)
+    return b"\x08" + bytes(19) + header + addresses + segment[:at] + struct.pack("!H", field) + segment[at + 2:]
+
+
+def test_vxlan_shares_a_few_sockets_drops_replies_and_finishes_checksums(path_to, udp):
+    target = udp(port=TARGET_PORT)
+    path, sources = path_to(target.address[0], ports=f"{PORT}:{TARGET_PORT}/vxlan"), set()
+    for number in range(100):
+        (client := udp(to=path.address)).send(b"%d" % number)
+        data, source = target.take()
+        assert data == b"%d" % number
+        sources.add(source)
+    assert 1 < len(sources) <= 4 and path.flows() == []
+    target.sendto(b"reply", source)
+    for version, protocol, size in ((4, 6, 1400), (4, 17, 33), (6, 6, 1), (6, 17, 100)):
+        right, wrong, unfinished = (vxlan_packet(version, protocol, random_bytes(size), checksum)
+                                    for checksum in (None, 1234, "unfinished"))
+        for sent, expected in ((unfinished, right), (right, right), (wrong, wrong), (unfinished[:-1], unfinished[:-1])):
+            client.send(sent)
+            assert target.take()[0] == expected
+    assert not client.has_datagram() and path.route("/vxlan")["datagrams"]["to_client"] == 0
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("through", ["relay", "tunnel"])
+def test_dig_gets_answers_at_each_address_of_the_host(through, tmp_path, cleanup, start):
+    need_programs("dig", "dnsmasq")
+    lab, second, ports = Networks(cleanup), "192.168.77.11", "-p53,53/udp"
+    lab.host.ip(f"addr add {second}/24 dev lan")
+    with lab.controller.entered():
+        dns = start("--keep-in-foreground", "--conf-file=/dev/null", "--no-resolv", "--pid-file=", "--log-facility=-",
+                    "--host-record=a.lab.example,192.0.2.7", f"--txt-record=large.lab.example{f',{chr(97) * 250}' * 12}",
+                    "--edns-packet-max=4096", program=["dnsmasq"], wait=False)
+        cleanup.callback(dns.kill)
+        dns.wait_log("started")
+    with lab.host.entered():
+        state = ["--state-dir", tmp_path / "gateway"]
+        start(*(["forward", CONTROLLER] if through == "relay" else ["gateway", *state]), ports)
+    if through == "tunnel":
+        token = run("invite", "office", "--address", HOST, *state).stdout
+        with lab.controller.entered():
+            start("agent", "--token", token, "--state-dir", tmp_path / "agent", ports).wait_log("connected as")
+
+    def dig(*words):
+        return lab.worker.run("dig", "+short", "+tries=1", "+timeout=20", *words, capture_output=True).stdout
+
+    for address in (HOST, second):
+        assert dig(f"@{address}", "a.lab.example") == dig(f"@{address}", "+tcp", "a.lab.example") == "192.0.2.7\n"
+        assert dig(f"@{address}", "+bufsize=4096", "+ignore", "TXT", "large.lab.example").count("a") == 3000

@@ -1,0 +1,48 @@
+"""UDP sockets for tests."""
+
+import contextlib
+import os
+import socket
+
+from support.sockets import PATIENCE, family, fresh_address
+
+# Wine binds a UDP port on every address, so each of pytest's workers has ports of its own, below the ephemeral ones.
+PORT = 16000 + 100 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+TARGET_PORT = PORT + 50
+
+
+class Udp(socket.socket):
+    """A bound socket, as a client or as a target. A client that is connected hears only the address that it dials."""
+
+    def __init__(self, host=None, port=0, to=None):
+        super().__init__(family(host or ""), socket.SOCK_DGRAM)
+        self.settimeout(PATIENCE)
+        self.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4 << 20)
+        self.bind((host or fresh_address(), port))
+        self.address = self.getsockname()[:2]
+        self.label = "%s:%d" % self.address
+        if to:
+            self.connect(to)
+
+    def take(self):
+        return self.recvfrom(65536)
+
+    def has_datagram(self, patience=0):
+        self.settimeout(patience)
+        try:
+            with contextlib.suppress(TimeoutError, BlockingIOError, ConnectionRefusedError):
+                self.recv(1, socket.MSG_PEEK)
+                return True
+            return False
+        finally:
+            self.settimeout(PATIENCE)
+
+
+def exchange(client, target, request=b"ping", reply=b"pong"):
+    """Returns where the request seemed to come from."""
+    client.send(request)
+    got, source = target.take()
+    assert hash(got) == hash(request)
+    target.sendto(reply, source)
+    assert hash(client.take()[0]) == hash(reply)
+    return source
