@@ -36,7 +36,8 @@ def await_bound(host: str, port: int) -> None:
 
 def datagrams(trial: Trial, size: int, clients: int) -> Figures:
     """The clients send as fast as they can, and what arrives counts."""
-    await_bound(trial.spec.host, IPERF)
+    if trial.spec.host != trial.spec.backend:  # iperf3 itself binds its UDP port only when a client asks
+        await_bound(trial.spec.host, IPERF)
     report = loads.output_of(trial, *loads.iperf(trial, clients, trial.seconds), "--udp", "--bitrate=0",
                              f"--length={size}", f"--window={BUFFER // 2}")
     received = json.loads(report)["end"]["sum_received"]

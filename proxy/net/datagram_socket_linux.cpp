@@ -15,8 +15,9 @@
 namespace towline::net {
 namespace {
 
-// One iteration of the loop reads this many messages from a socket, so that a flood delays streams only a little.
-constexpr std::size_t kReceiveBatch = 32;
+// One iteration of the loop reads at most this many messages from a socket. More would let each client's datagrams be
+// sent in larger groups, and let a flood delay the streams for longer.
+constexpr std::size_t kReceiveBatch = 128;
 // The kernel's limits for one segmented send (GSO).
 constexpr std::size_t kMaxSegments = 64;
 constexpr std::size_t kMaxSegmentedBytes = 65000;
