@@ -13,9 +13,7 @@ constexpr std::size_t kMaxName = 64;
 constexpr std::uint64_t kMaxConnections = 10'000'000;
 
 Result<void> add_port_map(const PortMap& map, RouteConfig& route) {
-  const auto same = std::ranges::find_if(route.ports, [&](const PortMap& old) {
-    return old.contains(map.listen, map.is_udp()) || map.contains(old.listen, old.is_udp());
-  });
+  const auto same = std::ranges::find_if(route.ports, [&](const PortMap& old) { return old.overlaps(map); });
   if (same == route.ports.end()) {
     route.ports.push_back(map);
   } else if (same->text() != map.text()) {

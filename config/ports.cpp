@@ -28,7 +28,8 @@ Result<Protocol> parse_protocol(std::string_view text) {
   const auto found = std::ranges::find(names, lower(text));
   if (found != names.end()) return static_cast<Protocol>(found - names.begin());
   return problem(fmt::format("{} is not a protocol that towline relays", quote(text)),
-                 suggestion(text, names) + "Write /tcp, /udp or /vxlan after the port.");
+                 suggestion(text, names) +
+                     "Write /tcp, /udp or /vxlan after the ports, as in 5353:53/udp; for both protocols, 53,53/udp.");
 }
 
 // Documents print a range with an en dash.
@@ -50,10 +51,13 @@ Result<PortMap> parse_range(std::string_view text) {
   if (ends.size() > 2 || ends.front().empty() || ends.back().empty()) ends = {plain};
   const auto first = parse_port(ends.front());
   const auto last = first ? parse_port(ends.back()) : first;
-  if (!last) return std::unexpected(last.error());
+  if (!last) {
+    return problem(last.error().what,
+                   last.error().fix + " Write 443, 8443:443, 30000-30009 or 53/udp; for both protocols, 53,53/udp.");
+  }
   if (*last < *first) {
     return problem(fmt::format("the range {}-{} is reversed", *first, *last),
-                   fmt::format("Write the lower port first: {}-{}.", *last, *first));
+                   "Write both ports in full, and the lower one first.");
   }
   return PortMap{.listen = *first, .target = std::nullopt, .count = static_cast<std::uint16_t>(*last - *first + 1)};
 }

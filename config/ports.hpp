@@ -26,6 +26,9 @@ struct PortMap {
   [[nodiscard]] bool contains(std::uint16_t port, bool udp) const {
     return udp == is_udp() && port >= listen && port - listen < count;
   }
+  [[nodiscard]] bool overlaps(const PortMap& other) const {
+    return contains(other.listen, other.is_udp()) || other.contains(listen, is_udp());
+  }
   // The listening ports.
   [[nodiscard]] std::vector<std::uint16_t> each() const;
   // The map of one of the listening ports.

@@ -101,7 +101,7 @@ std::vector<Setting> make_settings() {
     {.key = "ports", .flag = "-p,--port", .commands = kRouting | kDoctor, .shape = list,
      .field = Field<RouteConfig>{.store = add_port, .equal = same_listening_ports}, .reload = agent_needs_restart,
      .value_name = "LISTEN[:PORT]", .help = "Such as 443, 53/udp or 30000-30009; repeats (default: 6443, 8132, 17070)",
-     .wordings = {{kAgent, "LISTEN[:PORT]", "A port to offer; repeats (default: 6443, 8132, 17070)"},
+     .wordings = {{kAgent, "LISTEN[:PORT]", "A port or range to offer, as for forward; repeats (default: 6443, 8132, 17070)"},
                   {kDoctor, "LISTEN[:PORT]", "A port to check; repeats (default: 6443, 8132, 17070)"},
                   {kBootstrap, "LISTEN[:PORT]", "A port to expose; repeats (besides those of KIND)"}}},
     {.key = "preset", .flag = "--preset", .commands = kRouting | kDoctor, .shape = list,

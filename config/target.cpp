@@ -45,11 +45,11 @@ Result<std::string> parse_host(std::string_view text) {
     if (!address->is_v4() && is_plain(lower(text.substr(zone + 1)))) return std::string(text);
   }
   if (auto name = lower(text); is_host_name(name)) return name;
-  if (parse_port(text)) {
+  if (parse_port_map(text)) {
     return problem(
         fmt::format("{} is a port, not a host", quote(text)),
-        fmt::format("Give the controller's address too, as in HOST:{}. For several ports, repeat -p or use commas.",
-                    text));
+        fmt::format("Give the controller's address too, as in HOST{}{}. For several ports, repeat -p or use commas.",
+                    parse_port(text) ? ":" : " -p ", text));
   }
   return problem(fmt::format("{} is neither an IP address nor a host name", quote(text)), std::string(kForms));
 }
@@ -73,6 +73,10 @@ Result<HostTarget> parse_authority(std::string_view text, std::optional<std::uin
   if (!name) return std::unexpected(name.error());
   if (!port) return HostTarget{.host = *name, .port = implied_port};
   const auto number = parse_port(*port);
+  if (!number && parse_port_map(*port)) {
+    return problem(fmt::format("{}: a target takes neither a range nor a protocol", quote(text)),
+                   fmt::format("Write the host alone, and give {} with -p or in `ports`.", *port));
+  }
   if (!number) return std::unexpected(number.error());
   return HostTarget{.host = *name, .port = *number};
 }
@@ -83,7 +87,7 @@ Result<HostTarget> parse_url(std::string_view scheme, std::string_view rest) {
   if (scheme == "http") return parse_authority(authority, 80);
   if (scheme == "https") return parse_authority(authority, 443);
   return problem(fmt::format("{} is not a scheme that can be relayed", quote(scheme)),
-                 fmt::format("towline relays TCP. {}", kForms));
+                 fmt::format("{} For UDP, give the port as in -p 53/udp.", kForms));
 }
 
 // parser_for() returns the parser of the target kind whose keyword is `word`, or null if there is none.

@@ -167,6 +167,8 @@ std::unexpected<Problem> syntax_problem(const toml::parse_error& error, std::str
     fix = "Replace the curly quotes with straight ones (\").";
   } else if (line.starts_with("```")) {
     fix = "Remove the ``` lines, which belong to the page that this was copied from.";
+  } else if (line.starts_with("ports") && !line.contains('"') && line.find_first_of("-:/") != std::string_view::npos) {
+    fix = R"(All but a plain number needs quotes: ports = [6443, "30000-30009", "53/udp"].)";
   } else if (error.description().contains("redefine")) {
     fix = "Give each key once, with a list for several values, and start each route with [[route]].";
   }

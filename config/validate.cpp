@@ -15,6 +15,7 @@ namespace towline::config {
 namespace {
 
 constexpr std::size_t kMaxPairs = 20'000;
+constexpr std::size_t kMaxOffered = 7'000;  // a Login has two bytes for each, and must fit in a frame
 
 // Detects conflicts between routes, by recording the names and listening addresses of the routes added so far.
 class ConflictChecker {
@@ -27,8 +28,10 @@ class ConflictChecker {
                          {fmt::format("the routes have over {} pairs of a port and a target or address", kMaxPairs),
                           "Share them out among several processes."});
     }
-    if (route.agent && route.port_count() > kMaxList) {
-      return with_origin(route.origin, {"the agent offers too many ports", fmt::format("The limit is {}.", kMaxList)});
+    if (route.agent && route.port_count() > kMaxOffered) {
+      return with_origin(route.origin,
+                         {fmt::format("the agent offers too many ports: {}", route.port_count()),
+                          fmt::format("The limit is {}. Share them out among several agents.", kMaxOffered)});
     }
     if (!route.name.empty() && !names_.insert(route.name).second) {
       return with_origin(route.origin, {fmt::format("name: another route is called {}", quote(route.name)),

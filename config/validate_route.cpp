@@ -18,7 +18,7 @@ Result<void> choose_ports(RouteConfig& route) {
     if (!port) continue;
     if (route.ports.empty()) route.ports.push_back({.listen = *port, .target = std::nullopt});
     const auto& map = route.ports.front();
-    const auto text = target.text(map);
+    const auto text = target.text({.listen = *port, .target = std::nullopt});
     if (route.port_count() > 1) {
       return with_origin(target.origin,
                          {fmt::format("{} names one port, but the route listens on several", text),
@@ -49,6 +49,10 @@ Result<void> check_udp(const RouteConfig& route) {
     return with_origin(kube->origin, {fmt::format("port {} cannot lead to {}, since a port-forward carries only TCP",
                                                   udp->text(), name_of(kube->spec)),
                                       "Give the Service a NodePort, and name a node as the target."});
+  }
+  if (route.proxy_protocol && std::ranges::all_of(route.ports, &PortMap::is_udp)) {
+    return with_origin(route.origin, {"a PROXY header is sent only for TCP, and the route has no TCP port",
+                                      fmt::format("Leave {} out.", route.option_name("proxy_protocol"))});
   }
   const auto vxlan = std::ranges::find(route.ports, Protocol::vxlan, &PortMap::protocol);
   if (vxlan == route.ports.end() || route.targets.size() < 2) return {};

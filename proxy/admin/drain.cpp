@@ -3,15 +3,14 @@
 #include <algorithm>
 
 #include "proxy/base/text.hpp"
+#include "proxy/target/label.hpp"
 
 namespace towline::admin {
 namespace {
 
-// A label is HOST:PORT, [ADDRESS]:PORT or "NAME port PORT".
 bool is_named(const std::string& label, const std::string& wanted) {
   const auto whole = lower(label);
-  const auto word = whole.rfind(" port ");
-  const auto host = whole.substr(0, word != std::string::npos ? word : whole.rfind(':'));
+  const auto host = target::Label(whole).name;
   return wanted == whole || wanted == host || "[" + wanted + "]" == host;
 }
 
@@ -32,7 +31,7 @@ std::vector<std::string> ports_left_without(const route::Relay& relay, const std
     const auto& targets = port->balancer().targets();
     if (std::ranges::all_of(targets, &target::Target::draining) &&
         std::ranges::any_of(targets, [&](const auto* each) { return labels.contains(each->label()); }))
-      ports.push_back(port->map().text());
+      ports.push_back(port->map().text() + (port->route().sni.empty() ? "" : " for " + port->route().sni.front()));
   }
   return ports;
 }
@@ -60,7 +59,8 @@ Result<Done> drain_target(const route::Relay& relay, const std::string& wanted, 
     const auto left = count_streams_of(relay, named);
     done.text = fmt::format("{}: draining, with {} {} left", listed, left, left == 1 ? "stream" : "streams");
     if (const auto ports = ports_left_without(relay, named); !ports.empty()) {
-      done.warning = {.what = fmt::format("no target is left for port {}, so new clients are held", join(ports)),
+      done.warning = {.what = fmt::format("no target is left for port {}, so new clients are held{}", join(ports),
+                                          join(ports).contains('/') ? ", or for UDP dropped" : ""),
                       .fix = fmt::format("To let them through: towline drain {} --undo", shell_word(trim(wanted)))};
     }
   }

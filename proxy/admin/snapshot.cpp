@@ -62,9 +62,9 @@ void find_broken_targets(Snapshot& snapshot, const route::RouteTable& table) {
     const bool unused =
         std::ranges::all_of(port.targets(), [](const route::PortTarget& entry) { return entry.target->unused(); });
     if (unused && any_up) continue;
-    if (any_up && !is_up(state)) snapshot.why_not_ready = fmt::format("no target of {} answers", state.counters.listen);
+    if (any_up && !is_up(state)) snapshot.why_not_ready = fmt::format("no target of {} answers", state.counters.name());
     if (std::ranges::all_of(port.targets(), [](const route::PortTarget& entry) { return entry.target->draining(); })) {
-      snapshot.why_not_ready = fmt::format("every target of {} is draining", state.counters.listen);
+      snapshot.why_not_ready = fmt::format("every target of {} is draining", state.counters.name());
       snapshot.broken.push_back({.hop = hop_to(port, port.targets().front()), .detail = snapshot.why_not_ready});
     }
     for (std::size_t k = 0; k < port.targets().size(); ++k) {

@@ -20,6 +20,9 @@ constexpr std::string_view kForwardExamples = R"(Examples:
   towline forward 172.29.77.2                       ports 6443, 8132 and 17070
   towline forward 10.0.0.4 10.0.0.5 --preset k0s    two controllers, in turn
   towline forward kube:lab/web -p 8443:443          a Service, through the API server
+  towline forward 172.29.77.2 -p 53,53/udp          TCP and UDP
+  towline forward 172.29.77.2 -p 8000-8009          a range
+  towline forward 172.29.77.2 -p 8472/vxlan         the pod traffic of a node
   towline forward controller.lan -p 16443:6443 --allow 192.168.1.0/24)";
 
 constexpr std::string_view kTunnelExamples = R"(Example:
@@ -343,6 +346,23 @@ Problem unexpected_word(const CLI::App& command, const std::string& word) {
   return {.what = fmt::format("{} {}", what, quote(name)), .fix = hint + see_help(command)};
 }
 
+// The shell makes two or three words of `-p 30000 - 32767`.
+void join_ranges(std::vector<std::string>& words) {
+  for (std::size_t at = 1; at < words.size() && words[at - 1] != "--"; ++at) {
+    if (words[at - 1] != "-p" && words[at - 1] != "--port") continue;
+    auto joined = words[at];
+    for (auto last = at + 1; last < std::min(at + 3, words.size()); ++last) {
+      joined += " " + words[last];
+      const auto map = config::parse_port_map(split(joined, ',').back());
+      if (!map || !map->is_range() || words[last].contains(',')) continue;
+      words[at] = joined;
+      words.erase(words.begin() + static_cast<std::ptrdiff_t>(at + 1),
+                  words.begin() + static_cast<std::ptrdiff_t>(last + 1));
+      break;
+    }
+  }
+}
+
 Exit print_help(const CLI::App& app, const std::vector<std::string>& words) {
   const auto* command = &app;
   std::string above;
@@ -365,6 +385,7 @@ std::expected<Invocation, Exit> parse_arguments(std::vector<std::string> argumen
   auto& route = raw.route;
   CLI::App app("Makes a Kubernetes or Juju controller behind a NAT reachable.", "towline");
   describe(app, invocation, raw);
+  join_ranges(arguments);
   std::ranges::reverse(arguments);  // CLI11 takes them from the back
   std::optional<Problem> mistake;
   try {

@@ -79,7 +79,7 @@ std::vector<PodNode> find_hidden(const std::vector<PodNode>& nodes, const Deadli
   std::vector<std::vector<PodNode>> subnets;
   subnets.reserve(by_prefix.size());
   for (auto& [prefix, members] : by_prefix) subnets.push_back(std::move(members));
-  std::ranges::stable_sort(subnets, {}, &std::vector<PodNode>::size);  // a node behind a NAT is alone in its subnet
+  std::ranges::sort(subnets, {}, &std::vector<PodNode>::size);  // a node behind a NAT is alone in its subnet
   subnets.resize(std::min(subnets.size(), kMaxSubnetsTried));
   std::vector<std::vector<std::future<bool>>> answers;
   for (const auto& members : subnets) {

@@ -41,6 +41,12 @@ std::vector<std::string> titles_of(const std::map<Use, UseState>& uses, Verdict 
   return titles;
 }
 
+UseState unseen(Use use) {
+  return {
+      .verdict = Verdict::not_checked,
+      .detail = use == Use::pods ? "that needs --kubeconfig, and two nodes with a known CNI" : "no port of it answers"};
+}
+
 std::vector<std::string> fix_lines(const Check& check) {
   std::vector<std::string> lines;
   for (const auto line : std::views::split(check.fix, '\n')) lines.push_back(printable({line.begin(), line.end()}));
@@ -76,12 +82,7 @@ void Report::conclude(const Uses& wanted) {
                .affects = check.affects};
   }
   for (const auto use : wanted) {
-    const auto state =
-        uses.contains(use)
-            ? uses.at(use)
-            : UseState{.verdict = Verdict::not_checked,
-                       .detail = use == Use::pods ? "that needs --kubeconfig, and two nodes with a known CNI"
-                                                  : "no port of it answers"};
+    const auto state = uses.contains(use) ? uses.at(use) : unseen(use);
     if (state.verdict == Verdict::works || state.verdict == Verdict::fails) continue;
     checks.push_back({.status = Check::Status::failed,
                       .name = "--for " + name_in(kUseNames, use),

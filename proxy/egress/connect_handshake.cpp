@@ -57,7 +57,9 @@ std::expected<bool, std::string> ConnectHandshake::advance(net::Socket& socket) 
     std::array<char, 1024> buffer{};
     const auto result = socket.read(buffer);
     if (result.status == net::IoResult::blocked) return false;
-    if (result.status != net::IoResult::moved) return std::unexpected("the proxy closed the connection");
+    if (result.status != net::IoResult::moved)
+      return std::unexpected("the proxy closed the connection; if it speaks SOCKS, write socks5:// in " +
+                             proxy_.variable);
     reply_.append(buffer.data(), result.bytes);
   }
   const auto line = std::string_view(reply_).substr(0, reply_.find_first_of("\r\n"));

@@ -17,6 +17,7 @@ constexpr int kLongLivedAfterMs = 500;
 constexpr std::uint64_t kCheckAfterMs = 5000;
 constexpr std::uint64_t kCheckGranularityMs = 1000;  // checks share their wake-ups
 constexpr int kChecksPerIteration = 64;
+constexpr std::size_t kDatagramsPerIteration = 128;
 constexpr std::chrono::microseconds kBusyPoll{50};
 
 int fd_of(std::uint64_t token) {
@@ -49,7 +50,7 @@ int EpollPoller::wait(std::span<epoll_event> events) {
   const auto look = [&](int timeout) {
     return epoll_wait(epoll_.get(), events.data(), static_cast<int>(events.size()), timeout);
   };
-  if (!this_iteration_.empty() || !bulk_queue_.empty()) return look(0);
+  if (!this_iteration_.empty() || !bulk_queue_.empty() || !datagram_queue_.empty()) return look(0);
   if (std::exchange(was_busy_, false) && busy_poll_) {
     const auto until = std::chrono::steady_clock::now() + kBusyPoll;
     do {
@@ -73,6 +74,7 @@ void EpollPoller::run_iteration() {
   const int count = wait(events);
   uv_update_time(loop_);
   bulk_turn_ = BulkTurn::free;
+  datagram_budget_ = kDatagramsPerIteration;
   bool libuv_ready = false;
   for (const auto& event : std::span(events).first(static_cast<std::size_t>(std::max(count, 0)))) {
     if (event.data.u64 == kLibuvToken) {
@@ -83,6 +85,7 @@ void EpollPoller::run_iteration() {
   }
   for (const auto waiting : this_iteration_) dispatch(waiting, 0);
   this_iteration_.clear();
+  serve_datagram_queue();
   offer_bulk_turn();
   if (!new_sockets_.empty() && uv_now(loop_) >= long_lived_at_) notify_long_lived();
   run_due_checks();
@@ -144,6 +147,18 @@ void EpollPoller::offer_bulk_turn() {
   bulk_turn_ = BulkTurn::spent;
 }
 
+void EpollPoller::serve_datagram_queue() {
+  serving_datagrams_ = true;
+  for (auto left = datagram_queue_.size(); left > 0 && datagram_budget_ > 0; --left) {
+    auto* watcher = watcher_of(datagram_queue_.front());
+    datagram_queue_.pop_front();
+    if (watcher == nullptr) continue;
+    watcher->queued_for_datagrams_ = false;
+    watcher->on_events(0);
+  }
+  serving_datagrams_ = false;
+}
+
 void EpollPoller::notify_long_lived() {
   for (const auto token : std::exchange(new_sockets_, {})) {
     if (auto* watcher = watcher_of(token)) watcher->on_long_lived();
@@ -196,6 +211,20 @@ bool FdWatcher::claim_or_queue() {
   if (turn == running) return true;
   if (!std::exchange(queued_for_bulk_, true)) poller_.bulk_queue_.push_back(poller_.token(fd()));
   return false;
+}
+
+bool FdWatcher::may_receive_datagrams() {
+  if (poller_.datagram_budget_ > 0 && (poller_.serving_datagrams_ || poller_.datagram_queue_.empty())) return true;
+  queue_for_datagrams();
+  return false;
+}
+
+void FdWatcher::record_datagrams(std::size_t count) {
+  poller_.datagram_budget_ -= std::min(poller_.datagram_budget_, count + 1);  // the system call costs something too
+}
+
+void FdWatcher::queue_for_datagrams() {
+  if (!std::exchange(queued_for_datagrams_, true)) poller_.datagram_queue_.push_back(poller_.token(fd()));
 }
 
 void FdWatcher::call_again() {

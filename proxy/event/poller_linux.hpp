@@ -64,6 +64,7 @@ class EpollPoller final : public Poller {
   void notify_long_lived();
   void run_due_checks();
   void offer_bulk_turn();
+  void serve_datagram_queue();
   void dispatch(std::uint64_t token, std::uint32_t events);
 
   uv_loop_s* loop_;
@@ -73,6 +74,10 @@ class EpollPoller final : public Poller {
   std::vector<std::uint64_t> this_iteration_;
   std::deque<std::uint64_t> bulk_queue_;
   BulkTurn bulk_turn_ = BulkTurn::free;
+  // All UDP sockets share one budget for each iteration, so that a flood on many ports delays streams no more than one.
+  std::deque<std::uint64_t> datagram_queue_;
+  std::size_t datagram_budget_ = 0;
+  bool serving_datagrams_ = false;
   std::vector<std::uint64_t> new_sockets_;
   std::uint64_t long_lived_at_ = 0;             // by libuv's clock
   std::deque<Check> checks_;                    // the earliest first
@@ -101,6 +106,12 @@ class FdWatcher {
   // Claims the bulk turn for the running callback. If it is taken, returns false and calls on_events(0) once this
   // watcher is first in the queue for it.
   bool claim_or_queue();
+  // Whether this iteration has room to receive datagrams. If not, on_events(0) is called once it is this watcher's
+  // turn.
+  bool may_receive_datagrams();
+  void record_datagrams(std::size_t count);
+  // Calls on_events(0) after the other UDP sockets that wait have had their turn.
+  void queue_for_datagrams();
   // Calls on_long_lived() within a second, if the socket is still open. Short connections thus skip the keepalive
   // system calls.
   void call_if_long_lived();
@@ -123,6 +134,7 @@ class FdWatcher {
   os::Descriptor fd_;
   bool queued_ = false;
   bool queued_for_bulk_ = false;
+  bool queued_for_datagrams_ = false;
   bool check_due_ = false;
 };
 

@@ -73,6 +73,8 @@ class DatagramSocket {
   virtual Sent send(Datagrams datagrams, const DatagramPeer* to) = 0;
   // Keeps send() from passing datagrams to the system in joined form.
   virtual void never_segment() {}
+  // As Listener::share_port().
+  virtual bool share_port(bool /*shared*/) { return false; }
   // The descriptor that an upgrade passes on, where the system can.
   [[nodiscard]] virtual std::optional<std::uint32_t> descriptor() const { return std::nullopt; }
 };

@@ -126,6 +126,7 @@ class LinuxDatagramSocket final : public DatagramSocket, public event::FdWatcher
 
   void never_segment() override { max_segment_ = 0; }
   [[nodiscard]] std::optional<std::uint32_t> descriptor() const override { return fd(); }
+  bool share_port(bool shared) override { return exchange_reuse_port(fd(), shared); }
   void set_lost(std::uint32_t lost) { lost_ = lost; }
 
  private:
@@ -175,14 +176,16 @@ class LinuxDatagramSocket final : public DatagramSocket, public event::FdWatcher
 
   void fail(int code) {
     error_ = Error::from_system(code);
-    call_again();
+    queue_for_datagrams();
   }
 
   void on_events(std::uint32_t /*events*/) override {
+    if (!may_receive_datagrams()) return;
     auto& batch = ReceiveBatch::of_thread();
     batch.prepare();
     const int count =
         os::retry_interrupted([&] { return recvmmsg(fd(), batch.headers.data(), kReceiveBatch, 0, nullptr); });
+    record_datagrams(static_cast<std::size_t>(std::max(count, 0)));
     if (count < 0) {
       // The system reports an error ahead of the datagrams that came before it, so those are read first.
       if (errno != EAGAIN) {
@@ -193,7 +196,7 @@ class LinuxDatagramSocket final : public DatagramSocket, public event::FdWatcher
       return;
     }
     batch.used = static_cast<std::size_t>(count);
-    if (batch.used == kReceiveBatch || error_) call_again();
+    if (batch.used == kReceiveBatch || error_) queue_for_datagrams();
     const auto lost_before = lost_;
     for (std::size_t i = 0; i < batch.used; ++i) {
       auto& message = batch.messages.at(i);
@@ -281,9 +284,11 @@ DatagramSocket::Opened DatagramSocket::inherit(event::Loop& loop, int descriptor
 std::string DatagramSocket::advice(Error error, const Endpoint& at, std::string_view bind) {
   if (error.kind() != Error::Kind::in_use) return Listener::advice(error, at, bind);
   return fmt::format(
-      "Another program has this port (`ss -lunp sport = :{}` names it). Stop it, or choose an address with {}.\n"
-      "If that names none, a VXLAN device has it: a host that is a node itself cannot relay VXLAN.",
-      at.port, bind);
+      "Another program has this port (`ss -lunp sport = :{}` names it). Stop it, or choose an address with {}.{}",
+      at.port, bind,
+      at.port == 4789 || at.port == 8472
+          ? "\nIf that names none, a VXLAN device has it: a host that is a node itself cannot relay VXLAN."
+          : "");
 }
 
 }  // namespace towline::net

@@ -77,7 +77,8 @@ class WindowsDatagramSocket final : public DatagramSocket, event::PendingCallbac
       if (to != nullptr) {
         message.name = name.get();
         message.namelen = name.size();
-        message.Control = {.len = static_cast<ULONG>(source.header.cmsg_len), .buf = reinterpret_cast<char*>(&source)};
+        message.Control = {.len = static_cast<ULONG>(WSA_CMSGDATA_ALIGN(source.header.cmsg_len)),
+                           .buf = reinterpret_cast<char*>(&source)};
       }
       if (DWORD count = 0; WSASendMsg(socket_, &message, 0, &count, nullptr, nullptr) == 0) {
         ++sent.datagrams;

@@ -29,13 +29,7 @@ class LinuxListener final : public Listener, public event::FdWatcher {
 
   void yield() override { call_again(); }
 
-  bool share_port(bool shared) override {
-    int before = 0;
-    socklen_t size = sizeof before;
-    getsockopt(fd(), SOL_SOCKET, SO_REUSEPORT, &before, &size);
-    set_option(fd(), SOL_SOCKET, SO_REUSEPORT, shared ? 1 : 0);
-    return before != 0;
-  }
+  bool share_port(bool shared) override { return exchange_reuse_port(fd(), shared); }
 
   [[nodiscard]] Endpoint endpoint() const override { return local_endpoint(fd()); }
   [[nodiscard]] std::optional<std::uint32_t> descriptor() const override { return fd(); }

@@ -6,6 +6,7 @@
 
 #include "proxy/base/text.hpp"
 #include "proxy/net/listen_address.hpp"
+#include "proxy/os/process.hpp"
 
 namespace towline::net {
 namespace {
@@ -25,7 +26,7 @@ std::optional<Problem> explain(const ListenerRegistry::Request& request, Error e
     fix = fmt::format(
         "This host does not have that address. Give {} one that it has, or leave it out to listen on all.", bind);
   } else if (error.kind() == Kind::exhausted) {
-    fix = "Raise this process's limit on descriptors, or expose fewer ports.";
+    fix = "Raise this process's limit on descriptors, or expose fewer ports. Each port takes one for each address.";
   } else if (fix.empty()) {
     fix = bind == request.port_option ? fmt::format("Check {}.", bind)
                                       : fmt::format("Check {} and {}.", bind, request.port_option);
@@ -112,30 +113,51 @@ std::expected<std::unique_ptr<Listener>, Error> ListenerRegistry::listen(const E
   return Listener::open(loop_, at, reuse_port, acceptor);
 }
 
-Result<void> ListenerRegistry::try_for_upgrade(Request request) {
-  const Endpoint at{.address = request.bind.address, .port = request.port};
-  if (request.udp) {
-    // A port that is ours on another address cannot be tried, so then only the address is.
-    const auto ours = [&](const auto& old) {
-      return !old.second.expired() && (old.first == at || blocks(old.first, at));
-    };
-    if (std::ranges::any_of(open_udp_, ours)) request.port = 0;
-    return try_open(request);
+bool ListenerRegistry::has(const Endpoint& at, bool udp) const {
+  return udp ? open_udp_.contains(at) && !open_udp_.at(at).expired() : open_.contains(at);
+}
+
+Result<void> ListenerRegistry::try_for_upgrade(const std::vector<Request>& requests) {
+  static constexpr std::size_t kForStarting = 16;
+  std::size_t added = 0;
+  for (auto request : requests) {
+    const auto before = added;
+    const bool is_range = request.count > 1;
+    for (Endpoint at{.address = request.bind.address, .port = request.port}; request.count > 0;
+         ++at.port, --request.count)
+      added += has(at, request.udp) ? 0U : 1U;
+    if (added == before) continue;
+    // A range skips its taken ports, so only its address has to work.
+    if (is_range) request.port = 0;
+    if (auto trial = try_beside_own(request); !trial) return trial;
   }
-  if (open_.contains(at)) return {};
-  // The next program closes our listeners that are in the way, so only another program's may fail the trial.
-  std::vector<std::pair<Listener*, bool>> shared;
-  for (const auto& [old, acceptor] : open_) {
-    if (!blocks(old, at)) continue;
+  if (const auto free = added > kForStarting ? os::free_descriptors() : SIZE_MAX; added + kForStarting > free) {
+    return problem(fmt::format("the new ports need {} descriptors, and {} are free", added, free),
+                   "Expose fewer ports, or raise this process's limit on descriptors and restart it.");
+  }
+  return {};
+}
+
+// The next program closes our listeners that are in the way, so only another program's may fail the trial.
+Result<void> ListenerRegistry::try_beside_own(Request request) {
+  const Endpoint at{.address = request.bind.address, .port = request.port};
+  std::vector<std::function<void()>> undo;
+  const auto make_way = [&](const Endpoint& old, auto* listener) {
+    if (listener == nullptr || !blocks(old, at)) return;
     if (old.address.is_any()) {
       request.port = 0;  // the port is ours on every address, and a trial on it would take our clients
     } else {
-      shared.emplace_back(acceptor->listener_.get(), acceptor->listener_->share_port(true));
+      undo.emplace_back([listener, before = listener->share_port(true)] { listener->share_port(before); });
       request.reuse_port = true;
     }
+  };
+  if (request.udp) {
+    for (const auto& [old, socket] : open_udp_) make_way(old, socket.lock().get());
+  } else {
+    for (const auto& [old, acceptor] : open_) make_way(old, acceptor->listener_.get());
   }
   auto trial = try_open(request);
-  for (const auto& [listener, before] : shared) listener->share_port(before);
+  for (const auto& each : undo) each();
   return trial;
 }
 
@@ -168,6 +190,7 @@ void ListenerRegistry::inherit(const std::vector<SavedListener>& tcp, const std:
 void ListenerRegistry::end_inheritance() {
   inherited_.clear();
   for (const auto& [at, descriptor] : std::exchange(inherited_udp_, {})) descriptors_->close(descriptor);
+  descriptors_ = nullptr;
   for (auto& [dialled, client] : std::exchange(displaced_, {})) {
     auto found = open_.find(dialled);
     if (found == open_.end()) found = open_.find({.address = dialled.address.wildcard(), .port = dialled.port});

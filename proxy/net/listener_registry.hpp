@@ -26,6 +26,7 @@ class ListenerRegistry {
     std::string bind_option;
     std::string port_option;
     bool udp = false;
+    std::uint16_t count = 1;  // only for try_for_upgrade(): the size of the range that starts at `port`
     // If set, a port that is taken is no error. It is skipped like an optional address, and the cause is put here.
     Error* skipped = nullptr;
   };
@@ -42,13 +43,14 @@ class ListenerRegistry {
   Result<std::vector<std::unique_ptr<Acceptor>>> open_all(const config::ListenConfig& listen,
                                                           const Acceptor::Options& options);
 
-  // Whether the next program will be able to open this listener, given that it inherits those that are open.
-  Result<void> try_for_upgrade(Request request);
+  // Whether the next program will be able to open these listeners, given that it inherits those that are open.
+  Result<void> try_for_upgrade(const std::vector<Request>& requests);
   [[nodiscard]] std::vector<SavedListener> save() const;
   [[nodiscard]] std::vector<SavedListener> save_udp() const;
   // Until end_inheritance(), open() takes these listeners instead of making new ones.
   void inherit(const std::vector<SavedListener>& tcp, const std::vector<SavedListener>& udp,
                os::InheritedDescriptors& descriptors);
+  [[nodiscard]] bool inherits() const { return descriptors_ != nullptr; }
   // Also passes on the clients that waited at a listener which a new one has replaced.
   void end_inheritance();
 
@@ -57,6 +59,8 @@ class ListenerRegistry {
 
   std::expected<std::unique_ptr<Listener>, Error> listen(const Endpoint& at, bool reuse_port, Acceptor& acceptor);
   DatagramSocket::Opened listen_udp(const Endpoint& at, bool reuse_port, DatagramSocket::Callbacks& callbacks);
+  [[nodiscard]] bool has(const Endpoint& at, bool udp) const;
+  Result<void> try_beside_own(Request request);
   void remove(const Acceptor& acceptor);
 
   event::Loop& loop_;

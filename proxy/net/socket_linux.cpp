@@ -47,6 +47,14 @@ bool set_option(int fd, int level, int name, int value) {
   return setsockopt(fd, level, name, &value, sizeof(value)) == 0;
 }
 
+bool exchange_reuse_port(int fd, bool shared) {
+  int before = 0;
+  socklen_t size = sizeof before;
+  getsockopt(fd, SOL_SOCKET, SO_REUSEPORT, &before, &size);
+  set_option(fd, SOL_SOCKET, SO_REUSEPORT, shared ? 1 : 0);
+  return before != 0;
+}
+
 Endpoint local_endpoint(int fd) {
   SockAddr local;
   getsockname(fd, local.get(), local.size_out());

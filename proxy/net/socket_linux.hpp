@@ -12,6 +12,8 @@ namespace towline::net {
 std::expected<os::Descriptor, Error> open_tcp(event::Loop& loop, int family);
 void keep_alive(int fd);
 bool set_option(int fd, int level, int name, int value);
+// Sets SO_REUSEPORT, and returns what it was.
+bool exchange_reuse_port(int fd, bool shared);
 Endpoint local_endpoint(int fd);
 
 // A Socket on edge-triggered epoll. It remembers readiness, to skip system calls that could only return EAGAIN.

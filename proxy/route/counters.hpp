@@ -52,6 +52,8 @@ struct Counters {
                     r.traffic, r.dial_times, r.unknown_name, r.datagrams);
   }
 
+  [[nodiscard]] std::string name() const { return route.empty() ? listen : listen + " (" + route + ")"; }
+
   std::string route;
   std::string listen;
   std::uint64_t clean = 0;

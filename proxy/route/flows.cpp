@@ -27,7 +27,7 @@ void Flow::relay(bool from_client, net::Datagrams datagrams, std::size_t lost) {
   } else if (!info_.one_way) {
     sent = ends_.client->send(datagrams);
     if (!std::exchange(answered_, true)) ends_.chosen.target->record_reply(ends_.chosen.destination);
-    refreshed_ = true;
+    ever_answered_ = true;
   }
   (from_client ? counters.datagrams.to_target : counters.datagrams.to_client) += sent.datagrams;
   counters.datagrams.dropped += lost + datagrams.size() - sent.datagrams;
@@ -152,8 +152,11 @@ void Flows::review(Flow& flow) {
     if (std::ranges::any_of(flow.ends_.port->balancer().targets(), has_other)) close(flow, "its target has moved");
     return;
   }
+  if (flow.ever_answered_) return;
   target->record_unanswered(destination);
   if (!std::exchange(flow.refreshed_, true)) target->provider().refresh();
+  if (!target->provider().is_tunnel() && target->preferred() != destination)
+    close(flow, "its target has a better address");
 }
 
 void Flows::reconfigure(const FindPort& find_port) {
@@ -161,12 +164,11 @@ void Flows::reconfigure(const FindPort& find_port) {
     auto& flow = *next++;
     auto port = find_port(flow);
     const auto chosen = port ? port->balancer().find(flow.chosen().save()) : target::Candidate();
-    if (chosen.target == nullptr || chosen.target->port() != flow.chosen().target->port() ||
+    if (chosen.target == nullptr ||
         !(port->route().agent || flow.info_.one_way || port->allows(flow.info_.client.peer.address))) {
       close(flow, "its route has changed");
       continue;
     }
-    if (!port->route().agent) flow.info_.timeout = port->route().udp_timeout;
     flow.ends_.chosen = chosen;
     flow.ends_.port = std::move(port);
   }
@@ -195,13 +197,12 @@ void Flows::restore_totals(const SavedFlows& saved) {
 }
 
 void Flows::restore(const SavedFlow& saved, Flow::Ends ends) {
-  if (!ends.client || !ends.target || ends.chosen.target == nullptr ||
-      ends.chosen.target->port() != saved.chosen.port || listed_.contains(saved.info.id))
-    return;
+  if (!ends.client || !ends.target || ends.chosen.target == nullptr || listed_.contains(saved.info.id)) return;
   auto& flow = add(saved.info, std::move(ends));
   flow.started_at_ = saved.started_at;
   flow.active_at_ = saved.active_at;
   flow.traffic_ = saved.traffic;
+  flow.ever_answered_ = saved.traffic.to_client > 0;
 }
 
 }  // namespace towline::route

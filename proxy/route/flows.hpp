@@ -57,6 +57,7 @@ class Flow {
   std::list<Flow>::iterator position_;
   bool active_ = false;    // since the last sweep
   bool answered_ = false;  // the same
+  bool ever_answered_ = false;
   bool refreshed_ = false;
 };
 

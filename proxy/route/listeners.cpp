@@ -17,10 +17,12 @@ struct RangeOutcome {
   Error cause;
 };
 
-// A few taken ports are only worth a warning. All of them mean that something else serves this range.
-Result<void> report_skipped(const RoutePort& range, const IpAddress& address, const RangeOutcome& outcome) {
+// A few taken ports are only worth a warning. All of them mean that something else serves this range, but
+// an upgrade cannot turn back, and must keep its streams.
+Result<void> report_skipped(const RoutePort& range, const IpAddress& address, const RangeOutcome& outcome,
+                            bool upgrading) {
   if (outcome.skipped.empty()) return {};
-  if (outcome.skipped.size() == range.map().count) {
+  if (outcome.skipped.size() == range.map().count && !upgrading) {
     return problem(fmt::format("cannot listen on any of {}{}: {}", host_and_port(address.text(), range.map().listen),
                                range.map().suffix(), outcome.cause.text()),
                    fmt::format("Free those ports, or choose an address with {}.", range.route().option_name("bind")));
@@ -91,7 +93,8 @@ Result<void> Listeners::open_all(ListenerMap& into, const Requests& requests) {
     outcome.cause = skipped;
   }
   for (const auto& [range, outcome] : ranges) {
-    if (auto reported = report_skipped(*range.first, range.second, outcome); !reported) return reported;
+    if (auto reported = report_skipped(*range.first, range.second, outcome, registry_.inherits()); !reported)
+      return reported;
   }
   return {};
 }

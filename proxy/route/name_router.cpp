@@ -84,6 +84,13 @@ void NameRouter::give_up_all() {
   while (!waiting_.empty()) pass_on(waiting_.front(), nullptr);
 }
 
+std::vector<IpAddress> NameRouter::peers() const {
+  std::vector<IpAddress> all;
+  all.reserve(waiting_.size());
+  for (const auto& each : waiting_) all.push_back(each.client.peer.address);
+  return all;
+}
+
 std::vector<SavedUnrouted> NameRouter::save(std::vector<net::SavedSocket>& sockets) const {
   std::vector<SavedUnrouted> saved;
   for (const auto& each : waiting_) {

@@ -26,6 +26,7 @@ class NameRouter {
   void give_up_all();
   std::vector<SavedUnrouted> save(std::vector<net::SavedSocket>& sockets) const;
   [[nodiscard]] std::size_t size() const { return waiting_.size(); }
+  [[nodiscard]] std::vector<IpAddress> peers() const;
 
  private:
   struct Waiting final : net::SocketCallbacks {

@@ -4,6 +4,7 @@
 
 #include "proxy/base/memory.hpp"
 #include "proxy/route/summary.hpp"
+#include "proxy/target/label.hpp"
 
 namespace towline::route {
 namespace {
@@ -120,11 +121,24 @@ void Relay::apply_limits() {
   for (const auto& [id, stream] : streams_) {
     if (config.max_per_client && !stream->port().route().agent) ++per_client_[stream->peer().address];
   }
+  for (const auto& peer : config.max_per_client ? name_router_.peers() : std::vector<IpAddress>()) ++per_client_[peer];
 }
 
-// A target that is put back later should take streams, without anybody having to remember an old `drain`.
+// A target that is put back later should take streams, without anybody having to remember an old `drain`. One
+// whose range has only changed goes on draining.
 void Relay::forget_removed_drains() {
-  std::erase_if(shared_.draining, [this](const std::string& label) { return !table_->has_target(label); });
+  for (const auto& old : std::exchange(shared_.draining, {})) {
+    if (table_->has_target(old)) {
+      shared_.draining.insert(old);
+      continue;
+    }
+    const target::Label drained(old);
+    for (const auto& port : table_->ports()) {
+      for (const auto* target : port->balancer().targets()) {
+        if (target::Label(target->label()).overlaps(drained)) shared_.draining.insert(target->label());
+      }
+    }
+  }
 }
 
 void Relay::watch_targets() {
@@ -150,14 +164,15 @@ void Relay::refresh_health() {
 // A port may hold as many clients as there are connections free. However many ports are dead, some stay free for the
 // rest.
 bool Relay::holds_too_many(const RoutePort& port) const {
-  return table_->ports().size() > 1 && streams_.size() + port.counters().held >= max_streams_;
+  const bool has_others = table_->ports().size() > 1 || table_->ports().front()->map().is_range();
+  return has_others && streams_.size() + port.counters().held >= max_streams_;
 }
 
 bool Relay::full(const RoutePorts& ports) {
   if (!at_limit()) {
     const auto& port = *ports.front();
-    // One dead route must not stop a listener that others share.
-    if (ports.size() > 1 || !holds_too_many(port)) return false;
+    // What is held for one route of a shared port, or for one port of a range, must not stop the others.
+    if (ports.size() > 1 || port.map().is_range() || !holds_too_many(port)) return false;
     hold_log_.write(log::Level::warning,
                     fmt::format("port {} holds {} clients, so its further clients will wait; the remaining connections "
                                 "are kept for other ports",
@@ -179,22 +194,19 @@ void Relay::on_client(const RoutePorts& ports, std::uint16_t number, net::Listen
     turn_away(std::move(client));
   } else if (is_routed_by_name(ports) && !at_limit() &&
              std::ranges::any_of(ports, [&](const auto& port) { return port->allows(client.peer.address); })) {
-    name_router_.add(ports, number, std::move(client));
+    if (under_cap(*ports.front(), client.peer.address)) {
+      name_router_.add(ports, number, std::move(client));
+    } else {
+      turn_away(std::move(client));
+    }
   } else {
     admit(ports.front()->for_port(number), std::move(client), {});
   }
 }
 
 void Relay::on_routed(NameRouter::Routed routed) {
-  const bool crowded = routed.port && holds_too_many(*routed.port);
-  if (crowded) {
-    ++routed.port->counters().unserved;
-    hold_log_.write(log::Level::warning,
-                    fmt::format("route {} holds {} clients, so its further clients are turned away; the remaining "
-                                "connections are kept for other routes",
-                                routed.port->counters().route, routed.port->counters().held));
-  }
-  if (routed.port && !crowded) {
+  release_cap(routed.client.peer.address);
+  if (routed.port) {
     admit(routed.port, std::move(routed.client), routed.received);
   } else {
     turn_away(std::move(routed.client), routed.received);
@@ -209,7 +221,14 @@ void Relay::admit(const std::shared_ptr<RoutePort>& port, net::Listener::Client 
   }
   const target::ClientInfo client_info{.peer = client.peer,
                                        .dialled = {.address = client.dialled, .port = port->map().listen}};
-  start_stream(port, std::move(client), client_info, received);
+  const bool crowded = holds_too_many(*port);
+  auto& stream = start_stream(port, std::move(client), client_info, received);
+  if (!crowded) return;
+  stream.stop_holding();
+  hold_log_.write(log::Level::warning,
+                  fmt::format("{} holds {} clients, so its further clients get one try; the remaining connections are "
+                              "kept for others",
+                              port->counters().name(), port->counters().held));
 }
 
 void Relay::turn_away(net::Listener::Client client, std::string_view received) {
@@ -233,6 +252,11 @@ bool Relay::under_cap(RoutePort& port, const IpAddress& peer) {
   return false;
 }
 
+void Relay::release_cap(const IpAddress& peer) {
+  if (const auto count = per_client_.find(peer); count != per_client_.end() && --count->second == 0)
+    per_client_.erase(count);
+}
+
 std::string_view Relay::why_not_serving(const RoutePort& port) const {
   if (state_ != State::running) return "it is stopping";
   if (!memory::has_headroom()) return "it is out of memory";
@@ -240,21 +264,21 @@ std::string_view Relay::why_not_serving(const RoutePort& port) const {
   return holds_too_many(port) ? "too many of its clients wait for that target" : "";
 }
 
-void Relay::start_stream(std::shared_ptr<RoutePort> port, net::Listener::Client client, target::ClientInfo client_info,
-                         std::string_view received) {
+Stream& Relay::start_stream(std::shared_ptr<RoutePort> port, net::Listener::Client client,
+                            target::ClientInfo client_info, std::string_view received) {
   Stream::Callbacks& self = *this;
   client_info.proxy_protocol = client_info.proxy_protocol || port->route().proxy_protocol;
   const auto id = ++last_id_;
   auto owned = std::make_unique<Stream>(self, id, std::move(port), std::move(client));
-  streams_.emplace_hint(streams_.end(), id, std::move(owned))->second->start(client_info, received);
+  auto& stream = *streams_.emplace_hint(streams_.end(), id, std::move(owned))->second;
+  stream.start(client_info, received);
+  return stream;
 }
 
 void Relay::on_stream_closed(Stream& stream, const Traffic& traffic) {
   ++streams_closed_;
   traffic_ += traffic;
-  if (const auto count = per_client_.find(stream.peer().address);
-      count != per_client_.end() && !stream.port().route().agent && --count->second == 0)
-    per_client_.erase(count);
+  if (!stream.port().route().agent) release_cap(stream.peer().address);
   loop_.deferred_delete(std::move(streams_.extract(stream.id()).mapped()));
   listeners_.resume();
   finish_if_empty();

@@ -34,9 +34,10 @@ class Relay final : Stream::Callbacks, Listeners::Callbacks {
   void refresh_health();
   // Why a client that comes through a tunnel cannot be served now; empty if it can.
   [[nodiscard]] std::string_view why_not_serving(const RoutePort& port) const;
-  // Starts a stream for a client that has already been admitted, and has sent `received`.
-  void start_stream(std::shared_ptr<RoutePort> port, net::Listener::Client client, target::ClientInfo client_info,
-                    std::string_view received = {});
+  // Starts a stream for a client that has already been admitted, and has sent `received`. It may have closed
+  // already, but lives until the running callback returns.
+  Stream& start_stream(std::shared_ptr<RoutePort> port, net::Listener::Client client, target::ClientInfo client_info,
+                       std::string_view received = {});
 
   // Call before save(). Returns how many bytes the streams hold, or nullopt when out of memory.
   std::optional<std::size_t> prepare_to_save();
@@ -84,6 +85,7 @@ class Relay final : Stream::Callbacks, Listeners::Callbacks {
   void watch_targets();
   void forget_removed_drains();
   bool under_cap(RoutePort& port, const IpAddress& peer);
+  void release_cap(const IpAddress& peer);
   void on_check_failure(const target::CheckFailure& failure);
   void abort_streams();
   void finish_if_empty();
@@ -106,7 +108,7 @@ class Relay final : Stream::Callbacks, Listeners::Callbacks {
   NameRouter name_router_;
   Listeners listeners_;
   Streams streams_;
-  std::map<IpAddress, std::size_t> per_client_;  // open streams; filled only if max_per_client is set
+  std::map<IpAddress, std::size_t> per_client_;  // open connections; filled only if max_per_client is set
   event::Timer drain_timer_;
   log::Throttle limit_log_;
   log::Throttle hold_log_;

@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "proxy/route/relay.hpp"
+#include "proxy/target/label.hpp"
 
 namespace towline::route {
 namespace {
@@ -53,7 +54,9 @@ std::shared_ptr<RoutePort> find_successor(const RouteTable& table, const SavedPo
   const auto continues = [&](const std::shared_ptr<RoutePort>& port) {
     return port->map().contains(old.listen, old.udp) && port->route().agent.has_value() == old.is_agents &&
            std::ranges::any_of(port->targets(), [&](const PortTarget& each) {
-             return std::ranges::count(old.targets, each.target->label(), &target::SavedTarget::label) > 0;
+             return std::ranges::any_of(old.targets, [&](const target::SavedTarget& saved) {
+               return target::Label(saved.label).overlaps(target::Label(each.target->label()));
+             });
            });
   };
   auto labelled = find_port(table, old.counters);
@@ -189,8 +192,9 @@ std::size_t Relay::restore_streams(const SavedRelay& saved, net::RestoredSockets
   for (const auto& [client, peer, dialled, received] : saved.unrouted) {
     net::Listener::Client waiting{.socket = sockets.take(client), .peer = peer, .dialled = dialled.address};
     const auto* listener = listeners_.reached_at(net::ListenAddress::of(dialled, false));
-    if (waiting.socket && listener != nullptr)
-      name_router_.add(listener->ports, dialled.port, std::move(waiting), received);
+    if (!waiting.socket || listener == nullptr) continue;
+    if (table_->config().max_per_client) ++per_client_[peer.address];
+    name_router_.add(listener->ports, dialled.port, std::move(waiting), received);
   }
   restore_flows(saved, sockets);
   return carried;

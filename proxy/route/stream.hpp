@@ -33,7 +33,7 @@ class Stream final : Connecting::Callbacks, pump::Pump::Callbacks {
 
   // `received` has been read from the client already.
   void start(const target::ClientInfo& client_info, std::string_view received);
-  // Stops waiting for a target that has not answered yet. Called when the relay is stopping.
+  // Stops waiting for a target that has not answered yet. Called when the relay is stopping, or holds too many.
   void stop_holding();
   void abort(std::string_view why) { close(why); }
   // Drops a silent target and dials again. Returns false if that would lose bytes, or if no target is available.

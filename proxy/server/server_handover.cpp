@@ -86,7 +86,10 @@ void Server::restore_streams(route::Relay& relay) {
         carried = relay.restore_streams(handover.relay, sockets);
       });
   carried -= std::min(carried, unwatched);
-  const auto lost = handover.relay.streams.size() - carried;
+  const auto flows =
+      std::ranges::count(handover.relay.flows.open, false, [](const auto& flow) { return flow.info.one_way; });
+  carried += relay.flows().listed().size();
+  const auto lost = handover.relay.streams.size() + static_cast<std::size_t>(flows) - carried;
   auto& done = upgraded_.emplace();
   done.text = fmt::format("upgraded from {} to {}: {} {} carried, and {} could not be", handover.version,
                           options_.version, carried, carried == 1 ? "stream" : "streams", lost);
@@ -95,7 +98,7 @@ void Server::restore_streams(route::Relay& relay) {
   done.warning = {.what = fmt::format("{} {} cut", lost, lost == 1 ? "stream is" : "streams are"),
                   .fix =
                       "A kube: port-forward cannot be carried, nor a tunnelled stream that could not resume, nor a "
-                      "client that is held for a port which is gone."};
+                      "client that is held for a port which is gone, nor a UDP flow whose route has changed."};
 }
 
 }  // namespace towline::server

@@ -23,7 +23,8 @@ std::vector<Request> requests_of(const Json& listeners) {
                         .reuse_port = member(each, "reuse_port") == true,
                         .bind_option = "the address",
                         .port_option = "the port",
-                        .udp = member(each, "udp") == true});
+                        .udp = member(each, "udp") == true,
+                        .count = std::max<std::uint16_t>(port_of(member(each, "count")), 1)});
   }
   return requests;
 }
@@ -61,22 +62,20 @@ std::string introduction(std::string_view version) {
 
 std::string acceptance(const config::Config& config) {
   auto listeners = Json::array();
-  const auto add = [&](const std::vector<config::Bind>& binds, std::uint16_t port, bool udp, bool reuse_port) {
+  const auto add = [&](const std::vector<config::Bind>& binds, const config::PortMap& map, bool reuse_port) {
     for (const auto& [address, optional] : binds)
       listeners.push_back({{"address", address.text()},
-                           {"port", port},
-                           {"udp", udp},
+                           {"port", map.listen},
+                           {"count", map.count},
+                           {"udp", map.is_udp()},
                            {"optional", optional},
                            {"reuse_port", reuse_port}});
   };
   for (const auto& route : config.routes) {
-    for (const auto& map : route.ports) {
-      // A range skips its taken ports, so only its address is tried, on any port.
-      add(route.binds, map.is_range() ? 0 : map.listen, map.is_udp(), route.reuse_port);
-    }
+    for (const auto& map : route.ports) add(route.binds, map, route.reuse_port);
   }
   for (const auto& own : {config.gateway, config.metrics}) {
-    if (own) add(own->binds, own->port, false, false);
+    if (own) add(own->binds, {.listen = own->port, .target = std::nullopt}, false);
   }
   return json_text(Json{{"listeners", listeners}}) + "\n";
 }

@@ -54,11 +54,9 @@ void Upgrader::on_answer(const Result<std::vector<net::ListenerRegistry::Request
     fail(answer.error());
     return;
   }
-  for (const auto& request : *answer) {
-    if (const auto possible = listeners_.try_for_upgrade(request); !possible) {
-      fail(possible.error());
-      return;
-    }
+  if (const auto possible = listeners_.try_for_upgrade(*answer); !possible) {
+    fail(possible.error());
+    return;
   }
   // From here on a signal waits for the next program. One more iteration of the loop handles any that has just come.
   blocked_.emplace();

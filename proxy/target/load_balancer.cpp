@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "proxy/target/label.hpp"
+
 namespace towline::target {
 
 std::vector<Candidate> LoadBalancer::plan() {
@@ -23,22 +25,18 @@ std::vector<Candidate> LoadBalancer::plan() {
 }
 
 Candidate LoadBalancer::choose_for_flow(bool steady) {
-  auto candidates = plan();
+  const auto candidates = plan();
   if (candidates.empty()) return {};
   auto* const target = candidates.front().target;
   if (target->provider().is_tunnel() && !steady) return candidates.front();
-  // A datagram to the wrong address is lost, so a name's addresses do not take turns. IPv4 goes first, since many UDP
-  // servers, and the kernel's VXLAN, listen on nothing else.
-  std::erase_if(candidates, [&](const Candidate& each) { return each.target != target; });
-  return std::ranges::min(candidates, {}, [&](const Candidate& each) {
-    const auto* address = std::get_if<IpAddress>(&each.destination);
-    return std::tuple(target->ejected(each.destination), target->has_failed(each.destination),
-                      address != nullptr && !address->is_v4(), each.destination);
-  });
+  return {.target = target, .destination = target->preferred()};
 }
 
 Candidate LoadBalancer::find(const SavedCandidate& saved) const {
-  const auto found = std::ranges::find(targets_, saved.label, &Target::label);
+  const auto found = std::ranges::find_if(targets_, [&](const Target* each) {
+    return each->port() == saved.port &&
+           (each->label() == saved.label || Label(each->label()).overlaps(Label(saved.label)));
+  });
   return {.target = found == targets_.end() ? nullptr : *found, .destination = saved.destination()};
 }
 

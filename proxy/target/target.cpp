@@ -78,6 +78,15 @@ bool Target::has_available() const {
                                              [this](const auto& destination) { return ejected(destination); });
 }
 
+// A datagram to the wrong address is lost, so a name's addresses do not take turns. Until one has replied, IPv4 goes
+// first, since many UDP servers, and the kernel's VXLAN, listen on nothing else.
+Destination Target::preferred() const {
+  return std::ranges::min(provider_->destinations(), {}, [this](const Destination& each) {
+    const auto* address = std::get_if<IpAddress>(&each);
+    return std::tuple(ejected(each), each != last_to_reply_, address != nullptr && !address->is_v4(), each);
+  });
+}
+
 std::vector<Candidate> Target::candidates(bool leading) {
   std::vector<Candidate> result;
   if (draining()) return result;
@@ -115,6 +124,7 @@ void Target::record_reply(const Destination& destination) {
   heard_at_ = loop_.now();
   if (failed_checks_.contains(destination)) return;
   failures_.erase(destination);
+  last_to_reply_ = destination;
   const auto fails = [this](const auto& other) { return failures_.contains(other); };
   if (!last_error_.empty() && std::ranges::none_of(provider_->destinations(), fails)) last_error_.clear();
   in_use_ = true;
@@ -150,6 +160,7 @@ void Target::record_unresolved() {
 
 void Target::record_unanswered(const Destination& destination) {
   failures_.erase(destination);
+  if (last_to_reply_ == destination) last_to_reply_.reset();
   if (state_ != State::down) return;
   state_ = State::unknown;
   last_error_.clear();

@@ -90,7 +90,8 @@ class Target {
   [[nodiscard]] std::uint16_t port() const { return port_; }
   [[nodiscard]] Provider& provider() const { return *provider_; }
   [[nodiscard]] bool ejected(const Destination& destination) const;
-  [[nodiscard]] bool has_failed(const Destination& destination) const { return failures_.contains(destination); }
+  // The destination for datagrams. There must be one.
+  [[nodiscard]] Destination preferred() const;
   // Whether the destination has accepted and closed without a byte, and has not replied since.
   [[nodiscard]] bool hangs_up(const Destination& destination) const;
   [[nodiscard]] bool has_available() const;
@@ -151,6 +152,7 @@ class Target {
   std::string last_error_;
   Duration heard_at_{0};
   std::map<Destination, FailedCheck> failed_checks_;
+  std::optional<Destination> last_to_reply_;
   std::size_t rotation_ = 0;
   std::map<Destination, Failure> failures_;
   log::Throttle log_;

@@ -5,6 +5,7 @@ import os
 import socket
 
 from support.sockets import PATIENCE, family, fresh_address
+from support.towline import WINDOWS
 
 # Wine binds a UDP port on every address, so each of pytest's workers has ports of its own, below the ephemeral ones.
 PORT = 16000 + 100 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
@@ -12,7 +13,7 @@ TARGET_PORT = PORT + 50
 
 
 class Udp(socket.socket):
-    """A bound socket, as a client or as a target. A client that is connected hears only the address that it dials."""
+    """A bound socket, as a client or as a target. A client has an address `to` which it sends."""
 
     def __init__(self, host=None, port=0, to=None):
         super().__init__(family(host or ""), socket.SOCK_DGRAM)
@@ -21,16 +22,21 @@ class Udp(socket.socket):
         self.bind((host or fresh_address(), port))
         self.address = self.getsockname()[:2]
         self.label = "%s:%d" % self.address
-        if to:
-            self.connect(to)
+        self.to = to
+
+    def send(self, data):
+        return self.sendto(data, self.to)
 
     def take(self):
-        return self.recvfrom(65536)
+        data, source = self.recvfrom(65536)
+        # Wine ignores the source address that is asked for.
+        assert not self.to or WINDOWS or source[:2] == self.to
+        return data, source
 
     def has_datagram(self, patience=0):
         self.settimeout(patience)
         try:
-            with contextlib.suppress(TimeoutError, BlockingIOError, ConnectionRefusedError):
+            with contextlib.suppress(TimeoutError, BlockingIOError):
                 self.recv(1, socket.MSG_PEEK)
                 return True
             return False

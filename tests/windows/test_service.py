@@ -297,9 +297,9 @@ def test_a_gateways_own_port_is_opened_in_the_firewall(service):
 
 
 def test_a_range_is_one_item_in_the_firewall_and_udp_has_its_own_rule(service):
-    output = service.ok("install", "--dry-run", "--", "forward", "192.0.2.2", "--preset", "k3s,nodeports,vxlan").stdout
-    assert re.findall(r"protocol=\S+ \S+", output) == ["protocol=TCP localport=6443,30000-32767",
-                                                      "protocol=UDP localport=4789,8472"]
+    output = service.ok("install", "--dry-run", "--", "forward", "192.0.2.99", "--preset", "k3s,nodeports,vxlan").stdout
+    assert re.findall(r"protocol=\S+ \S+", output) == [
+        "protocol=TCP localport=6443,30000-32767", "protocol=UDP localport=4789,8472"]
 
 
 def test_a_public_network_is_noticed(service, guest):

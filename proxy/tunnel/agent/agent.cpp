@@ -288,6 +288,7 @@ void Agent::on_refusal(const Problem& refusal, bool lasting) {
 }
 
 void Agent::retry(const std::string& reason) {
+  if (behind_proxy_) behind_proxy_->refresh();
   resolver_.refresh();
   if (next_address_ % std::max<std::size_t>(resolver_.addresses().size(), 1) != 0) {
     dial_after(timers::kFirstRetry / 10);

@@ -288,8 +288,9 @@ def test_the_pod_network_is_judged_by_the_address_that_each_node_announces(own_n
                      if check["name"] in ("pod network", "--for pods")), None)
 
     worker, relayed = (lan, flannel(lan)), (hidden, flannel(cluster.host))
-    assert re.match(rf"failed: flannel's vxlan .* to wsl \({hidden}\), which the other nodes cannot reach.*\n.*vxlan.*\n"
-                    rf"  kubectl annotate node wsl .*overwrite={cluster.host}\n", judge(a=worker, wsl=(hidden, flannel(hidden))))
+    assert re.match(rf"failed: flannel's vxlan .* to wsl \({hidden}\), which the other nodes cannot reach.*\n"
+                    rf".*vxlan.*\n  kubectl annotate node wsl .*overwrite={cluster.host}\n",
+                    judge(a=worker, wsl=(hidden, flannel(hidden))))
     assert "annotate node NODE " in judge(**{"a": worker, "$(reboot)": (hidden, flannel(hidden))})
     assert re.match("ok: .* for wsl to the relay", judge(a=worker, wsl=relayed))
     assert "serves a node already" in judge(a=worker, wsl=relayed, vm=("10.0.0.2", flannel("10.0.0.2")))
@@ -304,20 +305,23 @@ def test_the_pod_network_is_judged_by_the_address_that_each_node_announces(own_n
     assert judge("--for=kubectl", a=worker, wsl=(hidden, flannel(hidden))).startswith("note: flannel")
     assert judge(a=(lan, {}), wsl=(hidden, {})) is None and "two nodes" in judge("--for=pods", a=worker)
     cluster.pages["/apis/apps/v1/namespaces/kube-system/daemonsets/kube-router"] = (200, {})
-    assert re.match("failed: kube-router's .*\nThat cannot be relayed.*\nUse flannel", judge(a=(lan, {}), wsl=(hidden, {})))
+    assert re.match("failed: kube-router's .*\nThat cannot be relayed.*\nUse flannel",
+                    judge(a=(lan, {}), wsl=(hidden, {})))
 
 
 @pytest.mark.parametrize("rest", ["none", "another cluster", "this cluster"])
 def test_it_says_that_a_name_cannot_help_pods(own_network, controller, managed, https, tmp_path, rest):
     cluster, relay, names = controller("kubeadm", "controller", "kubernetes"), managed(), Resolver(tmp_path)
-    others = {"none": [], "another cluster": [https(cluster.stranger("kubernetes"))], "this cluster": [cluster.api]}[rest]
+    others = {"none": [], "another cluster": [https(cluster.stranger("kubernetes"))],
+              "this cluster": [cluster.api]}[rest]
     relay.write(relay.route(cluster.api, sni="controller"), *map(relay.route, others)).start()
     names.point(relay.host)
     cluster.pages.update(advertising("controller", relay.address[1]))
     cluster.pages[ENDPOINTS] = advertising(*relay.address)[ENDPOINTS]
     address = f"controller:{relay.address[1]}"
     report, failed = doctor(address, *cluster.kubeconfig(f"https://{address}"), "--preset=vxlan", prefix=names.prefix)
-    assert report["uses"]["kubectl"]["verdict"] == "works" and "4789/vxlan, 8472/vxlan, since" in report["not_checked"][-1]
+    assert report["uses"]["kubectl"]["verdict"] == "works"
+    assert "4789/vxlan, 8472/vxlan, since" in report["not_checked"][-1]
     if rest == "this cluster":
         assert not failed and "routing by name" not in str(report)
     else:

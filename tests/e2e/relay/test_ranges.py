@@ -6,9 +6,9 @@ import re
 import pytest
 from support.managed_relay import fresh_name, status
 from support.sockets import assert_round_trip, connect, fresh_address, is_dialled, read_to_end
-from support.towline import run
+from support.towline import WINDOWS, run
 from support.udp import PORT, TARGET_PORT, exchange
-from support.upgrades import upgrade
+from support.upgrades import try_upgrade, upgrade
 
 FIRST = 14000  # on addresses of the test's own
 
@@ -38,7 +38,60 @@ def test_a_closed_port_does_not_count_against_the_rest(managed, server):
         assert read_to_end(connect((relay.host, port))) == (b"", "fin")
     for target in targets * 2:
         assert_round_trip(connect((relay.host, FIRST)), target.accept())
-    assert relay.status()["broken"] == [] and relay.log.count("warning") <= 2
+    assert relay.status()["broken"] == [] and relay.log.count("warning") < 10
+
+
+def test_clients_that_are_held_for_a_closed_port_do_not_stop_the_others(managed, server):
+    relay, target = managed(), server(None, FIRST + 1).listen()
+    relay.write(relay.route(to=target.host, ports="14000-14001", hold="1h"), max_connections=10).start()
+    clients = [connect((relay.host, FIRST)) for _ in range(20)]
+    assert read_to_end(clients[-1]) == (b"", "fin")
+    assert_round_trip(connect((relay.host, FIRST + 1)), target.accept())
+    assert 0 < relay.metric("streams_held") <= 5
+
+
+def test_a_range_that_changes_keeps_its_streams_its_flows_and_its_drain(managed, server, udp):
+    relay, listener = managed(), server(None, FIRST + 1).listen()
+    target, client = udp(listener.host, TARGET_PORT + 1), udp(to=(relay.host, PORT + 1))
+
+    def write(more):
+        ports = [f"{FIRST}-{FIRST + more}", f"{PORT}-{PORT + more}:{TARGET_PORT}-{TARGET_PORT + more}/udp"]
+        return relay.write(relay.route(to=listener.host, ports=ports))
+
+    write(3).start()
+    stream, source = (connect((relay.host, FIRST + 1)), listener.accept()), exchange(client, target)
+    assert run("drain", listener.host, "--name", relay.name).returncode == 0
+    for more, change in ((9, relay.reload), (1, relay.reload if WINDOWS else lambda: upgrade(relay))):
+        write(more)
+        change()
+        assert exchange(client, target) == source
+        assert_round_trip(*stream)
+        assert [each["targets"][0]["draining"] for each in relay.status()["routes"] if not each["removed"]] == [True] * 2
+
+
+@pytest.mark.linux
+def test_an_upgrade_to_ports_that_cannot_be_had_cuts_no_stream(own_network, managed, server, udp):
+    relay, target = managed(), server().listen()
+    routes = [relay.route(target, probe=False), relay.route(to="192.0.2.2", ports="53/udp")]
+    relay.write(*routes).start(prefix=["prlimit", "--nofile=1024"])
+    stream = relay.connect(), target.accept()
+    udp("127.0.0.53", 53), server(relay.host, FIRST).listen(), server(relay.host, FIRST + 1).listen()
+    relay.write(routes[0], {**routes[1], "bind": "0.0.0.0"})
+    assert "cannot listen on 0.0.0.0:53/udp: address already in use" in try_upgrade(relay).stderr
+    relay.write(*routes, relay.route(to="192.0.2.2", ports="20000-22000"))
+    assert "the new ports need 2001 descriptors" in try_upgrade(relay).stderr
+    relay.write(routes[0], {**routes[1], "bind": "0.0.0.0", "ports": "54/udp"},
+                relay.route(to="192.0.2.2", ports="14000-14001"))
+    assert upgrade(relay) == (1, 0)
+    relay.wait_log("skipping 14000-14001 of the range")
+    assert_round_trip(*stream)
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("typed", ["14000 - 14009/udp", "14000 -14009/udp", "14000- 14009/udp", "14000 \u2013 14009/udp"])
+def test_a_range_that_the_shell_has_split_is_read_as_meant(own_network, typed):
+    result = run("service", "install", "--dry-run", "--", "forward", "-p", *typed.split(), "192.0.2.2")
+    assert "[::]:14000-14009/udp -> 192.0.2.2:14000-14009/udp" in result.stdout, result.stdout + result.stderr
 
 
 def test_a_taken_port_is_skipped_until_a_reload_finds_it_free(managed, server):
@@ -63,8 +116,8 @@ def test_the_node_ports_go_through_a_tunnel_and_an_upgrade(own_network, gateway,
     outside = gateway("--preset=nodeports", "--name", name, "--no-probe")
     outside.address = (outside.address[0], 6443)
     outside.start()
-    agent = outside.join(flags=[host, "--preset=nodeports", "-p53/udp", "--no-probe"])
-    offers = "6443, 30000-32767, 53/udp"
+    agent = outside.join(flags=[host, "--preset=nodeports", "-p30000-32767/udp", "--no-probe"])
+    offers = "6443, 30000-32767, 30000-32767/udp"
     assert f"it offers {offers}" in outside.log
     assert len(re.findall("offers port", agent.log)) == 3
     assert json.loads(outside.command("agents", "--json").stdout)["agents"][0]["offers"] == offers

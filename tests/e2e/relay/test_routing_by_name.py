@@ -115,6 +115,16 @@ def test_each_route_has_its_own_allow_and_a_reload_changes_the_names(managed, se
     assert routed(relay, targets, hello_for(b"a.example")) == 1
 
 
+def test_a_client_that_waits_for_its_hello_counts_towards_max_per_client(shared):
+    relay, targets = shared(max_per_client=2)
+    slow = [relay.connect(source="127.0.0.7") for _ in range(2)]
+    for client in slow:
+        client.sendall(b"\x16")
+    assert read_to_end(relay.connect(source="127.0.0.7")) == (b"", "fin")
+    assert routed(relay, targets, hello_for(b"a.lab.example")) == 0
+    assert relay.metric("refused_total", 'reason="max_per_client"') == 1
+
+
 def test_a_dead_route_does_not_take_every_connection_of_the_port(managed, server):
     relay, dead, live = managed(), server(), server().listen()
     relay.write(relay.route(dead, sni="a.example", hold="1h"), relay.route(live, probe=False), max_connections=10)

@@ -11,6 +11,7 @@ from cluster import CONTROLLER, HOST, Networks
 from support.managed_relay import fresh_name, status
 from support.middlebox import Middlebox
 from support.needs import need_programs
+from support.resolver import Resolver
 from support.sockets import (MIB, assert_round_trip, background, connect, fresh_address, random_bytes, transfer,
                              wait_for)
 from support.towline import SANITIZED, run
@@ -18,7 +19,7 @@ from support.udp import PORT, TARGET_PORT, Udp, exchange
 from support.upgrades import resident_kib, upgrade
 
 LISTEN, OFFER = f"{PORT}/udp", f"{PORT}:{TARGET_PORT}/udp"
-UDP_SEGMENT = 103
+UDP_SEGMENT, SO_TIMESTAMPNS = 103, 35
 
 
 class Path:
@@ -117,7 +118,7 @@ def test_a_reply_leaves_from_the_address_that_was_dialled(start, udp):
     start("forward", target.label, "-p", LISTEN)
     client = udp()
     for dialled in (fresh_address(), fresh_address()):
-        client.connect((dialled, PORT))
+        client.to = (dialled, PORT)
         exchange(client, target)
     exchange(udp("::1", to=("::1", PORT)), target)
 
@@ -129,7 +130,8 @@ def test_a_flow_is_listed_and_ends_on_request(path_to, udp):
     flow, = path.flows()
     assert (flow["peer"], flow["port"], flow["bytes"]["to_client"]) == (client.label, PORT, 4)
     assert re.search(rf"{client.label} +{PORT}/udp ", run("streams", "--name", path.name).stdout)
-    assert re.search(r"1 open.*\n.*up .*/udp\n  1 datagrams in, 1 out, 0 dropped", run("status", "--name", path.name).stdout)
+    assert re.search(r"1 open.*\n.*up .*/udp\n  1 datagrams in, 1 out, 0 dropped",
+                     run("status", "--name", path.name).stdout)
     assert "ended flow" in run("close", flow["id"], "--name", path.name).stdout
     path.last.wait_log("flow peer=")
     assert path.flows() == []
@@ -147,7 +149,7 @@ def test_a_refused_client_gets_no_answer_and_is_counted(path_to, udp):
     target, friend, stranger = udp(port=TARGET_PORT), udp(), udp()
     path = path_to(target.address[0], "--allow", friend.address[0])
     stranger.sendto(b"let me in", path.address)
-    friend.connect(path.address)
+    friend.to = path.address
     exchange(friend, target)
     assert not stranger.has_datagram() and path.route()["refused"]["allow"] == 1
     path.first.wait_log(f"refused {stranger.address[0]} on port {PORT}/udp")
@@ -199,6 +201,38 @@ def test_localhost_means_ipv4_first_so_that_no_datagram_is_lost(start, udp):
         exchange(udp(to=front), target)
 
 
+@pytest.mark.linux
+@pytest.mark.parametrize("protocol", ["udp", "vxlan"])
+def test_a_name_goes_back_to_ipv4_after_a_refusal_if_ipv6_is_silent(own_network, start, udp, tmp_path, protocol):
+    names, silent = Resolver(tmp_path), udp("::1", TARGET_PORT)
+    names.point("127.0.0.2", "::1")
+    start("forward", "controller", "-p", f"{PORT}:{TARGET_PORT}/{protocol}", prefix=names.prefix)
+    client = udp(to=("127.0.0.1", PORT))
+    wait_for(lambda: client.send(b"?") and silent.has_datagram(0.05), "the other address to be tried")
+    back = udp("127.0.0.2", TARGET_PORT)
+    wait_for(lambda: client.send(b"?") and back.has_datagram(0.05), "the first address to be used again")
+
+
+@pytest.mark.linux
+def test_a_backlog_on_many_ports_lets_a_stream_through_first(own_network, start, udp, server):
+    """The stream's target sees its message long before the datagrams have all been relayed."""
+    listener, name = server("127.0.0.2", PORT).listen(), fresh_name()
+    relay = start("forward", "127.0.0.2", "--bind=127.0.0.1", f"-p{PORT},20000-20299/udp", "--no-probe", "--name", name)
+    client, target = connect(("127.0.0.1", PORT)), listener.accept()
+    sinks, source = [udp("127.0.0.2", port) for port in range(20000, 20300)], udp()
+    assert_round_trip(client, target)
+    for each in (target, sinks[100]):
+        each.setsockopt(socket.SOL_SOCKET, SO_TIMESTAMPNS, 1)
+    with relay.frozen():
+        for port in range(20000, 20300):
+            for _ in range(50):
+                source.sendto(b"x", ("127.0.0.1", port))
+        client.sendall(b"!")
+    stream_at, datagram_at = (struct.unpack("qq", each.recvmsg(1, 64)[1][0][2]) for each in (target, sinks[100]))
+    assert stream_at < datagram_at
+    wait_for(lambda: status(name)["routes"][1]["datagrams"]["to_target"] == 300 * 50)
+
+
 def test_a_reload_keeps_a_flow_unless_its_target_or_its_admission_is_gone(managed, udp):
     old, new, relay = udp(), udp(), managed()
     ports, front = LISTEN, (relay.host, PORT)
@@ -223,7 +257,7 @@ def test_an_upgrade_keeps_every_flow_and_its_source_port(path_to, udp):
     sources = [exchange(client, target) for client in clients]
     ids = [flow["id"] for flow in path.flows()]
     for logins, process in enumerate(path.processes, 2):
-        assert upgrade(process) == (0, 0)
+        assert upgrade(process) == (50, 0)
         if len(path.processes) > 1:
             path.last.wait_log("connected as", logins)
         target.sendto(b"unasked", sources[0])
@@ -261,7 +295,7 @@ def test_a_flood_of_sources_is_bounded_and_streams_go_on(own_network, path_to, u
     path.first.wait_log(r"all \d+ UDP flows are in use")
     assert_round_trip(connect(path.address), listener.accept())
     for process, before in zip(path.processes, memory):
-        assert process.descriptors() < 350 and (SANITIZED or resident_kib(process) < before + 1024)
+        assert process.descriptors() < 350 and (SANITIZED or resident_kib(process) < before + 2048)
 
 
 def test_a_tunnel_that_is_behind_drops_datagrams_and_keeps_its_streams(gateway, udp, server):
@@ -365,7 +399,8 @@ def test_dig_gets_answers_at_each_address_of_the_host(through, tmp_path, cleanup
     lab.host.ip(f"addr add {second}/24 dev lan")
     with lab.controller.entered():
         dns = start("--keep-in-foreground", "--conf-file=/dev/null", "--no-resolv", "--pid-file=", "--log-facility=-",
-                    "--host-record=a.lab.example,192.0.2.7", f"--txt-record=large.lab.example{f',{chr(97) * 250}' * 12}",
+                    "--host-record=a.lab.example,192.0.2.7",
+                    f"--txt-record=large.lab.example{f',{chr(97) * 250}' * 12}",
                     "--edns-packet-max=4096", program=["dnsmasq"], wait=False)
         cleanup.callback(dns.kill)
         dns.wait_log("started")

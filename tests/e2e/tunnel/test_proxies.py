@@ -83,7 +83,8 @@ def test_the_agent_dials_through_a_proxy_unless_no_proxy_names_the_gateway(gatew
 
 
 @pytest.mark.parametrize("header, said", [
-    ("Proxy-Authenticate: Negotiate\r\nproxy-authenticate: NTLM", 'demands "Negotiate" or "NTLM", .* only Basic; .*Cntlm'),
+    ("Proxy-Authenticate: Negotiate\r\nproxy-authenticate: NTLM",
+     'demands "Negotiate" or "NTLM", .* only Basic; .*Cntlm'),
     ('Proxy-Authenticate: NTLM, Digest realm="a, basic b", qop=auth', 'demands "NTLM" or "Digest", '),
     ('Proxy-Authenticate: NTLM, BASIC realm="x"', "check the USER:PASSWORD@ in HTTPS_PROXY")])
 def test_a_proxy_that_demands_another_scheme_is_explained(gateway, server, cleanup, header, said):
@@ -146,5 +147,5 @@ backend gateway
     other_server("haproxy", ("127.0.0.1", port), "-db", "-f", tmp_path / "haproxy.cfg")
     outside.join(listener, via=("localhost", port))
     make_busy(outside, *open_stream(outside, listener, client_hello()))
-    by_address = outside.agent("--token", outside.invite("other", via=("127.0.0.1", port)), server().label, home="other")
-    by_address.wait_log("no TLS handshake")
+    by_address = outside.invite("other", via=("127.0.0.1", port))
+    outside.agent("--token", by_address, server().label, home="other").wait_log("no TLS handshake")

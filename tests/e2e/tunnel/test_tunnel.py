@@ -1,9 +1,7 @@
 """What only a tunnel does: streams outlive links, are encrypted once, and find an agent."""
 
-import base64
 import contextlib
 import itertools
-import os
 import resource
 import socket
 
