@@ -66,7 +66,8 @@ def test_a_range_that_changes_keeps_its_streams_its_flows_and_its_drain(managed,
         change()
         assert exchange(client, target) == source
         assert_round_trip(*stream)
-        assert [each["targets"][0]["draining"] for each in relay.status()["routes"] if not each["removed"]] == [True] * 2
+        routes = [each for each in relay.status()["routes"] if not each["removed"]]
+        assert [each["targets"][0]["draining"] for each in routes] == [True, True]
 
 
 @pytest.mark.linux
@@ -88,10 +89,9 @@ def test_an_upgrade_to_ports_that_cannot_be_had_cuts_no_stream(own_network, mana
 
 
 @pytest.mark.linux
-@pytest.mark.parametrize("typed", ["14000 - 14009/udp", "14000 -14009/udp", "14000- 14009/udp", "14000 \u2013 14009/udp"])
-def test_a_range_that_the_shell_has_split_is_read_as_meant(own_network, typed):
-    result = run("service", "install", "--dry-run", "--", "forward", "-p", *typed.split(), "192.0.2.2")
-    assert "[::]:14000-14009/udp -> 192.0.2.2:14000-14009/udp" in result.stdout, result.stdout + result.stderr
+@pytest.mark.parametrize("typed", ["80 - 89/udp", "80 -89/udp", "80- 89/udp", "80 \u2013 89/udp"])
+def test_a_range_that_the_shell_has_split_is_read_as_meant(own_network, start, typed):
+    assert "[::]:80-89/udp -> 192.0.2.2:80-89/udp" in start("forward", "-p", *typed.split(), "192.0.2.2").log
 
 
 def test_a_taken_port_is_skipped_until_a_reload_finds_it_free(managed, server):
