@@ -13,6 +13,7 @@
 namespace towline::net {
 namespace {
 
+constexpr SOCKET kNoSocket = INVALID_SOCKET;
 constexpr int kReceivesPerIteration = 32;
 constexpr int kListenerBuffer = 4 << 20;
 constexpr int kFlowBuffer = 256 << 10;
@@ -44,14 +45,14 @@ class WindowsDatagramSocket final : public DatagramSocket, event::PendingCallbac
 
   ~WindowsDatagramSocket() override {
     poll_.reset();  // libuv must let go of the socket before it closes
-    if (socket_ != INVALID_SOCKET) closesocket(socket_);
+    if (socket_ != kNoSocket) closesocket(socket_);
   }
 
   Error open(event::Loop& loop, const Endpoint& endpoint) {
     const SockAddr address(endpoint);
-    GUID id = WSAID_WSARECVMSG;
+    const GUID id = WSAID_WSARECVMSG;
     const bool opened =
-        socket_ != INVALID_SOCKET &&
+        socket_ != kNoSocket &&
         control(SIO_GET_EXTENSION_FUNCTION_POINTER, id, static_cast<void*>(&receive_), sizeof(receive_)) &&
         set(SOL_SOCKET, SO_RCVBUF, connected_ ? kFlowBuffer : kListenerBuffer) &&
         set(SOL_SOCKET, SO_SNDBUF, connected_ ? kFlowBuffer : kListenerBuffer) &&
@@ -115,7 +116,7 @@ class WindowsDatagramSocket final : public DatagramSocket, event::PendingCallbac
   [[nodiscard]] PacketInfo source_info(const IpAddress& local) const {
     PacketInfo info{};
     info.header = {.cmsg_len = sizeof(info.header) + (v4_ ? sizeof(info.v4) : sizeof(info.v6)),
-                   .cmsg_level = v4_ ? int{IPPROTO_IP} : int{IPPROTO_IPV6},
+                   .cmsg_level = v4_ ? IPPROTO_IP : IPPROTO_IPV6,
                    .cmsg_type = v4_ ? IP_PKTINFO : IPV6_PKTINFO};  // NOLINT(*-redundant-expression,*-branch-clone)
     // The address comes first in both kinds.
     std::memcpy(&info.v6.ipi6_addr, local.bytes().data(), local.bytes().size());

@@ -27,6 +27,24 @@ std::string reachability(const std::vector<IpAddress>& bound, const target::Loca
                      addresses.size() - kMaxAddressesShown);
 }
 
+void describe_tcp_options(const config::RouteConfig& route, std::vector<std::string>& lines) {
+  if (!route.sni.empty())
+    lines.push_back(
+        fmt::format("  takes{} the TLS clients that ask for {}", route.has_udp() ? ", on TCP," : "", join(route.sni)));
+  std::set<std::string> checks;
+  for (const auto& map : route.ports) checks.insert(route.health_for(map).text());
+  checks.erase("off");
+  if (!checks.empty()) {
+    lines.push_back(
+        fmt::format("  checks {}{} every {}{}",
+                    std::ranges::all_of(route.ports, &config::PortMap::is_single_tcp) ? "" : "its single TCP ports by ",
+                    join(std::vector(checks.begin(), checks.end())), duration_text(route.health_interval),
+                    route.reset_when_down ? "; resets the streams of a target that is down" : ""));
+  }
+  if (route.proxy_protocol)
+    lines.push_back(fmt::format("  sends targets a PROXY protocol v2 header{}", route.has_udp() ? ", on TCP" : ""));
+}
+
 void describe_streams(const config::RouteConfig& route, std::vector<std::string>& lines) {
   lines.push_back(fmt::format(
       "  holds early clients for {}; {}{}", duration_text(route.hold),
@@ -54,21 +72,7 @@ std::vector<std::string> summarise(const config::RouteConfig& route, const std::
     for (const auto& address : bound) endpoints.push_back(host_and_port(address.text(), map.listen) + map.suffix());
     lines.push_back(fmt::format("{} -> {}", join(endpoints), route.targets_text(map)));
   }
-  if (!route.sni.empty())
-    lines.push_back(
-        fmt::format("  takes{} the TLS clients that ask for {}", route.has_udp() ? ", on TCP," : "", join(route.sni)));
-  std::set<std::string> checks;
-  for (const auto& map : route.ports) checks.insert(route.health_for(map).text());
-  checks.erase("off");
-  if (!checks.empty()) {
-    lines.push_back(
-        fmt::format("  checks {}{} every {}{}",
-                    std::ranges::all_of(route.ports, &config::PortMap::is_single_tcp) ? "" : "its single TCP ports by ",
-                    join(std::vector(checks.begin(), checks.end())), duration_text(route.health_interval),
-                    route.reset_when_down ? "; resets the streams of a target that is down" : ""));
-  }
-  if (route.proxy_protocol)
-    lines.push_back(fmt::format("  sends targets a PROXY protocol v2 header{}", route.has_udp() ? ", on TCP" : ""));
+  describe_tcp_options(route, lines);
   if (route.agent) return lines;
   lines.push_back("  reachable " + reachability(bound, local_addresses));
   const bool has_tcp = !std::ranges::all_of(route.ports, &config::PortMap::is_udp);

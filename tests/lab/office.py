@@ -35,6 +35,17 @@ def until_it_works(machine, script, patience=120):
     return results[-1].stdout
 
 
+def until_only_fails(machine, doctor, check):
+    """Returns doctor's report. Other checks may fail for a moment, as when kubeadm has just restarted the kubelet."""
+    reports = []
+    try:
+        wait_for(lambda: reports.append(machine.run(doctor).stdout) or
+                 re.findall(r"(?m)^FAIL +(.*?):", reports[-1]) == [check], f"only {check} to fail", 120)
+    finally:
+        print(reports[-1])
+    return reports[-1]
+
+
 def commands(page, section):
     """The blocks of commands under a heading, with the lab's address for the relay."""
     text = (ROOT / "docs" / page).read_text().split(f"\n## {section}\n")[1].split("\n## ")[0]

@@ -5,14 +5,15 @@ import re
 
 from cluster import CONTROLLER, HOST
 from node import IMAGE
-from office import commands, until_it_works
+from office import commands, until_it_works, until_only_fails
 
 POD_NETWORK, MEGABYTES = "10.244.0.0/16", 100
 # What flannel does: announce this node, and give each other node a route, a neighbour and a forwarding entry.
 AS_FLANNEL = r"""
 mac=$(printf '02:00:00:00:00:%02x' "${HOST_IP##*.}")
 key='{.metadata.annotations.flannel\.alpha\.coreos\.com/'
-read -r subnet announced < <(kubectl get node "$NODE_NAME" -o jsonpath="{.spec.podCIDR} ${key}public-ip-overwrite}")
+own=$(kubectl get node "$NODE_NAME" -o jsonpath="{.spec.podCIDR} ${key}public-ip-overwrite}") || exit
+read -r subnet announced <<<"$own"
 ip link add flannel.1 address "$mac" type vxlan id 1 local "$HOST_IP" dev eth0 dstport 8472 nolearning
 ip address replace "${subnet%/*}/32" dev flannel.1
 ip link set flannel.1 up
@@ -85,8 +86,8 @@ class PodNetwork:
     def follow_page(self):
         relay, doctor, announce, allow_pods = commands("pods.md", "Step by step")
         self.office.host.must(relay)
-        report = self.office.worker.run(doctor).stdout
-        assert re.findall(r"(?m)^FAIL +(.*?):", report) == ["pod network"] and f"controller ({CONTROLLER})" in report
+        report = until_only_fails(self.office.worker, doctor, "pod network")
+        assert f"controller ({CONTROLLER})" in report
         assert re.findall(r"(?m)^ {10}(.*)", report) == announce.splitlines()[1:]
         self.office.worker.must(announce + allow_pods)
         assert re.search("pod to pod +works", until_it_works(self.office.worker, doctor))
@@ -111,7 +112,7 @@ class PodNetwork:
                                                 fetch % f"wget -qO- {address}/large | /busybox sha256sum")
                 assert large == digest
             if server == "on-controller":
-                assert self.office.worker.must(f"busybox wget -qO- {HOST}:{node_port}/sum") == digest
+                assert until_it_works(self.office.worker, f"busybox wget -qO- {HOST}:{node_port}/sum") == digest
 
     def check_kubelet(self):
         flags, address = commands("pods.md", "The kubelet")

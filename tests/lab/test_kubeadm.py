@@ -6,7 +6,7 @@ import pytest
 from cluster import HOST
 from images import image
 from node import CONTAINERD, IMAGE
-from office import Office, commands, until_it_works
+from office import Office, commands, until_it_works, until_only_fails
 from pod_network import POD_NETWORK, PodNetwork
 from support.needs import want_programs
 
@@ -85,10 +85,7 @@ def make_cluster(office):
     assert "towline relays these ports already" in shown and f"{HOST} works from here" in shown
 
     worker.write("/root/admin.conf", controller.path("/etc/kubernetes/admin.conf").read_text())
-    # kubeadm ends by restarting the kubelet, and does not wait for it.
-    until_it_works(worker, "kubectl --kubeconfig admin.conf get --raw /api/v1/nodes/controller/proxy/healthz")
-    report = worker.run(doctor).stdout
-    assert re.findall(r"(?m)^FAIL +(.*?):", report) == ["Endpoints"], report
+    report = until_only_fails(worker, doctor, "Endpoints")
     controller.must("\n".join(re.findall(r"(?m)^ {10}(.*)", report)))
     until_it_works(worker, doctor, 180)
 
