@@ -108,6 +108,11 @@ class Soak:
             await (self.middle if cut else random.choice(self.targets)).fail()
             self.tally.update(["reloads", "link cuts" if cut else "target failures"])
 
+    def describe(self) -> str:
+        sockets = subprocess.check_output(["ss", "-tanp", "exclude", "time-wait", "dst", self.stage.host], text=True)
+        return sockets + "".join(f"{name}:\n{self.stage.ask('streams', '--name', relay.leaders[0])}"
+                                 for name, relay in self.relays.items())
+
     async def at_rest(self, most: dict[str, int]) -> dict[str, tuple[int, int]]:
         """Memory and descriptors, once the streams have closed and, given `most`, the links that were ordered too."""
         for name, relay in self.relays.items():
@@ -115,7 +120,8 @@ class Soak:
             while await asyncio.to_thread(self.stage.open_streams, relay) or \
                     held_descriptors(relay) > most.get(name, sys.maxsize):
                 if time.monotonic() > deadline:
-                    raise AssertionError(f"the {name} keeps streams, or {held_descriptors(relay)} descriptors")
+                    raise AssertionError(f"the {name} keeps streams, or {held_descriptors(relay)} descriptors where "
+                                         f"{most.get(name)} may be\n{self.describe()}")
         return {name: (relay.anonymous_kib(), held_descriptors(relay)) for name, relay in self.relays.items()}
 
     async def run(self, seconds: float, label: str) -> None:
