@@ -84,10 +84,11 @@ class Soak:
     def configure(self) -> None:
         stage, host = self.stage, self.stage.host
         some = random.sample([f"{host}:{TARGET + number}" for number in range(3)], 2)
+        self.spare_listeners = random.randrange(2)
         stage.write("gateway", f'metrics = "{host}:{METRICS}"\n[gateway]\nlisten = "{host}:{PORT}"\n' +
                     stage.route(DIRECT, some, 'health = "tcp"\nhealth_interval = "200ms"') +
                     stage.route(TUNNELLED, "agent", f'encrypt = "{random.choice(["auto", "never"])}"') +
-                    stage.route(SPARE, some, f'name = "r{random.random()}"') * random.randrange(2))
+                    stage.route(SPARE, some, f'name = "r{random.random()}"') * self.spare_listeners)
         stage.write("agent", f'[[agent]]\ntoken_file = "token"\nports = {TUNNELLED}\nto = {json.dumps(some)}\n')
 
     async def clients(self, port: int, until: float) -> None:
@@ -108,6 +109,10 @@ class Soak:
             await (self.middle if cut else random.choice(self.targets)).fail()
             self.tally.update(["reloads", "link cuts" if cut else "target failures"])
 
+    def descriptors(self, name: str) -> int:
+        """Less the listener that reloads add and remove, so that counts from different times compare."""
+        return held_descriptors(self.relays[name]) - (self.spare_listeners if name == "gateway" else 0)
+
     def describe(self) -> str:
         sockets = subprocess.check_output(["ss", "-tanp", "exclude", "time-wait", "dst", self.stage.host], text=True)
         return sockets + "".join(f"{name}:\n{self.stage.ask('streams', '--name', relay.leaders[0])}"
@@ -118,15 +123,15 @@ class Soak:
         for name, relay in self.relays.items():
             deadline = time.monotonic() + 70
             while await asyncio.to_thread(self.stage.open_streams, relay) or \
-                    held_descriptors(relay) > most.get(name, sys.maxsize):
+                    self.descriptors(name) > most.get(name, sys.maxsize):
                 if time.monotonic() > deadline:
-                    raise AssertionError(f"the {name} keeps streams, or {held_descriptors(relay)} descriptors where "
+                    raise AssertionError(f"the {name} keeps streams, or {self.descriptors(name)} descriptors where "
                                          f"{most.get(name)} may be\n{self.describe()}")
-        return {name: (relay.anonymous_kib(), held_descriptors(relay)) for name, relay in self.relays.items()}
+        return {name: (relay.anonymous_kib(), self.descriptors(name)) for name, relay in self.relays.items()}
 
     async def run(self, seconds: float, label: str) -> None:
         # Without a link, and so far without a stream. The control link and a status request come on top.
-        most = {name: held_descriptors(relay) + 2 for name, relay in self.relays.items()}
+        most = {name: self.descriptors(name) + 2 for name in self.relays}
         for server in (*self.targets, self.middle):
             await server.start()
         samples = []
