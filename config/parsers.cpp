@@ -71,6 +71,20 @@ Result<std::size_t> parse_connections(std::string_view text) {
                  "Leave it out to allow as many connections as the descriptor limit does.");
 }
 
+Result<std::optional<bool>> parse_busy_poll(std::string_view text) {
+  if (lower(text) == "auto") return std::nullopt;
+  if (const auto on = parse_switch(text)) return *on;
+  return problem(fmt::format("{} is not true, false or auto", quote(text)), "Write one of those.");
+}
+
+Result<std::optional<std::size_t>> parse_threads(std::string_view text) {
+  constexpr std::size_t kMaxThreads = 64;
+  if (lower(text) == "auto") return std::nullopt;
+  if (const auto number = parse_number(text); number && *number > 0 && *number <= kMaxThreads) return *number;
+  return problem(fmt::format("{} is neither auto nor a number from 1 to {}", quote(text), kMaxThreads),
+                 "Leave it out to give bulk streams every core, or write 1 to use one core.");
+}
+
 Result<std::string> parse_congestion(std::string_view text) {
   constexpr std::size_t kMaxAlgorithm = 15;  // the kernel would truncate a longer name
   if (!text.empty() && text.size() <= kMaxAlgorithm &&

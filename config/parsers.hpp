@@ -10,6 +10,9 @@ Result<bool> parse_switch(std::string_view text);
 // Accepts any non-empty text.
 Result<std::string> parse_text(std::string_view text);
 Result<std::size_t> parse_connections(std::string_view text);
+// These two give nothing for `auto`.
+Result<std::optional<bool>> parse_busy_poll(std::string_view text);
+Result<std::optional<std::size_t>> parse_threads(std::string_view text);
 Result<std::string> parse_congestion(std::string_view text);
 Result<std::string> parse_route_name(std::string_view text);
 Result<Duration> parse_udp_timeout(std::string_view text);

@@ -5,6 +5,7 @@ from pathlib import Path
 from statistics import quantiles
 
 import matplotlib  # type: ignore[import]
+from contenders import DIRECT
 from matplotlib.figure import Figure  # type: ignore[import]
 from report import figure
 from results import Results
@@ -23,20 +24,20 @@ def save(chart: Figure, results: Results, path: Path) -> None:
 def colour(results: Results, name: str) -> str:
     if name in results.subjects:
         return OURS if name == results.subjects[0] else OUR_OTHERS
-    return PEER if name in results.peers else NEITHER
+    return NEITHER if name == DIRECT else PEER
 
 
 def draw_comparison(results: Results, path: Path) -> None:
     """A panel for each measure: medians, with the interquartile range."""
     measures = results.tabled()
     rows, columns = math.ceil(len(measures) / COLUMNS), min(len(measures), COLUMNS)
-    chart = Figure(figsize=(4 * columns, 0.3 + rows * (0.8 + 0.19 * len(results.contenders))), layout="constrained")
+    chart = Figure(figsize=(4 * columns, 0.3 + rows * (0.8 + 0.19 * len(results.columns()))), layout="constrained")
     for number, measure in enumerate(measures, 1):
         panel = chart.add_subplot(rows, columns, number)
         medians = results.medians(measure)
         panel.barh([*medians], [*medians.values()], color=[colour(results, name) for name in medians])
         for row, (name, middle) in enumerate(medians.items()):
-            low, _, high = quantiles(results.samples[measure][name] * 2, n=4, method="inclusive")
+            low, _, high = quantiles(results.best_samples(measure)[name] * 2, n=4, method="inclusive")
             panel.plot([low, high], [row, row], color="black", linewidth=0.8)
             panel.annotate(figure(middle), (high, row), (3, 0), textcoords="offset points", va="center", size=8)
         better = "higher" if measure.higher_is_better else "lower"

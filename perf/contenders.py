@@ -1,8 +1,12 @@
-"""The relays that are compared, and their settings. Each has one worker, as towline has one thread."""
+"""The relays that are compared, and their settings.
 
+A contender's name is its program's, with a suffix for each variant: see `variants`.
+"""
+
+import os
 import tempfile
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from layouts import TunnelEndpoint
@@ -24,9 +28,10 @@ class RelaySpec:
     ports: Sequence[int]
     directory: Path
     towline: str
+    workers: int = 1  # the threads or processes of a peer that has such a setting
 
-    def file(self, text: str) -> str:
-        with tempfile.NamedTemporaryFile("w", dir=self.directory, suffix=".conf", delete=False) as file:
+    def file(self, text: str, suffix: str = ".conf") -> str:
+        with tempfile.NamedTemporaryFile("w", dir=self.directory, suffix=suffix, delete=False) as file:
             file.write(text)
         return file.name
 
@@ -35,6 +40,21 @@ class RelaySpec:
 
 
 Commands = list[list[str] | Address]
+Start = Callable[[RelaySpec], Commands]
+PER_CORE, BBR = "+cores", "+bbr"
+
+
+def program_of(name: str) -> str:
+    return name.partition("+")[0]
+
+
+def variants(programs: Mapping[str, Start], scalable: Sequence[str] = ()) -> dict[str, Start]:
+    """Each with cubic and with BBR, which the benchmark sets. The `scalable` ones also with a worker for each core."""
+    def per_core(start: Start) -> Start:
+        return lambda spec: start(replace(spec, workers=len(os.sched_getaffinity(0))))
+
+    return {name + workers + congestion: per_core(start) if workers else start for name, start in programs.items()
+            for workers in ("", PER_CORE)[:1 + (name in scalable)] for congestion in ("", BBR)}
 
 
 def towline(spec: RelaySpec, *flags: str) -> Commands:
@@ -45,7 +65,7 @@ def towline(spec: RelaySpec, *flags: str) -> Commands:
 def haproxy_command(spec: RelaySpec, tuning: str, options: str, hops: list[tuple[str, str]]) -> list[str]:
     sections = "".join(f"listen p{number}\n bind {at}\n server s {to}\n" for number, (at, to) in enumerate(hops))
     return ["haproxy", "-db", "-f", spec.file(
-        f"global\n nbthread 1\n maxconn 6000\n {tuning}\n"
+        f"global\n nbthread {spec.workers}\n maxconn 6000\n {tuning}\n"
         f"defaults\n mode tcp\n timeout connect 5s\n timeout client 1h\n timeout server 1h\n {options}\n{sections}")]
 
 
@@ -56,13 +76,15 @@ def haproxy(spec: RelaySpec, tuning: str, options: str, *flags: str) -> Commands
 
 def nginx_command(spec: RelaySpec, first: str, body: str, master: bool = False, events: str = "") -> list[str]:
     return ["nginx", "-e", "stderr", "-c", spec.file(
-        f"{first} daemon off; master_process {'on' if master else 'off'};\n"
+        f"{first} daemon off; master_process {'on' if master or spec.workers > 1 else 'off'};\n"
+        f"worker_processes {spec.workers};\n"
         f"pid {spec.directory}/{spec.host}.pid; error_log stderr crit;\n"
         f"events {{ worker_connections 12000; {events} }}\n{body}")]
 
 
 def nginx(spec: RelaySpec, master: bool = False, more_servers: str = "", events: str = "") -> Commands:
-    servers = "".join(f"server {{ listen {spec.host}:{port} backlog=4096; proxy_pass {spec.backend}:{port}; }}\n"
+    options = "backlog=4096" + " reuseport" * (spec.workers > 1)
+    servers = "".join(f"server {{ listen {spec.host}:{port} {options}; proxy_pass {spec.backend}:{port}; }}\n"
                       for port in spec.ports)
     module = "load_module /usr/lib/nginx/modules/ngx_stream_module.so;"
     return [nginx_command(spec, module, f"stream {{ {servers}{more_servers} }}", master, events)]
@@ -75,10 +97,10 @@ def socat(spec: RelaySpec) -> Commands:
 
 DIRECT, TUNED_HAPROXY = "direct", "haproxy-tuned"
 
-PEERS: dict[str, Callable[[RelaySpec], Commands]] = {
+PEERS = variants({
     TUNED_HAPROXY: lambda spec: haproxy(spec, "tune.pipesize 1048576",
                                         "option splice-request\n option splice-response"),
     "haproxy": lambda spec: haproxy(spec, "", "option splice-auto"),
     "nginx": nginx,
     "socat": socat,
-}
+}, scalable=[TUNED_HAPROXY, "haproxy", "nginx"])

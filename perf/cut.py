@@ -7,17 +7,10 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator
 
-from layouts import Layout, loopback, take_empty_network
 from loads import IDLE, Figures, Trial
 from long_path import tls_stream
 from results import Metric
 from tunnels import PORT
-
-
-@contextlib.contextmanager
-def layout() -> Iterator[Layout]:
-    take_empty_network()
-    yield loopback()
 
 
 def links() -> set[str]:

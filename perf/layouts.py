@@ -7,6 +7,7 @@ import socket
 import subprocess
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from processes import running, wait_for
 
@@ -54,6 +55,39 @@ def take_empty_network() -> None:
     if [name for _, name in socket.if_nameindex() if name.startswith(("eth", "en", "wl"))]:
         raise RuntimeError("this must run in a network namespace of its own; use perf/run")
     ip("link set lo up")
+
+
+@contextlib.contextmanager
+def own_loopback() -> Iterator[Layout]:
+    """Only root has a network namespace of its own."""
+    if os.getuid() == 0:
+        take_empty_network()
+    yield loopback()
+
+
+class Congestion:
+    """Sets the congestion control of every connection in a layout's namespaces.
+
+    It goes on the routes, since a namespace's default can only be one that the system allows to all users.
+    """
+
+    def __init__(self, layout: Layout) -> None:
+        self.default = self.current = Path("/proc/sys/net/ipv4/tcp_congestion_control").read_text().strip()
+        self.routes = {there: subprocess.check_output([*there, "ip", "-4", "route", "show", "table", "all"], text=True)
+                       for there in {(), tuple(layout.at_client), tuple(layout.at_backend)}}
+
+    def use(self, algorithm: str) -> None:
+        if algorithm == self.current:
+            return
+        self.current = algorithm
+        # A route's choice overrides a program's, so the default is left to apply by itself.
+        choice = "" if algorithm == self.default else f" congctl {algorithm}"
+        user = os.geteuid()
+        os.seteuid(0)
+        for there, routes in self.routes.items():
+            ip(*(f"route change {route}{choice}" for route in routes.splitlines() if "broadcast" not in route),
+               there=there)
+        os.seteuid(user)
 
 
 @contextlib.contextmanager

@@ -7,10 +7,11 @@ import socket
 import ssl
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import quantiles
+from statistics import median, quantiles
 
 from contenders import Commands, RelaySpec, nginx_command
 from processes import ProcessGroup, running, wait_for
@@ -19,6 +20,7 @@ from results import Metric
 IPERF, SOCKPERF, HTTP, IDLE = 25201, 25202, 25203, 25204
 SERVED_PORTS = [IPERF, SOCKPERF, HTTP]
 IDLE_STREAMS = 5000
+HELLO_FIRST = "hello-first.so"
 PERCENTILES = (25, 50, 75, 90, 99, 99.9)
 # Read now, since an unprivileged run may be unable to.
 PINGS = Path(__file__).with_name("pings.py").read_text()
@@ -30,16 +32,17 @@ class Trial:
     at_client: Sequence[str]
     relay: ProcessGroup
     seconds: int
+    preload: Sequence[str] = ()  # goes before iperf3 and sockperf
 
 
 Figures = dict[Metric, float]
 
 
-def servers(spec: RelaySpec) -> Commands:
+def servers(spec: RelaySpec, preload: Sequence[str]) -> Commands:
     temporary = "".join(f"{kind}_temp_path {spec.directory};"
                         for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
-    commands = [["iperf3", "--server", "--bind", spec.host, "--port", str(IPERF)],
-                ["sockperf", "server", "--tcp", "--uc-reuseaddr", "-i", spec.host, "-p", str(SOCKPERF)],
+    commands = [[*preload, "iperf3", "--server", "--bind", spec.host, "--port", str(IPERF)],
+                [*preload, "sockperf", "server", "--tcp", "--uc-reuseaddr", "-i", spec.host, "-p", str(SOCKPERF)],
                 nginx_command(spec, "", f"http {{ {temporary} access_log off; keepalive_requests 1000000000;"
                                         f"server {{ listen {spec.host}:{HTTP} backlog=4096; return 200 ok; }} }}")]
     return [*([*spec.at_backend, *command] for command in commands), *spec.addresses()]
@@ -50,6 +53,13 @@ def client_hello() -> bytes:
     with contextlib.suppress(ssl.SSLWantReadError):
         ssl.create_default_context().wrap_bio(ssl.MemoryBIO(), outgoing, server_hostname="kubernetes").do_handshake()
     return outgoing.read()
+
+
+def hello_first(spec: RelaySpec) -> list[str]:
+    """A `preload` that makes each connection begin with a TLS hello."""
+    hello = spec.directory / "hello"
+    hello.write_bytes(client_hello())
+    return ["env", f"LD_PRELOAD={spec.directory / HELLO_FIRST}", f"HELLO_FILE={hello}"]
 
 
 def output_of(trial: Trial, *command: str, given: str = "") -> str:
@@ -76,7 +86,8 @@ def number_after(pattern: str, text: str) -> float:
 
 
 def iperf(trial: Trial, streams: int, seconds: int) -> list[str]:
-    return ["iperf3", "--json", "-c", trial.spec.host, "-p", str(IPERF), "-t", str(seconds), "-P", str(streams)]
+    return [*trial.preload, "iperf3", "--json", "-c", trial.spec.host, "-p", str(IPERF), "-t", str(seconds),
+            "-P", str(streams)]
 
 
 def bulk(trial: Trial, streams: int) -> Figures:
@@ -92,20 +103,47 @@ def bulk(trial: Trial, streams: int) -> Figures:
 
 
 def latency(trial: Trial, protocol: Sequence[str] = ("--tcp",)) -> Figures:
-    report = output_of(trial, "sockperf", "ping-pong", *protocol, "--full-rtt", "-m", "64", "-i", trial.spec.host,
-                       "-p", str(SOCKPERF), "-t", str(trial.seconds))
+    report = output_of(trial, *trial.preload, "sockperf", "ping-pong", *protocol, "--full-rtt", "-m", "64",
+                       "-i", trial.spec.host, "-p", str(SOCKPERF), "-t", str(trial.seconds))
     return {Metric(f"Round trip, p{rank} (us)", False, percentile=rank, tabled=rank in (50, 99)):
             number_after(re.escape(f"percentile {rank:.3f} ="), report) for rank in PERCENTILES}
 
 
+def pings(trial: Trial, per_second: int) -> list[float]:
+    times = output_of(trial, sys.executable, "-IS", "-", trial.spec.host, str(HTTP), str(trial.seconds),
+                      str(per_second), given=PINGS)
+    return [float(each) for each in times.split()]
+
+
 def latency_beside_bulk(trial: Trial) -> Figures:
     with running([[*trial.at_client, *iperf(trial, 8, trial.seconds + 30)]]) as load:
-        wait_for(lambda: load.cpu_seconds() > 0.05, "the bulk streams to flow")
-        times = output_of(trial, sys.executable, "-", trial.spec.host, str(HTTP), str(trial.seconds), given=PINGS)
+        wait_for(lambda: load.bytes_written() > 128 << 20, "the bulk streams to fill their buffers")
+        began, before = time.monotonic(), load.bytes_written()
+        ranks = quantiles(pings(trial, 500), n=100, method="inclusive")
         if not load.descriptors():
             raise RuntimeError("the bulk streams ended early")
-    ranks = quantiles(map(float, times.split()), n=100, method="inclusive")
-    return {Metric(f"Round trip beside 8 bulk streams, p{rank} (us)", False): ranks[rank - 1] for rank in (50, 90)}
+        rate = (load.bytes_written() - before) * 8 / 1e9 / (time.monotonic() - began)
+    return {**{Metric(f"Round trip beside 8 bulk streams, p{rank} (us)", False): ranks[rank - 1] for rank in (50, 90)},
+            Metric("Those bulk streams (Gbit/s)", True): rate}
+
+
+def paced(trial: Trial) -> Figures:
+    before = trial.relay.run_seconds()
+    times = pings(trial, 1000)
+    cpu = 1e6 * (trial.relay.run_seconds() - before) / len(times)
+    figures = {Metric("Round trip at 1,000 requests/s, p50 (us)", False): median(times)}
+    return figures | ({Metric("Relay CPU for each of those (us)", False): cpu} if trial.relay.leaders else {})
+
+
+def at_rest(trial: Trial) -> Figures:
+    """After bulk and a burst of requests, and once the timers that those have set are over."""
+    bulk(trial, 8)
+    http(trial, "")
+    with socket.create_connection((trial.spec.host, HTTP)):
+        time.sleep(6)
+        before = trial.relay.wake_ups()
+        time.sleep(5)
+        return {Metric("Wake-ups in 5 idle seconds", False): trial.relay.wake_ups() - before}
 
 
 def http(trial: Trial, title: str, *flags: str) -> Figures:
@@ -160,6 +198,7 @@ TIMED_LOADS: dict[str, Callable[[Trial], Figures]] = {
     "beside": latency_beside_bulk,
     "requests": lambda trial: http(trial, "Requests/s, 64 connections"),
     "connections": lambda trial: http(trial, "New connections/s", "-H", "Connection: close"),
+    "paced": paced,
 }
-# Here the relays lie within a few percent of each other, and one sample differs from the next by 15%.
-SAMPLES_PER_ROUND = {"bulk": 2, "latency": 2, "requests": 3, "connections": 2}
+# These hardly vary, so they are measured once. They need loopback.
+SINGLE_LOADS: dict[str, Callable[[Trial], Figures]] = {"idle": idle_streams, "rest": at_rest}

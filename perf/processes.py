@@ -64,9 +64,18 @@ class ProcessGroup:
         ticks = self._sum(lambda proc: sum(map(int, (proc / "stat").read_text().rsplit(")", 1)[1].split()[11:15])))
         return ticks / os.sysconf("SC_CLK_TCK")
 
+    def _schedstat(self, field: int) -> int:
+        return self._sum(lambda proc: sum(int(each.read_text().split()[field]) for each in proc.glob("task/*/schedstat")))
+
     def run_seconds(self) -> float:
-        """The main threads' CPU time, exact to the nanosecond."""
-        return self._sum(lambda proc: int((proc / "schedstat").read_text().split()[0])) / 1e9
+        """The CPU time of the threads that are still there, exact to the nanosecond."""
+        return self._schedstat(0) / 1e9
+
+    def wake_ups(self) -> int:
+        return self._schedstat(2)
+
+    def bytes_written(self) -> int:
+        return self._sum(lambda proc: int((proc / "io").read_text().split("wchar:")[1].split()[0]))
 
     def anonymous_kib(self) -> int:
         return self._sum(lambda proc: int((proc / "smaps_rollup").read_text().split("Anonymous:")[1].split()[0]))

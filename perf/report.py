@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from statistics import median, quantiles
 
-from results import Results
+from results import Lead, Results
 
 
 def figure(value: float) -> str:
@@ -27,20 +27,30 @@ def table(rows: list[list[str]]) -> str:
 
 
 def figures(results: Results) -> str:
-    return table([["Measure", *results.contenders],
-                  *([measure.title, *(cell(results.samples[measure].get(name, [])) for name in results.contenders)]
+    columns = results.columns()
+    return table([["Measure", *columns],
+                  *([measure.title, *(cell(results.best_samples(measure).get(name, [])) for name in columns)]
                     for measure in results.tabled())])
 
 
+def ratio_cell(lead: Lead | None) -> str:
+    if lead is None:
+        return ""
+    return f"{lead.ratio:.2f}x {lead.peer}" + (" ({:.2f}-{:.2f})".format(*lead.interval) if lead.interval else "")
+
+
 def ratios(results: Results) -> str:
-    rows = [[measure.title, *("{:.2f}x {}".format(*lead) if (lead := results.lead(measure, name)) else ""
-                              for name in results.subjects)] for measure in results.tabled()]
-    return table([["Ratio to the best peer", *results.subjects], *rows])
+    columns = [(name, name, results.peers) for name in results.subjects]
+    if results.plain_peers:
+        columns.append((f"{results.subjects[0]}, to peers that do not encrypt", results.subjects[0], results.plain_peers))
+    rows = [[measure.title, *(ratio_cell(results.lead(measure, name, peers)) for _, name, peers in columns)]
+            for measure in results.tabled()]
+    return table([["Ratio to the best peer", *(title for title, _, _ in columns)], *(row for row in rows if any(row[1:]))])
 
 
 def report(results: Results) -> str:
     return "\n\n".join([figures(results), *([ratios(results)] if results.peers else []),
-                        "Medians ± half the interquartile range. A ratio above 1 favours towline."])
+                        "Medians ± half the interquartile range. A ratio above 1 favours towline; its 90% interval follows."])
 
 
 if __name__ == "__main__":

@@ -1,8 +1,15 @@
 """What a run has measured, and its form as JSON."""
 
 import json
+import random
 from dataclasses import asdict, dataclass, field
-from statistics import median
+from statistics import median, quantiles
+
+from contenders import program_of
+
+RESAMPLES = 2000
+# Beside each program's best variant, this many of the best overall stay in, if they are this close.
+RUNNERS_UP, CLOSE = 3, 0.9
 
 
 @dataclass(frozen=True)
@@ -13,35 +20,76 @@ class Metric:
     tabled: bool = True
 
 
+@dataclass(frozen=True)
+class Lead:
+    """The ratio of a subject's median to that of the best peer. Above 1 the subject is better."""
+
+    ratio: float
+    peer: str
+    interval: tuple[float, float] | None  # of 90%, if there are enough samples
+
+
 @dataclass
 class Results:
     conditions: dict[str, str]
     contenders: list[str]
     subjects: list[str]
     peers: list[str]
+    plain_peers: list[str] = field(default_factory=list)
     samples: dict[Metric, dict[str, list[float]]] = field(default_factory=dict)
 
     def add(self, measure: Metric, name: str, value: float) -> None:
         self.samples.setdefault(measure, {}).setdefault(name, []).append(float(f"{value:.5g}"))
 
-    def medians(self, measure: Metric) -> dict[str, float]:
-        samples = self.samples[measure]
-        return {name: median(samples[name]) for name in self.contenders if name in samples}
+    def ranked(self, measure: Metric, names: list[str]) -> list[str]:
+        """Those of `names` that took every round, the best first."""
+        samples = {name: values for name, values in self.samples[measure].items() if name in names}
+        rounds = max(map(len, samples.values()), default=0)
+        return sorted((name for name in samples if len(samples[name]) == rounds),
+                      key=lambda name: median(samples[name]), reverse=measure.higher_is_better)
 
-    def lead(self, measure: Metric, subject: str) -> tuple[float, str] | None:
-        """The ratio to the best peer, above 1 if the subject is better, and that peer."""
-        medians = self.medians(measure)
-        sign = 1 if measure.higher_is_better else -1
-        leads = [((medians[subject] / medians[peer]) ** sign, peer)
-                 for peer in self.peers if medians.get(peer) and medians.get(subject)]
-        return min(leads, default=None)
+    def columns(self) -> dict[str, list[str]]:
+        """A peer's variants share a column."""
+        columns: dict[str, list[str]] = {}
+        for name in self.contenders:
+            columns.setdefault(name if name in self.subjects else program_of(name), []).append(name)
+        return columns
+
+    def best_samples(self, measure: Metric) -> dict[str, list[float]]:
+        ranks = {column: self.ranked(measure, names) for column, names in self.columns().items()}
+        return {column: self.samples[measure][names[0]] for column, names in ranks.items() if names}
+
+    def medians(self, measure: Metric) -> dict[str, float]:
+        return {column: median(values) for column, values in self.best_samples(measure).items()}
+
+    def worth_more_rounds(self, measure: Metric) -> set[str]:
+        kept = {name for names in self.columns().values() for name in self.ranked(measure, names)[:1]}
+        for group in (self.peers, self.plain_peers):
+            best = {name: median(self.samples[measure][name]) for name in self.ranked(measure, group)[:RUNNERS_UP]}
+            first = next(iter(best.values()), 0)
+            kept |= {name for name, value in best.items() if min(value, first) >= CLOSE * max(value, first)}
+        return kept
+
+    def lead(self, measure: Metric, subject: str, peers: list[str]) -> Lead | None:
+        best, ours = self.ranked(measure, peers)[:1], self.samples[measure].get(subject)
+        if not best or not ours or min(*ours, *(theirs := self.samples[measure][best[0]])) == 0:
+            return None
+
+        def ratio(rounds: list[tuple[float, float]]) -> float:
+            above, below = map(median, zip(*rounds))
+            return above / below if measure.higher_is_better else below / above
+
+        # Whole rounds are resampled, since the machine's speed drifts for all contenders alike.
+        rounds, chance = list(zip(ours, theirs)), random.Random(0)
+        cuts = quantiles((ratio(chance.choices(rounds, k=len(rounds))) for _ in range(RESAMPLES)), n=20)
+        return Lead(ratio(rounds), best[0], (cuts[0], cuts[-1]) if len(rounds) >= 3 else None)
 
     def tabled(self) -> list[Metric]:
         return [measure for measure in self.samples if measure.tabled]
 
     def to_json(self) -> str:
         head = {"conditions": self.conditions, "contenders": self.contenders, "subjects": self.subjects,
-                "peers": self.peers}
+                "peers": self.peers, "plain_peers": self.plain_peers}
         measures = ",\n".join(json.dumps({**asdict(measure), "samples": samples})
                               for measure, samples in self.samples.items())
         return f'{json.dumps(head)[:-1]}, "measures": [\n{measures}\n]}}\n'

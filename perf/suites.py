@@ -12,18 +12,18 @@ import loads
 import long_path
 import tunnels
 import udp
-from contenders import DIRECT, Commands, RelaySpec
+from contenders import BBR, DIRECT, RelaySpec, Start, variants
 from layouts import Layout
 
-Contenders = Mapping[str, Callable[[RelaySpec], Commands]]
+Contenders = Mapping[str, Start]
 Load = Callable[[loads.Trial], loads.Figures]
 
 NETWORKS: dict[str, Callable[[], AbstractContextManager[Layout]]] = {
-    "loopback": lambda: nullcontext(layouts.loopback()),
+    "loopback": layouts.own_loopback,
     "veth": layouts.veth,
     "a path of 50 ms": long_path.layout,
     "a lossy path of 50 ms": lambda: long_path.layout(long_path.LOSSY, mtu=1500),
-    "loopback with a firewall": cut.layout,
+    "loopback with a firewall": layouts.own_loopback,
 }
 
 
@@ -34,32 +34,35 @@ class Suite:
     loads: Mapping[str, Load]
     networks: Sequence[str] = ("loopback", "veth")
     direct: bool = True
-    # For contenders that take only some of the loads.
+    # Peers that do not encrypt, with which only the first subject is compared.
+    plain_peers: Contenders = field(default_factory=dict)
+    # Whether iperf3 and sockperf begin each connection with a TLS hello.
+    hello_first: bool = False
+    # For programs that take only some of the loads.
     only: Mapping[str, Sequence[str]] = field(default_factory=dict)
     # What runs at the backend from the first sample to the last.
     setting: Callable[[RelaySpec], AbstractContextManager[None]] = lambda _: nullcontext()
 
     def everyone(self) -> list[str]:
-        return [*([DIRECT] if self.direct else []), *self.subjects, *self.peers]
+        return [*([DIRECT] if self.direct else []), *self.subjects, *self.peers, *self.plain_peers]
 
 
 SUITES = {
-    "relay": Suite({"towline": contenders.towline, "towline-copy": lambda s: contenders.towline(s, "--no-splice"),
-                    "towline-busy-poll": lambda s: contenders.towline(s, "--busy-poll")},
-                   contenders.PEERS, {**loads.TIMED_LOADS, "idle": loads.idle_streams},
-                   # socat would need a process for each idle stream.
-                   only={"towline-copy": ["bulk", "bulk8"], "towline-busy-poll": ["latency"],
-                         DIRECT: [*loads.TIMED_LOADS], "socat": [*loads.TIMED_LOADS]}),
-    # Only `hellos` begins with TLS, so elsewhere `never` stands for what `auto` does with a stream that does.
-    "tunnel": Suite({"towline-bare": lambda s: tunnels.towline(s, "--encrypt=never"),
-                     "towline-no-resume": lambda s: tunnels.towline(s, "--encrypt=never", "--resume=0s"),
-                     "towline-encrypted": lambda s: tunnels.towline(s, "--encrypt=always"),
-                     "towline-auto": tunnels.towline},
+    "relay": Suite({**variants({"towline": contenders.towline}),
+                    "towline-one-loop": lambda s: contenders.towline(s, "--threads=1", "--busy-poll=false"),
+                    "towline-copy": lambda s: contenders.towline(s, "--no-splice")},
+                   contenders.PEERS, {**loads.TIMED_LOADS, **loads.SINGLE_LOADS},
+                   # socat has a process for each stream: too many to hold, and gone before their CPU time is read.
+                   only={"towline-one-loop": ["bulk8", "latency", "beside"], "towline-copy": ["bulk"],
+                         DIRECT: [*loads.TIMED_LOADS], "socat": [key for key in loads.TIMED_LOADS if key != "paced"]}),
+    "tunnel": Suite({**variants({"towline": tunnels.towline}),
+                     "towline-encrypted": lambda s: tunnels.towline(s, "--encrypt=always")},
                     tunnels.PEERS,
-                    {**{key: loads.TIMED_LOADS[key] for key in ("bulk", "latency", "beside", "connections")},
-                     "hellos": loads.hellos},
-                    direct=False, only={"towline-no-resume": ["bulk"], "towline-auto": ["hellos"]}),
-    "udp": Suite({"towline": udp.towline}, {"nginx": udp.nginx, "socat": udp.socat}, udp.LOADS, ["loopback"]),
+                    {**{key: loads.TIMED_LOADS[key] for key in ("bulk", "latency", "beside")}, "hellos": loads.hellos},
+                    direct=False, plain_peers=tunnels.PLAIN_PEERS, hello_first=True),
+    "udp": Suite({"towline": udp.towline},
+                 {name: start for name, start in variants({"nginx": udp.nginx, "socat": udp.socat}, ["nginx"]).items()
+                  if BBR not in name}, udp.LOADS, ["loopback"]),
     # What 2,768 more listeners cost the streams of other ports.
     "nodeports": Suite({"towline-nodeports": lambda s: contenders.towline(s, "--preset=nodeports")},
                        {"towline": contenders.towline},
@@ -67,10 +70,9 @@ SUITES = {
                        ["loopback"], direct=False),
     "kubectl": Suite({"towline": contenders.towline, "towline-tunnel": tunnels.towline},
                      {**contenders.PEERS, **tunnels.PEERS}, {"get": kubectl.get}, ["veth"], setting=kubectl.cluster),
-    "long-path": Suite({"towline": tunnels.towline}, tunnels.PEERS, {"download": long_path.measure_long_path},
-                       ["a path of 50 ms"],
-                       direct=False),
-    "lossy-path": Suite({"towline": tunnels.towline}, {tunnels.SSH: tunnels.ssh},
+    "long-path": Suite(variants({"towline": tunnels.towline}), tunnels.PEERS, {"download": long_path.measure_long_path},
+                       ["a path of 50 ms"], direct=False),
+    "lossy-path": Suite(variants({"towline": tunnels.towline}), variants({tunnels.SSH: tunnels.ssh}),
                         {"requests-beside-download": long_path.measure_lossy_path},
                         ["a lossy path of 50 ms"], direct=False),
     # No peer's streams outlive their link.

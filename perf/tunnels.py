@@ -2,13 +2,15 @@
 
 import os
 import pwd
+import secrets
 import subprocess
 from pathlib import Path
 
-from contenders import Commands, RelaySpec, haproxy_command
+from contenders import Commands, RelaySpec, haproxy_command, variants
 
 PORT = 25300
 SSH = "ssh-R"
+FRP_POOL = 16  # connections made ahead of need
 # A system's own OpenSSL settings can choose a slow key exchange, which towline never uses.
 STOCK_OPENSSL = ["env", "OPENSSL_CONF=/dev/null"]
 
@@ -73,4 +75,47 @@ def haproxy(spec: RelaySpec) -> Commands:
             side([(f"{spec.host}:{port}", f"{endpoint.reached_as}:{port + 100} {tls}") for port in spec.ports])]
 
 
-PEERS = {SSH: ssh, "stunnel": stunnel, "haproxy-tls": haproxy}
+def frp(spec: RelaySpec, encrypted: bool, multiplexed: bool) -> Commands:
+    endpoint = spec.near_endpoint
+    common = f'auth.token = "{secrets.token_hex()}"\ntransport.tcpMux = {str(multiplexed).lower()}\n'
+    server = (f'{common}bindAddr = "{endpoint.at}"\nbindPort = {PORT}\nproxyBindAddr = "{spec.host}"\n'
+              f'transport.maxPoolCount = {FRP_POOL}\nlog.level = "error"\n')
+    client = (f'{common}serverAddr = "{endpoint.reached_as}"\nserverPort = {PORT}\nlog.level = "error"\n'
+              f'transport.poolCount = {FRP_POOL}\ntransport.tls.enable = {str(encrypted).lower()}\n'
+              + "".join(f'[[proxies]]\nname = "p{port}"\ntype = "tcp"\nlocalIP = "{spec.backend}"\n'
+                        f"localPort = {port}\nremotePort = {port}\n" for port in spec.ports))
+    return [["frps", "-c", spec.file(server, ".toml")], (endpoint.at, PORT),
+            [*spec.at_backend, "env", "-u", "http_proxy", "frpc", "-c", spec.file(client, ".toml")]]
+
+
+def rathole(spec: RelaySpec, transport: str) -> Commands:
+    pem = made_once(spec.directory / "rathole.pem", "openssl", "req", "-x509", "-newkey", "ed25519", "-nodes",
+                    "-subj", "/CN=rathole", "-keyout", "rathole.pem", "-out", "rathole.pem")
+    identity = made_once(spec.directory / "rathole.pfx", "openssl", "pkcs12", "-export", "-in", "rathole.pem",
+                         "-out", "rathole.pfx", "-passout", "pass:bench")
+    endpoint, token = spec.near_endpoint, secrets.token_hex()
+    # Its TLS has no setting for the cipher, so it gets the others' through OpenSSL's.
+    openssl = spec.file("openssl_conf = a\n[a]\nssl_conf = b\n[b]\nsystem_default = c\n"
+                        "[c]\nCiphersuites = TLS_AES_128_GCM_SHA256\nCipherString = ECDHE-ECDSA-AES128-GCM-SHA256\n")
+
+    def side(role: str, tunnel: str, tls: str, service: str) -> list[str]:
+        return ["env", f"OPENSSL_CONF={openssl}", "RUST_LOG=error", "rathole", spec.file(
+            f'[{role}]\n{tunnel}:{PORT}"\ndefault_token = "{token}"\n[{role}.transport]\ntype = "{transport}"\n'
+            f"[{role}.transport.tls]\n{tls}\n"
+            + "".join(f'[{role}.services.p{port}]\n{service}:{port}"\nnodelay = true\n' for port in spec.ports))]
+
+    return [side("server", f'bind_addr = "{endpoint.at}', f'pkcs12 = "{identity}"\npkcs12_password = "bench"',
+                 f'bind_addr = "{spec.host}'), (endpoint.at, PORT),
+            [*spec.at_backend, *side("client", f'remote_addr = "{endpoint.reached_as}',
+                                     f'trusted_root = "{pem}"\nhostname = "rathole"', f'local_addr = "{spec.backend}')]]
+
+
+PEERS = variants({SSH: ssh, "stunnel": stunnel, "haproxy-tls": haproxy,
+                  "frp": lambda spec: frp(spec, encrypted=True, multiplexed=True),
+                  "frp+links": lambda spec: frp(spec, encrypted=True, multiplexed=False),
+                  "rathole-tls": lambda spec: rathole(spec, "tls")}, scalable=["haproxy-tls"])
+PLAIN_PEERS = variants({"frp-plain": lambda spec: frp(spec, encrypted=False, multiplexed=True),
+                        "frp-plain+links": lambda spec: frp(spec, encrypted=False, multiplexed=False),
+                        "rathole": lambda spec: rathole(spec, "tcp")})
+# The peers that no script installs, and what each needs on PATH.
+OPTIONAL = {"frp": ["frps", "frpc"], "frp-plain": ["frps", "frpc"], "rathole": ["rathole"], "rathole-tls": ["rathole"]}

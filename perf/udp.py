@@ -20,7 +20,8 @@ def towline(spec: RelaySpec) -> Commands:
 
 
 def nginx(spec: RelaySpec) -> Commands:
-    servers = "".join(f"server {{ listen {spec.host}:{port} udp rcvbuf={BUFFER}; proxy_pass {spec.backend}:{port}; }}\n"
+    options = f"udp rcvbuf={BUFFER}" + " reuseport" * (spec.workers > 1)
+    servers = "".join(f"server {{ listen {spec.host}:{port} {options}; proxy_pass {spec.backend}:{port}; }}\n"
                       for port in PORTS)
     return contenders.nginx(spec, more_servers=servers, events="multi_accept on;")
 

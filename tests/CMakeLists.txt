@@ -17,4 +17,11 @@ if(WIN32)
   add_executable(stand-in windows/stand_in_windows.cpp)
   target_link_libraries(stand-in PRIVATE towline_event ws2_32)
   add_dependencies(test-programs stand-in)
+else()
+  # For perf/run.
+  add_library(hello-first MODULE ../perf/hello_first.cpp)
+  set_target_properties(hello-first PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  target_link_libraries(hello-first PRIVATE ${CMAKE_DL_LIBS})
+  target_compile_options(hello-first PRIVATE -fPIC)  # after the hardening's -fPIE
+  towline_strict(hello-first)
 endif()

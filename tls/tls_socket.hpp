@@ -44,6 +44,7 @@ class TlsSocket final : public net::Socket, net::SocketCallbacks {
   [[nodiscard]] std::uint64_t arrivals() const override { return arrivals_; }
   void limit_unsent(std::size_t bytes) override { inner_->limit_unsent(bytes); }
   void yield() override { inner_->yield(); }
+  net::Offloadable* offloadable() override { return inner_->offloadable(); }
 
  private:
   struct Free {

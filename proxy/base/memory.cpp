@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 #include <new>
+#include <tuple>
 
 namespace towline::memory {
 namespace {
@@ -10,7 +11,7 @@ namespace {
 constexpr std::size_t kPieces = 64;
 constexpr std::size_t kPieceSize = std::size_t{80} * 1024;  // room for a full batch of TLS records
 
-// Only the loop's thread refills it, but `new` can fail on any thread.
+// Any thread may draw on it, and refill it.
 struct Reserve {
   bool release_piece() {
     for (auto& piece : pieces) {
@@ -26,8 +27,10 @@ struct Reserve {
     for (auto& piece : pieces) {
       if (missing == 0) return;
       if (piece != nullptr) continue;
-      piece = static_cast<char*>(std::malloc(kPieceSize));
-      if (piece == nullptr) return;
+      Block fresh(static_cast<char*>(std::malloc(kPieceSize)));
+      if (!fresh) return;
+      if (char* none = nullptr; !piece.compare_exchange_strong(none, fresh.get())) continue;
+      std::ignore = fresh.release();
       --missing;
     }
   }

@@ -9,7 +9,7 @@
 
 namespace towline::event {
 
-// Runs tasks from other threads on the loop; there is no other way in. It is held by shared_ptr because a hung thread
+// Runs tasks from other threads on the loop. It is held by shared_ptr because a hung thread
 // can outlive the loop.
 class AsyncQueue {
  public:

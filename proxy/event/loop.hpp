@@ -19,7 +19,7 @@ class Poller;
 
 using Task = std::move_only_function<void()>;
 
-// The one libuv loop. Everything made with it must be destroyed before it.
+// The libuv loop of one thread. Everything made with it must be destroyed before it.
 class Loop {
  public:
   static Result<std::unique_ptr<Loop>> create();

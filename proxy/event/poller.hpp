@@ -21,6 +21,8 @@ class Poller {
 
   // Applies the congestion and busy-poll settings. Call it before any socket is made.
   virtual Result<void> tune(const config::Tuning& tuning) = 0;
+  // Instead of tune(), for a loop that takes over sockets of the other's. It never polls.
+  virtual void tune_as(const Poller& /*other*/) {}
   // Sleeps until something happens, and runs its callbacks.
   virtual void run_iteration() = 0;
   // The descriptor of the set of watched sockets, where there is one.

@@ -8,6 +8,8 @@
 #include <chrono>
 #include <limits>
 
+#include "proxy/os/scheduling.hpp"
+
 namespace towline::event {
 namespace {
 
@@ -18,7 +20,6 @@ constexpr std::uint64_t kCheckAfterMs = 5000;
 constexpr std::uint64_t kCheckGranularityMs = 1000;  // checks share their wake-ups
 constexpr int kChecksPerIteration = 64;
 constexpr std::size_t kDatagramsPerIteration = 128;
-constexpr std::chrono::microseconds kBusyPoll{50};
 
 int fd_of(std::uint64_t token) {
   return static_cast<int>(static_cast<std::uint32_t>(token));
@@ -42,29 +43,44 @@ Result<void> EpollPoller::tune(const config::Tuning& tuning) {
   auto congestion = Congestion::choose(tuning.congestion);
   if (!congestion) return std::unexpected(congestion.error());
   congestion_ = std::move(*congestion);
-  busy_poll_ = tuning.busy_poll;
+  // With one core, the program that is to answer needs it.
+  policy_ = PollPolicy(os::usable_cores() > 1 ? tuning.busy_poll : tuning.busy_poll.value_or(false));
+  os::prefer_prompt_wake_ups();
   return {};
 }
 
+int EpollPoller::look(std::span<epoll_event> events, int timeout) const {
+  return epoll_wait(epoll_.get(), events.data(), static_cast<int>(events.size()), timeout);
+}
+
 int EpollPoller::wait(std::span<epoll_event> events) {
-  const auto look = [&](int timeout) {
-    return epoll_wait(epoll_.get(), events.data(), static_cast<int>(events.size()), timeout);
-  };
-  if (!this_iteration_.empty() || !bulk_queue_.empty() || !datagram_queue_.empty()) return look(0);
-  if (std::exchange(was_busy_, false) && busy_poll_) {
-    const auto until = std::chrono::steady_clock::now() + kBusyPoll;
-    do {
-      if (const int count = look(0); count != 0) return count;
-      sched_yield();  // the process that will answer may be waiting for this core
-    } while (std::chrono::steady_clock::now() < until);
+  if (!this_iteration_.empty() || !bulk_queue_.empty() || !datagram_queue_.empty()) return look(events, 0);
+  const auto began = PollPolicy::Clock::now();
+  int count = std::exchange(was_busy_, false) ? poll(events, began) : 0;
+  if (count == 0) count = look(events, time_to_sleep());
+  policy_.record_wait(PollPolicy::Clock::now() - began);
+  return count;
+}
+
+int EpollPoller::poll(std::span<epoll_event> events, PollPolicy::Clock::time_point began) {
+  static const bool yields = !getenv("K_NOYIELD");
+  for (auto now = began; now - began < policy_.limit(now);) {
+    if (const int count = look(events, 0); count != 0) return count;
+    if (yields) sched_yield();  // the process that will answer may be waiting for this core
+    const auto before = std::exchange(now, PollPolicy::Clock::now());
+    policy_.record_yield(before, now);
   }
+  return 0;
+}
+
+int EpollPoller::time_to_sleep() const {
   int timeout = uv_backend_timeout(loop_);
   if (!new_sockets_.empty() && (timeout < 0 || timeout > kLongLivedAfterMs)) timeout = kLongLivedAfterMs;
   if (!checks_.empty()) {
     const auto left = static_cast<int>(checks_.front().due - std::min(checks_.front().due, uv_now(loop_)));
     if (timeout < 0 || timeout > left) timeout = left;
   }
-  return look(timeout);
+  return timeout;
 }
 
 void EpollPoller::run_iteration() {
@@ -176,59 +192,94 @@ void EpollPoller::run_due_checks() {
   }
 }
 
-Error FdWatcher::start_watching(std::uint32_t events) {
+void FdWatcher::take_slot() {
   const auto index = static_cast<std::size_t>(fd());
-  if (poller_.slots_.size() <= index) poller_.slots_.resize(index + 1);
-  poller_.slots_[index] = {.watcher = this, .serial = poller_.slots_[index].serial + 1};
-  if (poller_.additions_ == nullptr) return add(poller_.epoll_.get(), fd(), events | EPOLLET, poller_.token(fd()));
-  poller_.additions_->push_back({.token = poller_.token(fd()), .events = events | EPOLLET, .error = {}});
+  if (poller_->slots_.size() <= index) poller_->slots_.resize(index + 1);
+  poller_->slots_[index] = {.watcher = this, .serial = poller_->slots_[index].serial + 1};
+}
+
+// What is queued for the old slot never arrives.
+void FdWatcher::leave_slot() {
+  const auto index = static_cast<std::size_t>(fd());
+  if (index < poller_->slots_.size()) poller_->slots_[index].watcher = nullptr;
+  queued_ = queued_for_bulk_ = queued_for_datagrams_ = check_due_ = false;
+}
+
+Error FdWatcher::start_watching(std::uint32_t events) {
+  take_slot();
+  if (poller_->additions_ == nullptr) return add(poller_->epoll_.get(), fd(), events | EPOLLET, poller_->token(fd()));
+  poller_->additions_->push_back({.token = poller_->token(fd()), .events = events | EPOLLET, .error = {}});
   return {};
 }
 
 FdWatcher::~FdWatcher() {
   // Otherwise the thread might add another socket, which has been given this descriptor since.
-  if (poller_.adding_.valid()) poller_.adding_.wait();
-  // Closing the descriptor takes it out of the epoll set.
-  const auto index = static_cast<std::size_t>(fd());
-  if (index < poller_.slots_.size()) poller_.slots_[index].watcher = nullptr;
+  if (poller_->adding_.valid()) poller_->adding_.wait();
+  leave_slot();  // closing the descriptor takes it out of the epoll set
+}
+
+void FdWatcher::set_events(std::uint32_t events) {
+  epoll_event event{.events = events | EPOLLET, .data = {.u64 = poller_->token(fd())}};
+  epoll_ctl(poller_->epoll_.get(), EPOLL_CTL_MOD, fd(), &event);
+}
+
+void FdWatcher::pause_watching() {
+  set_events(0);
+  leave_slot();
+}
+
+Error FdWatcher::start_watching_on(Loop& loop, std::uint32_t events) {
+  poller_ = &EpollPoller::of(loop);
+  return start_watching(events);
+}
+
+void FdWatcher::stop_watching() {
+  epoll_ctl(poller_->epoll_.get(), EPOLL_CTL_DEL, fd(), nullptr);
+  leave_slot();
+}
+
+void FdWatcher::resume_watching(Loop& loop, std::uint32_t events) {
+  poller_ = &EpollPoller::of(loop);
+  take_slot();
+  set_events(events);
 }
 
 void FdWatcher::call_if_long_lived() {
-  if (poller_.new_sockets_.empty()) poller_.long_lived_at_ = uv_now(poller_.loop_) + kLongLivedAfterMs;
-  poller_.new_sockets_.push_back(poller_.token(fd()));
+  if (poller_->new_sockets_.empty()) poller_->long_lived_at_ = uv_now(poller_->loop_) + kLongLivedAfterMs;
+  poller_->new_sockets_.push_back(poller_->token(fd()));
 }
 
 void FdWatcher::check_later() {
   if (std::exchange(check_due_, true)) return;
-  const auto due = uv_now(poller_.loop_) + kCheckAfterMs;
-  poller_.checks_.push_back({.token = poller_.token(fd()), .due = due - (due % kCheckGranularityMs)});
+  const auto due = uv_now(poller_->loop_) + kCheckAfterMs;
+  poller_->checks_.push_back({.token = poller_->token(fd()), .due = due - (due % kCheckGranularityMs)});
 }
 
 bool FdWatcher::claim_or_queue() {
   using enum EpollPoller::BulkTurn;
-  auto& turn = poller_.bulk_turn_;
-  if (turn == offered || (turn == free && poller_.bulk_queue_.empty())) turn = running;
+  auto& turn = poller_->bulk_turn_;
+  if (turn == offered || (turn == free && poller_->bulk_queue_.empty())) turn = running;
   if (turn == running) return true;
-  if (!std::exchange(queued_for_bulk_, true)) poller_.bulk_queue_.push_back(poller_.token(fd()));
+  if (!std::exchange(queued_for_bulk_, true)) poller_->bulk_queue_.push_back(poller_->token(fd()));
   return false;
 }
 
 bool FdWatcher::may_receive_datagrams() {
-  if (poller_.datagram_budget_ > 0 && (poller_.serving_datagrams_ || poller_.datagram_queue_.empty())) return true;
+  if (poller_->datagram_budget_ > 0 && (poller_->serving_datagrams_ || poller_->datagram_queue_.empty())) return true;
   queue_for_datagrams();
   return false;
 }
 
 void FdWatcher::record_datagrams(std::size_t count) {
-  poller_.datagram_budget_ -= std::min(poller_.datagram_budget_, count + 1);  // the system call costs something too
+  poller_->datagram_budget_ -= std::min(poller_->datagram_budget_, count + 1);  // the system call costs something too
 }
 
 void FdWatcher::queue_for_datagrams() {
-  if (!std::exchange(queued_for_datagrams_, true)) poller_.datagram_queue_.push_back(poller_.token(fd()));
+  if (!std::exchange(queued_for_datagrams_, true)) poller_->datagram_queue_.push_back(poller_->token(fd()));
 }
 
 void FdWatcher::call_again() {
-  if (!std::exchange(queued_, true)) poller_.next_iteration_.push_back(poller_.token(fd()));
+  if (!std::exchange(queued_, true)) poller_->next_iteration_.push_back(poller_->token(fd()));
 }
 
 }  // namespace towline::event

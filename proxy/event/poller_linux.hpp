@@ -10,6 +10,7 @@
 
 #include "proxy/event/congestion_linux.hpp"
 #include "proxy/event/loop.hpp"
+#include "proxy/event/poll_policy.hpp"
 #include "proxy/event/poller.hpp"
 #include "proxy/os/descriptor_linux.hpp"
 
@@ -27,6 +28,7 @@ class EpollPoller final : public Poller {
   static EpollPoller& of(Loop& loop) { return static_cast<EpollPoller&>(loop.poller()); }
 
   Result<void> tune(const config::Tuning& tuning) override;
+  void tune_as(const Poller& other) override { congestion_ = static_cast<const EpollPoller&>(other).congestion_; }
   void run_iteration() override;
   std::size_t watch_many(const std::function<void()>& make_sockets, const std::function<void()>& meanwhile) override;
   [[nodiscard]] std::optional<std::uint32_t> descriptor() const override { return epoll_.get(); }
@@ -58,7 +60,10 @@ class EpollPoller final : public Poller {
   // large transfer, not for all of them.
   enum class BulkTurn : std::uint8_t { free, offered, running, spent };
 
+  [[nodiscard]] int look(std::span<epoll_event> events, int timeout) const;
   int wait(std::span<epoll_event> events);
+  int poll(std::span<epoll_event> events, PollPolicy::Clock::time_point began);
+  [[nodiscard]] int time_to_sleep() const;
   [[nodiscard]] std::uint64_t token(int fd) const;
   [[nodiscard]] FdWatcher* watcher_of(std::uint64_t token) const;
   void notify_long_lived();
@@ -84,7 +89,7 @@ class EpollPoller final : public Poller {
   std::vector<Addition>* additions_ = nullptr;  // set while watch_many() gathers them
   std::future<void> adding_;                    // valid while its thread may be using their descriptors
   Congestion congestion_;
-  bool busy_poll_ = false;
+  PollPolicy policy_{false};
   bool was_busy_ = false;  // a socket had an event in the last iteration
 };
 
@@ -98,8 +103,15 @@ class FdWatcher {
   [[nodiscard]] int fd() const { return fd_.get(); }
 
  protected:
-  FdWatcher(Loop& loop, os::Descriptor fd) : poller_(EpollPoller::of(loop)), fd_(std::move(fd)) {}
+  FdWatcher(Loop& loop, os::Descriptor fd) : poller_(&EpollPoller::of(loop)), fd_(std::move(fd)) {}
   virtual ~FdWatcher();
+
+  // These four, in this order, move the descriptor to another thread's loop and back. It keeps its place in the first
+  // loop's epoll set, so that coming back cannot fail. Calls that were queued are dropped.
+  void pause_watching();
+  Error start_watching_on(Loop& loop, std::uint32_t events);
+  void stop_watching();
+  void resume_watching(Loop& loop, std::uint32_t events);
 
   // Calls on_events(0) in the next iteration, after that iteration's epoll events.
   void call_again();
@@ -117,7 +129,7 @@ class FdWatcher {
   void call_if_long_lived();
   // Calls on_check() in four to five seconds, if the socket is still open. Repeating it meanwhile does nothing.
   void check_later();
-  [[nodiscard]] const EpollPoller& poller() const { return poller_; }
+  [[nodiscard]] const EpollPoller& poller() const { return *poller_; }
 
  private:
   friend class EpollPoller;
@@ -130,7 +142,11 @@ class FdWatcher {
   // May destroy this object.
   virtual void on_check() {}
 
-  EpollPoller& poller_;
+  void take_slot();
+  void leave_slot();
+  void set_events(std::uint32_t events);
+
+  EpollPoller* poller_;
   os::Descriptor fd_;
   bool queued_ = false;
   bool queued_for_bulk_ = false;

@@ -12,7 +12,8 @@ std::expected<std::unique_ptr<Poller>, Error> Poller::create(uv_loop_s* loop) {
 }
 
 Result<void> UvPoller::tune(const config::Tuning& tuning) {
-  if (tuning.busy_poll) return problem("busy polling is not possible on Windows", "Leave that setting out.");
+  if (tuning.busy_poll == true) return problem("busy polling is not possible on Windows", "Leave that setting out.");
+  if (tuning.threads > 1U) return problem("more than one thread is not possible on Windows", "Leave that setting out.");
   if (tuning.congestion == "auto" || tuning.congestion == "system") return {};
   return problem("on Windows only the system chooses the congestion control", "Leave that setting out.");
 }

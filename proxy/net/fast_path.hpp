@@ -16,6 +16,8 @@ class FastPath {
   // Moves up to `limit` bytes from a pipe into the socket.
   virtual IoResult splice_from(Pipe& pipe, std::size_t limit) = 0;
 
+  // Whether reading now could be a large transfer.
+  [[nodiscard]] virtual bool may_have_bulk() const { return can_splice_into(); }
   // Whether a large transfer may run now. If not, on_ready() is called after the sockets that asked earlier have run.
   virtual bool claim_bulk_turn() { return true; }
   // Whether it is known that the next read() finds the end.

@@ -23,6 +23,7 @@ constexpr std::chrono::seconds kKeepaliveInterval{5};
 constexpr int kKeepaliveProbes = 6;
 
 class FastPath;
+class Offloadable;
 class RemoteConnect;
 struct SavedSocket;
 
@@ -89,6 +90,7 @@ class Socket {
 
   // Optional interfaces. Each is null if the socket lacks it, and stays the same for the socket's life.
   virtual FastPath* fast_path() { return nullptr; }
+  virtual Offloadable* offloadable() { return nullptr; }
   virtual RemoteConnect* remote_connect() { return nullptr; }
 
   // For an upgrade: adds a TCP socket to `sockets`, and changes nothing. Returns whether the connection will outlast

@@ -146,6 +146,20 @@ std::unique_ptr<Socket> restore_socket(event::Loop& loop, const SavedSocket& sav
   return socket;
 }
 
+void LinuxSocket::leave_main_loop(Offload& /*offload*/) {
+  if (!kept_alive_) on_long_lived();
+  pause_watching();
+}
+
+Error LinuxSocket::join_pump_thread(event::Loop& loop) {
+  return start_watching_on(loop, kSocketEvents);
+}
+
+void LinuxSocket::rejoin_main_loop(event::Loop& loop) {
+  resume_watching(loop, kSocketEvents);
+  check_later();
+}
+
 void LinuxSocket::on_long_lived() {
   keep_alive(fd());
   kept_alive_ = true;

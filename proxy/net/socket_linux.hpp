@@ -4,6 +4,7 @@
 
 #include "proxy/event/poller_linux.hpp"
 #include "proxy/net/fast_path.hpp"
+#include "proxy/net/offload.hpp"
 #include "proxy/net/saved_sockets.hpp"
 
 namespace towline::net {
@@ -17,7 +18,7 @@ bool exchange_reuse_port(int fd, bool shared);
 Endpoint local_endpoint(int fd);
 
 // A Socket on edge-triggered epoll. It remembers readiness, to skip system calls that could only return EAGAIN.
-class LinuxSocket final : public Socket, FastPath, public event::FdWatcher {
+class LinuxSocket final : public Socket, FastPath, Offloadable, public event::FdWatcher {
  public:
   // Wraps `fd` and starts to watch it. `dialled_port` is empty for an accepted socket.
   static std::expected<std::unique_ptr<Socket>, Error> adopt(event::Loop& loop, os::Descriptor fd,
@@ -33,6 +34,7 @@ class LinuxSocket final : public Socket, FastPath, public event::FdWatcher {
   void limit_unsent(std::size_t bytes) override;
   void yield() override { call_again(); }
   FastPath* fast_path() override { return this; }
+  Offloadable* offloadable() override { return this; }
   bool save(std::vector<SavedSocket>& sockets) const override;
   Error restore(const SavedSocket& saved);
 
@@ -45,6 +47,10 @@ class LinuxSocket final : public Socket, FastPath, public event::FdWatcher {
   IoResult splice_from(Pipe& pipe, std::size_t limit) override;
 
  private:
+  void leave_main_loop(Offload& offload) override;
+  Error join_pump_thread(event::Loop& loop) override;
+  void leave_pump_thread() override { stop_watching(); }
+  void rejoin_main_loop(event::Loop& loop) override;
   void on_events(std::uint32_t events) override;
   void on_long_lived() override;
   void on_watch_failed(Error error) override { fail(error); }

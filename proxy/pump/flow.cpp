@@ -13,16 +13,17 @@ constexpr int kReadsPerIteration = 8;
 
 }  // namespace
 
-void Flow::run(LoopResources& resources) {
-  if (has_bulk() && !claim_bulk_turn()) return;
+void Flow::run(PipePool& pipes, std::span<char> buffer) {
+  awaits_turn_ = has_bulk() && !claim_bulk_turn();
+  if (awaits_turn_) return;
   std::size_t total = 0;
   for (int reads = 0; state_ == State::open && flush(); ++reads) {
     if (total >= kBytesPerIteration || reads == kReadsPerIteration) {
       source_.yield();
       return;
     }
-    auto count = splice_once(resources.pipes);
-    if (count == 0) count = copy_once(resources.buffer);
+    auto count = splice_once(pipes);
+    if (count == 0) count = copy_once(buffer);
     if (count == 0) return;
     adapt(count);
     total += count;
@@ -30,7 +31,8 @@ void Flow::run(LoopResources& resources) {
 }
 
 bool Flow::has_bulk() const {
-  return state_ == State::open && small_reads_to_copy_ > 0 && (pipe_ || source_can_splice());
+  return state_ == State::open && small_reads_to_copy_ > 0 &&
+         (pipe_ || (fast_source_ != nullptr && fast_source_->may_have_bulk()));
 }
 
 // Asks both sockets, because a tunnel stream always agrees and leaves the decision to the TCP socket on the other side.
@@ -58,8 +60,8 @@ bool Flow::flush() {
 }
 
 std::size_t Flow::splice_once(PipePool& pipes) {
-  if (small_reads_to_copy_ == 0 || sink_.error() || !source_can_splice() || fast_sink_ == nullptr ||
-      !fast_sink_->can_splice_from())
+  if (small_reads_to_copy_ == 0 || sink_.error() || fast_source_ == nullptr || !fast_source_->can_splice_into() ||
+      fast_sink_ == nullptr || !fast_sink_->can_splice_from())
     return 0;
   auto pipe = pipes.borrow();
   if (!pipe || !pipe->fill(*fast_source_)) return 0;
@@ -122,7 +124,10 @@ void Flow::restore(const SavedFlow& saved) {
 }
 
 void Flow::adapt(std::size_t read_size) {
-  if (read_size >= kLargeRead) small_reads_to_copy_ = kSmallReadsToCopy;
+  if (read_size >= kLargeRead) {
+    small_reads_to_copy_ = kSmallReadsToCopy;
+    bulk_ += read_size;
+  }
   if (read_size < kSmallRead && small_reads_to_copy_ > 0) --small_reads_to_copy_;
 }
 

@@ -5,7 +5,7 @@
 
 #include "proxy/base/memory.hpp"
 #include "proxy/net/socket.hpp"
-#include "proxy/pump/loop_resources.hpp"
+#include "proxy/pump/pipe_pool.hpp"
 
 namespace towline::pump {
 
@@ -28,7 +28,7 @@ class Flow {
   // Writes bytes that the caller has read from the source, and keeps what the sink cannot take yet.
   void deliver(std::span<const char> bytes);
   // Moves bytes from source to sink, up to a fair share for one iteration of the loop.
-  void run(LoopResources& resources);
+  void run(PipePool& pipes, std::span<char> buffer);
 
   // Moves bytes that wait in a pipe to the backlog. Returns false, and changes nothing, when out of memory.
   bool leave_pipe();
@@ -39,13 +39,16 @@ class Flow {
 
   // The bytes that have been read, and that the sink has not taken yet.
   [[nodiscard]] std::size_t waiting() const { return backlog_.size() + (pipe_ ? pipe_->size() : 0); }
+  // How many bytes have come in large reads.
+  [[nodiscard]] std::uint64_t bulk() const { return bulk_; }
+  // Whether the last run() was put off, because other streams had the bulk turn.
+  [[nodiscard]] bool awaits_turn() const { return awaits_turn_; }
   [[nodiscard]] State state() const { return state_; }
   [[nodiscard]] std::uint64_t written() const { return written_; }
   [[nodiscard]] std::uint64_t spliced() const { return spliced_; }
 
  private:
   [[nodiscard]] bool has_bulk() const;
-  [[nodiscard]] bool source_can_splice() const { return fast_source_ != nullptr && fast_source_->can_splice_into(); }
   bool claim_bulk_turn();
   bool flush();
   std::size_t splice_once(PipePool& pipes);
@@ -62,6 +65,8 @@ class Flow {
   PipePool::Lease pipe_;
   std::uint64_t written_ = 0;
   std::uint64_t spliced_ = 0;
+  std::uint64_t bulk_ = 0;
+  bool awaits_turn_ = false;
   std::uint8_t small_reads_to_copy_ = 0;  // small reads left until splicing stops; zero while copying
   State state_ = State::open;
 };

@@ -3,18 +3,21 @@
 #include <vector>
 
 #include "proxy/pump/pipe_pool.hpp"
+#include "proxy/pump/pump_threads.hpp"
 
 namespace towline::pump {
 
-// What all pumps of a loop share, so that an idle stream owns no buffer and no pipe.
+// What all pumps of the main loop share, so that an idle stream owns no buffer and no pipe.
 struct LoopResources {
   // The size of one read, and so the most that a stalled direction keeps in user memory.
   static constexpr std::size_t kBufferSize = std::size_t{64} * 1024;
 
-  LoopResources(event::Loop& owner, std::size_t max_pipes) : loop(owner), pipes(owner, max_pipes) {}
+  LoopResources(event::Loop& owner, std::size_t max_pipes, std::size_t max_threads = 0)
+      : loop(owner), pipes(owner, max_pipes), threads(owner, max_threads) {}
 
   event::Loop& loop;
   PipePool pipes;
+  PumpThreads threads;
   std::vector<char> buffer = std::vector<char>(kBufferSize);  // holds nothing between callbacks
 };
 

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <atomic>
+#include <chrono>
 #include <memory>
+#include <mutex>
 #include <vector>
 
 #include "proxy/event/throttle.hpp"
@@ -8,7 +11,8 @@
 
 namespace towline::pump {
 
-// A pool of pipes for splicing. A borrower keeps a pipe only while bytes are in it.
+// A pool of pipes for splicing. A borrower keeps a pipe only while bytes are in it. Any thread may borrow
+// one, and any may give it back.
 class PipePool {
  public:
   struct GiveBack {
@@ -18,33 +22,37 @@ class PipePool {
   using Lease = std::unique_ptr<net::Pipe, GiveBack>;
 
   // With a `limit` of zero nothing is spliced.
-  PipePool(event::Loop& loop, std::size_t limit) : loop_(loop), max_(limit), shortage_log_(loop) {}
+  PipePool(event::Loop& loop, std::size_t limit)
+      : loop_(loop), max_(limit), shortage_log_(std::make_shared<log::Throttle>(loop)) {}
 
   // Returns null when no pipe is available; the caller copies instead.
   Lease borrow();
+  // Call it before the first borrow().
   void set_max(std::size_t limit) { max_ = limit; }
-  void close_idle() { idle_.clear(); }
+  void close_idle();
   void set_shortages(std::uint64_t count) { shortages_ = count; }
 
   // Whether borrow() is worth a try.
-  [[nodiscard]] bool has_spare() const { return !idle_.empty() || (lent_ < max_ && loop_.now() >= next_open_); }
+  [[nodiscard]] bool has_spare() const;
   [[nodiscard]] bool enabled() const { return max_ > 0; }
   [[nodiscard]] std::size_t lent() const { return lent_; }
-  [[nodiscard]] std::size_t idle() const { return idle_.size(); }
+  [[nodiscard]] std::size_t idle() const;
   // How often a caller had to copy because no pipe was available.
   [[nodiscard]] std::uint64_t shortages() const { return shortages_; }
 
  private:
   std::unique_ptr<net::Pipe> open();
   void take_back(std::unique_ptr<net::Pipe> pipe);
+  void log_shortage(log::Level level, std::string why);
 
   event::Loop& loop_;
   std::size_t max_;
-  std::size_t lent_ = 0;
-  std::uint64_t shortages_ = 0;
+  std::atomic<std::size_t> lent_ = 0;
+  std::atomic<std::uint64_t> shortages_ = 0;
+  mutable std::mutex mutex_;  // for the next two
   std::vector<std::unique_ptr<net::Pipe>> idle_;
-  Duration next_open_{0};
-  log::Throttle shortage_log_;
+  std::chrono::steady_clock::time_point next_open_;
+  std::shared_ptr<log::Throttle> shortage_log_;  // only for the thread of `loop_`
 };
 
 }  // namespace towline::pump

@@ -13,6 +13,8 @@ constexpr Duration kDrainBeforeResetLimit = 5s;
 // No event says that a send queue has emptied, so it is polled, ever more slowly while nothing moves.
 constexpr Duration kFastestPoll = 2ms;
 constexpr Duration kSlowestPoll = 250ms;
+// Moving to a pump thread and back costs about as much as relaying a fifth of this.
+constexpr std::uint64_t kBulkToOffload = std::uint64_t{1024} * 1024;
 
 }  // namespace
 
@@ -30,10 +32,29 @@ Pump::Pump(LoopResources& resources, net::Socket& client, net::Socket& target, D
 void Pump::start(std::span<const char> from_client, std::span<const char> from_target) {
   client_.set_callbacks(*this);
   target_.set_callbacks(*this);
-  if (idle_timeout_ > 0ms) timer_.start(std::max(last_progress_ + idle_timeout_ - resources_.loop.now(), 0ms));
+  start_idle_timer();
   upstream_.deliver(from_client);
   downstream_.deliver(from_target);
   on_ready();
+}
+
+void Pump::start_idle_timer() {
+  if (idle_timeout_ > 0ms) timer_.start(std::max(last_progress_ + idle_timeout_ - resources_.loop.now(), 0ms));
+}
+
+void Pump::stop() {
+  recall();
+  offload_.reset();
+  timer_.stop();
+}
+
+bool Pump::leave_pipes() {
+  recall();
+  return upstream_.leave_pipe() && downstream_.leave_pipe();
+}
+
+SavedPump Pump::save() const {
+  return {.upstream = upstream().save(), .downstream = downstream().save(), .last_progress = last_progress()};
 }
 
 void Pump::restore(const SavedPump& saved) {
@@ -44,17 +65,37 @@ void Pump::restore(const SavedPump& saved) {
   start(saved.upstream.backlog, saved.downstream.backlog);
 }
 
+void Pump::run_flows(std::span<char> buffer) {
+  if (!client_.error() && !target_.error()) upstream_.run(resources_.pipes, buffer);
+  if (!client_.error() && !target_.error()) downstream_.run(resources_.pipes, buffer);
+}
+
+std::optional<CloseReason> Pump::outcome() const {
+  using enum Flow::State;
+  if (client_.error()) return CloseReason::client_failed;
+  if (target_.error()) return CloseReason::target_failed;
+  if (upstream_.state() == no_memory || downstream_.state() == no_memory) return CloseReason::no_memory;
+  if (upstream_.state() == ended && downstream_.state() == ended) return CloseReason::clean;
+  return std::nullopt;
+}
+
 void Pump::on_ready() {
-  if (!client_.error() && !target_.error()) upstream_.run(resources_);
-  if (!client_.error() && !target_.error()) downstream_.run(resources_);
+  if (!thread_buffer_.empty()) {
+    run_flows(thread_buffer_);
+    if (outcome()) offload_->end();
+    return;
+  }
+  if (offload_) return;  // it is about to leave, and is called again on whichever thread then has it
+  const auto bulk_before = bulk();
+  run_flows(resources_.buffer);
   if (client_.error() || target_.error()) {
     drain_before_reset();
-  } else if (upstream_.state() == Flow::State::no_memory || downstream_.state() == Flow::State::no_memory) {
-    finish(CloseReason::no_memory);
-  } else if (upstream_.state() == Flow::State::ended && downstream_.state() == Flow::State::ended) {
-    finish(CloseReason::clean);
+  } else if (const auto reason = outcome()) {
+    finish(*reason);
   } else {
     record_writes();
+    if (bulk() > bulk_before && bulk() - bulk_counted_ >= kBulkToOffload && can_offload())
+      offload_ = resources_.threads.offer(*this);
   }
 }
 
@@ -72,8 +113,8 @@ void Pump::drain_before_reset() {
   auto& lost = client_lost ? downstream_ : upstream_;
   // Discards what the survivor sends, since a peer that writes everything before it reads would otherwise block. This
   // stops once it has our FIN: it could then finish as if the stream had ended cleanly.
-  if (saved.state() != Flow::State::ended && !survivor.error()) lost.run(resources_);
-  if (!survivor.error()) saved.run(resources_);
+  if (saved.state() != Flow::State::ended && !survivor.error()) lost.run(resources_.pipes, resources_.buffer);
+  if (!survivor.error()) saved.run(resources_.pipes, resources_.buffer);
   record_writes();
   record_acknowledgements();
   const auto stalled = now - last_progress_;
@@ -113,9 +154,9 @@ void Pump::record_acknowledgements() {
   if (std::exchange(unsent_, unsent) != unsent) last_progress_ = resources_.loop.now();
 }
 
-void Pump::finish(CloseReason outcome) {
+void Pump::finish(CloseReason reason) {
   stop();
-  owner_.on_pump_done(outcome);
+  owner_.on_pump_done(reason);
 }
 
 }  // namespace towline::pump

@@ -15,6 +15,7 @@ struct DescriptorBudget {
   std::size_t pipes = 0;
   std::size_t lingering = 0;
   std::size_t probes = 0;
+  std::size_t pump_threads = 0;
 };
 
 }  // namespace towline::route

@@ -37,7 +37,7 @@ Relay::Relay(SharedState& shared, const RouteTable& table, net::ListenerRegistry
       on_stopped_(std::move(on_stopped)),
       free_descriptors_(free_descriptors),
       budget_(DescriptorBudget::of(free_descriptors, table.config())),
-      resources_(loop_, table.config().splice && net::Pipe::available() ? budget_.pipes : 0),
+      resources_(loop_, table.config().splice && net::Pipe::available() ? budget_.pipes : 0, budget_.pump_threads),
       lingering_(resources_, budget_.lingering, [this] { finish_if_empty(); }),
       flows_(loop_, shared.local_addresses, last_id_),
       name_router_(loop_, [this](NameRouter::Routed routed) { on_routed(std::move(routed)); }),

@@ -7,7 +7,10 @@
 // A simulated tunnel has no pipes. These stand in for the code that would otherwise bring in the event loop and the
 // log. NOLINTBEGIN(readability-convert-member-functions-to-static,misc-definitions-in-headers)
 namespace towline {
-Duration event::Loop::now() const {
+bool pump::PipePool::has_spare() const {
+  std::abort();
+}
+void pump::PipePool::close_idle() {
   std::abort();
 }
 pump::PipePool::Lease pump::PipePool::borrow() {

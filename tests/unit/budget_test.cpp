@@ -1,5 +1,6 @@
 #include <doctest/doctest.h>
 
+#include "proxy/pump/pump_threads.hpp"
 #include "proxy/route/descriptor_budget.hpp"
 
 using towline::config::Protocol;
@@ -21,8 +22,8 @@ TEST_CASE("the budget never promises more descriptors than there are") {
   for (const auto protocol : {Protocol::tcp, Protocol::udp}) {
     for (std::size_t free = 20; free < 70'000; free += 1 + (free / 50)) {
       const auto budget = DescriptorBudget::of(free, six_listeners(protocol));
-      const auto promised =
-          6 + (2 * budget.streams) + budget.flows + (2 * budget.pipes) + budget.lingering + budget.probes;
+      const auto promised = 6 + (2 * budget.streams) + budget.flows + (2 * budget.pipes) + budget.lingering +
+                            budget.probes + (towline::pump::PumpThreads::kDescriptorsEach * budget.pump_threads);
       REQUIRE(promised <= free);
       REQUIRE(free - promised < 10);
       REQUIRE((budget.flows > 0) == (protocol == Protocol::udp));

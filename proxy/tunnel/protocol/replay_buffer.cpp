@@ -14,8 +14,9 @@ constexpr std::size_t kMinAllowance = std::size_t{16} * 1024;  // even in a full
 }  // namespace
 
 void ReplayPool::shrink() {
-  free_blocks_.clear();
   if (pipes_ != nullptr) pipes_->close_idle();
+  const std::scoped_lock lock(free_blocks_mutex_);
+  free_blocks_.clear();
 }
 
 void ReplayPool::recover() {
@@ -32,29 +33,31 @@ void ReplayPool::make_room(std::size_t size) {
 
 ReplayPool::Block ReplayPool::allocate(std::size_t size) {
   Block block;
-  if (size == ReplayBuffer::kBlockSize && !free_blocks_.empty()) {
-    block = std::move(free_blocks_.back());
-    free_blocks_.pop_back();
-  } else {
-    block = memory::allocate_payload(size);
+  if (size == ReplayBuffer::kBlockSize) {
+    const std::scoped_lock lock(free_blocks_mutex_);
+    if (!free_blocks_.empty()) {
+      block = std::move(free_blocks_.back());
+      free_blocks_.pop_back();
+    }
   }
-  if (!block) {
-    // The system has less memory than the pool may use. A lower limit shrinks the windows, and frees what it can.
-    max_ = std::min(max_, used_ / 2);
-    make_room(size);
-    free_blocks_.clear();
-    block = memory::allocate_payload(size);
-  }
+  if (!block) block = memory::allocate_payload(size);
   if (block) used_ += size;
   return block;
 }
 
+// The system has less memory than the pool may use. A lower limit shrinks the windows, and lets make_room() free more.
+void ReplayPool::lower_limit() {
+  max_ = std::min<std::size_t>(max_, used_ / 2);
+  const std::scoped_lock lock(free_blocks_mutex_);
+  free_blocks_.clear();
+}
+
 void ReplayPool::release(Block block, std::size_t size) {
   used_ -= size;
-  if (block && size == ReplayBuffer::kBlockSize && free_blocks_.size() < kMaxFreeBlocks &&
-      used_ + (free_blocks_.size() * size) < max_ && memory::has_headroom()) {
+  if (!block || size != ReplayBuffer::kBlockSize || !memory::has_headroom()) return;
+  const std::scoped_lock lock(free_blocks_mutex_);
+  if (free_blocks_.size() < kMaxFreeBlocks && used_ + (free_blocks_.size() * size) < max_)
     free_blocks_.push_back(std::move(block));
-  }
 }
 
 void ReplayBuffer::set_droppable(bool droppable) {
@@ -64,8 +67,25 @@ void ReplayBuffer::set_droppable(bool droppable) {
 }
 
 std::size_t ReplayBuffer::allowance() {
-  if (!droppable_) pool_.make_room(2 * size());
-  return std::max(pool_.max_ - std::min(pool_.used_, pool_.max_), kMinAllowance);
+  if (!droppable_) make_room(2 * size());
+  const std::size_t limit = pool_.max_;
+  return std::max(limit - std::min(pool_.used(), limit), kMinAllowance);
+}
+
+void ReplayBuffer::set_offloaded(bool offloaded) {
+  if (offloaded) make_room(2 * size());
+  offloaded_ = offloaded;
+}
+
+void ReplayBuffer::make_room(std::size_t size) {
+  if (!offloaded_) pool_.make_room(size);
+}
+
+ReplayPool::Block ReplayBuffer::allocate(std::size_t size) {
+  if (auto block = pool_.allocate(size)) return block;
+  pool_.lower_limit();
+  make_room(size);
+  return pool_.allocate(size);
 }
 
 // Grows the buffer by `count` bytes and returns them for the caller to fill. Returns an empty span when out of memory.
@@ -74,8 +94,8 @@ std::span<char> ReplayBuffer::extend(std::size_t count) {
     // Chunk size grows with the bytes kept, so that a quiet stream uses little memory and a busy one seldom allocates.
     const auto capacity =
         count > kBlockSize / 2 ? kBlockSize : std::clamp<std::size_t>(end_ - begin_ + count, kMinChunk, kBlockSize);
-    pool_.make_room(capacity);
-    auto block = pool_.allocate(capacity);
+    make_room(capacity);
+    auto block = allocate(capacity);
     if (!block) return {};
     chunks_.push_back({.block = std::move(block), .pipe = {}, .start = end_, .size = 0, .capacity = capacity});
   }
@@ -98,7 +118,7 @@ std::size_t ReplayBuffer::append(net::Pipe& source, std::size_t limit) {
 }
 
 std::size_t ReplayBuffer::tee(const net::Pipe& source, std::size_t limit) {
-  pool_.make_room(limit);
+  make_room(limit);
   if (!chunks_.empty() && chunks_.back().pipe) {
     const auto& last = chunks_.back();
     if (last.pipe->size() > last.size) return std::min(last.pipe->size() - last.size, limit);
@@ -139,7 +159,7 @@ void ReplayBuffer::leave_pipes() {
 bool ReplayBuffer::read_out(ChunkIterator piped) {
   for (std::size_t done = 0; done < piped->size; done += kBlockSize) {
     const auto size = std::min(piped->size - done, kBlockSize);
-    auto block = pool_.allocate(size);
+    auto block = allocate(size);
     if (!block) return false;
     const auto made = chunks_.insert(
         piped, {.block = std::move(block), .pipe = {}, .start = piped->start + done, .size = size, .capacity = size});

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <list>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <vector>
 
@@ -14,7 +16,8 @@ namespace towline::tunnel {
 class ReplayBuffer;
 
 // The memory budget that all replay buffers of a process share. A buffer may hold as much as is still free, so windows
-// shrink as the pool fills, and a newcomer always finds room.
+// shrink as the pool fills, and a newcomer always finds room. Buffers on pump threads draw on it too, but only the main
+// loop drops bytes to make room.
 class ReplayPool {
  public:
   // Without `pipes`, replay buffers use heap blocks only.
@@ -34,14 +37,16 @@ class ReplayPool {
 
   void make_room(std::size_t size);
   Block allocate(std::size_t size);
+  void lower_limit();
   void release(Block block, std::size_t size);
   [[nodiscard]] bool has_pipe() const { return pipes_ != nullptr && pipes_->has_spare(); }
 
   std::size_t configured_;
-  std::size_t max_;  // lower than configured_ after the system has refused memory
+  std::atomic<std::size_t> max_;  // lower than configured_ after the system has refused memory
   pump::PipePool* pipes_;
-  std::size_t used_ = 0;
+  std::atomic<std::size_t> used_ = 0;
   std::list<ReplayBuffer*> holders_;  // droppable buffers with written bytes; longest without an acknowledgement first
+  std::mutex free_blocks_mutex_;
   std::vector<Block> free_blocks_;
 };
 
@@ -64,6 +69,9 @@ class ReplayBuffer {
 
   // Sets whether the pool may drop the written bytes, at any time, to make room for other buffers.
   void set_droppable(bool droppable);
+  [[nodiscard]] bool droppable() const { return droppable_; }
+  // Call it on the main loop, before a pump thread takes the buffer and when it is back. It must not be droppable.
+  void set_offloaded(bool offloaded);
   // How many bytes this buffer may hold now. If it has nearly that many, the pool first drops what is droppable.
   std::size_t allowance();
 
@@ -107,6 +115,8 @@ class ReplayBuffer {
 
   using ChunkIterator = std::list<Chunk>::iterator;
 
+  void make_room(std::size_t size);
+  ReplayPool::Block allocate(std::size_t size);
   std::span<char> extend(std::size_t count);
   bool read_out(ChunkIterator piped);
   void clear();
@@ -123,6 +133,7 @@ class ReplayBuffer {
   std::uint64_t end_ = 0;
   bool listed_ = false;
   bool droppable_ = false;
+  bool offloaded_ = false;
 };
 
 }  // namespace towline::tunnel

@@ -20,6 +20,7 @@ Session::Session(Callbacks& owner, ReplayPool& pool, const Terms& terms, TunnelS
 }
 
 void Session::connect() {
+  recall_all();
   close_idle_links();
   connected_ = true;
   datagrams_.set_connected(true);
@@ -32,6 +33,7 @@ void Session::connect() {
 }
 
 void Session::disconnect() {
+  recall_all();
   connected_ = false;
   close_idle_links();
   datagrams_.set_connected(false);
@@ -41,6 +43,7 @@ void Session::disconnect() {
 }
 
 void Session::end(const std::string& reason) {
+  recall_all();
   connected_ = false;
   close_idle_links();
   datagrams_.close_all();
@@ -51,7 +54,24 @@ void Session::end(const std::string& reason) {
 
 void Session::receive(const Frame& frame) {
   record_heard();
-  dispatch(frame);
+  if (!forward(frame)) dispatch(frame);
+}
+
+// Returns whether the frame has gone to a pump thread.
+bool Session::forward(const Frame& frame) {
+  const auto* status = std::get_if<Status>(&frame);
+  const auto found = status == nullptr ? streams_.end() : streams_.find(status->stream);
+  return found != streams_.end() && found->second.forward(*status);
+}
+
+void Session::recall_all() const {
+  for (const auto& [id, stream] : streams_) stream.recall();
+}
+
+TunnelStream& Session::stream_at(StreamId id) {
+  auto& stream = streams_.at(id);
+  stream.recall();
+  return stream;
 }
 
 void Session::record_heard() {
@@ -105,7 +125,9 @@ TunnelStream* Session::find(StreamId id) {
     owner_.write_log(log::Level::warning,
                      fmt::format("refused a frame about stream {}, which is not one of its own", id));
   const auto found = streams_.find(id);
-  return found == streams_.end() || found->second.abort_reason() ? nullptr : &found->second;
+  if (found == streams_.end()) return nullptr;
+  found->second.recall();
+  return found->second.abort_reason() ? nullptr : &found->second;
 }
 
 bool Session::apply(TunnelStream& stream, const Status& status) {
@@ -151,7 +173,12 @@ Duration Session::tick() {
   if (beat) limit_closed_streams();
   if (!memory::has_headroom()) shed_streams();
   for (const auto id : std::exchange(watched_, {})) {
-    if (const auto found = streams_.find(id); found != streams_.end()) tick(found->second, now, beat);
+    const auto found = streams_.find(id);
+    if (found == streams_.end()) continue;
+    auto& stream = found->second;
+    if (!stream.offloaded()) tick(stream, now, beat);
+    stream.queued.watched = false;
+    if (!online() || stream.offloaded() || !stream.state().settled()) watch(stream);
   }
   schedule_pending();
   return needs_fast_tick() ? std::min(timers::kFastTick, next_beat_ - now) : next_beat_ - now;
@@ -172,8 +199,6 @@ void Session::tick(TunnelStream& stream, Duration now, bool heartbeat) {
     choose_link(stream);
   }
   if (const auto status = heartbeat && online() ? stream.report(true) : std::nullopt) send(*status);
-  stream.queued.watched = false;
-  if (!online() || !stream.state().settled()) watch(stream);
 }
 
 // A stream that its user has closed no longer counts towards max_connections, but stays until the peer closes it too.
@@ -195,6 +220,7 @@ void Session::shed_streams() {
   static constexpr std::size_t kAtOnce = 16;
   pool_.shrink();
   if (memory::has_headroom()) return;
+  recall_all();
   std::vector<TunnelStream*> large;
   for (auto& [id, stream] : streams_) {
     if (stream.memory_held() > memory::kSmallPayload) large.push_back(&stream);
@@ -241,6 +267,8 @@ void Session::run_pending() {
 
 void Session::run_pending(TunnelStream& stream) {
   stream.queued.pending = false;
+  if (stream.offloaded()) return;
+  if (stream.take_missed_tick() && !stream.abort_reason()) tick(stream, owner_.now(), true);
   if (const auto status = stream.abort_reason() ? std::nullopt : stream.report(false)) send(*status);
   const bool over = stream.abort_reason() || stream.state().finished();
   stream.wake_user();
@@ -263,6 +291,7 @@ void Session::send_data() {
     queue.pop_front();
     if (found == streams_.end()) continue;
     auto& stream = found->second;
+    stream.recall();
     if (stream.has_data()) send(stream.take_data());
     stream.queued.sending = stream.has_data();
     if (stream.queued.sending) busy.push_back(found->first);

@@ -88,7 +88,8 @@ class Session : TunnelStream::Callbacks {
 
   TunnelStream& add_stream(const Open& open);
   [[nodiscard]] bool has_stream(StreamId id) const { return streams_.contains(id); }
-  TunnelStream& stream_at(StreamId id) { return streams_.at(id); }
+  // This and find() fetch the stream back, if a pump thread has it.
+  TunnelStream& stream_at(StreamId id);
   // Looks up a stream id that the peer has sent. Returns null if there is no such stream, or it has been aborted.
   TunnelStream* find(StreamId id);
   // Applies the peer's Status to its stream. Returns false if the Status was invalid, which resets the stream.
@@ -125,6 +126,9 @@ class Session : TunnelStream::Callbacks {
   virtual void on_streams_handled() = 0;
 
   void mark_pending(TunnelStream& stream) override;
+  void send_status(const Status& status) override { send(status); }
+  bool forward(const Frame& frame);
+  void recall_all() const;
   void watch(TunnelStream& stream);
   void watch_all();
   void tick(TunnelStream& stream, Duration now, bool heartbeat);

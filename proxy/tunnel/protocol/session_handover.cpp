@@ -61,12 +61,14 @@ std::unique_ptr<net::Socket> TunnelStream::restore(const SavedTunnelStream& save
 }
 
 std::size_t Session::memory_held() const {
+  recall_all();
   std::size_t total = 0;
   for (const auto& [id, stream] : streams_) total += stream.memory_held();
   return total;
 }
 
 SavedSession Session::save() {
+  recall_all();
   SavedSession saved{.terms = terms_, .last_stream = last_stream_, .streams = {}, .flows = datagrams_.save()};
   saved.streams.reserve(streams_.size());
   for (auto& [id, stream] : streams_) {

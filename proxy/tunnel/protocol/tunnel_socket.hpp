@@ -8,7 +8,7 @@ namespace towline::tunnel {
 
 // The net::Socket interface of a TunnelStream, so that holding clients, replay and the pump work the same with and
 // without a tunnel.
-class TunnelSocket final : public net::Socket, net::FastPath, net::RemoteConnect {
+class TunnelSocket final : public net::Socket, net::FastPath, net::Offloadable, net::RemoteConnect {
  public:
   explicit TunnelSocket(TunnelStream& stream) : stream_(&stream) {
     set_connected();
@@ -32,6 +32,7 @@ class TunnelSocket final : public net::Socket, net::FastPath, net::RemoteConnect
     return stream_ != nullptr && stream_->outlasts_links();
   }
   net::FastPath* fast_path() override { return this; }
+  net::Offloadable* offloadable() override { return this; }
   net::RemoteConnect* remote_connect() override { return this; }
   [[nodiscard]] bool resets_in_order() const override { return true; }
 
@@ -42,6 +43,9 @@ class TunnelSocket final : public net::Socket, net::FastPath, net::RemoteConnect
   }
 
   [[nodiscard]] bool can_splice_into() const override { return stream_ != nullptr && stream_->can_splice_into(); }
+  [[nodiscard]] bool may_have_bulk() const override {
+    return can_splice_into() || (stream_ != nullptr && stream_->link_.encrypted);
+  }
   [[nodiscard]] bool can_splice_from() const override { return !error() && stream_->can_splice_from(); }
   net::IoResult splice_into(int pipe, std::size_t limit) override { return stream_->splice_into(pipe, limit); }
   net::IoResult splice_from(net::Pipe& pipe, std::size_t limit) override {
@@ -53,6 +57,11 @@ class TunnelSocket final : public net::Socket, net::FastPath, net::RemoteConnect
 
   static constexpr net::IoResult kFailed{.status = net::IoResult::failed};
 
+  [[nodiscard]] bool can_offload() const override { return stream_ != nullptr && stream_->can_offload(); }
+  void leave_main_loop(net::Offload& offload) override { stream_->leave_main_loop(offload); }
+  Error join_pump_thread(event::Loop& loop) override { return stream_->join_pump_thread(loop); }
+  void leave_pump_thread() override { stream_->leave_pump_thread(); }
+  void rejoin_main_loop(event::Loop& loop) override { stream_->rejoin_main_loop(loop); }
   void apply_linger(bool /*reset*/) override {}
 
   TunnelStream* stream_;  // null only after a failure

@@ -139,7 +139,7 @@ void TunnelStream::on_login() {
   state_.report_again();
   state_.suspect_link();
   if (state_.shared() && writing_) start_writing();
-  owner_.mark_pending(*this);
+  mark_pending();
 }
 
 void TunnelStream::on_control_link_lost() {
@@ -244,7 +244,7 @@ void TunnelStream::abort(Error error, std::string reason, bool refused) {
 
 void TunnelStream::wake_later() {
   wake_ = true;
-  owner_.mark_pending(*this);
+  mark_pending();
 }
 
 void TunnelStream::wake_user() {
@@ -294,7 +294,7 @@ void TunnelStream::record_read(std::size_t count) {
 
 void TunnelStream::report_if_urgent() {
   // The owner does not look at a settled stream on the shared link until it is marked.
-  if (state_.is_urgent(options_.acknowledge_every) || !queued.watched) owner_.mark_pending(*this);
+  if (state_.is_urgent(options_.acknowledge_every) || (!offloaded_ && !queued.watched)) mark_pending();
 }
 
 // How many more bytes the stream may accept from its user.
@@ -332,7 +332,7 @@ IoResult TunnelStream::send_appended(std::size_t count) {
   state_.record_sent(count);
   apply_encryption();
   flush();
-  if (!link_.socket) owner_.mark_pending(*this);
+  if (!link_.socket) mark_pending();
   return {.status = IoResult::moved, .bytes = count, .copied = true};
 }
 
@@ -393,7 +393,7 @@ void TunnelStream::raise(unsigned flags) {
   }
   state_.raise(flags);
   if (options_.faces_client) encryption_.no_hello_follows();
-  owner_.mark_pending(*this);
+  mark_pending();
 }
 
 void TunnelStream::yield() {

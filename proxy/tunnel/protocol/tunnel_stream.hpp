@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 
+#include "proxy/net/offload.hpp"
 #include "proxy/net/socket.hpp"
 #include "proxy/tunnel/protocol/encryption_choice.hpp"
 #include "proxy/tunnel/protocol/receive_buffer.hpp"
@@ -30,6 +31,8 @@ class TunnelStream final : net::SocketCallbacks {
    public:
     // The stream has a Status to send or work to do. The owner must handle it later, never from within this call.
     virtual void mark_pending(TunnelStream& stream) = 0;
+    // A stream on a pump thread has had this to report.
+    virtual void send_status(const Status& status) = 0;
 
    protected:
     ~Callbacks() = default;
@@ -102,6 +105,15 @@ class TunnelStream final : net::SocketCallbacks {
   // Instead of make_socket(). Returns null if the stream has no user, or cannot go on.
   std::unique_ptr<net::Socket> restore(const SavedTunnelStream& saved, Duration now);
 
+  // While a pump thread has the stream, the owner may use only these calls and `queued`.
+  [[nodiscard]] bool offloaded() const { return offloaded_ != nullptr; }
+  // Passes a Status that only acknowledges bytes to that thread. Returns false for any other, or if there is no thread.
+  bool forward(const Status& status);
+  // Waits until the stream is back, if it is offloaded.
+  void recall() const;
+  // Whether the stream has come back since the last call. It has missed its ticks.
+  bool take_missed_tick() { return std::exchange(missed_tick_, false); }
+
   // Set by the owner while the stream is in its queue of that name.
   struct {
     bool pending = false;
@@ -111,6 +123,21 @@ class TunnelStream final : net::SocketCallbacks {
 
  private:
   friend class TunnelSocket;
+
+  struct Offloaded {
+    net::Offload* offload = nullptr;
+    Status theirs;         // the latest; only for the main loop
+    bool pending = false;  // only for the pump thread
+  };
+
+  [[nodiscard]] bool steady() const;
+  [[nodiscard]] bool can_offload() const { return !missed_tick_ && steady(); }
+  void leave_main_loop(net::Offload& offload);
+  Error join_pump_thread(event::Loop& loop);
+  void leave_pump_thread() const;
+  void rejoin_main_loop(event::Loop& loop);
+  void mark_pending();
+  void run_pending_offloaded();
 
   net::IoResult read(std::span<char> buffer);
   net::IoResult write(std::span<const char> bytes);
@@ -145,6 +172,7 @@ class TunnelStream final : net::SocketCallbacks {
   StreamActivity activity_;
   EncryptionChoice encryption_;
   Link link_;
+  std::unique_ptr<Offloaded> offloaded_;
   TunnelSocket* user_ = nullptr;
   std::optional<AbortReason> abort_reason_;
   std::uint64_t arrivals_ = 0;   // arrivals counted on earlier links
@@ -153,6 +181,7 @@ class TunnelStream final : net::SocketCallbacks {
   bool read_blocked_ = false;
   bool read_to_end_ = false;
   bool wake_ = false;
+  bool missed_tick_ = false;
 };
 
 }  // namespace towline::tunnel

@@ -1,0 +1,56 @@
+// The part of Pump that moves it to a pump thread and back.
+#include "proxy/pump/pump.hpp"
+
+namespace towline::pump {
+
+const Pump& Pump::recall() const {
+  if (const auto offload = offload_) offload->recall();  // a copy, since coming back resets offload_
+  return *this;
+}
+
+bool Pump::can_offload() const {
+  const auto agrees = [](net::Socket& socket) {
+    return socket.offloadable() != nullptr && socket.offloadable()->can_offload();
+  };
+  return !outcome() && agrees(client_) && agrees(target_);
+}
+
+bool Pump::leave_main_loop() {
+  if (!can_offload()) return false;
+  timer_.stop();
+  bulk_counted_ = bulk();
+  for (auto* socket : {&client_, &target_}) socket->offloadable()->leave_main_loop(*offload_);
+  return true;
+}
+
+void Pump::join_pump_thread(event::Loop& loop, std::span<char> buffer) {
+  thread_buffer_ = buffer;
+  for (auto* socket : {&client_, &target_}) {
+    if (socket->offloadable()->join_pump_thread(loop)) offload_->end();
+  }
+  client_.yield();
+}
+
+bool Pump::still_bulk() {
+  return std::exchange(bulk_counted_, bulk()) != bulk() || upstream_.awaits_turn() || downstream_.awaits_turn();
+}
+
+void Pump::leave_pump_thread() {
+  thread_buffer_ = {};
+  for (auto* socket : {&client_, &target_}) socket->offloadable()->leave_pump_thread();
+}
+
+void Pump::rejoin_main_loop() {
+  for (auto* socket : {&client_, &target_}) socket->offloadable()->rejoin_main_loop(resources_.loop);
+  record_writes();
+  start_idle_timer();
+}
+
+void Pump::on_offload_over(bool again) {
+  offload_ = again ? resources_.threads.offer(*this) : nullptr;
+  if (offload_) return;
+  client_.yield();
+  target_.yield();
+}
+
+}  // namespace towline::pump
