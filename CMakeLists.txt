@@ -6,6 +6,7 @@ option(TOWLINE_UNIFIED "Compile each folder as one unit, which is faster from sc
 option(TOWLINE_WERROR "Make warnings errors, as CI does" OFF)
 option(TOWLINE_HARDEN "Build with the flags of scripts/cmake/hardening.cmake; turn it off only to measure their cost" ON)
 option(TOWLINE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(TOWLINE_SANITIZE_THREADS "Build with ThreadSanitizer" OFF)
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -22,6 +23,9 @@ if(TOWLINE_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all
                       -fno-omit-frame-pointer -g1)
   add_link_options(-fsanitize=address,undefined)
+elseif(TOWLINE_SANITIZE_THREADS)
+  add_compile_options(-fsanitize=thread -g1)
+  add_link_options(-fsanitize=thread)
 endif()
 
 include(GNUInstallDirs)

@@ -99,7 +99,7 @@ DIRECT, TUNED_HAPROXY = "direct", "haproxy-tuned"
 
 PEERS = variants({
     TUNED_HAPROXY: lambda spec: haproxy(spec, "tune.pipesize 1048576",
-                                        "option splice-request\n option splice-response"),
+                                        "option splice-request\n option splice-response\n option tcp-smart-connect"),
     "haproxy": lambda spec: haproxy(spec, "", "option splice-auto"),
     "nginx": nginx,
     "socat": socat,

@@ -49,11 +49,11 @@ class Suite:
 
 SUITES = {
     "relay": Suite({**variants({"towline": contenders.towline}),
-                    "towline-one-loop": lambda s: contenders.towline(s, "--threads=1", "--busy-poll=false"),
+                    "towline-one-thread": lambda s: contenders.towline(s, "--threads=1"),
                     "towline-copy": lambda s: contenders.towline(s, "--no-splice")},
                    contenders.PEERS, {**loads.TIMED_LOADS, **loads.SINGLE_LOADS},
                    # socat has a process for each stream: too many to hold, and gone before their CPU time is read.
-                   only={"towline-one-loop": ["bulk8", "latency", "beside"], "towline-copy": ["bulk"],
+                   only={"towline-one-thread": ["bulk8", "beside"], "towline-copy": ["bulk"],
                          DIRECT: [*loads.TIMED_LOADS], "socat": [key for key in loads.TIMED_LOADS if key != "paced"]}),
     "tunnel": Suite({**variants({"towline": tunnels.towline}),
                      "towline-encrypted": lambda s: tunnels.towline(s, "--encrypt=always")},

@@ -11,7 +11,7 @@ namespace {
 
 using net::IoResult;
 
-constexpr std::size_t kBatch = std::size_t{64} * 1024;
+constexpr std::size_t kBatch = net::kBulkWrite;
 constexpr std::size_t kBatchWithHeaders = kBatch + 256;
 
 TlsSocket& owner_of(BIO* bio) {

@@ -1,22 +1,19 @@
 #include "proxy/event/poll_policy.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 
 namespace towline::event {
 namespace {
 
 using namespace std::chrono_literals;
-int knob(const char* name, int value) {
-  return getenv(name) ? atoi(getenv(name)) : value;
-}
 
 constexpr auto kBusyPoll = 50us;
-const auto kAdaptivePoll = knob("K_POLL", 150) * 1us;
+// Longer than a program on the same network takes to answer, even if its core was asleep.
+constexpr auto kAdaptivePoll = 150us;
 // A long wait halves the count. So requests that come at a pace never start the polling, unless each has eight steps.
 constexpr unsigned kShortWaitsToPoll = 16;
 // A program that answers a message gives the core back sooner than this. One that computes keeps it for a time slice.
-const auto kCoreTaken = knob("K_TAKEN", 500) * 1us;
+constexpr auto kCoreTaken = 500us;
 constexpr PollPolicy::Clock::duration kShortestPause = 5ms;
 constexpr PollPolicy::Clock::duration kLongestPause = 2s;
 

@@ -45,7 +45,6 @@ Result<void> EpollPoller::tune(const config::Tuning& tuning) {
   congestion_ = std::move(*congestion);
   // With one core, the program that is to answer needs it.
   policy_ = PollPolicy(os::usable_cores() > 1 ? tuning.busy_poll : tuning.busy_poll.value_or(false));
-  os::prefer_prompt_wake_ups();
   return {};
 }
 
@@ -63,10 +62,9 @@ int EpollPoller::wait(std::span<epoll_event> events) {
 }
 
 int EpollPoller::poll(std::span<epoll_event> events, PollPolicy::Clock::time_point began) {
-  static const bool yields = !getenv("K_NOYIELD");
   for (auto now = began; now - began < policy_.limit(now);) {
     if (const int count = look(events, 0); count != 0) return count;
-    if (yields) sched_yield();  // the process that will answer may be waiting for this core
+    sched_yield();  // the process that will answer may be waiting for this core
     const auto before = std::exchange(now, PollPolicy::Clock::now());
     policy_.record_yield(before, now);
   }

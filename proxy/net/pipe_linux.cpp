@@ -8,7 +8,7 @@
 namespace towline::net {
 namespace {
 
-constexpr int kBestSize = 1024 * 1024;
+constexpr int kBestSize = Pipe::kCapacity;
 constexpr int kMinSize = 256 * 1024;
 
 std::size_t count_of(ssize_t result) {
@@ -22,8 +22,8 @@ bool LinuxPipe::grow() {
   return fcntl(write_end_.get(), F_SETPIPE_SZ, kBestSize) > 0 || fcntl(write_end_.get(), F_SETPIPE_SZ, kMinSize) > 0;
 }
 
-bool LinuxPipe::fill(FastPath& source) {
-  size_ = source.splice_into(write_end_.get(), kBestSize).bytes;
+bool LinuxPipe::fill(FastPath& source, std::size_t limit) {
+  size_ = source.splice_into(write_end_.get(), limit).bytes;
   return size_ > 0;
 }
 

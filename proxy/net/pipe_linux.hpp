@@ -13,7 +13,7 @@ class LinuxPipe final : public Pipe {
   // Moves up to `limit` bytes into `fd`. Returns what splice(2) returns.
   ssize_t splice_to(int fd, std::size_t limit);
 
-  bool fill(FastPath& source) override;
+  bool fill(FastPath& source, std::size_t limit) override;
   std::size_t tee(const Pipe& source, std::size_t limit) override;
   std::size_t read(std::span<char> buffer) override;
   void discard(std::size_t count) override;

@@ -22,6 +22,10 @@ constexpr std::chrono::seconds kKeepaliveIdle{30};
 constexpr std::chrono::seconds kKeepaliveInterval{5};
 constexpr int kKeepaliveProbes = 6;
 
+// The size of a bulk write. With TLS's headers too, it fits the largest packet that the system builds; 64 KiB would
+// be followed by a second packet of a few bytes.
+constexpr std::size_t kBulkWrite = std::size_t{63} * 1024;
+
 class FastPath;
 class Offloadable;
 class RemoteConnect;

@@ -81,6 +81,8 @@ std::expected<std::unique_ptr<Socket>, Error> Socket::connect(event::Loop& loop,
   const SockAddr address(to);
   auto fd = open_tcp(loop, address.family());
   if (!fd) return std::unexpected(fd.error());
+  // Holds back the handshake's last packet, so that the first bytes can carry it. See LinuxSocket::release_ack().
+  set_option(fd->get(), IPPROTO_TCP, TCP_QUICKACK, 0);
   if (::connect(fd->get(), address.get(), address.size()) != 0 && errno != EINPROGRESS && errno != EINTR) {
     return std::unexpected(os::last_error());
   }
@@ -96,6 +98,7 @@ std::expected<std::unique_ptr<Socket>, Error> LinuxSocket::adopt(event::Loop& lo
     socket->kept_alive_ = true;  // as its listener is
   } else {
     socket->dialled_port_ = *dialled_port;
+    socket->holds_ack_ = true;
     socket->reset_on_close(true);
   }
   if (const auto error = socket->start_watching(kSocketEvents)) {
@@ -126,6 +129,7 @@ Error LinuxSocket::restore(const SavedSocket& saved) {
   if (saved.error != 0) fail_with(saved.error);
   record_resets(saved.resets);
   dialled_port_ = saved.dialled_port;
+  holds_ack_ = dialled_port_ != 0;
   writing_ended_ = saved.writing_ended;
   fin_before_failure_ = saved.fin_before_failure;
   urgent_ = saved.urgent;
@@ -180,6 +184,7 @@ void LinuxSocket::on_events(std::uint32_t events) {
     if (code != 0) fail_with(code);
   }
   if ((events & (EPOLLRDHUP | EPOLLERR)) == EPOLLRDHUP && !error()) fin_seen_ = true;
+  release_ack();
   if (!connected() && !error() && writable_) finish_connect();
   notify();
 }
@@ -204,7 +209,14 @@ void LinuxSocket::finish_connect() {
     fail_with(ECONNREFUSED);
   } else {
     set_connected();
+    call_again();  // to release the ACK, if nothing is written at once
   }
+}
+
+// Completes the handshake, if the first bytes have not. It also ends the delaying of ACKs, which would stall a peer
+// that uses Nagle's algorithm.
+void LinuxSocket::release_ack() {
+  if (connected() && std::exchange(holds_ack_, false)) set_option(fd(), IPPROTO_TCP, TCP_QUICKACK, 1);
 }
 
 void LinuxSocket::fail_with(int code) {
@@ -264,6 +276,7 @@ IoResult LinuxSocket::send_with(Call call) {
     reset_on_close(true);
     const auto count = os::retry_interrupted(call);
     if (count > 0) {
+      release_ack();
       record_sent(static_cast<std::size_t>(count));
       check_later();
       return moved(count);

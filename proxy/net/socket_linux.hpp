@@ -24,6 +24,7 @@ class LinuxSocket final : public Socket, FastPath, Offloadable, public event::Fd
   static std::expected<std::unique_ptr<Socket>, Error> adopt(event::Loop& loop, os::Descriptor fd,
                                                              std::optional<std::uint16_t> dialled_port);
   LinuxSocket(event::Loop& loop, os::Descriptor fd) : FdWatcher(loop, std::move(fd)) {}
+  ~LinuxSocket() override { release_ack(); }
 
   IoResult read(std::span<char> buffer) override;
   IoResult write(std::span<const char> bytes) override;
@@ -57,6 +58,7 @@ class LinuxSocket final : public Socket, FastPath, Offloadable, public event::Fd
   void on_check() override;
   void apply_linger(bool reset) override;
   void finish_connect();
+  void release_ack();
   void fail_with(int code);
   void record_sent(std::size_t count);
   template <class Call>
@@ -65,6 +67,7 @@ class LinuxSocket final : public Socket, FastPath, Offloadable, public event::Fd
   std::uint16_t dialled_port_ = 0;
   std::uint16_t sent_before_check_ = 0;
   bool path_checked_ = false;  // Congestion::choose_for_path() has been called
+  bool holds_ack_ = false;
   bool kept_alive_ = false;
   bool readable_ = false;
   bool writable_ = false;

@@ -1,33 +1,12 @@
 #include <pthread.h>
 #include <sched.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
-#include <cstdint>
-#include <cstdlib>
+#include <tuple>
 
 #include "proxy/os/scheduling.hpp"
 
 namespace towline::os {
-namespace {
-
-// The kernel's struct sched_attr, which older C libraries lack.
-struct SchedulingAttributes {
-  std::uint32_t size = sizeof(SchedulingAttributes);
-  std::uint32_t policy = 0;
-  std::uint64_t flags = 0;
-  std::int32_t nice = 0;
-  std::uint32_t priority = 0;
-  std::uint64_t runtime = 0;
-  std::uint64_t deadline = 0;
-  std::uint64_t period = 0;
-};
-int knob(const char* name, int value) {
-  return getenv(name) ? atoi(getenv(name)) : value;
-}
-
-}  // namespace
 
 std::size_t usable_cores() {
   cpu_set_t cores;
@@ -35,18 +14,11 @@ std::size_t usable_cores() {
 }
 
 void become_background_thread(const char* name) {
+  // A third of the weight. With much less, other busy programs would starve the thread while the main loop waits for
+  // it.
+  static constexpr int kNicer = 5;
+  std::ignore = nice(kNicer);  // on Linux, this affects only the calling thread
   pthread_setname_np(pthread_self(), name);
-  SchedulingAttributes a;
-  a.policy = (unsigned)knob("K_POLICY", 0);
-  a.nice = knob("K_NICE", 5);
-  a.runtime = (unsigned)knob("K_PSLICE", 0) * 1000ULL;
-  syscall(SYS_sched_setattr, 0, &a, 0);
-}
-
-void prefer_prompt_wake_ups() {
-  SchedulingAttributes a;
-  a.runtime = (unsigned)knob("K_SLICE", 0) * 1000ULL;
-  syscall(SYS_sched_setattr, 0, &a, 0);
 }
 
 }  // namespace towline::os

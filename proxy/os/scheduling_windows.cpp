@@ -2,6 +2,7 @@
 #include <thread>
 
 #include "proxy/os/scheduling.hpp"
+#include "proxy/os/win32_windows.hpp"
 
 namespace towline::os {
 
@@ -9,8 +10,8 @@ std::size_t usable_cores() {
   return std::max(std::thread::hardware_concurrency(), 1U);
 }
 
-// Windows itself raises the priority of a thread that wakes.
-void become_background_thread(const char* /*name*/) {}
-void prefer_prompt_wake_ups() {}
+void become_background_thread(const char* /*name*/) {
+  SetThreadPriority(GetCurrentThread(), THREAD_PRIORITY_BELOW_NORMAL);
+}
 
 }  // namespace towline::os

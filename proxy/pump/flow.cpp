@@ -1,5 +1,6 @@
 #include "proxy/pump/flow.hpp"
 
+#include <algorithm>
 #include <cstring>
 
 namespace towline::pump {
@@ -13,17 +14,17 @@ constexpr int kReadsPerIteration = 8;
 
 }  // namespace
 
-void Flow::run(PipePool& pipes, std::span<char> buffer) {
+void Flow::run(const Turn& turn) {
   awaits_turn_ = has_bulk() && !claim_bulk_turn();
   if (awaits_turn_) return;
   std::size_t total = 0;
   for (int reads = 0; state_ == State::open && flush(); ++reads) {
-    if (total >= kBytesPerIteration || reads == kReadsPerIteration) {
+    if (total >= std::min(kBytesPerIteration, turn.largest_splice) || reads == kReadsPerIteration) {
       source_.yield();
       return;
     }
-    auto count = splice_once(pipes);
-    if (count == 0) count = copy_once(buffer);
+    auto count = splice_once(turn);
+    if (count == 0) count = copy_once(turn.buffer);
     if (count == 0) return;
     adapt(count);
     total += count;
@@ -59,12 +60,12 @@ bool Flow::flush() {
   return true;
 }
 
-std::size_t Flow::splice_once(PipePool& pipes) {
+std::size_t Flow::splice_once(const Turn& turn) {
   if (small_reads_to_copy_ == 0 || sink_.error() || fast_source_ == nullptr || !fast_source_->can_splice_into() ||
       fast_sink_ == nullptr || !fast_sink_->can_splice_from())
     return 0;
-  auto pipe = pipes.borrow();
-  if (!pipe || !pipe->fill(*fast_source_)) return 0;
+  auto pipe = turn.pipes.borrow();
+  if (!pipe || !pipe->fill(*fast_source_, turn.largest_splice)) return 0;
   pipe_ = std::move(pipe);
   return pipe_->size();
 }

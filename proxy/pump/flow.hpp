@@ -11,6 +11,14 @@ namespace towline::pump {
 
 struct SavedFlow;
 
+// What a flow may use in one iteration of a loop.
+struct Turn {
+  PipePool& pipes;
+  std::span<char> buffer;
+  // A system call cannot be interrupted, so its size is what others on that core may have to wait for.
+  std::size_t largest_splice = net::Pipe::kCapacity;
+};
+
 // One direction of a stream. It copies while reads are small, splices while they are large, and reads nothing
 // until the last read has been written. Once the sink has failed, it drops what it reads.
 class Flow {
@@ -28,7 +36,7 @@ class Flow {
   // Writes bytes that the caller has read from the source, and keeps what the sink cannot take yet.
   void deliver(std::span<const char> bytes);
   // Moves bytes from source to sink, up to a fair share for one iteration of the loop.
-  void run(PipePool& pipes, std::span<char> buffer);
+  void run(const Turn& turn);
 
   // Moves bytes that wait in a pipe to the backlog. Returns false, and changes nothing, when out of memory.
   bool leave_pipe();
@@ -39,6 +47,8 @@ class Flow {
 
   // The bytes that have been read, and that the sink has not taken yet.
   [[nodiscard]] std::size_t waiting() const { return backlog_.size() + (pipe_ ? pipe_->size() : 0); }
+  // Whether the reads have lately been large.
+  [[nodiscard]] bool large() const { return small_reads_to_copy_ > 0; }
   // How many bytes have come in large reads.
   [[nodiscard]] std::uint64_t bulk() const { return bulk_; }
   // Whether the last run() was put off, because other streams had the bulk turn.
@@ -51,7 +61,7 @@ class Flow {
   [[nodiscard]] bool has_bulk() const;
   bool claim_bulk_turn();
   bool flush();
-  std::size_t splice_once(PipePool& pipes);
+  std::size_t splice_once(const Turn& turn);
   std::size_t copy_once(std::span<char> buffer);
   bool write_all(std::span<const char>& bytes);
   void adapt(std::size_t read_size);

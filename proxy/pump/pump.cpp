@@ -65,9 +65,9 @@ void Pump::restore(const SavedPump& saved) {
   start(saved.upstream.backlog, saved.downstream.backlog);
 }
 
-void Pump::run_flows(std::span<char> buffer) {
-  if (!client_.error() && !target_.error()) upstream_.run(resources_.pipes, buffer);
-  if (!client_.error() && !target_.error()) downstream_.run(resources_.pipes, buffer);
+void Pump::run_flows(const Turn& turn) {
+  if (!client_.error() && !target_.error()) upstream_.run(turn);
+  if (!client_.error() && !target_.error()) downstream_.run(turn);
 }
 
 std::optional<CloseReason> Pump::outcome() const {
@@ -81,13 +81,13 @@ std::optional<CloseReason> Pump::outcome() const {
 
 void Pump::on_ready() {
   if (!thread_buffer_.empty()) {
-    run_flows(thread_buffer_);
-    if (outcome()) offload_->end();
+    run_on_pump_thread();
     return;
   }
   if (offload_) return;  // it is about to leave, and is called again on whichever thread then has it
   const auto bulk_before = bulk();
-  run_flows(resources_.buffer);
+  const auto written_before = written_;
+  run_flows(resources_.turn());
   if (client_.error() || target_.error()) {
     drain_before_reset();
   } else if (const auto reason = outcome()) {
@@ -96,6 +96,8 @@ void Pump::on_ready() {
     record_writes();
     if (bulk() > bulk_before && bulk() - bulk_counted_ >= kBulkToOffload && can_offload())
       offload_ = resources_.threads.offer(*this);
+    if (written_ > written_before && !upstream_.large() && !downstream_.large())
+      resources_.threads.record_small_message();
   }
 }
 
@@ -113,8 +115,8 @@ void Pump::drain_before_reset() {
   auto& lost = client_lost ? downstream_ : upstream_;
   // Discards what the survivor sends, since a peer that writes everything before it reads would otherwise block. This
   // stops once it has our FIN: it could then finish as if the stream had ended cleanly.
-  if (saved.state() != Flow::State::ended && !survivor.error()) lost.run(resources_.pipes, resources_.buffer);
-  if (!survivor.error()) saved.run(resources_.pipes, resources_.buffer);
+  if (saved.state() != Flow::State::ended && !survivor.error()) lost.run(resources_.turn());
+  if (!survivor.error()) saved.run(resources_.turn());
   record_writes();
   record_acknowledgements();
   const auto stalled = now - last_progress_;

@@ -63,6 +63,7 @@ class Pump final : net::SocketCallbacks, PumpThreads::Job {
   [[nodiscard]] bool can_offload() const;
   bool leave_main_loop() override;
   void join_pump_thread(event::Loop& loop, std::span<char> buffer) override;
+  void run_on_pump_thread();
   bool still_bulk() override;
   void leave_pump_thread() override;
   void rejoin_main_loop() override;
@@ -71,7 +72,7 @@ class Pump final : net::SocketCallbacks, PumpThreads::Job {
   [[nodiscard]] std::uint64_t bulk() const { return upstream_.bulk() + downstream_.bulk(); }
   // What ends the relaying, if anything does.
   [[nodiscard]] std::optional<CloseReason> outcome() const;
-  void run_flows(std::span<char> buffer);
+  void run_flows(const Turn& turn);
   void start_idle_timer();
   void on_ready() override;
   void on_timer();

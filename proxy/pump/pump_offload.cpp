@@ -1,7 +1,14 @@
 // The part of Pump that moves it to a pump thread and back.
+#include <thread>
+
 #include "proxy/pump/pump.hpp"
 
 namespace towline::pump {
+namespace {
+
+constexpr std::size_t kSpliceBesideMessages = std::size_t{128} * 1024;
+
+}  // namespace
 
 const Pump& Pump::recall() const {
   if (const auto offload = offload_) offload->recall();  // a copy, since coming back resets offload_
@@ -29,6 +36,18 @@ void Pump::join_pump_thread(event::Loop& loop, std::span<char> buffer) {
     if (socket->offloadable()->join_pump_thread(loop)) offload_->end();
   }
   client_.yield();
+}
+
+// A small message passes through the client, the main loop and the target, and any of them may be waiting for this
+// core. So beside such messages, bulk moves in smaller steps and offers the core after each.
+void Pump::run_on_pump_thread() {
+  const bool gives_way = resources_.threads.beside_small_messages();
+  const auto before = bulk();
+  run_flows({.pipes = resources_.pipes,
+             .buffer = thread_buffer_,
+             .largest_splice = gives_way ? kSpliceBesideMessages : net::Pipe::kCapacity});
+  if (outcome()) offload_->end();
+  if (gives_way && bulk() > before) std::this_thread::yield();
 }
 
 bool Pump::still_bulk() {

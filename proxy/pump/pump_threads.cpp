@@ -17,6 +17,11 @@ namespace {
 constexpr Duration kReviewInterval{25};
 constexpr Duration kLongestStay{500};
 constexpr std::chrono::seconds kPauseAfterFailedStart{60};
+constexpr Duration kGiveWayFor{100};
+
+Duration steady_now() {
+  return std::chrono::duration_cast<Duration>(std::chrono::steady_clock::now().time_since_epoch());
+}
 
 }  // namespace
 
@@ -151,7 +156,10 @@ void PumpThreads::Thread::review() {
   if (!stays_.empty()) review_.start(kReviewInterval);
 }
 
-PumpThreads::PumpThreads(event::Loop& loop, std::size_t limit) : loop_(loop), limit_(limit) {}
+PumpThreads::PumpThreads(event::Loop& loop, std::size_t limit)
+    : loop_(loop),
+      limit_(limit),
+      limit_beside_messages_(std::min(limit, std::max<std::size_t>(os::usable_cores() - 1, 1))) {}
 
 PumpThreads::~PumpThreads() = default;
 
@@ -170,11 +178,21 @@ std::shared_ptr<net::Offload> PumpThreads::offer(Job& job) {
   return stay;
 }
 
-// Starts another thread if each has work. Null if there is none.
+void PumpThreads::record_small_message() {
+  small_message_at_.store(steady_now(), std::memory_order_relaxed);
+}
+
+bool PumpThreads::beside_small_messages() const {
+  return steady_now() - small_message_at_.load(std::memory_order_relaxed) < kGiveWayFor;
+}
+
+// Starts another thread if each has work. Null if there is none. Beside small messages, one core is left to them.
 PumpThreads::Thread* PumpThreads::least_loaded() {
-  const auto found = std::ranges::min_element(threads_, {}, &Thread::load);
-  auto* best = found == threads_.end() ? nullptr : found->get();
-  if ((best != nullptr && best->load() == 0) || threads_.size() == limit_ || loop_.now() < next_start_) return best;
+  const auto limit = beside_small_messages() ? limit_beside_messages_ : limit_;
+  const auto usable = std::span(threads_).first(std::min(threads_.size(), limit));
+  const auto found = std::ranges::min_element(usable, {}, &Thread::load);
+  auto* best = found == usable.end() ? nullptr : found->get();
+  if ((best != nullptr && best->load() == 0) || usable.size() == limit || loop_.now() < next_start_) return best;
   if (!mailbox_) mailbox_ = event::Mailbox::open(loop_);
   if (auto started = mailbox_ && memory::has_headroom() ? Thread::start(loop_, *mailbox_) : nullptr)
     return threads_.emplace_back(std::move(started)).get();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <span>
 #include <vector>
@@ -11,7 +12,7 @@ namespace towline::pump {
 
 // Threads with a loop each, which take bulk streams off the main loop. They start when first needed. A stream comes
 // back when it has moved no bulk for a moment, or needs the main loop; and twice a second in any case, so that the
-// threads' loads even out and a tunnel can run its timeouts. Only the main loop may call this class.
+// threads' loads even out and a tunnel can run its timeouts.
 class PumpThreads {
  public:
   // What each thread's loop takes.
@@ -44,6 +45,10 @@ class PumpThreads {
   // recall it before dropping it. Null if no thread can be had.
   std::shared_ptr<net::Offload> offer(Job& job);
 
+  void record_small_message();
+  // Whether the main loop has relayed one lately. Safe from any thread.
+  [[nodiscard]] bool beside_small_messages() const;
+
  private:
   class Stay;
   class Thread;
@@ -52,7 +57,9 @@ class PumpThreads {
 
   event::Loop& loop_;
   std::size_t limit_;
+  std::size_t limit_beside_messages_;
   Duration next_start_{0};
+  std::atomic<Duration> small_message_at_ = Duration{0};  // by the steady clock
   std::unique_ptr<event::Mailbox> mailbox_;
   std::vector<std::unique_ptr<Thread>> threads_;
 };

@@ -23,7 +23,7 @@ TEST_SUITE("pipe pool" * doctest::skip(!net::Pipe::available())) {
     const test::Connection connection(*loop);
     connection.dialled->write(std::string_view("private"));
     auto lease = pool.borrow();
-    test::run_until(*loop, [&] { return lease->fill(*connection.accepted->fast_path()); });
+    test::run_until(*loop, [&] { return lease->fill(*connection.accepted->fast_path(), net::Pipe::kCapacity); });
     lease.reset();
     CHECK(pool.idle() == 0);
     CHECK(pool.borrow()->size() == 0);

@@ -46,7 +46,7 @@ class Sender {
     std::string piece(1 + rng_.below(rng_.one_in(4) ? 60'000 : 500), '\0');
     std::ranges::generate(piece, [&] { return static_cast<char>(rng_.below(256)); });
     stream_.append(piece, 0, connection_.dialled->write(piece).bytes);
-    test::run_until(*loop, [&] { return source_->fill(*connection_.accepted->fast_path()); });
+    test::run_until(*loop, [&] { return source_->fill(*connection_.accepted->fast_path(), net::Pipe::kCapacity); });
   }
 
   bool sent_from(std::uint64_t offset) {

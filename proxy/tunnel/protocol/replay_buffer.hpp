@@ -55,7 +55,7 @@ class ReplayPool {
 // Spliced bytes are kept in pipes, which share the kernel's pages with the link.
 class ReplayBuffer {
  public:
-  static constexpr std::size_t kBlockSize = std::size_t{64} * 1024;
+  static constexpr std::size_t kBlockSize = net::kBulkWrite;
 
   explicit ReplayBuffer(ReplayPool& pool) : pool_(pool) {}
   ReplayBuffer(const ReplayBuffer&) = delete;
