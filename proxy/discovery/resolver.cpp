@@ -31,7 +31,10 @@ void Resolver::refresh() {
 
 target::DialResult Resolver::connect(const target::Destination& destination, std::uint16_t port,
                                      const target::ClientInfo& /*client_info*/) {
-  return net::Socket::connect(loop_, {.address = std::get<IpAddress>(destination), .port = port});
+  using enum net::Socket::Retries;
+  // Farther away, a lost SYN is likelier than a closed port, and the system repeats that sooner than a dialer would.
+  const auto& address = std::get<IpAddress>(destination);
+  return net::Socket::connect(loop_, {.address = address, .port = port}, address.is_private() ? by_caller : by_system);
 }
 
 net::DatagramChannel::Opened Resolver::open_channel(const target::Destination& destination, std::uint16_t port,

@@ -55,8 +55,12 @@ class SocketCallbacks {
 // on_ready() is called when it is worth another try. Destroying the socket closes it.
 class Socket {
  public:
+  // Who tries again. Windows repeats even a SYN that was refused, and so takes 2 s to report a closed port.
+  enum class Retries : std::uint8_t { by_system, by_caller };
+
   // Starts to dial. on_ready() is called once connected() or error() holds.
-  static std::expected<std::unique_ptr<Socket>, Error> connect(event::Loop& loop, const Endpoint& to);
+  static std::expected<std::unique_ptr<Socket>, Error> connect(event::Loop& loop, const Endpoint& to,
+                                                               Retries retries = Retries::by_system);
 
   Socket() = default;
   Socket(const Socket&) = delete;

@@ -77,7 +77,8 @@ std::expected<os::Descriptor, Error> open_tcp(event::Loop& loop, int family) {
   return fd;
 }
 
-std::expected<std::unique_ptr<Socket>, Error> Socket::connect(event::Loop& loop, const Endpoint& to) {
+std::expected<std::unique_ptr<Socket>, Error> Socket::connect(event::Loop& loop, const Endpoint& to,
+                                                              Retries /*retries*/) {
   const SockAddr address(to);
   auto fd = open_tcp(loop, address.family());
   if (!fd) return std::unexpected(fd.error());

@@ -26,6 +26,18 @@ Error socket_error() {
   return Error::from_system(WSAGetLastError());
 }
 
+// SIO_TCP_INITIAL_RTO, whose parameters mingw-w64 lacks. libuv does this for loopback only.
+void send_one_syn(uv_tcp_t& tcp) {
+  static constexpr DWORD kInitialRto = _WSAIOW(IOC_VENDOR, 17);
+  static constexpr UCHAR kNoSynRetransmissions = 0xFE;
+  struct {
+    USHORT round_trip_ms = 3000;  // how long that one SYN may take
+    UCHAR retransmissions = kNoSynRetransmissions;
+  } parameters;
+  DWORD returned = 0;
+  WSAIoctl(tcp.socket, kInitialRto, &parameters, sizeof(parameters), nullptr, 0, &returned, nullptr, nullptr);
+}
+
 template <class T>
 WindowsSocket* owner_of(const T* handle) {
   return static_cast<WindowsSocket*>(handle->data);
@@ -63,9 +75,10 @@ Endpoint peer_endpoint(const uv_tcp_t& tcp) {
   return ask_endpoint(tcp, uv_tcp_getpeername);
 }
 
-std::expected<std::unique_ptr<Socket>, Error> Socket::connect(event::Loop& loop, const Endpoint& to) {
+std::expected<std::unique_ptr<Socket>, Error> Socket::connect(event::Loop& loop, const Endpoint& to, Retries retries) {
   auto tcp = open_tcp(loop, SockAddr(to).family());
   if (!tcp) return std::unexpected(tcp.error());
+  if (retries == Retries::by_caller) send_one_syn(**tcp);
   auto socket = std::make_unique<WindowsSocket>(loop, std::move(*tcp));
   socket->reset_on_close(true);
   if (const auto error = socket->dial(to)) return std::unexpected(error);
@@ -82,6 +95,7 @@ WindowsSocket::WindowsSocket(event::Loop& loop, event::Handle<uv_tcp_t> tcp)
 }
 
 Error WindowsSocket::dial(const Endpoint& to) {
+  dialled_port_ = to.port;
   auto request = std::make_unique<uv_connect_t>();
   const int status = uv_tcp_connect(request.get(), tcp_.get(), SockAddr(to).get(), [](uv_connect_t* done, int result) {
     const std::unique_ptr<uv_connect_t> owned(done);
@@ -93,7 +107,8 @@ Error WindowsSocket::dial(const Endpoint& to) {
 
 void WindowsSocket::on_connected(int status) {
   // Dialling a free local port in the ephemeral range can connect a socket to itself.
-  if (status == 0 && local_endpoint(*tcp_) == peer_endpoint(*tcp_)) status = UV_ECONNREFUSED;
+  const auto local = status == 0 ? local_endpoint(*tcp_) : Endpoint();
+  if (status == 0 && local.port == dialled_port_ && local == peer_endpoint(*tcp_)) status = UV_ECONNREFUSED;
   if (status == 0) establish();
   fail(Error::from_uv(status));
   notify();

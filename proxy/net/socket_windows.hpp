@@ -45,6 +45,7 @@ class WindowsSocket final : public Socket, event::PendingCallback {
   event::Timer half_closed_;
   Duration last_write_{0};
   std::size_t overlapped_bytes_ = 0;
+  std::uint16_t dialled_port_ = 0;
   bool writing_ = false;
   bool readable_ = false;
   bool awaiting_ = false;

@@ -1,4 +1,6 @@
 #include <fcntl.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -113,4 +115,28 @@ TEST_CASE("a socket that cannot be watched with the others fails, and its user i
   test::run_until(*loop, [&] { return std::ranges::count(watched, 0, &Watched::events) == 0; });
   CHECK(watched.front().socket->error());
   CHECK_FALSE(watched.back().socket->error());
+}
+
+TEST_CASE("a dial holds back its ACK only for bytes that follow at once, and then delays no ACK") {
+  const auto loop = event::Loop::create().value();
+  struct Ignoring final : net::SocketCallbacks {
+    void on_ready() override {}
+  } ignoring;
+  const auto listener = net::Listener::open(*loop, {.address = IpAddress::loopback_v4()}, false, ignoring).value();
+  auto dialled = net::Socket::connect(*loop, listener->endpoint()).value();
+  const auto acknowledges_at_once = [&] {
+    int on = 0;
+    socklen_t size = sizeof(on);
+    REQUIRE(getsockopt(static_cast<net::LinuxSocket&>(*dialled).fd(), IPPROTO_TCP, TCP_QUICKACK, &on, &size) == 0);
+    return on != 0;
+  };
+  while (!dialled->connected()) loop->poller().run_iteration();
+  CHECK_FALSE(acknowledges_at_once());
+  SUBCASE("with bytes") {
+    CHECK(dialled->write(std::string_view("hello")).bytes == 5);
+  }
+  SUBCASE("without") {
+    loop->poller().run_iteration();
+  }
+  CHECK(acknowledges_at_once());
 }

@@ -147,11 +147,11 @@ void check_direction(const Peer& from, const Peer& to) {
 }
 
 // Returns how many bytes were spliced.
-std::uint64_t run_trials(std::size_t max_pipes) {
+std::uint64_t run_trials(std::size_t max_pipes, std::size_t max_threads = 0) {
   const char* chosen = std::getenv("TOWLINE_SEED");
   auto seed = parse_number(chosen == nullptr ? "1" : chosen).value();
   const auto loop = event::Loop::create().value();
-  pump::LoopResources resources(*loop, max_pipes);
+  pump::LoopResources resources(*loop, max_pipes, max_threads);
   std::uint64_t spliced = 0;
   for (int batch = 0; batch < 20; ++batch) {
     // Run the trials concurrently, to expose a pipe or a buffer that leaks data between streams.
@@ -182,4 +182,8 @@ TEST_CASE("every stream ends whole or reset: splice pump" * doctest::skip(!net::
 
 TEST_CASE("every stream ends whole or reset: one pipe for all" * doctest::skip(!net::Pipe::available())) {
   CHECK(run_trials(1) > 0);
+}
+
+TEST_CASE("every stream ends whole or reset: pump threads" * doctest::skip(!event::Mailbox::available())) {
+  CHECK(run_trials(32, 2) > 0);
 }

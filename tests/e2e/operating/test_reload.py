@@ -43,7 +43,8 @@ def test_reloads_under_load_lose_nothing(running, echo):
     running.wait_log("answers")
 
     def held():
-        return [] if WINDOWS else [link for link in running.descriptor_links() if not link.startswith("pipe")]
+        """Pipes and pump threads' loops stay for the next stream."""
+        return [] if WINDOWS else [link for link in running.descriptor_links() if not link.startswith(("pipe", "anon"))]
 
     def one_stream(data):
         with connect(running.address) as client:
@@ -79,7 +80,7 @@ def test_reloads_under_load_lose_nothing(running, echo):
 @pytest.mark.parametrize("case, cause", [
     ("syntax", "cannot read"), ("missing", "cannot read"), ("taken", "cannot listen on"), ("loop", "leads back"),
     ("splice", "cannot change `splice`"), ("congestion", "cannot change `congestion`"),
-    ("busy_poll", "cannot change `busy_poll`")])
+    ("busy_poll", "cannot change `busy_poll`"), ("threads", "cannot change `threads`")])
 def test_a_reload_that_cannot_work_changes_nothing(running, echo, server, case, cause):
     new = (running.host, free_port(running.host))
     routes = [running.route(echo(b"b")), running.route(running.target, ports=new[1])]
@@ -87,7 +88,7 @@ def test_a_reload_that_cannot_work_changes_nothing(running, echo, server, case, 
         routes.append(running.route(running.target, ports=server(running.host).listen().port))
     if case == "loop":
         routes[0]["to"] = "%s:%d" % new
-    fixed = {"splice": False, "congestion": "system", "busy_poll": True}
+    fixed = {"splice": False, "congestion": "system", "busy_poll": True, "threads": 1}
     running.write(*routes, tail="oops" * (case == "syntax"), **{case: fixed[case]} if case in fixed else {})
     if case == "missing":
         running.file.unlink()

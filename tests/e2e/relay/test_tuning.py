@@ -2,6 +2,7 @@
 
 import collections
 import re
+import select
 import subprocess
 from pathlib import Path
 
@@ -79,10 +80,10 @@ def test_busy_polling_carries_streams_and_then_sleeps(forward, server):
 @pytest.fixture
 def calls_of(own_network, forward, server, tmp_path):
     """Counts the loop's system calls during `work(relay, listener)`. A call that failed ends in its error's name."""
-    def calls_of(work, *flags):
+    def calls_of(work, *flags, start=forward):
         need_programs("strace")
         listener, trace = server().listen(), tmp_path / "trace"
-        relay = forward(listener, *flags)
+        relay = start(listener, *flags)
         command = ["strace", "-p", str(relay.pid), "-o", trace]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as tracer:
             try:
@@ -106,11 +107,37 @@ def converse(relay, listener):
 def test_a_message_costs_one_read_and_one_write(calls_of):
     calls = calls_of(converse)
     assert (calls["recvfrom"], calls["sendto"], calls["epoll_ctl"]) == (200, 200, 2)
-    assert calls["recvfrom EAGAIN"] <= 2 and calls["sched_yield"] == 0
+    assert calls["recvfrom EAGAIN"] <= 2
 
 
 def test_busy_polling_looks_again_before_it_sleeps(calls_of):
     assert calls_of(converse, "--busy-poll")["sched_yield"] > 0
+
+
+def test_polling_can_be_turned_off(calls_of, managed):
+    def start(listener):
+        relay = managed()
+        return relay.write(relay.route(listener, probe=False), busy_poll=False).start()
+
+    assert calls_of(converse, start=start)["sched_yield"] == 0
+
+
+def test_after_bulk_and_a_conversation_no_thread_wakes(own_network, forward, server):
+    listener = server().listen()
+    relay = forward(listener)
+    client, target = relay.connect(), listener.accept()
+    transfer(client, target, random_bytes(16 * MIB))
+    for _ in range(1000):
+        assert_round_trip(client, target)
+
+    def sleeps_for_a_second():
+        def times_run():
+            return {each: each.read_text() for each in Path(f"/proc/{relay.pid}/task").glob("*/schedstat")}
+
+        before = times_run()
+        return not select.select([client, target], [], [], 1)[0] and times_run() == before
+
+    wait_for(sleeps_for_a_second)
 
 
 def test_a_reply_that_comes_with_its_end_leaves_in_one_packet(forward, server):
