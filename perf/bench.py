@@ -130,7 +130,8 @@ def parse_arguments() -> argparse.Namespace:
         print(f"note: {reason}", file=sys.stderr)
     if options.baseline:
         if len({program_of(name) for name in options.only if name in suite.subjects}) != 1:
-            parser.error(f"--baseline needs --only with one of {', '.join(name for name in suite.subjects if BBR not in name)}")
+            subjects = ", ".join(name for name in suite.subjects if BBR not in name)
+            parser.error(f"--baseline needs --only with one of {subjects}")
         options.only.append(BASELINE)
     options.loads = options.loads or [key for key in suite.loads
                                       if key not in loads.SINGLE_LOADS or options.network == "loopback"]

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 
 Handler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
-NOISE = b"x" + random.Random(0).randbytes(200_000)
+NOISE = b"x" + random.Random(0).randbytes(4_000_000)
 
 
 def set_reset_on_close(sock: socket.socket, on: bool) -> None:
@@ -75,9 +75,9 @@ def middlebox(host: str, port: int) -> Handler:
     return carry
 
 
-async def stream(host: str, port: int, tally: Counter[str]) -> None:
+async def stream(host: str, port: int, bulk_share: float, tally: Counter[str]) -> None:
     """A stream may be reset, since its target may be; one that ends cleanly must be whole."""
-    data = NOISE[:random.choice([1, 100, 10_000, len(NOISE)])]
+    data = NOISE if random.random() < bulk_share else NOISE[:random.choice([1, 100, 10_000, 200_000])]
     began = time.monotonic()
     reader, writer = await asyncio.open_connection(host, port)
     try:

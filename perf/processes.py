@@ -65,7 +65,8 @@ class ProcessGroup:
         return ticks / os.sysconf("SC_CLK_TCK")
 
     def _schedstat(self, field: int) -> int:
-        return self._sum(lambda proc: sum(int(each.read_text().split()[field]) for each in proc.glob("task/*/schedstat")))
+        return self._sum(lambda proc: sum(int(each.read_text().split()[field])
+                                          for each in proc.glob("task/*/schedstat")))
 
     def run_seconds(self) -> float:
         """The CPU time of the threads that are still there, exact to the nanosecond."""

@@ -42,15 +42,17 @@ def ratio_cell(lead: Lead | None) -> str:
 def ratios(results: Results) -> str:
     columns = [(name, name, results.peers) for name in results.subjects]
     if results.plain_peers:
-        columns.append((f"{results.subjects[0]}, to peers that do not encrypt", results.subjects[0], results.plain_peers))
+        first = results.subjects[0]
+        columns.append((f"{first}, to peers that do not encrypt", first, results.plain_peers))
     rows = [[measure.title, *(ratio_cell(results.lead(measure, name, peers)) for _, name, peers in columns)]
             for measure in results.tabled()]
-    return table([["Ratio to the best peer", *(title for title, _, _ in columns)], *(row for row in rows if any(row[1:]))])
+    head = ["Ratio to the best peer", *(title for title, _, _ in columns)]
+    return table([head, *(row for row in rows if any(row[1:]))])
 
 
 def report(results: Results) -> str:
-    return "\n\n".join([figures(results), *([ratios(results)] if results.peers else []),
-                        "Medians ± half the interquartile range. A ratio above 1 favours towline; its 90% interval follows."])
+    legend = "Medians ± half the interquartile range. A ratio above 1 favours towline; its 90% interval follows."
+    return "\n\n".join([figures(results), *([ratios(results)] if results.peers else []), legend])
 
 
 if __name__ == "__main__":

@@ -76,7 +76,7 @@ class Results:
             return None
 
         def ratio(rounds: list[tuple[float, float]]) -> float:
-            above, below = map(median, zip(*rounds))
+            above, below = median(each[0] for each in rounds), median(each[1] for each in rounds)
             return above / below if measure.higher_is_better else below / above
 
         # Whole rounds are resampled, since the machine's speed drifts for all contenders alike.

@@ -60,13 +60,13 @@ class Sandbox:
 
 
 def held_descriptors(relay: ProcessGroup) -> int:
-    """Less the pipes, whose pool fills once, up to its cap."""
+    """Less what is opened once and kept, up to its cap: the pool of pipes, and the loops of the pump threads."""
     links = []
     for entry in Path(f"/proc/{relay.leaders[0]}/fd").iterdir():
         with contextlib.suppress(FileNotFoundError):
             links.append(os.readlink(entry))
-    pipes = sum(link.startswith("pipe") for link in links)
-    return len(links) - min(pipes, 48)
+    return len(links) - sum(min(sum(link.startswith(kind) for link in links), cap)
+                            for kind, cap in (("pipe", 52), ("anon_inode", 16)))
 
 
 class Soak:
@@ -85,7 +85,7 @@ class Soak:
         stage, host = self.stage, self.stage.host
         some = random.sample([f"{host}:{TARGET + number}" for number in range(3)], 2)
         self.spare_listeners = random.randrange(2)
-        stage.write("gateway", f'metrics = "{host}:{METRICS}"\n[gateway]\nlisten = "{host}:{PORT}"\n' +
+        stage.write("gateway", f'threads = 3\nmetrics = "{host}:{METRICS}"\n[gateway]\nlisten = "{host}:{PORT}"\n' +
                     stage.route(DIRECT, some, 'health = "tcp"\nhealth_interval = "200ms"') +
                     stage.route(TUNNELLED, "agent", f'encrypt = "{random.choice(["auto", "never"])}"') +
                     stage.route(SPARE, some, f'name = "r{random.random()}"') * self.spare_listeners)
@@ -93,7 +93,8 @@ class Soak:
 
     async def clients(self, port: int, until: float) -> None:
         while time.monotonic() < until:
-            await stream(self.stage.host, port, self.tally)
+            # Bulk streams go to pump threads. In the tunnel, the heap that their replay buffers leave would hide a leak.
+            await stream(self.stage.host, port, 0.01 if port == DIRECT else 0, self.tally)
             await asyncio.sleep(0.01)
 
     async def faults(self, until: float) -> None:

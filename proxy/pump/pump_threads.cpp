@@ -127,7 +127,7 @@ void PumpThreads::Thread::recall_all() {
   std::promise<void> sent_back;
   const auto done = sent_back.get_future();
   post([this, promise = std::move(sent_back)]() mutable {
-    while (!stays_.empty()) send_back(*stays_.back(), false);
+    while (!stays_.empty()) send_back(*stays_.back(), true);
     promise.set_value();
   });
   done.wait();

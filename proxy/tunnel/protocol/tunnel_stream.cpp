@@ -325,6 +325,10 @@ IoResult TunnelStream::write(std::span<const char> bytes) {
 }
 
 IoResult TunnelStream::send_appended(std::size_t count) {
+  if (count == 0 && offloaded_) {
+    offloaded_->offload->end();  // only the main loop can free the memory of other streams
+    return {};
+  }
   if (count == 0) {
     abort_for_memory();
     return {.status = IoResult::failed};

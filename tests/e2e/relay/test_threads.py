@@ -144,7 +144,7 @@ def test_streams_lists_and_close_resets_a_stream_on_a_pump_thread(relay_with):
         wait_offloaded(relay)
         before = bulk.received
         listed, = json.loads(run("streams", "--json", "--name", process.pid).stdout)["streams"]
-        assert before <= listed["bytes_to_client"] <= bulk.sent + len(BLOCK)
+        assert before <= listed["bytes"]["to_client"] <= bulk.sent + len(BLOCK)
     wait_offloaded(relay)
     assert run("close", listed["id"], "--name", process.pid).returncode == 0
     assert set(bulk.failures()) <= {ConnectionResetError, BrokenPipeError}
