@@ -93,7 +93,7 @@ class Soak:
 
     async def clients(self, port: int, until: float) -> None:
         while time.monotonic() < until:
-            # Bulk streams go to pump threads. In the tunnel, the heap that their replay buffers leave would hide a leak.
+            # Bulk streams go to pump threads. In the tunnel, the heap left by their replay buffers would hide a leak.
             await stream(self.stage.host, port, 0.01 if port == DIRECT else 0, self.tally)
             await asyncio.sleep(0.01)
 

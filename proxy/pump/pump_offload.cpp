@@ -2,11 +2,20 @@
 #include <thread>
 
 #include "proxy/pump/pump.hpp"
+#include "proxy/pump/yield_budget.hpp"
 
 namespace towline::pump {
 namespace {
 
 constexpr std::size_t kSpliceBesideMessages = std::size_t{128} * 1024;
+
+void offer_core() {
+  thread_local YieldBudget budget;
+  if (!budget.record_step()) return;
+  const auto before = std::chrono::steady_clock::now();
+  std::this_thread::yield();
+  budget.record_yield(std::chrono::steady_clock::now() - before);
+}
 
 }  // namespace
 
@@ -47,7 +56,7 @@ void Pump::run_on_pump_thread() {
              .buffer = thread_buffer_,
              .largest_splice = gives_way ? kSpliceBesideMessages : net::Pipe::kCapacity});
   if (outcome()) offload_->end();
-  if (gives_way && bulk() > before) std::this_thread::yield();
+  if (gives_way && bulk() > before) offer_core();
 }
 
 bool Pump::still_bulk() {
