@@ -184,9 +184,10 @@ def main() -> None:
         shutil.copy(options.towline.with_name(loads.HELLO_FIRST), directory)
         if options.baseline:
             shutil.copy(options.baseline, Path(directory, BASELINE))
+        layout = stack.enter_context(NETWORKS[options.network]())
         if options.unprivileged:
             stack.enter_context(as_nobody(Path(directory)))
-        Bench(options, stack.enter_context(NETWORKS[options.network]()), Path(directory), results).run()
+        Bench(options, layout, Path(directory), results).run()
     if not results.samples:
         sys.exit("error: none of these contenders takes these loads")
     variant = options.network != SUITES[options.suite].networks[0]
