@@ -20,6 +20,9 @@ from results import Metric
 IPERF, SOCKPERF, HTTP, IDLE = 25201, 25202, 25203, 25204
 SERVED_PORTS = [IPERF, SOCKPERF, HTTP]
 IDLE_STREAMS = 5000
+# With writes of whole pages, iperf3's buffer keeps one alignment to the kernel's pages for seconds. At some alignments
+# its own copy is so slow on AMD processors that it halves the rate, whatever the relay.
+BULK_WRITE = 128 * 1024 + 64
 HELLO_FIRST = "hello-first.so"
 PERCENTILES = (25, 50, 75, 90, 99, 99.9)
 # Read now, since an unprivileged run may be unable to.
@@ -87,7 +90,7 @@ def number_after(pattern: str, text: str) -> float:
 
 def iperf(trial: Trial, streams: int, seconds: int) -> list[str]:
     return [*trial.preload, "iperf3", "--json", "-c", trial.spec.host, "-p", str(IPERF), "-t", str(seconds),
-            "-P", str(streams)]
+            "-P", str(streams), "--length", str(BULK_WRITE)]
 
 
 def bulk(trial: Trial, streams: int) -> Figures:
