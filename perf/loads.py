@@ -88,9 +88,9 @@ def number_after(pattern: str, text: str) -> float:
     return float(match[1])
 
 
-def iperf(trial: Trial, streams: int, seconds: int) -> list[str]:
+def iperf(trial: Trial, streams: int, seconds: int, length: int = BULK_WRITE) -> list[str]:
     return [*trial.preload, "iperf3", "--json", "-c", trial.spec.host, "-p", str(IPERF), "-t", str(seconds),
-            "-P", str(streams), "--length", str(BULK_WRITE)]
+            "-P", str(streams), "--length", str(length)]
 
 
 def bulk(trial: Trial, streams: int) -> Figures:

@@ -39,8 +39,8 @@ def datagrams(trial: Trial, size: int, clients: int) -> Figures:
     """The clients send as fast as they can, and what arrives counts."""
     if trial.spec.host != trial.spec.backend:  # iperf3 itself binds its UDP port only when a client asks
         await_bound(trial.spec.host, IPERF)
-    report = loads.output_of(trial, *loads.iperf(trial, clients, trial.seconds), "--udp", "--bitrate=0",
-                             f"--length={size}", f"--window={BUFFER // 2}")
+    report = loads.output_of(trial, *loads.iperf(trial, clients, trial.seconds, size), "--udp", "--bitrate=0",
+                             f"--window={BUFFER // 2}")
     received = json.loads(report)["end"]["sum_received"]
     return {Metric(f"Datagrams/s of {size} bytes, {clients} client{'s' * (clients > 1)}", True):
             received["bytes"] / size / received["seconds"]}
