@@ -18,6 +18,12 @@ void become_background_thread(const char* name) {
   // it.
   static constexpr int kNicer = 5;
   std::ignore = nice(kNicer);  // on Linux, this affects only the calling thread
+  // A batch thread does not take the core from the program that wakes it, so it finds more bytes at each wake-up. A
+  // policy that the user has chosen stays.
+  int policy = 0;
+  sched_param priority{};
+  if (pthread_getschedparam(pthread_self(), &policy, &priority) == 0 && policy == SCHED_OTHER)
+    pthread_setschedparam(pthread_self(), SCHED_BATCH, &priority);
   pthread_setname_np(pthread_self(), name);
 }
 

@@ -114,6 +114,8 @@ def test_bulk_moves_to_a_thread_of_lower_priority_and_comes_back_when_it_turns_s
     for process in processes_of(relay):
         nice = [os.getpriority(os.PRIO_PROCESS, each) for each in (process.pid, pump_threads(process)[0])]
         assert nice[1] == min(nice[0] + 5, 19)
+        policies = [os.sched_getscheduler(each) for each in (process.pid, pump_threads(process)[0])]
+        assert policies == [os.SCHED_OTHER, os.SCHED_BATCH]
 
 
 def test_each_direction_ends_on_its_own_and_every_byte_is_counted(relay_with):
