@@ -118,6 +118,7 @@ def test_a_bad_or_misplaced_token_is_bad_usage_and_is_not_repeated(gateway, tmp_
     for args, cause in ((["--token", token[:-9]], "cut off or mistyped"), (["--token", typo], "cut off or mistyped"),
                         (["--token", "office"], "not a token"), ([token], "a token, not a target"),
                         (["--token-file", token], "a token, not a file"), (["-p", token], "(a token)"),
+                        (["-p", token[:20] + "-" + token[21:].replace("-", "A")], "(a token)"),
                         (["--token-file", f"'{token[:-1]}'"], "a token, not a file"),
                         (["--token", token, "--token", token], "already")):
         message = refused_agent(outside, *args, code=2)
