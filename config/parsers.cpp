@@ -158,7 +158,6 @@ Result<void> add_bind(const RawValue& item, RouteConfig& route) {
 }
 
 Result<void> add_server_name(const RawValue& item, RouteConfig& route) {
-  static constexpr std::size_t kMaxHost = 253;
   auto name = lower(item.text);
   if (name.ends_with('.')) name.pop_back();
   if (IpAddress::parse(name)) {
@@ -166,9 +165,7 @@ Result<void> add_server_name(const RawValue& item, RouteConfig& route) {
                    fmt::format("Give a name. A route without {} takes such clients.", route.option_name("sni")));
   }
   const auto host = std::string_view(name).substr(name.starts_with("*.") ? 2 : 0);
-  if (name.size() > kMaxHost ||
-      host.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_.") != std::string::npos ||
-      std::ranges::count(split(host, '.'), "") > 0) {
+  if (host.ends_with('.') || !is_host_name(host)) {
     return problem(fmt::format("{} is not a server's name", quote(item.text)),
                    "Write a host name in ASCII, without a port, such as a.lab.example or *.lab.example.");
   }

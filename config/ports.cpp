@@ -10,7 +10,6 @@
 
 #include "proxy/base/lookalike.hpp"
 #include "proxy/base/text.hpp"
-#include "proxy/base/token_text.hpp"
 
 namespace towline::config {
 namespace {
@@ -49,8 +48,7 @@ std::string with_plain_dashes(std::string_view text) {
 Result<PortMap> parse_range(std::string_view text) {
   const auto plain = with_plain_dashes(text);
   auto ends = split(plain, '-');
-  // A token may hold a dash, and only a whole one is recognised and kept out of the message.
-  if (ends.size() > 2 || ends.front().empty() || ends.back().empty() || resembles_token(plain)) ends = {plain};
+  if (ends.size() > 2 || ends.front().empty() || ends.back().empty()) ends = {plain};
   const auto first = parse_port(ends.front());
   const auto last = first ? parse_port(ends.back()) : first;
   if (!last) {

@@ -8,7 +8,6 @@
 #include "config/tunnel.hpp"
 #include "proxy/base/ip.hpp"
 #include "proxy/base/text.hpp"
-#include "proxy/base/token_text.hpp"
 
 namespace towline::config {
 namespace {
@@ -23,15 +22,6 @@ bool is_plain(std::string_view text) {
 
 bool is_label(std::string_view label) {
   return !label.empty() && label.size() <= kMaxLabel && !label.starts_with('-');
-}
-
-bool is_host_name(std::string_view name) {
-  if (name.ends_with('.')) name.remove_suffix(1);
-  const auto labels = split(name, '.');
-  // The resolver would read "10.1", "010.0.0.1" or "0x7f" as some address that the user did not mean.
-  const bool numeric =
-      labels.back().find_first_not_of("0123456789") == std::string_view::npos || labels.back().starts_with("0x");
-  return name.size() <= kMaxHostName && !numeric && std::ranges::all_of(labels, is_label) && is_plain(name);
 }
 
 Result<std::string> parse_host(std::string_view text) {
@@ -105,6 +95,15 @@ Parser parser_for(std::string_view word) {
 
 }  // namespace
 
+bool is_host_name(std::string_view name) {
+  if (name.ends_with('.')) name.remove_suffix(1);
+  const auto labels = split(name, '.');
+  // The resolver would read "10.1", "010.0.0.1" or "0x7f" as some address that the user did not mean.
+  const bool numeric =
+      labels.back().find_first_not_of("0123456789") == std::string_view::npos || labels.back().starts_with("0x");
+  return name.size() <= kMaxHostName && !numeric && std::ranges::all_of(labels, is_label) && is_plain(name);
+}
+
 Result<WslTarget> WslTarget::parse(std::string_view text) {
   const auto colon = text.find(':');
   const auto distro = colon == std::string_view::npos ? "" : trim(text.substr(colon + 1));
@@ -162,9 +161,6 @@ Result<TargetSpec> parse_target(std::string_view text) {
   text = trim(text);
   // This error does not quote the text, since it may hold a password.
   if (text.contains('@')) return problem("a target takes no user name or password", std::string(kForms));
-  if (resembles_token(text)) {
-    return problem("that is a token, not a target", "Give it to `towline agent` with --token or --token-file.");
-  }
   if (const auto mark = text.find("://"); mark != std::string_view::npos) {
     return parse_url(lower(text.substr(0, mark)), text.substr(mark + 3));
   }

@@ -55,6 +55,8 @@ struct KubeTarget {
 // HostTarget must stay first: the search by keyword in parse_target() starts at the second alternative.
 using TargetSpec = std::variant<HostTarget, WslTarget, AgentTarget, KubeTarget>;
 
+// `name` must be in lower case.
+bool is_host_name(std::string_view name);
 std::string name_of(const TargetSpec& spec);
 Result<TargetSpec> parse_target(std::string_view text);
 // Like parse_target(), but for hosts only, so wsl, agent and kube are ordinary host names.

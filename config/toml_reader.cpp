@@ -145,7 +145,9 @@ class Reader {
     } else {
       return problem(origin + ": expected a single value", "Write one number, or one text in double quotes.");
     }
-    if (setting.is_path && !trim(text).empty()) text = path_text(to_path(file_).parent_path() / to_path(trim(text)));
+    const auto directory = to_path(file_).parent_path();
+    if (auto done = refuse_token(origin, text, directory); !done) return done;
+    if (setting.is_path && !trim(text).empty()) text = path_text(directory / to_path(trim(text)));
     out.push_back({.text = std::move(text), .origin = std::move(origin)});
     return {};
   }

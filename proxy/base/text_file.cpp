@@ -8,7 +8,6 @@
 #include <system_error>
 
 #include "proxy/base/encoding.hpp"
-#include "proxy/base/token_text.hpp"
 
 namespace towline {
 namespace {
@@ -41,9 +40,6 @@ Result<std::string> read_text_bytes(std::istream& input, const std::string& name
 
 Result<std::string> read_text_bytes(const std::string& path) {
   std::error_code ignored;
-  if (resembles_token(path) && !std::filesystem::exists(to_path(path), ignored)) {
-    return problem("that is a token, not a file", "Give it to `towline agent` with --token.");
-  }
   if (std::filesystem::is_directory(to_path(path), ignored)) {
     return problem(fmt::format("cannot read {}: it is a directory", path), "Name a file in it.");
   }

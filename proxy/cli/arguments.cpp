@@ -6,6 +6,7 @@
 
 #include "config/settings.hpp"
 #include "proxy/base/text.hpp"
+#include "proxy/base/token_text.hpp"
 #include "proxy/cli/report.hpp"
 #include "proxy/server/upgrade_check.hpp"
 
@@ -321,6 +322,20 @@ std::vector<std::string> canonical(const CLI::App& app, const CLI::App& command)
   return words;
 }
 
+// COMMAND is another command line, which may well have a --token.
+Result<void> refuse_misplaced_tokens(const CLI::App& app) {
+  for (const auto* level = &chosen_command(app); level != nullptr; level = level->get_parent()) {
+    for (const auto* option : level->get_options()) {
+      const auto name = option->get_name();
+      if (name == "--token" || name == "COMMAND") continue;
+      for (const auto& value : option->results()) {
+        if (auto done = refuse_token(name, value); !done) return done;
+      }
+    }
+  }
+  return {};
+}
+
 std::string reworded(std::string_view mismatch) {
   if (mismatch.ends_with("missing")) return fmt::format("{} needs a value", split(mismatch, ':').front());
   if (mismatch.ends_with("override")) return fmt::format("--{} takes no value", split(mismatch, ' ').front());
@@ -402,6 +417,7 @@ std::expected<Invocation, Exit> parse_arguments(std::vector<std::string> argumen
   auto extra = app.remaining(true);
   std::erase(extra, "--");
   if (!extra.empty()) mistake = unexpected_word(chosen_command(app), extra.front());
+  if (const auto placed = refuse_misplaced_tokens(app); !placed) mistake = placed.error();
   if (!mistake && app.got_subcommand("help")) return std::unexpected(print_help(app, invocation.operands));
   if (!mistake && invocation.command == nullptr) {
     mistake = Problem{.what = "no command given",

@@ -94,6 +94,8 @@ TEST_CASE("a wrong range, protocol or name is an error that names it") {
       {route("sni='a'") + route("sni='b'\nbind='10.0.0.1'"), "the same `bind`"},
       {route("sni='10.0.0.1'"), "is an address"},
       {route("sni='a.*.example'"), "is not a server's name"},
+      {route("sni='" + std::string(64, 'a') + ".example'"), "is not a server's name"},
+      {route("sni='a.example..'"), "is not a server's name"},
       {route("sni='a.example:443'"), "without a port"},
       {route("sni='a'\nports='53/udp'"), "only TCP is routed by name"}};
   for (const auto& [text, said] : cases) {

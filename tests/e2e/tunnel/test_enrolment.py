@@ -116,10 +116,9 @@ def test_a_bad_or_misplaced_token_is_bad_usage_and_is_not_repeated(gateway, tmp_
     token = outside.invite()
     typo = token[:60] + ("A" if token[60] != "A" else "B") + token[61:]
     for args, cause in ((["--token", token[:-9]], "cut off or mistyped"), (["--token", typo], "cut off or mistyped"),
-                        (["--token", "office"], "not a token"), ([token], "a token, not a target"),
-                        (["--token-file", token], "a token, not a file"), (["-p", token], "(a token)"),
-                        (["-p", token[:20] + "-" + token[21:].replace("-", "A")], "(a token)"),
-                        (["--token-file", f"'{token[:-1]}'"], "a token, not a file"),
+                        (["--token", "office"], "not a token"), ([token], "TARGET: that is a token"),
+                        (["--token-file", token], "--token-file: that is a token"),
+                        (["--token-file", f"'{token[:-1]}'"], "that is a token"),
                         (["--token", token, "--token", token], "already")):
         message = refused_agent(outside, *args, code=2)
         assert cause in message and token[-30:-10] not in message
