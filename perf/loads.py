@@ -20,8 +20,8 @@ from results import Metric
 IPERF, SOCKPERF, HTTP, IDLE = 25201, 25202, 25203, 25204
 SERVED_PORTS = [IPERF, SOCKPERF, HTTP]
 IDLE_STREAMS = 5000
-# With writes of whole pages, iperf3's buffer keeps one alignment to the kernel's pages for seconds. At some alignments
-# its own copy is so slow on AMD processors that it halves the rate, whatever the relay.
+# With writes of whole pages, iperf3's own copy is at times so slow on AMD processors that it halves the rate, whatever
+# the relay. The likely cause is that its buffer then keeps one alignment to the kernel's pages.
 BULK_WRITE = 128 * 1024 + 64
 HELLO_FIRST = "hello-first.so"
 PERCENTILES = (25, 50, 75, 90, 99, 99.9)

@@ -118,6 +118,13 @@ def test_bulk_moves_to_a_thread_of_lower_priority_and_comes_back_when_it_turns_s
         assert policies == [os.SCHED_OTHER, os.SCHED_BATCH]
 
 
+def test_a_scheduling_policy_that_the_user_chose_stays(forward, server):
+    listener = server().listen()
+    relay = forward(listener, prefix=["chrt", "--idle", "0"])
+    send_until_offloaded(relay, relay.connect(), listener.accept())
+    assert {os.sched_getscheduler(each) for each in pump_threads(relay)} == {os.SCHED_IDLE}
+
+
 def test_each_direction_ends_on_its_own_and_every_byte_is_counted(relay_with):
     relay, open_stream = relay_with()
     client, target = open_stream()
