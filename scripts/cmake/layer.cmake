@@ -16,16 +16,21 @@ function(towline_unify sources suffix)
   set(${sources} ${unit} PARENT_SCOPE)
 endfunction()
 
-# The sources of a folder. Of x_linux.cpp and x_windows.cpp, only this platform's is taken.
+# The files of a folder. Of x_linux.cpp and x_windows.cpp, only this platform's is taken.
+macro(towline_glob portable native folder)
+  file(GLOB ${portable} CONFIGURE_DEPENDS ${folder}/*.cpp)
+  file(GLOB ${native} CONFIGURE_DEPENDS ${folder}/*_${TOWLINE_PLATFORM}.cpp)
+  list(FILTER ${portable} EXCLUDE REGEX "_(linux|windows)\\.cpp$")
+endmacro()
+
+# What is compiled for a folder.
 function(towline_sources result folder)
-  file(GLOB all CONFIGURE_DEPENDS ${folder}/*.cpp)
-  file(GLOB native CONFIGURE_DEPENDS ${folder}/*_${TOWLINE_PLATFORM}.cpp)
-  list(FILTER all EXCLUDE REGEX "_(linux|windows)\\.cpp$")
+  towline_glob(portable native ${folder})
   if(TOWLINE_UNIFIED)
-    towline_unify(all "")
+    towline_unify(portable "")
     towline_unify(native _${TOWLINE_PLATFORM})
   endif()
-  set(${result} ${all} ${native} PARENT_SCOPE)
+  set(${result} ${portable} ${native} PARENT_SCOPE)
 endfunction()
 
 function(towline_strict target)
@@ -36,6 +41,12 @@ endfunction()
 
 # Makes the current folder the library towline_NAME. Further arguments go to target_link_libraries.
 function(towline_layer name)
+  if(TOWLINE_MERGED)
+    add_library(towline_${name} ALIAS towline_merged)
+    list(FILTER ARGN INCLUDE REGEX "::")  # the libraries that are not layers
+    target_link_libraries(towline_merged PUBLIC ${ARGN})
+    return()
+  endif()
   towline_sources(sources ${CMAKE_CURRENT_SOURCE_DIR})
   add_library(towline_${name} STATIC ${sources})
   target_include_directories(towline_${name} PUBLIC ${PROJECT_SOURCE_DIR})

@@ -1,0 +1,20 @@
+# Every layer in one library of three units, for TOWLINE_MERGED. Compilers and clang-tidy spend most of their time on the
+# libraries' headers and templates, and so do that three times instead of once per folder.
+foreach(layer ${TOWLINE_LAYERS})
+  towline_glob(portable native ${PROJECT_SOURCE_DIR}/${layer})
+  list(APPEND all_native ${native})
+  if(layer IN_LIST TOWLINE_OFF_PATH)
+    list(APPEND off_path ${portable})
+  else()
+    list(APPEND data_path ${portable})
+  endif()
+endforeach()
+list(REMOVE_ITEM off_path ${PROJECT_SOURCE_DIR}/proxy/cli/main.cpp)
+towline_unify(data_path _data_path)
+towline_unify(off_path _off_path)
+towline_unify(all_native _${TOWLINE_PLATFORM})
+
+add_library(towline_merged STATIC ${data_path} ${off_path} ${all_native})
+target_include_directories(towline_merged PUBLIC ${PROJECT_SOURCE_DIR})
+set_source_files_properties(${off_path} PROPERTIES COMPILE_OPTIONS "${TOWLINE_OFF_PATH_OPTIONS}")
+towline_strict(towline_merged)
