@@ -26,7 +26,7 @@ constexpr std::array<Unit, 5> kUnits{{{"d", "day", "day", 24h},
                                       {"m", "min", "minute", 1min},
                                       {"s", "sec", "second", 1s},
                                       {"ms", "msec", "millisecond", 1ms}}};
-constexpr Duration kMax = 365 * 24h;
+constexpr Duration kLongestDuration = 365 * 24h;
 
 const Unit* find_unit(std::string_view name) {
   const auto singular = name.size() > 2 && name.ends_with('s') ? name.substr(0, name.size() - 1) : name;
@@ -63,7 +63,7 @@ Result<Duration> parse_duration(std::string_view text) {
     }
     total += count * static_cast<double>(unit->length.count());
   } while (!rest.empty());
-  if (total > static_cast<double>(kMax.count())) {
+  if (total > static_cast<double>(kLongestDuration.count())) {
     return problem(fmt::format("{} is too long", quote(text)), "The longest duration is \"365d\".");
   }
   // Zero means "off", so a tiny value must not round to it.

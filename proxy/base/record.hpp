@@ -39,7 +39,7 @@ class RecordWriter {
     if constexpr (Record<T>) {
       const auto start = out_.size();
       put(Size{0});
-      std::apply([this](const auto&... field) { (put(field), ...); }, all_fields(value));
+      std::apply([&](const auto&... field) { (put(field), ...); }, all_fields(value));
       std::ranges::copy(big_endian(static_cast<Size>(out_.size() - start - sizeof(Size))), &out_[start]);
     } else if constexpr (std::is_enum_v<T> || std::is_same_v<T, bool>) {
       out_ += static_cast<char>(value);
