@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "proxy/base/encoding.hpp"
+#include "proxy/base/token_text.hpp"
 
 namespace towline {
 namespace {
@@ -39,6 +40,8 @@ Result<std::string> read_text_bytes(std::istream& input, const std::string& name
 }
 
 Result<std::string> read_text_bytes(const std::string& path) {
+  // A path may also come from the environment or from another file, and the errors below repeat it.
+  if (const auto named = refuse_token("the file's name", path); !named) return std::unexpected(named.error());
   std::error_code ignored;
   if (std::filesystem::is_directory(to_path(path), ignored)) {
     return problem(fmt::format("cannot read {}: it is a directory", path), "Name a file in it.");

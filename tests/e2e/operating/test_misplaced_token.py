@@ -13,8 +13,8 @@ TOKEN = "tl1_" + "q" * 12 + "-" + "q" * 90
 
 @pytest.fixture
 def is_refused(own_network, tmp_path):
-    def is_refused(*args):
-        result = run(*args, cwd=tmp_path, env={"HOME": tmp_path})
+    def is_refused(*args, **environment):
+        result = run(*args, cwd=tmp_path, env={"HOME": tmp_path, **environment})
         seen = f"{result.stdout} {result.stderr} {list(tmp_path.rglob('*'))}"
         return result.returncode == 2 and "a token" in result.stderr and "qqqq" not in seen
 
@@ -39,6 +39,10 @@ def test_as_the_value_of_any_key(is_refused, tmp_path):
             if f"[{key}]" not in "[[route]] [gateway] [[agent]]" or section]
     assert len(keys) > 30
     assert [each for each in keys if not is_refused("check", saved(*each))] == []
+
+
+def test_as_a_path_in_the_environment(is_refused):
+    assert is_refused("forward", "kube:lab/web", "-p", "8443", KUBECONFIG=TOKEN)
 
 
 def test_a_file_whose_name_only_looks_like_one_is_read(tmp_path):
