@@ -102,6 +102,10 @@ void WebSocket::send(std::span<const char> head, std::span<const char> rest) {
   send_frame(WSLAY_BINARY_FRAME, head, rest);
 }
 
+void WebSocket::ping() {
+  send_frame(WSLAY_PING, std::string_view("?"), {});
+}
+
 void WebSocket::close() {
   send_frame(WSLAY_CONNECTION_CLOSE, kNormalClosure, {});
 }

@@ -37,8 +37,9 @@ class WebSocket {
   WebSocket(net::Socket& socket, std::string unread);
 
   Piece receive();
-  // send() and close() buffer whatever the socket cannot take yet.
+  // send(), ping() and close() buffer whatever the socket cannot take yet.
   void send(std::span<const char> head, std::span<const char> rest);
+  void ping();
   void close();
   // Writes buffered frames. Returns false while the socket is full.
   bool flush() { return outgoing_.flush(socket_); }

@@ -17,12 +17,17 @@ constexpr std::size_t kMaxFramePayload = std::size_t{32} * 1024;
 constexpr std::size_t kMaxError = 1000;
 constexpr int kPiecesWithoutData = 64;
 constexpr std::chrono::seconds kQuietBeforeClose{5};
+// As kubectl does, since a balancer in front of the API server closes a connection that carries nothing.
+constexpr std::chrono::seconds kQuietBeforePing{5};
 
 }  // namespace
 
 PortForward::PortForward(event::Loop& loop, std::unique_ptr<net::Socket> dialled, const ApiAccess& access,
                          std::string namespace_name, const std::string& pod, std::uint16_t port)
-    : namespace_name_(std::move(namespace_name)), upgrade_("v4.channel.k8s.io"), quiet_(loop, [this] { on_quiet(); }) {
+    : namespace_name_(std::move(namespace_name)),
+      upgrade_("v4.channel.k8s.io"),
+      quiet_(loop, [this] { on_quiet(); }),
+      ping_(loop, [this] { ping(); }) {
   const auto path = fmt::format("/api/v1/namespaces/{}/pods/{}/portforward?ports={}", namespace_name_,
                                 http::percent_encoded(pod), port);
   net::SocketCallbacks& self = *this;
@@ -62,6 +67,7 @@ void PortForward::finish_upgrade(const http::ExchangeResult& outcome) {
   websocket_ = std::make_unique<http::WebSocket>(*socket_, exchange_->unread());
   exchange_.reset();
   set_connected();
+  ping_.start(kQuietBeforePing);
 }
 
 // Reads from the WebSocket, and collects the error channel's text in reason_. Returns `moved` once unread_ has data.
@@ -112,6 +118,7 @@ IoResult PortForward::read(std::span<char> buffer) {
   read_blocked_ = status == IoResult::blocked;
   if (total == 0) return {.status = read_blocked_ ? status : input_};
   if (quiet_.running()) quiet_.start(kQuietBeforeClose);
+  ping_.start(kQuietBeforePing);
   return {.status = IoResult::moved, .bytes = total};
 }
 
@@ -128,6 +135,16 @@ IoResult PortForward::write(std::span<const char> bytes) {
 
 void PortForward::shutdown_write() {
   if (websocket_ && input_ == IoResult::moved && !closing_ && !quiet_.running()) quiet_.start(kQuietBeforeClose);
+}
+
+void PortForward::ping() {
+  if (input_ != IoResult::moved || error() || closing_ || quiet_.running()) return;
+  ping_.start(kQuietBeforePing);
+  // With input still unread, the server may have closed already. It would answer a ping with a reset, and drop the
+  // rest.
+  if (!read_blocked_ || full_) return;
+  websocket_->ping();
+  full_ = !websocket_->flush();
 }
 
 void PortForward::on_quiet() {

@@ -37,6 +37,7 @@ class PortForward final : public net::Socket, net::RemoteConnect, net::SocketCal
   net::IoResult::Status receive();
   void finish_input(net::IoResult::Status status);
   void on_quiet();
+  void ping();
 
   std::string namespace_name_;
   http::Upgrade upgrade_;
@@ -44,6 +45,7 @@ class PortForward final : public net::Socket, net::RemoteConnect, net::SocketCal
   std::unique_ptr<net::Socket> socket_;
   std::unique_ptr<http::WebSocket> websocket_;
   event::Timer quiet_;
+  event::Timer ping_;
   std::string_view unread_;
   std::string reason_;
   std::array<std::size_t, 2> preface_{2, 2};  // bytes left to skip: each channel starts with the port number

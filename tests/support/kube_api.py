@@ -35,6 +35,12 @@ class Forwarded:
         self.frame(b"\0" + data)
 
     def next_frame(self):
+        """Passes over pings, which come whenever a test is slow."""
+        while (frame := self.any_frame())[0] == PING:
+            pass
+        return frame
+
+    def any_frame(self):
         first, size = self._input.read(2)
         assert size & 128, "a client masks"
         size = int.from_bytes(self._input.read({126: 2, 127: 8}.get(size & 127, 0)), "big") or size & 127

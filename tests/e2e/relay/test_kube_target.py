@@ -98,6 +98,27 @@ def test_a_broken_forward_is_no_clean_end(api, ready, end):
         client.recv(1)
 
 
+def test_a_quiet_stream_is_pinged_for_the_sake_of_balancers_unless_input_is_unread(api, ready):
+    """A server that has closed would answer a ping with a reset, and drop what it has yet to send."""
+    started = ready()
+    slow, sender = started.connect(), api.accept()
+    data = random_bytes(32 * MIB)
+    background(sender.send, data)
+    quiet = [(started.connect(), api.accept()) for _ in range(2)]
+    quiet[0][1].send(b"hello")
+    assert read_exactly(quiet[0][0], 5) == b"hello"
+    for _ in range(2):
+        for _, pod in quiet:
+            opcode, payload = pod.any_frame()
+            assert opcode == PING
+            pod.frame(payload, PONG)
+    slow.sendall(b"first")
+    assert sender.any_frame() == (2, b"\0first") and same(read_exactly(slow, len(data)), data)
+    for client, pod in quiet:
+        pod.send(b"still here")
+        assert read_exactly(client, 10) == b"still here"
+
+
 def test_a_client_that_has_ended_gets_its_reply_and_is_let_go(api, ready):
     client = ready().connect()
     pod = api.accept()
