@@ -51,12 +51,7 @@ Planned plan_balanced_k0s(RewritePlan& plan, const Path& api, bool equal_ports, 
 
 void warn_of_single(RewritePlan& plan) {
   for (const auto& root : plan.documents) {
-    const auto is_single = [](const yaml::Node* host) {
-      const auto flags = (*host)["installFlags"].items();
-      return (*host)["role"].text == "single" || std::ranges::any_of(flags, [](const yaml::Node* flag) {
-               return flag->text == "--single" || flag->text == "--single=true";
-             });
-    };
+    const auto is_single = [](const yaml::Node* host) { return is_single_k0s(*host); };
     if (std::ranges::none_of((*root)["spec"]["hosts"].items(), is_single)) continue;
     plan.warn(
         fmt::format("a `single` controller takes no workers, and has no port {} or {}", kKonnectivityPort, kJoinPort),
@@ -64,32 +59,18 @@ void warn_of_single(RewritePlan& plan) {
   }
 }
 
-// Sets etcd's peerAddress to 127.0.0.1 in WSL, or warns if it may be a WSL address. `k0s config create` writes the
-// host's address there, and etcd does not start once that address has changed.
-void unpin_etcd(RewritePlan& plan, const Path& storage) {
-  const auto path = storage / "etcd" / "peerAddress";
-  const auto address = IpAddress::parse(plan.at(path).text);
-  if (!address || address->is_loopback() || plan.at(storage / "type").text == "kine") return;
-  const auto& request = plan.request;
-  if (request.for_wsl || std::ranges::count(request.wsl_addresses, *address) > 0) {
-    plan.set(path, "127.0.0.1");
-  } else if (const auto wsl = CidrRange::parse("172.16.0.0/12"); wsl && wsl->contains(*address)) {
-    plan.warn(fmt::format("etcd is tied to {}, and will not start if that address changes, as it does in WSL",
-                          address->text()),
-              "If it can, and this is the only controller, set storage.etcd.peerAddress to 127.0.0.1.");
-  }
-}
-
 }  // namespace
+
+bool is_single_k0s(const yaml::Node& host) {
+  return host["role"].text == "single" || std::ranges::any_of(host["installFlags"].items(), [](const yaml::Node* flag) {
+           return flag->text == "--single" || flag->text == "--single=true";
+         });
+}
 
 Planned plan_k0s(RewritePlan& plan, bool for_k0sctl) {
   const bool nested = plan.at({"apiVersion"}).text.starts_with("k0sctl.");
   const auto spec = nested ? Path{"spec", "k0s", "config", "spec"} : Path{"spec"};
-  if (for_k0sctl) {
-    warn_of_single(plan);
-  } else {
-    unpin_etcd(plan, spec / "storage");  // k0sctl sets it anew at each apply
-  }
+  if (for_k0sctl) warn_of_single(plan);
   if (nested && plan.at({"spec", "k0s", "config"}).children.empty()) {
     plan.result.replaces_cluster_config = true;
     plan.warn("it had no spec.k0s.config. On a running cluster, `k0sctl apply` now replaces the whole configuration",
@@ -115,8 +96,11 @@ Planned plan_k0s(RewritePlan& plan, bool for_k0sctl) {
         "with control plane load balancing, the kubernetes Endpoints keep the controllers' own addresses",
         "Unless workers can reach those, turn controlPlaneLoadBalancing off, and give the relay every controller.");
   }
-  if (plan.at(spec / "network" / "nodeLocalLoadBalancing" / "enabled").is_true())
-    return plan_balanced_k0s(plan, api, equal, for_k0sctl);
+  if (plan.at(spec / "network" / "nodeLocalLoadBalancing" / "enabled").is_true()) {
+    auto planned = plan_balanced_k0s(plan, api, equal, for_k0sctl);
+    if (planned) plan_k0s_in_wsl(plan, spec);
+    return planned;
+  }
   if (!equal && for_k0sctl) {
     return plan.refuse(fmt::format("k0sctl cannot use port {} outside and {} inside", outside, inside),
                        fmt::format("Let the relay listen on {0}, and give --address with :{0}; or set api.port to {1}.",
@@ -129,6 +113,7 @@ Planned plan_k0s(RewritePlan& plan, bool for_k0sctl) {
         "Equal ports avoid both.");
   }
   plan.move_address(api / "externalAddress", equal ? "" : outside, api / "sans");
+  plan_k0s_in_wsl(plan, spec);
   return {};
 }
 

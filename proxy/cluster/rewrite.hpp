@@ -16,7 +16,7 @@ struct RewriteRequest {
   std::string context;                   // of a kubeconfig or a talosconfig; empty for the current one
   std::string controller;                // a Juju controller; empty for the current one
   bool for_wsl = false;                  // the controller is known to run in WSL
-  std::vector<IpAddress> wsl_addresses;  // this host's, if it is a WSL guest
+  std::vector<IpAddress> wsl_addresses;  // this host's, in the order of its interfaces, if it is a WSL guest
 };
 
 // The kinds of configuration file that `bootstrap` accepts, and `other` for the rest.

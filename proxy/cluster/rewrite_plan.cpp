@@ -53,6 +53,11 @@ void RewritePlan::set(const Path& path, const std::string& value) {
   }
 }
 
+void RewritePlan::remove(const Path& path) {
+  edits.push_back({.kind = Edit::Kind::remove, .document = document, .path = path, .value = "", .description = ""});
+  result.changes.push_back(fmt::format("{} (was {})", edits.back().text(), quote(at(path).text)));
+}
+
 void RewritePlan::add(const Path& path, const std::string& value, Edit::Kind where) {
   if (lists(path, value)) return;
   edits.push_back({.kind = where, .document = document, .path = path, .value = value, .description = ""});

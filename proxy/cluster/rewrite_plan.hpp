@@ -14,6 +14,7 @@ struct RewritePlan {
   [[nodiscard]] const yaml::Node& at(const Path& path) const { return node_at(*documents[document], path); }
   [[nodiscard]] bool lists(const Path& path, const std::string& value) const;
   void set(const Path& path, const std::string& value);
+  void remove(const Path& path);
   void add(const Path& path, const std::string& value, Edit::Kind where = Edit::Kind::append);
   // Sets the cluster's address at `path` to the relay, and adds the relay to `names`, the certificate's extra names.
   // Warns if the old host is not in `names`, since a new certificate may then lack it.
@@ -54,6 +55,10 @@ struct HostPortText {
 };
 
 Planned plan_k0s(RewritePlan& plan, bool for_k0sctl);
+// Lets a controller in WSL start under any address. `spec` is the path of the ClusterConfig's.
+void plan_k0s_in_wsl(RewritePlan& plan, const Path& spec);
+// Whether this entry of k0sctl's spec.hosts runs with --single.
+bool is_single_k0s(const yaml::Node& host);
 // Plans across all of the file's kubeadm documents, not only the current one.
 Planned plan_kubeadm(RewritePlan& plan);
 Planned plan_kubeconfig(RewritePlan& plan);

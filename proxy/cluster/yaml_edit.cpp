@@ -72,6 +72,7 @@ bool differs_only_by(const Edit& edit, const Node& before, const Node& after, St
     return std::ranges::equal(siblings(before, step), siblings(after, step), same_tree) &&
            differs_only_by(edit, node_at(before, {step}), node_at(after, {step}), steps.subspan(1));
   }
+  if (edit.kind == Edit::Kind::remove) return after.kind == Node::Kind::null;
   if (edit.kind == Edit::Kind::set) return has_text(after, edit.value);
   if (after.kind != Node::Kind::sequence || after.children.empty()) return false;
   if (edit.kind == Edit::Kind::wrap) return after.children.size() == 1 && after.children.front()->text == before.text;
@@ -128,6 +129,8 @@ class YamlEditor {
     const auto found = positions(node, rest.front());
     const auto name = path_name(rest.first(1));
     if (found.size() > 1) return refuse(fmt::format("has {} twice", name));
+    if (!found.empty() && node.kind == Node::Kind::mapping && rest.size() == 1 && edit_.kind == Edit::Kind::remove)
+      return remove(node, found.front());
     if (!found.empty()) {
       const auto& value = *node.children[found.front()];
       return descend(value, node.kind == Node::Kind::mapping ? *node.children[found.front() - 1] : value,
@@ -187,6 +190,22 @@ class YamlEditor {
     const auto value = scalar.style == Node::Style::block && first != std::string::npos ? value_at(column_of(first))
                                                                                         : value_like(scalar.style);
     return text_.replace(scalar.begin, scalar.end - scalar.begin, value);
+  }
+
+  // Removes the entry whose value is at `position`. In a block, its line goes with it.
+  std::string remove(const Node& mapping, std::size_t position) {
+    const auto& entries = mapping.children;
+    auto from = entries[position - 1]->begin;
+    auto to = entries[position]->end;
+    if (!in_flow_) {
+      from -= column_of(from);
+      to = end_of_line(to) + line_end_.size();
+    } else if (position + 1 < entries.size()) {
+      to = entries[position + 1]->begin;
+    } else if (position > 1) {
+      from = entries[position - 2]->end;
+    }
+    return text_.erase(from, to - from);
   }
 
   // Replaces a null with the value, nested under the keys in `rest`. A comment after the null stays on its key's line.
@@ -255,6 +274,7 @@ const Node& node_at(const Node& root, const Path& path) {
 
 std::string Edit::text() const {
   if (!description.empty()) return fmt::format("in {}, {}", path_name(path), description);
+  if (kind == Kind::remove) return fmt::format("remove {}", path_name(path));
   if (kind == Kind::wrap) return fmt::format("make {} a list", path_name(path));
   if (kind == Kind::set) return fmt::format("set {} to {}", path_name(path), value);
   return fmt::format("add {} to {}", value, path_name(path));

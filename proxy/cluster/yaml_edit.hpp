@@ -17,13 +17,14 @@ Path operator/(Path path, Step step);
 // The node at `path`, following aliases and merges; a null node if it is missing.
 const yaml::Node& node_at(const yaml::Node& root, const Path& path);
 
-// An edit that puts one string in a document. Missing keys on the path are created.
+// An edit that puts one string in a document, or takes one out. Missing keys on the path are created.
 struct Edit {
   enum class Kind : std::uint8_t {
     set,
     append,
     prepend,
-    wrap,  // turns a single value into a list of one; `value` must be that value
+    wrap,    // turns a single value into a list of one; `value` must be that value
+    remove,  // takes a key and its single value out of a mapping that has other keys too
   };
 
   // The edit as an instruction to a person.

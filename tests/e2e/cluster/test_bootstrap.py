@@ -169,11 +169,12 @@ def test_a_k0sctl_file_without_a_configuration_is_not_applied_to_a_cluster_that_
 
 
 @pytest.mark.windows
-def test_for_wsl_etcd_gets_an_address_that_lasts_and_the_firewall_is_named(stage):
-    stage.file.write_text(K0S + "spec: {storage: {etcd: {peerAddress: 172.29.77.2}}}")
+def test_for_wsl_k0s_is_freed_of_the_guests_address_and_the_firewall_is_named(stage):
+    stage.file.write_text(K0S + "spec: {api: {address: 172.29.77.2}, storage: {etcd: {peerAddress: 172.29.77.2}}}")
     result = run("bootstrap", "k0s", *stage.flags[:4], "--to=wsl", "--config", native(stage.file), "--dry-run",
                  "--", "x")
-    assert "set spec.storage.etcd.peerAddress to 127.0.0.1" in result.stdout
+    assert "listen-peer-urls to https://0.0.0.0:2380" in result.stdout and "peerAddress" not in result.stdout
+    assert "remove spec.api.address" in result.stdout
     assert re.search("firewall may keep the guest.*service install -- forward wsl", result.stderr, re.DOTALL)
 
 

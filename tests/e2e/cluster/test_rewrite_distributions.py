@@ -1,7 +1,6 @@
 """`towline rewrite` on the files of k3s, RKE2, kind, Talos, microk8s and Rancher, and on ConfigMaps."""
 
 import json
-import os
 import re
 import subprocess
 from pathlib import Path
@@ -181,16 +180,3 @@ def test_no_break_spaces_stay_in_values_and_comments_and_other_spaces_are_named(
 def test_a_k0sctl_file_with_a_configuration_gets_no_warning():
     for text in (K0SCTL + "spec: {k0s: {config: {spec: {}}}}", f"{K0SCTL}---\n{K0S}"):
         assert piped(text).stderr == ""
-
-
-def test_in_wsl_etcd_is_not_tied_to_the_guests_address(own_network):
-    own_network.ip("addr add 172.29.77.2/32 dev lo")
-
-    def rewrite(peer, **variables):
-        result = run("rewrite", "-", "--address", ADDR, env={**os.environ, **variables},
-                     input=K0S + f"spec: {{storage: {{etcd: {{peerAddress: {peer}}}}}}}")
-        return yaml.safe_load(result.stdout)["spec"]["storage"]["etcd"]["peerAddress"], "etcd is tied" in result.stderr
-
-    assert rewrite("172.29.77.2", WSL_DISTRO_NAME="Ubuntu") == ("127.0.0.1", False)
-    assert rewrite("10.0.0.4", WSL_DISTRO_NAME="Ubuntu") == ("10.0.0.4", False)
-    assert rewrite("172.29.77.3") == ("172.29.77.3", True)
