@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(towline VERSION 0.2.0 LANGUAGES C CXX)
+project(towline VERSION 0.3.0 LANGUAGES C CXX)
 
 option(TOWLINE_TESTS "Define the test programs (target: test-programs)" ON)
 option(TOWLINE_UNIFIED "Compile each folder as one unit, which is faster from scratch" ON)

@@ -161,8 +161,8 @@ def own_network(cleanup):
 
 @pytest.fixture
 def released():
-    path = Path(os.environ.get("CACHE", "/nonexistent")) / "released/0.1.0/towline"
+    path = Path(os.environ.get("CACHE", "/nonexistent")) / "released/0.2.0/towline"
     if not path.exists():
-        pytest.skip("needs release 0.1.0, which scripts/test builds where the git history has it")
-    assert run("--version", program=[path]).stdout == "towline 0.1.0\n"
+        pytest.skip("needs release 0.2.0, which scripts/test builds where the git history has it")
+    assert run("--version", program=[path]).stdout == "towline 0.2.0\n"
     return [path]

@@ -17,6 +17,8 @@ class RemoteConnect {
   [[nodiscard]] virtual ConnectState connect_state() const = 0;
   // On the host that dials: tells the other end that the target has been reached.
   virtual void report_connected() {}
+  // Keeps `permit` alive until the other host has closed the stream too, which may be long after this socket is gone.
+  virtual void keep_until_closed(const std::shared_ptr<void>& /*permit*/) {}
   // Whether a reset waits behind the unsent bytes, instead of destroying them.
   [[nodiscard]] virtual bool resets_in_order() const { return false; }
 

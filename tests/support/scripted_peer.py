@@ -14,6 +14,7 @@ CONTROL, DATA = 1, 2
 REACHED, ENDED, RESET = 1, 2, 4
 SHARED_LINK = (1 << 64) - 1
 WINDOW = struct.pack(">I", 1 << 20)
+CAPABILITIES = struct.pack(">I", 3)
 
 
 def preamble(kind, value=bytes(16), version=1):
@@ -25,7 +26,12 @@ def text(data):
 
 
 def status(stream, generation=0, link=0, sent=0, received=0, flags=0):
-    return struct.pack(">QIQQQB", stream, generation, link, sent, received, flags)
+    return struct.pack(">QIQQQBQIB", stream, generation, link, sent, received, flags, 1 << 18, 0, 0)
+
+
+def opening(stream, port, resume_ms=60000):
+    """The body of an Open frame."""
+    return struct.pack(">QHBQ", stream, port, 1, resume_ms) + (text(b"127.0.0.1") + bytes(2)) * 2 + bytes(1)
 
 
 def payload(stream, offset, data):
@@ -54,25 +60,26 @@ class ScriptedPeer:
         context.load_cert_chain(*self._files)
         self.socket = context.wrap_socket(sock, server_side=server)
 
-    def log_in(self, gateway, secret=b"", version=1):
+    def log_in(self, gateway, secret=b"", version=1, capabilities=CAPABILITIES):
         """As an agent. Returns the gateway's preamble."""
         self._wrap(connect(gateway.listen_address), False)
         self.socket.sendall(preamble(CONTROL, version=version))
-        self.send(LOGIN, os.urandom(16) + text(secret) + WINDOW + struct.pack(">BHH", 0, 1, gateway.address[1]))
+        self.send(LOGIN, os.urandom(16) + text(secret) + WINDOW + struct.pack(">BHH", 0, 1, gateway.address[1]) +
+                  capabilities)
         return read_exactly(self.socket, 26)
 
     def token_for(self, server):
         payload = text(b"office") + text(server.label.encode()) + self.fingerprint + bytes(16)
         return "tl1_" + base64.urlsafe_b64encode(payload + hashlib.sha256(payload).digest()[:4]).decode()
 
-    def answer(self, server, version=1, shares=False):
+    def answer(self, server, version=1, capabilities=CAPABILITIES):
         """As a gateway."""
         self._wrap(server.accept(), True)
         assert read_exactly(self.socket, 26) == preamble(CONTROL)
         self.expect(LOGIN)
         self.socket.sendall(preamble(CONTROL, version=version))
         if version == 1:
-            self.send(WELCOME, os.urandom(16) + WINDOW + bytes(32) + bytes(2) + (bytes(19) + b"\1") * shares)
+            self.send(WELCOME, os.urandom(16) + WINDOW + bytes(32) + bytes(2) + os.urandom(16) + capabilities)
 
     def send(self, kind, body):
         self.socket.sendall(struct.pack(">IB", 1 + len(body), kind) + body)

@@ -52,7 +52,6 @@ class SimulatedTunnel {
   static constexpr Duration kStep = 10ms;
 
   struct Options {
-    bool shares = true;  // if not, the ends treat each other as release 0.1.0
     std::size_t window = std::size_t{1} << 20U;
     std::size_t memory = std::size_t{1} << 26U;
   };
@@ -120,15 +119,14 @@ class SimulatedTunnel {
     End(SimulatedTunnel& all, const Options& options)
         : world(all),
           pool(options.memory),
-          session(make_session({.our_window = options.window,
-                                .their_window = options.window,
-                                .capabilities = options.shares ? tunnel::kCapabilities : 0})) {}
+          session(make_session(
+              {.our_window = options.window, .their_window = options.window, .capabilities = tunnel::kCapabilities})) {}
 
     Session make_session(const tunnel::Session::Terms& terms) {
       if constexpr (std::same_as<Session, tunnel::AgentSession>) {
         return {*this, *this, pool, terms};
       } else {
-        return {*this, pool, {.terms = terms, .idle_plain_links = 2, .idle_encrypted_links = 2}};
+        return {*this, pool, {.terms = terms}};
       }
     }
 

@@ -4,7 +4,6 @@ namespace towline::test {
 namespace {
 
 constexpr std::size_t kWindow = 65536;
-constexpr SimulatedTunnel::Options kWithoutSharing{.shares = false, .window = kWindow};
 
 void check_as_in_calm(const Run& run) {
   for (const auto& [stream, pair] : run.pairs) {
@@ -22,16 +21,15 @@ void check_as_in_calm(const Run& run) {
 
 TEST_CASE("in a storm, every stream ends as it would have in calm") {
   std::map<std::string, std::size_t> moves;
-  for (const auto& options : {kWithoutSharing, SimulatedTunnel::Options{}, {.window = kWindow}}) {
+  for (const auto& options : {SimulatedTunnel::Options{}, {.window = kWindow}}) {
     for_seeds([&](std::uint64_t seed) {
       Run run(seed, 1h, options);
       run.storm();
       for (const auto* move : {"new link", "lost its link", "turned quiet"})
-        moves[(options.shares ? "" : "0.1.0: ") + std::string(move)] += run.world.gateway.noted(move);
+        moves[move] += run.world.gateway.noted(move);
       check_as_in_calm(run);
     });
   }
-  CHECK(moves["0.1.0: new link"] > 200);
   CHECK(moves["new link"] > 200);
   CHECK(moves["lost its link"] > 200);
   CHECK(moves["turned quiet"] > 10);
@@ -40,7 +38,7 @@ TEST_CASE("in a storm, every stream ends as it would have in calm") {
 TEST_CASE("in a storm with upgrades of either end, every stream ends as it would have in calm") {
   std::size_t upgrades = 0;
   for_seeds([&](std::uint64_t seed) {
-    Run run(seed, 1h, {.shares = seed % 4 != 0, .window = seed % 2 == 0 ? kWindow : SimulatedTunnel::Options().window});
+    Run run(seed, 1h, {.window = seed % 2 == 0 ? kWindow : SimulatedTunnel::Options().window});
     run.storm(true);
     check_as_in_calm(run);
     upgrades += run.upgrades;
@@ -50,29 +48,27 @@ TEST_CASE("in a storm with upgrades of either end, every stream ends as it would
 
 TEST_CASE("in a storm with too little time or memory to resume, every stream ends whole or reset") {
   constexpr std::size_t kAmple = SimulatedTunnel::Options().memory;
-  for (const bool shares : {false, true}) {
-    for (const auto& [resume, memory, cause] : {std::tuple{Duration{0}, kAmple, "resume is off"},
-                                                {2s, kAmple, "too long"},
-                                                {1h, 2 * kWindow, "lack of memory"}}) {
-      std::size_t lost = 0;
-      for_seeds([&, time = resume, limit = memory, why = cause](std::uint64_t seed) {
-        Run run(seed, time, {.shares = shares, .memory = limit});
-        run.storm();
-        lost += run.world.gateway.noted(why) + run.world.agent.noted(why);
-        for (const auto& [stream, pair] : run.pairs) {
-          check_whole_or_reset(pair.client, pair.target);
-          check_whole_or_reset(pair.target, pair.client);
-        }
-      });
-      INFO(std::string(cause), shares ? ", with a shared link" : "");
-      CHECK(lost > 0);
-    }
+  for (const auto& [resume, memory, cause] : {std::tuple{Duration{0}, kAmple, "resume is off"},
+                                              {2s, kAmple, "too long"},
+                                              {1h, 2 * kWindow, "lack of memory"}}) {
+    std::size_t lost = 0;
+    for_seeds([&, time = resume, limit = memory, why = cause](std::uint64_t seed) {
+      Run run(seed, time, {.memory = limit});
+      run.storm();
+      lost += run.world.gateway.noted(why) + run.world.agent.noted(why);
+      for (const auto& [stream, pair] : run.pairs) {
+        check_whole_or_reset(pair.client, pair.target);
+        check_whole_or_reset(pair.target, pair.client);
+      }
+    });
+    INFO(std::string(cause));
+    CHECK(lost > 0);
   }
 }
 
 TEST_CASE("by the simulated clock, a silent failure is mended within 8 s, and an outage within 3 s of its end") {
   for_seeds([](std::uint64_t seed) {
-    HealthyTunnel healthy(seed, 60s, {.shares = seed % 2 == 0});
+    HealthyTunnel healthy(seed);
     if (seed % 2 == 0) healthy.make_busy(*healthy.pair);
     healthy.wait(healthy.world.rng.up_to(3s));
     healthy.world.cut_data_links();
@@ -85,18 +81,9 @@ TEST_CASE("by the simulated clock, a silent failure is mended within 8 s, and an
   });
 }
 
-TEST_CASE("stale spare links cost a new stream a moment, even with resume off") {
+TEST_CASE("a stream that the agent refuses counts as refused, even with resume off") {
   for_seeds([](std::uint64_t seed) {
-    HealthyTunnel healthy(seed, seed % 2 == 0 ? 60s : 0s, kWithoutSharing);
-    healthy.wait(2s);
-    healthy.world.cut_data_links();
-    CHECK(healthy.time_to_cross(healthy.add()) <= 2500ms);
-  });
-}
-
-TEST_CASE("a stream that the agent refuses counts as refused, whichever of its frames and its link's close is first") {
-  for_seeds([](std::uint64_t seed) {
-    HealthyTunnel healthy(seed, 0s, {.shares = seed % 4 < 2});
+    HealthyTunnel healthy(seed, 0s);
     std::unique_ptr<net::Socket> accepted;
     healthy.world.on_stream = [&](tunnel::StreamId /*stream*/, auto socket) { accepted = std::move(socket); };
     const auto client = healthy.world.gateway.session.open(6443, Encryption::automatic, 0s);
@@ -121,15 +108,16 @@ TEST_CASE("after `resume` without a link, both ends are reset, and not before") 
 }
 
 TEST_CASE("a stalled reader keeps its link, and the writer keeps no more than the window") {
-  HealthyTunnel healthy(1, 60s, kWithoutSharing);
+  HealthyTunnel healthy(1, 60s, {.window = kWindow});
+  healthy.make_busy(*healthy.pair);
   healthy.pair->client.out.append(1'000'000, '\x80');
-  while (healthy.pair->target.got.size() == 1) healthy.step();
+  for (const auto before = healthy.pair->target.got.size(); healthy.pair->target.got.size() == before;) healthy.step();
   healthy.pair->target.pace = SIZE_MAX;
   healthy.wait(2min);
   CHECK(healthy.pair->client.written == healthy.pair->target.got.size() + kWindow);
   healthy.pair->target.pace = 1;
   healthy.time_to_cross(*healthy.pair);
-  CHECK(healthy.world.gateway.noted("new link") == 0);
+  CHECK(healthy.world.gateway.noted("new link") == 1);
 }
 
 TEST_CASE("a frame that cannot be true resets at most the stream that it names") {

@@ -67,20 +67,6 @@ TEST_CASE("a frame is the same however it is cut up, and skips what a later vers
   CHECK(rest.empty());
 }
 
-TEST_CASE("a Status may leave out what release 0.1.0 does not have") {
-  const auto bytes = "\0\0\0\x26\x0a"s + std::string(37, '\0');
-  std::string_view rest = bytes;
-  CHECK(std::get<Status>(decode(rest).value().value()) == Status{});
-}
-
-TEST_CASE("an Open may leave its caller out") {
-  const auto bytes = "\0\0\0\x14\x09\0\0\0\0\0\0\0\x07\x19\x2b\x01\0\0\0\0\0\0\0\0"s;
-  std::string_view rest = bytes;
-  const auto open = std::get<Open>(decode(rest).value().value());
-  CHECK(open.port == 6443);
-  CHECK(tls::to_hex(open.client_info.proxy_header()).ends_with("0a20000000"));
-}
-
 TEST_CASE("a frame that is oversized or short of its fields is refused") {
   for (const auto& bytes : {"\0\0\x40\x01"s, "\0\0\0\0"s, "\0\0\0\x02\x0a\0"s}) {
     std::string_view rest = bytes;

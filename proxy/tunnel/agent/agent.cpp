@@ -167,7 +167,15 @@ void Agent::on_answer(const Endpoint& to, LinkDialer::Outcome outcome) {
                  true);
     }
   } else if (const auto* accepted = std::get_if<Welcome>(&outcome->frame)) {
-    welcome(to, std::move(outcome->framed), *accepted);
+    if (is_capable(accepted->capabilities)) {
+      welcome(to, std::move(outcome->framed), *accepted);
+      return;
+    }
+    outcome->framed.send(
+        Goodbye{.cause = Goodbye::try_later,
+                .reason = "this gateway is towline 0.1.0, which is too old for it; upgrade the gateway"});
+    outcome->framed.close_gracefully();
+    on_refusal({.what = "it is towline 0.1.0, which is too old for this agent", .fix = "Upgrade the gateway."}, false);
   } else if (const auto* goodbye = std::get_if<Goodbye>(&outcome->frame);
              goodbye != nullptr && goodbye->cause == Goodbye::not_enrolled) {
     end_session("it has refused this agent");
@@ -198,17 +206,13 @@ void Agent::welcome(const Endpoint& to, FramedLink framed, const Welcome& welcom
   adopt(std::move(framed));
   on_welcome(welcome);
   confirm_enrolment();
-  if (!login_.udp_ports.empty() && (welcome.capabilities & Capability::datagrams) == 0)
-    write_log(log::Level::warning, "it is too old to carry UDP, so only the TCP ports work; upgrade it");
   dial_log_.write(log::Level::info,
                   fmt::format("{}: connected as {}{}", label(), binding_.enrolment.name,
                               binding_.proxy ? ", through the proxy " + binding_.proxy->address.text() : ""));
 }
 
 void Agent::on_welcome(const Welcome& welcome) {
-  const bool marked =
-      welcome.marker != tls::Secret{} && net::NetworkMarker::exists(tls::to_hex(tls::view(welcome.marker)));
-  shares_network_ = marked || welcome.network == network_;
+  shares_network_ = net::NetworkMarker::exists(tls::to_hex(tls::view(welcome.marker))) || welcome.network == network_;
   listeners_.clear();
   for (const auto& each : welcome.listeners) listeners_.insert(net::ListenAddress::of(each, false));
   guard_against_loops();

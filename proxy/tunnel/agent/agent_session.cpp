@@ -27,7 +27,7 @@ void AgentSession::on_frame(const Status& status) {
     links_.take(status.link);  // closes the link that the gateway has given to this stream
     forget_unknown(status.stream);
   } else if (apply(*stream, status) && status.generation > stream->state().mine().generation) {
-    if (status.link == kSharedLink && can_share()) {
+    if (status.link == kSharedLink) {
       stream->attach_shared(status.generation);
       return;
     }

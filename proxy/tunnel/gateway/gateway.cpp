@@ -173,6 +173,14 @@ std::size_t Gateway::streams() const {
 
 void Gateway::on_login(GatewayListener::AcceptedLink link, const Login& login) {
   const auto key = link.key.value_or(tls::Digest{});
+  if (!is_capable(login.capabilities)) {
+    // Before the registry is asked, so that the token is not spent.
+    admit(std::move(link), key, login,
+          std::unexpected(RegistryWatcher::Verdict::error_type{
+              .reason = "the agent is towline 0.1.0, which is too old for this gateway; upgrade the agent",
+              .lasting = false}));
+    return;
+  }
   logins_.emplace(++last_login_, std::move(link));
   registry_.admit(key, login.secret, [this, number = last_login_, key, login](const RegistryWatcher::Verdict& verdict) {
     if (auto waiting = logins_.extract(number)) admit(std::move(waiting.mapped()), key, login, verdict);

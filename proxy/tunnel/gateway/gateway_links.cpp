@@ -76,21 +76,12 @@ std::optional<Link> GatewayLinks::take_newest(bool encrypted) {
   return std::nullopt;
 }
 
-void GatewayLinks::drop_expired(Duration now, Duration stale_before) {
+void GatewayLinks::drop_expired(Duration now, Duration round_trip) {
   for (auto next = entries_.begin(); next != entries_.end();) {
     const auto& [id, entry] = *next++;
-    if (entry.since < stale_before || (entry.stage != Stage::idle && now - entry.since > timers::kHandshake))
-      discard(id);
+    const auto patience = entry.stage == Stage::idle ? timers::kUnusedLink : timers::kHandshake + (4 * round_trip);
+    if (now - entry.since > patience) discard(id);
   }
-}
-
-void GatewayLinks::trim(bool encrypted, std::size_t count, Duration now) {
-  std::vector<LinkId> idle;
-  for (const auto& [id, entry] : std::views::reverse(entries_)) {
-    if (entry.stage == Stage::idle && entry.link.encrypted == encrypted && now - entry.since > timers::kStaleIdleLink)
-      idle.push_back(id);
-  }
-  for (; idle.size() > count; idle.pop_back()) discard(idle.back());
 }
 
 void GatewayLinks::on_discard(LinkId id) {

@@ -26,10 +26,8 @@ class GatewayLinks {
   bool claim(const Claim& claim, Duration now);
   // Takes the newest idle link of this kind, since that is the least likely to be stale.
   std::optional<Link> take_newest(bool encrypted);
-  // Drops the links that were not claimed in time, and those that were ordered or became idle before `stale_before`.
-  void drop_expired(Duration now, Duration stale_before = Duration::min());
-  // Drops the idle links past `count` that a burst has left, since each takes a descriptor at both ends.
-  void trim(bool encrypted, std::size_t count, Duration now);
+  // Drops the links that were not claimed in time, and those that no stream has taken.
+  void drop_expired(Duration now, Duration round_trip);
   [[nodiscard]] bool backing_off(Duration now) const {
     return std::ranges::any_of(backoffs_, [now](const Backoff& backoff) { return backoff.due || now < backoff.until; });
   }

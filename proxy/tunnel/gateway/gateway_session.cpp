@@ -9,10 +9,7 @@ namespace towline::tunnel {
 
 GatewaySession::GatewaySession(Callbacks& owner, ReplayPool& pool, const Options& options)
     : Session(owner, pool, options.terms, {.faces_client = true, .assigns_links = true}),
-      options_(options),
-      links_([this](const Frame& frame) { send(frame); }, options.links_at_once) {
-  if (can_share()) options_.idle_plain_links = options_.idle_encrypted_links = 0;
-}
+      links_([this](const Frame& frame) { send(frame); }, options.links_at_once) {}
 
 std::unique_ptr<net::Socket> GatewaySession::open(std::uint16_t port, config::Encryption encrypt, Duration resume,
                                                   const target::ClientInfo& client_info) {
@@ -45,9 +42,7 @@ void GatewaySession::on_frame(const Status& status) {
     unanswered_.erase(status.stream);
     refusing_.erase(stream->open().port);
   }
-  const bool was_linked = stream->state().linked();
-  if (apply(*stream, status) && was_linked && stream->state().mine().has(Status::silent))
-    on_link_timeout(owner().now());
+  apply(*stream, status);
 }
 
 void GatewaySession::on_frame(const Refuse& refusal) {
@@ -94,18 +89,9 @@ void GatewaySession::abort_unanswered(Error error, const std::string& reason) {
 }
 
 void GatewaySession::on_tick(Duration now, bool heartbeat) {
-  if (heartbeat) {
-    links_.drop_expired(now - (4 * round_trip()));
-    links_.trim(false, options_.idle_plain_links, now);
-    links_.trim(true, options_.idle_encrypted_links, now);
-  }
+  if (heartbeat) links_.drop_expired(now, round_trip());
   if (online() && !waiting_[0].empty()) request_fast_tick();
   if (!online()) on_offline();  // again, in case the login after an upgrade has not come
-}
-
-// Whatever silenced that link, such as a NAT that has lost its state, has probably killed the older idle ones too.
-void GatewaySession::on_link_timeout(Duration now) {
-  links_.drop_expired(now, now - timers::kStaleIdleLink);
 }
 
 // A stream is on the shared link whenever it has no link of its own, and has one of its own only while it is busy.
@@ -113,18 +99,16 @@ void GatewaySession::choose_link(TunnelStream& stream) {
   const auto& open = stream.open();
   const auto& state = stream.state();
   if (!state.linked() && unanswered_.contains(open.stream) && refusing_.contains(open.port)) return;
-  if (can_share()) {
-    const auto now = owner().now();
-    update_activity(stream);
-    if (!state.linked()) {
-      if (state.mine().generation > 0 && !peer_upgrades()) stream.activity().record_own_link_lost(now);
-      share(stream, "has lost its link");
-    } else if (!state.shared() && !stream.activity().busy(now) && online()) {
-      share(stream, "has turned quiet");
-    }
+  const auto now = owner().now();
+  update_activity(stream);
+  if (!state.linked()) {
+    if (state.mine().generation > 0 && !peer_upgrades()) stream.activity().record_own_link_lost(now);
+    share(stream, "has lost its link");
+  } else if (!state.shared() && !stream.activity().busy(now) && online()) {
+    share(stream, "has turned quiet");
   }
   if (const auto encrypted = memory::has_headroom() ? wanted_link(stream) : std::nullopt) {
-    if (can_share() && waiting_[0].empty()) had_plain_link_at_ = owner().now();
+    if (waiting_[0].empty()) had_plain_link_at_ = now;
     waiting_.at(*encrypted ? 1 : 0).insert(open.stream);
   }
 }
@@ -144,8 +128,7 @@ void GatewaySession::update_activity(TunnelStream& stream) {
 // Whether the link that the stream waits for must be encrypted. Nullopt if it waits for none.
 std::optional<bool> GatewaySession::wanted_link(TunnelStream& stream) const {
   const bool busy = stream.state().shared() && !stream.abort_reason() && stream.activity().busy(owner().now());
-  const bool wants_one = can_share() ? busy : stream.needs_link();
-  return wants_one ? stream.needs_encryption() : std::nullopt;
+  return busy ? stream.needs_encryption() : std::nullopt;
 }
 
 void GatewaySession::share(TunnelStream& stream, std::string_view why) {
@@ -185,9 +168,8 @@ void GatewaySession::assign_links() {
   }
   if (!for_plain.empty()) request_fast_tick();
   const auto more = [](std::size_t waiting) { return std::min(waiting, kMaxOrderedForWaiting); };
-  links_.order(false, options_.idle_plain_links + more(for_plain.size()), now);
-  links_.order(true, options_.idle_encrypted_links + more(for_encrypted.size() + (fall_back ? for_plain.size() : 0)),
-               now);
+  links_.order(false, more(for_plain.size()), now);
+  links_.order(true, more(for_encrypted.size() + (fall_back ? for_plain.size() : 0)), now);
 }
 
 // Gives idle links of the kind `encrypted` to the streams that wait for the kind `wants_encrypted`, oldest first.
@@ -197,11 +179,9 @@ void GatewaySession::serve_queue(bool wants_encrypted, bool encrypted) {
     if (wanted_link(stream) != wants_encrypted) continue;
     auto link = links_.take_newest(encrypted);
     if (!link) return;
-    const auto generation = stream.state().mine().generation + 1;
-    if (generation > 1)
-      owner().write_log(log::Level::debug, fmt::format("stream {} goes on over a new link", stream.open().stream));
+    owner().write_log(log::Level::debug, fmt::format("stream {} goes on over a new link", stream.open().stream));
     stream.activity().record_own_link(owner().now());
-    stream.attach(generation, std::move(*link));
+    stream.attach(stream.state().mine().generation + 1, std::move(*link));
   }
 }
 

@@ -12,9 +12,6 @@ class GatewaySession final : public Session {
  public:
   struct Options {
     Terms terms;
-    // How many idle links of each kind are kept ready for an agent that has no shared link.
-    std::size_t idle_plain_links = 0;
-    std::size_t idle_encrypted_links = 0;
     std::size_t links_at_once = 64;  // how many of each kind the agent may be dialling
   };
 
@@ -48,7 +45,6 @@ class GatewaySession final : public Session {
   void on_offline() override;
   void on_end(const std::string& reason) override;
   void on_tick(Duration now, bool heartbeat) override;
-  void on_link_timeout(Duration now) override;
   void choose_link(TunnelStream& stream) override;
   void on_remove(TunnelStream& stream) override;
   void on_streams_handled() override;
@@ -60,7 +56,6 @@ class GatewaySession final : public Session {
   void assign_links();
   void serve_queue(bool wants_encrypted, bool encrypted);
 
-  Options options_;
   GatewayLinks links_;
   std::array<std::set<StreamId>, 2> waiting_;  // streams that want their own link: [0] plain, [1] encrypted
   std::set<StreamId> unanswered_;              // streams whose target the agent has not yet reached

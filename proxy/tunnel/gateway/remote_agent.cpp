@@ -7,7 +7,6 @@ namespace {
 
 using config::Encryption;
 
-constexpr std::size_t kIdleLinks = 8;
 constexpr std::size_t kMaxPortsShown = 12;
 
 }  // namespace
@@ -23,17 +22,13 @@ RemoteAgent::RemoteAgent(event::Loop& loop, ReplayPool& pool, const std::shared_
       on_change_(std::move(on_change)),
       login_log_(loop, 8) {}
 
-std::vector<const config::RouteConfig*> RemoteAgent::routes() const {
-  std::vector<const config::RouteConfig*> found;
-  for (const auto& route : config_->routes) {
-    if (std::ranges::any_of(route.targets, [this](const config::TargetConfig& target) {
-          const auto* spec = std::get_if<config::AgentTarget>(&target.spec);
-          return spec != nullptr && (spec->agent.empty() || spec->agent == name_);
-        })) {
-      found.push_back(&route);
-    }
-  }
-  return found;
+bool RemoteAgent::has_route() const {
+  return std::ranges::any_of(config_->routes, [this](const config::RouteConfig& route) {
+    return std::ranges::any_of(route.targets, [this](const config::TargetConfig& target) {
+      const auto* spec = std::get_if<config::AgentTarget>(&target.spec);
+      return spec != nullptr && (spec->agent.empty() || spec->agent == name_);
+    });
+  });
 }
 
 GatewaySession::Options RemoteAgent::options() const {
@@ -42,11 +37,6 @@ GatewaySession::Options RemoteAgent::options() const {
                                             .capabilities = login_.capabilities}};
   // Stay well below the listener's limit on pending links, or this agent's links would evict each other.
   options.links_at_once = std::clamp<std::size_t>(pending_capacity_ / 3, 1, options.links_at_once);
-  for (const auto* route : routes()) {
-    const auto encrypt = std::max(route->encrypt, login_.encrypt);
-    if (encrypt != Encryption::always) options.idle_plain_links = kIdleLinks;
-    if (encrypt != Encryption::never) options.idle_encrypted_links = kIdleLinks;
-  }
   return options;
 }
 
@@ -59,7 +49,7 @@ std::string RemoteAgent::offer_text() const {
 
 std::string RemoteAgent::version() const {
   static constexpr std::size_t kMaxVersion = 32;
-  return login_.version.empty() ? "0.1.0" : printable(login_.version.substr(0, kMaxVersion));
+  return printable(login_.version.substr(0, kMaxVersion));
 }
 
 bool RemoteAgent::offers(const config::PortMap& ports) const {
@@ -69,9 +59,6 @@ bool RemoteAgent::offers(const config::PortMap& ports) const {
 }
 
 std::string RemoteAgent::why_not_offered(const config::PortMap& ports) const {
-  if (ports.is_udp() && !carries_udp())
-    return fmt::format("{0} is towline {1}, which carries no UDP; upgrade it, and start it with -p {2}", label(),
-                       version(), ports.text());
   return fmt::format("{0} does not offer port {1}; start it with -p {1}", label(), ports.text());
 }
 
@@ -95,11 +82,7 @@ void RemoteAgent::log_in(GatewayListener::AcceptedLink link, const Login& login,
     begin_session(std::make_unique<GatewaySession>(session_callbacks(), pool(), options()));
   }
   login_log_.write(log::Level::info, fmt::format("{}: connected from {}; it offers {}{}", label(), link.peer.text(),
-                                                 offer_text(), routes().empty() ? ", but no route leads to it" : ""));
-  for (const auto* route : routes()) {
-    const auto udp = std::ranges::find_if(route->ports, &config::PortMap::is_udp);
-    if (udp != route->ports.end() && !carries_udp()) login_log_.write(log::Level::warning, why_not_offered(*udp));
-  }
+                                                 offer_text(), has_route() ? "" : ", but no route leads to it"));
   welcome.session = session_id_;
   link.framed.send(welcome);
   adopt(std::move(link.framed));

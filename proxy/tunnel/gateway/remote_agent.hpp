@@ -47,9 +47,8 @@ class RemoteAgent final : public SessionDriver {
   // Null between sessions.
   [[nodiscard]] GatewaySession* session() const { return static_cast<GatewaySession*>(current_session()); }
   [[nodiscard]] GatewaySession::Options options() const;
-  [[nodiscard]] std::vector<const config::RouteConfig*> routes() const;
+  [[nodiscard]] bool has_route() const;
   [[nodiscard]] std::string offer_text() const;
-  [[nodiscard]] bool carries_udp() const { return (login_.capabilities & Capability::datagrams) != 0; }
   [[nodiscard]] std::string version() const;
   void set_login(const Login& login);
 

@@ -21,9 +21,11 @@ using StreamId = std::uint64_t;
 using FlowId = std::uint64_t;
 using LinkId = std::uint64_t;
 
-// What an end can do beyond release 0.1.0, as bits in its Login or Welcome. Each is used only if both ends have it.
-enum Capability : std::uint8_t { shared_link = 1U << 0U, datagrams = 1U << 1U };
-constexpr std::uint32_t kCapabilities = Capability::shared_link | Capability::datagrams;
+// What an end can do, as bits in its Login or Welcome: the shared link, and datagrams. A peer must have both.
+constexpr std::uint32_t kCapabilities = 0b11;
+constexpr bool is_capable(std::uint32_t capabilities) {
+  return (capabilities & kCapabilities) == kCapabilities;
+}
 
 // In a Status, says that the stream's bytes go in Data frames on the control link.
 constexpr LinkId kSharedLink = ~LinkId{0};
@@ -65,7 +67,7 @@ struct Login {
   config::Encryption encrypt = config::Encryption::never;
   std::vector<std::uint16_t> ports;
   std::uint32_t capabilities = 0;
-  std::string version;  // the program's; 0.1.0 sends none
+  std::string version;  // the program's
   std::vector<std::uint16_t> udp_ports;
 };
 
@@ -109,7 +111,7 @@ struct Pong {
   std::uint64_t stamp = 0;
 };
 
-// Asks the agent to dial a new data link, which stays idle until a stream needs it.
+// Asks the agent to dial a new data link, for a stream that has turned busy.
 struct Ticket {
   static constexpr std::uint8_t kType = 6;
   static auto fields(auto& f) { return std::tie(f.link, f.value, f.encrypted); }
@@ -136,8 +138,7 @@ struct Discard {
 
 struct Open {
   static constexpr std::uint8_t kType = 9;
-  static auto fields(auto& f) { return std::tie(f.stream, f.port, f.encrypt, f.resume_ms); }
-  static auto optional_fields(auto& f) { return std::tie(f.client_info); }
+  static auto fields(auto& f) { return std::tie(f.stream, f.port, f.encrypt, f.resume_ms, f.client_info); }
 
   StreamId stream = 0;
   std::uint16_t port = 0;
@@ -149,8 +150,9 @@ struct Open {
 // All that one end knows of a stream. It acknowledges, ends, resets and resumes, and may be repeated at any time.
 struct Status {
   static constexpr std::uint8_t kType = 10;
-  static auto fields(auto& f) { return std::tie(f.stream, f.generation, f.link, f.sent, f.received, f.flags); }
-  static auto optional_fields(auto& f) { return std::tie(f.limit, f.window, f.stalled); }
+  static auto fields(auto& f) {
+    return std::tie(f.stream, f.generation, f.link, f.sent, f.received, f.flags, f.limit, f.window, f.stalled);
+  }
 
   enum Flag : std::uint8_t {
     reached = 1U << 0U,   // the agent has connected to a target

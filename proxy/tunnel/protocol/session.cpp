@@ -15,7 +15,6 @@ Session::Session(Callbacks& owner, ReplayPool& pool, const Terms& terms, TunnelS
       ticked_at_(owner.now()) {
   static constexpr std::size_t kAcknowledgementsPerWindow = 8;
   stream_options_.window = terms.our_window;
-  stream_options_.can_share = (terms.capabilities & Capability::shared_link) != 0;
   stream_options_.acknowledge_every = std::max<std::size_t>(terms.their_window / kAcknowledgementsPerWindow, 1);
 }
 
@@ -185,10 +184,8 @@ Duration Session::tick() {
 }
 
 void Session::tick(TunnelStream& stream, Duration now, bool heartbeat) {
-  const bool was_linked = stream.state().linked();
   const bool was_fragile = stream.state().mine().has(Status::fragile);
   if (stream.tick({.now = now - asleep_, .round_trip = round_trip_, .online = online()})) request_fast_tick();
-  if (was_linked && !stream.state().linked()) on_link_timeout(now);
   if (!was_fragile && stream.state().mine().has(Status::fragile) && stream.state().survives_link()) {
     owner_.write_log(log::Level::debug,
                      fmt::format("stream {} has stalled, and drops its copy (resume_memory)", stream.open().stream));

@@ -99,7 +99,6 @@ class Session : TunnelStream::Callbacks {
   void send(const Frame& frame);
   void request_fast_tick() { fast_tick_ = true; }
   [[nodiscard]] Callbacks& owner() const { return owner_; }
-  [[nodiscard]] bool can_share() const { return stream_options_.can_share; }
   // The highest id that a stream has had.
   [[nodiscard]] StreamId last_stream() const { return last_stream_; }
   void set_last_stream(StreamId id) { last_stream_ = id; }
@@ -117,8 +116,6 @@ class Session : TunnelStream::Callbacks {
   virtual void on_offline() {}
   virtual void on_end(const std::string& /*reason*/) {}
   virtual void on_tick(Duration /*now*/, bool /*heartbeat*/) {}
-  // A stream's data link has delivered nothing for too long, and has been closed.
-  virtual void on_link_timeout(Duration /*now*/) {}
   // Called for a stream that has changed, and at each tick for one that is not settled.
   virtual void choose_link(TunnelStream& /*stream*/) {}
   // run_pending() calls the first for a pending stream that is over, and the second after all streams.

@@ -8,7 +8,7 @@
 namespace towline::tunnel {
 namespace {
 
-constexpr std::uint64_t kReplayedStart = std::uint64_t{64} * 1024;
+constexpr std::uint64_t kStart = std::uint64_t{64} * 1024;
 constexpr std::uint8_t kMaxDoublings = 4;
 
 std::uint8_t with(unsigned flags, unsigned flag, bool on) {
@@ -141,18 +141,18 @@ bool StreamState::owes_bytes() const {
 }
 
 bool StreamState::keeps_replay() const {
-  return resume_ > Duration{0} || !past_start() || shared();
+  return resume_ > Duration{0} || !linked() || shared();
 }
 
 bool StreamState::past_start() const {
-  return mine_.sent > kReplayedStart;
+  return mine_.sent > kStart;
 }
 
 bool StreamState::survives_link() const {
-  // An agent closes the link of a stream that it refuses, and that close can arrive before the Refuse does.
+  // With resume off, a stream still outlives the shared link until it has started, so that its client can be held.
   const bool may_be_refused = !mine_.has(Status::reached) && !theirs_.has(Status::reached);
   const bool unused = mine_.received == 0 && theirs_.received == 0;
-  return resume_ > Duration{0} || ((may_be_refused || unused) && keeps_replay());
+  return resume_ > Duration{0} || ((may_be_refused || unused) && (mine_.generation == 0 || mine_.link == kSharedLink));
 }
 
 }  // namespace towline::tunnel

@@ -67,8 +67,8 @@ class StreamState {
   [[nodiscard]] std::uint64_t unacknowledged() const { return mine_.sent - theirs_.received; }
   // Whether either end still wants bytes that the other has.
   [[nodiscard]] bool owes_bytes() const;
-  // Whether sent bytes stay in the replay buffer. With resume off, only a stream's start does, in case the idle link
-  // that it was given was stale; and those on the shared link, since they are sent again if the stream moves.
+  // Whether sent bytes stay in the replay buffer. With resume off, they do only until the stream has a link of its own,
+  // since they are sent again when it moves there.
   [[nodiscard]] bool keeps_replay() const;
   [[nodiscard]] bool past_start() const;
   [[nodiscard]] bool survives_link() const;

@@ -31,7 +31,7 @@ constexpr Duration kMaxPauseForOwnLink = 32s;
 constexpr Duration kStalledReader = 1s;  // then the sender may drop its copy, if other streams need the memory
 
 constexpr Duration kHandshake = 10s;          // for each step from dialling to being logged in, or to a claimed link
-constexpr Duration kStaleIdleLink = 1s;       // when a link times out, idle links older than this are dropped too
+constexpr Duration kUnusedLink = 1s;          // then a link that no stream has taken is dropped
 constexpr Duration kAfterFailedLink = 250ms;  // pause before ordering links again; doubles up to kMaxRetry
 constexpr Duration kWaitForPlainLink = 1s;    // then a stream takes an encrypted link: some firewalls require TLS
 

@@ -34,6 +34,9 @@ class TunnelSocket final : public net::Socket, net::FastPath, net::Offloadable, 
   net::FastPath* fast_path() override { return this; }
   net::Offloadable* offloadable() override { return this; }
   net::RemoteConnect* remote_connect() override { return this; }
+  void keep_until_closed(const std::shared_ptr<void>& permit) override {
+    if (stream_ != nullptr) stream_->permit_ = permit;
+  }
   [[nodiscard]] bool resets_in_order() const override { return true; }
 
   [[nodiscard]] net::ConnectState connect_state() const override { return connect_state_; }

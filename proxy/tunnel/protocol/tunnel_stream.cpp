@@ -24,8 +24,6 @@ TunnelStream::TunnelStream(Callbacks& owner, ReplayPool& pool, const Options& op
       state_(open.stream, Duration(std::min(open.resume_ms, kMaxResumeMs))),
       replay_(pool),
       encryption_(open.encrypt) {
-  // An older peer cannot be told of a smaller window, so its streams make room by losing their copies.
-  replay_.set_droppable(!options.can_share);
   apply_encryption();
 }
 
@@ -41,11 +39,6 @@ std::unique_ptr<net::Socket> TunnelStream::make_socket() {
   if (options_.faces_client) user_->connect_state_ = ConnectState::pending;
   wake_later();
   return socket;
-}
-
-bool TunnelStream::needs_link() const {
-  const bool first = state_.mine().generation == 0 && !state_.mine().has(Status::closed);
-  return !abort_reason_ && !state_.linked() && (first || state_.owes_bytes());
 }
 
 std::optional<bool> TunnelStream::needs_encryption() const {
@@ -68,7 +61,7 @@ bool TunnelStream::on_status(const Status& status) {
   const auto& theirs = state_.theirs();
   if (state_.shared() && writing_ && theirs.received > replay_.cursor()) replay_.rewind(theirs.received);
   replay_.trim(theirs.received);
-  if (options_.can_share) replay_.set_droppable(theirs.stalled && link_.socket);
+  replay_.set_droppable(theirs.stalled && link_.socket);
   if (user_ != nullptr && theirs.has(Status::reached)) user_->connect_state_ = ConnectState::connected;
   if (user_ != nullptr && theirs.has(Status::reset)) user_->fail(Error::reset());
   apply_encryption();
@@ -160,8 +153,8 @@ void TunnelStream::attach(std::uint32_t generation, Link link) {
   link_.socket->reset_on_close(true);
   apply_encryption();
   // The agent writes at once: the Status that assigned the link said how much the gateway has received. The gateway
-  // waits for the agent's Status, except on the first link, when nothing can have been received yet.
-  if (link_.socket && (!options_.assigns_links || generation == 1)) start_writing();
+  // waits for the agent's Status.
+  if (link_.socket && !options_.assigns_links) start_writing();
 }
 
 void TunnelStream::start_writing() {
@@ -199,7 +192,7 @@ void TunnelStream::drop_link(bool silently) {
   arrivals_ += link_.socket->arrivals();
   link_ = {};
   writing_ = false;
-  if (options_.can_share) replay_.set_droppable(false);
+  replay_.set_droppable(false);
   state_.record_link_lost(silently);
   wake_later();
 }
@@ -303,7 +296,6 @@ std::size_t TunnelStream::room() {
   if (replay_.end() - replay_.cursor() >= ReplayBuffer::kBlockSize) return 0;
   if (!state_.keeps_replay()) return options_.window;
   auto room = left(options_.window, state_.unacknowledged());
-  if (!options_.can_share) return room;
   if (!link_.socket) room = std::min(room, left(state_.theirs().limit, state_.mine().sent));
   if (room == 0) return 0;
   const auto allowance = replay_.allowance();

@@ -43,8 +43,6 @@ class TunnelStream final : net::SocketCallbacks {
     bool faces_client = false;
     // This end chooses the stream's links, and numbers their generations.
     bool assigns_links = false;
-    // Both ends have Capability::shared_link.
-    bool can_share = false;
     std::size_t window = 0;
     std::uint64_t acknowledge_every = 0;
   };
@@ -68,8 +66,6 @@ class TunnelStream final : net::SocketCallbacks {
   [[nodiscard]] StreamState& state() { return state_; }
   [[nodiscard]] const std::optional<AbortReason>& abort_reason() const { return abort_reason_; }
   [[nodiscard]] StreamActivity& activity() { return activity_; }
-  // Whether the stream has no link, and has bytes to move or has yet to start.
-  [[nodiscard]] bool needs_link() const;
   // Whether a link of its own must be encrypted. Nullopt until the choice is made.
   [[nodiscard]] std::optional<bool> needs_encryption() const;
   // Roughly how much memory a reset would free.
@@ -174,6 +170,7 @@ class TunnelStream final : net::SocketCallbacks {
   Link link_;
   std::unique_ptr<Offloaded> offloaded_;
   TunnelSocket* user_ = nullptr;
+  std::shared_ptr<void> permit_;
   std::optional<AbortReason> abort_reason_;
   std::uint64_t arrivals_ = 0;   // arrivals counted on earlier links
   std::uint64_t kept_from_ = 0;  // replay_.begin() at the last tick

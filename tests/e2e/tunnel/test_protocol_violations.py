@@ -7,7 +7,8 @@ import struct
 import pytest
 from support import scripted_peer as speak
 from support.towline import native
-from support.sockets import assert_round_trip, connect, is_dialled, random_bytes, read_exactly, read_to_end, wait_for
+from support.sockets import (assert_round_trip, client_hello, connect, is_dialled, random_bytes, read_exactly,
+                             read_to_end, wait_for)
 
 
 @pytest.fixture
@@ -32,6 +33,23 @@ def enrolled(outside, peer):
     peer.log_in(outside, speak.secret_of(outside.invite("impostor")))
     peer.expect(speak.WELCOME)
     return peer
+
+
+@pytest.fixture
+def opened(outside, enrolled, cleanup):
+    """The number of a stream that has come to the impostor. Of two clients, each agent gets one."""
+    for _ in "12":
+        cleanup.enter_context(outside.connect()).sendall(client_hello())
+    return struct.unpack(">Q", enrolled.expect(speak.OPEN)[:8])[0]
+
+
+@pytest.fixture
+def ticket(enrolled, opened):
+    """The gateway sends one for a stream that is busy."""
+    enrolled.send(speak.STATUS, speak.status(opened, generation=1, link=speak.SHARED_LINK, flags=speak.REACHED))
+    for offset in range(0, 160_000, 16000):
+        enrolled.send(speak.PAYLOAD, speak.payload(opened, offset, bytes(16000)))
+    return enrolled.expect(speak.TICKET)
 
 
 @pytest.mark.parametrize("sent", [b"GET / HTTP/1.1\r\nHost: gate\r\n\r\n", random_bytes(5000),
@@ -67,8 +85,7 @@ def test_a_crowd_that_stalls_is_bounded_in_number_and_time_and_locks_no_agent_ou
     assert "too many open files" not in outside.log and outside.log.count("refused") < 10
 
 
-def test_a_ticket_works_once_and_only_with_the_agents_word(outside, enrolled):
-    ticket = enrolled.expect(speak.TICKET)
+def test_a_ticket_works_once_and_only_with_the_agents_word(outside, enrolled, ticket):
     with connect(outside.listen_address) as racer, connect(outside.listen_address) as second:
         racer.sendall(speak.preamble(speak.DATA, ticket[8:24]))
         assert read_exactly(racer, 26).startswith(b"towline")
@@ -80,8 +97,7 @@ def test_a_ticket_works_once_and_only_with_the_agents_word(outside, enrolled):
         outside.wait_log("refused a link that did not come from the agent")
 
 
-def test_a_ticket_dies_with_its_login(outside, enrolled):
-    ticket = enrolled.expect(speak.TICKET)
+def test_a_ticket_dies_with_its_login(outside, enrolled, ticket):
     enrolled.log_in(outside)
     enrolled.expect(speak.WELCOME)
     with connect(outside.listen_address) as late:
@@ -100,19 +116,24 @@ def test_an_agent_cannot_name_anothers_stream(outside, enrolled):
     outside.wait_log("agent impostor: refused a frame about stream 1, which is not one of its own", 2)
 
 
-def test_an_offset_that_was_never_sent_resets_that_stream(outside, enrolled):
-    clients = [outside.connect() for _ in "12"]
-    stream, = struct.unpack(">Q", enrolled.expect(speak.OPEN)[:8])
-    enrolled.send(speak.STATUS, speak.status(stream, received=999, flags=speak.REACHED))
-    assert enrolled.expect(speak.FORGET) == struct.pack(">Q", stream)
+def test_an_offset_that_was_never_sent_resets_that_stream(outside, enrolled, opened):
+    enrolled.send(speak.STATUS, speak.status(opened, received=999, flags=speak.REACHED))
+    assert enrolled.expect(speak.FORGET) == struct.pack(">Q", opened)
     outside.wait_log("agent impostor: refused a frame .*offset that was never sent")
-    for client in clients:
-        client.close()
 
 
 def test_the_gateway_names_both_versions(outside, peer):
     assert peer.log_in(outside, version=2) == speak.preamble(speak.CONTROL, version=1)
     outside.wait_log("speaks version 2 of the tunnel protocol, and this gateway version 1; upgrade")
+
+
+def test_an_agent_of_0_1_0_is_told_to_upgrade_and_keeps_its_token(outside, peer):
+    secret = speak.secret_of(outside.invite("old"))
+    peer.log_in(outside, secret, capabilities=b"")
+    assert peer.expect(speak.GOODBYE).endswith(b"upgrade the agent")
+    outside.wait_log("refused an agent at .*towline 0.1.0.*upgrade the agent")
+    peer.log_in(outside, secret)
+    peer.expect(speak.WELCOME)
 
 
 @pytest.fixture
@@ -131,24 +152,31 @@ def test_the_agent_names_both_versions(lured, peer):
     agent.wait_log("speaks version 2 of the tunnel protocol, and this agent version 1. Upgrade")
 
 
+def test_a_gateway_of_0_1_0_is_told_to_upgrade(lured, peer):
+    agent, listen_address, _ = lured
+    peer.answer(listen_address, capabilities=b"")
+    assert peer.expect(speak.GOODBYE).endswith(b"upgrade the gateway")
+    agent.wait_log("towline 0.1.0.*Upgrade the gateway")
+
+
 def test_the_agent_dials_only_the_ports_that_it_offers(lured, peer):
     agent, listen_address, target = lured
     peer.answer(listen_address)
-    peer.send(speak.OPEN, struct.pack(">QHBQ", 1, target.port, 1, 1000))
+    peer.send(speak.OPEN, speak.opening(1, target.port))
     assert b"does not offer" in peer.expect(speak.REFUSE)
     agent.wait_log(f"refused a stream to port {target.port}, which this agent does not offer")
     assert not is_dialled(target)
-    peer.send(speak.OPEN, struct.pack(">QHBQ", 2, 6443, 1, 1000))
+    peer.send(speak.OPEN, speak.opening(2, 6443))
     wait_for(lambda: is_dialled(target), "the dial")
 
 
 @pytest.mark.parametrize("fault", ["skips bytes", "past the window", "past the stream's end", "no such stream"])
 def test_a_bad_data_frame_harms_no_other_stream(lured, peer, fault):
     agent, listen_address, target = lured
-    peer.answer(listen_address, shares=True)
+    peer.answer(listen_address)
     ends = []
     for stream in (1, 2):
-        peer.send(speak.OPEN, struct.pack(">QHBQ", stream, 6443, 1, 60000))
+        peer.send(speak.OPEN, speak.opening(stream, 6443))
         peer.send(speak.STATUS, speak.status(stream, generation=1, link=speak.SHARED_LINK))
         peer.send(speak.PAYLOAD, speak.payload(stream, 0, b"plain"))
         ends.append(target.accept())
