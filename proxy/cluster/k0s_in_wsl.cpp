@@ -119,6 +119,8 @@ class GuestPlanner {
     if (!address) return;
     if (!plan_.at(api_ / "onlyBindToAddress").is_true()) {
       plan_.remove(api_ / "address");
+      // k0s certifies the guest's own addresses unasked.
+      if (!is_own(plan_.at(api_ / "address"))) plan_.keep_certified(address->text(), api_ / "sans");
       return;
     }
     plan_.warn(fmt::format("the API binds only {}, and will not start once WSL has changed that", address->text()),

@@ -69,10 +69,14 @@ void RewritePlan::move_address(const Path& path, const std::string& port, const 
   const auto old = HostPortText::parse(at(path).text).host;
   set(path, HostPortText{.host = host, .port = port}.text());
   add(names, host);
-  if (!old.empty() && !old.contains('$') && !same_host(old, host) && !lists(names, old)) {
-    warn(fmt::format("a new certificate may no longer name {}", quote(old)),
-         fmt::format("If anything still dials that, add it to {}.", std::get<std::string>(names.back())));
-  }
+  keep_certified(old, names);
+}
+
+void RewritePlan::keep_certified(const std::string& old, const Path& names) {
+  // A variable, or a placeholder such as LOAD_BALANCER, is no host, and would make the file invalid.
+  const auto parsed = config::parse_address(old);
+  if (parsed && !old.contains('_') && same_host(parsed->host, old) && !same_host(old, request.address.host))
+    add(names, old);
 }
 
 std::expected<std::string, RewriteError> RewritePlan::move_url(const Path& path, std::optional<std::uint16_t> port) {

@@ -17,8 +17,9 @@ struct RewritePlan {
   void remove(const Path& path);
   void add(const Path& path, const std::string& value, Edit::Kind where = Edit::Kind::append);
   // Sets the cluster's address at `path` to the relay, and adds the relay to `names`, the certificate's extra names.
-  // Warns if the old host is not in `names`, since a new certificate may then lack it.
   void move_address(const Path& path, const std::string& port, const Path& names);
+  // Adds the cluster's `old` host to `names`. Joined nodes still dial it, and the next certificate would lack it.
+  void keep_certified(const std::string& old, const Path& names);
   // Sets the host of an https:// URL to the relay, and its port if one is given. Returns the old host.
   std::expected<std::string, RewriteError> move_url(const Path& path, std::optional<std::uint16_t> port);
   // Sets the API server's advertise address at `path`. That must be an IP address, so for a host name it only warns.

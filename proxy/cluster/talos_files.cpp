@@ -14,18 +14,19 @@ namespace {
 constexpr const char* kClusterDocument = "KubeClusterConfig";
 constexpr const char* kApiDocument = "KubeAPIServerConfig";
 
-Planned move_endpoint(RewritePlan& plan, const Path& endpoint) {
+// Returns the old host, or "" if the file had none.
+std::expected<std::string, RewriteError> move_endpoint(RewritePlan& plan, const Path& endpoint) {
   const auto& address = plan.request.address;
+  std::expected<std::string, RewriteError> old;
   if (plan.at(endpoint).text.empty()) {
     plan.set(endpoint, "https://" + host_and_port(address.host, address.port.value_or(kApiPort)));
-  } else if (const auto old = plan.move_url(endpoint, address.port); !old) {
-    return std::unexpected(old.error());
+  } else {
+    old = plan.move_url(endpoint, address.port);
   }
-  if (plan.edits.empty()) return {};
-  plan.warn("the endpoint is also the issuer of service account tokens, and a name in the API's certificate",
-            "That is no matter for a new cluster. On one that runs, restart the pods once this is applied, and\n"
-            "keep the old host in the API server's certSANs if anything still dials it.");
-  return {};
+  if (!old || plan.edits.empty()) return old;
+  plan.warn("the endpoint is also the issuer of service account tokens",
+            "That is no matter for a new cluster. On one that runs, restart the pods once this is applied.");
+  return old;
 }
 
 }  // namespace
@@ -54,8 +55,11 @@ Planned plan_talos(RewritePlan& plan) {
     return found->first.empty() ? in_main : Path();
   };
   const auto& address = plan.request.address;
+  std::string old_host;
   if (const auto cluster = home_of(kClusterDocument, {"cluster", "controlPlane"})) {
-    if (auto moved = move_endpoint(plan, *cluster / "endpoint"); !moved) return moved;
+    const auto old = move_endpoint(plan, *cluster / "endpoint");
+    if (!old) return std::unexpected(old.error());
+    old_host = *old;
   }
   if (home_of("", {})) {
     const auto& type = plan.at({"machine", "type"}).text;
@@ -68,8 +72,10 @@ Planned plan_talos(RewritePlan& plan) {
     plan.warn("the node's main document is not in this file",
               fmt::format("On a control plane node, add {} to its machine.certSANs.", address.host));
   }
-  if (const auto api = home_of(kApiDocument, {"cluster", "apiServer"}))
+  if (const auto api = home_of(kApiDocument, {"cluster", "apiServer"})) {
     plan.advertise(*api / "extraArgs" / "advertise-address");
+    plan.keep_certified(old_host, *api / (api->empty() ? "certExtraSANs" : "certSANs"));
+  }
   plan.warn_unless_port_is(kApiPort);
   return {};
 }

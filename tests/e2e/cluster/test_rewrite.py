@@ -80,7 +80,7 @@ SHAPES = {
                         "spec:\n  api:\n    sans: [@]\n    externalAddress: @\n---\nkind: Pod\nspec: {api: x}\n"),
     "unused anchor": ("spec:\n  api: &a\n    sans: [@]\n", "spec:\n  api: &a\n    sans: [@]\n    externalAddress: @\n"),
     "balanced": (f"spec:\n  api:\n    address: 172.29.77.2\n{BALANCED}",
-                 f"spec:\n  api:\n    address: @\n    sans:\n      - @\n{BALANCED}"),
+                 f"spec:\n  api:\n    address: @\n    sans:\n      - @\n      - 172.29.77.2\n{BALANCED}"),
 }
 
 
@@ -121,7 +121,7 @@ def test_kubeadm():
     assert rewritten(init) == f"{init}---\n{cluster}controlPlaneEndpoint: {ADDR}:7443\n{names}"
     assert f"{ADDR}:6443" in rewritten(init.replace("7443", "0"))
     assert rewritten(cluster + 'controlPlaneEndpoint: "old:${PORT:-1}"\n') == \
-        f'{cluster}controlPlaneEndpoint: "{ADDR}:${{PORT:-1}}"\n{names}'
+        f'{cluster}controlPlaneEndpoint: "{ADDR}:${{PORT:-1}}"\n{names}    - "old"\n'
     join = KUBEADM % "Join" + "discovery:\n  bootstrapToken:\n    apiServerEndpoint: 172.29.77.2:6443\n"
     assert rewritten(join) == join.replace("172.29.77.2", ADDR)
 
@@ -154,11 +154,10 @@ def test_juju_dials_the_relay_first():
 @pytest.mark.linux
 @pytest.mark.parametrize("text, address, warning", [
     (K0S, f"{ADDR}:7001", "needs k0s 1.31.13"),
-    (K0S + "spec: {api: {externalAddress: old.lan}}", ADDR, 'no longer name "old.lan"'),
     (K0S + "spec: {api: {externalAddress: '${A}'}}", ADDR, "the variable"),
     (K0S + "spec: {konnectivity: {externalAddress: 'old.lan:1'}}", ADDR, 'still dial "old.lan"'),
     (token()[1], f"{ADDR}:7001", f"--address {ADDR}:7001 --in-place"),
-    (JUJU, "127.0.0.1", "may drop a loopback")], ids=range(6))
+    (JUJU, "127.0.0.1", "may drop a loopback")], ids=range(5))
 def test_warnings(text, address, warning):
     result = piped(text, address=address)
     assert result.returncode == 0 and warning in result.stderr
@@ -243,3 +242,17 @@ def test_a_refused_file_is_untouched(tmp_path, case):
 def test_node_local_balancing_takes_no_name():
     result = piped(K0S + "spec:\n" + BALANCED, address="relay.lan")
     assert result.returncode == 2 and "only an IP address" in result.stderr
+
+
+@pytest.mark.parametrize("text, names", [
+    (K0S + "spec: {api: {externalAddress: '%s:6443'}}", ["spec", "api", "sans"]),
+    ("apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\ncontrolPlaneEndpoint: '%s:6443'",
+     ["apiServer", "certSANs"]),
+    ("version: v1alpha1\ncluster: {controlPlane: {endpoint: 'https://%s:6443'}}",
+     ["cluster", "apiServer", "certSANs"])], ids=["k0s", "kubeadm", "Talos"])
+def test_the_old_address_stays_certified_for_the_nodes_that_dial_it(text, names):
+    for old, kept in (("old.lan", True), ("10.0.0.4", True), ("<LB>", False), ("L_B", False), ("${LB}", False)):
+        found = yaml.safe_load(rewritten(text % old))
+        for key in names:
+            found = found.get(key, {})
+        assert (old in found) == kept
