@@ -17,7 +17,7 @@ Result<void> refuse_token(std::string_view origin, std::string_view value, const
   std::error_code ignored;
   if (!resembles_token(value) || std::filesystem::exists(directory / to_path(value), ignored)) return {};
   return problem(fmt::format("{}: that is a token, which does not belong here", origin),
-                 "Give it to `towline agent` with --token, or save it in a file for --token-file or `token_file`.");
+                 "Save it in a file, and give that to `towline agent` with --token-file or `token_file`.");
 }
 
 }  // namespace towline

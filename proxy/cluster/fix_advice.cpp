@@ -84,8 +84,8 @@ std::string FixAdvice::certificate_names(const tls::Certificate& certificate) co
       return k0s();
     case Distribution::kubeadm:
       return fmt::format(
-          "On each controller:\n  mv {0}/apiserver.crt {0}/apiserver.crt.old\n  mv {0}/apiserver.key "
-          "{0}/apiserver.key.old\n"
+          "On each controller:\n  mv --backup=numbered {0}/apiserver.crt {0}/apiserver.crt.old\n"
+          "  mv --backup=numbered {0}/apiserver.key {0}/apiserver.key.old\n"
           "  kubeadm init phase certs apiserver --cert-dir {0} --apiserver-cert-extra-sans {1}",
           kKubeadmPki, shell_word(join(names, ",")));
     case Distribution::k3s:

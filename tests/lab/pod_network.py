@@ -115,9 +115,12 @@ class PodNetwork:
                 assert until_it_works(self.office.worker, f"busybox wget -qO- {HOST}:{node_port}/sum") == digest
 
     def check_kubelet(self):
-        flags, address = commands("pods.md", "The kubelet")
+        relay, flags, address = commands("pods.md", "The kubelet")
         controller, worker = self.office.controller, self.office.worker
+        self.office.host.must(relay)
+        controller.write("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=--v=1\n")
         controller.must(flags)
+        assert "=--cloud-provider=external --v=1" in controller.path("/etc/default/kubelet").read_text()
         self.kubectl("get --raw /api/v1/nodes/controller/proxy/healthz")
         worker.must(f"export KUBECONFIG=admin.conf\n{address}")
         if self.real:

@@ -64,8 +64,7 @@ class TokenMatcher {
     const std::string file(trim(given.text));
     const auto path = path_text(base_ / to_path(file));
     if (Token::parse(file)) {
-      return problem(located(given.origin, "that is a token, not a file"),
-                     "Save it in a file and name that, or give it with --token.");
+      return problem(located(given.origin, "that is a token, not a file"), "Save it in a file, and name that.");
     }
     const auto text = read_text_file(path);
     if (text) return add_token(route, {.text = *text, .origin = path}, file);
@@ -85,9 +84,8 @@ class TokenMatcher {
     if (bindings.size() > before) return {};
     return problem(
         located(origin, "the agent has no token, and has joined no gateway"),
-        fmt::format(
-            "On the gateway, run `towline invite NAME --address ITS-ADDRESS`.\nGive what that prints {}.",
-            origin.empty() ? "with --token, --token-file or TOWLINE_TOKEN" : "in a file, named by `token_file`"));
+        fmt::format("On the gateway, run `towline invite NAME --address ITS-ADDRESS`.\nGive what that prints {}.",
+                    origin.empty() ? "in a file, named by --token-file" : "in a file, named by `token_file`"));
   }
 
   std::vector<GatewayBinding> bindings;
