@@ -7,6 +7,7 @@
 #include <array>
 #include <cstring>
 
+#include "proxy/base/memory.hpp"
 #include "proxy/net/datagram_socket.hpp"
 #include "proxy/net/listener.hpp"
 #include "proxy/net/sockaddr.hpp"
@@ -56,17 +57,25 @@ void append_source(msghdr& message, const IpAddress& local) {
   }
 }
 
-// What recvmmsg() fills. All sockets of a thread share one, and only the pages that are used take memory.
+// What recvmmsg() fills. All sockets share one, since only the main loop has any. Only the pages that are used take
+// memory.
 struct ReceiveBatch {
-  static ReceiveBatch& of_thread() {
-    thread_local const auto batch = std::make_unique_for_overwrite<ReceiveBatch>();
-    return *batch;
+  // It is static, so that it is there when memory is short.
+  static ReceiveBatch& shared() {
+    static ReceiveBatch batch;
+    return batch;
   }
 
-  // Resets the headers that the last call has changed.
+  // Resets the headers that the last call has changed. While there is no memory for a whole batch, it takes one
+  // datagram at a time.
   void prepare() {
+    if (!buffers) {
+      buffers = memory::allocate_payload(kReceiveBatch * kMaxDatagram);
+      used = size = buffers ? kReceiveBatch : 1;
+    }
     for (std::size_t i = 0; i < used; ++i) {
-      vectors.at(i) = {.iov_base = buffers.at(i).data(), .iov_len = kMaxDatagram};
+      vectors.at(i) = {.iov_base = buffers ? buffers.get() + (i * kMaxDatagram) : spare.data(),
+                       .iov_len = kMaxDatagram};
       headers.at(i).msg_hdr = {.msg_name = names.at(i).get(),
                                .msg_namelen = sizeof(sockaddr_in6),
                                .msg_iov = &vectors.at(i),
@@ -78,13 +87,15 @@ struct ReceiveBatch {
     used = 0;
   }
 
-  std::size_t used = kReceiveBatch;
+  std::size_t size = 0;
+  std::size_t used = 0;
   std::array<mmsghdr, kReceiveBatch> headers;
   std::array<iovec, kReceiveBatch> vectors;
   std::array<SockAddr, kReceiveBatch> names;
   std::array<Control, kReceiveBatch> controls;
   std::array<DatagramSocket::Message, kReceiveBatch> messages;
-  std::array<std::array<char, kMaxDatagram>, kReceiveBatch> buffers;
+  memory::Block buffers;
+  std::array<char, kMaxDatagram> spare;
 };
 
 class LinuxDatagramSocket final : public DatagramSocket, public event::FdWatcher {
@@ -181,10 +192,10 @@ class LinuxDatagramSocket final : public DatagramSocket, public event::FdWatcher
 
   void on_events(std::uint32_t /*events*/) override {
     if (!may_receive_datagrams()) return;
-    auto& batch = ReceiveBatch::of_thread();
+    auto& batch = ReceiveBatch::shared();
     batch.prepare();
-    const int count =
-        os::retry_interrupted([&] { return recvmmsg(fd(), batch.headers.data(), kReceiveBatch, 0, nullptr); });
+    const int count = os::retry_interrupted(
+        [&] { return recvmmsg(fd(), batch.headers.data(), static_cast<unsigned>(batch.size), 0, nullptr); });
     record_datagrams(static_cast<std::size_t>(std::max(count, 0)));
     if (count < 0) {
       // The system reports an error ahead of the datagrams that came before it, so those are read first.
@@ -196,11 +207,11 @@ class LinuxDatagramSocket final : public DatagramSocket, public event::FdWatcher
       return;
     }
     batch.used = static_cast<std::size_t>(count);
-    if (batch.used == kReceiveBatch || error_) queue_for_datagrams();
+    if (batch.used == batch.size || error_) queue_for_datagrams();
     const auto lost_before = lost_;
     for (std::size_t i = 0; i < batch.used; ++i) {
       auto& message = batch.messages.at(i);
-      message.bytes = {batch.buffers.at(i).data(), batch.headers.at(i).msg_len};
+      message.bytes = {static_cast<const char*>(batch.vectors.at(i).iov_base), batch.headers.at(i).msg_len};
       if (!connected_) message.peer.remote = batch.names.at(i).endpoint();
       read_controls(batch.headers.at(i).msg_hdr, message);
     }

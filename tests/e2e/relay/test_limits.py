@@ -3,10 +3,12 @@
 import fcntl
 import os
 import random
+import re
 import resource
 import shutil
 import subprocess
 import tempfile
+from pathlib import Path
 
 import pytest
 from support import towline
@@ -14,6 +16,7 @@ from support.needs import need, need_programs, need_root
 from support.sandbox import without_splice
 from support.sockets import (MIB, PATIENCE, assert_round_trip, background, fill, is_dialled, random_bytes, read_exactly,
                              read_to_end, reset, same, transfer, wait_for)
+from support.udp import exchange
 
 
 def descriptor_limit(soft, hard):
@@ -174,6 +177,23 @@ def test_running_out_of_descriptors_only_delays_a_client(own_network, relay_to, 
     resource.prlimit(relay.pid, resource.RLIMIT_NOFILE, limits)
     assert_round_trip(waiting, listener.accept())
     assert "does not answer" not in relay.log
+
+
+@pytest.mark.linux
+@pytest.mark.skipif(towline.SANITIZED, reason="a sanitizer ends a process that runs out of memory")
+def test_the_first_datagrams_are_relayed_when_no_memory_is_left_for_a_batch(own_network, start, udp):
+    target = udp()
+    relay = start("forward", target.label, "--bind", "127.0.0.1", "-p", "53/udp")
+    size = int(re.search(r"VmSize:\s+(\d+)", Path(f"/proc/{relay.pid}/status").read_text())[1]) * 1024
+    resource.prlimit(relay.pid, resource.RLIMIT_AS, (size + MIB, resource.RLIM_INFINITY))
+    client, burst = udp(to=("127.0.0.1", 53)), [b"%d" % number for number in range(20)]
+    exchange(client, target, random_bytes(60_000))
+    for limit in (size + MIB, resource.RLIM_INFINITY):
+        resource.prlimit(relay.pid, resource.RLIMIT_AS, (limit, resource.RLIM_INFINITY))
+        with relay.frozen():
+            for each in burst:
+                client.send(each)
+        assert [target.take()[0] for _ in burst] == burst
 
 
 @pytest.mark.parametrize("talks, end", [(True, "reset"), (False, "fin")])
