@@ -1,5 +1,8 @@
 #include "proxy/admin/instances.hpp"
 
+#include <algorithm>
+#include <limits>
+
 #include "proxy/admin/status.hpp"
 #include "proxy/base/json.hpp"
 #include "proxy/base/text.hpp"
@@ -25,7 +28,7 @@ Result<std::string> explain_answer(Answer answer, std::uint64_t pid) {
     return problem(fmt::format("process {} is another user's, or a service", pid),
                    "Run this with sudo, or as administrator.");
   return problem(fmt::format("process {} does not answer: {}", pid, answer ? "it has hung up" : answer.error().text()),
-                 "It may have ended, or been stopped. See its log.");
+                 "It may have ended, been stopped, or run out of descriptors. See its log.");
 }
 
 std::vector<Instance> match_instances(const std::vector<net::LocalAddress>& servers, const std::string& wanted) {
@@ -49,6 +52,17 @@ std::vector<Instance> match_instances(const std::vector<net::LocalAddress>& serv
   if (!wanted.empty() && std::ranges::any_of(found, [](const Instance& each) { return !each.address.name.empty(); }))
     std::erase_if(found, [](const Instance& each) { return each.address.name.empty(); });
   return found;
+}
+
+std::string listed_name(const Json& stream) {
+  return stream_name(static_cast<std::uint64_t>(number_at(stream, "id")), text_of(member(stream, "peer")),
+                     port_of(member(stream, "port")), member(stream, "protocol") == "udp");
+}
+
+Result<void> refuse_if_any(std::string_view action, const std::vector<std::string>& streams) {
+  if (streams.empty()) return {};
+  const auto refusal = would_cut(action, streams);
+  return problem(refusal.what, refusal.fix + kUnchanged);
 }
 
 }  // namespace
@@ -112,13 +126,57 @@ Result<Done> decode_outcome(const Result<std::string>& answer) {
   return problem(found.what.empty() ? "the answer cannot be read" : found.what, found.fix);
 }
 
-Result<Done> upgrade_instance(const Instance& instance, const std::vector<std::string>& command) {
+// Asks page by page, from the newest stream back, so that new streams cannot keep it from ending.
+Result<Json> fetch_streams(const Instance& instance) {
+  if (!instance.answer) return std::unexpected(instance.answer.error());
+  auto all = Json::array();
+  for (auto before = std::numeric_limits<std::uint64_t>::max();;) {
+    const auto answer = ask_instance(instance.address, fmt::format("streams {}", before), kAnswerLimit);
+    if (!answer) return std::unexpected(answer.error());
+    const auto page = member(parse_json(*answer), "streams");
+    if (!page.is_array()) return problem("the answer cannot be read", "See its log.");
+    const auto oldest = page.empty() ? Json() : member(page.back(), "id");
+    if (!oldest.is_number_unsigned() || oldest >= before) break;
+    before = oldest.get<std::uint64_t>();
+    all.insert(all.end(), page.begin(), page.end());
+  }
+  std::ranges::reverse(all.get_ref<Json::array_t&>());
+  return all;
+}
+
+std::string stream_name(std::uint64_t id, std::string_view client, std::uint16_t port, bool udp) {
+  return fmt::format("{} {}, from {} to port {}{}", udp ? "flow" : "stream", id, client, port, udp ? "/udp" : "");
+}
+
+Problem would_cut(std::string_view action, const std::vector<std::string>& streams) {
+  static constexpr std::size_t kMaxNamed = 20;
+  const auto named = std::min(streams.size(), kMaxNamed);
+  return {.what = fmt::format("{} would cut {} {}", action, streams.size(), streams.size() == 1 ? "stream" : "streams"),
+          .fix = fmt::format("{}{}\nTry again when those have ended, or cut them with --force.",
+                             join(std::span(streams).first(named), "\n"),
+                             named < streams.size() ? fmt::format("\nand {} more", streams.size() - named) : "")};
+}
+
+Result<void> check_restart(const Instance& instance) {
+  std::vector<std::string> streams;
+  // A process that does not answer is one that needs its restart.
+  std::ranges::transform(fetch_streams(instance).value_or(Json::array()), std::back_inserter(streams), listed_name);
+  return refuse_if_any("this needs a restart, which", streams);
+}
+
+Result<void> check_upgrade(const Instance& instance) {
+  const auto answer = parse_json(ask_instance(instance.address, "at-risk", kAnswerLimit).value_or(""));
+  std::vector<std::string> streams;
+  std::ranges::transform(member(answer, "streams"), std::back_inserter(streams), text_of);
+  return refuse_if_any("the upgrade", streams);
+}
+
+Result<Done> upgrade_instance(const Instance& instance, const std::vector<std::string>& command, bool force) {
   const auto& address = instance.address;
-  if (!can_hand_over(instance))
-    return problem(fmt::format("process {} is towline 0.1.0, which cannot hand over", address.pid),
-                   "Restart it, this once.");
+  Json request = command;
+  request.push_back({{"force", force}});  // what is no string is not part of the command
   // A success closes the connection. The next request waits in the socket's queue, until the new program answers it.
-  auto answer = net::ask_local_server(address, "upgrade " + json_text(Json(command)), kAnswerLimit);
+  auto answer = net::ask_local_server(address, "upgrade " + json_text(request), kAnswerLimit);
   if (has_hung_up(answer)) answer = ask_patiently(address, "upgraded", kAnswerLimit);
   return decode_outcome(explain_answer(answer, address.pid));
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <nlohmann/json_fwd.hpp>
+
 #include "proxy/admin/status.hpp"
 #include "proxy/base/problem.hpp"
 #include "proxy/net/local_socket.hpp"
@@ -39,11 +41,21 @@ std::string encode_outcome(const Result<Done>& outcome);
 std::string encode_outcome(const Result<std::string>& outcome);
 Result<Done> decode_outcome(const Result<std::string>& answer);
 
-// Whether the process is new enough to hand over. SIGUSR2 would kill one that is not.
-inline bool can_hand_over(const Instance& instance) {
-  return !instance.info.version.empty();
-}
-// Has the process become `command`, or with an empty one the program at its own path, and waits for the result.
-Result<Done> upgrade_instance(const Instance& instance, const std::vector<std::string>& command);
+// Its open streams and UDP flows, the oldest first.
+Result<nlohmann::json> fetch_streams(const Instance& instance);
+// As in "stream 17, from 192.168.77.20:50312 to port 6443".
+std::string stream_name(std::uint64_t id, std::string_view client, std::uint16_t port, bool udp);
+
+// Ends the fix of a refusal.
+constexpr const char* kUnchanged = "\nNothing was changed.";
+// The refusal of `action`, given a line for each stream.
+Problem would_cut(std::string_view action, const std::vector<std::string>& streams);
+// These fail if a stream that is open now would not outlast that. The second knows nothing of the next configuration.
+Result<void> check_restart(const Instance& instance);
+Result<void> check_upgrade(const Instance& instance);
+
+// Has the process become `command`, or with an empty one the program at its own path, and waits for the result. Only
+// with `force` may that cut streams.
+Result<Done> upgrade_instance(const Instance& instance, const std::vector<std::string>& command, bool force);
 
 }  // namespace towline::admin

@@ -40,7 +40,7 @@ struct Readiness {
 struct InstanceInfo {
   std::string name;
   std::string command;
-  std::string version;  // empty in the `who` of 0.1.0
+  std::string version;
   bool dialling = false;
   bool is_service = false;
   Readiness readiness;

@@ -16,6 +16,10 @@ Error Error::out_of_memory() {
   return Error(UV_ENOMEM);
 }
 
+Error Error::in_use() {
+  return Error(UV_EADDRINUSE);
+}
+
 Error Error::refused() {
   return Error(UV_ECONNREFUSED);
 }

@@ -28,6 +28,7 @@ class Error {
   static Error from_system(int code);
   static Error would_block();
   static Error out_of_memory();
+  static Error in_use();
   static Error refused();
   static Error reset();
   static Error aborted();

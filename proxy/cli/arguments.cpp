@@ -121,6 +121,7 @@ void add_service_commands(CLI::App& app, Invocation& invocation) {
       ->take_all()
       ->option_text(" ");
   install.add_flag("--public", flags.public_networks, "Open the Windows firewall on Public networks too");
+  install.add_flag("--force", invocation.force, "Also if that cuts streams of the running service");
   install.footer(
       "Examples:\n  towline service install -- forward wsl --preset k0s\n"
       "  towline service install --name lab -- run towline.toml");
@@ -220,8 +221,10 @@ void add_operator_commands(CLI::App& app, Invocation& invocation) {
   again.footer("No stream is cut, and a bad file changes nothing. Example:\n  towline reload");
   auto& replace =
       add_command(app, "upgrade", "Have a running relay become the program now at its path", invocation, upgrade);
+  replace.add_flag("--force", invocation.force, "Also if that cuts streams");
   replace.footer(
-      "Streams go on, and a bad program or file changes nothing. Not on Windows. Example:\n  sudo towline upgrade");
+      "Streams go on. A bad program or file, or a stream that cannot be carried, changes nothing. Not on Windows.\n"
+      "Example:\n  sudo towline upgrade");
   auto& list = add_command(app, "streams", "Show a running relay's open streams", invocation, streams);
   list.add_flag("--json", invocation.json, "Print JSON");
   list.footer("Example:\n  towline streams");

@@ -7,7 +7,8 @@
 
 namespace towline::cli {
 
-std::expected<CheckedConfig, Exit> check_config(const Invocation& invocation) {
+std::expected<CheckedConfig, Exit> check_config(const Invocation& invocation,
+                                                const std::function<void(const route::RouteTable&)>& inspect) {
   const auto config = load_config(invocation);
   if (!config) return std::unexpected(fail(Exit::bad_input, config.error(), invocation.log));
   const auto kubeconfig = kubeconfig_for(*config);
@@ -21,6 +22,7 @@ std::expected<CheckedConfig, Exit> check_config(const Invocation& invocation) {
   table.await_names();
   if (const auto sound = table.check(); !sound)
     return std::unexpected(fail(Exit::bad_input, sound.error(), invocation.log));
+  if (inspect) inspect(table);
 
   std::string text;
   for (const auto& route : config->routes) {

@@ -18,20 +18,18 @@ Exit check_handover(const Invocation& invocation) {
   if (const auto options = parse_log_flags(inner->log); !options) return fail(Exit::bad_input, options.error());
   if (const auto name = admin::service_name(inner->instance.value_or("towline")); !name)
     return fail(Exit::bad_input, name.error());
-  // The next program opens the log file anew, and would end if it could not.
-  if (!inner->log.file.empty()) {
-    log::finish();
-    if (const auto opened = log::start({.level = log::Level::off, .json = false, .file = inner->log.file}); !opened)
-      return fail(Exit::failure, opened.error());
-  }
+  // The next program would end if it could not open its log. This one writes nothing to it: stderr is for the error.
+  if (const auto opened = log::start({.level = log::Level::off, .json = false, .file = inner->log.file}); !opened)
+    return fail(Exit::failure, opened.error());
   inner->log = {};
-  const auto checked = check_config(*inner);
+  std::vector<server::Successor::Port> ports;
+  const auto checked = check_config(*inner, [&](const auto& table) { ports = server::ports_of(table); });
   if (!checked) return checked.error();
   const auto state = load_state(*inner, checked->config);
   if (!state) return state.error();
-  if (const auto usable = server::TunnelManager::check(checked->config, state->directory, state->bindings); !usable)
-    return fail(Exit::failure, usable.error());
-  return print(server::acceptance(checked->config));
+  const auto keys = server::TunnelManager::check(checked->config, state->directory, state->bindings);
+  if (!keys) return fail(Exit::failure, keys.error());
+  return print(server::acceptance(checked->config, ports, *keys));
 }
 
 }  // namespace towline::cli

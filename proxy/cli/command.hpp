@@ -1,11 +1,16 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 
 #include "config/config.hpp"
 #include "config/raw_config.hpp"
 #include "proxy/kube/kubeconfig.hpp"
+
+namespace towline::route {
+class RouteTable;
+}
 
 namespace towline::cli {
 
@@ -63,6 +68,7 @@ struct Invocation {
   bool json = false;
   bool watch = false;
   bool undo = false;
+  bool force = false;       // streams may be cut
   bool unattended = false;  // running as a Windows service
 };
 
@@ -83,8 +89,9 @@ struct CheckedConfig {
 };
 
 // Loads the configuration and checks all that needs no binding or dialling. On failure, prints the error and returns
-// the exit code.
-std::expected<CheckedConfig, Exit> check_config(const Invocation& invocation);
+// the exit code. `inspect` gets the table of a configuration that has passed.
+std::expected<CheckedConfig, Exit> check_config(const Invocation& invocation,
+                                                const std::function<void(const route::RouteTable&)>& inspect = nullptr);
 
 // Runs the relay, for `forward`, `gateway`, `agent` and `run`.
 Exit serve(const Invocation& invocation);

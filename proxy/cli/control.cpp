@@ -23,7 +23,7 @@ Exit reload(const Invocation& invocation) {
 
 Exit upgrade(const Invocation& invocation) {
   const auto instance = choose_instance(invocation);
-  return instance ? report(admin::upgrade_instance(*instance, {})) : instance.error();
+  return instance ? report(admin::upgrade_instance(*instance, {}, invocation.force)) : instance.error();
 }
 
 Exit close_streams(const Invocation& invocation) {

@@ -119,7 +119,8 @@ Exit install_service(const Invocation& invocation) {
                                      .user_state = state->directory,
                                      .bindings = state->bindings,
                                      .kubeconfig = checked->kubeconfig,
-                                     .public_networks = flags.public_networks});
+                                     .public_networks = flags.public_networks,
+                                     .force = invocation.force});
   if (!plan) return fail(Exit::bad_input, plan.error());
   for (const auto& running : admin::find_instances(*name)) {
     if (running.address.name == *name && running.answer && !running.info.command.starts_with(command))

@@ -8,24 +8,6 @@
 namespace towline::cli {
 namespace {
 
-// Asks page by page, from the newest stream back, so that new streams cannot keep it from ending.
-Result<Json> fetch_streams(const admin::Instance& instance) {
-  auto all = Json::array();
-  for (auto before = std::numeric_limits<std::uint64_t>::max();;) {
-    const auto answer = ask(instance, fmt::format("streams {}", before));
-    if (!answer) return std::unexpected(answer.error());
-    const auto page = member(parse_json(*answer), "streams");
-    if (!page.is_array())
-      return problem("the running towline cannot list its streams", "It is an older version. Restart it.");
-    const auto oldest = page.empty() ? Json() : member(page.back(), "id");
-    if (!oldest.is_number_unsigned() || oldest >= before) break;
-    before = oldest.get<std::uint64_t>();
-    all.insert(all.end(), page.begin(), page.end());
-  }
-  std::ranges::reverse(all.get_ref<Json::array_t&>());
-  return all;
-}
-
 Row stream_row(const Json& stream) {
   const auto bytes = [&](const char* way) {
     auto text = admin::size_text(number_at(member(stream, "bytes"), way));
@@ -49,7 +31,7 @@ Row stream_row(const Json& stream) {
 Exit streams(const Invocation& invocation) {
   const auto instance = choose_instance(invocation);
   if (!instance) return instance.error();
-  const auto all = fetch_streams(*instance);
+  const auto all = admin::fetch_streams(*instance);
   if (!all) return fail(Exit::failure, all.error());
   if (invocation.json) return print(json_text(Json{{"streams", *all}}) + "\n");
   if (all->empty()) return print("No stream is open.\n");

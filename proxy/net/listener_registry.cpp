@@ -6,6 +6,7 @@
 
 #include "proxy/base/text.hpp"
 #include "proxy/net/listen_address.hpp"
+#include "proxy/net/network.hpp"
 #include "proxy/os/process.hpp"
 
 namespace towline::net {
@@ -47,7 +48,7 @@ Result<std::unique_ptr<Acceptor>> ListenerRegistry::open(const Request& request,
     open_.emplace(at, acceptor.get());
     return acceptor;
   }
-  if (auto found = explain(request, listener.error())) return std::unexpected(std::move(*found));
+  if (const auto skipped = on_failure(request, listener.error()); !skipped) return std::unexpected(skipped.error());
   return nullptr;
 }
 
@@ -60,8 +61,16 @@ Result<std::shared_ptr<DatagramSocket>> ListenerRegistry::open_udp(const Request
     open_udp_[at] = shared;
     return shared;
   }
-  if (auto found = explain(request, socket.error())) return std::unexpected(std::move(*found));
+  if (const auto skipped = on_failure(request, socket.error()); !skipped) return std::unexpected(skipped.error());
   return nullptr;
+}
+
+// Succeeds if the process goes on without that listener.
+Result<void> ListenerRegistry::on_failure(const Request& request, Error error) {
+  auto found = explain(request, error);
+  if (found && !inherits()) return std::unexpected(std::move(*found));
+  if (found) missed_.push_back(std::move(*found));
+  return {};
 }
 
 Result<void> ListenerRegistry::try_open(const Request& request) {
@@ -74,8 +83,11 @@ Result<void> ListenerRegistry::try_open(const Request& request) {
 
 DatagramSocket::Opened ListenerRegistry::listen_udp(const Endpoint& at, bool reuse_port,
                                                     DatagramSocket::Callbacks& callbacks) {
-  if (const auto kept = inherited_udp_.extract(at))
-    return DatagramSocket::inherit(loop_, descriptors_->take(kept.mapped()), callbacks);
+  if (const auto kept = inherited_udp_.extract(at)) {
+    auto socket = DatagramSocket::inherit(loop_, descriptors_->take(kept.mapped()), callbacks);
+    if (socket) (*socket)->share_port(reuse_port);
+    return socket;
+  }
   for (const auto& [old, descriptor] : inherited_udp_) {
     if (blocks(old, at)) descriptors_->close(descriptor);
   }
@@ -131,19 +143,32 @@ Result<void> ListenerRegistry::try_for_upgrade(const std::vector<Request>& reque
     if (is_range) request.port = 0;
     if (auto trial = try_beside_own(request); !trial) return trial;
   }
-  if (const auto free = added > kForStarting ? os::free_descriptors() : SIZE_MAX; added + kForStarting > free) {
+  if (const auto free = added > 0 ? os::free_descriptors() : SIZE_MAX; added + kForStarting > free) {
     return problem(fmt::format("the new ports need {} descriptors, and {} are free", added, free),
                    "Expose fewer ports, or raise this process's limit on descriptors and restart it.");
   }
   return {};
 }
 
+bool ListenerRegistry::is_taken_by_another(const Request& request) const {
+  const auto wanted = request.bind.address;
+  const auto all = listeners_on(request.port, request.udp);
+  return std::ranges::any_of(all, [&](const IpAddress& address) {
+    const Endpoint at{.address = address, .port = request.port};
+    return (address == wanted || blocks(at, {.address = wanted, .port = request.port})) &&
+           std::ranges::count(all, address) > (has(at, request.udp) ? 1 : 0);
+  });
+}
+
 // The next program closes our listeners that are in the way, so only another program's may fail the trial.
 Result<void> ListenerRegistry::try_beside_own(Request request) {
   const Endpoint at{.address = request.bind.address, .port = request.port};
+  const auto wanted = request;
+  bool in_the_way = false;
   std::vector<std::function<void()>> undo;
   const auto make_way = [&](const Endpoint& old, auto* listener) {
     if (listener == nullptr || !blocks(old, at)) return;
+    in_the_way = true;
     if (old.address.is_any()) {
       request.port = 0;  // the port is ours on every address, and a trial on it would take our clients
     } else {
@@ -158,6 +183,9 @@ Result<void> ListenerRegistry::try_beside_own(Request request) {
   }
   auto trial = try_open(request);
   for (const auto& each : undo) each();
+  // Such a trial is also let in by another program that shares the port, which the real listener would not be.
+  if (trial && in_the_way && !wanted.reuse_port && is_taken_by_another(wanted))
+    return on_failure(wanted, Error::in_use());
   return trial;
 }
 

@@ -51,6 +51,8 @@ class ListenerRegistry {
   void inherit(const std::vector<SavedListener>& tcp, const std::vector<SavedListener>& udp,
                os::InheritedDescriptors& descriptors);
   [[nodiscard]] bool inherits() const { return descriptors_ != nullptr; }
+  // An upgrade cannot turn back, so until end_inheritance() a port that cannot be had is skipped. These say why.
+  [[nodiscard]] const std::vector<Problem>& missed() const { return missed_; }
   // Also passes on the clients that waited at a listener which a new one has replaced.
   void end_inheritance();
 
@@ -60,6 +62,8 @@ class ListenerRegistry {
   std::expected<std::unique_ptr<Listener>, Error> listen(const Endpoint& at, bool reuse_port, Acceptor& acceptor);
   DatagramSocket::Opened listen_udp(const Endpoint& at, bool reuse_port, DatagramSocket::Callbacks& callbacks);
   [[nodiscard]] bool has(const Endpoint& at, bool udp) const;
+  Result<void> on_failure(const Request& request, Error error);
+  [[nodiscard]] bool is_taken_by_another(const Request& request) const;
   Result<void> try_beside_own(Request request);
   void remove(const Acceptor& acceptor);
 
@@ -68,6 +72,7 @@ class ListenerRegistry {
   std::map<Endpoint, std::weak_ptr<DatagramSocket>> open_udp_;
   std::map<Endpoint, std::uint32_t> inherited_;
   std::map<Endpoint, std::uint32_t> inherited_udp_;
+  std::vector<Problem> missed_;
   os::InheritedDescriptors* descriptors_ = nullptr;               // valid until end_inheritance()
   std::vector<std::pair<Endpoint, Listener::Client>> displaced_;  // from replaced listeners, each with what it dialled
 };

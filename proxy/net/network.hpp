@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <expected>
 #include <memory>
 #include <optional>
@@ -28,6 +29,9 @@ struct Interface {
 
 // Returns nullopt if the system cannot list them.
 std::optional<std::vector<Interface>> list_interfaces();
+
+// The address of each socket, of any process, that listens on `port`. Empty if the system does not tell.
+std::vector<IpAddress> listeners_on(std::uint16_t port, bool udp);
 
 // An id that is equal for two processes exactly when they share their addresses and ports. Empty if it is unknown.
 std::string network_identity();

@@ -1,9 +1,16 @@
+#include <fmt/core.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <charconv>
 #include <filesystem>
 #include <fstream>
 #include <memory>
+#include <span>
+#include <sstream>
 
 #include "proxy/net/network.hpp"
 #include "proxy/net/sockaddr.hpp"
@@ -14,6 +21,15 @@ namespace towline::net {
 namespace {
 
 constexpr const char* kMarkerPrefix = "@towline-gateway/";
+
+// The tables in /proc write an address as 32-bit words in this host's byte order.
+IpAddress address_in_table(std::string_view text) {
+  std::array<std::uint32_t, 4> words{};
+  const auto count = std::min(text.find(':') / 8, words.size());
+  for (std::size_t i = 0; i < count; ++i) std::from_chars(&text[8 * i], &text[8 * (i + 1)], words.at(i), 16);
+  const auto bytes = std::bit_cast<std::array<std::uint8_t, 16>>(words);
+  return IpAddress::from_bytes(std::span(bytes).first(count == 1 ? 4 : 16));
+}
 
 }  // namespace
 
@@ -33,6 +49,22 @@ std::optional<std::vector<Interface>> list_interfaces() {
                           .loopback = (entry->ifa_flags & IFF_LOOPBACK) != 0});
   }
   return interfaces;
+}
+
+std::vector<IpAddress> listeners_on(std::uint16_t port, bool udp) {
+  std::vector<IpAddress> found;
+  for (const auto* family : {"", "6"}) {
+    std::ifstream table(fmt::format("/proc/self/net/{}{}", udp ? "udp" : "tcp", family));
+    std::string line;
+    std::getline(table, line);  // the heading
+    while (std::getline(table, line)) {
+      std::array<std::string, 4> fields;  // a number, the local and the remote ADDRESS:PORT, and the state
+      std::istringstream(line) >> fields[0] >> fields[1] >> fields[2] >> fields[3];
+      if (!udp && fields[3] != "0A") break;  // the listeners come first, and the connections may be many
+      if (fields[1].ends_with(fmt::format(":{:04X}", port))) found.push_back(address_in_table(fields[1]));
+    }
+  }
+  return found;
 }
 
 std::string network_identity() {

@@ -41,6 +41,10 @@ std::optional<std::vector<Interface>> list_interfaces() {
   return interfaces;
 }
 
+std::vector<IpAddress> listeners_on(std::uint16_t /*port*/, bool /*udp*/) {
+  return {};
+}
+
 std::string network_identity() {
   const auto machine = win32::registry_text(HKEY_LOCAL_MACHINE, R"(Software\Microsoft\Cryptography)", "MachineGuid");
   // Cloned machines can share a MachineGuid, so the boot time is added. IP addresses change too often to be used.

@@ -75,7 +75,9 @@ Problem exec_in_place(std::vector<std::string> command, std::span<const std::uin
   execve(words.front(), words.data(), variables.data());
   const auto error = last_error();
   for (const auto descriptor : descriptors) set_inheritable(descriptor, false);
-  return {.what = fmt::format("cannot run {}: {}", command.front(), error.text()), .fix = "Install it again."};
+  return {.what = fmt::format("cannot run {}: {}", command.front(), error.text()),
+          .fix = error.kind() == Error::Kind::exhausted ? "Raise this process's limits on descriptors and memory."
+                                                        : "Install it again."};
 }
 
 std::optional<InheritedState> take_inherited_state() {

@@ -44,13 +44,15 @@ Server::Server(route::SharedState& shared, std::unique_ptr<route::RouteTable> ta
             if (!task_ || !task_->handles(how)) stop();
           },
           [this] { reloader_.request([](const auto& /*logged*/) {}); },
-          [this] { upgrader_.request({}, [](const Problem& /*logged*/) {}); }),
+          [this] { upgrader_.request({}, false, [](const Problem& /*logged*/) {}); }),
       admin_(
           loop_, [this] { return info(); }, [this](bool refresh) { return take_snapshot(refresh); }, commands(),
           inherited_admin_socket(inheritance_.get())) {}
 
 std::expected<void, Server::Failure> Server::run() {
-  table_->start_searches([this](const Problem& found) { on_problem(found); });
+  table_->start_searches([this, upgraded = inheritance_ != nullptr](const Problem& found) {
+    upgraded ? on_problem_with_streams_open(found) : on_problem(found);
+  });
   on_timer();
   loop_.run();
   while (state_ != State::stopped && upgrader_.ready()) {
@@ -94,7 +96,7 @@ void Server::try_listening() {
   state_ = State::waiting;
   timer_.start(kRetryListening);
   // Do not listen while a guest has a fatal problem: in WSL's mirrored mode, the guest needs these same ports.
-  if (std::ranges::any_of(table_->guests(), &discovery::Resolver::fatal)) return;
+  if (!inheritance_ && std::ranges::any_of(table_->guests(), &discovery::Resolver::fatal)) return;
   const auto bound = listen();
   end_inheritance();
   if (bound) return;
@@ -134,7 +136,8 @@ Result<void> Server::listen() {
 
 void Server::start_tunnels(route::Relay& relay) {
   std::function<void(const Problem&)> on_fatal;
-  if (!options_.unattended) {
+  // After an upgrade, a token that is refused must not end the streams of other routes.
+  if (!options_.unattended && !inheritance_) {
     on_fatal = [this](const Problem& found) {
       const bool first = !stopping_;
       const bool refused = std::ranges::all_of(tunnels_.states(), &tunnel::PeerState::refused);
@@ -170,14 +173,17 @@ Result<void> Server::adopt(std::unique_ptr<route::RouteTable>& fresh) {
   if (auto applied = relay_ ? relay_->reconfigure(*fresh) : Result<void>(); !applied) return applied;
   tunnels_.reconfigure(fresh->shared_config());
   table_.swap(fresh);
-  table_->start_searches([this](const Problem& found) {
-    if (std::ranges::any_of(table_->guests(), &discovery::Resolver::needs_our_ports)) {
-      on_problem(found);
-    } else {
-      log::write(log::Level::error, one_line(found));
-    }
-  });
+  table_->start_searches([this](const Problem& found) { on_problem_with_streams_open(found); });
   return {};
+}
+
+// What would end a start does not end a process that has been reloaded or upgraded.
+void Server::on_problem_with_streams_open(const Problem& found) {
+  if (std::ranges::any_of(table_->guests(), &discovery::Resolver::needs_our_ports)) {
+    on_problem(found);
+  } else {
+    log::write(log::Level::error, one_line(found));
+  }
 }
 
 void Server::on_problem(const Problem& found) {

@@ -55,13 +55,15 @@ class Server final : Upgrader::Callbacks {
   void start_task();
   Result<void> adopt(std::unique_ptr<route::RouteTable>& fresh);
   void on_problem(const Problem& found);
+  void on_problem_with_streams_open(const Problem& found);
   void stop();
   void stop_listening();
   void close();
 
-  [[nodiscard]] Result<void> may_upgrade() const override;
+  [[nodiscard]] Result<void> may_upgrade(const Successor& successor) const override;
   std::optional<std::size_t> prepare_to_save() override;
   Handover save() override;
+  void announce_upgrade() override { tunnels_.announce_upgrade(); }
   void restore_before_listening(route::Relay& relay);
   void restore_streams(route::Relay& relay);
   void end_inheritance();
@@ -78,9 +80,9 @@ class Server final : Upgrader::Callbacks {
   std::unique_ptr<route::RouteTable> table_;
   TunnelManager& tunnels_;
   Options options_;
-  std::unique_ptr<Inheritance> inheritance_;  // until the streams have been restored
-  std::optional<admin::Done> upgraded_;       // the result of the upgrade that started this program
-  std::optional<log::Level> log_level_;       // as `log-level` has set it
+  std::unique_ptr<Inheritance> inheritance_;     // until the streams have been restored
+  std::optional<Result<admin::Done>> upgraded_;  // the result of the upgrade that started this program
+  std::optional<log::Level> log_level_;          // as `log-level` has set it
   std::size_t free_descriptors_ = 0;
   State state_ = State::resolving;
   bool stopping_ = false;  // false: the server listens again after it has drained

@@ -9,9 +9,9 @@ namespace {
 
 using Reply = net::LocalServer::Reply;
 
-std::vector<std::string> words_of(const std::string& json) {
+std::vector<std::string> words_of(const Json& list) {
   std::vector<std::string> words;
-  for (const auto& word : parse_json(json)) {
+  for (const auto& word : list) {
     if (word.is_string()) words.push_back(text_of(word));
   }
   return words;
@@ -39,14 +39,21 @@ admin::AdminServer::Commands Server::commands() {
       {"upgrade",
        [this](const std::string& command, const Reply& reply) {
          upgraded_.reset();
-         upgrader_.request(words_of(command), [reply](const Problem& found) {
+         const auto list = parse_json(command);
+         const bool force = std::ranges::any_of(list, [](const Json& each) { return member(each, "force") == true; });
+         upgrader_.request(words_of(list), force, [reply](const Problem& found) {
            reply(admin::encode_outcome(Result<std::string>(std::unexpected(found))));
          });
        }},
       {"upgraded",
        [this](const std::string& /*none*/, const Reply& reply) {
-         reply(admin::encode_outcome(upgraded_ ? Result<admin::Done>(*upgraded_)
-                                               : problem("it has not been upgraded", "See its log.")));
+         reply(admin::encode_outcome(upgraded_.value_or(problem("it has not been upgraded", "See its log."))));
+       }},
+      {"at-risk",
+       [this](const std::string& /*none*/, const Reply& reply) {
+         const auto lines = upgrader_.streams_at_risk();
+         reply(lines ? json_text(Json{{"streams", *lines}})
+                     : admin::encode_outcome(Result<std::string>(std::unexpected(lines.error()))));
        }},
       {"streams",
        [this](const std::string& before, const Reply& reply) {

@@ -1,10 +1,11 @@
 // The part of Server that gathers its state for an upgrade, and takes that state over in the next program.
+#include "proxy/base/text.hpp"
 #include "proxy/event/poller.hpp"
 #include "proxy/server/server.hpp"
 
 namespace towline::server {
 
-Result<void> Server::may_upgrade() const {
+Result<void> Server::may_upgrade(const Successor& successor) const {
   if (!os::can_exec_in_place()) {
     return problem("on Windows, a process cannot hand its streams to a new program",
                    "Restart it. For a service, run `towline service install` again with the new towline.exe.");
@@ -12,7 +13,7 @@ Result<void> Server::may_upgrade() const {
   if (options_.make_task) return problem("`bootstrap` would run its command a second time", "Restart it as `forward`.");
   if (stopping_) return problem("towline is stopping", "Start it again.");
   if (state_ != State::listening) return problem("towline does not listen yet", "It has no streams, so restart it.");
-  return {};
+  return successor.keys ? tunnels_.check_keys_stay(*successor.keys) : Result<void>();
 }
 
 std::optional<std::size_t> Server::prepare_to_save() {
@@ -90,15 +91,21 @@ void Server::restore_streams(route::Relay& relay) {
       std::ranges::count(handover.relay.flows.open, false, [](const auto& flow) { return flow.info.one_way; });
   carried += relay.flows().listed().size();
   const auto lost = handover.relay.streams.size() + static_cast<std::size_t>(flows) - carried;
-  auto& done = upgraded_.emplace();
+  admin::Done done;
   done.text = fmt::format("upgraded from {} to {}: {} {} carried, and {} could not be", handover.version,
                           options_.version, carried, carried == 1 ? "stream" : "streams", lost);
   log::info("{}", done.text);
-  if (lost == 0) return;
-  done.warning = {.what = fmt::format("{} {} cut", lost, lost == 1 ? "stream is" : "streams are"),
-                  .fix =
-                      "A kube: port-forward cannot be carried, nor a tunnelled stream that could not resume, nor a "
-                      "client that is held for a port which is gone, nor a UDP flow whose route has changed."};
+  if (lost > 0) {
+    done.warning = {.what = fmt::format("{} {} cut", lost, lost == 1 ? "stream is" : "streams are"),
+                    .fix = "Their clients have to connect again."};
+  }
+  upgraded_.emplace(done);
+  for (const auto& missed : listeners_.missed()) {
+    const Problem found{.what = fmt::format("{}; but it {}", done.text, missed.what),
+                        .fix = missed.fix + "\nThen upgrade again."};
+    log::write(log::Level::error, one_line(found));
+    upgraded_.emplace(std::unexpected(found));
+  }
 }
 
 }  // namespace towline::server

@@ -54,23 +54,49 @@ Result<std::unique_ptr<TunnelManager>> TunnelManager::prepare(event::Loop& loop,
   return self;
 }
 
-Result<void> TunnelManager::check(const config::Config& config, const std::filesystem::path& directory,
-                                  const std::vector<tunnel::GatewayBinding>& bindings) {
+Result<Successor::Keys> TunnelManager::check(const config::Config& config, const std::filesystem::path& directory,
+                                             const std::vector<tunnel::GatewayBinding>& bindings) {
   bool writes = std::ranges::any_of(bindings, &tunnel::GatewayBinding::changed);
-  std::vector<std::string> keys;
-  keys.reserve(bindings.size() + 1);
-  for (const auto& binding : bindings) keys.push_back(binding.enrolment.private_key);
+  Successor::Keys keys;
+  for (const auto& binding : bindings) {
+    auto& own = keys[binding.enrolment.file_name()] = binding.enrolment.previous_keys;
+    own.push_back(binding.enrolment.private_key);
+  }
   if (config.gateway) {
     const auto registry = tunnel::read_registry(directory);
     if (!registry) return std::unexpected(registry.error());
     const auto& present = *registry;
-    if (present) keys.push_back(present->private_key);
+    auto& own = keys[path_text(tunnel::registry_path({}))];
+    if (present) own.push_back(present->private_key);
     writes = writes || !present;
   }
-  for (const auto& key : keys) {
-    if (const auto identity = tls::Identity::load(key); !identity) return std::unexpected(identity.error());
+  for (auto& [file, own] : keys) {
+    for (auto& key : own) {
+      const auto identity = tls::Identity::load(key);
+      if (!identity) return std::unexpected(identity.error());
+      key = tls::to_hex(tls::view(identity->fingerprint()));  // the private key must not leave this function
+    }
   }
-  return writes ? tunnel::check_writable(directory) : Result<void>();
+  std::error_code ignored;
+  const bool existed = std::filesystem::exists(std::filesystem::symlink_status(directory, ignored));
+  const auto writable = writes ? tunnel::check_writable(directory) : Result<void>();
+  if (writes && !existed) std::filesystem::remove(directory, ignored);
+  if (!writable) return std::unexpected(writable.error());
+  return keys;
+}
+
+Result<void> TunnelManager::check_keys_stay(const Successor::Keys& next) const {
+  std::map<std::string, tls::Digest> in_use;
+  if (gateway_) in_use[path_text(tunnel::registry_path({}))] = gateway_->key();
+  for (const auto& agent : agents_) in_use[agent.state_file()] = agent.key();
+  for (const auto& [file, key] : in_use) {
+    const auto found = next.find(file);
+    if (found == next.end() || std::ranges::count(found->second, tls::to_hex(tls::view(key))) > 0) continue;
+    return problem(fmt::format("the key in use is no longer in {}, so the tunnel would break",
+                               path_text(directory_ / to_path(file))),
+                   "Restore that file. Without it, restart towline, and join with new tokens.");
+  }
+  return {};
 }
 
 std::size_t TunnelManager::descriptors(std::size_t free) const {
@@ -141,6 +167,11 @@ tunnel::SavedTunnels TunnelManager::save() {
     if (auto saved = agent.save()) all.agents.push_back(std::move(*saved));
   }
   return all;
+}
+
+void TunnelManager::announce_upgrade() {
+  if (gateway_) gateway_->announce_upgrade();
+  for (auto& agent : agents_) agent.announce_upgrade();
 }
 
 void TunnelManager::restore(const tunnel::SavedTunnels& saved, net::RestoredSockets& sockets) {

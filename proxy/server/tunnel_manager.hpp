@@ -1,5 +1,6 @@
 #pragma once
 
+#include "proxy/server/successor.hpp"
 #include "proxy/tunnel/agent/agent.hpp"
 #include "proxy/tunnel/gateway/gateway.hpp"
 
@@ -13,9 +14,9 @@ class TunnelManager {
                                                         const std::shared_ptr<const config::Config>& config,
                                                         const std::filesystem::path& directory,
                                                         std::vector<tunnel::GatewayBinding> bindings);
-  // Fails where prepare() would, but changes no state.
-  static Result<void> check(const config::Config& config, const std::filesystem::path& directory,
-                            const std::vector<tunnel::GatewayBinding>& bindings);
+  // Fails where prepare() would, but changes no state. Returns the keys that it would use.
+  static Result<Successor::Keys> check(const config::Config& config, const std::filesystem::path& directory,
+                                       const std::vector<tunnel::GatewayBinding>& bindings);
 
   [[nodiscard]] discovery::Providers::MakeForAgent providers() { return tunnel::Gateway::providers(gateway_.get()); }
   // How many of the `free` descriptors to reserve for pending links, idle links and replay buffer pipes. The one link
@@ -33,7 +34,10 @@ class TunnelManager {
   // Resets all streams and closes all links. listen() and start() may be called again afterwards.
   void close();
   [[nodiscard]] std::size_t memory_held() const;
+  // Fails if the next program would have another key than this one, which the peers would not know.
+  [[nodiscard]] Result<void> check_keys_stay(const Successor::Keys& next) const;
   tunnel::SavedTunnels save();
+  void announce_upgrade();
   // Call it after start(). It adds the sockets of the restored streams to `sockets`.
   void restore(const tunnel::SavedTunnels& saved, net::RestoredSockets& sockets);
   tunnel::Sightings sightings() { return gateway_ ? gateway_->sightings() : tunnel::Sightings(); }

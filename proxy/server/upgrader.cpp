@@ -1,5 +1,6 @@
 #include "proxy/server/upgrader.hpp"
 
+#include "proxy/admin/instances.hpp"
 #include "proxy/base/encoding.hpp"
 #include "proxy/base/text.hpp"
 #include "proxy/server/upgrade_check.hpp"
@@ -12,7 +13,7 @@ constexpr std::size_t kCopiesOfHandover = 3;
 
 Problem logged_as_unchanged(const Problem& found) {
   log::at(log::Level::error, "the upgrade has changed nothing: {}", one_line(found));
-  return {.what = found.what, .fix = found.fix + "\nNothing was changed."};
+  return {.what = found.what, .fix = found.fix + admin::kUnchanged};
 }
 
 }  // namespace
@@ -28,14 +29,15 @@ Upgrader::Upgrader(event::Loop& loop, net::ListenerRegistry& listeners, std::vec
   own_command_.insert(own_command_.begin(), path_text(os::started_as()));
 }
 
-void Upgrader::request(std::vector<std::string> command, Failed failed) {
+void Upgrader::request(std::vector<std::string> command, bool force, Failed failed) {
   if (!command_.empty()) {
     failed(logged_as_unchanged({.what = "another upgrade is under way", .fix = "Try again in a moment."}));
     return;
   }
   failed_ = std::move(failed);
+  force_ = force;
   command_ = command.empty() ? own_command_ : std::move(command);
-  if (const auto possible = owner_.may_upgrade(); !possible) {
+  if (const auto possible = owner_.may_upgrade({}); !possible) {
     fail(possible.error());
     return;
   }
@@ -49,12 +51,13 @@ std::string Upgrader::stamps() const {
   return os::file_stamp(to_path(command_.front())) + "\n" + os::file_stamp(to_path(file_));
 }
 
-void Upgrader::on_answer(const Result<std::vector<net::ListenerRegistry::Request>>& answer) {
+void Upgrader::on_answer(const Result<Successor>& answer) {
   if (!answer) {
     fail(answer.error());
     return;
   }
-  if (const auto possible = listeners_.try_for_upgrade(*answer); !possible) {
+  successor_ = *answer;
+  if (const auto possible = listeners_.try_for_upgrade(successor_.listeners); !possible) {
     fail(possible.error());
     return;
   }
@@ -63,20 +66,34 @@ void Upgrader::on_answer(const Result<std::vector<net::ListenerRegistry::Request
   timer_.start(Duration{1});
 }
 
+Result<std::size_t> Upgrader::make_room_to_save() {
+  const auto size = owner_.prepare_to_save();
+  if (size && memory::allocate_payload(kCopiesOfHandover * *size)) return *size;
+  return problem("there is no memory to save the streams' state", "Raise this process's limit.");
+}
+
+Result<std::vector<std::string>> Upgrader::streams_at_risk() {
+  if (const auto possible = owner_.may_upgrade({}); !possible) return std::unexpected(possible.error());
+  if (const auto size = make_room_to_save(); !size) return std::unexpected(size.error());
+  return streams_cut(owner_.save(), {});
+}
+
 void Upgrader::hand_over(const event::StopSignals& signals) {
   fail(try_hand_over(signals));
 }
 
 Problem Upgrader::try_hand_over(const event::StopSignals& signals) {
-  if (const auto possible = owner_.may_upgrade(); !possible) return possible.error();
+  if (const auto possible = owner_.may_upgrade(successor_); !possible) return possible.error();
   if (stamps() != checked_stamps_)
     return {.what = "the program or its configuration changed while it was being checked", .fix = "Try again."};
-  const auto size = owner_.prepare_to_save();
-  if (!size || !memory::allocate_payload(kCopiesOfHandover * *size))
-    return {.what = "there is no memory to save the streams' state", .fix = "Raise this process's limit."};
+  const auto size = make_room_to_save();
+  if (!size) return size.error();
+  const auto handover = owner_.save();
+  if (const auto cut = streams_cut(handover, successor_); !cut.empty() && !force_)
+    return admin::would_cut("the upgrade", cut);
   log::info("upgrading to {}", command_.front());
   log::flush();
-  const auto handover = owner_.save();
+  owner_.announce_upgrade();
   Problem failure;
   signals.pass_on([&] { failure = os::exec_in_place(command_, handover.descriptors(), handover.encode(*size)); });
   return failure;

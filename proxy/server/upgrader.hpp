@@ -4,7 +4,7 @@
 #include "proxy/event/timer.hpp"
 #include "proxy/event/work.hpp"
 #include "proxy/net/listener_registry.hpp"
-#include "proxy/server/handover.hpp"
+#include "proxy/server/successor.hpp"
 
 namespace towline::server {
 
@@ -17,11 +17,13 @@ class Upgrader {
 
   class Callbacks {
    public:
-    // Why the process cannot be upgraded now, if it cannot.
-    [[nodiscard]] virtual Result<void> may_upgrade() const = 0;
+    // Why the process cannot become `successor` now, if it cannot.
+    [[nodiscard]] virtual Result<void> may_upgrade(const Successor& successor) const = 0;
     // Returns about how large the handover will be, or nullopt when out of memory.
     virtual std::optional<std::size_t> prepare_to_save() = 0;
+    // Nobody else notices this. announce_upgrade() then tells the peers of the tunnels.
     virtual Handover save() = 0;
+    virtual void announce_upgrade() = 0;
 
    protected:
     ~Callbacks() = default;
@@ -31,8 +33,11 @@ class Upgrader {
   Upgrader(event::Loop& loop, net::ListenerRegistry& listeners, std::vector<std::string> arguments, std::string file,
            Callbacks& owner);
 
-  // `command` is the program and its arguments. If it is empty, they stay as they are.
-  void request(std::vector<std::string> command, Failed failed);
+  // `command` is the program and its arguments. If it is empty, they stay as they are. Only with `force` may
+  // streams be cut.
+  void request(std::vector<std::string> command, bool force, Failed failed);
+  // The streams that an upgrade would cut now, whatever the next configuration.
+  Result<std::vector<std::string>> streams_at_risk();
   // Whether this has stopped the loop.
   [[nodiscard]] bool ready() const { return blocked_ && !timer_.running(); }
   // Returns only on failure, and then the loop can run again.
@@ -40,7 +45,8 @@ class Upgrader {
 
  private:
   [[nodiscard]] std::string stamps() const;
-  void on_answer(const Result<std::vector<net::ListenerRegistry::Request>>& answer);
+  void on_answer(const Result<Successor>& answer);
+  Result<std::size_t> make_room_to_save();
   Problem try_hand_over(const event::StopSignals& signals);
   void fail(const Problem& found);
 
@@ -49,6 +55,8 @@ class Upgrader {
   std::string file_;
   Callbacks& owner_;
   std::vector<std::string> command_;  // empty unless an upgrade is under way
+  bool force_ = false;
+  Successor successor_;
   std::string checked_stamps_;
   Failed failed_;
   std::optional<os::BlockedSignals> blocked_;

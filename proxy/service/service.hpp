@@ -29,6 +29,7 @@ struct ServiceSpec {
   std::vector<tunnel::GatewayBinding> bindings;
   kube::Kubeconfig kubeconfig;  // has no files if the service needs no kubeconfig
   bool public_networks = false;
+  bool force = false;  // streams of the running service may be cut
 };
 
 std::filesystem::path service_state_directory(const std::string& name, const config::Config& config);

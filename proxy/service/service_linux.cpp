@@ -112,34 +112,37 @@ bool systemd_runs() {
   return present("/run/systemd/system");
 }
 
-// The service's process, if it works and can become what the unit `text` describes without a restart.
-std::optional<admin::Instance> upgradable_process(const std::string& name, const std::string& text) {
-  // The packages' unit is in the second place, and counts until `service install` writes one of that name.
-  const auto unit = present(unit_path(name)) ? unit_path(name) : "/usr/lib/systemd/system" / unit_path(name).filename();
-  if (!has_same_environment(read_text_file(unit).value_or(""), text)) return std::nullopt;
-  // Another unit, or another user, may run a towline of the same name.
-  const auto shown = tool_output({"systemctl", "show", "--property=MainPID", "--value", unit.filename().native()}, "");
+// The service's process, if it answers. Another unit, or another user, may run a towline of the same name.
+std::optional<admin::Instance> main_process(const std::string& name) {
+  const auto shown = tool_output({"systemctl", "show", "--property=MainPID", "--value", name + ".service"}, "");
   const auto main_pid = parse_number(trim(shown.value_or("")));
   for (const auto& each : admin::find_instances(name)) {
-    if (each.answer && each.address.pid == main_pid && admin::can_hand_over(each) &&
-        each.info.readiness.state == admin::Readiness::State::ready)
-      return each;
+    if (each.answer && each.address.pid == main_pid) return each;
   }
   return std::nullopt;
 }
 
-InstallStep upgrade_step(const admin::Instance& running, const std::vector<std::string>& command) {
+// Whether the process works, and can become what the unit `text` describes without a restart.
+bool is_upgradable(const admin::Instance& running, const std::string& name, const std::string& text) {
+  // The packages' unit is in the second place, and counts until `service install` writes one of that name.
+  const auto unit = present(unit_path(name)) ? unit_path(name) : "/usr/lib/systemd/system" / unit_path(name).filename();
+  return has_same_environment(read_text_file(unit).value_or(""), text) &&
+         running.info.readiness.state == admin::Readiness::State::ready;
+}
+
+InstallStep upgrade_step(const admin::Instance& running, const std::vector<std::string>& command, bool force) {
   return {.description = fmt::format("upgrade process {} in place, with its streams", running.address.pid),
           .action = [=]() -> Result<void> {
-            const auto done = admin::upgrade_instance(running, command);
+            const auto done = admin::upgrade_instance(running, command, force);
             if (done) {
               os::write_output(os::Output::out, fmt::format("  {}\n", printable(done->text)));
               return {};
             }
-            return problem(
-                fmt::format("the service is installed, but its process runs on as before: {}", done.error().what),
-                fmt::format("{}\nMend that and install it again, or run `systemctl restart {}`.",
-                            split(done.error().fix, '\n').front(), running.address.name));
+            const auto& [what, fix] = done.error();
+            if (!fix.ends_with(admin::kUnchanged)) return problem(what, fix);
+            return problem(fmt::format("the service is installed, but its process runs on as before: {}", what),
+                           fmt::format("{}\nMend that and install it again, or run `systemctl restart {}`.",
+                                       fix.substr(0, fix.rfind('\n')), running.address.name));
           }};
 }
 
@@ -202,12 +205,18 @@ Result<InstallPlan> plan_install(const ServiceSpec& spec) {
   plan_keys(plan, spec);
   const auto unit = spec.name + ".service";
   const auto text = systemd_unit(spec.name, command, spec.config);
-  const auto running = upgradable_process(spec.name, text);
+  const auto running = main_process(spec.name);
+  const bool upgrades = running && is_upgradable(*running, spec.name, text);
+  if (running && !spec.force && !plan.obstacle) {
+    const auto harmless = upgrades ? admin::check_upgrade(*running) : admin::check_restart(*running);
+    if (!harmless) plan.obstacle = harmless.error();
+  }
   plan.steps.push_back(write_step(unit_path(spec.name), text));
   plan.steps.push_back(systemctl({"daemon-reload"}));
   plan.steps.push_back(systemctl({"enable", unit}));
   // Ignore a failed restart: await_service() then reports the cause, which systemctl does not.
-  plan.steps.push_back(running ? upgrade_step(*running, command) : ignoring_failure(systemctl({"restart", unit})));
+  plan.steps.push_back(running && upgrades ? upgrade_step(*running, command, spec.force)
+                                           : ignoring_failure(systemctl({"restart", unit})));
   plan.await_service = [name = spec.name, unit] {
     return await_service(name, [&] { return state_without_process(unit); });
   };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "proxy/admin/instances.hpp"
 #include "proxy/base/encoding.hpp"
 #include "proxy/base/json.hpp"
 #include "proxy/base/text.hpp"
@@ -219,6 +220,10 @@ Result<InstallPlan> plan_install(const ServiceSpec& spec) {
     plan.steps.push_back(logon_program::start_step(program, command));
   }
   plan.await_service = [name = spec.name] { return await_service(name, [] { return std::nullopt; }); };
+  for (const auto& running : admin::find_instances(spec.name)) {
+    if (spec.force || plan.obstacle || !running.info.is_service) continue;
+    if (const auto harmless = admin::check_restart(running); !harmless) plan.obstacle = harmless.error();
+  }
   refuse_foreign_service(plan, spec.name);
   return plan;
 }

@@ -146,6 +146,26 @@ def test_a_repeated_install_upgrades_in_place_and_list_shows_the_service(machine
     assert json.loads(machine.must("towline service list --json"))["services"][0]["state"] == "stopped"
 
 
+@pytest.mark.parametrize("how", ["the upgrade", "this needs a restart, which"])
+def test_install_cuts_a_stream_only_by_force(machine, echo, how):
+    target, unit = echo(), "/etc/systemd/system/towline-gateway.service"
+    assert install(machine, "gateway", GATEWAY + ROUTE % (6443, "agent", "30s") + 'resume = "0s"\n').returncode == 0
+    machine.must("towline invite office --address 127.0.0.1 > /etc/token")
+    assert install_agent(machine, target.label).returncode == 0
+    # Without a tunnel it loses its state directory, which needs a restart.
+    command = "gateway --listen 127.0.0.1:7443" if how == "the upgrade" else f"forward {target.label}"
+    line = f"towline service install --name gateway %s -- {command} --bind 127.0.0.1 -p 6443"
+    before = machine.must(f"cat {unit}")
+    with connect(FRONT) as client:
+        assert greeting(client) == b"a"
+        result = machine.run(line % "")
+        assert (result.returncode, result.stdout) == (1, "") and f"{how} would cut 1 stream" in result.stderr
+        assert "from %s:%d to port 6443" % client.getsockname() in result.stderr
+        assert echoes(client) and machine.must(f"cat {unit}") == before
+        machine.must(line % "--force")
+        assert read_to_end(client) == (b"", "reset") and is_served(b"a")
+
+
 def test_install_leaves_another_units_towline_of_the_same_name_alone(machine, echo):
     line = "towline service install -- forward %s --bind 127.0.0.1 --drain 0s -p 6443"
     machine.must(line % echo(b"a").label + " && systemctl stop towline")

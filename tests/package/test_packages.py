@@ -11,7 +11,7 @@ import pytest
 from cluster import CONTROLLER, HOST, Cluster
 from machine import Machine
 from node import IMAGE, start_node
-from support.echo import greeting
+from support.echo import echoes, greeting
 from support.hardening import missing_protections
 from support.needs import need_programs, need_root
 from support.towline import ROOT
@@ -73,11 +73,10 @@ def test_the_deb_has_its_manual_and_the_unit_of_service_install(machine):
         re.findall(r"(?m)^(?!State)\w+=.*", unit.replace(" --state-dir /var/lib/towline", ""))
 
 
-def test_an_upgrade_of_the_deb_from_0_1_0_restarts_it(machine, echo, released):
-    """The older package is this one, with the program, the version and the unit of 0.1.0."""
+def test_the_deb_upgrades_the_last_release_and_cuts_no_stream(machine, echo, released):
+    """The older package is this one, with the program and the version of the last release."""
     machine.write("/root/released", released[0].read_bytes())
-    machine.must("dpkg-deb -R new.deb old; sed -i 's/^Version:.*/Version: 0.1.0/' old/DEBIAN/control\n"
-                 "sed -i '/^ProtectProc/a ProcSubset=pid' old/lib/systemd/system/towline.service\n"
+    machine.must("dpkg-deb -R new.deb old; sed -i 's/^Version:.*/Version: 0.2.0/' old/DEBIAN/control\n"
                  "cp released old/usr/bin/towline; dpkg-deb -Znone -b old old.deb; dpkg -i old.deb")
     route = '[[route]]\nbind = "127.0.0.1"\nports = %d\nto = "%s"\n'
     machine.write("/etc/towline/towline.toml", f'drain = "0s"\n[gateway]\n{route % (6443, "agent")}'
@@ -91,9 +90,15 @@ def test_an_upgrade_of_the_deb_from_0_1_0_restarts_it(machine, echo, released):
             return greeting(tunnelled) + greeting(direct)
 
     before = machine.unit("towline")["MainPID"]
-    assert greetings() == b"aa"
-    machine.must("dpkg -i new.deb")
-    assert machine.unit("towline")["MainPID"] not in ("0", before) and greetings() == b"aa"
+    with connect(("127.0.0.1", 6443)) as client:
+        assert greeting(client) == b"a"
+        machine.must("dpkg -i new.deb")
+        assert machine.unit("towline")["MainPID"] == before and echoes(client) and greetings() == b"aa"
+    machine.must("""sed -i '/^to = "agent"/a resume = "0s"' /etc/towline/towline.toml; systemctl reload towline""")
+    with connect(("127.0.0.1", 6443)) as client:
+        assert greeting(client) == b"a"
+        result = machine.run("dpkg -i new.deb")
+        assert result.returncode == 0 and "would cut 1 stream" in result.stderr and echoes(client)
     machine.must(f"sed -i s/{first.label}/{echo(b'b').label}/ /etc/towline/towline.toml; systemctl reload towline\n"
                  "systemctl restart towline-agent")
     assert greetings() == b"ab"
@@ -135,7 +140,7 @@ def test_a_newer_deb_leaves_a_real_watch_and_exec_uncut(tmp_path, cleanup):
     assert (watch.poll(), session.poll()) == (None, None) and streams() == before
 
     host.must("echo nonsense >> /etc/towline/towline.toml")
-    assert "still runs the previous towline" in host.run("dpkg -i newer.deb").stderr and streams() == before
+    assert "upgrade of the service is not complete" in host.run("dpkg -i newer.deb").stderr and streams() == before
 
 
 @pytest.mark.timeout(400)

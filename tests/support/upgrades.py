@@ -14,13 +14,20 @@ from support.towline import run
 BLOCK = random.Random(0).randbytes(1 << 18)
 
 
-def try_upgrade(process):
-    return run("upgrade", "--name", process.pid)
+def try_upgrade(process, *flags):
+    return run("upgrade", "--name", process.pid, *flags)
 
 
-def upgrade(process):
+def refusal(process, *flags):
+    """Returns why the upgrade has changed nothing."""
+    result = try_upgrade(process, *flags)
+    assert (result.returncode, result.stdout) == (1, "") and result.stderr.endswith("Nothing was changed.\n"), result
+    return result.stderr
+
+
+def upgrade(process, *flags):
     """Returns how many streams were carried, and how many could not be."""
-    result = try_upgrade(process)
+    result = try_upgrade(process, *flags)
     assert result.returncode == 0, result.stderr
     counts = re.fullmatch(r"upgraded from \S+ to \S+: (\d+) streams? carried, and (\d+) could not be\n", result.stdout)
     assert (result.stderr == "") == (counts[2] == "0")

@@ -170,7 +170,11 @@ def test_installing_again_replaces_it_and_odd_paths_stay_whole(service, server, 
     service.ok("install", "--", "run", folder / "a b.toml", "--drain=0s", program=program)
     shutil.rmtree(folder)
     service.wait_log(f"{new[0]}:{new[1]} -> ")
-    exchange(new, listener)
+    client, target = exchange(new, listener)
+    refused = service.command("install", "--", *arguments)
+    assert refused.returncode == 1 and "a restart, which would cut 1 stream" in refused.stderr
+    send_and_end(target, b"reply")
+    assert read_to_end(client) == (b"reply", "fin")
     with pytest.raises(ConnectionRefusedError):
         connect(old)
     service.ok("uninstall", program=service.homes()[0] / "towline.exe")

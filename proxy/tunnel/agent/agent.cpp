@@ -63,7 +63,7 @@ std::optional<SavedAgent> Agent::save() {
   return SavedAgent{.enrolment = binding_.enrolment.file_name(),
                     .process = login_.process,
                     .session_id = session_id_,
-                    .session = save_session(),
+                    .session = session()->save(),
                     .first_hop = resolver_.save()};
 }
 
@@ -178,7 +178,6 @@ void Agent::on_answer(const Endpoint& to, LinkDialer::Outcome outcome) {
     on_refusal({.what = "it is towline 0.1.0, which is too old for this agent", .fix = "Upgrade the gateway."}, false);
   } else if (const auto* goodbye = std::get_if<Goodbye>(&outcome->frame);
              goodbye != nullptr && goodbye->cause == Goodbye::not_enrolled) {
-    end_session("it has refused this agent");
     on_not_enrolled({.what = "it refuses this agent: " + goodbye->reason, .fix = invite_again});
   } else if (goodbye == nullptr || previous_in_use_ || !try_previous_key()) {
     retry(goodbye != nullptr ? goodbye->reason : "it did not answer the login");
@@ -246,7 +245,8 @@ bool Agent::try_previous_key() {
 
 void Agent::on_not_enrolled(const Problem& refusal) {
   if (!previous_in_use_) token_refusal_ = refusal;
-  if (try_previous_key()) return;
+  if (try_previous_key()) return;  // the session may go on with that key
+  end_session("it has refused this agent");
   if (const auto first = std::exchange(token_refusal_, std::nullopt)) {
     refused_ = true;
     on_refusal(*first, true);

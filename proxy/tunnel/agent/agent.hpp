@@ -31,6 +31,8 @@ class Agent final : public SessionDriver, AgentSession::Requests {
   // Does nothing if `saved` is for another gateway.
   void restore(const SavedAgent& saved, net::RestoredSockets& sockets);
 
+  [[nodiscard]] std::string state_file() const { return binding_.enrolment.file_name(); }
+  [[nodiscard]] const tls::Digest& key() const { return identity_.fingerprint(); }
   [[nodiscard]] bool fatal() const { return fatal_; }
   [[nodiscard]] PeerState state() const;
 

@@ -164,11 +164,11 @@ void RegistryWatcher::finish(const Result<AgentRegistry>& found, const std::vect
   const auto last_error = found ? "" : one_line(found.error());
   if (std::exchange(last_error_, last_error) != last_error && !found)
     error_log_.write(log::Level::error, last_error + " Until then, the agents stay as they were.");
-  if (found && *found != registry_) {
-    registry_ = *found;
-    on_change_();
-  }
+  const bool changed = found && *found != registry_;
+  if (changed) registry_ = *found;
+  // The logins come first, so that an agent which has replaced its own key is not cut off for its old one.
   for (const auto& request : requests) request.done(judge(request));
+  if (changed) on_change_();
   if (!requests_.empty()) work();
 }
 

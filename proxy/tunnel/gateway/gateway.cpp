@@ -196,6 +196,7 @@ void Gateway::admit(GatewayListener::AcceptedLink link, const tls::Digest& key, 
     link.framed.close_gracefully();
     return;
   }
+  if (!agent_called(*verdict, key).follow_key(key, login)) disconnect(*verdict);
   agent_called(*verdict, key).log_in(std::move(link), login, welcome_);
 }
 
@@ -233,6 +234,10 @@ std::vector<SavedRemoteAgent> Gateway::save() {
   return all;
 }
 
+void Gateway::announce_upgrade() {
+  for (auto& [name, agent] : agents_) agent->announce_upgrade();
+}
+
 void Gateway::restore(const std::vector<SavedRemoteAgent>& saved, net::RestoredSockets& sockets) {
   for (const auto& agent : saved) {
     const auto* member = registry_.find(agent.key);
@@ -251,12 +256,15 @@ void Gateway::disconnect_revoked() {
   for (auto next = agents_.begin(); next != agents_.end();) {
     const auto entry = next++;
     const auto* member = registry_.find(entry->second->key());
-    if (member != nullptr && member->name == entry->first) continue;
-    const auto cut = agents_.extract(entry);
-    log::info("agent {}: its key has been revoked or replaced; cutting its {} streams", cut.key(),
-              cut.mapped()->streams());
-    cut.mapped()->say_goodbye({.cause = Goodbye::not_enrolled, .reason = "this agent's key has been revoked"});
+    if (member == nullptr || member->name != entry->first) disconnect(entry->first);
   }
+}
+
+void Gateway::disconnect(const std::string& name) {
+  const auto cut = agents_.extract(name);
+  log::info("agent {}: its key has been revoked or replaced; cutting its {} streams", cut.key(),
+            cut.mapped()->streams());
+  cut.mapped()->say_goodbye({.cause = Goodbye::not_enrolled, .reason = "this agent's key has been revoked"});
 }
 
 }  // namespace towline::tunnel

@@ -24,11 +24,13 @@ class Gateway final : GatewayListener::Callbacks {
   // Closes the port, and resets every stream.
   void close();
   std::vector<SavedRemoteAgent> save();
+  void announce_upgrade();
   // Call it after listen(). The sessions of agents that are no longer enrolled are left out.
   void restore(const std::vector<SavedRemoteAgent>& saved, net::RestoredSockets& sockets);
   const Sightings& sightings() { return sightings_.current(); }
 
   [[nodiscard]] const std::vector<AgentRecord>& members() const { return registry_.members(); }
+  [[nodiscard]] const tls::Digest& key() const { return identity_.fingerprint(); }
   [[nodiscard]] std::size_t streams() const;
   [[nodiscard]] std::size_t memory_held() const;
   // The state of every enrolled agent, connected or not.
@@ -43,6 +45,7 @@ class Gateway final : GatewayListener::Callbacks {
              const RegistryWatcher::Verdict& verdict);
   RemoteAgent& agent_called(const std::string& name, const tls::Digest& key);
   void disconnect_revoked();
+  void disconnect(const std::string& name);
   void update(Sightings& sightings) const;
 
   event::Loop& loop_;

@@ -69,6 +69,11 @@ void RemoteAgent::set_login(const Login& login) {
   std::ranges::sort(login_.udp_ports);
 }
 
+bool RemoteAgent::follow_key(const tls::Digest& key, const Login& login) {
+  if (session() != nullptr && login.process == login_.process) key_ = key;
+  return key_ == key;
+}
+
 void RemoteAgent::log_in(GatewayListener::AcceptedLink link, const Login& login, Welcome welcome) {
   const bool same_process = session() != nullptr && login.process == login_.process;
   set_login(login);  // even the same process may have upgraded, and offer other ports
@@ -113,7 +118,7 @@ std::optional<SavedRemoteAgent> RemoteAgent::save() {
                           .key = key_,
                           .login = login_,
                           .session_id = session_id_,
-                          .session = save_session(),
+                          .session = session()->save(),
                           .address = std::move(address)};
 }
 

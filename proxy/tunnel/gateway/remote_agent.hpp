@@ -16,6 +16,9 @@ class RemoteAgent final : public SessionDriver {
   RemoteAgent(event::Loop& loop, ReplayPool& pool, const std::shared_ptr<const config::Config>& config,
               std::string name, const tls::Digest& key, std::size_t pending_capacity, std::function<void()> on_change);
 
+  // For a login that the registry has admitted under this agent's name. The process that has the session may change its
+  // key, as it does when it is upgraded with a new token. Returns false if another process has a new key.
+  bool follow_key(const tls::Digest& key, const Login& login);
   // Makes `link` the control link. A login from the same agent process keeps the streams; any other resets them.
   void log_in(GatewayListener::AcceptedLink link, const Login& login, Welcome welcome);
   // Tells a connected agent what a reload has changed.

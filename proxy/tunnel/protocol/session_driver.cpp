@@ -53,10 +53,9 @@ void SessionDriver::say_goodbye(const Goodbye& goodbye) {
   end_session(goodbye.reason);
 }
 
-SavedSession SessionDriver::save_session() {
+void SessionDriver::announce_upgrade() {
   send(Upgrading{});
   if (link_) link_.flush();
-  return session_->save();
 }
 
 void SessionDriver::restore_session(std::unique_ptr<Session> session, const SavedSession& saved,

@@ -29,6 +29,8 @@ class SessionDriver : protected Session::Callbacks, net::SocketCallbacks {
   [[nodiscard]] Duration round_trip() const { return online() ? session_->round_trip() : Duration{0}; }
   // Resets every stream, and tells the other end.
   void say_goodbye(const Goodbye& goodbye);
+  // Tells the peer that this end is about to lose its links in an upgrade.
+  void announce_upgrade();
   [[nodiscard]] std::size_t memory_held() const { return session_ ? session_->memory_held() : 0; }
 
  protected:
@@ -38,8 +40,6 @@ class SessionDriver : protected Session::Callbacks, net::SocketCallbacks {
   // Replaces the current session, whose streams are reset.
   void begin_session(std::unique_ptr<Session> session);
   void end_session(const std::string& reason);
-  // Tells the peer that this end upgrades, and returns the session's state. There must be a session.
-  SavedSession save_session();
   // As begin_session(), with the streams from before an upgrade.
   void restore_session(std::unique_ptr<Session> session, const SavedSession& saved, net::RestoredSockets& sockets);
   // Makes `framed` the session's control link, and closes any previous one.

@@ -190,16 +190,6 @@ def test_both_ends_of_a_tunnel_upgrade_at_once(tunnel, server):
     sending.result(PATIENCE)
 
 
-@pytest.mark.parametrize("end", ["gateway", "agent"])
-def test_with_resume_off_a_tunnelled_stream_is_counted_as_lost_and_is_reset(tunnel, server, end):
-    listener = server().listen()
-    pair = tunnel(listener, "--resume=0s")
-    client, target = pair.connect(), listener.accept()
-    assert_round_trip(client, target)
-    assert upgrade(getattr(pair, end)) == (0, 1)
-    assert read_to_end(client) == read_to_end(target) == (b"", "reset")
-
-
 def test_counters_ids_the_uptime_and_the_targets_health_go_on(managed, server):
     up, down, relay = server().listen(), server(), managed()
     relay.write(relay.route(up, down)).start().wait_log("does not answer")
@@ -284,16 +274,6 @@ def test_a_held_client_keeps_its_target_when_the_routes_change_their_names(manag
     relay.write({**beside, "name": "old"}, relay.route(late, name="new", hold="60s"))
     assert upgrade(relay) == (1, 0)
     assert read_to_end(late.listen().accept()) == (HELLO, "fin")
-
-
-def test_a_client_that_is_held_for_a_port_that_goes_is_counted_as_lost(managed, server):
-    relay = managed()
-    relay.write(relay.route(server(), hold="60s")).start()
-    client = relay.connect()
-    wait_for(lambda: streams_of(relay))
-    relay.write(relay.route(server(), ports=free_port(relay.host)))
-    assert upgrade(relay) == (0, 1)
-    assert read_to_end(client) == (b"", "fin")
 
 
 def test_names_that_no_longer_resolve_keep_their_addresses(own_network, gateway, server, tmp_path):

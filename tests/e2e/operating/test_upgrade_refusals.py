@@ -3,12 +3,13 @@
 import os
 import resource
 import shutil
+import socket
 
 import pytest
 from support.echo import echoes, greeting
 from support.sockets import fill, free_port, read_exactly, same, wait_for
-from support.towline import BINARY, run
-from support.upgrades import try_upgrade, upgrade
+from support.towline import BINARY, SANITIZED, run
+from support.upgrades import refusal, try_upgrade, upgrade
 
 INTRODUCTION = """#!/bin/sh\necho '{"towline": "9.0.0", "formats": [%d]}'\n"""
 
@@ -75,6 +76,34 @@ def test_a_bad_file(refuses):
 
 
 @pytest.mark.linux
+def test_a_mistake_that_shows_only_once_a_name_is_resolved(refuses):
+    refuses.relay.write(refuses.relay.route(to="localhost", bind="127.0.0.1"))
+    refuses("leads back to this relay")
+
+
+@pytest.mark.linux
+@pytest.mark.skipif(SANITIZED, reason="a sanitizer needs the usual layout of memory")
+def test_no_thread_for_the_new_program(forward, server):
+    relay = forward(server())
+    # The next program asks for a stack of this size for each thread.
+    resource.prlimit(relay.pid, resource.RLIMIT_STACK, (1 << 47, resource.RLIM_INFINITY))
+    said = refusal(relay)
+    assert "cannot start the log's thread" in said and "Install" not in said
+
+
+@pytest.mark.linux
+def test_too_few_descriptors(own_network, forward, server):
+    relay = forward(server())
+    limits = resource.prlimit(relay.pid, resource.RLIMIT_NOFILE)
+    used = {int(name) for name in os.listdir(f"/proc/{relay.pid}/fd")}
+    free = [number for number in range(100) if number not in used]
+    for spare in (3, 9):
+        resource.prlimit(relay.pid, resource.RLIMIT_NOFILE, (free[spare], limits[1]))
+        said = refusal(relay)
+        assert "too many open files" in said and "Install" not in said
+
+
+@pytest.mark.linux
 def test_a_new_port_that_is_taken(refuses, server):
     relay, taken = refuses.relay, server().listen()
     relay.write(relay.route(refuses.target), relay.route(refuses.target, bind=taken.host, ports=taken.port))
@@ -87,6 +116,42 @@ def test_a_move_to_every_address_when_another_program_has_the_port_on_one(own_ne
     server("127.0.0.1", relay.address[1]).listen()
     relay.write(relay.route(refuses.target, bind="0.0.0.0"))
     refuses(f"cannot listen on 0.0.0.0:{relay.address[1]}: address already in use")
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("protocol", ["tcp", "udp"])
+@pytest.mark.parametrize("ours, theirs, wanted, shared", [
+    ("127.0.0.1", "127.0.0.1", "0.0.0.0", True), ("0.0.0.0", "0.0.0.0", "127.0.0.1", True),
+    ("127.0.0.1", "127.0.0.2", "0.0.0.0", False), ("::1", "::1", "::", True)])
+def test_a_move_to_an_address_that_another_program_shares(own_network, managed, protocol, ours, theirs, wanted, shared):
+    relay = managed()
+    route = {"to": "127.0.0.9:1", "ports": f"6443/{protocol}", "probe": False}
+    relay.write({**route, "bind": ours, "reuse_port": shared}).start()
+    with socket.socket(socket.AF_INET6 if ":" in theirs else socket.AF_INET,
+                       socket.SOCK_DGRAM if protocol == "udp" else socket.SOCK_STREAM) as other:
+        other.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+        other.bind((theirs, 6443))
+        if protocol == "tcp":
+            other.listen()
+        relay.write({**route, "bind": wanted})
+        assert "address already in use" in refusal(relay)
+    assert upgrade(relay) == (0, 0)
+
+
+@pytest.mark.linux
+def test_a_port_that_is_taken_just_after_the_check_cuts_no_stream(refuses, program, server, tmp_path):
+    relay, taken = refuses.relay, server().listen()
+    assert greeting(client := relay.connect()) == b"a"
+    checked = relay.file.read_text()
+    relay.write(relay.route(refuses.target), relay.route(refuses.target, bind=taken.host, ports=taken.port))
+    relay.file.rename(tmp_path / "next")
+    relay.file.write_text(checked)
+    program.unlink()
+    program.write_text(f'#!/bin/sh\n[ "$1" = run ] && mv "{tmp_path}/next" "$2"\nexec "{BINARY}" "$@"')
+    program.chmod(0o755)
+    result = try_upgrade(relay)
+    assert result.returncode == 1 and f"and 0 could not be; but it cannot listen on {taken.label}" in result.stderr
+    assert echoes(client) and greeting(relay.connect()) == b"a"
 
 
 @pytest.mark.linux

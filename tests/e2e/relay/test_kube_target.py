@@ -9,7 +9,7 @@ from support.kube_api import CLOSE, PING, PODS, PONG, SERVICE, KubeApi
 from support.needs import need_programs, need_root
 from support.pki import Identity, kubeconfig
 from support.towline import native, run
-from support.upgrades import upgrade
+from support.upgrades import refusal, upgrade
 from support.sockets import (MIB, assert_round_trip, background, client_hello, fill, free_port, fresh_address,
                              random_bytes, read_exactly, read_to_end, same, wait_for)
 
@@ -275,10 +275,13 @@ def test_a_plug_in_may_be_a_batch_file_and_may_leave_out_its_extension(api, rela
 
 
 @pytest.mark.linux
-def test_an_upgrade_cannot_carry_a_port_forward_and_resets_its_client(api, ready):
+def test_an_upgrade_cuts_a_port_forward_only_by_force(api, ready):
     client = (started := ready()).connect()
     client.sendall(b"request")
-    api.accept().send(b"reply")
+    (pod := api.accept()).send(b"reply")
     assert client.recv(5) == b"reply"
-    assert upgrade(started) == (0, 1)
+    assert "from %s:%d" % client.getsockname() in (said := refusal(started)) and "kube: port-forward" in said
+    pod.send(b"more")
+    assert client.recv(4) == b"more"
+    assert upgrade(started, "--force") == (0, 1)
     assert read_to_end(client) == (b"", "reset")
