@@ -62,7 +62,8 @@ def test_a_token_for_another_name_would_cut_the_streams(pair):
 def test_a_state_directory_that_has_vanished(pair, end, tmp_path):
     process, directory = getattr(pair, end), pair.gateway.directory / {"gateway": "state", "agent": "office"}[end]
     saved = directory.rename(tmp_path / "saved")
-    assert f"the key in use is no longer in {directory}/" in refusal(process, "--force") and not directory.exists()
+    assert f"the key in use is no longer in {directory}/" in refusal(process) and not directory.exists()
+    assert "the key in use is no longer in" in refusal(process, "--force")
     if end == "gateway":
         pair.gateway.invite()  # which makes a new key
         assert "the key in use is no longer in" in refusal(process)

@@ -76,9 +76,11 @@ def test_a_bad_file(refuses):
 
 
 @pytest.mark.linux
-def test_a_mistake_that_shows_only_once_a_name_is_resolved(refuses):
-    refuses.relay.write(refuses.relay.route(to="localhost", bind="127.0.0.1"))
-    refuses("leads back to this relay")
+def test_a_mistake_that_shows_only_after_names_have_been_resolved(refuses):
+    """Each look-up is worth a line in a log, which must not hide the error."""
+    relay = refuses.relay
+    relay.write(relay.route(to="localhost:1"), tail="[[agent]]\ntoken_file = 'absent'\nto = '::1'\n")
+    refuses("absent")
 
 
 @pytest.mark.linux
