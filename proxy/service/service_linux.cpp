@@ -146,6 +146,20 @@ InstallStep upgrade_step(const admin::Instance& running, const std::vector<std::
           }};
 }
 
+// Adds the step that upgrades or restarts the service, which is an obstacle if it would cut a stream unasked.
+void plan_start(InstallPlan& plan, const ServiceSpec& spec, const std::vector<std::string>& command,
+                const std::string& unit_text) {
+  const auto running = main_process(spec.name);
+  const bool upgrades = running && is_upgradable(*running, spec.name, unit_text);
+  if (running && !spec.force && !plan.obstacle) {
+    const auto harmless = upgrades ? admin::check_upgrade(*running) : admin::check_restart(*running);
+    if (!harmless) plan.obstacle = harmless.error();
+  }
+  // Ignore a failed restart: await_service() then reports the cause, which systemctl does not.
+  plan.steps.push_back(running && upgrades ? upgrade_step(*running, command, spec.force)
+                                           : ignoring_failure(systemctl({"restart", spec.name + ".service"})));
+}
+
 }  // namespace
 
 fs::path service_state_directory(const std::string& name, const config::Config& /*config*/) {
@@ -205,18 +219,10 @@ Result<InstallPlan> plan_install(const ServiceSpec& spec) {
   plan_keys(plan, spec);
   const auto unit = spec.name + ".service";
   const auto text = systemd_unit(spec.name, command, spec.config);
-  const auto running = main_process(spec.name);
-  const bool upgrades = running && is_upgradable(*running, spec.name, text);
-  if (running && !spec.force && !plan.obstacle) {
-    const auto harmless = upgrades ? admin::check_upgrade(*running) : admin::check_restart(*running);
-    if (!harmless) plan.obstacle = harmless.error();
-  }
   plan.steps.push_back(write_step(unit_path(spec.name), text));
   plan.steps.push_back(systemctl({"daemon-reload"}));
   plan.steps.push_back(systemctl({"enable", unit}));
-  // Ignore a failed restart: await_service() then reports the cause, which systemctl does not.
-  plan.steps.push_back(running && upgrades ? upgrade_step(*running, command, spec.force)
-                                           : ignoring_failure(systemctl({"restart", unit})));
+  plan_start(plan, spec, command, text);
   plan.await_service = [name = spec.name, unit] {
     return await_service(name, [&] { return state_without_process(unit); });
   };
