@@ -12,7 +12,8 @@ namespace towline::config {
 std::string AllowList::text() const {
   if (any) return "any peer";
   std::vector<std::string> parts;
-  if (private_peers) parts.emplace_back("private peers (loopback, private, CGNAT and on-link addresses)");
+  if (private_peers) parts.emplace_back("private peers (loopback, private, CGNAT and link-local addresses)");
+  if (on_link) parts.emplace_back("peers in this host's subnets");
   for (const auto& network : networks) parts.push_back(network.text());
   return join(parts);
 }
@@ -38,6 +39,16 @@ bool RouteConfig::has_agent_target() const {
 
 bool RouteConfig::has_udp() const {
   return std::ranges::any_of(ports, &PortMap::is_udp);
+}
+
+bool RouteConfig::has_vxlan() const {
+  return std::ranges::count(ports, Protocol::vxlan, &PortMap::protocol) > 0;
+}
+
+std::string RouteConfig::how_to_admit(std::string_view peers) const {
+  // A given list replaces the default, so the advice repeats "private" if that is in effect.
+  if (origin.empty()) return fmt::format("add {}--allow {}", allow_given ? "" : "--allow private ", peers);
+  return fmt::format(R"(list {}"{}" in `allow` at {})", allow_given ? "" : R"("private" and )", peers, origin);
 }
 
 std::size_t RouteConfig::port_count() const {

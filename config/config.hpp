@@ -24,6 +24,7 @@ struct AllowList {
 
   bool any = false;
   bool private_peers = false;
+  bool on_link = false;
   std::vector<CidrRange> networks;
 };
 
@@ -66,7 +67,11 @@ struct RouteConfig {
   [[nodiscard]] bool has_udp() const;
   // How many ports the route has, with each of a range counted.
   [[nodiscard]] std::size_t port_count() const;
-  [[nodiscard]] const AllowList& allow_for(const PortMap& map) const { return map.is_udp() ? allow_udp : allow; }
+  [[nodiscard]] bool has_vxlan() const;
+  // What to change so that the route also admits `peers`, which is an item of `allow`.
+  [[nodiscard]] std::string how_to_admit(std::string_view peers) const;
+  // Whether a client is held although the target's host is there, and only this port is closed. Most of a range is.
+  [[nodiscard]] bool holds_for_closed(const PortMap& map) const { return hold_given || !map.is_range(); }
   [[nodiscard]] HealthConfig health_for(const PortMap& map) const;
   // All targets with their ports, such as "a:6443, b:6443".
   [[nodiscard]] std::string targets_text(const PortMap& map) const;
@@ -79,9 +84,10 @@ struct RouteConfig {
   std::vector<Bind> binds;
   std::vector<std::string> sni;  // names in lower case, each of which may start with "*."
   AllowList allow;
-  AllowList allow_udp;  // differs from `allow` only in its default
+  bool allow_given = false;
   Duration udp_timeout{0};
   Duration hold{0};
+  bool hold_given = false;
   Duration idle_timeout{0};  // zero means no timeout
   bool reuse_port = false;
   Encryption encrypt = Encryption::never;

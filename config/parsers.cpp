@@ -180,12 +180,14 @@ Result<void> add_allow(const RawValue& item, RouteConfig& route) {
     route.allow.any = true;
   } else if (word == "private") {
     route.allow.private_peers = true;
+  } else if (word == "on-link") {
+    route.allow.on_link = true;
   } else if (const auto network = CidrRange::parse(text)) {
     route.allow.networks.push_back(*network);
   } else {
     return problem(fmt::format("{} is not a network", quote(text)),
-                   suggestion(text, std::vector<std::string>{"private", "any"}) +
-                       R"(Write an address, a network such as 192.168.1.0/24, "private" or "any".)");
+                   suggestion(text, std::vector<std::string>{"private", "on-link", "any"}) +
+                       R"(Write an address, a network such as 192.168.1.0/24, "private", "on-link" or "any".)");
   }
   return {};
 }

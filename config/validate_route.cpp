@@ -76,6 +76,24 @@ Result<void> check_health(const RouteConfig& route, const RawRoute& raw) {
                                          fmt::format("Give it one with {}.", route.option_name("health"))});
 }
 
+// Whether it is wider than any one organisation's network, as 0.0.0.0/0, its halves and 2000::/3 are.
+bool spans_the_internet(const CidrRange& network) {
+  if (network.address.is_v4()) return network.bits < 8;
+  return network.bits < (network.address.is_private() ? 7 : 16);
+}
+
+// VXLAN has no authentication and needs no reply, so whoever may send to its port can send into the pod network.
+Result<void> check_vxlan_peers(const RouteConfig& route, const RawRoute& raw) {
+  const auto vxlan = std::ranges::find(route.ports, Protocol::vxlan, &PortMap::protocol);
+  const auto wide = std::ranges::find_if(route.allow.networks, spans_the_internet);
+  if (vxlan == route.ports.end() || (!route.allow.any && wide == route.allow.networks.end())) return {};
+  return with_origin(
+      raw["allow"].front().origin,
+      {fmt::format("{} would let strangers send into the pod network through port {}",
+                   route.allow.any ? "any" : wide->text(), vxlan->text()),
+       "List the nodes' addresses instead. To open the other ports wider, give VXLAN a route of its own."});
+}
+
 Result<void> finish_agent(RouteConfig& route, const RawRoute& raw) {
   if (route.has_agent_target()) {
     return with_origin(route.origin, {"an agent's target cannot be an agent",
@@ -104,12 +122,10 @@ Result<void> finish_listener(RouteConfig& route, const RawRoute& raw) {
     return with_origin(raw["sni"].front().origin,
                        {"only TCP is routed by name, and the route has no TCP port", "Leave it out."});
   }
-  route.allow_udp = route.allow;
-  if (!raw["allow"].empty()) return {};
-  (route.has_agent_target() ? route.allow.any : route.allow.private_peers) = true;
-  // An open UDP port can be used to reflect traffic at others, and VXLAN has no authentication.
-  route.allow_udp.private_peers = true;
-  return {};
+  route.hold_given = !raw["hold"].empty();
+  route.allow_given = !raw["allow"].empty();
+  if (!route.allow_given) route.allow.private_peers = true;
+  return check_vxlan_peers(route, raw);
 }
 
 }  // namespace

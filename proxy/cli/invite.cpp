@@ -36,10 +36,12 @@ Exit invite(const Invocation& invocation) {
   const auto printed = print(token->text() + "\n");
   // Print the hint only on a terminal, since PowerShell treats any output on a redirected stderr as an error.
   if (printed == Exit::success && os::is_terminal(os::Output::err)) {
-    os::write_output(os::Output::err,
-                     fmt::format("This token works once, within {}, for the gateway whose state is in {}.\nBeside the "
-                                 "controller, run: towline agent --token TOKEN\n",
-                                 duration_text(*life), printable(path_text(*directory))));
+    os::write_output(
+        os::Output::err,
+        fmt::format("This token works once, within {}, for the gateway whose state is in {}.\nBeside the "
+                    "controller, run: towline agent --token TOKEN\nA gateway admits only private clients by default. "
+                    "For others, give it --allow private --allow NETWORK.\n",
+                    duration_text(*life), printable(path_text(*directory))));
   }
   return printed;
 }

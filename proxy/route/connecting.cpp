@@ -25,7 +25,8 @@ Connecting::Connecting(pump::LoopResources& resources, net::Socket& client, tls:
       hello_(hello),
       port_(port),
       owner_(owner),
-      dialer_(resources.loop, port.balancer(), port.route().hold, client_info, *this),
+      dialer_(resources.loop, port.balancer(), {.limit = port.route().hold, .for_closed_port = port.holds_for_closed()},
+              client_info, *this),
       grace_(resources.loop, [this] { pass_on_hang_up(); }),
       idle_(resources.loop, [this] { owner_.on_connect_failed(Failure::idle); }),
       idle_timeout_(port.route().idle_timeout) {}
@@ -122,6 +123,7 @@ void Connecting::record_activity() {
 
 void Connecting::on_dialled(std::unique_ptr<net::Socket> socket) {
   target_ = std::move(socket);
+  owner_.on_target(*target_);
   target_->set_callbacks(*this);
   target_ended_ = false;
   sent_ = 0;

@@ -49,6 +49,8 @@ class Connecting final : net::SocketCallbacks, target::Dialer::Callbacks {
     // Either call ends the Connecting's work. Neither may destroy it.
     virtual void on_connected(Handover handover) = 0;
     virtual void on_connect_failed(Failure failure) = 0;
+    // A dial has given this socket, which may yet be dropped for another.
+    virtual void on_target(net::Socket& target) = 0;
     // The client has a target, at least for now.
     virtual void on_hold_over() = 0;
 

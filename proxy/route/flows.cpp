@@ -53,9 +53,11 @@ Flows::Flows(event::Loop& loop, target::LocalAddresses& local_addresses, StreamI
       last_id_(last_id),
       timer_(loop, [this] { sweep(); }),
       limit_log_(loop),
+      cap_log_(loop),
       drop_log_(loop) {}
 
-void Flows::set_limit(std::size_t limit) {
+void Flows::set_limits(std::size_t limit, std::size_t per_client) {
+  per_client_ = per_client;
   limit_ = limit;
   shrink_to(limit);
 }
@@ -67,12 +69,34 @@ void Flows::shrink_to(std::size_t count) {
   while (flows_.size() > count) close(flows_.front(), "too many flows");
 }
 
+// A client at its cap pays for a new flow with its own longest idle one.
+void Flows::make_room_for(const IpAddress& peer) {
+  const auto count = counts_.count(peer);
+  if (count < per_client_) return;
+  cap_log_.write(
+      log::Level::warning,
+      fmt::format("{} has {} UDP flows, so its longest idle are ended; to give it more, raise max_per_client",
+                  peer.text(), count));
+  const auto client = ClientCounts::client_of(peer);
+  auto excess = count - per_client_ + 1;
+  for (auto next = flows_.begin(); next != flows_.end() && excess > 0;) {
+    auto& flow = *next++;
+    if (!flow.permit_ || flow.permit_->client() != client) continue;
+    close(flow, "its client has too many flows");
+    --excess;
+  }
+}
+
 void Flows::start(std::shared_ptr<RoutePort> port, std::unique_ptr<net::DatagramChannel> client,
                   target::FlowInfo info) {
   if (!port->route().agent) local_addresses_.record_reached_at(info.client.dialled.address);
   info.id = ++last_id_;
-  info.one_way = info.one_way || port->map().protocol == config::Protocol::vxlan;
-  auto ends = open_target(*port, info);
+  const bool vxlan = port->map().protocol == config::Protocol::vxlan;
+  // A gateway that takes the port for plain UDP may admit anyone to it.
+  const bool unvetted = vxlan && port->route().agent && !info.one_way && !info.client.peer.address.is_private();
+  info.one_way = info.one_way || vxlan;
+  auto ends = unvetted ? std::unexpected("it takes public senders only if the gateway's port is /vxlan too")
+                       : open_target(*port, info);
   if (!ends) {
     drop_log_.write(log::Level::warning,
                     fmt::format("dropping datagrams for port {}: {}", port->map().text(), ends.error()));
@@ -104,8 +128,12 @@ std::expected<Flow::Ends, std::string> Flows::open_target(RoutePort& port, const
 }
 
 Flow& Flows::add(const target::FlowInfo& info, Flow::Ends ends) {
+  const auto& peer = info.client.peer.address;
+  const bool capped = !info.one_way && !peer.is_private();
+  if (capped) make_room_for(peer);
   shrink_to(std::max<std::size_t>(limit_, 1) - 1);
   auto& flow = flows_.emplace_back(*this, info, std::move(ends));
+  if (capped) flow.permit_ = counts_.take(peer);
   flow.position_ = std::prev(flows_.end());
   if (!info.one_way) listed_.emplace(info.id, &flow);
   if (!timer_.running()) timer_.start(kSweepInterval);
@@ -159,19 +187,23 @@ void Flows::review(Flow& flow) {
     close(flow, "its target has a better address");
 }
 
-void Flows::reconfigure(const FindPort& find_port) {
+std::size_t Flows::reconfigure(const FindPort& find_port) {
+  std::size_t excluded = 0;
   for (auto next = flows_.begin(); next != flows_.end();) {
     auto& flow = *next++;
     auto port = find_port(flow);
     const auto chosen = port ? port->balancer().find(flow.chosen().save()) : target::Candidate();
-    if (chosen.target == nullptr ||
-        !(port->route().agent || flow.info_.one_way || port->allows(flow.info_.client.peer.address))) {
+    const bool admitted =
+        !port || port->route().agent || flow.info_.one_way || port->allows(flow.info_.client.peer.address);
+    if (!admitted) ++excluded;
+    if (chosen.target == nullptr || !admitted) {
       close(flow, "its route has changed");
       continue;
     }
     flow.ends_.chosen = chosen;
     flow.ends_.port = std::move(port);
   }
+  return excluded;
 }
 
 SavedFlows Flows::save(const std::function<std::uint32_t(const RoutePort&)>& index_of,

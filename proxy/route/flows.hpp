@@ -3,6 +3,7 @@
 #include <list>
 #include <map>
 
+#include "proxy/route/client_counts.hpp"
 #include "proxy/route/route_port.hpp"
 #include "proxy/route/saved_relay.hpp"
 
@@ -51,6 +52,7 @@ class Flow {
   Side client_side_{*this, true};
   Side target_side_{*this, false};
   Ends ends_;
+  Permit permit_;  // null for a flow that has no cap
   Traffic traffic_;
   Duration started_at_;
   Duration active_at_;
@@ -71,14 +73,16 @@ class Flows {
   // Flows are numbered together with streams, from `last_id` on.
   Flows(event::Loop& loop, target::LocalAddresses& local_addresses, StreamId& last_id);
 
-  void set_limit(std::size_t limit);
+  // `per_client` applies to clients outside the private ranges.
+  void set_limits(std::size_t limit, std::size_t per_client);
   // Starts a flow for an admitted client. If it can have no target, the channel is destroyed.
   void start(std::shared_ptr<RoutePort> port, std::unique_ptr<net::DatagramChannel> client, target::FlowInfo info);
   // Destroys the flow.
   void close(Flow& flow, std::string_view how, bool clean = false);
   void close_all();
-  // Moves each flow to its new port, or ends it if that no longer has its target.
-  void reconfigure(const FindPort& find_port);
+  // Moves each flow to its new port, or ends it if that no longer has its target or admits its client. Returns
+  // how many were ended for the latter.
+  std::size_t reconfigure(const FindPort& find_port);
 
   // `index_of` gives a port's index in the SavedRelay.
   SavedFlows save(const std::function<std::uint32_t(const RoutePort&)>& index_of,
@@ -99,6 +103,7 @@ class Flows {
   std::expected<Flow::Ends, std::string> open_target(RoutePort& port, const target::FlowInfo& info);
   Flow& add(const target::FlowInfo& info, Flow::Ends ends);
   void shrink_to(std::size_t count);
+  void make_room_for(const IpAddress& peer);
   void sweep();
   void review(Flow& flow);
 
@@ -106,12 +111,15 @@ class Flows {
   target::LocalAddresses& local_addresses_;
   StreamId& last_id_;
   std::size_t limit_ = 0;
+  std::size_t per_client_ = 1;
+  ClientCounts counts_;
   std::list<Flow> flows_;  // the longest idle first
   ById listed_;
   std::uint64_t closed_ = 0;
   Traffic traffic_;
   event::Timer timer_;
   log::Throttle limit_log_;
+  log::Throttle cap_log_;
   log::Throttle drop_log_;
 };
 

@@ -40,7 +40,7 @@ Relay::Relay(SharedState& shared, const RouteTable& table, net::ListenerRegistry
       resources_(loop_, table.config().splice && net::Pipe::available() ? budget_.pipes : 0, budget_.pump_threads),
       lingering_(resources_, budget_.lingering, [this] { finish_if_empty(); }),
       flows_(loop_, shared.local_addresses, last_id_),
-      name_router_(loop_, [this](NameRouter::Routed routed) { on_routed(std::move(routed)); }),
+      name_router_(loop_, connections_, [this](NameRouter::Routed routed) { on_routed(std::move(routed)); }),
       listeners_(loop_, registry, flows_, *this),
       drain_timer_(loop_, [this] { abort_streams(); }),
       limit_log_(loop_),
@@ -63,19 +63,39 @@ Result<void> Relay::listen() {
 }
 
 Result<void> Relay::reconfigure(const RouteTable& table) {
-  if (auto opened = listeners_.reconfigure(table); !opened) return opened;
+  if (auto opened = listeners_.reconfigure(table); !opened) return std::unexpected(opened.error());
   stop_checks(*table_, table);
   describe(table, std::exchange(table_, &table));
   const auto max_before = max_streams_;
   const auto budget = DescriptorBudget::of(free_descriptors_, table.config());
   budget_.streams = budget.streams;
   budget_.flows = budget.flows;
-  flows_.reconfigure([this](const Flow& flow) { return successor_of(flow); });
+  const auto excluded_flows = flows_.reconfigure([this](const Flow& flow) { return successor_of(flow); });
+  name_router_.reconfigure([this](const net::ListenAddress& at) {
+    const auto* listener = listeners_.reached_at(at);
+    return listener == nullptr ? nullptr : &listener->ports;
+  });
   apply_limits();
   if (max_streams_ != max_before) log::info("now at most {} connections", max_streams_);
   watch_targets();
+  const auto excluded_streams = reset_excluded();
   listeners_.resume();
+  if (excluded_flows + excluded_streams > 0) log::info("reset {} streams", excluded_flows + excluded_streams);
   return {};
+}
+
+// Resets the streams whose clients the table no longer admits, and returns their number.
+std::size_t Relay::reset_excluded() {
+  std::map<const RoutePort*, RoutePorts> heirs;
+  std::vector<Stream*> excluded;
+  for (const auto& [id, stream] : streams_) {
+    if (stream->port().route().agent) continue;
+    const auto [entry, added] = heirs.try_emplace(&stream->port());
+    if (added) entry->second = table_->heirs_of(stream->port());
+    if (excludes(entry->second, stream->peer().address)) excluded.push_back(stream.get());
+  }
+  for (auto* stream : excluded) stream->abort("its client is no longer admitted");
+  return excluded.size();
 }
 
 std::shared_ptr<RoutePort> Relay::successor_of(const Flow& flow) const {
@@ -111,17 +131,12 @@ void Relay::describe(const RouteTable& table, const RouteTable* except) {
 void Relay::apply_limits() {
   const auto& config = table_->config();
   shared_.local_addresses.set_listeners(table_->listeners());
-  flows_.set_limit(budget_.flows);
+  flows_.set_limits(budget_.flows, config.max_per_client.value_or(default_share(budget_.flows)));
   max_streams_ = std::min(budget_.streams, config.max_connections.value_or(budget_.streams));
   if (config.max_connections > max_streams_) {
     log::warning("max_connections is lowered to {}, which is what the descriptor limit allows; raise that limit",
                  max_streams_);
   }
-  per_client_.clear();
-  for (const auto& [id, stream] : streams_) {
-    if (config.max_per_client && !stream->port().route().agent) ++per_client_[stream->peer().address];
-  }
-  for (const auto& peer : config.max_per_client ? name_router_.peers() : std::vector<IpAddress>()) ++per_client_[peer];
 }
 
 // A target that is put back later should take streams, without anybody having to remember an old `drain`. One
@@ -205,7 +220,6 @@ void Relay::on_client(const RoutePorts& ports, std::uint16_t number, net::Listen
 }
 
 void Relay::on_routed(NameRouter::Routed routed) {
-  release_cap(routed.client.peer.address);
   if (routed.port) {
     admit(routed.port, std::move(routed.client), routed.received);
   } else {
@@ -237,30 +251,26 @@ void Relay::turn_away(net::Listener::Client client, std::string_view received) {
   lingering_.add(std::move(client.socket), hello);
 }
 
-// Whether `peer` is under max_per_client. If so, counts the new connection; if not, logs the refusal.
-bool Relay::under_cap(RoutePort& port, const IpAddress& peer) {
+bool Relay::at_cap(const IpAddress& peer) const {
   const auto cap = table_->config().max_per_client;
-  if (!cap) return true;
-  if (auto& count = per_client_[peer]; count < *cap) {
-    ++count;
-    return true;
-  }
+  return (cap || !peer.is_private()) && connections_.count(peer) >= cap.value_or(default_share(max_streams_));
+}
+
+// Whether `peer` may have another connection. If not, this counts and logs the refusal.
+bool Relay::under_cap(RoutePort& port, const IpAddress& peer) {
+  if (!at_cap(peer)) return true;
   ++port.counters().over_cap;
   cap_log_.write(log::Level::warning,
                  fmt::format("refused {} on port {}: it has {} connections; to admit more, raise max_per_client",
-                             peer.text(), port.map().listen, *cap));
+                             peer.text(), port.map().listen, connections_.count(peer)));
   return false;
 }
 
-void Relay::release_cap(const IpAddress& peer) {
-  if (const auto count = per_client_.find(peer); count != per_client_.end() && --count->second == 0)
-    per_client_.erase(count);
-}
-
-std::string_view Relay::why_not_serving(const RoutePort& port) const {
+std::string_view Relay::why_not_serving(const RoutePort& port, const Endpoint& client) const {
   if (state_ != State::running) return "it is stopping";
   if (!memory::has_headroom()) return "it is out of memory";
   if (at_limit()) return "all its connections are in use";
+  if (client.port != 0 && at_cap(client.address)) return "that client has all that its max_per_client allows";
   return holds_too_many(port) ? "too many of its clients wait for that target" : "";
 }
 
@@ -269,7 +279,8 @@ Stream& Relay::start_stream(std::shared_ptr<RoutePort> port, net::Listener::Clie
   Stream::Callbacks& self = *this;
   client_info.proxy_protocol = client_info.proxy_protocol || port->route().proxy_protocol;
   const auto id = ++last_id_;
-  auto owned = std::make_unique<Stream>(self, id, std::move(port), std::move(client));
+  auto owned = std::make_unique<Stream>(self, id, std::move(port), std::move(client),
+                                        connections_.take(client_info.peer.address));
   auto& stream = *streams_.emplace_hint(streams_.end(), id, std::move(owned))->second;
   stream.start(client_info, received);
   return stream;
@@ -278,7 +289,6 @@ Stream& Relay::start_stream(std::shared_ptr<RoutePort> port, net::Listener::Clie
 void Relay::on_stream_closed(Stream& stream, const Traffic& traffic) {
   ++streams_closed_;
   traffic_ += traffic;
-  if (!stream.port().route().agent) release_cap(stream.peer().address);
   loop_.deferred_delete(std::move(streams_.extract(stream.id()).mapped()));
   listeners_.resume();
   finish_if_empty();

@@ -26,14 +26,15 @@ class Relay final : Stream::Callbacks, Listeners::Callbacks {
 
   // Binds every port, and only then logs the summary.
   Result<void> listen();
-  // Switches the listeners to `table`, which serves new clients from here on. On an error, nothing has changed.
+  // Switches the listeners to `table`, which serves new clients from here on. Returns how many streams and flows it has
+  // ended, because their clients are no longer admitted. On an error, nothing has changed.
   Result<void> reconfigure(const RouteTable& table);
   // The first call stops accepting and lets open streams drain; a second call aborts them.
   void stop();
   // Probes the targets that have no health check and no recent result.
   void refresh_health();
   // Why a client that comes through a tunnel cannot be served now; empty if it can.
-  [[nodiscard]] std::string_view why_not_serving(const RoutePort& port) const;
+  [[nodiscard]] std::string_view why_not_serving(const RoutePort& port, const Endpoint& client) const;
   // Starts a stream for a client that has already been admitted, and has sent `received`. It may have closed
   // already, but lives until the running callback returns.
   Stream& start_stream(std::shared_ptr<RoutePort> port, net::Listener::Client client, target::ClientInfo client_info,
@@ -84,8 +85,9 @@ class Relay final : Stream::Callbacks, Listeners::Callbacks {
   void describe(const RouteTable& table, const RouteTable* except);
   void watch_targets();
   void forget_removed_drains();
+  [[nodiscard]] bool at_cap(const IpAddress& peer) const;
   bool under_cap(RoutePort& port, const IpAddress& peer);
-  void release_cap(const IpAddress& peer);
+  std::size_t reset_excluded();
   void on_check_failure(const target::CheckFailure& failure);
   void abort_streams();
   void finish_if_empty();
@@ -104,11 +106,11 @@ class Relay final : Stream::Callbacks, Listeners::Callbacks {
   LingeringClose lingering_;
   std::optional<target::Prober> prober_;
   StreamId last_id_ = 0;
+  ClientCounts connections_;
   Flows flows_;
   NameRouter name_router_;
   Listeners listeners_;
   Streams streams_;
-  std::map<IpAddress, std::size_t> per_client_;  // open connections; filled only if max_per_client is set
   event::Timer drain_timer_;
   log::Throttle limit_log_;
   log::Throttle hold_log_;

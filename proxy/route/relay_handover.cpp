@@ -37,7 +37,8 @@ SavedPort save_port(const RoutePort& port) {
                   .is_agents = port.route().agent.has_value(),
                   .idle_timeout = port.route().idle_timeout,
                   .targets = {},
-                  .udp = port.map().is_udp()};
+                  .udp = port.map().is_udp(),
+                  .allow_given = port.route().allow_given};
   for (const auto& each : port.targets()) saved.targets.push_back(each.target->save());
   return saved;
 }
@@ -79,6 +80,18 @@ class RestoredPorts {
     return port;
   }
 
+  // Whether the user has shut the stream's client out. A default that is stricter in this program cuts nothing.
+  bool is_excluded(const SavedStream& stream) {
+    const auto& old = saved_.at(stream.port);
+    if (old.is_agents) return false;
+    const auto port = port_for(stream);
+    const auto [entry, added] = heirs_.try_emplace(port.get());
+    auto& heirs = entry->second;
+    if (added) heirs = table_.heirs_of(*port);
+    return excludes(heirs, stream.peer.address) &&
+           (old.allow_given || std::ranges::any_of(heirs, [](const auto& heir) { return heir->route().allow_given; }));
+  }
+
  private:
   std::shared_ptr<RoutePort> make(const SavedPort& saved, const target::SavedCandidate& chosen) {
     auto current = find_successor(table_, saved);
@@ -105,6 +118,7 @@ class RestoredPorts {
   const RouteTable& table_;
   const std::vector<SavedPort>& saved_;
   std::map<std::pair<std::uint32_t, std::string>, std::shared_ptr<RoutePort>> ports_;
+  std::map<const RoutePort*, RoutePorts> heirs_;
 };
 
 }  // namespace
@@ -180,11 +194,16 @@ std::size_t Relay::restore_streams(const SavedRelay& saved, net::RestoredSockets
       continue;
     auto port = ports.port_for(record);
     if (port->targets().empty()) continue;  // it was held for a port that has gone
-    if (table_->config().max_per_client && !port->route().agent) ++per_client_[record.peer.address];
     net::Listener::Client client{.socket = sockets.take(record.client), .peer = record.peer, .dialled = {}};
-    auto owned = std::make_unique<Stream>(self, record.id, std::move(port), std::move(client));
+    auto owned = std::make_unique<Stream>(self, record.id, std::move(port), std::move(client),
+                                          connections_.take(record.client_address.address));
     auto& stream = *streams_.emplace_hint(streams_.end(), record.id, std::move(owned))->second;
-    if (stream.restore(record, sockets) && !std::ranges::binary_search(saved.lost_streams, record.id)) ++carried;
+    const bool whole = stream.restore(record, sockets) && !std::ranges::binary_search(saved.lost_streams, record.id);
+    if (ports.is_excluded(record) && streams_.contains(record.id)) {
+      stream.abort("its client is no longer admitted");
+    } else if (whole) {
+      ++carried;
+    }
   }
   for (const auto& [client, hello] : saved.lingering) {
     if (client != 0) lingering_.add(sockets.take(client), hello);
@@ -193,7 +212,6 @@ std::size_t Relay::restore_streams(const SavedRelay& saved, net::RestoredSockets
     net::Listener::Client waiting{.socket = sockets.take(client), .peer = peer, .dialled = dialled.address};
     const auto* listener = listeners_.reached_at(net::ListenAddress::of(dialled, false));
     if (!waiting.socket || listener == nullptr) continue;
-    if (table_->config().max_per_client) ++per_client_[peer.address];
     name_router_.add(listener->ports, dialled.port, std::move(waiting), received);
   }
   restore_flows(saved, sockets);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "proxy/target/label.hpp"
+
 namespace towline::route {
 namespace {
 
@@ -22,6 +24,7 @@ RoutePort::RoutePort(event::Loop& loop, const target::LocalAddresses& local_addr
       local_addresses_(local_addresses),
       route_(std::move(route)),
       map_(map),
+      holds_for_closed_(route_->holds_for_closed(map)),
       targets_(std::move(targets)),
       counters_(std::move(counters)),
       balancer_(loop, local_addresses, targets_of(targets_)),
@@ -40,6 +43,7 @@ std::shared_ptr<RoutePort> RoutePort::for_port(std::uint16_t port) {
   member = std::make_shared<RoutePort>(loop_, local_addresses_, route_, map_.only(port), std::move(targets), guests_,
                                        counters_);
   member->logs_ = logs_;
+  member->holds_for_closed_ = holds_for_closed_;
   return member;
 }
 
@@ -50,9 +54,15 @@ bool RoutePort::is_up(std::size_t index) const {
          });
 }
 
+bool RoutePort::shares_target_with(const RoutePort& other) const {
+  return std::ranges::find_first_of(targets_, other.targets_, [](const PortTarget& ours, const PortTarget& theirs) {
+           return target::Label(ours.target->label()).overlaps(target::Label(theirs.target->label()));
+         }) != targets_.end();
+}
+
 bool RoutePort::allows(const IpAddress& peer) const {
-  const auto& allow = route_->allow_for(map_);
-  return allow.any || (allow.private_peers && (peer.is_private() || local_addresses_.on_link(peer))) ||
+  const auto& allow = route_->allow;
+  return allow.any || (allow.private_peers && peer.is_private()) || (allow.on_link && local_addresses_.on_link(peer)) ||
          std::ranges::any_of(allow.networks, [&](const auto& network) { return network.contains(peer); }) ||
          std::ranges::any_of(guests_,
                              [&](const auto* guest) { return std::ranges::count(guest->addresses(), peer) > 0; });
@@ -63,17 +73,13 @@ bool RoutePort::admit(const IpAddress& peer, std::size_t count) {
   for (auto* guest : guests_) {
     if (peer.is_private()) guest->refresh();  // it may be the guest, at a new address
   }
-  const auto& allow = route_->allow_for(map_);
   const auto address = peer.text();
   counters_->not_allowed += count;
   counters_->last_refused = address;
-  // Any --allow replaces the default, so the advice repeats "private" if that is in effect.
-  const auto fix = route_->origin.empty()
-                       ? fmt::format("add {}--allow {}", allow.private_peers ? "--allow private " : "", address)
-                       : fmt::format(R"(list {}"{}" in `allow` at {})", allow.private_peers ? R"("private" and )" : "",
-                                     address, route_->origin);
-  logs_->refusal.write(log::Level::warning,
-                       fmt::format("refused {} on port {}; to admit it, {}", address, map_.text(), fix));
+  logs_->refusal.write(
+      log::Level::warning,
+      fmt::format("refused {} on port {}; to admit it, {}{}", address, map_.text(), route_->how_to_admit(address),
+                  local_addresses_.on_link(peer) ? "; `on-link` stands for all of this host's subnets" : ""));
   return false;
 }
 
@@ -84,10 +90,17 @@ void RoutePort::record_unserved(const Endpoint& peer) {
     if (target->provider().destinations().empty()) why = "; " + target->provider().last_error();
     if (target->draining()) why = fmt::format("; {} is draining", target->label());
   }
-  logs_->unserved.write(
-      log::Level::warning,
-      fmt::format("gave up on {} on port {}: no answer from {} within {} ({}){}", peer.text(), map_.listen,
-                  route_->targets_text(map_), duration_text(route_->hold), route_->option_name("hold"), why));
+  const auto hold = route_->option_name("hold");
+  const auto waited = holds_for_closed_ || !balancer_.has_present()
+                          ? fmt::format("within {} ({})", duration_text(route_->hold), hold)
+                          : fmt::format("(to wait for a closed port of a range, give {})", hold);
+  logs_->unserved.write(log::Level::warning,
+                        fmt::format("gave up on {} on port {}: no answer from {} {}{}", peer.text(), map_.listen,
+                                    route_->targets_text(map_), waited, why));
+}
+
+bool excludes(const RoutePorts& ports, const IpAddress& peer) {
+  return !ports.empty() && std::ranges::none_of(ports, [&](const auto& port) { return port->allows(peer); });
 }
 
 }  // namespace towline::route

@@ -26,6 +26,7 @@ class RoutePort : public std::enable_shared_from_this<RoutePort> {
   [[nodiscard]] const config::RouteConfig& route() const { return *route_; }
   [[nodiscard]] const config::PortMap& map() const { return map_; }
   [[nodiscard]] bool is_probed() const { return route_->probe && map_.is_single_tcp(); }
+  [[nodiscard]] bool holds_for_closed() const { return holds_for_closed_; }
   target::LoadBalancer& balancer() { return balancer_; }
 
   [[nodiscard]] const std::vector<PortTarget>& targets() const { return targets_; }
@@ -36,6 +37,8 @@ class RoutePort : public std::enable_shared_from_this<RoutePort> {
   std::shared_ptr<RoutePort> for_port(std::uint16_t port);
   // Whether the target with this index is up, on any port of a range.
   [[nodiscard]] bool is_up(std::size_t index) const;
+
+  [[nodiscard]] bool shares_target_with(const RoutePort& other) const;
 
   [[nodiscard]] bool allows(const IpAddress& peer) const;
   // The same, but a refusal is logged, and counted as `count` clients or datagrams.
@@ -54,6 +57,7 @@ class RoutePort : public std::enable_shared_from_this<RoutePort> {
   const target::LocalAddresses& local_addresses_;
   std::shared_ptr<const config::RouteConfig> route_;
   config::PortMap map_;
+  bool holds_for_closed_;
   std::vector<PortTarget> targets_;
   std::shared_ptr<Counters> counters_;
   target::LoadBalancer balancer_;
@@ -64,5 +68,8 @@ class RoutePort : public std::enable_shared_from_this<RoutePort> {
 
 // The routes of one listener. There are several only if they differ in `sni`.
 using RoutePorts = std::vector<std::shared_ptr<RoutePort>>;
+
+// Whether there are ports, and none of them admits `peer`.
+bool excludes(const RoutePorts& ports, const IpAddress& peer);
 
 }  // namespace towline::route

@@ -1,7 +1,9 @@
 #include "proxy/route/route_table.hpp"
 
 #include <algorithm>
+#include <iterator>
 
+#include "config/parsers.hpp"
 #include "proxy/net/listener.hpp"
 
 namespace towline::route {
@@ -26,6 +28,18 @@ Problem loop_problem(const config::RouteConfig& route, const config::TargetConfi
 std::string listen_name(const config::RouteConfig& route, const config::PortMap& map, std::size_t agents) {
   return host_and_port(route.agent ? fmt::format("tunnel{}", agents) : route.binds.front().address.text(), map.listen) +
          map.suffix();
+}
+
+// Whether a client that reached `old` might now reach `port`, by the same address and name.
+bool has_place_of(const RoutePort& port, const RoutePort& old) {
+  const auto& now = port.route();
+  const auto& before = old.route();
+  const auto overlap = [](const config::Bind& a, const config::Bind& b) {
+    return config::covers(a.address, b.address) || config::covers(b.address, a.address);
+  };
+  return port.map().overlaps(old.map()) &&
+         std::ranges::find_first_of(now.binds, before.binds, overlap) != now.binds.end() &&
+         (now.sni == before.sni || std::ranges::find_first_of(now.sni, before.sni) != now.sni.end());
 }
 
 }  // namespace
@@ -166,6 +180,17 @@ std::shared_ptr<RoutePort> RouteTable::offered(std::size_t ordinal, std::uint16_
   const auto& offers = offers_.at(ordinal);
   const auto found = offers.lower_bound({udp, port});
   return found != offers.end() && found->second->map().contains(port, udp) ? found->second->for_port(port) : nullptr;
+}
+
+RoutePorts RouteTable::heirs_of(const RoutePort& old) const {
+  RoutePorts in_place;
+  std::ranges::copy_if(ports_, std::back_inserter(in_place),
+                       [&](const auto& port) { return has_place_of(*port, old); });
+  // If the route was split, the part that kept its targets is the one that counts.
+  RoutePorts with_target;
+  std::ranges::copy_if(in_place.empty() ? ports_ : in_place, std::back_inserter(with_target),
+                       [&](const auto& port) { return !port->route().agent && port->shares_target_with(old); });
+  return with_target.empty() ? in_place : with_target;
 }
 
 Result<void> RouteTable::check() {

@@ -39,6 +39,9 @@ class RouteTable {
   [[nodiscard]] target::LocalAddresses::Listeners listeners() const;
   // The RoutePort for `port` on the Config's agent route number `ordinal` (from 0). Null if that route lacks the port.
   [[nodiscard]] std::shared_ptr<RoutePort> offered(std::size_t ordinal, std::uint16_t port, bool udp) const;
+  // The ports whose `allow` now decides about the TCP clients of `old`, a port of an earlier table: those that have its
+  // place, or if there is none, those that lead to its targets. Empty if its route is simply gone.
+  [[nodiscard]] RoutePorts heirs_of(const RoutePort& old) const;
 
  private:
   // A target that has a Resolver, on one port.

@@ -10,7 +10,9 @@ namespace towline::route {
 using StreamId = std::uint64_t;
 
 struct SavedPort {
-  static auto fields(auto& r) { return std::tie(r.counters, r.listen, r.is_agents, r.idle_timeout, r.targets, r.udp); }
+  static auto fields(auto& r) {
+    return std::tie(r.counters, r.listen, r.is_agents, r.idle_timeout, r.targets, r.udp, r.allow_given);
+  }
 
   Counters counters;  // its two labels identify the port
   std::uint16_t listen = 0;
@@ -18,6 +20,7 @@ struct SavedPort {
   Duration idle_timeout{0};
   std::vector<target::SavedTarget> targets;
   bool udp = false;
+  bool allow_given = false;
 };
 
 struct SavedStream {

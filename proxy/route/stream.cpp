@@ -1,11 +1,15 @@
 #include "proxy/route/stream.hpp"
 
+#include "proxy/net/remote_connect.hpp"
+
 namespace towline::route {
 
-Stream::Stream(Callbacks& owner, StreamId id, std::shared_ptr<RoutePort> port, net::Listener::Client client)
+Stream::Stream(Callbacks& owner, StreamId id, std::shared_ptr<RoutePort> port, net::Listener::Client client,
+               Permit permit)
     : owner_(owner),
       id_(id),
       port_(std::move(port)),
+      permit_(std::move(permit)),
       peer_(client.peer),
       accepted_at_(owner.resources().loop.now()),
       client_(std::move(client.socket)) {}
@@ -56,6 +60,7 @@ bool Stream::restore(const SavedStream& saved, net::RestoredSockets& sockets) {
   hello_ = saved.hello;
   sent_while_connecting_ = saved.sent_while_connecting;
   auto target = sockets.take(saved.target);
+  if (target) on_target(*target);
   const bool carried = sockets.has_had(saved.client) && (!target || sockets.has_had(saved.target));
   const auto chosen = port_->balancer().find(saved.chosen);
   if (saved.connecting) {
@@ -84,6 +89,11 @@ Stream::State Stream::state() const {
 void Stream::stop_holding() {
   stopping_ = true;
   if (connecting_) connecting_->stop_holding();
+}
+
+// An agent keeps its connection to the target while it delivers the last bytes, and that must count against the client.
+void Stream::on_target(net::Socket& target) {
+  if (auto* remote = target.remote_connect()) remote->keep_until_closed(permit_);
 }
 
 void Stream::on_connected(Connecting::Handover handover) {
@@ -160,6 +170,7 @@ void Stream::close(std::string_view how, bool clean) {
     client_->reset_on_close(!clean);
     client_.reset();
   }
+  permit_.reset();
   owner_.on_stream_closed(*this, total);
 }
 

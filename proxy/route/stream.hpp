@@ -5,6 +5,7 @@
 
 #include "proxy/net/listener.hpp"
 #include "proxy/pump/pump.hpp"
+#include "proxy/route/client_counts.hpp"
 #include "proxy/route/connecting.hpp"
 #include "proxy/route/lingering_close.hpp"
 #include "proxy/route/route_port.hpp"
@@ -29,7 +30,7 @@ class Stream final : Connecting::Callbacks, pump::Pump::Callbacks {
 
   enum class State : std::uint8_t { held, connecting, open, stalled, half_closed, resetting };
 
-  Stream(Callbacks& owner, StreamId id, std::shared_ptr<RoutePort> port, net::Listener::Client client);
+  Stream(Callbacks& owner, StreamId id, std::shared_ptr<RoutePort> port, net::Listener::Client client, Permit permit);
 
   // `received` has been read from the client already.
   void start(const target::ClientInfo& client_info, std::string_view received);
@@ -63,6 +64,7 @@ class Stream final : Connecting::Callbacks, pump::Pump::Callbacks {
  private:
   void on_connected(Connecting::Handover handover) override;
   void on_connect_failed(Connecting::Failure failure) override;
+  void on_target(net::Socket& target) override;
   void on_hold_over() override { owner_.on_hold_over(); }
   void on_pump_done(pump::CloseReason outcome) override;
   void make_connecting(const target::ClientInfo& client_info);
@@ -72,6 +74,7 @@ class Stream final : Connecting::Callbacks, pump::Pump::Callbacks {
   Callbacks& owner_;
   StreamId id_;
   std::shared_ptr<RoutePort> port_;
+  Permit permit_;
   Endpoint peer_;
   Endpoint client_address_;
   target::Candidate chosen_;

@@ -27,6 +27,12 @@ std::string reachability(const std::vector<IpAddress>& bound, const target::Loca
                      addresses.size() - kMaxAddressesShown);
 }
 
+std::string admission(const config::RouteConfig& route) {
+  const auto who = route.allow.text() + (route.has_wsl_target() && !route.allow.any ? ", and the WSL guest" : "");
+  if (route.allow_given) return fmt::format("{}; see {}", who, route.option_name("allow"));
+  return fmt::format("{}; to admit others, {}", who, route.how_to_admit("NETWORK"));
+}
+
 void describe_tcp_options(const config::RouteConfig& route, std::vector<std::string>& lines) {
   if (!route.sni.empty())
     lines.push_back(
@@ -46,8 +52,12 @@ void describe_tcp_options(const config::RouteConfig& route, std::vector<std::str
 }
 
 void describe_streams(const config::RouteConfig& route, std::vector<std::string>& lines) {
+  const bool holds_all = route.hold_given || std::ranges::none_of(route.ports, [](const config::PortMap& map) {
+                           return map.is_range() && !map.is_udp();
+                         });
   lines.push_back(fmt::format(
-      "  holds early clients for {}; {}{}", duration_text(route.hold),
+      "  holds early clients for {}{}; {}{}", duration_text(route.hold),
+      holds_all ? "" : ", but not for a closed port of a range",
       route.idle_timeout == Duration{0} ? "no idle timeout" : "idle timeout " + duration_text(route.idle_timeout),
       route.reuse_port ? "; shares its ports" : ""));
   if (route.has_agent_target()) {
@@ -76,11 +86,7 @@ std::vector<std::string> summarise(const config::RouteConfig& route, const std::
   if (route.agent) return lines;
   lines.push_back("  reachable " + reachability(bound, local_addresses));
   const bool has_tcp = !std::ranges::all_of(route.ports, &config::PortMap::is_udp);
-  const auto& allow = has_tcp ? route.allow : route.allow_udp;
-  lines.push_back(fmt::format("  admits {}{}{}; see {}", allow.text(),
-                              route.has_wsl_target() && !allow.any ? ", and the WSL guest" : "",
-                              route.has_udp() && allow != route.allow_udp ? ", but for UDP only private ones" : "",
-                              route.option_name("allow")));
+  lines.push_back("  admits " + admission(route));
   if (std::ranges::count(route.ports, config::Protocol::udp, &config::PortMap::protocol) > 0)
     lines.push_back("  forgets a UDP client after " + duration_text(route.udp_timeout));
   if (has_tcp) describe_streams(route, lines);

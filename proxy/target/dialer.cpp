@@ -18,20 +18,21 @@ void record_failure(const Candidate& candidate, std::string_view reason) {
 
 }  // namespace
 
-Dialer::Dialer(event::Loop& loop, LoadBalancer& balancer, Duration hold, const ClientInfo& client_info,
-               Callbacks& owner)
+Dialer::Dialer(event::Loop& loop, LoadBalancer& balancer, Hold hold, const ClientInfo& client_info, Callbacks& owner)
     : loop_(loop),
       balancer_(balancer),
       owner_(owner),
       client_info_(client_info),
       timer_(loop, [this] { on_timer(); }),
       started_(loop.now()),
-      deadline_(started_ + hold),
-      pause_(RetryQueue::kFirstPause) {}
+      deadline_(started_ + hold.limit),
+      pause_(RetryQueue::kFirstPause),
+      holds_for_closed_port_(hold.for_closed_port) {}
 
 void Dialer::start() {
   leave_queue();
   round_began_ = loop_.now();
+  last_round_ = !holds_for_closed_port_ && balancer_.has_present();
   untried_ = balancer_.plan();
   std::erase_if(untried_,
                 [this](const Candidate& c) { return std::ranges::count(attempts_, c, &Attempt::candidate) > 0; });
@@ -220,9 +221,13 @@ void Dialer::on_timer() {
   }
 }
 
+bool Dialer::found_closed() const {
+  return last_round_ && !first_round_ && untried_.empty() && attempts_.empty() && balancer_.has_present();
+}
+
 // Sets the timer for the next attempt or timeout, or reports failure if the hold and the first round are both over.
 void Dialer::wait() {
-  if (!may_launch() && std::ranges::none_of(attempts_, &Attempt::first_round)) {
+  if (found_closed() || (!may_launch() && std::ranges::none_of(attempts_, &Attempt::first_round))) {
     cancel();
     owner_.on_dial_failed();
     return;

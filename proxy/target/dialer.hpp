@@ -44,7 +44,12 @@ class Dialer final : net::SocketCallbacks, RetryQueue::Waiter {
     ~Callbacks() = default;
   };
 
-  Dialer(event::Loop& loop, LoadBalancer& balancer, Duration hold, const ClientInfo& client_info, Callbacks& owner);
+  struct Hold {
+    Duration limit{0};
+    bool for_closed_port = true;  // if not, it lasts only while every target is absent
+  };
+
+  Dialer(event::Loop& loop, LoadBalancer& balancer, Hold hold, const ClientInfo& client_info, Callbacks& owner);
   Dialer(const Dialer&) = delete;
   Dialer& operator=(const Dialer&) = delete;
   ~Dialer() { leave_queue(); }
@@ -87,6 +92,7 @@ class Dialer final : net::SocketCallbacks, RetryQueue::Waiter {
   void next_target();
   void win(std::vector<Attempt>::iterator winner);
   void wait();
+  [[nodiscard]] bool found_closed() const;
   [[nodiscard]] bool may_launch() const { return first_round_ || loop_.now() < deadline_; }
 
   event::Loop& loop_;
@@ -104,6 +110,8 @@ class Dialer final : net::SocketCallbacks, RetryQueue::Waiter {
   std::vector<Attempt> attempts_;   // oldest first
   Candidate chosen_;
   bool first_round_ = true;
+  bool holds_for_closed_port_;
+  bool last_round_ = false;  // unless its targets turn out to be absent
 };
 
 }  // namespace towline::target

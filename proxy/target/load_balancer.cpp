@@ -45,6 +45,10 @@ bool LoadBalancer::awaiting_names() const {
       targets_, [](const Target* t) { return t->provider().destinations().empty() && t->provider().resolving(); });
 }
 
+bool LoadBalancer::has_present() const {
+  return std::ranges::any_of(targets_, [](const Target* t) { return !t->draining() && !t->provider().absent(); });
+}
+
 void LoadBalancer::record_resource_error(Error error) {
   resource_log_.write(log::Level::warning,
                       fmt::format("cannot dial {} for now: {}; raise this process's limits, or lower max_connections",

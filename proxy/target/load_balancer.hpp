@@ -24,6 +24,8 @@ class LoadBalancer {
   [[nodiscard]] Candidate find(const SavedCandidate& saved) const;
   // Whether a look-up is under way that may yield the first address of a target.
   [[nodiscard]] bool awaiting_names() const;
+  // Whether a target that takes new streams has been found, so that a dial tells whether this port is open there.
+  [[nodiscard]] bool has_present() const;
   [[nodiscard]] bool is_own_listener(const Endpoint& to, bool udp = false) const {
     return local_addresses_.is_own_listener(to, udp);
   }

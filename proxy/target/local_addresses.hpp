@@ -30,12 +30,12 @@ class LocalAddresses {
 
   // Whether dialling `to` would reach one of the relay's own listeners.
   [[nodiscard]] bool is_own_listener(const Endpoint& to, bool udp = false) const;
+  [[nodiscard]] bool owns(const IpAddress& address) const;
   [[nodiscard]] bool on_link(const IpAddress& peer) const;
   // The addresses by which other hosts can reach a socket bound to `bound`.
   [[nodiscard]] std::vector<IpAddress> reachable_at(const IpAddress& bound) const;
 
  private:
-  [[nodiscard]] bool owns(const IpAddress& address) const;
   void refresh();
 
   std::vector<net::Interface> interfaces_;

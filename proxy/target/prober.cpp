@@ -33,7 +33,7 @@ Prober::Probe::Probe(Prober& prober, std::shared_ptr<Target> target)
     : prober_(prober),
       target_(std::move(target)),
       balancer_(prober.loop_, prober.local_addresses_, {target_.get()}),
-      dialer_(prober.loop_, balancer_, Duration{0}, target_->probe_client(), *this) {}
+      dialer_(prober.loop_, balancer_, {}, target_->probe_client(), *this) {}
 
 void Prober::Probe::on_dialled(std::unique_ptr<net::Socket> socket) {
   socket_ = std::move(socket);

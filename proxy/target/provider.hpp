@@ -39,6 +39,8 @@ class Provider {
   [[nodiscard]] virtual std::string last_error() const = 0;
   // Whether the provider still waits for its first destination. That is expected, and it has logged the wait itself.
   [[nodiscard]] virtual bool pending() const { return false; }
+  // Whether its host has yet to be found, or its agent to connect. Nothing is known of its ports until then.
+  [[nodiscard]] virtual bool absent() const { return destinations().empty(); }
   // Starts to dial `destination`, as Socket::connect does.
   virtual DialResult connect(const Destination& destination, std::uint16_t port, const ClientInfo& client_info) = 0;
   // Opens a channel for datagrams to `destination`.

@@ -373,7 +373,7 @@ void Agent::on_open(const Open& open) {
               fmt::format("refused a stream to port {0}, which this agent does not offer; to offer it, add {0} to {1}",
                           open.port, route().option_name("ports")));
     session()->refuse(open, "it does not offer that port");
-  } else if (const auto reason = options_.relay.why_not_serving(*port); !reason.empty()) {
+  } else if (const auto reason = options_.relay.why_not_serving(*port, open.client_info.peer); !reason.empty()) {
     session()->refuse(open, std::string(reason));
   } else {
     auto demanded = open;

@@ -47,7 +47,8 @@ def test_ipv4_alone_where_ipv6_is_off(own_network, start, server):
 
 @pytest.mark.linux
 @pytest.mark.parametrize("flags, admitted", [
-    ([], {ON_LINK, PRIVATE, "127.0.0.1"}),
+    ([], {PRIVATE, "127.0.0.1"}),
+    (["--allow", "on-link"], {ON_LINK, "127.0.0.1"}),
     (["--allow", "any"], {ON_LINK, PUBLIC, PRIVATE, "127.0.0.1"}),
     (["--allow", "203.0.113.0/24"], {PUBLIC}),
     (["--allow", "::ffff:10.0.0.0/104", "--allow", PUBLIC], {PUBLIC, PRIVATE}),
@@ -65,7 +66,7 @@ def test_who_is_admitted(lan, start, server, flags, admitted):
                 else:
                     assert read_to_end(client) == (b"", "fin")
     if not flags:
-        relay.wait_log(f"refused {PUBLIC} on port 6443; to admit it, add --allow private --allow {PUBLIC}")
+        relay.wait_log(f"refused {ON_LINK} on port 6443; to admit it, add --allow private --allow {ON_LINK}; `on-link`")
 
 
 @pytest.mark.linux

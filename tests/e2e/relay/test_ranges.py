@@ -5,7 +5,8 @@ import re
 
 import pytest
 from support.managed_relay import fresh_name, status
-from support.sockets import assert_round_trip, connect, fresh_address, is_dialled, read_to_end
+from support.sockets import (assert_round_trip, client_hello, connect, fresh_address, is_dialled, read_exactly,
+                             read_to_end, wait_for)
 from support.towline import WINDOWS, run
 from support.udp import PORT, TARGET_PORT, exchange
 from support.upgrades import try_upgrade, upgrade
@@ -39,6 +40,26 @@ def test_a_closed_port_does_not_count_against_the_rest(managed, server):
     for target in targets * 2:
         assert_round_trip(connect((relay.host, FIRST)), target.accept())
     assert relay.status()["broken"] == [] and relay.log.count("warning") < 10
+
+
+@pytest.mark.parametrize("way", ["direct", "tunnel"])
+@pytest.mark.parametrize("hold", [[], ["--hold=1h"]])
+def test_a_client_of_a_closed_port_is_held_only_if_hold_is_given(start, gateway, server, way, hold):
+    front, host, name = fresh_address(), fresh_address(), fresh_name()
+    flags = ["-p14000-14009", "--name", name, *hold]
+    if way == "direct":
+        start("forward", host, "--bind", front, *flags)
+    else:
+        front = (outside := gateway(*flags).start()).address[0]
+        outside.join(flags=[host, "-p14000-14009", "--no-probe"])
+    with connect((front, FIRST)) as client:
+        client.sendall(client_hello())
+        if hold:
+            wait_for(lambda: status(name)["streams"]["held"] == 1)
+            assert read_exactly(server(host, FIRST).listen().accept(), len(client_hello())) == client_hello()
+        else:
+            client.settimeout(20)  # less than the default `hold`
+            assert read_to_end(client) == (b"", "fin")
 
 
 def test_clients_that_are_held_for_a_closed_port_do_not_stop_the_others(managed, server):

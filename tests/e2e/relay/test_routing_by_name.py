@@ -6,7 +6,7 @@ import struct
 
 import pytest
 from support.sockets import (assert_round_trip, client_hello, is_dialled, next_dialled, read_exactly, read_to_end,
-                             wait_for)
+                             send_and_end, wait_for)
 from support.upgrades import upgrade
 
 
@@ -69,17 +69,23 @@ def test_a_hello_may_come_in_any_pieces(shared):
     assert routed(relay, targets, hello + b"early data") == 1
 
 
-def test_the_route_without_a_name_takes_all_that_is_no_whole_hello(shared):
+def test_the_route_without_a_name_gets_no_hello_that_might_have_had_one(shared):
     relay, targets = shared()
     hello, oversized = hello_for(b"a.lab.example"), b"\x16\3\1\x40\0\1\1\0\0" + bytes(40_000)
     assert routed(relay, targets, b"GET / HTTP/1.0\r\n\r\n") == 2
-    assert routed(relay, targets, oversized) == 2
-    assert routed(relay, targets, in_records(hello_for(b"a" * 16_000), 1)) == 2
-    assert routed(relay, targets, hello.replace(b"\0\2\x13\1", b"\xff\2\x13\1")) == 2
-    slow = relay.connect()
+    silent, late, slow, ended, *bad = (relay.connect() for _ in range(7))
     slow.sendall(hello[:-1])
-    assert routed(relay, targets) == 2  # a client that waits for its server
-    assert read_exactly(targets[2].accept(), len(hello) - 1) == hello[:-1]
+    send_and_end(ended, hello[:-1])
+    for client, sent in zip(bad, (oversized, in_records(hello_for(b"a" * 16_000), 1),
+                                  hello.replace(b"\0\2\x13\1", b"\xff\2\x13\1"))):
+        client.sendall(sent)
+    assert not is_dialled(targets[2], 1.5)
+    late.sendall(hello)
+    assert read_exactly(targets[0].accept(), len(hello)) == hello
+    assert [read_to_end(client) for client in (slow, ended, *bad)] == [(b"", "fin")] * 5
+    targets[2].accept().sendall(b"a server that speaks first")
+    assert read_exactly(silent, 8) == b"a server" and not any(map(is_dialled, targets))
+    relay.wait_log("refused .* its TLS hello is unfinished")
 
 
 def test_without_such_a_route_the_client_is_closed_and_its_name_stays_text(shared):
@@ -95,12 +101,17 @@ def test_without_such_a_route_the_client_is_closed_and_its_name_stays_text(share
 
 @pytest.mark.linux
 def test_unfinished_hellos_are_bounded_and_keep_no_client_out(shared):
-    relay, targets = shared(with_rest=False)
+    relay, targets = shared()
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    for _ in range(1500):
+    hello, slow = hello_for(b"b.lab.example"), relay.connect(source="127.0.0.7")
+    slow.sendall(hello[:20])
+    for number in range(1500):
         with contextlib.suppress(OSError):
-            relay.connect().sendall(hello_for(b"a" * 16_000)[:-1])
-    assert routed(relay, targets, hello_for(b"a.lab.example")) == 0
+            relay.connect().sendall(hello_for(b"a" * 16_000)[:-1] if number % 2 else b"")
+    relay.wait_log("too many clients have yet to send")
+    slow.sendall(hello[20:])
+    assert read_exactly(targets[1].accept(), len(hello)) == hello
+    assert routed(relay, targets[:2], hello_for(b"a.lab.example")) == 0
     assert relay.descriptors("socket") < 1024 + 128 + 20
 
 
@@ -113,6 +124,21 @@ def test_each_route_has_its_own_allow_and_a_reload_changes_the_names(managed, se
     assert read_to_end(client) == (b"", "fin") and routed(relay, targets, hello_for(b"b.example")) == 1
     relay.write({**routes[1], "sni": "a.example"}).reload()
     assert routed(relay, targets, hello_for(b"a.example")) == 1
+
+
+def test_a_reload_that_narrows_one_route_reaches_its_waiting_clients_too_and_spares_the_other(managed, server):
+    relay, targets = managed(), [server().listen(), server().listen()]
+    routes = [relay.route(target, probe=False, sni=name) for target, name in zip(targets, ("a.example", "b.example"))]
+    relay.write(*routes).start()
+    waiting, cut, kept = (relay.connect() for _ in range(3))
+    for client, name, target in ((cut, b"a.example", targets[0]), (kept, b"b.example", targets[1])):
+        client.sendall(hello_for(name))
+        read_exactly(accepted := target.accept(), len(hello_for(name)))
+        assert_round_trip(client, accepted)
+    relay.write({**routes[0], "allow": "192.0.2.1"}, routes[1]).reload()
+    waiting.sendall(hello_for(b"a.example"))
+    assert (read_to_end(waiting), read_to_end(cut)) == ((b"", "fin"), (b"", "reset"))
+    assert_round_trip(kept, accepted)
 
 
 def test_a_client_that_waits_for_its_hello_counts_towards_max_per_client(shared):

@@ -156,14 +156,11 @@ def test_a_refused_client_gets_no_answer_and_is_counted(path_to, udp):
 
 
 @pytest.mark.linux
-def test_a_gateway_admits_any_tcp_client_but_only_private_udp_ones(own_network, gateway, udp, server):
+def test_a_gateway_admits_only_private_udp_clients(own_network, gateway, udp):
     own_network.ip("route add local 198.51.100.0/24 dev lo")
     target = udp(port=TARGET_PORT)
     outside = gateway("-p", LISTEN).start()
     outside.join(flags=[target.address[0], "-p", OFFER, "--no-probe"])
-    assert "admits any peer, but for UDP only private ones" in outside.log
-    listener = server(target.address[0], outside.address[1]).listen()
-    assert_round_trip(outside.connect(source="198.51.100.7"), listener.accept())
     udp("198.51.100.7").sendto(b"reflect me", (outside.address[0], PORT))
     outside.wait_log(f"refused 198.51.100.7 on port {PORT}/udp")
     exchange(udp(to=(outside.address[0], PORT)), target)

@@ -251,7 +251,7 @@ def test_a_route_in_a_file_leads_to_the_agent_that_it_names(gateway, server, sta
     outside.join(targets[0], name="office")
     outside.join(targets[1], name="lab")
     assert [served_by(outside, targets) for _ in range(3)] == [1, 1, 1]
-    outside.wait_log("admits any peer")
+    outside.wait_log("admits private peers")
     outside.wait_log("but no route leads to it")
 
 
