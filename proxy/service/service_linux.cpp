@@ -114,9 +114,11 @@ bool systemd_runs() {
 
 // The service's process, if it answers. Another unit, or another user, may run a towline of the same name.
 std::optional<admin::Instance> main_process(const std::string& name) {
+  const auto instances = admin::find_instances(name);
+  if (instances.empty()) return std::nullopt;
   const auto shown = tool_output({"systemctl", "show", "--property=MainPID", "--value", name + ".service"}, "");
   const auto main_pid = parse_number(trim(shown.value_or("")));
-  for (const auto& each : admin::find_instances(name)) {
+  for (const auto& each : instances) {
     if (each.answer && each.address.pid == main_pid) return each;
   }
   return std::nullopt;
