@@ -131,7 +131,8 @@ class Testbed:
         invite = [self.towline, "invite", f"--address={self._endpoint.reached_as}:{PORT}", state]
         started: list[int] = []
         for name in (f"agent{number}" for number in range(agents)):
-            token = subprocess.run([*invite, name], check=True, capture_output=True, text=True).stdout.strip()
+            words = [*invite, name, "--same-cluster"] if started else [*invite, name]
+            token = subprocess.run(words, check=True, capture_output=True, text=True).stdout.strip()
             started += self.stack.enter_context(running([[self.towline, "agent", BACKEND, f"--token={token}", *common,
                                                           f"--state-dir={self.directory / name}"]])).leaders
             wait_for(lambda: f"agent {name}: connected" in log.read_text(), f"{name} to log in")

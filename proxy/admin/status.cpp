@@ -160,6 +160,7 @@ std::string status_answer(const Snapshot& snapshot) {
                                                             {"connected", peer.connected},
                                                             {"round_trip_ms", peer.round_trip.count()},
                                                             {"streams", peer.streams}});
+    if (!peer.is_gateway) all["agents"].back()["same_cluster"] = peer.same_cluster;
   }
   for (const auto& [hop, detail] : snapshot.broken) all["broken"].push_back({{"hop", hop}, {"detail", detail}});
   return json_text(all);
@@ -177,11 +178,13 @@ std::string status_text(const std::string& before, const std::string& after) {
   for (const auto& [list, role] : {std::pair{"agents", "agent"}, std::pair{"gateways", "gateway"}}) {
     for (const auto& peer : member(all, list)) {
       const auto trip = number_at(peer, "round_trip_ms");
-      text += fmt::format("{} {}: {}\n", role, text_at(peer, "name"),
+      const auto* only = member(peer, "same_cluster") == false ? "; only routes that name it lead to it" : "";
+      text += fmt::format("{} {}: {}{}\n", role, text_at(peer, "name"),
                           member(peer, "connected") == true
                               ? fmt::format("round trip {}{:.0f} ms, {:.0f} streams", trip < 1 ? "under " : "",
                                             std::max(trip, 1.0), number_at(peer, "streams"))
-                              : "not connected");
+                              : "not connected",
+                          only);
     }
   }
   text += '\n';

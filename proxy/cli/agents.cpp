@@ -39,6 +39,7 @@ std::string state_of(const tunnel::AgentRecord& agent, const tunnel::Sighting& s
 Json agent_json(const tunnel::AgentRecord& agent, const tunnel::Sighting& seen) {
   return {{"name", agent.name},
           {"state", state_of(agent, seen)},
+          {"same_cluster", agent.same_cluster},
           {"last_seen", time_json(seen.at)},
           {"address", seen.address},
           {"version", seen.version},
@@ -55,8 +56,14 @@ Row agent_row(const tunnel::AgentRecord& agent, const tunnel::Sighting& seen) {
   if (seen.connected) last_seen = "now";
   const auto left = static_cast<double>(agent.expires) - now;
   const auto token = left > 0 ? "expires in " + age_text(left) : "has expired";
-  return {agent.name, state_of(agent, seen),        last_seen, seen.address, seen.version,
-          ports,      agent.invitation ? token : ""};
+  return {agent.name,
+          state_of(agent, seen),
+          last_seen,
+          seen.address,
+          seen.version,
+          ports,
+          agent.invitation ? token : "",
+          agent.same_cluster ? "agent" : "agent:" + agent.name};
 }
 
 }  // namespace
@@ -73,7 +80,7 @@ Exit agents(const Invocation& invocation) {
   }
   auto sightings = latest_sightings(*directory);
   auto list = Json::array();
-  std::vector<Row> rows{{"NAME", "STATE", "LAST SEEN", "ADDRESS", "VERSION", "PORTS", "UNUSED TOKEN"}};
+  std::vector<Row> rows{{"NAME", "STATE", "LAST SEEN", "ADDRESS", "VERSION", "PORTS", "UNUSED TOKEN", "TARGET"}};
   for (const auto& agent : found->members) {
     const auto seen = agent.key ? sightings[tls::to_hex(tls::view(*agent.key))] : tunnel::Sighting();
     list.push_back(agent_json(agent, seen));

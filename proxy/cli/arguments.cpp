@@ -27,11 +27,11 @@ constexpr std::string_view kForwardExamples = R"(Examples:
   towline forward controller.lan -p 16443:6443 --allow 192.168.1.0/24)";
 
 constexpr std::string_view kTunnelExamples = R"(Example:
-  towline gateway --preset k0s                          on the host that workers can reach
-  towline invite office --address gateway.example.org   there too: prints a token
-  towline agent --token TOKEN --preset k0s              beside the controller
-  towline agents                                        on the gateway, to see who has joined
-  towline revoke office                                 there too, to end it)";
+  towline gateway --preset k0s                                 on the host that workers can reach
+  towline invite office --address example.org > office.token   there too; then copy the file
+  towline agent --token-file office.token --preset k0s         beside the controller
+  towline agents                                               on the gateway, to see who has joined
+  towline revoke office                                        there too, to end it)";
 
 constexpr std::string_view kBootstrapExamples = R"(Examples:
   towline bootstrap juju --address 192.168.1.20 -- juju bootstrap mycloud lab
@@ -148,6 +148,8 @@ void add_tunnel_commands(CLI::App& app, Invocation& invocation, RawFlags& raw) {
       ->option_text("HOST[:PORT]");
   invitation.add_option("--expires", invocation.invitation.expires, "How long the token can be used (default: 24h)")
       ->option_text("TIME");
+  invitation.add_flag("--same-cluster", invocation.invitation.same_cluster,
+                      "It takes turns with the agents that the target `agent` leads to");
   for (auto* command : {&invitation, &revocation})
     command->add_option("NAME", invocation.invitation.name, "The agent's name")->required()->option_text(" ");
   auto& listing =
@@ -432,7 +434,7 @@ std::expected<Invocation, Exit> parse_arguments(std::vector<std::string> argumen
   route.agent = app.got_subcommand("agent");
   if (app.got_subcommand("gateway")) {
     invocation.settings.gateway = raw.gateway;
-    route["to"] = {{.text = "agent", .origin = ""}};
+    if (route["to"].empty()) route["to"] = {{.text = "agent", .origin = ""}};
   }
   if (app.got_subcommand("forward") || app.got_subcommand("doctor") || app.got_subcommand("bootstrap") ||
       invocation.settings.gateway || route.agent)

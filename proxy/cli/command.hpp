@@ -35,6 +35,7 @@ struct InvitationFlags {
   std::string name;
   std::string address;
   std::string expires = "24h";
+  bool same_cluster = false;
 };
 
 // For `doctor`, `rewrite` and `bootstrap`.

@@ -1,5 +1,6 @@
 #include "proxy/base/encoding.hpp"
 #include "proxy/base/text.hpp"
+#include "proxy/cli/invite_routes.hpp"
 #include "proxy/cli/report.hpp"
 #include "proxy/cli/state.hpp"
 #include "proxy/os/process.hpp"
@@ -31,16 +32,20 @@ Exit invite(const Invocation& invocation) {
   const auto directory = gateway_directory(invocation);
   if (!directory) return directory.error();
 
-  const auto token = tunnel::invite(*directory, *name, *address, *life);
-  if (!token) return fail(Exit::failure, token.error());
-  const auto printed = print(token->text() + "\n");
-  // Print the hint only on a terminal, since PowerShell treats any output on a redirected stderr as an error.
-  if (printed == Exit::success && os::is_terminal(os::Output::err)) {
+  const auto invitation = tunnel::invite(*directory, *name, *address, *life, flags.same_cluster);
+  if (!invitation) return fail(Exit::failure, invitation.error());
+  const auto printed = print(invitation->token.text() + "\n");
+  // PowerShell treats any output on a redirected stderr as an error, so a script gets only what it must not miss.
+  const bool on_terminal = os::is_terminal(os::Output::err);
+  if (printed != Exit::success || (!on_terminal && invitation->same_cluster)) return printed;
+  const auto routes = describe_routes(*invitation);
+  if (on_terminal || routes.may_be_none) os::write_output(os::Output::err, routes.text);
+  if (on_terminal) {
     os::write_output(
         os::Output::err,
-        fmt::format("This token works once, within {}, for the gateway whose state is in {}.\nBeside the "
-                    "controller, run: towline agent --token TOKEN\nA gateway admits only private clients by default. "
-                    "For others, give it --allow private --allow NETWORK.\n",
+        fmt::format("This token works once, within {}, for the gateway whose state is in {}.\nSave it in a file beside "
+                    "the controller, and run there: towline agent --token-file FILE\nA gateway admits only private "
+                    "clients by default. For others, give it --allow private --allow NETWORK.\n",
                     duration_text(*life), printable(path_text(*directory))));
   }
   return printed;

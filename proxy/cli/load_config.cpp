@@ -11,8 +11,25 @@
 namespace towline::cli {
 namespace {
 
+// For the `gateway` command; a file may mix agents with other targets. What cannot be parsed is left to validate().
+Result<void> check_gateway_targets(const config::RawRoute& route) {
+  for (const auto& given : route["to"]) {
+    for (const auto text : split(given.text, ',')) {
+      const auto spec = config::parse_target(text);
+      if (!spec || std::holds_alternative<config::AgentTarget>(*spec)) continue;
+      return problem(fmt::format("a gateway's target is agent or agent:NAME, not {}", quote(text)),
+                     "Give the controller's address to `towline agent`, or use `towline forward`.");
+    }
+  }
+  return {};
+}
+
 Result<config::RawConfig> load_settings(const Invocation& invocation) {
   const auto& flags = invocation.settings;
+  if (flags.gateway) {
+    if (const auto checked = check_gateway_targets(flags.routes.front()); !checked)
+      return std::unexpected(checked.error());
+  }
   if (!flags.routes.empty()) return flags;
   const auto text = read_text_file(invocation.file);
   if (!text) return std::unexpected(text.error());

@@ -152,10 +152,10 @@ void Server::start_tunnels(route::Relay& relay) {
   const auto addresses = shared_.local_addresses.reachable_at(gateway->binds.front().address);
   const auto host = addresses.size() == 1 && !addresses.front().is_private() ? addresses.front().text() : "THIS-HOST";
   log::info("no agent has been invited yet. In another terminal here, run:");
-  log::info("  towline invite NAME --address {}{}", host_and_port(host, gateway->port),
+  log::info("  towline invite NAME --address {}{} > NAME.token", host_and_port(host, gateway->port),
             options_.state_dir.empty() ? "" : fmt::format(" --state-dir \"{}\"", options_.state_dir));
-  log::info("and then, beside the controller:");
-  log::info("  towline agent --token TOKEN");
+  log::info("and then, with that file, beside the controller:");
+  log::info("  towline agent --token-file NAME.token");
 }
 
 void Server::start_task() {

@@ -69,6 +69,8 @@ admin::AdminServer::Commands Server::commands() {
        [this](const std::string& level, const Reply& reply) { reply(admin::encode_outcome(change_log_level(level))); }},
       {"agents", [this](const std::string& /*none*/,
                         const Reply& reply) { reply(json_text(tunnel::sightings_json(tunnels_.sightings()))); }},
+      {"agent-routes",
+       [this](const std::string& /*none*/, const Reply& reply) { reply(json_text(tunnels_.routes_json())); }},
   };
 }
 

@@ -41,6 +41,7 @@ class TunnelManager {
   // Call it after start(). It adds the sockets of the restored streams to `sockets`.
   void restore(const tunnel::SavedTunnels& saved, net::RestoredSockets& sockets);
   tunnel::Sightings sightings() { return gateway_ ? gateway_->sightings() : tunnel::Sightings(); }
+  [[nodiscard]] Json routes_json() const { return gateway_ ? gateway_->routes_json() : Json::object(); }
 
   [[nodiscard]] bool awaits_first_invitation() const { return gateway_ && gateway_->members().empty(); }
 

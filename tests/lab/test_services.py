@@ -105,7 +105,7 @@ def test_an_agent_with_a_used_token_fails_to_install_and_is_not_restarted(machin
     assert re.search("cannot work: .*its token has been used by another agent.*towline invite", result.stderr)
     wait_for(lambda: machine.unit("towline-second")["ActiveState"] == "failed", "the unit to fail for good")
     assert machine.unit("towline-second")["NRestarts"] == "0"
-    machine.must("towline invite lab --address 127.0.0.1 > /etc/token")
+    machine.must("towline invite lab --same-cluster --address 127.0.0.1 > /etc/token")
     assert install_agent(machine, echo().label, "second").stderr == ""
 
 

@@ -35,7 +35,7 @@ class Gateway:
         self.state = directory / "state"
         self.address = (host := fresh_address(), free_port(host))
         self.listen_address = (host := fresh_address(), free_port(host))
-        self.process = None
+        self.process, self._invited = None, set()
         directory.mkdir()
 
     def start(self, **options):
@@ -52,6 +52,9 @@ class Gateway:
         return run(*args, "--state-dir", native(self.state), **options)
 
     def invite(self, name="office", *flags, via=None, **options):
+        """All agents are of one cluster."""
+        self._invited.add(name)
+        flags += ("--same-cluster",) * (len(self._invited) > 1)
         result = self.command("invite", name, "--address", "%s:%d" % (via or self.listen_address), *flags, **options)
         assert (result.returncode, result.stderr) == (0, "")
         return result.stdout.strip()

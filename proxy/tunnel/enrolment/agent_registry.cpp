@@ -22,12 +22,29 @@ std::chrono::system_clock::duration since_1970() {
   return std::chrono::system_clock::now().time_since_epoch();
 }
 
+bool has_valid_token(const AgentRecord& member) {
+  return member.invitation && member.expires > std::chrono::floor<std::chrono::seconds>(since_1970()).count();
+}
+
 AgentRecord* invited(AgentRegistry& registry, const tls::Digest& secret) {
   const auto found = std::ranges::find(registry.members, secret, &AgentRecord::invitation);
-  return found == registry.members.end() ||
-                 found->expires <= std::chrono::floor<std::chrono::seconds>(since_1970()).count()
-             ? nullptr
-             : &*found;
+  return found != registry.members.end() && has_valid_token(*found) ? &*found : nullptr;
+}
+
+// Whether it has enrolled, or still could.
+bool can_log_in(const AgentRecord& member) {
+  return member.key || has_valid_token(member);
+}
+
+// Whether an agent that is invited without --same-cluster may become the only one that the target `agent` leads to.
+// Once a client can have reached a cluster that way, another cluster must not inherit the client.
+bool founds_cluster(const AgentRegistry& registry, const std::string& name) {
+  if (name == registry.last_of_cluster) {
+    return std::ranges::none_of(registry.members, [&](const AgentRecord& member) {
+      return can_log_in(member) && (member.same_cluster || member.joins_cluster || member.name == name);
+    });
+  }
+  return registry.revoked.empty() && std::ranges::none_of(registry.members, can_log_in);
 }
 
 bool is_revoked(const AgentRegistry& registry, const tls::Digest& key) {
@@ -41,12 +58,16 @@ void revoke_key(AgentRegistry& registry, const AgentRecord& member) {
 
 void enrol(AgentRegistry& registry, const tls::Digest& key, const tls::Digest& secret) {
   auto* member = invited(registry, secret);
-  if (member == nullptr || is_revoked(registry, key)) return;
-  if (member->key != key) revoke_key(registry, *member);  // a 0.1.0 agent reuses its key for a new token
-  for (auto& other : registry.members) {
-    if (other.key == key) other.key.reset();
-  }
-  *member = {.name = member->name, .key = key, .used = secret, .invitation = std::nullopt, .expires = 0};
+  const bool is_enrolled = std::ranges::count(registry.members, key, &AgentRecord::key) > 0;
+  if (member == nullptr || is_enrolled || is_revoked(registry, key)) return;
+  revoke_key(registry, *member);
+  *member = {.name = member->name,
+             .key = key,
+             .used = secret,
+             .invitation = std::nullopt,
+             .expires = 0,
+             .same_cluster = member->same_cluster || member->joins_cluster,
+             .joins_cluster = false};
 }
 
 // Reads the registry and enrols the attempts that match an invitation. Attempts with invalid secrets never cause a
@@ -76,26 +97,37 @@ Result<AgentRegistry> open_registry(const fs::path& directory) {
   return present ? *present : change_registry(directory, [](AgentRegistry& /*as it is*/) {});
 }
 
-Result<Token> invite(const fs::path& directory, const std::string& name, const config::HostPort& address,
-                     Duration life) {
-  Token token{.name = name, .address = address, .secret = tls::random_secret()};
+Result<Invitation> invite(const fs::path& directory, const std::string& name, const config::HostPort& address,
+                          Duration life, bool same_cluster) {
+  Invitation made{.token = {.name = name, .address = address, .secret = tls::random_secret()}, .cluster = {}};
   bool room = true;
   const auto registry = change_registry(directory, [&](AgentRegistry& changing) {
     auto& members = changing.members;
     auto member = std::ranges::find(members, name, &AgentRecord::name);
     room = member != members.end() || members.size() < kMaxMembers;
     if (!room) return;
+    const bool belongs = member != members.end() && member->same_cluster;
+    const bool founds = !belongs && !same_cluster && founds_cluster(changing, name);
+    // Those whose tokens have expired unused give up their places.
+    for (auto& other : members) other.same_cluster = other.same_cluster && !founds;
     if (member == members.end()) member = members.emplace(member);
+    made.same_cluster = belongs || founds || same_cluster;
     member->name = name;
-    member->invitation = tls::sha256(tls::view(token.secret));
+    member->invitation = tls::sha256(tls::view(made.token.secret));
     member->expires = std::chrono::ceil<std::chrono::seconds>(since_1970() + life).count();
+    // The agent that has this name until the token is used may be of another cluster.
+    member->same_cluster = member->key ? belongs : made.same_cluster;
+    member->joins_cluster = made.same_cluster && !member->same_cluster;
   });
   if (!registry) return std::unexpected(registry.error());
   if (!room) return problem(fmt::format("the gateway has {} agents, which is the limit", kMaxMembers), "Revoke one.");
   const auto identity = tls::Identity::load(registry->private_key);
   if (!identity) return std::unexpected(identity.error());
-  token.fingerprint = identity->fingerprint();
-  return token;
+  made.token.fingerprint = identity->fingerprint();
+  for (const auto& member : registry->members) {
+    if (member.same_cluster && member.name != name && can_log_in(member)) made.cluster.push_back(member.name);
+  }
+  return made;
 }
 
 Result<void> revoke(const fs::path& directory, const std::string& name) {
@@ -112,6 +144,7 @@ Result<void> revoke(const fs::path& directory, const std::string& name) {
     const auto member = std::ranges::find(registry.members, name, &AgentRecord::name);
     if (member == registry.members.end()) return;
     revoke_key(registry, *member);
+    if (member->same_cluster && member->key) registry.last_of_cluster = name;
     registry.members.erase(member);
   });
   if (!changed) return std::unexpected(changed.error());

@@ -12,10 +12,17 @@ namespace towline::tunnel {
 
 // Reads the agent registry, and creates it if there is none.
 Result<AgentRegistry> open_registry(const std::filesystem::path& directory);
+
+struct Invitation {
+  Token token;
+  bool same_cluster = true;          // the target `agent` will lead to the agent that uses the token
+  std::vector<std::string> cluster;  // the other agents to which that target leads
+};
+
 // Creates a token for `name`. An earlier token for that name stops working. An agent enrolled under the name stays
-// enrolled until the new token is used.
-Result<Token> invite(const std::filesystem::path& directory, const std::string& name, const config::HostPort& address,
-                     Duration life);
+// enrolled until the new token is used. `same_cluster` adds the agent to those that the target `agent` leads to.
+Result<Invitation> invite(const std::filesystem::path& directory, const std::string& name,
+                          const config::HostPort& address, Duration life, bool same_cluster);
 Result<void> revoke(const std::filesystem::path& directory, const std::string& name);
 
 // A running gateway's view of the registry file. It rereads the file regularly, since other processes change it.

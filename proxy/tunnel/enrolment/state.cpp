@@ -17,6 +17,8 @@ namespace fs = std::filesystem;
 using Json = nlohmann::json;
 
 constexpr int kFormat = 1;
+// A registry with agents of several clusters. A program that knows only format 1 would send clients to all of them.
+constexpr int kFormatWithClusters = 2;
 constexpr int kMaxDepth = 4;
 constexpr const char* kRegistryFile = "gateway.json";
 constexpr std::string_view kEnrolmentPrefix = "agent-";
@@ -64,8 +66,8 @@ std::string key_of(const Json& file) {
   return key;
 }
 
-std::string file_text(Json file, const std::string& private_key) {
-  file["format"] = kFormat;
+std::string file_text(Json file, const std::string& private_key, int format = kFormat) {
+  file["format"] = format;
   file["private_key"] = tls::to_base64(private_key);
   file["private_key_sha256"] = text_of(tls::sha256(private_key));
   return file.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
@@ -82,9 +84,10 @@ Result<T> read_file(const fs::path& path, T (*convert)(const Json&), std::string
       if (depth > kMaxDepth) throw CorruptState("it is nested too deeply");
       return true;
     });
-    if (const auto format = file.at("format").get<std::int64_t>(); format != kFormat) {
-      return problem(fmt::format("{} has format {}, and this towline knows only {}", name, format, kFormat),
-                     "Use the newer towline that wrote it.");
+    if (const auto format = file.at("format").get<std::int64_t>(); format != kFormat && format != kFormatWithClusters) {
+      return problem(
+          fmt::format("{} has format {}, and this towline knows none above {}", name, format, kFormatWithClusters),
+          "Use the newer towline that wrote it.");
     }
     return convert(file);
   } catch (const CorruptState& damage) {
@@ -98,14 +101,17 @@ Result<T> read_file(const fs::path& path, T (*convert)(const Json&), std::string
 }
 
 AgentRegistry to_registry(const Json& file) {
-  AgentRegistry registry{.private_key = key_of(file), .members = {}, .revoked = {}};
+  AgentRegistry registry{
+      .private_key = key_of(file), .members = {}, .revoked = {}, .last_of_cluster = file.value("last_of_cluster", "")};
   for (const auto& key : file.value("revoked", Json::array())) registry.revoked.push_back(must(to_digest(key)));
   for (const auto& agent : file.at("agents").get_ref<const Json::array_t&>()) {
     registry.members.push_back({.name = must(config::parse_agent_name(agent.at("name").get<std::string>())),
                                 .key = digest_at(agent, "key"),
                                 .used = digest_at(agent, "used"),
                                 .invitation = digest_at(agent, "invitation"),
-                                .expires = agent.at("expires").get<std::int64_t>()});
+                                .expires = agent.at("expires").get<std::int64_t>(),
+                                .same_cluster = agent.value("same_cluster", true),
+                                .joins_cluster = agent.value("joins_cluster", false)});
   }
   return registry;
 }
@@ -118,10 +124,13 @@ std::string text_of(const AgentRegistry& registry) {
                       {"used", text_of(member.used)},
                       {"invitation", text_of(member.invitation)},
                       {"expires", member.expires}});
+    if (!member.same_cluster) agents.back().update({{"same_cluster", false}, {"joins_cluster", member.joins_cluster}});
   }
   auto revoked = Json::array();
   for (const auto& key : registry.revoked) revoked.push_back(text_of(key));
-  return file_text({{"agents", agents}, {"revoked", revoked}}, registry.private_key);
+  return file_text({{"agents", agents}, {"revoked", revoked}, {"last_of_cluster", registry.last_of_cluster}},
+                   registry.private_key,
+                   std::ranges::all_of(registry.members, &AgentRecord::same_cluster) ? kFormat : kFormatWithClusters);
 }
 
 Enrolment to_enrolment(const Json& file) {
@@ -161,8 +170,8 @@ Result<AgentRegistry> change_registry(const fs::path& directory, const std::func
   if (!held) return std::unexpected(held.error());
   const auto before = read_registry(directory);
   if (!before) return std::unexpected(before.error());
-  auto registry =
-      before->value_or(AgentRegistry{.private_key = tls::Identity::generate(), .members = {}, .revoked = {}});
+  auto registry = before->value_or(
+      AgentRegistry{.private_key = tls::Identity::generate(), .members = {}, .revoked = {}, .last_of_cluster = ""});
   change(registry);
   const auto written = registry == *before ? Result<void>() : (*held)->replace(kRegistryFile, text_of(registry));
   if (!written) return std::unexpected(written.error());

@@ -20,6 +20,8 @@ struct AgentRecord {
   std::optional<tls::Digest> used;        // digest of the secret that it enrolled with
   std::optional<tls::Digest> invitation;  // digest of a secret that has not been used yet
   std::int64_t expires = 0;               // when `invitation` expires, in seconds since 1970
+  bool same_cluster = true;               // the target `agent` leads to it; otherwise only `agent:NAME` does
+  bool joins_cluster = false;             // `same_cluster` becomes true when `invitation` is used
 };
 
 // The gateway's state file: its private key and its agents.
@@ -29,6 +31,7 @@ struct AgentRegistry {
   std::string private_key;
   std::vector<AgentRecord> members;
   std::vector<tls::Digest> revoked;  // keys that can never be enrolled again, the oldest first
+  std::string last_of_cluster;       // the last agent to be revoked that the target `agent` had led to
 };
 
 std::filesystem::path registry_path(const std::filesystem::path& directory);

@@ -2,6 +2,7 @@
 
 #include <ranges>
 
+#include "proxy/base/text.hpp"
 #include "proxy/net/network.hpp"
 
 namespace towline::tunnel {
@@ -39,8 +40,7 @@ class Gateway::AgentProvider final : public target::Provider {
   [[nodiscard]] auto connected(bool offering) const {
     static const decltype(agents_) none;
     const auto matches = [this, offering](const auto& entry) {
-      return (name_.empty() || entry.first == name_) && entry.second->online() &&
-             entry.second->offers(ports_) == offering;
+      return entry.second->serves(name_) && entry.second->online() && entry.second->offers(ports_) == offering;
     };
     return (gateway_ == nullptr ? none : gateway_->agents_) | std::views::filter(matches) | std::views::keys;
   }
@@ -65,9 +65,15 @@ class Gateway::AgentProvider final : public target::Provider {
 
   [[nodiscard]] std::string last_error() const override {
     auto others = connected(false);
-    if (others.empty())
-      return name_.empty() ? "no agent is connected" : fmt::format("agent {} is not connected", name_);
-    return gateway_->agents_.at(others.front())->why_not_offered(ports_);
+    if (!others.empty()) return gateway_->agents_.at(others.front())->why_not_offered(ports_);
+    if (!name_.empty()) return fmt::format("agent {} is not connected", name_);
+    if (gateway_ != nullptr) {
+      for (const auto& [name, agent] : gateway_->agents_) {
+        if (agent->online() && !agent->serves(name_))
+          return fmt::format("no agent of its cluster is connected; {0} serves only routes to agent:{0}", name);
+      }
+    }
+    return "no agent is connected";
   }
 
   target::DialResult connect(const target::Destination& destination, std::uint16_t port,
@@ -97,7 +103,7 @@ class Gateway::AgentProvider final : public target::Provider {
   // An upgrade must refuse no client, not even one that is not held.
   [[nodiscard]] bool resolving() const override {
     return gateway_ != nullptr && std::ranges::any_of(gateway_->agents_, [this](const auto& entry) {
-             return (name_.empty() || entry.first == name_) && entry.second->expects_login();
+             return entry.second->serves(name_) && entry.second->expects_login();
            });
   }
 
@@ -148,6 +154,7 @@ std::vector<PeerState> Gateway::states() const {
     if (!member.key) continue;
     auto& state = all.emplace_back();
     state.name = member.name;
+    state.same_cluster = member.same_cluster;
     const auto agent = agents_.find(member.name);
     if (agent == agents_.end()) continue;
     state.connected = agent->second->online();
@@ -155,6 +162,18 @@ std::vector<PeerState> Gateway::states() const {
     state.streams = agent->second->streams();
   }
   return all;
+}
+
+Json Gateway::routes_json() const {
+  auto routes = Json::array();
+  for (const auto& route : config_->routes) {
+    const auto names = route.sni.empty() ? "" : fmt::format(" (for {})", join(route.sni));
+    for (const auto& target : route.targets) {
+      if (const auto* spec = std::get_if<config::AgentTarget>(&target.spec))
+        routes.push_back({{"agent", spec->agent}, {"ports", list_text(route.ports) + names}});
+    }
+  }
+  return {{"gateway", tls::to_hex(tls::view(key()))}, {"routes", routes}};
 }
 
 void Gateway::close() {
@@ -205,6 +224,8 @@ RemoteAgent& Gateway::agent_called(const std::string& name, const tls::Digest& k
   if (!agent)
     agent = std::make_unique<RemoteAgent>(loop_, pool_, config_, name, key, pending_capacity_,
                                           [this] { sightings_.write_soon(); });
+  // An agent's cluster changes only with its key.
+  if (const auto* member = registry_.find(key)) agent->set_same_cluster(member->same_cluster);
   return *agent;
 }
 

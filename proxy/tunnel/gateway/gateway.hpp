@@ -1,5 +1,6 @@
 #pragma once
 
+#include "proxy/base/json.hpp"
 #include "proxy/discovery/providers.hpp"
 #include "proxy/net/network.hpp"
 #include "proxy/tunnel/enrolment/agent_registry.hpp"
@@ -35,6 +36,8 @@ class Gateway final : GatewayListener::Callbacks {
   [[nodiscard]] std::size_t memory_held() const;
   // The state of every enrolled agent, connected or not.
   [[nodiscard]] std::vector<PeerState> states() const;
+  // For `invite`: the gateway's key, and the ports of each target that is an agent.
+  [[nodiscard]] Json routes_json() const;
 
  private:
   class AgentProvider;

@@ -26,7 +26,7 @@ bool RemoteAgent::has_route() const {
   return std::ranges::any_of(config_->routes, [this](const config::RouteConfig& route) {
     return std::ranges::any_of(route.targets, [this](const config::TargetConfig& target) {
       const auto* spec = std::get_if<config::AgentTarget>(&target.spec);
-      return spec != nullptr && (spec->agent.empty() || spec->agent == name_);
+      return spec != nullptr && serves(spec->agent);
     });
   });
 }

@@ -33,6 +33,9 @@ class RemoteAgent final : public SessionDriver {
   void update(Sighting& seen) const;
 
   [[nodiscard]] const tls::Digest& key() const { return key_; }
+  void set_same_cluster(bool same) { same_cluster_ = same; }
+  // Whether the target `agent:NAME` leads to it, or with an empty name, the target `agent`.
+  [[nodiscard]] bool serves(const std::string& name) const { return name.empty() ? same_cluster_ : name == name_; }
   // Whether it offers any of these ports.
   [[nodiscard]] bool offers(const config::PortMap& ports) const;
   // Why it does not, and what to do.
@@ -58,6 +61,7 @@ class RemoteAgent final : public SessionDriver {
   const std::shared_ptr<const config::Config>& config_;  // the gateway's, which a reload replaces
   std::string name_;
   tls::Digest key_;
+  bool same_cluster_ = false;
   std::size_t pending_capacity_;
   std::function<void()> on_change_;
   Login login_;  // with its ports sorted

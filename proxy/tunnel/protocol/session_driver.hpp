@@ -14,7 +14,8 @@ struct PeerState {
   Duration round_trip{0};
   std::size_t streams = 0;
   std::string last_error;
-  bool refused = false;  // the gateway has refused this agent as not enrolled
+  bool refused = false;      // the gateway has refused this agent as not enrolled
+  bool same_cluster = true;  // of an agent: the target `agent` leads to it
 };
 
 // Runs the Session with one peer on the event loop: owns its control link and timer, and passes it frames.

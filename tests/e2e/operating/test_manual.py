@@ -88,6 +88,37 @@ def test_the_examples_are_valid(own_network, helps, tmp_path):
         assert run("check", path, "--state-dir", tmp_path / "state").returncode == 0, content
 
 
+@pytest.fixture(scope="module")
+def advice(helps):
+    """Each text that shows a user a command: the manual, the help, the shipped files and the program's messages."""
+    shipped = [path.read_text() for each in ("config/examples", "scripts/deploy") for path in (ROOT / each).iterdir()]
+    source = "".join(path.read_text() for folder in ("config", "proxy") for path in (ROOT / folder).rglob("*.cpp"))
+    messages = re.findall(r'"((?:[^"\\\n]|\\.)*)"', re.sub(r'"\s*\n\s*"', "", source))
+    return [*PAGES.values(), *helps.values(), *shipped, *(each.replace("\\n", "\n") for each in messages)]
+
+
+def lines_with(pattern, texts):
+    return [line for text in texts for line in text.splitlines() if re.search(pattern, line)]
+
+
+def test_no_advice_puts_a_token_where_the_process_list_shows_it(advice):
+    assert len(lines_with("agent .*--token-file", advice)) > 3
+    assert lines_with(r"agent\b.* --token[ =]|with --token(?!-)|TOWLINE_TOKEN=", advice) == []
+
+
+def test_only_the_section_that_needs_it_opens_the_kubelets_port(advice):
+    opens = r"(-p|--port|ports\s*=).*\b10250\b"
+    section = PAGES[ROOT / "docs/pods.md"].split("\n## The kubelet\n")[1].split("\n## ")[0]
+    assert lines_with(opens, advice) == lines_with(opens, [section]) != []
+
+
+def test_no_example_overwrites_a_file(advice):
+    """A token's own file may be replaced, as the token is."""
+    writes = lines_with(r"^ +(sudo |echo |towline |k0s |kubectl |microk8s |cp |mv |cat )", advice)
+    writes = lines_with(r" >(?![>&])(?! *(\S+\.token|/dev/null))|(^|\|) +(sudo )?(tee|cp|mv|install) ", writes)
+    assert writes and [line for line in writes if not re.search("--backup|--no-clobber|test -e|tee -a", line)] == []
+
+
 def test_the_published_figures_follow_from_their_samples():
     page, ratio = PAGES[ROOT / "docs/performance.md"] + PAGES[ROOT / "docs/benchmarks.md"], r"\d+\.\d\dx"
     reports = {path.stem: subprocess.check_output([sys.executable, "-B", ROOT / "perf/report.py", path], text=True)

@@ -29,7 +29,7 @@ def test_agents_are_listed_whether_or_not_the_gateway_runs(gateway, server):
         {"later": "invited", "leaving": "enrolled", "office": "connected"}
     assert listed["later"]["last_seen"] is None and listed["later"]["token_expires"] > listed["office"]["last_seen"]
     facts = ["127.0.0.1", run("version").stdout.split()[1], [outside.address[1]]]
-    assert re.search(rf"office +connected +now +127.0.0.1 +{facts[1]} +{facts[2][0]} +-\n",
+    assert re.search(rf"office +connected +now +127.0.0.1 +{facts[1]} +{facts[2][0]} +- +agent\n",
                      outside.command("agents").stdout)
     outside.close()
     for name in ("office", "leaving"):

@@ -192,7 +192,7 @@ def other_key(text):
 
 @pytest.mark.parametrize("damage, cause", [
     (lambda text: "", "is damaged"), (lambda text: text[:len(text) // 2], "is damaged"), (other_key, "is damaged"),
-    (lambda text: "[" * 100_000, "is damaged"), (lambda text: text.replace('"format": 1', '"format": 2'), "format 2")],
+    (lambda text: "[" * 100_000, "is damaged"), (lambda text: text.replace('"format": 1', '"format": 3'), "format 3")],
     ids=["empty", "cut", "key", "nested", "newer"])
 def test_a_damaged_file_is_reported_and_never_replaced(outside, nowhere, damage, cause):
     token = outside.invite()

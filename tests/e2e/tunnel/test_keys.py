@@ -99,7 +99,7 @@ def test_under_systemd_only_the_gateways_own_refusal_stops_the_restarts(gateway,
 
 @pytest.mark.parametrize("name", ["old", "another"])
 def test_no_token_enrols_a_revoked_key(outside, enrol, tmp_path, name):
-    """The impostor offers the same key each time, as a 0.1.0 agent does."""
+    """The impostor offers the same key each time."""
     old = speak.ScriptedPeer(tmp_path / "old")
     for _ in "12":
         old.log_in(outside, speak.secret_of(outside.invite("old")))
@@ -116,7 +116,7 @@ def test_no_token_enrols_a_revoked_key(outside, enrol, tmp_path, name):
 
 def test_a_gateway_at_its_limits_still_reads_its_file(gateway, server):
     outside, digest = gateway(), "A" * 42 + "E="
-    outside.invite()
+    outside.invite("first")
     path = outside.state / "gateway.json"
     stored = json.loads(path.read_text())
     stored["agents"] = [{"name": f"a{number:039}", "key": f"{number:042}E=", "used": digest, "invitation": digest,
