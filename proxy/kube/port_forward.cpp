@@ -144,6 +144,8 @@ void PortForward::ping() {
   // rest.
   if (!read_blocked_ || full_) return;
   websocket_->ping();
+  // The container runtime closes a port-forward after 4 idle hours. It counts an empty message, but not a ping.
+  websocket_->send({}, {});
   full_ = !websocket_->flush();
 }
 

@@ -35,8 +35,8 @@ class Forwarded:
         self.frame(b"\0" + data)
 
     def next_frame(self):
-        """Passes over pings, which come whenever a test is slow."""
-        while (frame := self.any_frame())[0] == PING:
+        """Passes over pings and empty messages, which come whenever a test is slow."""
+        while (frame := self.any_frame())[0] == PING or frame == (2, b""):
             pass
         return frame
 

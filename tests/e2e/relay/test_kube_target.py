@@ -110,7 +110,7 @@ def test_a_quiet_stream_is_pinged_for_the_sake_of_balancers_unless_input_is_unre
     for _ in range(2):
         for _, pod in quiet:
             opcode, payload = pod.any_frame()
-            assert opcode == PING
+            assert opcode == PING and pod.any_frame() == (2, b"")
             pod.frame(payload, PONG)
     slow.sendall(b"first")
     assert sender.any_frame() == (2, b"\0first") and same(read_exactly(slow, len(data)), data)
