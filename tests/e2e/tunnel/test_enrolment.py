@@ -213,7 +213,9 @@ def test_a_damaged_file_is_reported_and_never_replaced(outside, nowhere, damage,
 def test_invitations_made_at_once_share_one_key_and_none_is_lost(gateway):
     outside = gateway()
     with ThreadPoolExecutor(6) as pool:
-        tokens = list(pool.map(outside.invite, "abcdef"))
+        results = list(pool.map(lambda name: outside.command("invite", name, "--address", "127.0.0.1"), "abcdef"))
+    tokens = [each.stdout.strip() for each in results]
+    assert sum("--same-cluster" in each.stderr for each in results) == 5  # one of them is the first
     assert len({token[-68:-29] for token in tokens}) == 1
     assert len(json.loads((outside.state / "gateway.json").read_text())["agents"]) == 6
 
