@@ -15,19 +15,35 @@ constexpr std::string_view kPlainText = "text/plain; charset=utf-8";
 
 }  // namespace
 
-MetricsServer::MetricsServer(event::Loop& loop, std::function<Snapshot(bool)> take_snapshot)
-    : loop_(loop), take_snapshot_(std::move(take_snapshot)), renderer_(loop) {}
+MetricsServer::MetricsServer(event::Loop& loop, const target::LocalAddresses& local_addresses,
+                             std::function<Snapshot(bool)> take_snapshot)
+    : loop_(loop),
+      local_addresses_(local_addresses),
+      take_snapshot_(std::move(take_snapshot)),
+      refusal_log_(loop),
+      renderer_(loop) {}
 
 Result<void> MetricsServer::listen(net::ListenerRegistry& registry, const config::ListenConfig& at) {
   auto opened =
       registry.open_all(at, {.on_client = [this](net::Listener::Client client) { on_client(std::move(client)); }});
   if (!opened) return std::unexpected(opened.error());
   acceptors_ = std::move(*opened);
-  log::info("/metrics, /healthz and /readyz are at {}", net::endpoints_text(acceptors_));
+  log::info("/metrics, /healthz and /readyz are at {}, for private peers and this host",
+            net::endpoints_text(acceptors_));
   return {};
 }
 
 void MetricsServer::on_client(net::Listener::Client client) {
+  // A kubelet probes a pod on the host's network from the node's own address, which may be a public one.
+  if (const auto& peer = client.peer.address;
+      !peer.is_private() && peer != client.dialled && !local_addresses_.owns(peer)) {
+    refusal_log_.write(
+        log::Level::warning,
+        fmt::format("refused {} on the metrics' port, which is for private peers and this host; to admit "
+                    "it, relay another port to that one, with `allow`",
+                    peer.text()));
+    return;
+  }
   if (scrapers_.size() >= kMaxScrapers) scrapers_.front().close();
   scrapers_.emplace_back(*this, std::move(client.socket));
 }

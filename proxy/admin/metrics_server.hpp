@@ -3,19 +3,22 @@
 #include <list>
 
 #include "proxy/admin/snapshot.hpp"
+#include "proxy/event/throttle.hpp"
 #include "proxy/http/message.hpp"
 #include "proxy/net/listener_registry.hpp"
 #include "proxy/net/write_buffer.hpp"
+#include "proxy/target/local_addresses.hpp"
 
 namespace towline::admin {
 
-// Serves /metrics, /healthz and /readyz, one request to a connection.
+// Serves /metrics, /healthz and /readyz, one request to a connection, to private peers and to this host.
 class MetricsServer final {
  public:
   static constexpr std::size_t kMaxScrapers = 16;
 
   // With `refresh`, `take_snapshot` also starts probes of targets, whose results show in a later snapshot.
-  MetricsServer(event::Loop& loop, std::function<Snapshot(bool refresh)> take_snapshot);
+  MetricsServer(event::Loop& loop, const target::LocalAddresses& local_addresses,
+                std::function<Snapshot(bool refresh)> take_snapshot);
 
   Result<void> listen(net::ListenerRegistry& registry, const config::ListenConfig& at);
 
@@ -48,10 +51,12 @@ class MetricsServer final {
   void render();
 
   event::Loop& loop_;
+  const target::LocalAddresses& local_addresses_;
   std::function<Snapshot(bool)> take_snapshot_;
   std::vector<std::unique_ptr<net::Acceptor>> acceptors_;
   std::list<Scraper> scrapers_;  // oldest first
   std::uint64_t renderings_ = 0;
+  log::Throttle refusal_log_;
   event::Work renderer_;
 };
 

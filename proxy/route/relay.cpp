@@ -62,7 +62,7 @@ Result<void> Relay::listen() {
   return {};
 }
 
-Result<void> Relay::reconfigure(const RouteTable& table) {
+Result<std::size_t> Relay::reconfigure(const RouteTable& table) {
   if (auto opened = listeners_.reconfigure(table); !opened) return std::unexpected(opened.error());
   stop_checks(*table_, table);
   describe(table, std::exchange(table_, &table));
@@ -80,8 +80,7 @@ Result<void> Relay::reconfigure(const RouteTable& table) {
   watch_targets();
   const auto excluded_streams = reset_excluded();
   listeners_.resume();
-  if (excluded_flows + excluded_streams > 0) log::info("reset {} streams", excluded_flows + excluded_streams);
-  return {};
+  return excluded_flows + excluded_streams;
 }
 
 // Resets the streams whose clients the table no longer admits, and returns their number.

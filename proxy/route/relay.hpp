@@ -28,7 +28,7 @@ class Relay final : Stream::Callbacks, Listeners::Callbacks {
   Result<void> listen();
   // Switches the listeners to `table`, which serves new clients from here on. Returns how many streams and flows it has
   // ended, because their clients are no longer admitted. On an error, nothing has changed.
-  Result<void> reconfigure(const RouteTable& table);
+  Result<std::size_t> reconfigure(const RouteTable& table);
   // The first call stops accepting and lets open streams drain; a second call aborts them.
   void stop();
   // Probes the targets that have no health check and no recent result.

@@ -80,7 +80,11 @@ void Reloader::adopt_when_resolved() {
   }
   const auto sound = table_->check();
   auto remarks = table_->unresolved();
-  finish(sound ? adopt_(table_) : sound, std::move(remarks));
+  const auto reset = sound ? adopt_(table_) : std::unexpected(sound.error());
+  if (reset.value_or(0) > 0)
+    remarks.push_back(
+        fmt::format("reset {} {} that `allow` no longer admits", *reset, *reset == 1 ? "stream" : "streams"));
+  finish(reset ? Result<void>() : std::unexpected(reset.error()), std::move(remarks));
 }
 
 void Reloader::finish(const Result<void>& result, std::vector<std::string> remarks) {

@@ -17,8 +17,8 @@ using LoadConfig = std::function<Result<LoadedConfig>()>;
 class Reloader {
  public:
   using Done = std::function<void(const Result<std::string>&)>;
-  // Puts a new RouteTable into use. On failure the running one stays.
-  using Adopt = std::function<Result<void>(std::unique_ptr<route::RouteTable>&)>;
+  // Puts a new RouteTable into use. On failure the running one stays. Returns how many streams that has reset.
+  using Adopt = std::function<Result<std::size_t>(std::unique_ptr<route::RouteTable>&)>;
 
   // `first` is what the process was started with. `file` is as the user wrote it, and empty if there is none.
   Reloader(route::SharedState& shared, std::shared_ptr<const config::Config> first, std::string file, LoadConfig load,

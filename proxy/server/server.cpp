@@ -119,9 +119,10 @@ Result<void> Server::listen() {
   });
   if (inheritance_) restore_before_listening(relay);
   auto bound = tunnels_.listen(listeners_, free);
-  if (bound && metrics)
-    bound =
-        metrics_.emplace(loop_, [this](bool refresh) { return take_snapshot(refresh); }).listen(listeners_, *metrics);
+  if (bound && metrics) {
+    bound = metrics_.emplace(loop_, shared_.local_addresses, [this](bool refresh) { return take_snapshot(refresh); })
+                .listen(listeners_, *metrics);
+  }
   if (bound) bound = relay.listen();
   if (!bound) return bound;
   state_ = State::listening;
@@ -168,13 +169,14 @@ void Server::start_task() {
   }
 }
 
-Result<void> Server::adopt(std::unique_ptr<route::RouteTable>& fresh) {
+Result<std::size_t> Server::adopt(std::unique_ptr<route::RouteTable>& fresh) {
   if (stopping_) return problem("towline is stopping", "Start it again.");
-  if (auto applied = relay_ ? relay_->reconfigure(*fresh) : Result<void>(); !applied) return applied;
+  auto reset = relay_ ? relay_->reconfigure(*fresh) : Result<std::size_t>(0);
+  if (!reset) return reset;
   tunnels_.reconfigure(fresh->shared_config());
   table_.swap(fresh);
   table_->start_searches([this](const Problem& found) { on_problem_with_streams_open(found); });
-  return {};
+  return reset;
 }
 
 // What would end a start does not end a process that has been reloaded or upgraded.

@@ -53,7 +53,7 @@ class Server final : Upgrader::Callbacks {
   Result<void> listen();
   void start_tunnels(route::Relay& relay);
   void start_task();
-  Result<void> adopt(std::unique_ptr<route::RouteTable>& fresh);
+  Result<std::size_t> adopt(std::unique_ptr<route::RouteTable>& fresh);
   void on_problem(const Problem& found);
   void on_problem_with_streams_open(const Problem& found);
   void stop();

@@ -63,6 +63,8 @@ class Gateway::AgentProvider final : public target::Provider {
     return destinations_;
   }
 
+  [[nodiscard]] bool absent() const override { return connected(true).empty() && connected(false).empty(); }
+
   [[nodiscard]] std::string last_error() const override {
     auto others = connected(false);
     if (!others.empty()) return gateway_->agents_.at(others.front())->why_not_offered(ports_);

@@ -87,6 +87,22 @@ def test_a_gateway_that_takes_vxlan_for_plain_udp_lets_no_stranger_reach_it(inte
     assert node.take()[0] == PRIVATE.encode()
 
 
+@pytest.mark.linux
+def test_the_metrics_are_for_private_peers_and_this_host(internet, start):
+    relay = start("forward", "127.0.0.1:7000", "-p6443", "--allow=any", "--metrics=:9464")
+    start("forward", "127.0.0.1:9464", "-p9465", "--allow", PUBLIC)
+
+    def scrapes(peer, at=HOST, port=9464):
+        with connect((at, port), source=peer) as client:
+            client.sendall(b"GET /metrics HTTP/1.0\r\n\r\n")
+            return b"towline_ready" in read_to_end(client)[0]
+
+    assert [peer for peer in (PUBLIC, NEIGHBOUR, PRIVATE, HOST) if scrapes(peer)] == [PRIVATE, HOST]
+    assert scrapes(HOST, "127.0.0.1") and not scrapes("2001:db8::1", "::1")
+    relay.wait_log(f"refused {PUBLIC} on the metrics' port.* relay another port")
+    assert scrapes(PUBLIC, port=9465)
+
+
 @pytest.mark.parametrize("change", ["alone", "renamed", "retargeted", "moved"])
 def test_a_reload_resets_the_streams_that_allow_no_longer_admits(managed, server, udp, change):
     relay, listener, bystander = managed(), server().listen(), server().listen()
@@ -103,7 +119,7 @@ def test_a_reload_resets_the_streams_that_allow_no_longer_admits(managed, server
     also = {"alone": {}, "renamed": {"name": "new"}, "retargeted": {"to": bystander.host},
             "moved": {"ports": [f"14002:{listener.port}", route["ports"][1]]}}[change]
     relay.write({**route, **also, "allow": "127.0.0.2"}, other)
-    relay.reload()
+    assert "reset 2 streams that `allow` no longer admits" in relay.try_reload().stdout
     assert [read_to_end(end) for end in cut] == [(b"", "reset")] * 2
     for stream in (kept, elsewhere):
         assert_round_trip(*stream)

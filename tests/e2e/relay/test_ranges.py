@@ -62,6 +62,18 @@ def test_a_client_of_a_closed_port_is_held_only_if_hold_is_given(start, gateway,
             assert read_to_end(client) == (b"", "fin")
 
 
+def test_a_client_of_a_range_is_held_until_an_agent_is_there_to_ask(gateway, server):
+    name, target = fresh_name(), server(None, FIRST).listen()
+    outside = gateway("-p14000-14009", "--name", name).start()
+    served, closed, not_offered = (connect((outside.address[0], FIRST + offset)) for offset in range(3))
+    wait_for(lambda: status(name)["streams"]["held"] == 3)
+    outside.join(flags=[target.host, "-p14000-14001", "--no-probe"])
+    assert_round_trip(served, target.accept())
+    for client in (closed, not_offered):
+        client.settimeout(15)
+        assert read_to_end(client) == (b"", "fin")
+
+
 def test_clients_that_are_held_for_a_closed_port_do_not_stop_the_others(managed, server):
     relay, target = managed(), server(None, FIRST + 1).listen()
     relay.write(relay.route(to=target.host, ports="14000-14001", hold="1h"), max_connections=10).start()
