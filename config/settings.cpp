@@ -199,10 +199,10 @@ std::vector<Setting> make_settings() {
      .help = "Neither start a WSL distro nor keep it running"},
     {.key = "resume_window", .flag = "--resume-window", .commands = kGateway | kAgent | kRun,
      .field = parsed<parse_size, &Config::resume_window>(), .default_value = "8MiB", .reload = needs_restart,
-     .value_name = "SIZE", .help = "Unacknowledged bytes kept per tunnelled stream (default: {})"},
+     .value_name = "SIZE", .help = "The largest window of a tunnelled stream (default: {})"},
     {.key = "resume_memory", .flag = "--resume-memory", .commands = kGateway | kAgent | kRun,
      .field = parsed<parse_size, &Config::resume_memory>(), .default_value = "64MiB", .reload = needs_restart,
-     .value_name = "SIZE", .help = "The same for all streams together (default: {})"},
+     .value_name = "SIZE", .help = "Memory for all tunnelled streams together (default: {})"},
   };
   // clang-format on
 }

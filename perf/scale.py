@@ -12,6 +12,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+import reader_scenarios
 import relay_scenarios
 import tunnel_scenarios
 import upgrade_scenarios
@@ -28,8 +29,14 @@ SCENARIOS: dict[str, Callable[[Testbed], Outcome]] = {
     "agents": tunnel_scenarios.many_agents,
     "descriptors": tunnel_scenarios.few_descriptors,
     "uplink": tunnel_scenarios.full_uplink,
-    "downloads": tunnel_scenarios.downloads,
-    "memory": tunnel_scenarios.out_of_memory,
+    "slow-16": reader_scenarios.slow_readers,
+    "slow-1000": functools.partial(reader_scenarios.slow_readers, readers=1000, rate=10_000),
+    "downloads": reader_scenarios.downloads,
+    **{f"beside-{count}": functools.partial(reader_scenarios.beside_stalled, stalled=count) for count in (0, 10, 100)},
+    "stalled": reader_scenarios.stalled_both_ways,
+    "stalled-encrypted": functools.partial(reader_scenarios.stalled_both_ways, encrypt="always"),
+    "limited": reader_scenarios.limited_agent,
+    "memory": reader_scenarios.out_of_memory,
     **{f"streams-{count}": functools.partial(tunnel_scenarios.cost_per_stream, streams=count)
        for count in (500, 5000, MOST_STREAMS)},
     "held": relay_scenarios.held_clients,

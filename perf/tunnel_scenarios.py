@@ -1,18 +1,15 @@
 """A tunnel with as many streams and agents as a cluster has. The tests run each scenario at a smaller size."""
 
-import contextlib
 import resource
 import socket
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from emulated_path import Conditions
-from testbed import BLOCK, DEAF, ECHO, HELLO, Outcome, Testbed, exchange, links, reset_every_link
+from reader_scenarios import read
+from testbed import ECHO, HELLO, Outcome, Testbed, exchange, links, reset_every_link
 
 FAR = Conditions(round_trip=0.2)
-MIB = 1 << 20
 
 
 def resume_after_reset(clients: list[socket.socket]) -> Outcome:
@@ -61,22 +58,6 @@ def few_descriptors(bed: Testbed, agents: int = 70, limit: int = 1024) -> Outcom
     return {**exchange([bed.connect() for _ in range(2 * agents)], HELLO), "descriptors per agent": idle_links / agents}
 
 
-def read(client: socket.socket, count: float, done: int = 0) -> str:
-    """Reads a download on from offset `done`, and checks its bytes. Says how that ended."""
-    try:
-        while done < count:
-            start = done % len(BLOCK)
-            chunk = client.recv(int(min(count - done, len(BLOCK) - start)))
-            if not chunk or not BLOCK.startswith(chunk, start):
-                raise RuntimeError("a download has a wrong byte, or a clean end")
-            done += len(chunk)
-    except ConnectionResetError:
-        return "reset"
-    except OSError:
-        return "hung"
-    return "whole"
-
-
 def full_uplink(bed: Testbed, clients: int = 30, queue: float = 4) -> Outcome:
     """New clients, while one download fills the queue of an uplink of 1 Mbit/s. BBR would not fill it."""
     bed.path(Conditions(round_trip=0.02, uplink=1e6, queue=queue))
@@ -91,81 +72,6 @@ def full_uplink(bed: Testbed, clients: int = 30, queue: float = 4) -> Outcome:
             raise RuntimeError("the download did not fill the queue")
     began = time.monotonic()
     return {**exchange([bed.connect() for _ in range(clients)], HELLO, began), "round trip": delay}
-
-
-def stall(bed: Testbed, count: int) -> list[socket.socket]:
-    """Downloads that are read for 1 MiB, and then no more."""
-    stalled = [bed.download() for _ in range(count)]
-    if {read(client, MIB) for client in stalled} != {"whole"}:
-        raise RuntimeError("a download failed before any fault")
-    return stalled
-
-
-def downloads(bed: Testbed, fast: int = 30, stalled: int = 30, memory: str = "64MiB", size: int = 128 * MIB) -> Outcome:
-    """Fast downloads beside stalled ones, which together want more than `resume_memory`. Every link is reset."""
-    bed.backend()
-    bed.tunnel(f"--resume-memory={memory}")
-    sleepers = stall(bed, stalled)
-    time.sleep(3)  # the stall itself
-    clients = [bed.download() for _ in range(fast)]
-    half_way = threading.Event()
-
-    def finish(client: socket.socket) -> str:
-        first = read(client, size // 2)
-        half_way.set()
-        return read(client, size, size // 2) if first == "whole" else first
-
-    def wake(client: socket.socket) -> tuple[str, float]:
-        return read(client, 32 * MIB, MIB), time.monotonic() - began
-
-    with ThreadPoolExecutor(fast + stalled) as threads:
-        ends = threads.map(finish, clients)
-        half_way.wait()
-        began = time.monotonic()
-        reset_every_link()
-        woken = list(threads.map(wake, sleepers))
-    resets = [seconds for end, seconds in woken if end == "reset"]
-    return {"lost": fast - list(ends).count("whole"), "stalled and hung": sum(end == "hung" for end, _ in woken),
-            "stalled and reset": len(resets), "seconds to the last reset": max(resets, default=0)}
-
-
-def out_of_memory(bed: Testbed, streams: int = 400, spare: int = 16 * MIB) -> Outcome:
-    """The agent may grow by `spare` bytes. Its streams stall, half of them in each direction, and want far more."""
-    # With buffers of the usual size, these streams would use up the TCP memory of the whole machine.
-    for buffers in ("tcp_rmem", "tcp_wmem"):
-        Path("/proc/sys/net/ipv4", buffers).write_text("4096 65536 262144")
-    bed.backend()
-    _, agent = bed.tunnel("--resume-memory=1GiB", "--encrypt=always")
-    quiet = bed.open_streams(10)
-    pid, = agent.leaders
-    limit = int(Path(f"/proc/{pid}/statm").read_text().split()[5]) * resource.getpagesize() + spare
-    resource.prlimit(pid, resource.RLIMIT_DATA, (limit, limit))
-    stalled = [bed.download() for _ in range(streams // 2)]
-
-    def upload(client: socket.socket) -> str:
-        client.settimeout(2)
-        try:
-            while True:
-                client.sendall(BLOCK)
-        except TimeoutError:
-            return "whole"
-        except ConnectionError:
-            return "reset"
-
-    def resume_reading(client: socket.socket) -> str:
-        # A TLS client that has received nothing gets a FIN in place of a reset.
-        with contextlib.suppress(OSError):
-            if not client.recv(1, socket.MSG_PEEK):
-                return "reset"
-        with client:
-            return read(client, 4 * MIB)
-
-    uploads = [bed.connect(DEAF) for _ in range(streams // 2)]
-    with ThreadPoolExecutor(len(uploads)) as threads:
-        ends = list(threads.map(upload, uploads))
-    ends += map(resume_reading, stalled)
-    return {"shed": ends.count("reset"), "hung": ends.count("hung"), "quiet and lost": exchange(quiet, b"?")["lost"],
-            "new and lost": exchange([bed.connect()], HELLO)["lost"], "agent died": not agent.descriptors()}
 
 
 def cost_per_stream(bed: Testbed, streams: int) -> Outcome:

@@ -23,5 +23,7 @@ bool has_headroom();
 void* reallocate(void* block, std::size_t size);
 // Returns null when memory is short. Large blocks are refused first, so that bulk streams are shed before quiet ones.
 Block allocate_payload(std::size_t size);
+// Returns the heap's free pages to the system. The C library keeps those that lie between blocks in use.
+void give_back();
 
 }  // namespace towline::memory

@@ -16,6 +16,8 @@ class FastPath {
   // Moves up to `limit` bytes from a pipe into the socket.
   virtual IoResult splice_from(Pipe& pipe, std::size_t limit) = 0;
 
+  // How many bytes the socket is known to take at most, before it blocks.
+  virtual std::size_t writable() { return SIZE_MAX; }
   // Whether reading now could be a large transfer.
   [[nodiscard]] virtual bool may_have_bulk() const { return can_splice_into(); }
   // Whether a large transfer may run now. If not, on_ready() is called after the sockets that asked earlier have run.

@@ -71,6 +71,9 @@ std::size_t Flow::splice_once(const Turn& turn) {
 }
 
 std::size_t Flow::copy_once(std::span<char> buffer) {
+  // What the sink does not take becomes the backlog, so read little more than it will.
+  if (fast_sink_ != nullptr)
+    buffer = buffer.first(std::min(buffer.size(), std::max(fast_sink_->writable(), kLargeRead)));
   const auto result = source_.read(buffer);
   if (result.status == net::IoResult::moved) deliver(buffer.first(result.bytes));
   if (result.status == net::IoResult::failed) state_ = State::broken;

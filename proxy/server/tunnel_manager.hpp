@@ -54,7 +54,7 @@ class TunnelManager {
   std::shared_ptr<const config::Config> config_;  // the initial Config; reloads change nothing that is read from it
   std::filesystem::path directory_;
   pump::PipePool pipes_;
-  tunnel::ReplayPool pool_;
+  tunnel::PayloadPool pool_;
   std::vector<std::pair<tunnel::GatewayBinding, tls::Identity>> bindings_;
   std::unique_ptr<tunnel::Gateway> gateway_;
   std::list<tunnel::Agent> agents_;

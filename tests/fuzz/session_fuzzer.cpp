@@ -28,8 +28,7 @@ void forge_frame(ByteReader& in, HealthyTunnel& tunnel, tunnel::StreamId stream,
                                  .received = near(user.written),
                                  .flags = in.number<std::uint8_t>(),
                                  .limit = in.number<std::uint32_t>(),
-                                 .window = in.number<std::uint16_t>(),
-                                 .stalled = in.number<std::uint8_t>() % 2 == 0});
+                                 .window = in.number<std::uint16_t>()});
 }
 
 void act(ByteReader& in, HealthyTunnel& tunnel, Pair& victim) {

@@ -3,6 +3,7 @@
 import os
 
 import pytest
+import reader_scenarios
 import relay_scenarios
 import testbed
 import tunnel_scenarios
@@ -49,14 +50,32 @@ def test_new_clients_are_served_through_a_full_uplink(bed):
     assert tunnel_scenarios.full_uplink(bed, clients=10, queue=1)["lost"] == 0
 
 
-def test_fast_downloads_beside_stalled_ones_all_resume_and_none_hangs(bed):
-    outcome = tunnel_scenarios.downloads(bed, fast=6, stalled=4, memory="8MiB", size=32 << 20)
-    assert (outcome["lost"], outcome["stalled and hung"]) == (0, 0)
+@pytest.mark.parametrize("readers, rate, fault",
+                         [(16, 250_000, "cut"), (16, 250_000, "agent"), (100, 10_000, "gateway")])
+def test_slow_readers_outlast_a_cut_and_an_upgrade(bed, readers, rate, fault):
+    assert reader_scenarios.slow_readers(bed, readers, rate, fault)["lost"] == 0
+
+
+def test_fast_downloads_and_the_stalled_ones_beside_them_all_resume(bed):
+    outcome = reader_scenarios.downloads(bed, fast=6, stalled=4, memory="8MiB", size=32 << 20)
+    assert (outcome["lost"], outcome["stalled and lost"]) == (0, 0)
+
+
+@pytest.mark.skipif(SANITIZED, reason="AddressSanitizer keeps freed memory")
+@pytest.mark.parametrize("encrypt", ["auto", "always"])
+def test_stalled_streams_stay_within_resume_memory_and_give_it_back(bed, encrypt):
+    outcome = reader_scenarios.stalled_both_ways(bed, streams=128, memory=8, encrypt=encrypt)
+    assert outcome["MiB while stalled"] <= 8 + 128 * 96 / 1024 and outcome["MiB afterwards"] < 3
+
+
+@pytest.mark.skipif(SANITIZED, reason="AddressSanitizer ends a process that runs out of memory")
+def test_downloads_that_stalled_at_an_agent_with_little_memory_all_end(bed):
+    assert reader_scenarios.limited_agent(bed, streams=100, size=2 << 20)["hung"] == 0
 
 
 @pytest.mark.skipif(SANITIZED, reason="AddressSanitizer ends a process that runs out of memory")
 def test_an_agent_without_memory_sheds_the_streams_that_hold_it_and_lives(bed):
-    outcome = tunnel_scenarios.out_of_memory(bed, streams=100, spare=4 << 20)
+    outcome = reader_scenarios.out_of_memory(bed, streams=100, spare=4 << 20)
     assert outcome.pop("shed") > 0 and not any(outcome.values())
 
 

@@ -54,7 +54,7 @@ class Gateway:
     def invite(self, name="office", *flags, via=None, **options):
         """All agents are of one cluster."""
         self._invited.add(name)
-        flags += ("--same-cluster",) * (len(self._invited) > 1)
+        flags += ("--same-cluster",) * (len(self._invited) > 1 and "program" not in options)  # 0.2.0 has no such flag
         result = self.command("invite", name, "--address", "%s:%d" % (via or self.listen_address), *flags, **options)
         assert (result.returncode, result.stderr) == (0, "")
         return result.stdout.strip()

@@ -35,7 +35,7 @@ class Sender {
 
   std::unique_ptr<event::Loop> loop = event::Loop::create().value();
   pump::PipePool pipes{*loop, 2};
-  ReplayPool pool{std::size_t{64} << 20U, &pipes};
+  PayloadPool pool{std::size_t{64} << 20U, &pipes};
   ReplayBuffer replay{pool};
   std::size_t spliced = 0;
 
@@ -73,24 +73,6 @@ TEST_CASE("a copy in any mix of pipes and blocks gives the same bytes again" * d
     sender.replay.trim(sender.replay.end());
     CHECK(sender.pool.used() == 0);
   }
-}
-
-TEST_CASE("when the pool is full, the stream that has stalled longest loses its copy, and nothing unwritten") {
-  ReplayPool pool(3 * ReplayBuffer::kBlockSize);
-  ReplayBuffer stalled(pool);
-  ReplayBuffer busy(pool);
-  stalled.set_droppable(true);
-  busy.set_droppable(true);
-  const std::string block(ReplayBuffer::kBlockSize, 'x');
-  stalled.advance(stalled.append(block));
-  stalled.append(std::string_view("unwritten"));
-  busy.advance(busy.append(block));
-  CHECK(stalled.begin() == 0);
-  busy.advance(busy.append(block));
-  CHECK(pool.used() <= 4 * ReplayBuffer::kBlockSize);
-  CHECK(stalled.begin() == block.size());
-  CHECK(std::string(stalled.unwritten().begin(), stalled.unwritten().end()) == "unwritten");
-  CHECK(busy.begin() == 0);
 }
 
 }  // namespace

@@ -32,7 +32,7 @@ TEST_CASE("where no data link gets through, bulk crosses the shared link, and a 
   stalled.client.reads = false;
   stalled.target.out += random_text(healthy.world.rng, 2 * kMiB, true);
   healthy.wait(10s);
-  CHECK(stalled.target.written == stalled.client.got.size() + tunnel::kSharedWindow);
+  CHECK(stalled.target.written == stalled.client.got.size() + tunnel::kStartWindow);
   CHECK(healthy.world.agent.pool.used() == 0);
 
   auto& other = healthy.add();
@@ -64,61 +64,6 @@ TEST_CASE("one login resumes a thousand streams") {
   CHECK(std::ranges::all_of(healthy.pairs,
                             [](const auto& each) { return each.second.target.got == each.second.client.out; }));
   CHECK(healthy.world.data_links() == 0);
-}
-
-TEST_CASE("when memory is short, only stalled streams lose their copy, and a lost link resets them within 10 s") {
-  int reset = 0;
-  for_seeds([&reset](std::uint64_t seed) {
-    HealthyTunnel healthy(seed, 60s, {.memory = kMiB / 4});
-    auto& stalled = *healthy.pair;
-    healthy.make_busy(stalled);
-    stalled.client.reads = false;
-    stalled.target.out += random_text(healthy.world.rng, kMiB, true);
-    healthy.wait(4s);
-    std::vector<Pair*> moving;
-    for (int count = 0; count < 4; ++count) {
-      moving.push_back(&healthy.add());
-      moving.back()->target.out = random_text(healthy.world.rng, 3 * kMiB, true);
-    }
-    while (moving[0]->client.got.size() < kMiB) {
-      healthy.step();
-      REQUIRE(healthy.world.agent.pool.used() <= (kMiB / 4) + (tunnel::ReplayBuffer::kBlockSize * 2 * 5));
-    }
-    if (seed % 2 == 0) {
-      healthy.world.cut_everything(0s);
-    } else {
-      healthy.world.cut_data_links();
-      healthy.world.reset_every_link();
-    }
-    while (!healthy.world.agent.session.online() || healthy.world.agent.session.silence() > 10ms) healthy.step();
-    stalled.client.reads = true;
-    healthy.wait(seed % 2 == 0 ? 13s : 1s);  // silence takes 5 s to notice
-    if (stalled.client.saw_reset && stalled.target.saw_reset) {
-      ++reset;
-    } else {
-      CHECK(stalled.client.got.size() > kMiB / 4);  // it has kept its copy, and goes on
-      healthy.time_to_cross(stalled);
-    }
-    for (auto* each : moving) healthy.time_to_cross(*each);
-  });
-  CHECK(reset > 20);
-}
-
-TEST_CASE("a stalled stream that has lost its link gets another, so that its copy can leave the pool") {
-  HealthyTunnel healthy;
-  auto& stalled = *healthy.pair;
-  healthy.make_busy(stalled);
-  stalled.target.out += random_text(healthy.world.rng, kMiB, true);
-  healthy.world.data_link_capacity = kMiB;
-  // A reader that stops right after a blocked read would look like a dead link instead.
-  for (const auto before = stalled.client.got.size(); stalled.client.got.size() == before;) healthy.step();
-  stalled.client.reads = false;
-  healthy.wait(20s);
-  healthy.world.reset_every_link();
-  healthy.wait(20s);
-  CHECK(healthy.world.data_links() == 1);
-  stalled.client.reads = true;
-  healthy.time_to_cross(stalled);
 }
 
 TEST_CASE("after an outage, the link of a stream that could not resume gets 5 s to recover") {

@@ -183,7 +183,7 @@ class SimulatedTunnel {
     }
 
     SimulatedTunnel& world;
-    tunnel::ReplayPool pool;
+    tunnel::PayloadPool pool;
     Session session;
     Queue outbox;
     std::vector<std::string> notes;
@@ -239,6 +239,7 @@ class SimulatedTunnel {
   Duration now{1000};
   std::size_t link_capacity = 100'000;  // of the control link, for Data frames
   std::size_t data_link_capacity = 100'000;
+  Duration distance{0};  // added to every delay, each way
   bool data_links_get_through = true;
   Rng rng;
   bool faulty = false;
@@ -248,7 +249,7 @@ class SimulatedTunnel {
   End<tunnel::AgentSession> agent;
 
  private:
-  Duration delay() { return rng.up_to(faulty && rng.one_in(200) ? 3s : 20ms); }
+  Duration delay() { return rng.up_to(faulty && rng.one_in(200) ? 3s : 20ms) + distance; }
 
   void misbehave() {
     for (const auto& connection : connections_) {

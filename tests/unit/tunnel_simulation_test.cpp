@@ -21,7 +21,7 @@ void check_as_in_calm(const Run& run) {
 
 TEST_CASE("in a storm, every stream ends as it would have in calm") {
   std::map<std::string, std::size_t> moves;
-  for (const auto& options : {SimulatedTunnel::Options{}, {.window = kWindow}}) {
+  for (const auto& options : {SimulatedTunnel::Options{}, {.window = kWindow}, {.memory = 2 * kWindow}}) {
     for_seeds([&](std::uint64_t seed) {
       Run run(seed, 1h, options);
       run.storm();
@@ -46,14 +46,11 @@ TEST_CASE("in a storm with upgrades of either end, every stream ends as it would
   CHECK(upgrades > 500);
 }
 
-TEST_CASE("in a storm with too little time or memory to resume, every stream ends whole or reset") {
-  constexpr std::size_t kAmple = SimulatedTunnel::Options().memory;
-  for (const auto& [resume, memory, cause] : {std::tuple{Duration{0}, kAmple, "resume is off"},
-                                              {2s, kAmple, "too long"},
-                                              {1h, 2 * kWindow, "lack of memory"}}) {
+TEST_CASE("in a storm with too little time to resume, every stream ends whole or reset") {
+  for (const auto& [resume, cause] : {std::tuple{Duration{0}, "resume is off"}, {2s, "too long"}}) {
     std::size_t lost = 0;
-    for_seeds([&, time = resume, limit = memory, why = cause](std::uint64_t seed) {
-      Run run(seed, time, {.memory = limit});
+    for_seeds([&, time = resume, why = cause](std::uint64_t seed) {
+      Run run(seed, time, {});
       run.storm();
       lost += run.world.gateway.noted(why) + run.world.agent.noted(why);
       for (const auto& [stream, pair] : run.pairs) {
@@ -107,17 +104,17 @@ TEST_CASE("after `resume` without a link, both ends are reset, and not before") 
   CHECK((healthy.pair->client.saw_reset && healthy.pair->target.saw_reset));
 }
 
-TEST_CASE("a stalled reader keeps its link, and the writer keeps no more than the window") {
+TEST_CASE("for a stalled reader, each end keeps no more than its window") {
   HealthyTunnel healthy(1, 60s, {.window = kWindow});
   healthy.make_busy(*healthy.pair);
   healthy.pair->client.out.append(1'000'000, '\x80');
   for (const auto before = healthy.pair->target.got.size(); healthy.pair->target.got.size() == before;) healthy.step();
   healthy.pair->target.pace = SIZE_MAX;
   healthy.wait(2min);
-  CHECK(healthy.pair->client.written == healthy.pair->target.got.size() + kWindow);
+  CHECK(healthy.pair->client.written <= healthy.pair->target.got.size() + kWindow + tunnel::kStartWindow);
+  CHECK(healthy.world.gateway.pool.used() <= 2 * kWindow);
   healthy.pair->target.pace = 1;
   healthy.time_to_cross(*healthy.pair);
-  CHECK(healthy.world.gateway.noted("new link") == 1);
 }
 
 TEST_CASE("a frame that cannot be true resets at most the stream that it names") {
@@ -144,7 +141,7 @@ TEST_CASE("a frame that cannot be true resets at most the stream that it names")
     gateway.session.receive(tunnel::Data{.stream = 1, .offset = 3, .bytes = "x"});
   }
   SUBCASE("bytes past the window") {
-    const std::string bytes(tunnel::kSharedWindow, 'x');
+    const std::string bytes(tunnel::kStartWindow, 'x');
     gateway.session.receive(tunnel::Data{.stream = 1, .offset = 2, .bytes = bytes});
     CHECK(gateway.noted("refused a frame about stream 1") == 0);
     gateway.session.receive(tunnel::Data{.stream = 1, .offset = 2 + bytes.size(), .bytes = "x"});

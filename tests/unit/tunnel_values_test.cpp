@@ -40,7 +40,7 @@ TEST_CASE("a frame is the same however it is cut up, and skips what a later vers
                 .flags = 6,
                 .limit = 7,
                 .window = 8,
-                .stalled = true},
+                .reserved = 1},
          bytes);
   CHECK(tls::to_hex(bytes) ==
         "00000033"

@@ -19,7 +19,7 @@ const config::HostPort& first_hop(const GatewayBinding& binding) {
 
 }  // namespace
 
-Agent::Agent(event::Loop& loop, ReplayPool& pool, Options options, GatewayBinding binding, tls::Identity identity,
+Agent::Agent(event::Loop& loop, PayloadPool& pool, Options options, GatewayBinding binding, tls::Identity identity,
              std::function<void(const Problem&)> on_fatal)
     : SessionDriver(loop, pool, "gateway " + binding.enrolment.address.text()),
       options_(std::move(options)),

@@ -22,7 +22,7 @@ class Agent final : public SessionDriver, AgentSession::Requests {
   };
 
   // `on_fatal` is called when the gateway permanently refuses a token that has never worked.
-  Agent(event::Loop& loop, ReplayPool& pool, Options options, GatewayBinding binding, tls::Identity identity,
+  Agent(event::Loop& loop, PayloadPool& pool, Options options, GatewayBinding binding, tls::Identity identity,
         std::function<void(const Problem&)> on_fatal);
   ~Agent() override;
 

@@ -2,7 +2,7 @@
 
 namespace towline::tunnel {
 
-AgentSession::AgentSession(Callbacks& owner, Requests& requests, ReplayPool& pool, const Terms& terms)
+AgentSession::AgentSession(Callbacks& owner, Requests& requests, PayloadPool& pool, const Terms& terms)
     : Session(owner, pool, terms, {.faces_client = false, .assigns_links = false}),
       requests_(requests),
       links_([this](const Frame& frame) { send(frame); }) {}

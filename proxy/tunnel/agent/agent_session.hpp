@@ -24,7 +24,7 @@ class AgentSession final : public Session {
     ~Requests() = default;
   };
 
-  AgentSession(Callbacks& owner, Requests& requests, ReplayPool& pool, const Terms& terms);
+  AgentSession(Callbacks& owner, Requests& requests, PayloadPool& pool, const Terms& terms);
 
   std::unique_ptr<net::Socket> accept(const Open& open) { return add_stream(open).make_socket(); }
   void refuse(const Open& open, std::string reason) {

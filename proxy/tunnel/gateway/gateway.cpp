@@ -124,7 +124,7 @@ discovery::Providers::MakeForAgent Gateway::providers(Gateway* gateway) {
   };
 }
 
-Gateway::Gateway(event::Loop& loop, ReplayPool& pool, std::shared_ptr<const config::Config> config,
+Gateway::Gateway(event::Loop& loop, PayloadPool& pool, std::shared_ptr<const config::Config> config,
                  const std::filesystem::path& directory, AgentRegistry registry, tls::Identity identity)
     : loop_(loop),
       pool_(pool),

@@ -13,7 +13,7 @@ namespace towline::tunnel {
 class Gateway final : GatewayListener::Callbacks {
  public:
   // The Config must have a gateway.
-  Gateway(event::Loop& loop, ReplayPool& pool, std::shared_ptr<const config::Config> config,
+  Gateway(event::Loop& loop, PayloadPool& pool, std::shared_ptr<const config::Config> config,
           const std::filesystem::path& directory, AgentRegistry registry, tls::Identity identity);
 
   // The factory of agent providers for a RouteTable. If `gateway` is null, the providers never have a destination.
@@ -52,7 +52,7 @@ class Gateway final : GatewayListener::Callbacks {
   void update(Sightings& sightings) const;
 
   event::Loop& loop_;
-  ReplayPool& pool_;
+  PayloadPool& pool_;
   std::shared_ptr<const config::Config> config_;
   tls::Identity identity_;
   Welcome welcome_;

@@ -7,7 +7,7 @@
 
 namespace towline::tunnel {
 
-GatewaySession::GatewaySession(Callbacks& owner, ReplayPool& pool, const Options& options)
+GatewaySession::GatewaySession(Callbacks& owner, PayloadPool& pool, const Options& options)
     : Session(owner, pool, options.terms, {.faces_client = true, .assigns_links = true}),
       links_([this](const Frame& frame) { send(frame); }, options.links_at_once) {}
 
@@ -118,11 +118,9 @@ void GatewaySession::update_activity(TunnelStream& stream) {
   const auto& mine = state.mine();
   const auto& theirs = state.theirs();
   stream.activity().update(owner().now(), round_trip(), mine.received + theirs.received);
-  // A stream keeps its own link while moving might lose bytes. It also needs one for bytes that the shared link cannot
-  // take: until they are written, they cannot leave the replay buffer.
-  const bool at_risk = mine.has(Status::fragile) || theirs.has(Status::fragile) || mine.stalled || theirs.stalled;
-  if ((state.linked() && !state.shared() && at_risk) || state.exceeds_shared_window())
-    stream.activity().record_busy(owner().now());
+  // A stream keeps its own link while moving might lose bytes, or would send many of them a second time.
+  const bool stays = mine.has(Status::fragile) || theirs.has(Status::fragile) || state.exceeds_limit();
+  if (state.linked() && !state.shared() && stays) stream.activity().record_busy(owner().now());
 }
 
 // Whether the link that the stream waits for must be encrypted. Nullopt if it waits for none.

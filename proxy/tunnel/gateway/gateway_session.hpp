@@ -15,7 +15,7 @@ class GatewaySession final : public Session {
     std::size_t links_at_once = 64;  // how many of each kind the agent may be dialling
   };
 
-  GatewaySession(Callbacks& owner, ReplayPool& pool, const Options& options);
+  GatewaySession(Callbacks& owner, PayloadPool& pool, const Options& options);
 
   // Opens a stream to `port` on the agent. The session must be online.
   std::unique_ptr<net::Socket> open(std::uint16_t port, config::Encryption encrypt, Duration resume,

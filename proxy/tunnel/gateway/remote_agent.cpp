@@ -11,7 +11,7 @@ constexpr std::size_t kMaxPortsShown = 12;
 
 }  // namespace
 
-RemoteAgent::RemoteAgent(event::Loop& loop, ReplayPool& pool, const std::shared_ptr<const config::Config>& config,
+RemoteAgent::RemoteAgent(event::Loop& loop, PayloadPool& pool, const std::shared_ptr<const config::Config>& config,
                          std::string name, const tls::Digest& key, std::size_t pending_capacity,
                          std::function<void()> on_change)
     : SessionDriver(loop, pool, "agent " + name),

@@ -13,7 +13,7 @@ namespace towline::tunnel {
 // An enrolled agent, as its gateway sees it.
 class RemoteAgent final : public SessionDriver {
  public:
-  RemoteAgent(event::Loop& loop, ReplayPool& pool, const std::shared_ptr<const config::Config>& config,
+  RemoteAgent(event::Loop& loop, PayloadPool& pool, const std::shared_ptr<const config::Config>& config,
               std::string name, const tls::Digest& key, std::size_t pending_capacity, std::function<void()> on_change);
 
   // For a login that the registry has admitted under this agent's name. The process that has the session may change its

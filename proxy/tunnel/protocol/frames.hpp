@@ -9,6 +9,7 @@
 
 #include "config/tunnel.hpp"
 #include "proxy/target/client_info.hpp"
+#include "proxy/tunnel/protocol/window.hpp"
 #include "tls/crypto.hpp"
 
 // The wire format of the tunnel protocol, as docs/protocol.md specifies it.
@@ -29,8 +30,6 @@ constexpr bool is_capable(std::uint32_t capabilities) {
 
 // In a Status, says that the stream's bytes go in Data frames on the control link.
 constexpr LinkId kSharedLink = ~LinkId{0};
-// How many bytes of a stream an end takes in Data frames beyond those that its user has read.
-constexpr std::size_t kSharedWindow = std::size_t{256} * 1024;
 
 // The first bytes of every link, each way. Its layout is the same in every version.
 struct Preamble {
@@ -151,7 +150,7 @@ struct Open {
 struct Status {
   static constexpr std::uint8_t kType = 10;
   static auto fields(auto& f) {
-    return std::tie(f.stream, f.generation, f.link, f.sent, f.received, f.flags, f.limit, f.window, f.stalled);
+    return std::tie(f.stream, f.generation, f.link, f.sent, f.received, f.flags, f.limit, f.window, f.reserved);
   }
 
   enum Flag : std::uint8_t {
@@ -175,9 +174,9 @@ struct Status {
   std::uint64_t sent = 0;
   std::uint64_t received = 0;
   std::uint8_t flags = 0;
-  std::uint64_t limit = kSharedWindow;  // Data frames may carry the bytes below this offset
-  std::uint32_t window = 0;             // if not zero, the sender's window has shrunk to this for lack of memory
-  bool stalled = false;                 // the sender's user has bytes waiting, and does not read them
+  std::uint64_t limit = kMinWindow;  // Data frames may carry the bytes below this offset; the latest value holds
+  std::uint32_t window = 0;          // if not zero, the sender's window, of which the peer acknowledges each quarter
+  std::uint8_t reserved = 0;
 };
 
 // The agent refuses a stream: none of its bytes has reached a target, and none will.

@@ -1,32 +1,34 @@
 #include "proxy/tunnel/protocol/receive_buffer.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace towline::tunnel {
 
 bool ReceiveBuffer::append(std::string_view bytes) {
-  if (bytes.size() > capacity_ - end_) {
-    // The spare half keeps the copying linear in the number of bytes, however small the frames are.
-    const auto capacity = size() + std::max(size() / 2, bytes.size());
-    auto block = memory::allocate_payload(capacity);
-    if (!block) return false;
-    std::ranges::copy(storage().subspan(begin_, size()), block.get());
-    block_ = std::move(block);
-    capacity_ = capacity;
-    end_ = size();
-    begin_ = 0;
-  }
-  std::ranges::copy(bytes, storage().subspan(end_).begin());
-  end_ += bytes.size();
-  return true;
+  for (std::size_t count = 1; count > 0 && !bytes.empty(); bytes.remove_prefix(count)) count = unread_.append(bytes);
+  return bytes.empty();
 }
 
 std::size_t ReceiveBuffer::read(std::span<char> into) {
-  const auto count = std::min(size(), into.size());
-  std::ranges::copy(storage().subspan(begin_, count), into.begin());
-  begin_ += count;
-  if (size() == 0) *this = {};
-  return count;
+  const auto total = std::min(size(), into.size());
+  for (auto left = into.first(total); !left.empty();) {
+    const auto count = std::min(unread_.unwritten().size(), left.size());
+    std::ranges::copy(unread_.unwritten().first(count), left.begin());
+    unread_.advance(count);
+    left = left.subspan(count);
+  }
+  unread_.trim(unread_.cursor());
+  return total;
+}
+
+void ReceiveBuffer::record_last_read(std::size_t count) {
+  if (count != last_read_) pool_.recount(std::exchange(last_read_, count), count);
+}
+
+void ReceiveBuffer::clear() {
+  unread_.skip(0);
+  record_last_read(0);
 }
 
 }  // namespace towline::tunnel

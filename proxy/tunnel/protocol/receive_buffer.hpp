@@ -1,29 +1,39 @@
 #pragma once
 
 #include <span>
+#include <string>
 #include <string_view>
 
-#include "proxy/base/memory.hpp"
+#include "proxy/tunnel/protocol/replay_buffer.hpp"
 
 namespace towline::tunnel {
 
-// The bytes of one stream that came in Data frames, until its user reads them. While empty it holds no memory.
+// What one stream holds of the bytes that it has received: those that came in Data frames and wait to be read, and
+// those of the last read, which its user may be unable to write. Both count against the pool.
 class ReceiveBuffer {
  public:
-  // Returns false, and changes nothing, when out of memory.
+  explicit ReceiveBuffer(PayloadPool& pool) : pool_(pool), unread_(pool) {}
+  ReceiveBuffer(const ReceiveBuffer&) = delete;
+  ReceiveBuffer& operator=(const ReceiveBuffer&) = delete;
+  ~ReceiveBuffer() { record_last_read(0); }
+
+  // Returns false when out of memory.
   [[nodiscard]] bool append(std::string_view bytes);
   // Moves bytes from the front into `into`, and returns the count.
   std::size_t read(std::span<char> into);
-  [[nodiscard]] std::size_t size() const { return end_ - begin_; }
-  [[nodiscard]] std::string_view view() const { return std::string_view(storage().subspan(begin_, size())); }
+  // A user reads again only when it has passed the last bytes on.
+  void record_last_read(std::size_t count);
+  void clear();
+
+  [[nodiscard]] std::size_t size() const { return unread_.size(); }
+  // How many bytes this direction may hold now.
+  [[nodiscard]] std::size_t allowance() const { return pool_.allowance(size() + last_read_); }
+  std::string copy() { return unread_.copy(); }
 
  private:
-  [[nodiscard]] std::span<char> storage() const { return {block_.get(), capacity_}; }
-
-  memory::Block block_;
-  std::size_t capacity_ = 0;
-  std::size_t begin_ = 0;
-  std::size_t end_ = 0;
+  PayloadPool& pool_;
+  ReplayBuffer unread_;
+  std::size_t last_read_ = 0;
 };
 
 }  // namespace towline::tunnel

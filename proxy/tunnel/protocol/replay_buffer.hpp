@@ -1,63 +1,22 @@
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <list>
-#include <memory>
-#include <mutex>
 #include <span>
-#include <vector>
+#include <string>
 
-#include "proxy/base/memory.hpp"
-#include "proxy/pump/pipe_pool.hpp"
+#include "proxy/tunnel/protocol/payload_pool.hpp"
 
 namespace towline::tunnel {
-
-class ReplayBuffer;
-
-// The memory budget that all replay buffers of a process share. A buffer may hold as much as is still free, so windows
-// shrink as the pool fills, and a newcomer always finds room. Buffers on pump threads draw on it too, but only the main
-// loop drops bytes to make room.
-class ReplayPool {
- public:
-  // Without `pipes`, replay buffers use heap blocks only.
-  explicit ReplayPool(std::size_t limit, pump::PipePool* pipes = nullptr)
-      : configured_(limit), max_(limit), pipes_(pipes) {}
-
-  [[nodiscard]] std::size_t used() const { return used_; }
-  // Frees the blocks and closes the pipes that are cached for reuse.
-  void shrink();
-  // Doubles the limit, if it has been lowered for lack of memory and there is some again.
-  void recover();
-
- private:
-  friend class ReplayBuffer;
-
-  using Block = memory::Block;
-
-  void make_room(std::size_t size);
-  Block allocate(std::size_t size);
-  void lower_limit();
-  void release(Block block, std::size_t size);
-  [[nodiscard]] bool has_pipe() const { return pipes_ != nullptr && pipes_->has_spare(); }
-
-  std::size_t configured_;
-  std::atomic<std::size_t> max_;  // lower than configured_ after the system has refused memory
-  pump::PipePool* pipes_;
-  std::atomic<std::size_t> used_ = 0;
-  std::list<ReplayBuffer*> holders_;  // droppable buffers with written bytes; longest without an acknowledgement first
-  std::mutex free_blocks_mutex_;
-  std::vector<Block> free_blocks_;
-};
 
 // The outgoing bytes of one stream, kept so that they can be sent again on a new link. Positions are stream offsets:
 // [begin(), cursor()) has been written to a link, and [cursor(), end()) has not.
 // Spliced bytes are kept in pipes, which share the kernel's pages with the link.
 class ReplayBuffer {
  public:
-  static constexpr std::size_t kBlockSize = net::kBulkWrite;
+  static constexpr std::size_t kBlockSize = PayloadPool::kBlockSize;
 
-  explicit ReplayBuffer(ReplayPool& pool) : pool_(pool) {}
+  explicit ReplayBuffer(PayloadPool& pool) : pool_(pool) {}
   ReplayBuffer(const ReplayBuffer&) = delete;
   ReplayBuffer& operator=(const ReplayBuffer&) = delete;
   ~ReplayBuffer() { clear(); }
@@ -67,13 +26,8 @@ class ReplayBuffer {
   [[nodiscard]] std::uint64_t end() const { return end_; }
   [[nodiscard]] std::size_t size() const { return end_ - begin_; }
 
-  // Sets whether the pool may drop the written bytes, at any time, to make room for other buffers.
-  void set_droppable(bool droppable);
-  [[nodiscard]] bool droppable() const { return droppable_; }
-  // Call it on the main loop, before a pump thread takes the buffer and when it is back. It must not be droppable.
-  void set_offloaded(bool offloaded);
-  // How many bytes this buffer may hold now. If it has nearly that many, the pool first drops what is droppable.
-  std::size_t allowance();
+  // How many bytes this buffer may hold now.
+  [[nodiscard]] std::size_t allowance() const { return pool_.allowance(size()); }
 
   // Appends at most kBlockSize bytes and returns the count. Returns zero when out of memory.
   std::size_t append(std::span<const char> bytes);
@@ -103,10 +57,8 @@ class ReplayBuffer {
   bool restore(std::uint64_t offset, std::span<const char> bytes, std::size_t written);
 
  private:
-  friend class ReplayPool;
-
   struct Chunk {
-    ReplayPool::Block block;
+    memory::Block block;
     pump::PipePool::Lease pipe;  // used instead of `block`; its bytes past `size` are teed but not yet written
     std::uint64_t start = 0;
     std::size_t size = 0;
@@ -115,25 +67,17 @@ class ReplayBuffer {
 
   using ChunkIterator = std::list<Chunk>::iterator;
 
-  void make_room(std::size_t size);
-  ReplayPool::Block allocate(std::size_t size);
   std::span<char> extend(std::size_t count);
   bool read_out(ChunkIterator piped);
   void clear();
   ChunkIterator drop(ChunkIterator chunk);
-  void enlist();
-  void unlist();
 
-  ReplayPool& pool_;
+  PayloadPool& pool_;
   std::list<Chunk> chunks_;
   ChunkIterator current_ = chunks_.end();  // the chunk that holds the cursor, or the last if the cursor is at the end
-  std::list<ReplayBuffer*>::iterator position_;
   std::uint64_t begin_ = 0;
   std::uint64_t cursor_ = 0;
   std::uint64_t end_ = 0;
-  bool listed_ = false;
-  bool droppable_ = false;
-  bool offloaded_ = false;
 };
 
 }  // namespace towline::tunnel

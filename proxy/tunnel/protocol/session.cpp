@@ -6,7 +6,7 @@
 
 namespace towline::tunnel {
 
-Session::Session(Callbacks& owner, ReplayPool& pool, const Terms& terms, TunnelStream::Options stream_options)
+Session::Session(Callbacks& owner, PayloadPool& pool, const Terms& terms, TunnelStream::Options stream_options)
     : owner_(owner),
       pool_(pool),
       terms_(terms),
@@ -14,7 +14,7 @@ Session::Session(Callbacks& owner, ReplayPool& pool, const Terms& terms, TunnelS
       datagrams_(stream_options.faces_client, [this] { schedule_pending(); }),
       ticked_at_(owner.now()) {
   static constexpr std::size_t kAcknowledgementsPerWindow = 8;
-  stream_options_.window = terms.our_window;
+  stream_options_.largest_window = terms.our_window;
   stream_options_.acknowledge_every = std::max<std::size_t>(terms.their_window / kAcknowledgementsPerWindow, 1);
 }
 
@@ -102,6 +102,18 @@ void Session::on_frame(const Data& data) {
     owner_.write_log(log::Level::warning,
                      fmt::format("refused a frame about stream {}, and reset that stream: {}", data.stream, fault));
   }
+  if (pool_.allowance(0) < kStartWindow && !std::exchange(windows_shrunk_, true)) shrink_windows();
+}
+
+// Room that was given while memory was plentiful costs nothing until it is used, and all of it together is far more
+// than the pool. So it is taken back when the pool fills.
+void Session::shrink_windows() {
+  for (auto& [id, stream] : streams_) {
+    if (stream.offloaded() || !stream.state().shared()) continue;
+    const auto before = stream.state().receive_window();
+    stream.update_receive_window();
+    if (stream.state().receive_window() < before) mark_pending(stream);
+  }
 }
 
 void Session::on_frame(const Upgrading& /*upgrading*/) {
@@ -131,7 +143,7 @@ TunnelStream* Session::find(StreamId id) {
 
 bool Session::apply(TunnelStream& stream, const Status& status) {
   if (status.sent > stream.state().mine().received && !stream.state().shared()) request_fast_tick();
-  if (stream.on_status(status)) return true;
+  if (stream.on_status(status, time())) return true;
   owner_.write_log(
       log::Level::warning,
       fmt::format("refused a frame about stream {}, and reset that stream: it names an offset that was never sent",
@@ -169,7 +181,11 @@ Duration Session::tick() {
   // Tick faster near the silence limit, so that a dead link is noticed without waiting for the next heartbeat.
   fast_tick_ = online() && silence() > timers::kControlStall;
   on_tick(now, beat);
-  if (beat) limit_closed_streams();
+  if (beat) {
+    limit_closed_streams();
+    windows_shrunk_ = false;
+  }
+  pool_.tick(now);
   if (!memory::has_headroom()) shed_streams();
   for (const auto id : std::exchange(watched_, {})) {
     const auto found = streams_.find(id);
@@ -184,12 +200,7 @@ Duration Session::tick() {
 }
 
 void Session::tick(TunnelStream& stream, Duration now, bool heartbeat) {
-  const bool was_fragile = stream.state().mine().has(Status::fragile);
   if (stream.tick({.now = now - asleep_, .round_trip = round_trip_, .online = online()})) request_fast_tick();
-  if (!was_fragile && stream.state().mine().has(Status::fragile) && stream.state().survives_link()) {
-    owner_.write_log(log::Level::debug,
-                     fmt::format("stream {} has stalled, and drops its copy (resume_memory)", stream.open().stream));
-  }
   if (!stream.state().linked()) {
     mark_pending(stream);
   } else if (!stream.abort_reason()) {

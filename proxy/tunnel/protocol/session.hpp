@@ -74,7 +74,7 @@ class Session : TunnelStream::Callbacks {
 
  protected:
   // The rest of `stream_options` is filled in from `terms`.
-  Session(Callbacks& owner, ReplayPool& pool, const Terms& terms, TunnelStream::Options stream_options);
+  Session(Callbacks& owner, PayloadPool& pool, const Terms& terms, TunnelStream::Options stream_options);
 
   // The frames that both ends handle alike.
   void on_frame(const Ping& ping);
@@ -124,19 +124,21 @@ class Session : TunnelStream::Callbacks {
 
   void mark_pending(TunnelStream& stream) override;
   void send_status(const Status& status) override { send(status); }
+  [[nodiscard]] Window::Time time() const override { return {.now = owner_.now(), .round_trip = round_trip_}; }
   bool forward(const Frame& frame);
   void recall_all() const;
   void watch(TunnelStream& stream);
   void watch_all();
   void tick(TunnelStream& stream, Duration now, bool heartbeat);
   void limit_closed_streams();
+  void shrink_windows();
   void shed_streams();
   void run_pending(TunnelStream& stream);
   void send_data();
   void remove(TunnelStream& stream);
 
   Callbacks& owner_;
-  ReplayPool& pool_;
+  PayloadPool& pool_;
   Terms terms_;
   TunnelStream::Options stream_options_;
   StreamId last_stream_ = 0;
@@ -162,6 +164,7 @@ class Session : TunnelStream::Callbacks {
   bool silent_ = false;
   bool fast_tick_ = false;
   bool run_scheduled_ = false;
+  bool windows_shrunk_ = false;  // since the last heartbeat
 };
 
 }  // namespace towline::tunnel

@@ -22,7 +22,7 @@ std::size_t payload_size(const Frame& frame) {
 
 }  // namespace
 
-SessionDriver::SessionDriver(event::Loop& loop, ReplayPool& pool, std::string label)
+SessionDriver::SessionDriver(event::Loop& loop, PayloadPool& pool, std::string label)
     : loop_(loop),
       pool_(pool),
       label_(std::move(label)),
@@ -45,7 +45,11 @@ void SessionDriver::end_session(const std::string& reason) {
   timer_.stop();
   was_online_ = false;
   // Clear session_ first, so that a client that is notified by end() finds this peer offline.
-  if (const auto ended = std::move(session_)) ended->end(reason);
+  if (auto ended = std::move(session_)) {
+    ended->end(reason);
+    ended.reset();
+    pool_.shrink();  // no session may be left to do that later
+  }
 }
 
 void SessionDriver::say_goodbye(const Goodbye& goodbye) {
@@ -107,8 +111,6 @@ void SessionDriver::tick() {
   timer_.start(session_->tick());
   if (link_ && session_->silence() > timers::kGiveUpOnControl) lose_link("silence");
   record_change("it has gone silent");
-  if (pool_.used() == 0) pool_.shrink();
-  pool_.recover();
 }
 
 void SessionDriver::lose_link(const std::string& reason) {

@@ -36,7 +36,7 @@ class SessionDriver : protected Session::Callbacks, net::SocketCallbacks {
 
  protected:
   // `label` starts each line of the log.
-  SessionDriver(event::Loop& loop, ReplayPool& pool, std::string label);
+  SessionDriver(event::Loop& loop, PayloadPool& pool, std::string label);
 
   // Replaces the current session, whose streams are reset.
   void begin_session(std::unique_ptr<Session> session);
@@ -48,7 +48,7 @@ class SessionDriver : protected Session::Callbacks, net::SocketCallbacks {
 
   [[nodiscard]] event::Loop& loop() const { return loop_; }
   [[nodiscard]] Session* current_session() const { return session_.get(); }
-  [[nodiscard]] ReplayPool& pool() const { return pool_; }
+  [[nodiscard]] PayloadPool& pool() const { return pool_; }
   Session::Callbacks& session_callbacks() { return *this; }
   [[nodiscard]] const std::string& label() const { return label_; }
   void write_log(log::Level level, std::string what) final;
@@ -69,7 +69,7 @@ class SessionDriver : protected Session::Callbacks, net::SocketCallbacks {
   void record_change(std::string_view reason);
 
   event::Loop& loop_;
-  ReplayPool& pool_;
+  PayloadPool& pool_;
   std::string label_;
   log::Throttle link_log_;
   log::Throttle stream_log_;

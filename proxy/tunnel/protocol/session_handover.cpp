@@ -17,10 +17,11 @@ SavedTunnelStream TunnelStream::save() {
                           .theirs = state_.theirs(),
                           .replay = replay_.copy(),
                           .replay_written = replay_.cursor() - replay_.begin(),
-                          .unread = std::string(unread_.view()),
+                          .unread = unread_.copy(),
                           .encryption = encryption_,
                           .writing = writing_,
                           .read_to_end = read_to_end_};
+  saved.mine.limit = state_.read_offset() + kStartWindow;  // which is how the format says how much has been read
   if (user_ != nullptr) {
     saved.user = user_->id();
     saved.connect_state = user_->connect_state_;
@@ -30,9 +31,9 @@ SavedTunnelStream TunnelStream::save() {
 
 std::unique_ptr<net::Socket> TunnelStream::restore(const SavedTunnelStream& saved, Duration now) {
   const auto& [mine, theirs] = std::tie(saved.mine, saved.theirs);
-  state_.restore(mine, theirs);
+  state_.restore(mine, theirs, saved.unread.size(), largest_receive_window());
   // Closing drops the unread bytes without counting them as read.
-  const bool reads_on = saved.user == 0 || state_.read_offset() + saved.unread.size() == mine.received;
+  const bool reads_on = saved.user == 0 || mine.limit - kStartWindow + saved.unread.size() == mine.received;
   if (saved.replay.size() > mine.sent || theirs.received > mine.sent || !reads_on) {
     abort(Error::protocol(), "its offsets were damaged in the upgrade");
     return nullptr;
@@ -45,6 +46,7 @@ std::unique_ptr<net::Socket> TunnelStream::restore(const SavedTunnelStream& save
     abort_for_memory();
     return nullptr;
   }
+  update_receive_window();
   writing_ = saved.writing && state_.shared();
   const bool had_link = state_.linked();
   if (had_link && !state_.shared()) {

@@ -2,16 +2,16 @@
 
 #include <algorithm>
 
-#include "proxy/tunnel/protocol/frames.hpp"
 #include "proxy/tunnel/protocol/timers.hpp"
+#include "proxy/tunnel/protocol/window.hpp"
 
 namespace towline::tunnel {
 
-// A stream is busy when it moves half a window within a heartbeat and two round trips. So one that the shared link's
-// window holds back counts as busy on any path.
+// A stream is busy when it moves half of its first window within a heartbeat and two round trips, so that a long path
+// does not hide it.
 void StreamActivity::update(Duration now, Duration round_trip, std::uint64_t delivered) {
   const bool in_time = now - counted_since_ <= timers::kHeartbeat + (2 * round_trip);
-  if (in_time && delivered - counted_from_ < kSharedWindow / 2) return;
+  if (in_time && delivered - counted_from_ < kStartWindow / 2) return;
   if (in_time) record_busy(now + (2 * round_trip));
   counted_from_ = delivered;
   counted_since_ = now;

@@ -26,18 +26,20 @@ Duration lasted(std::optional<Duration>& since, bool holds, Duration now) {
 StreamState::StreamState(StreamId stream, Duration resume)
     : mine_{.stream = stream, .flags = Status::unlinked}, theirs_(mine_), reported_(mine_), resume_(resume) {}
 
-void StreamState::restore(const Status& mine, const Status& theirs) {
+void StreamState::restore(const Status& mine, const Status& theirs, std::size_t unread, std::size_t largest_window) {
   const auto stream = mine_.stream;
   mine_ = mine;
   theirs_ = theirs;
   mine_.stream = stream;
+  read_ = mine.received - unread;
+  granted_ = read_ + largest_window;
   reported_.reset();
 }
 
-void StreamState::record_read(std::size_t count) {
-  mine_.limit += count;
-  mine_.stalled = false;
-  unread_since_.reset();
+void StreamState::set_receive_window(std::size_t window) {
+  receive_window_ = window;
+  mine_.limit = read_ + window;
+  granted_ = std::max(granted_, mine_.limit);
 }
 
 void StreamState::record_replay_from(std::uint64_t offset) {
@@ -66,12 +68,10 @@ bool StreamState::on_status(const Status& status) {
   const auto lasting = static_cast<unsigned>(theirs_.flags | status.flags) & Status::kLasting;
   const auto sent = std::max(theirs_.sent, status.sent);
   const auto received = std::max(theirs_.received, status.received);
-  const auto limit = std::max(theirs_.limit, status.limit);
   if (status.generation >= theirs_.generation) theirs_ = status;
   theirs_.flags = with(theirs_.flags, lasting, true);
   theirs_.sent = sent;
   theirs_.received = received;
-  theirs_.limit = limit;
   return true;
 }
 
@@ -83,13 +83,18 @@ bool StreamState::is_urgent(std::uint64_t acknowledge_every) const {
     return false;
   // Report new bytes at once while there is no link: only the gateway assigns links, and it must know that bytes wait.
   const bool needs_link = !linked() && mine_.sent > reported_->sent;
-  const bool changed = with(mine_.flags ^ reported_->flags, Status::fragile, false) != 0 ||
-                       mine_.generation != reported_->generation || mine_.stalled != reported_->stalled;
-  // A smaller window needs more frequent acknowledgements.
-  const bool shrunk = mine_.window != 0 && (reported_->window == 0 || mine_.window < reported_->window);
+  const bool changed =
+      with(mine_.flags ^ reported_->flags, Status::fragile, false) != 0 || mine_.generation != reported_->generation;
   if (theirs_.window != 0) acknowledge_every = std::min<std::uint64_t>(acknowledge_every, (theirs_.window / 4) + 1);
-  const bool has_room = shared() && mine_.limit - reported_->limit >= kSharedWindow / 4;
-  return needs_link || changed || shrunk || has_room || mine_.received - reported_->received >= acknowledge_every;
+  return needs_link || changed || windows_have_changed(*reported_) ||
+         mine_.received - reported_->received >= acknowledge_every;
+}
+
+bool StreamState::windows_have_changed(const Status& reported) const {
+  // The peer must acknowledge a smaller window more often, and saves work on a much larger one.
+  if (mine_.window < reported.window || mine_.window / 4 >= reported.window) return true;
+  return shared() &&
+         (mine_.limit >= reported.limit + (receive_window_ / 4) || mine_.limit + receive_window_ <= reported.limit);
 }
 
 std::optional<Status> StreamState::report(bool routine, std::uint64_t acknowledge_every) {
@@ -104,9 +109,7 @@ StreamState::LinkAction StreamState::check_progress(const PathState& path, bool 
     failed_links_ = 0;
     suspect_ = false;
   }
-  const bool own_link = linked() && !shared();
-  mine_.stalled = lasted(unread_since_, own_link && !read_blocked && behind(), path.now) >= timers::kStalledReader;
-  const bool stalled = own_link && read_blocked && behind();
+  const bool stalled = linked() && !shared() && read_blocked && behind();
   // Replacing the link would end a fragile stream, although the link may only be slow.
   const bool fragile = mine_.has(Status::fragile) || theirs_.has(Status::fragile);
   const auto stalled_for = lasted(stalled_since_, stalled && (path.online || !fragile), path.now);

@@ -25,14 +25,15 @@ class StreamState {
   [[nodiscard]] const Status& mine() const { return mine_; }
   [[nodiscard]] const Status& theirs() const { return theirs_; }
 
-  void restore(const Status& mine, const Status& theirs);
+  // `largest_window` is the most that the peer can have been granted.
+  void restore(const Status& mine, const Status& theirs, std::size_t unread, std::size_t largest_window);
   void raise(unsigned flags) { mine_.flags = static_cast<std::uint8_t>(mine_.flags | flags); }
   void record_sent(std::size_t count) { mine_.sent += count; }
   void record_received(std::size_t count) { mine_.received += count; }
-  // Records that the user has read bytes, which makes room for more in Data frames.
-  void record_read(std::size_t count);
-  // Records how far lack of memory has shrunk this end's window; zero if it has not.
-  void record_window(std::size_t window) { mine_.window = static_cast<std::uint32_t>(window); }
+  void record_read(std::size_t count) { read_ += count; }
+  // Lets Data frames run this far ahead of the user's reads. It may take back room that was given before.
+  void set_receive_window(std::size_t window);
+  void set_send_window(std::size_t window) { mine_.window = static_cast<std::uint32_t>(window); }
   // Records that the replay buffer now starts at `offset`, and updates Status::fragile to match.
   void record_replay_from(std::uint64_t offset);
   void record_link(std::uint32_t generation, LinkId link);
@@ -54,14 +55,15 @@ class StreamState {
 
   [[nodiscard]] bool linked() const { return !mine_.has(Status::unlinked); }
   [[nodiscard]] bool shared() const { return linked() && mine_.link == kSharedLink; }
-  // Whether either end has sent more than the shared link takes now, as after a busy stream has lost its data link.
-  [[nodiscard]] bool exceeds_shared_window() const { return mine_.sent > theirs_.limit || theirs_.sent > mine_.limit; }
+  // Whether either end has sent more than the shared link would take now.
+  [[nodiscard]] bool exceeds_limit() const { return mine_.sent > theirs_.limit || theirs_.sent > mine_.limit; }
   // Whether time changes nothing for the stream as long as the control link works.
-  [[nodiscard]] bool settled() const {
-    return shared() && reported_ == mine_ && !mine_.has(Status::closed) && !exceeds_shared_window();
-  }
+  [[nodiscard]] bool settled() const { return shared() && reported_ == mine_ && !mine_.has(Status::closed); }
   // The offset up to which the user has read.
-  [[nodiscard]] std::uint64_t read_offset() const { return mine_.limit - kSharedWindow; }
+  [[nodiscard]] std::uint64_t read_offset() const { return read_; }
+  [[nodiscard]] std::size_t receive_window() const { return receive_window_; }
+  // The highest limit so far. Data up to it may have been on its way when the limit was lowered.
+  [[nodiscard]] std::uint64_t granted() const { return granted_; }
   // The bytes left to read, or nullopt until the peer has said where its direction ends.
   [[nodiscard]] std::optional<std::uint64_t> left_to_read() const;
   [[nodiscard]] std::uint64_t unacknowledged() const { return mine_.sent - theirs_.received; }
@@ -76,6 +78,7 @@ class StreamState {
 
  private:
   [[nodiscard]] bool behind() const { return theirs_.sent > mine_.received && !mine_.has(Status::closed); }
+  [[nodiscard]] bool windows_have_changed(const Status& reported) const;
   [[nodiscard]] Duration stall_timeout(Duration round_trip) const;
 
   Status mine_;
@@ -84,7 +87,9 @@ class StreamState {
   Duration resume_;
   std::optional<Duration> stalled_since_;
   std::optional<Duration> stuck_since_;
-  std::optional<Duration> unread_since_;
+  std::uint64_t read_ = 0;
+  std::uint64_t granted_ = kStartWindow;
+  std::size_t receive_window_ = kMinWindow;
   std::uint64_t arrivals_ = 0;
   std::uint8_t failed_links_ = 0;  // consecutive links that timed out without delivering
   bool suspect_ = false;

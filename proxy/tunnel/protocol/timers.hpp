@@ -28,7 +28,8 @@ constexpr Duration kQuiet = 5s;
 // A stream whose own links keep failing within kShortLivedLink pauses before the next, up to kMaxPauseForOwnLink.
 constexpr Duration kShortLivedLink = 10s;
 constexpr Duration kMaxPauseForOwnLink = 32s;
-constexpr Duration kStalledReader = 1s;  // then the sender may drop its copy, if other streams need the memory
+// A window covers a round trip and this, since on a short path a process waits longer for a core than for the network.
+constexpr Duration kSchedulingDelay = 10ms;
 
 constexpr Duration kHandshake = 10s;          // for each step from dialling to being logged in, or to a claimed link
 constexpr Duration kUnusedLink = 1s;          // then a link that no stream has taken is dropped

@@ -1,7 +1,6 @@
 #include "proxy/tunnel/protocol/tunnel_stream.hpp"
 
 #include <algorithm>
-#include <bit>
 
 #include "proxy/net/remote_connect.hpp"
 #include "proxy/tunnel/protocol/tunnel_socket.hpp"
@@ -17,13 +16,16 @@ constexpr std::uint64_t kMaxResumeMs = std::uint64_t{1} << 40U;
 
 }  // namespace
 
-TunnelStream::TunnelStream(Callbacks& owner, ReplayPool& pool, const Options& options, const Open& open)
+TunnelStream::TunnelStream(Callbacks& owner, PayloadPool& pool, const Options& options, const Open& open)
     : owner_(owner),
       options_(options),
       open_(open),
       state_(open.stream, Duration(std::min(open.resume_ms, kMaxResumeMs))),
       replay_(pool),
+      unread_(pool),
       encryption_(open.encrypt) {
+  state_.set_receive_window(receive_window_.size(unread_.allowance()));
+  update_send_window();
   apply_encryption();
 }
 
@@ -53,7 +55,8 @@ bool TunnelStream::can_start_over() const {
   return user_ != nullptr && (state_.mine().generation == 0 || encryption_.only_hello());
 }
 
-bool TunnelStream::on_status(const Status& status) {
+bool TunnelStream::on_status(const Status& status, const Window::Time& time) {
+  const auto acknowledged = state_.theirs().received;
   if (!state_.on_status(status) || (options_.assigns_links && status.generation > state_.mine().generation)) {
     abort(Error::protocol(), "the other end named an offset that was never sent");
     return false;
@@ -61,7 +64,7 @@ bool TunnelStream::on_status(const Status& status) {
   const auto& theirs = state_.theirs();
   if (state_.shared() && writing_ && theirs.received > replay_.cursor()) replay_.rewind(theirs.received);
   replay_.trim(theirs.received);
-  replay_.set_droppable(theirs.stalled && link_.socket);
+  send_window_.record_taken(time, theirs.received - acknowledged);
   if (user_ != nullptr && theirs.has(Status::reached)) user_->connect_state_ = ConnectState::connected;
   if (user_ != nullptr && theirs.has(Status::reset)) user_->fail(Error::reset());
   apply_encryption();
@@ -85,7 +88,7 @@ std::string_view TunnelStream::on_data(const Data& data) {
   std::string_view fault;
   if (data.offset > mine.received) {
     fault = "it skips bytes";
-  } else if (end > mine.limit) {
+  } else if (end > state_.granted()) {
     fault = "it goes past the window";
   } else if (state_.left_to_read() && end > theirs.sent) {
     fault = "it goes past the stream's end";
@@ -97,6 +100,8 @@ std::string_view TunnelStream::on_data(const Data& data) {
     const auto fresh = data.bytes.substr(mine.received - data.offset);
     if (unread_.append(fresh)) {
       state_.record_received(fresh.size());
+      receive_window_.record_taken(owner_.time(), 0);
+      update_receive_window();
       wake_later();
     } else {
       abort_for_memory();
@@ -162,7 +167,7 @@ void TunnelStream::start_writing() {
   if (state_.theirs().has(Status::closed)) return;
   replay_.leave_pipes();
   if (offset < replay_.begin()) {
-    abort(Error::aborted(), "its link failed after its copy was dropped for lack of memory (resume_memory)");
+    abort(Error::aborted(), "its link failed, and there had been no memory for its copy");
     return;
   }
   replay_.rewind(offset);
@@ -192,7 +197,6 @@ void TunnelStream::drop_link(bool silently) {
   arrivals_ += link_.socket->arrivals();
   link_ = {};
   writing_ = false;
-  replay_.set_droppable(false);
   state_.record_link_lost(silently);
   wake_later();
 }
@@ -205,6 +209,7 @@ void TunnelStream::apply_encryption() {
 bool TunnelStream::tick(const StreamState::PathState& path) {
   if (abort_reason_) return false;
   if (options_.faces_client) encryption_.tick(path.now);
+  receive_window_.record_taken(owner_.time(), 0);
   // Release the pipes if nothing was acknowledged since the last tick: they are scarce, and a stalled stream does not
   // need their speed.
   if (std::exchange(kept_from_, replay_.begin()) == replay_.begin()) replay_.leave_pipes();
@@ -261,8 +266,11 @@ IoResult TunnelStream::read(std::span<char> buffer) {
   const auto left = state_.left_to_read();
   if (left == 0) {
     read_to_end_ = true;
+    unread_.record_last_read(0);
     return {.status = state_.theirs().has(Status::ended) ? IoResult::ended : IoResult::failed};
   }
+  // The user keeps what it cannot write, so it gets no more than the window.
+  buffer = buffer.first(std::min(buffer.size(), state_.receive_window()));
   IoResult result;
   if (unread_.size() > 0) {
     result = {.status = IoResult::moved, .bytes = unread_.read(buffer)};
@@ -271,6 +279,7 @@ IoResult TunnelStream::read(std::span<char> buffer) {
     state_.record_received(result.bytes);
   }
   read_blocked_ = result.status != IoResult::moved;
+  unread_.record_last_read(link_.encrypted ? 2 * result.bytes : result.bytes);  // TLS has read as much ahead
   if (result.status == IoResult::moved) {
     if (!options_.faces_client) encryption_.from_client(buffer.first(result.bytes));
     record_read(result.bytes);
@@ -282,6 +291,8 @@ IoResult TunnelStream::read(std::span<char> buffer) {
 
 void TunnelStream::record_read(std::size_t count) {
   state_.record_read(count);
+  if (state_.shared()) receive_window_.record_taken(owner_.time(), count);
+  update_receive_window();
   report_if_urgent();
 }
 
@@ -290,18 +301,27 @@ void TunnelStream::report_if_urgent() {
   if (state_.is_urgent(options_.acknowledge_every) || (!offloaded_ && !queued.watched)) mark_pending();
 }
 
+void TunnelStream::update_receive_window() {
+  state_.set_receive_window(std::min(receive_window_.size(unread_.allowance()), largest_receive_window()));
+}
+
+void TunnelStream::update_send_window() {
+  state_.set_send_window(std::min(send_window_.size(replay_.allowance()), options_.largest_window));
+}
+
+std::size_t TunnelStream::window_left() {
+  const auto left = [](std::uint64_t limit, std::uint64_t used) { return limit - std::min(limit, used); };
+  if (!state_.keeps_replay()) return options_.largest_window;
+  update_send_window();
+  report_if_urgent();
+  const auto& mine = state_.mine();
+  const auto room = left(mine.window, state_.unacknowledged());
+  return link_.socket ? room : std::min(room, left(state_.theirs().limit, mine.sent));
+}
+
 // How many more bytes the stream may accept from its user.
 std::size_t TunnelStream::room() {
-  const auto left = [](std::uint64_t limit, std::uint64_t used) { return limit - std::min(limit, used); };
-  if (replay_.end() - replay_.cursor() >= ReplayBuffer::kBlockSize) return 0;
-  if (!state_.keeps_replay()) return options_.window;
-  auto room = left(options_.window, state_.unacknowledged());
-  if (!link_.socket) room = std::min(room, left(state_.theirs().limit, state_.mine().sent));
-  if (room == 0) return 0;
-  const auto allowance = replay_.allowance();
-  state_.record_window(allowance < options_.window ? std::bit_floor(allowance) : 0);
-  report_if_urgent();
-  return std::min(room, left(allowance, replay_.size()));
+  return replay_.end() - replay_.cursor() >= ReplayBuffer::kBlockSize ? 0 : window_left();
 }
 
 IoResult TunnelStream::write(std::span<const char> bytes) {
@@ -355,6 +375,7 @@ bool TunnelStream::link_takes_splices() const {
 IoResult TunnelStream::splice_into(int pipe, std::size_t limit) {
   const auto result = link_fast_path()->splice_into(pipe, std::min(limit, state_.left_to_read().value_or(limit)));
   if (result.status == IoResult::moved) read_blocked_ = false;
+  unread_.record_last_read(0);
   state_.record_received(result.bytes);
   record_read(result.bytes);
   return result;
@@ -403,7 +424,7 @@ void TunnelStream::yield() {
 void TunnelStream::close(bool reset) {
   user_ = nullptr;
   read_blocked_ = false;
-  unread_ = {};
+  unread_.clear();
   // As with TCP, closing with bytes unread is an abort.
   const bool whole = !reset && read_to_end_ && state_.theirs().has(Status::ended);
   raise(Status::closed | (whole ? Status::ended : Status::reset));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <string>
 
@@ -11,6 +12,7 @@
 #include "proxy/tunnel/protocol/saved_session.hpp"
 #include "proxy/tunnel/protocol/stream_activity.hpp"
 #include "proxy/tunnel/protocol/stream_state.hpp"
+#include "proxy/tunnel/protocol/window.hpp"
 
 namespace towline::tunnel {
 
@@ -33,6 +35,8 @@ class TunnelStream final : net::SocketCallbacks {
     virtual void mark_pending(TunnelStream& stream) = 0;
     // A stream on a pump thread has had this to report.
     virtual void send_status(const Status& status) = 0;
+    // Only for the main loop.
+    [[nodiscard]] virtual Window::Time time() const = 0;
 
    protected:
     ~Callbacks() = default;
@@ -43,7 +47,7 @@ class TunnelStream final : net::SocketCallbacks {
     bool faces_client = false;
     // This end chooses the stream's links, and numbers their generations.
     bool assigns_links = false;
-    std::size_t window = 0;
+    std::size_t largest_window = 0;
     std::uint64_t acknowledge_every = 0;
   };
 
@@ -54,7 +58,7 @@ class TunnelStream final : net::SocketCallbacks {
     bool refused = false;
   };
 
-  TunnelStream(Callbacks& owner, ReplayPool& pool, const Options& options, const Open& open);
+  TunnelStream(Callbacks& owner, PayloadPool& pool, const Options& options, const Open& open);
   TunnelStream(const TunnelStream&) = delete;
   TunnelStream& operator=(const TunnelStream&) = delete;
   ~TunnelStream();
@@ -74,7 +78,7 @@ class TunnelStream final : net::SocketCallbacks {
   [[nodiscard]] bool can_start_over() const;
 
   // Applies the peer's Status. If that is invalid, aborts the stream and returns false.
-  bool on_status(const Status& status);
+  bool on_status(const Status& status, const Window::Time& time);
   // Takes a Data frame's bytes. If they break the protocol, aborts the stream and returns what is wrong with them.
   std::string_view on_data(const Data& data);
   [[nodiscard]] bool has_data() const;
@@ -89,6 +93,8 @@ class TunnelStream final : net::SocketCallbacks {
   // Runs the stream's timeouts. Returns true if its link is stalled, so that the next tick should come soon.
   bool tick(const StreamState::PathState& path);
   std::optional<Status> report(bool routine);
+  // Sizes the room for Data frames anew, by the reader's rate and the memory that is left.
+  void update_receive_window();
   void abort(Error error, std::string reason, bool refused = false);
   void abort_for_memory() { abort(Error::out_of_memory(), "there was no memory for its bytes"); }
   // Notifies the user of changes; the user may close its socket in response. After an abort, this also detaches the
@@ -148,6 +154,9 @@ class TunnelStream final : net::SocketCallbacks {
   void on_ready() override;
   void record_read(std::size_t count);
   void report_if_urgent();
+  [[nodiscard]] std::size_t largest_receive_window() const { return std::max(options_.largest_window, kStartWindow); }
+  void update_send_window();
+  std::size_t window_left();
   std::size_t room();
   net::IoResult send_appended(std::size_t count);
   [[nodiscard]] net::FastPath* link_fast_path() const;
@@ -165,6 +174,8 @@ class TunnelStream final : net::SocketCallbacks {
   StreamState state_;
   ReplayBuffer replay_;
   ReceiveBuffer unread_;
+  Window send_window_;     // follows what the peer acknowledges
+  Window receive_window_;  // follows what the user reads from the shared link
   StreamActivity activity_;
   EncryptionChoice encryption_;
   Link link_;

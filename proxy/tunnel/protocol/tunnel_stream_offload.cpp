@@ -11,11 +11,10 @@ bool TunnelStream::steady() const {
   const auto flags = static_cast<unsigned>(mine.flags | theirs.flags);
   return !abort_reason_ && writing_ && link_.socket && link_.socket->offloadable() != nullptr &&
          theirs.generation == mine.generation && (flags & Status::reached) != 0 &&
-         (flags & (Status::reset | Status::closed)) == 0 && !replay_.droppable();
+         (flags & (Status::reset | Status::closed)) == 0;
 }
 
 void TunnelStream::leave_main_loop(net::Offload& offload) {
-  replay_.set_offloaded(true);
   offloaded_ = std::make_unique<Offloaded>(Offloaded{.offload = &offload, .theirs = state_.theirs()});
   link_.socket->offloadable()->leave_main_loop(offload);
 }
@@ -32,19 +31,18 @@ void TunnelStream::leave_pump_thread() const {
 void TunnelStream::rejoin_main_loop(event::Loop& loop) {
   if (link_.socket) link_.socket->offloadable()->rejoin_main_loop(loop);
   const auto latest = std::exchange(offloaded_, nullptr)->theirs;
-  replay_.set_offloaded(false);
   missed_tick_ = true;
   // The stream may have left the thread before the last Status arrived there.
-  if (!abort_reason_ && latest != state_.theirs()) on_status(latest);
+  if (!abort_reason_ && latest != state_.theirs()) on_status(latest, owner_.time());
   mark_pending();
 }
 
 bool TunnelStream::forward(const Status& status) {
   if (!offloaded_) return false;
   auto& latest = offloaded_->theirs;
-  if (status.generation != latest.generation || status.flags != latest.flags || status.stalled) return false;
+  if (status.generation != latest.generation || status.flags != latest.flags) return false;
   latest = status;
-  offloaded_->offload->post_to_pump_thread([this, status] { on_status(status); });
+  offloaded_->offload->post_to_pump_thread([this, status, time = owner_.time()] { on_status(status, time); });
   return true;
 }
 

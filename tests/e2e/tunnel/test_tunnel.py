@@ -158,19 +158,16 @@ def test_past_resume_both_ends_are_reset(behind, resume, cause, busy):
     outside.wait_log(f"reset a stream: .*{cause}")
 
 
-@pytest.mark.linux
-def test_a_stream_that_lost_its_copy_is_reset_by_a_cut_and_no_other_is(behind):
+def test_a_stalled_stream_keeps_its_copy_while_others_want_the_memory(behind):
     outside, path, listener = behind("--resume-memory", "1MiB", "--resume-window", "1MiB")
     lively = open_stream(outside, listener)
     client, target = open_stream(outside, listener)
     make_busy(outside, client, target)
-    sending = background(client.sendall, data := random_bytes(64 * MIB))
-    wait_for(lambda: transfer(*lively, random_bytes(4 * MIB)) or "has stalled, and drops its copy" in outside.log)
+    queued = fill(client)
+    transfer(*lively, random_bytes(8 * MIB))
     path.cut()
     assert_round_trip(*lively)
-    got, end = read_to_end(target)
-    assert end == "reset" and data.startswith(got) and isinstance(sending.exception(PATIENCE), ConnectionError)
-    outside.wait_log("reset a stream: .*resume_memory")
+    assert same(read_exactly(target, len(queued)), queued)
 
 
 @pytest.mark.parametrize("mode, demand, start_bytes, bare", [
