@@ -3,6 +3,7 @@
 #include "proxy/cli/invite_routes.hpp"
 #include "proxy/cli/report.hpp"
 #include "proxy/cli/state.hpp"
+#include "proxy/os/private_file.hpp"
 #include "proxy/os/process.hpp"
 #include "proxy/tunnel/enrolment/agent_registry.hpp"
 
@@ -34,6 +35,7 @@ Exit invite(const Invocation& invocation) {
 
   const auto invitation = tunnel::invite(*directory, *name, *address, *life, flags.same_cluster);
   if (!invitation) return fail(Exit::failure, invitation.error());
+  os::make_stdout_private();
   const auto printed = print(invitation->token.text() + "\n");
   // PowerShell treats any output on a redirected stderr as an error, so a script gets only what it must not miss.
   const bool on_terminal = os::is_terminal(os::Output::err);

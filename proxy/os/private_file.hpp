@@ -13,6 +13,8 @@ namespace towline::os {
 std::filesystem::path user_state_directory();
 // The default state directory of the user who ran sudo. Empty when not run through sudo.
 std::filesystem::path sudo_user_state_directory();
+// If stdout is a file, leaves it to its owner alone. The shell has made it, and by default others may read it.
+void make_stdout_private();
 
 // An exclusive lock for changing the files of a directory. It is released when this object or the process ends.
 class PrivateDirectory {

@@ -3,6 +3,7 @@
 #include <pwd.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <cstdio>
 #include <thread>
@@ -93,6 +94,11 @@ Result<std::unique_ptr<PrivateDirectory>> PrivateDirectory::lock(const fs::path&
     std::this_thread::sleep_for(kLockPause);
   }
   return std::make_unique<LinuxDirectory>(path, std::move(fd));
+}
+
+void make_stdout_private() {
+  struct stat file{};
+  if (fstat(STDOUT_FILENO, &file) == 0 && S_ISREG(file.st_mode)) fchmod(STDOUT_FILENO, file.st_mode & S_IRWXU);
 }
 
 }  // namespace towline::os

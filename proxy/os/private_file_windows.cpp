@@ -79,4 +79,7 @@ Result<std::unique_ptr<PrivateDirectory>> PrivateDirectory::lock(const fs::path&
   return std::make_unique<WindowsDirectory>(path, std::move(held));
 }
 
+// A new file has its folder's rights, which in a user's profile are private already.
+void make_stdout_private() {}
+
 }  // namespace towline::os

@@ -5,6 +5,7 @@ import json
 import os
 import pty
 import shutil
+import subprocess
 import textwrap
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,7 @@ from pathlib import Path
 import pytest
 from support.scripted_peer import secret_of
 from support.needs import need_programs, need_root
-from support.towline import WINDOWS, native, run
+from support.towline import BINARY, WINDOWS, native, run
 from support.sockets import assert_round_trip, read_to_end, wait_for
 
 
@@ -226,6 +227,14 @@ def test_state_files_of_format_1_still_open(gateway, nowhere):
     stored = json.loads(enrolment(outside).read_text())
     enrolment(outside).write_text(json.dumps({**stored, "address": "%s:%d" % outside.listen_address}))
     outside.start().agent(nowhere).wait_log("connected as office")
+
+
+@pytest.mark.linux
+def test_a_file_that_receives_a_token_is_private(tmp_path):
+    line = 'umask 022; "$0" invite office --address 127.0.0.1 --state-dir state > office.token'
+    subprocess.run(["sh", "-c", line, BINARY], cwd=tmp_path, check=True)
+    assert (tmp_path / "office.token").read_text().startswith("tl1_")
+    assert (tmp_path / "office.token").stat().st_mode & 0o777 == 0o600
 
 
 @pytest.mark.linux
