@@ -70,7 +70,8 @@ def test_a_hundred_upgrades_under_load_lose_no_byte_and_refuse_no_dial(role, for
     load.finish()
     # What is in flight at each moment varies, so the least of ten is compared.
     (descriptors, memory), (descriptors_now, memory_now) = (map(min, zip(*part)) for part in (usage[:10], usage[-10:]))
-    assert descriptors_now <= descriptors + 4 and memory_now <= memory * 1.25 + 16384
+    # Pump threads open theirs when bulk first comes, which may be before a count or after it. A leak would add 90.
+    assert descriptors_now <= descriptors + 16 and memory_now <= memory * 1.25 + 16384
 
 
 def test_a_stalled_stream_keeps_every_byte_both_ways(opened):
