@@ -63,7 +63,7 @@ if(TOWLINE_TESTS)
 endif()
 
 install(TARGETS towline)
-install(FILES README.md SECURITY.md LICENSE TYPE DOC)
+install(FILES README.md CHANGELOG.md SECURITY.md LICENSE TYPE DOC)
 install(DIRECTORY docs config/examples TYPE DOC)
 if(NOT WIN32)
   install(FILES ${PROJECT_BINARY_DIR}/towline.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
