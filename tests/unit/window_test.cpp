@@ -154,6 +154,17 @@ TEST_CASE("a window follows its reader's rate, on either kind of link") {
   }
 }
 
+TEST_CASE("on a long path, only a download that lasts gets a link of its own") {
+  Downloads downloads(1);
+  downloads.world.distance = 50ms;
+  downloads.run(2s);
+  downloads.add(5'000'000);
+  downloads.run(1s);
+  CHECK(downloads.world.data_links() == 0);
+  downloads.run(1s);
+  CHECK(downloads.world.data_links() == 1);
+}
+
 TEST_CASE("a window more than doubles in each round trip, while its reader takes it all") {
   tunnel::Window window;
   for (Duration now = 1s; window.size(SIZE_MAX) < kEightMiB; now += 60ms) {

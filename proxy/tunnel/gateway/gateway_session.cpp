@@ -125,8 +125,8 @@ void GatewaySession::update_activity(TunnelStream& stream) {
 
 // Whether the link that the stream waits for must be encrypted. Nullopt if it waits for none.
 std::optional<bool> GatewaySession::wanted_link(TunnelStream& stream) const {
-  const bool busy = stream.state().shared() && !stream.abort_reason() && stream.activity().busy(owner().now());
-  return busy ? stream.needs_encryption() : std::nullopt;
+  const bool pays = stream.state().shared() && !stream.abort_reason() && stream.activity().link_pays(owner().now());
+  return pays ? stream.needs_encryption() : std::nullopt;
 }
 
 void GatewaySession::share(TunnelStream& stream, std::string_view why) {

@@ -12,6 +12,11 @@ namespace towline::tunnel {
 void StreamActivity::update(Duration now, Duration round_trip, std::uint64_t delivered) {
   const bool in_time = now - counted_since_ <= timers::kHeartbeat + (2 * round_trip);
   if (in_time && delivered - counted_from_ < kStartWindow / 2) return;
+  if (in_time && now >= busy_until_) {
+    // A new link costs about ten round trips of slow start, so on a long path a short transfer is better off without.
+    const auto distance = std::max(round_trip - timers::kSchedulingDelay, Duration{0});
+    link_pays_at_ = now + std::min(20 * distance, timers::kMaxBulkOnSharedLink);
+  }
   if (in_time) record_busy(now + (2 * round_trip));
   counted_from_ = delivered;
   counted_since_ = now;

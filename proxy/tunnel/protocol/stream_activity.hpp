@@ -22,11 +22,13 @@ class StreamActivity {
   void record_own_link_lost(Duration now);
 
   [[nodiscard]] bool busy(Duration now) const { return now < busy_until_ && now >= paused_until_; }
+  [[nodiscard]] bool link_pays(Duration now) const { return busy(now) && now >= link_pays_at_; }
 
  private:
   std::uint64_t counted_from_ = 0;
   Duration counted_since_{0};
   Duration busy_until_{0};
+  Duration link_pays_at_{0};
   Duration linked_at_{0};
   Duration paused_until_{0};
   std::uint8_t early_losses_ = 0;

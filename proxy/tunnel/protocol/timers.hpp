@@ -23,6 +23,8 @@ constexpr Duration kMinWaitWithoutResume = 30s;
 constexpr Duration kGiveUpOnControl = 30s;
 constexpr Duration kRestOfHello = 1s;  // a TLS hello still incomplete after this gets an encrypted link
 
+// The longest that a stream is busy before it asks for a link of its own. Quiet streams share its losses until then.
+constexpr Duration kMaxBulkOnSharedLink = 1s;
 // A stream leaves its own link for the shared one when it has not been busy for this long.
 constexpr Duration kQuiet = 5s;
 // A stream whose own links keep failing within kShortLivedLink pauses before the next, up to kMaxPauseForOwnLink.
