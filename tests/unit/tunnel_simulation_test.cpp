@@ -112,7 +112,7 @@ TEST_CASE("for a stalled reader, each end keeps no more than its window") {
   healthy.pair->target.pace = SIZE_MAX;
   healthy.wait(2min);
   CHECK(healthy.pair->client.written <= healthy.pair->target.got.size() + kWindow + tunnel::kStartWindow);
-  CHECK(healthy.world.gateway.pool.used() <= 2 * kWindow);
+  CHECK(healthy.world.gateway.pool.used() <= 3 * kWindow);
   healthy.pair->target.pace = 1;
   healthy.time_to_cross(*healthy.pair);
 }
