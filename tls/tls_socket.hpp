@@ -43,6 +43,7 @@ class TlsSocket final : public net::Socket, net::SocketCallbacks {
   [[nodiscard]] std::size_t unsent() const override { return outgoing_.size() + inner_->unsent(); }
   [[nodiscard]] std::uint64_t arrivals() const override { return arrivals_; }
   void limit_unsent(std::size_t bytes) override { inner_->limit_unsent(bytes); }
+  void reserve_receive_window(std::size_t bytes) override { inner_->reserve_receive_window(bytes); }
   void yield() override { inner_->yield(); }
   net::Offloadable* offloadable() override { return inner_->offloadable(); }
 

@@ -89,6 +89,9 @@ class Socket {
   // Makes write() block while about this many bytes wait to be sent, where the system can. Later bytes then do not wait
   // behind a full send buffer.
   virtual void limit_unsent(std::size_t /*bytes*/) {}
+  // Makes room for this many bytes in flight to this end at once, where the system would only grow that room by
+  // degrees.
+  virtual void reserve_receive_window(std::size_t /*bytes*/) {}
   // Whether the system reports unacknowledged bytes. If not, unsent() is a guess.
   static bool knows_unsent();
   // Calls on_ready() in the next iteration, so that a busy stream can let others go first.

@@ -316,6 +316,12 @@ void LinuxSocket::limit_unsent(std::size_t bytes) {
   set_option(fd(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, static_cast<int>(bytes));
 }
 
+// Linux grows the receive buffer to hold the low-water mark, and leaves it so. SO_RCVBUF would end its own tuning, and
+// has a small limit without privilege.
+void LinuxSocket::reserve_receive_window(std::size_t bytes) {
+  for (const int mark : {static_cast<int>(bytes), 1}) set_option(fd(), SOL_SOCKET, SO_RCVLOWAT, mark);
+}
+
 bool Socket::knows_unsent() {
   return true;
 }

@@ -33,6 +33,7 @@ class LinuxSocket final : public Socket, FastPath, Offloadable, public event::Fd
   void expect_end() override { end_follows_ = true; }
   [[nodiscard]] std::size_t unsent() const override;
   void limit_unsent(std::size_t bytes) override;
+  void reserve_receive_window(std::size_t bytes) override;
   void yield() override { call_again(); }
   FastPath* fast_path() override { return this; }
   Offloadable* offloadable() override { return this; }

@@ -11,6 +11,7 @@ constexpr std::size_t kReadPerIteration = std::size_t{256} * 1024;
 constexpr std::size_t kFrameCost = 512;
 // Data is written in batches of this size, and only once the last has gone. That bounds what a Status waits behind.
 constexpr std::size_t kDataBatch = std::size_t{15} * 1024;
+constexpr std::size_t kReceiveWindow = std::size_t{2} * 1024 * 1024;
 constexpr int kBatchesPerIteration = 16;
 constexpr unsigned kPeerLogBurst = 8;
 
@@ -73,6 +74,8 @@ void SessionDriver::adopt(FramedLink framed) {
   link_ = std::move(framed);
   link_.socket()->set_callbacks(*this);
   link_.socket()->limit_unsent(kDataBatch);
+  // Linux may never widen its window for segments as small as these batches.
+  link_.socket()->reserve_receive_window(kReceiveWindow);
   link_.socket()->yield();  // frames may have come with the login
   session_->connect();
   was_online_ = true;
