@@ -6,12 +6,12 @@ import socket
 import subprocess
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 from emulated_path import Conditions
 from processes import wait_for
-from testbed import BLOCK, DEAF, DOWNLOAD, HELLO, Outcome, Testbed, exchange, reset_every_link
+from testbed import BLOCK, DEAF, DOWNLOAD, HELLO, Outcome, Testbed, exchange, links, reset_every_link
 
 MIB = 1 << 20
 
@@ -158,10 +158,14 @@ def limited_agent(bed: Testbed, streams: int = 300, limit: int = 96 * MIB, size:
     resource.prlimit(agent.leaders[0], resource.RLIMIT_AS, (limit, limit))
     clients = [bed.download() for _ in range(streams)]
     time.sleep(5)  # the stall itself
-    began = time.monotonic()
+    began, most_links = time.monotonic(), links()
     with ThreadPoolExecutor(streams) as threads:
-        ends = list(threads.map(lambda client: resume_reading(client, size), clients))
-    return {"reset": ends.count("reset"), "hung": ends.count("hung"), "seconds": time.monotonic() - began}
+        reading = [threads.submit(resume_reading, client, size) for client in clients]
+        while wait(reading, timeout=1).not_done:
+            most_links = max(most_links, links())
+    ends = [each.result() for each in reading]
+    return {"reset": ends.count("reset"), "hung": ends.count("hung"), "seconds": time.monotonic() - began,
+            "links": most_links}
 
 
 def out_of_memory(bed: Testbed, streams: int = 400, spare: int = 16 * MIB) -> Outcome:

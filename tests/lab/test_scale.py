@@ -70,7 +70,8 @@ def test_stalled_streams_stay_within_resume_memory_and_give_it_back(bed, encrypt
 
 @pytest.mark.skipif(SANITIZED, reason="AddressSanitizer ends a process that runs out of memory")
 def test_downloads_that_stalled_at_an_agent_with_little_memory_all_end(bed):
-    assert reader_scenarios.limited_agent(bed, streams=100, size=2 << 20)["hung"] == 0
+    outcome = reader_scenarios.limited_agent(bed, streams=150, size=1 << 20)
+    assert outcome["hung"] == 0 and outcome["links"] > 50  # on the shared link alone they would take minutes
 
 
 @pytest.mark.skipif(SANITIZED, reason="AddressSanitizer ends a process that runs out of memory")

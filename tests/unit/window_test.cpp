@@ -165,6 +165,14 @@ TEST_CASE("on a long path, only a download that lasts gets a link of its own") {
   CHECK(downloads.world.data_links() == 1);
 }
 
+TEST_CASE("downloads that slow each other on a full shared link get links of their own") {
+  Downloads downloads(1);
+  downloads.world.link_capacity = 20'000;
+  for (int count = 0; count < 60; ++count) downloads.add(200'000);
+  downloads.run(12s);
+  CHECK(downloads.world.data_links() == 60);
+}
+
 TEST_CASE("a window more than doubles in each round trip, while its reader takes it all") {
   tunnel::Window window;
   for (Duration now = 1s; window.size(SIZE_MAX) < kEightMiB; now += 60ms) {

@@ -117,6 +117,8 @@ void GatewaySession::update_activity(TunnelStream& stream) {
   const auto& state = stream.state();
   const auto& mine = state.mine();
   const auto& theirs = state.theirs();
+  const bool peer_waits = std::min(theirs.sent, mine.limit) > mine.received + (kMinWindow / 2);
+  if (state.shared() && (stream.queued.sending || peer_waits)) stream.activity().record_waiting();
   stream.activity().update(owner().now(), round_trip(), mine.received + theirs.received);
   // A stream keeps its own link while moving might lose bytes, or would send many of them a second time.
   const bool stays = mine.has(Status::fragile) || theirs.has(Status::fragile) || state.exceeds_limit();

@@ -1,6 +1,7 @@
 #include "proxy/tunnel/protocol/stream_activity.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "proxy/tunnel/protocol/timers.hpp"
 #include "proxy/tunnel/protocol/window.hpp"
@@ -10,7 +11,10 @@ namespace towline::tunnel {
 // A stream is busy when it moves half of its first window within a heartbeat and two round trips, so that a long path
 // does not hide it.
 void StreamActivity::update(Duration now, Duration round_trip, std::uint64_t delivered) {
-  const bool in_time = now - counted_since_ <= timers::kHeartbeat + (2 * round_trip);
+  const auto period = timers::kHeartbeat + (2 * round_trip);
+  // Time spent waiting does not count. Otherwise hundreds of downloads would keep each other on the shared link.
+  if (now - counted_since_ > period && std::exchange(has_waited_, false)) counted_since_ = now;
+  const bool in_time = now - counted_since_ <= period;
   if (in_time && delivered - counted_from_ < kStartWindow / 2) return;
   if (in_time && now >= busy_until_) {
     // A new link costs about ten round trips of slow start, so on a long path a short transfer is better off without.
@@ -18,6 +22,7 @@ void StreamActivity::update(Duration now, Duration round_trip, std::uint64_t del
     link_pays_at_ = now + std::min(20 * distance, timers::kMaxBulkOnSharedLink);
   }
   if (in_time) record_busy(now + (2 * round_trip));
+  has_waited_ = false;
   counted_from_ = delivered;
   counted_since_ = now;
 }

@@ -16,6 +16,8 @@ class StreamActivity {
     counted_since_ = now;
     counted_from_ = delivered;
   }
+  // The stream has bytes that wait for their turn on a full shared link.
+  void record_waiting() { has_waited_ = true; }
   void record_busy(Duration now);
   void record_own_link(Duration now) { linked_at_ = now; }
   // If own links keep failing early, as behind a firewall that cuts them, this makes the stream wait ever longer.
@@ -32,6 +34,7 @@ class StreamActivity {
   Duration linked_at_{0};
   Duration paused_until_{0};
   std::uint8_t early_losses_ = 0;
+  bool has_waited_ = false;  // since `counted_since_`
 };
 
 }  // namespace towline::tunnel

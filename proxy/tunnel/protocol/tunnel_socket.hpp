@@ -49,7 +49,7 @@ class TunnelSocket final : public net::Socket, net::FastPath, net::Offloadable, 
   [[nodiscard]] bool may_have_bulk() const override {
     return can_splice_into() || (stream_ != nullptr && stream_->link_.encrypted);
   }
-  std::size_t writable() override { return error() ? SIZE_MAX : stream_->window_left(); }
+  std::size_t writable() override { return error() ? SIZE_MAX : stream_->writable(); }
   [[nodiscard]] bool can_splice_from() const override { return !error() && stream_->can_splice_from(); }
   net::IoResult splice_into(int pipe, std::size_t limit) override { return stream_->splice_into(pipe, limit); }
   net::IoResult splice_from(net::Pipe& pipe, std::size_t limit) override {

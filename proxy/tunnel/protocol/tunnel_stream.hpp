@@ -158,6 +158,8 @@ class TunnelStream final : net::SocketCallbacks {
   void update_send_window();
   std::size_t window_left();
   std::size_t room();
+  // A full data link soon has room again, while a stream may wait long for its turn on the shared one.
+  std::size_t writable() { return link_.socket ? window_left() : room(); }
   net::IoResult send_appended(std::size_t count);
   [[nodiscard]] net::FastPath* link_fast_path() const;
   [[nodiscard]] bool link_takes_splices() const;
