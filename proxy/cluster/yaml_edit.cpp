@@ -199,7 +199,8 @@ class YamlEditor {
     auto to = entries[position]->end;
     if (!in_flow_) {
       from -= column_of(from);
-      to = end_of_line(to) + line_end_.size();
+      to = end_of_line(to);
+      to += text_.compare(to, 2, "\r\n") == 0 ? 2U : 1U;  // which may not be how the first line ends
     } else if (position + 1 < entries.size()) {
       to = entries[position + 1]->begin;
     } else if (position > 1) {

@@ -36,6 +36,13 @@ def test_etcd_keeps_its_peer_address_and_nothing_needs_the_guest_to_have_it(rewr
     assert warnings == ""
 
 
+def test_a_line_is_removed_from_a_file_with_mixed_line_ends(own_network, tmp_path):
+    own_network.ip(f"addr add {GUEST}/32 dev lo")
+    (file := tmp_path / "k0s.yaml").write_bytes(f"#\r\n{K0S}spec:\n  api:\n    address: {GUEST}\n    sans:\n".encode())
+    result = run("rewrite", file, "--address", ADDR, env={**os.environ, "WSL_DISTRO_NAME": "Ubuntu"})
+    assert result.returncode == 0 and yaml.safe_load(result.stdout)["spec"]["api"] == RELAYED
+
+
 @pytest.mark.parametrize("storage, warning", [
     (None, "which storage"), ({"type": "kine"}, ""), ({"etcd": {"peerAddress": "127.0.0.1"}}, ""),
     ({"etcd": {"externalCluster": {"etcdPrefix": "k0s"}}}, "")])
