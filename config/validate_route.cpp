@@ -79,7 +79,7 @@ Result<void> check_health(const RouteConfig& route, const RawRoute& raw) {
 // Whether it is wider than any one organisation's network, as 0.0.0.0/0, its halves and 2000::/3 are.
 bool spans_the_internet(const CidrRange& network) {
   if (network.address.is_v4()) return network.bits < 8;
-  return network.bits < (network.address.is_private() ? 7 : 16);
+  return network.bits < (network.address.is_private() ? 7U : 16U);
 }
 
 // VXLAN has no authentication and needs no reply, so whoever may send to its port can send into the pod network.
