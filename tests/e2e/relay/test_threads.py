@@ -120,7 +120,10 @@ def test_bulk_moves_to_a_thread_of_lower_priority_and_comes_back_when_it_turns_s
 
 def test_a_scheduling_policy_that_the_user_chose_stays(forward, server):
     listener = server().listen()
-    relay = forward(listener, prefix=["chrt", "--idle", "0"])
+    # Beside busy tests an idle process hardly runs. So it gets the policy only after its start, and has a session of
+    # its own, which Linux gives its own share of the cores.
+    relay = forward(listener, start_new_session=True)
+    os.sched_setscheduler(relay.pid, os.SCHED_IDLE, os.sched_param(0))
     send_until_offloaded(relay, relay.connect(), listener.accept())
     assert {os.sched_getscheduler(each) for each in pump_threads(relay)} == {os.SCHED_IDLE}
 
