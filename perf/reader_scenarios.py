@@ -11,7 +11,7 @@ from pathlib import Path
 
 from emulated_path import Conditions
 from processes import wait_for
-from testbed import BLOCK, DEAF, DOWNLOAD, HELLO, Outcome, Testbed, exchange, links, reset_every_link
+from testbed import BLOCK, DEAF, DOWNLOAD, HELLO, PATIENCE, Outcome, Testbed, exchange, links, reset_every_link
 
 MIB = 1 << 20
 
@@ -63,17 +63,20 @@ def stall(bed: Testbed, count: int) -> list[socket.socket]:
     return stalled
 
 
-def fill(clients: Sequence[socket.socket]) -> None:
-    """Writes until no client has taken a byte for a second."""
-    moved = time.monotonic()
+def fill(clients: Sequence[socket.socket]) -> list[int]:
+    """Repeats BLOCK until no client has taken a byte for a second. Returns how many bytes each has taken."""
+    moved, sent = time.monotonic(), [0] * len(clients)
     for client in clients:
         client.setblocking(False)
     while time.monotonic() < moved + 1:
-        for client in clients:
+        for index, client in enumerate(clients):
             with contextlib.suppress(BlockingIOError):
-                client.send(BLOCK)
+                sent[index] += client.send(BLOCK[sent[index] % len(BLOCK):])
                 moved = time.monotonic()
         time.sleep(0.02)
+    for client in clients:
+        client.settimeout(PATIENCE)
+    return sent
 
 
 def slow_readers(bed: Testbed, readers: int = 16, rate: int = 250_000, fault: str = "cut") -> Outcome:

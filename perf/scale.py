@@ -12,6 +12,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+import polling_scenarios
 import reader_scenarios
 import relay_scenarios
 import tunnel_scenarios
@@ -45,8 +46,11 @@ SCENARIOS: dict[str, Callable[[Testbed], Outcome]] = {
     "vanished": relay_scenarios.vanished_peers,
     **{f"upgrade-{role}": functools.partial(upgrade_scenarios.upgrade, role=role)
        for role in ("forward", "gateway", "agent")},
+    **{f"upgrade-stalled-{role}": functools.partial(upgrade_scenarios.stalled_upgrade, role=role)
+       for role in ("gateway", "agent")},
     **{f"reload-{peer}": functools.partial(upgrade_scenarios.peer_reload, peer=peer) for peer in ("haproxy", "nginx")},
     "listing": upgrade_scenarios.listing,
+    **{f"polled-{role}": functools.partial(polling_scenarios.polled, role=role) for role in ("forward", "gateway")},
 }
 
 

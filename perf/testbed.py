@@ -59,6 +59,11 @@ def echo(client: socket.socket) -> bool:
     return bool(data)
 
 
+def ping(client: socket.socket) -> bool:
+    client.sendall(b"?")
+    return client.recv(1) == b"?"
+
+
 def await_echoes(clients: Sequence[socket.socket], message: bytes) -> list[float]:
     """When each client that got `message` back within PATIENCE had it."""
     deadline, answered = time.monotonic() + PATIENCE, []
@@ -120,14 +125,14 @@ class Testbed:
         command = [self.towline, "forward", BACKEND, f"--bind={FRONT}", *(f"--port={port}" for port in ports), *flags]
         return self.stack.enter_context(running([command, (FRONT, ports[-1])]))
 
-    def tunnel(self, *flags: str, agents: int = 1,
+    def tunnel(self, *flags: str, agents: int = 1, gateway_flags: Sequence[str] = (),
                gateway_limits: Sequence[str] = ()) -> tuple[ProcessGroup, ProcessGroup]:
         """The gateway and its agents, once all have logged in."""
         state, log = f"--state-dir={self.directory / 'gateway'}", self.directory / "gateway.log"
         common = [*(f"--port={port}" for port in (*ECHO, DOWNLOAD, DEAF)), *flags]
         gateway = self.stack.enter_context(running([
             ["prlimit", *gateway_limits, self.towline, "gateway", f"--listen={self._endpoint.at}:{PORT}",
-             f"--bind={FRONT}", state, f"--log-file={log}", *common], (FRONT, DEAF)]))
+             f"--bind={FRONT}", state, f"--log-file={log}", *common, *gateway_flags], (FRONT, DEAF)]))
         invite = [self.towline, "invite", f"--address={self._endpoint.reached_as}:{PORT}", state]
         started: list[int] = []
         for name in (f"agent{number}" for number in range(agents)):

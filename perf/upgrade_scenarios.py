@@ -9,22 +9,19 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 import contenders
 from layouts import TunnelEndpoint
 from processes import ProcessGroup, running, wait_for
-from testbed import BACKEND, ECHO, FRONT, PATIENCE, Outcome, Testbed, exchange
+from reader_scenarios import fill, read, use_small_buffers
+from testbed import BACKEND, DEAF, ECHO, FRONT, HELLO, PATIENCE, Outcome, Testbed, exchange, ping
 
 SETTLE = 0.5
 PAUSE = 0.001
 FORK = multiprocessing.get_context("fork")
-
-
-def ping(client: socket.socket) -> bool:
-    client.sendall(b"?")
-    return client.recv(1) == b"?"
 
 
 def dial_and_ping() -> bool:
@@ -77,6 +74,65 @@ def upgrade(bed: Testbed, role: str, streams: int = 5000) -> Outcome:
     bed.backend()
     relay = bed.forward(ECHO) if role == "forward" else bed.tunnel()[role == "agent"]
     return measure(bed, streams, lambda: command(bed, "upgrade", relay))
+
+
+def kib(file: str, field: str) -> int:
+    return int(Path(file).read_text().split(f"\n{field}:")[1].split()[0])
+
+
+class HeldMemory:
+    """A process's anonymous memory, and what the machine's shared memory has grown by.
+
+    The handover is a memfd. Only the machine's total counts each of its pages once, whether it is open, mapped or both.
+    """
+
+    def __init__(self, pid: int) -> None:
+        self._status, self._shared_before = f"/proc/{pid}/status", kib("/proc/meminfo", "Shmem")
+
+    def mib(self) -> float:
+        # Pages move from one kind to the other between the readings, and must not count as both.
+        shared, anonymous = kib("/proc/meminfo", "Shmem"), kib(self._status, "RssAnon")
+        return (anonymous + min(shared, kib("/proc/meminfo", "Shmem")) - self._shared_before) / 1024
+
+
+def accept_hello(listener: socket.socket) -> socket.socket:
+    """Skips the trial connections, which send nothing."""
+    while (target := listener.accept()[0]).recv(len(HELLO), socket.MSG_WAITALL) != HELLO:
+        target.close()
+    return target
+
+
+def stalled_upgrade(bed: Testbed, role: str, streams: int = 600) -> Outcome:
+    """Tunnelled streams stall in both directions, one end is upgraded, and then every byte is read."""
+    use_small_buffers()
+    bed.backend(ECHO)
+    listener = bed.stack.enter_context(socket.create_server((BACKEND, DEAF)))
+    listener.settimeout(PATIENCE)
+    relay = bed.tunnel()[role == "agent"]
+    quiet, = bed.open_streams(1)
+    clients, targets = [], []
+    for _ in range(streams):
+        clients.append(bed.connect(DEAF))
+        clients[-1].sendall(HELLO)
+        targets.append(bed.stack.enter_context(accept_hello(listener)))
+    sent = fill([*clients, *targets])
+    memory = HeldMemory(relay.leaders[0])
+    samples = [memory.mib()]
+
+    def upgrade_and_sample() -> None:
+        with ThreadPoolExecutor(1) as thread:
+            upgrading = thread.submit(command, bed, "upgrade", relay)
+            while not upgrading.done():
+                samples.append(memory.mib())
+                time.sleep(PAUSE)
+            upgrading.result()
+
+    felt = felt_during(upgrade_and_sample, quiet)
+    samples.append(memory.mib())
+    with ThreadPoolExecutor(64) as threads:
+        ends = list(threads.map(read, [*targets, *clients], sent))
+    return {"MiB before": samples[0], "peak, as a ratio": max(samples) / samples[0], "MiB afterwards": samples[-1],
+            **felt, "directions that lost bytes": len(ends) - ends.count("whole")}
 
 
 def listing(bed: Testbed, streams: int = 10_000) -> Outcome:

@@ -2,6 +2,7 @@
 
 import os
 
+import polling_scenarios
 import pytest
 import reader_scenarios
 import relay_scenarios
@@ -94,6 +95,17 @@ def test_clients_held_for_a_dead_port_leave_connections_for_a_healthy_one(bed):
 def test_an_upgrade_fails_no_request(bed, role):
     outcome = upgrade_scenarios.upgrade(bed, role, streams=300)
     assert (outcome["lost"], outcome["failed requests"]) == (0, 0)
+
+
+@pytest.mark.parametrize("role", ["gateway", "agent"])
+def test_an_upgrade_loses_no_byte_of_stalled_streams(bed, role):
+    outcome = upgrade_scenarios.stalled_upgrade(bed, role, streams=30)
+    assert (outcome["directions that lost bytes"], outcome["failed requests"]) == (0, 0)
+
+
+@pytest.mark.parametrize("role", ["forward", "gateway"])
+def test_polls_and_small_requests_are_answered_beside_bulk(bed, role):
+    assert polling_scenarios.polled(bed, role, downloads=2, busy=0, seconds=1)["ms for a poll"] > 0
 
 
 def test_listing_the_streams_fails_no_request(bed):
