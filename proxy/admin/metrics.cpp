@@ -107,7 +107,7 @@ void add_ports(Exposition& out, const Snapshot& snapshot) {
   out.family("target_up", "gauge", "1 if the target's last dial or check succeeded.");
   for (const auto& [at, port] : ports) {
     for (const auto& target : port.targets) {
-      if (!target.removed) out.sample(target.health == "up" ? 1 : 0, at, label("target", target.label));
+      if (!target.removed) out.sample(target.health == Health::up ? 1 : 0, at, label("target", target.label));
     }
   }
 }

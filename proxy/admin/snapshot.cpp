@@ -5,27 +5,26 @@
 namespace towline::admin {
 namespace {
 
-using TargetHealth = target::Target::State;
-
 TargetState state_of_target(const route::RoutePort& port, std::size_t index) {
   const auto& entry = port.targets()[index];
   const auto& target = *entry.target;
   const auto& provider = target.provider();
   TargetState state{.label = target.label(),
-                    .health = "unknown",
                     .check = port.route().health_for(port.map()).text(),
                     .last_error = target.last_error(),
                     .draining = target.draining()};
   if (provider.destinations().empty()) {
-    state.health = "down";
+    state.health = Health::down;
     state.last_error = provider.last_error();
-  } else if (port.is_up(index) || target.state() == TargetHealth::down) {
-    state.health = port.is_up(index) ? "up" : "down";
+  } else if (port.is_up(index)) {
+    state.health = Health::up;
+  } else if (target.state() == target::Target::State::down) {
+    state.health = Health::down;
   }
   // Only a client's datagram can show that a UDP target is back, so its refusals must not keep clients away.
-  state.untried = (state.health == "unknown" && !entry.check && !port.is_probed()) ||
+  state.untried = (state.health == Health::unknown && !entry.check && !port.is_probed()) ||
                   (port.map().is_udp() && !provider.destinations().empty());
-  if (state.health == "down" && target.unused()) state.health = "unused";
+  if (state.health == Health::down && target.unused()) state.health = Health::unused;
   return state;
 }
 
@@ -37,11 +36,11 @@ std::string hop_to(const route::RoutePort& port, const route::PortTarget& entry)
 void report_target(Snapshot& snapshot, const route::RoutePort& port, const route::PortTarget& entry,
                    const TargetState& state) {
   auto faults = entry.target->partial_faults();
-  if (state.health == "down" || state.health == "unused")
+  if (state.health == Health::down || state.health == Health::unused)
     faults = {fmt::format("{}: {}", entry.target->label(), state.last_error)};
   for (auto& fault : faults) snapshot.broken.push_back({.hop = hop_to(port, entry), .detail = std::move(fault)});
   if (!entry.check && !port.is_probed()) return;
-  if (state.health == "unknown" || (state.health == "up" && !entry.check && entry.target->stale()))
+  if (state.health == Health::unknown || (state.health == Health::up && !entry.check && entry.target->stale()))
     snapshot.dialling = true;
 }
 
@@ -50,7 +49,7 @@ void report_target(Snapshot& snapshot, const route::RoutePort& port, const route
 void find_broken_targets(Snapshot& snapshot, const route::RouteTable& table) {
   const auto is_up = [](const PortState& port) {
     return std::ranges::any_of(port.targets, [](const TargetState& target) {
-      return (target.health == "up" || target.untried) && !target.draining && !target.removed;
+      return (target.health == Health::up || target.untried) && !target.draining && !target.removed;
     });
   };
   const bool any_up = std::ranges::any_of(snapshot.ports, is_up);
@@ -81,7 +80,7 @@ TargetState& state_for(PortState& port, const target::Target& target) {
   const auto found = std::ranges::find(port.targets, target.label(), &TargetState::label);
   if (found != port.targets.end()) return *found;
   return port.targets.emplace_back(
-      TargetState{.label = target.label(), .health = "unknown", .check = "off", .last_error = "", .removed = true});
+      TargetState{.label = target.label(), .check = "off", .last_error = "", .removed = true});
 }
 
 void count_streams(Snapshot& snapshot, const route::Relay& relay) {

@@ -5,9 +5,16 @@
 
 namespace towline::admin {
 
+enum class Health : std::uint8_t {
+  unknown,
+  up,
+  down,
+  unused,  // down, on a default port that the target may not serve at all
+};
+
 struct TargetState {
   std::string label;
-  std::string health;  // up, down, unknown or unused
+  Health health = Health::unknown;
   std::string check;
   std::string last_error;
   std::size_t streams = 0;

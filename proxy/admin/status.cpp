@@ -14,11 +14,12 @@ Json datagrams_json(const route::DatagramCounts& counts) {
 }
 
 Json port_json(const PortState& port) {
+  static constexpr std::array kHealthNames{"unknown", "up", "down", "unused"};  // in the order of Health
   const auto& counters = port.counters;
   auto targets = Json::array();
   for (const auto& target : port.targets) {
     targets.push_back({{"target", target.label},
-                       {"health", target.health},
+                       {"health", kHealthNames.at(static_cast<std::size_t>(target.health))},
                        {"check", target.check},
                        {"last_error", target.last_error},
                        {"streams", target.streams},
