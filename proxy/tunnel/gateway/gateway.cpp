@@ -1,6 +1,7 @@
 #include "proxy/tunnel/gateway/gateway.hpp"
 
-#include <ranges>
+#include <algorithm>
+#include <functional>
 
 #include "proxy/base/text.hpp"
 #include "proxy/net/network.hpp"
@@ -30,98 +31,9 @@ Welcome welcome_for(const config::Config& config, const tls::Secret& marker) {
 
 }  // namespace
 
-// Provides, as destinations, the connected agents that offer one port of one route, or any of a range.
-class Gateway::AgentProvider final : public target::Provider {
-  static const std::string& name_of(const target::Destination& destination) {
-    return std::get<std::string>(destination);
-  }
-
-  // The names of the route's online agents that offer the port, or that do not.
-  [[nodiscard]] auto connected(bool offering) const {
-    static const decltype(agents_) none;
-    const auto matches = [this, offering](const auto& entry) {
-      return entry.second->serves(name_) && entry.second->online() && entry.second->offers(ports_) == offering;
-    };
-    return (gateway_ == nullptr ? none : gateway_->agents_) | std::views::filter(matches) | std::views::keys;
-  }
-
- public:
-  AgentProvider(Gateway* gateway, config::Encryption encrypt, Duration resume, std::string name,
-                const config::PortMap& ports)
-      : gateway_(gateway), encrypt_(encrypt), resume_(resume), name_(std::move(name)), ports_(ports) {}
-
-  [[nodiscard]] std::shared_ptr<Provider> for_port(std::uint16_t port) const override {
-    return std::make_shared<AgentProvider>(gateway_, encrypt_, resume_, name_, ports_.only(port));
-  }
-
-  [[nodiscard]] const std::vector<target::Destination>& destinations() const override {
-    // Callers still hold the returned list when this is called again, so replace it only if the agents have changed.
-    if (!std::ranges::equal(connected(true), destinations_, {}, {}, name_of)) {
-      destinations_.clear();
-      std::ranges::copy(connected(true), std::back_inserter(destinations_));
-    }
-    return destinations_;
-  }
-
-  [[nodiscard]] bool absent() const override { return connected(true).empty() && connected(false).empty(); }
-
-  [[nodiscard]] std::string last_error() const override {
-    auto others = connected(false);
-    if (!others.empty()) return gateway_->agents_.at(others.front())->why_not_offered(ports_);
-    if (!name_.empty()) return fmt::format("agent {} is not connected", name_);
-    if (gateway_ != nullptr) {
-      for (const auto& [name, agent] : gateway_->agents_) {
-        if (agent->online() && !agent->serves(name_))
-          return fmt::format("no agent of its cluster is connected; {0} serves only routes to agent:{0}", name);
-      }
-    }
-    return "no agent is connected";
-  }
-
-  target::DialResult connect(const target::Destination& destination, std::uint16_t port,
-                             const target::ClientInfo& client_info) override {
-    return gateway_->agents_.at(std::get<std::string>(destination))->open(port, encrypt_, resume_, client_info);
-  }
-
-  net::DatagramChannel::Opened open_channel(const target::Destination& destination, std::uint16_t port,
-                                            const target::FlowInfo& flow) override {
-    auto channel = gateway_->agents_.at(name_of(destination))->open_flow(port, flow);
-    if (!channel) return std::unexpected(Error::protocol());
-    return channel;
-  }
-
-  // Sends nothing: the agent writes the PROXY header to the target.
-  [[nodiscard]] bool send_proxy_header(net::Socket& /*socket*/,
-                                       const target::ClientInfo& /*client_info*/) const override {
-    return true;
-  }
-
-  [[nodiscard]] std::string describe(const target::Destination& destination, std::uint16_t port) const override {
-    return fmt::format("agent:{}:{}", std::get<std::string>(destination), port);
-  }
-
-  [[nodiscard]] bool is_tunnel() const override { return true; }
-
-  // An upgrade must refuse no client, not even one that is not held.
-  [[nodiscard]] bool resolving() const override {
-    return gateway_ != nullptr && std::ranges::any_of(gateway_->agents_, [this](const auto& entry) {
-             return entry.second->serves(name_) && entry.second->expects_login();
-           });
-  }
-
- private:
-  Gateway* gateway_;
-  config::Encryption encrypt_;
-  Duration resume_;
-  std::string name_;
-  config::PortMap ports_;
-  mutable std::vector<target::Destination> destinations_;
-};
-
 discovery::Providers::MakeForAgent Gateway::providers(Gateway* gateway) {
-  return [gateway](const config::AgentTarget& spec, const config::RouteConfig& route, const config::PortMap& ports) {
-    return std::make_unique<AgentProvider>(gateway, route.encrypt, route.resume, spec.agent, ports);
-  };
+  static const RemoteAgents none;
+  return std::bind_front(make_agent_provider, std::cref(gateway == nullptr ? none : gateway->agents_));
 }
 
 Gateway::Gateway(event::Loop& loop, PayloadPool& pool, std::shared_ptr<const config::Config> config,

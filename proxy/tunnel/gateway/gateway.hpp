@@ -4,7 +4,7 @@
 #include "proxy/discovery/providers.hpp"
 #include "proxy/net/network.hpp"
 #include "proxy/tunnel/enrolment/agent_registry.hpp"
-#include "proxy/tunnel/gateway/remote_agent.hpp"
+#include "proxy/tunnel/gateway/agent_provider.hpp"
 #include "proxy/tunnel/gateway/sighting_log.hpp"
 
 namespace towline::tunnel {
@@ -40,8 +40,6 @@ class Gateway final : GatewayListener::Callbacks {
   [[nodiscard]] Json routes_json() const;
 
  private:
-  class AgentProvider;
-
   void on_login(GatewayListener::AcceptedLink link, const Login& login) override;
   void on_data_link(GatewayListener::AcceptedLink link, const tls::Secret& ticket) override;
   void admit(GatewayListener::AcceptedLink link, const tls::Digest& key, const Login& login,
@@ -59,7 +57,7 @@ class Gateway final : GatewayListener::Callbacks {
   net::NetworkMarker marker_;
   log::Throttle login_log_;
   log::Throttle ticket_log_;
-  std::map<std::string, std::unique_ptr<RemoteAgent>> agents_;
+  RemoteAgents agents_;
   // Links that await the registry's verdict. They are kept here, not in the registry's callbacks, because another
   // thread may be the one to destroy those.
   std::map<std::uint64_t, GatewayListener::AcceptedLink> logins_;
