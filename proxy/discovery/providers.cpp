@@ -1,38 +1,50 @@
 #include "proxy/discovery/providers.hpp"
 
-#include "proxy/discovery/host_resolver.hpp"
+#include <fmt/core.h>
+
+#include <utility>
+
 #include "proxy/discovery/kube_resolver.hpp"
 #include "proxy/discovery/wsl_resolver.hpp"
 
 namespace towline::discovery {
 
 // A new kind of target does not compile until it has a provider_for() overload.
-std::shared_ptr<target::Provider> Providers::get(const config::TargetSpec& spec, const Context& context) {
+Provided Providers::get(const config::TargetSpec& spec, const Context& context) {
   return std::visit([&](const auto& kind) { return this->provider_for(kind, context); }, spec);
 }
 
-std::shared_ptr<target::Provider> Providers::provider_for(const config::HostTarget& spec, const Context& /*context*/) {
-  // One look-up serves every port of the host.
-  return cache_.get({.spec = config::HostTarget{.host = spec.host, .port = std::nullopt}},
-                    [&] { return std::make_shared<HostResolver>(loop_, spec.host); });
+void Providers::sweep() {
+  hosts_.sweep();
+  searches_.sweep();
+  agents_.sweep();
 }
 
-std::shared_ptr<target::Provider> Providers::provider_for(const config::WslTarget& spec, const Context& context) {
+Provided Providers::provider_for(const config::HostTarget& spec, const Context& /*context*/) {
+  const auto host = hosts_.get(spec.host, [&] { return std::make_shared<HostResolver>(loop_, spec.host); });
+  return {.provider = host, .resolver = host.get(), .host = host.get()};
+}
+
+Provided Providers::provider_for(const config::WslTarget& spec, const Context& context) {
   const bool keepalive = context.config.wsl_keepalive;
-  return cache_.get({.spec = spec, .wsl_keepalive = keepalive},
-                    [&] { return std::make_shared<WslResolver>(loop_, spec, keepalive); });
+  const auto search = searches_.get({spec, fmt::format("{}", keepalive)},
+                                    [&] { return std::make_shared<WslResolver>(loop_, spec, keepalive); });
+  return {.provider = search, .resolver = search.get()};
 }
 
-std::shared_ptr<target::Provider> Providers::provider_for(const config::AgentTarget& spec, const Context& context) {
+Provided Providers::provider_for(const config::AgentTarget& spec, const Context& context) {
   const auto& route = context.route;
-  return cache_.get({.spec = spec, .encrypt = route.encrypt, .resume = route.resume, .ports = context.ports.text()},
-                    [&] { return std::shared_ptr(make_for_agent_(spec, route, context.ports)); });
+  const Key key{spec,
+                fmt::format("{} {} {}", std::to_underlying(route.encrypt), route.resume.count(), context.ports.text())};
+  return {.provider = agents_.get(key, [&] { return std::shared_ptr(make_for_agent_(spec, route, context.ports)); })};
 }
 
-std::shared_ptr<target::Provider> Providers::provider_for(const config::KubeTarget& spec, const Context& context) {
+Provided Providers::provider_for(const config::KubeTarget& spec, const Context& context) {
   const auto& options = context.config.kube;
-  return cache_.get({.spec = spec, .kube_direct = options.direct, .kubeconfig = context.kubeconfig.summary()},
-                    [&] { return std::make_shared<KubeResolver>(loop_, spec, options, context.kubeconfig); });
+  const auto search = searches_.get({spec, fmt::format("{} {}", options.direct, context.kubeconfig.summary())}, [&] {
+    return std::make_shared<KubeResolver>(loop_, spec, options, context.kubeconfig);
+  });
+  return {.provider = search, .resolver = search.get()};
 }
 
 }  // namespace towline::discovery

@@ -4,10 +4,17 @@
 
 #include "config/config.hpp"
 #include "proxy/base/weak_cache.hpp"
-#include "proxy/discovery/resolver.hpp"
+#include "proxy/discovery/host_resolver.hpp"
 #include "proxy/kube/kubeconfig.hpp"
 
 namespace towline::discovery {
+
+// A target's provider, and the same object as each more specific type that it has.
+struct Provided {
+  std::shared_ptr<target::Provider> provider;
+  Resolver* resolver = nullptr;
+  HostResolver* host = nullptr;
+};
 
 // Makes the Provider for each kind of target. Routes share one, also across reloads, if their settings for it agree.
 class Providers {
@@ -26,31 +33,23 @@ class Providers {
 
   Providers(event::Loop& loop, MakeForAgent make_for_agent) : loop_(loop), make_for_agent_(std::move(make_for_agent)) {}
 
-  std::shared_ptr<target::Provider> get(const config::TargetSpec& spec, const Context& context);
-  void sweep() { cache_.sweep(); }
+  Provided get(const config::TargetSpec& spec, const Context& context);
+  void sweep();
 
  private:
-  // A target, and the settings that its provider depends on. Each kind fills in only its own.
-  struct Key {
-    auto operator<=>(const Key&) const = default;
+  // A target, and as text the settings that its provider depends on.
+  using Key = std::pair<config::TargetSpec, std::string>;
 
-    config::TargetSpec spec;
-    bool wsl_keepalive = false;
-    bool kube_direct = false;
-    std::string kubeconfig{};  // NOLINT(readability-redundant-member-init): so that other kinds may leave it out
-    config::Encryption encrypt = config::Encryption::never;
-    Duration resume{0};
-    std::string ports{};  // NOLINT(readability-redundant-member-init): as above
-  };
-
-  std::shared_ptr<target::Provider> provider_for(const config::HostTarget& spec, const Context& context);
-  std::shared_ptr<target::Provider> provider_for(const config::WslTarget& spec, const Context& context);
-  std::shared_ptr<target::Provider> provider_for(const config::AgentTarget& spec, const Context& context);
-  std::shared_ptr<target::Provider> provider_for(const config::KubeTarget& spec, const Context& context);
+  Provided provider_for(const config::HostTarget& spec, const Context& context);
+  Provided provider_for(const config::WslTarget& spec, const Context& context);
+  Provided provider_for(const config::AgentTarget& spec, const Context& context);
+  Provided provider_for(const config::KubeTarget& spec, const Context& context);
 
   event::Loop& loop_;
   MakeForAgent make_for_agent_;
-  WeakCache<Key, target::Provider> cache_;
+  WeakCache<std::string, HostResolver> hosts_;  // one look-up serves every port of a host
+  WeakCache<Key, Resolver> searches_;
+  WeakCache<Key, target::Provider> agents_;
 };
 
 }  // namespace towline::discovery

@@ -71,12 +71,12 @@ std::shared_ptr<RoutePort> RouteTable::make_port(const config::RouteConfig& rout
   std::vector<PortTarget> targets;
   std::vector<discovery::Resolver*> guests;
   for (const auto& spec : route.targets) {
-    auto provider = shared_.providers.get(
+    auto [provider, resolver, host] = shared_.providers.get(
         spec.spec,
         {.config = *config_, .kubeconfig = kubeconfig, .route = route, .ports = map.moved_to(spec.port_for(map))});
-    if (auto* resolver = dynamic_cast<discovery::Resolver*>(provider.get())) {
+    if (resolver != nullptr) {
       resolved_.push_back({.resolver = resolver, .route = &route, .target = &spec, .map = map});
-      resolvers_.emplace(config::name_of(spec.spec), resolver);
+      if (resolvers_.emplace(config::name_of(spec.spec), resolver).second && host != nullptr) hosts_.push_back(host);
       if (resolver->is_guest()) guests.push_back(resolver);
     }
     auto made = make_target(route, map, spec, std::move(provider));
@@ -136,14 +136,6 @@ void RouteTable::await_names() const {
     tick.start(Duration{1});
     loop.run();
   }
-}
-
-std::vector<discovery::HostResolver*> RouteTable::hosts() const {
-  std::vector<discovery::HostResolver*> all;
-  for (const auto& [name, resolver] : resolvers_) {
-    if (auto* host = dynamic_cast<discovery::HostResolver*>(resolver)) all.push_back(host);
-  }
-  return all;
 }
 
 bool RouteTable::has_target(const std::string& label) const {

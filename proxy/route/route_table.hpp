@@ -34,7 +34,7 @@ class RouteTable {
   [[nodiscard]] bool has_searches() const;
   [[nodiscard]] bool has_target(const std::string& label) const;
   [[nodiscard]] const std::vector<discovery::Resolver*>& guests() const { return guests_; }
-  [[nodiscard]] std::vector<discovery::HostResolver*> hosts() const;
+  [[nodiscard]] const std::vector<discovery::HostResolver*>& hosts() const { return hosts_; }
   [[nodiscard]] const std::vector<std::shared_ptr<RoutePort>>& ports() const { return ports_; }
   [[nodiscard]] target::LocalAddresses::Listeners listeners() const;
   // The RoutePort for `port` on the Config's agent route number `ordinal` (from 0). Null if that route lacks the port.
@@ -65,6 +65,7 @@ class RouteTable {
   std::vector<Resolved> resolved_;
   std::map<std::string, discovery::Resolver*> resolvers_;  // each once, by its target's name
   std::vector<discovery::Resolver*> guests_;
+  std::vector<discovery::HostResolver*> hosts_;
   std::vector<std::shared_ptr<RoutePort>> ports_;
   // For each agent route, its ports by whether they are UDP, and by their last number.
   std::vector<std::map<std::pair<bool, int>, std::shared_ptr<RoutePort>>> offers_;
