@@ -10,6 +10,8 @@
 namespace towline::admin {
 namespace {
 
+constexpr std::chrono::seconds kWhoLimit{3};
+
 using Answer = std::expected<std::string, Error>;
 
 bool has_hung_up(const Answer& answer) {
@@ -67,8 +69,18 @@ Result<void> refuse_if_any(std::string_view action, const std::vector<std::strin
 
 }  // namespace
 
-Result<std::string> ask_instance(const net::LocalAddress& address, const std::string& request, Duration limit) {
-  return explain_answer(ask_patiently(address, request, limit), address.pid);
+Result<std::string> Instance::ask(const std::string& request, Duration limit) const {
+  return answer ? explain_answer(ask_patiently(address, request, limit), address.pid) : answer;
+}
+
+std::vector<net::LocalAddress> trusted_servers() {
+  auto servers = net::list_local_servers();
+  std::erase_if(servers, std::not_fn(net::is_trusted_server));
+  return servers;
+}
+
+Json ask_briefly(const net::LocalAddress& address, const std::string& request) {
+  return parse_json(ask_patiently(address, request, kWhoLimit).value_or(""));
 }
 
 Result<std::string> service_name(const std::string& given) {
@@ -128,10 +140,9 @@ Result<Done> decode_outcome(const Result<std::string>& answer) {
 
 // Asks page by page, from the newest stream back, so that new streams cannot keep it from ending.
 Result<Json> fetch_streams(const Instance& instance) {
-  if (!instance.answer) return std::unexpected(instance.answer.error());
   auto all = Json::array();
   for (auto before = std::numeric_limits<std::uint64_t>::max();;) {
-    const auto answer = ask_instance(instance.address, fmt::format("streams {}", before), kAnswerLimit);
+    const auto answer = instance.ask(fmt::format("streams {}", before));
     if (!answer) return std::unexpected(answer.error());
     const auto page = member(parse_json(*answer), "streams");
     if (!page.is_array()) return problem("the answer cannot be read", "See its log.");
@@ -165,7 +176,7 @@ Result<void> check_restart(const Instance& instance) {
 }
 
 Result<void> check_upgrade(const Instance& instance) {
-  const auto answer = parse_json(ask_instance(instance.address, "at-risk", kAnswerLimit).value_or(""));
+  const auto answer = parse_json(instance.ask("at-risk").value_or(""));
   std::vector<std::string> streams;
   std::ranges::transform(member(answer, "streams"), std::back_inserter(streams), text_of);
   return refuse_if_any("the upgrade", streams);

@@ -9,7 +9,6 @@
 // Finds and queries the towline processes on this host. The queries block.
 namespace towline::admin {
 
-constexpr std::chrono::seconds kWhoLimit{3};
 constexpr std::chrono::seconds kAnswerLimit{30};
 
 // Turns a --name value into the system's service name, such as "towline-NAME". The result is a valid --name for the
@@ -17,6 +16,9 @@ constexpr std::chrono::seconds kAnswerLimit{30};
 Result<std::string> service_name(const std::string& given);
 
 struct Instance {
+  // Fails at once if the process did not answer `who`.
+  [[nodiscard]] Result<std::string> ask(const std::string& request, Duration limit = kAnswerLimit) const;
+
   net::LocalAddress address;  // includes the process's name, if known
   InstanceInfo info;
   Result<std::string> answer;  // the reply to `who`, or why there was none
@@ -28,7 +30,10 @@ std::vector<Instance> list_instances();
 std::vector<Instance> find_instances(const std::string& wanted);
 std::string instances_json(const std::vector<Instance>& instances);
 
-Result<std::string> ask_instance(const net::LocalAddress& address, const std::string& request, Duration limit);
+// The processes of this user, and the services.
+std::vector<net::LocalAddress> trusted_servers();
+// For a request that the command can do without. The answer is no object if there is none soon.
+nlohmann::json ask_briefly(const net::LocalAddress& address, const std::string& request);
 
 // What a command has done.
 struct Done {

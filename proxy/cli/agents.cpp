@@ -12,13 +12,15 @@
 namespace towline::cli {
 namespace {
 
+struct AgentsOptions : InstanceOptions {
+  bool json = false;
+};
+
 // What is stored, unless a running gateway knows better. Sightings are by key, so another gateway's do no harm.
 tunnel::Sightings latest_sightings(const std::filesystem::path& directory) {
   auto sightings = tunnel::read_sightings(directory);
-  for (const auto& server : net::list_local_servers()) {
-    if (!net::is_trusted_server(server)) continue;
-    const auto answer = admin::ask_instance(server, "agents", admin::kWhoLimit);
-    for (const auto& [key, seen] : tunnel::sightings_of(parse_json(answer.value_or("")))) {
+  for (const auto& server : admin::trusted_servers()) {
+    for (const auto& [key, seen] : tunnel::sightings_of(admin::ask_briefly(server, "agents"))) {
       if (seen.connected || seen.at >= sightings[key].at) sightings[key] = seen;
     }
   }
@@ -66,10 +68,8 @@ Row agent_row(const tunnel::AgentRecord& agent, const tunnel::Sighting& seen) {
           agent.same_cluster ? "agent" : "agent:" + agent.name};
 }
 
-}  // namespace
-
-Exit agents(const Invocation& invocation) {
-  const auto directory = gateway_directory(invocation);
+Exit agents(const AgentsOptions& options) {
+  const auto directory = gateway_directory(options);
   if (!directory) return directory.error();
   const auto registry = tunnel::read_registry(*directory);
   if (!registry) return fail(Exit::failure, registry.error());
@@ -86,9 +86,17 @@ Exit agents(const Invocation& invocation) {
     list.push_back(agent_json(agent, seen));
     rows.push_back(agent_row(agent, seen));
   }
-  if (invocation.json) return print(json_text(Json{{"agents", list}}) + "\n");
+  if (options.json) return print(json_text(Json{{"agents", list}}) + "\n");
   return print(list.empty() ? "No agent has been invited. See `towline invite --help`.\n"
                             : table_text(std::move(rows)));
+}
+
+}  // namespace
+
+void declare_agents(Command& command) {
+  auto& options = command.runs(agents, kTunnelExamples);
+  command.flag("--json", &options.json, "Print JSON");
+  declare_gateway_choice(command, options);
 }
 
 }  // namespace towline::cli

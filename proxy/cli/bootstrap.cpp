@@ -12,10 +12,25 @@
 namespace towline::cli {
 namespace {
 
+constexpr const char* kBootstrapExamples = R"(Examples:
+  towline bootstrap juju --address 192.168.1.20 -- juju bootstrap mycloud lab
+  towline bootstrap k0s --address 192.168.1.20 --to wsl --config k0s.yaml -- \
+      wsl -u root k0s controller --config k0s.yaml)";
+
+struct BootstrapOptions : ServeOptions {
+  std::string kind;
+  std::vector<std::string> command;
+  std::string address;
+  std::vector<std::string> targets;
+  std::string cluster_file;
+  bool once = false;
+  bool dry_run = false;
+};
+
 using Planning = std::expected<void, Exit>;
 
 std::unexpected<Exit> refuse(const Problem& found) {
-  return std::unexpected(fail(Exit::bad_input, found));
+  return failed(Exit::bad_input, found);
 }
 
 // The configuration file that `command` passes with --config or -c; empty if none. -c counts only after k0s or k0sctl,
@@ -34,18 +49,19 @@ std::string config_named_in(const std::vector<std::string>& command) {
 
 class Bootstrap {
  public:
-  explicit Bootstrap(Invocation invocation)
-      : invocation_(std::move(invocation)), kind_(lower(trim(flags().kind))), command_(flags().command) {}
+  explicit Bootstrap(BootstrapOptions options) : options_(std::move(options)), kind_(lower(trim(options_.kind))) {
+    for (const auto& target : options_.targets) route()["to"].push_back({.text = target, .origin = "--to"});
+  }
 
   Exit run() {
     if (const auto planned = plan(); !planned) return planned.error();
-    const auto checked = check_config(invocation_);
+    const auto checked = check_config(options_);
     if (!checked) return checked.error();
     const auto& route = checked->config.routes.front();
-    if (const auto sound = check_cluster(*checked); !sound) return refuse(sound.error()).error();
+    if (const auto sound = check_cluster(*checked); !sound) return fail(Exit::bad_input, sound.error());
     const auto service = service_line(*checked);
     const auto running = find_running_relay(route, service);
-    if (!running && !flags().dry_run) return fail(Exit::failure, running.error());
+    if (!running && !options_.dry_run) return fail(Exit::failure, running.error());
     if (!running) warnings_.push_back(running.error());
     running_relay_ = running.value_or(std::nullopt);
     if (!running_relay_ && route.has_wsl_target()) {
@@ -54,27 +70,26 @@ class Bootstrap {
            .fix = "If they time out, install it first, as administrator, and run this again:\n  " + service});
     }
     for (const auto& warning : warnings_) warn(warning);
-    if (flags().dry_run) return print(describe(*checked, service));
+    if (options_.dry_run) return print(describe(*checked, service));
 
     std::optional<int> code;
     const server::MakeTask supervise = [&](event::Loop& loop, std::function<void()> stop) {
       return launch(*checked,
                     std::make_unique<Supervisor>(loop, supervisor_options(*checked, service), std::move(stop), code));
     };
-    const auto served = running_relay_ ? run_alone(supervise) : serve_with(invocation_, supervise);
+    const auto served = running_relay_ ? run_alone(supervise) : serve_with(options_, supervise);
     const int status = code.value_or(0);
     if (status == 0) return served;
     return fail(static_cast<Exit>(status),
                 {.what = fmt::format("the command ended with exit code {}", status),
                  .fix = fmt::format("{}Mend what the command reports, and run this again.",
                                     running_relay_ ? "" : "The relay has stopped. ")},
-                invocation_.log);
+                options_.log);
   }
 
  private:
-  [[nodiscard]] const ClusterFlags& flags() const { return invocation_.cluster; }
   config::PortMap& api() { return ports_.front().map; }
-  config::RawRoute& route() { return invocation_.settings.routes.front(); }
+  config::RawRoute& route() { return options_.settings.routes.front(); }
 
   Planning plan() {
     const std::vector<std::string> kinds{"juju", "k0s", "kubeadm"};
@@ -83,15 +98,15 @@ class Bootstrap {
           "Choose from {}. For {}, run `towline forward CONTROLLER --preset {}`, and `towline rewrite` on its "
           "configuration.",
           join(kinds), kind_, kind_);
-      return refuse({.what = fmt::format("{} cannot be bootstrapped", quote(flags().kind)),
+      return refuse({.what = fmt::format("{} cannot be bootstrapped", quote(options_.kind)),
                      .fix = config::parse_preset(kind_)
                                 ? by_hand
                                 : fmt::format("{}Choose from {}.", suggestion(kind_, kinds), join(kinds))});
     }
-    const auto address = parse_relay_address(flags().address, "--address");
+    const auto address = parse_relay_address(options_.address, "--address");
     if (!address) return refuse(address.error());
     address_ = *address;
-    if (command_.empty())
+    if (options_.command.empty())
       return refuse({.what = "there is no command to run", .fix = "Put it after --. See `towline bootstrap --help`."});
     std::ranges::transform(config::parse_preset(kind_).value_or(std::vector<config::PortMap>()),
                            std::back_inserter(ports_), cluster::ControllerPort::usual);
@@ -101,20 +116,20 @@ class Bootstrap {
   }
 
   Planning plan_juju() {
-    if (!flags().config.empty())
+    if (!options_.cluster_file.empty())
       return refuse(
           {.what = "--config is for k0s and kubeadm", .fix = "Give Juju's own --config in its command, after --."});
-    auto juju = cluster::plan_juju_bootstrap(command_, address_);
+    auto juju = cluster::plan_juju_bootstrap(options_.command, address_);
     if (!juju) return refuse(juju.error());
-    command_ = juju->command;
+    options_.command = juju->command;
     warnings_ = juju->warnings;
     makes_external_ip_ = juju->makes_external_ip;
     api() = {.listen = address_.port.value_or(juju->port), .target = juju->port};
     if (route()["to"].empty()) route()["to"].push_back({.text = juju->target(), .origin = ""});
     // Juju accepts a kubeconfig's context as a cloud, so --context defaults to the context with the cloud's name.
-    if (auto& context = invocation_.settings.process["context"]; context.empty()) {
-      const auto named = kube::load_kubeconfig(
-          {.kubeconfig = invocation_.settings.process.text("kubeconfig"), .context = juju->cloud});
+    if (auto& context = options_.settings.process["context"]; context.empty()) {
+      const auto named =
+          kube::load_kubeconfig({.kubeconfig = options_.settings.process.text("kubeconfig"), .context = juju->cloud});
       if (named && !named->files.empty()) context.push_back({.text = juju->cloud, .origin = ""});
     }
     return {};
@@ -125,11 +140,11 @@ class Bootstrap {
       return refuse({.what = "--to is required",
                      .fix = "Say where the controller will run, as in --to wsl or --to 172.29.77.2."});
     api() = {.listen = address_.port.value_or(cluster::kApiPort), .target = cluster::kApiPort};
-    const auto file = flags().config.empty() ? config_named_in(command_) : flags().config;
-    if (file == "-" && !flags().config.empty())
+    const auto file = options_.cluster_file.empty() ? config_named_in(options_.command) : options_.cluster_file;
+    if (file == "-" && !options_.cluster_file.empty())
       return refuse({.what = "--config needs a file, not stdin", .fix = "Name the file."});
     std::error_code ignored;
-    if (flags().config.empty() && !std::filesystem::is_regular_file(to_path(file), ignored)) {
+    if (options_.cluster_file.empty() && !std::filesystem::is_regular_file(to_path(file), ignored)) {
       warnings_.push_back(
           {.what = file.empty() ? "no configuration is named, so none is rewritten"
                                 : fmt::format("the command's {} is no file here, so it is not rewritten", quote(file)),
@@ -153,7 +168,7 @@ class Bootstrap {
     for (auto& port : ports_) {
       if (file_rewrite->after.ports.contains(port.role)) port.map = file_rewrite->after.ports.at(port.role);
     }
-    if (const auto read = config_named_in(command_);
+    if (const auto read = config_named_in(options_.command);
         !read.empty() && to_path(read).filename() != to_path(file).filename())
       warnings_.push_back({.what = fmt::format("the command reads {}, but {} is rewritten", quote(read), quote(file)),
                            .fix = "Check that they are one file."});
@@ -212,10 +227,10 @@ class Bootstrap {
 
   [[nodiscard]] std::string service_line(const CheckedConfig& checked) const {
     std::vector<std::string> words{"towline", "service", "install", "--", "forward"};
-    if (const auto& name = invocation_.instance) words.insert(words.end() - 2, {"--name", *name});
-    for (const auto& target : invocation_.settings.routes.front()["to"]) words.push_back(target.text);
+    if (const auto& name = options_.instance) words.insert(words.end() - 2, {"--name", *name});
+    for (const auto& target : options_.settings.routes.front()["to"]) words.push_back(target.text);
     words.insert(words.end(), port_words_.begin(), port_words_.end());
-    words.insert(words.end(), invocation_.canonical.begin() + 1, invocation_.canonical.end());
+    words.insert(words.end(), options_.canonical.begin() + 1, options_.canonical.end());
     // Name the kubeconfig and the context explicitly: sudo changes the home directory, and the current context can
     // change.
     if (const auto& [files, context] = std::tie(checked.kubeconfig.files, checked.kubeconfig.context); !files.empty()) {
@@ -228,7 +243,7 @@ class Bootstrap {
     return printable(event::shell_line(words));
   }
 
-  [[nodiscard]] std::string command_line() const { return printable(event::shell_line(command_)); }
+  [[nodiscard]] std::string command_line() const { return printable(event::shell_line(options_.command)); }
 
   static std::string context_line(const CheckedConfig& checked) {
     return checked.config.has_kube_target() ? checked.kubeconfig.summary() + "\n" : "";
@@ -247,8 +262,8 @@ class Bootstrap {
   [[nodiscard]] SupervisorOptions supervisor_options(const CheckedConfig& checked, const std::string& service) const {
     const auto& relayed = checked.config.routes.front();
     SupervisorOptions plan;
-    plan.command = command_;
-    plan.once = flags().once || running_relay_;
+    plan.command = options_.command;
+    plan.once = options_.once || running_relay_;
     const auto& bound = relayed.binds.front().address;
     plan.bound = bound.is_any() ? IpAddress::loopback_v4() : bound;
     auto& options = plan.options;
@@ -285,9 +300,8 @@ class Bootstrap {
     return supervisor;
   }
 
-  Invocation invocation_;
+  BootstrapOptions options_;
   std::string kind_;
-  std::vector<std::string> command_;
   config::HostTarget address_;
   std::vector<cluster::ControllerPort> ports_;  // the API's port comes first
   std::vector<std::string> port_words_;
@@ -297,10 +311,23 @@ class Bootstrap {
   std::vector<Problem> warnings_;
 };
 
+Exit bootstrap(const BootstrapOptions& options) {
+  return Bootstrap(options).run();
+}
+
 }  // namespace
 
-Exit bootstrap(const Invocation& invocation) {
-  return Bootstrap(invocation).run();
+void declare_bootstrap(Command& command) {
+  auto& options = command.runs(bootstrap, kBootstrapExamples);
+  command.operand("KIND", &options.kind, "juju, k0s or kubeadm");
+  command.optional_operand("COMMAND", &options.command, "After --: the command, with its arguments");
+  declare_relay_address(command, &options.address);
+  command.option("--to", "TARGET", &options.targets, "The controller, as for forward; required for k0s and kubeadm");
+  command.option("--config", "FILE", &options.cluster_file, "Rewritten first (default: the command's own --config)");
+  command.flag("--once", &options.once, "Exit when the command has succeeded");
+  command.flag("--dry-run", &options.dry_run, "Print the plan, and do nothing");
+  command.set_apart("Bootstrap");  // those do not configure the relay
+  declare_relay_flags(command, config::command::kBootstrap, options);
 }
 
 }  // namespace towline::cli

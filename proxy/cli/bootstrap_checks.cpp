@@ -37,8 +37,7 @@ std::string sign_of_cluster(const config::TargetConfig& target, const config::Po
 Result<std::optional<std::string>> find_running_relay(const config::RouteConfig& route,
                                                       const std::string& service_line) {
   for (const auto& instance : admin::find_instances("")) {
-    const auto answer =
-        instance.answer ? admin::ask_instance(instance.address, "routes", cluster::kStepLimit) : instance.answer;
+    const auto answer = instance.ask("routes", cluster::kStepLimit);
     std::map<std::string, std::set<std::string>> theirs;
     for (auto& [listen, targets] : admin::relayed_ports(answer.value_or(""))) {
       if (shares_address(route, listen.first)) theirs[listen.second] = std::move(targets);

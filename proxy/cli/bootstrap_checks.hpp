@@ -1,6 +1,6 @@
 #pragma once
 
-#include "proxy/cli/command.hpp"
+#include "config/config.hpp"
 
 // The checks for running relays and clusters that `bootstrap` makes before it changes anything. All of them block.
 namespace towline::cli {

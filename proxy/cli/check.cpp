@@ -6,22 +6,39 @@
 #include "proxy/tunnel/gateway/gateway.hpp"
 
 namespace towline::cli {
+namespace {
 
-std::expected<CheckedConfig, Exit> check_config(const Invocation& invocation,
+Exit check(const ConfigOptions& options) {
+  const auto checked = check_config(options);
+  if (!checked) return checked.error();
+  const auto& config = checked->config;
+  const auto state = load_state(options, config);
+  if (!state) return state.error();
+  auto text = checked->routes;
+  for (const auto& binding : state->bindings) {
+    text += fmt::format("serves the gateway {} as {}\n", binding.enrolment.address.text(), binding.enrolment.name);
+  }
+  const auto limit = config.max_connections;
+  return print(fmt::format("{}valid: splice {}, max_connections {}, drain {}\n", text, config.splice ? "on" : "off",
+                           limit ? std::to_string(*limit) : "by descriptor limit", duration_text(config.drain)));
+}
+
+}  // namespace
+
+std::expected<CheckedConfig, Exit> check_config(const ConfigOptions& options,
                                                 const std::function<void(const route::RouteTable&)>& inspect) {
-  const auto config = load_config(invocation);
-  if (!config) return std::unexpected(fail(Exit::bad_input, config.error(), invocation.log));
+  const auto config = load_config(options);
+  if (!config) return failed(Exit::bad_input, config.error(), options.log);
   const auto kubeconfig = kubeconfig_for(*config);
-  if (!kubeconfig) return std::unexpected(fail(Exit::bad_input, kubeconfig.error(), invocation.log));
+  if (!kubeconfig) return failed(Exit::bad_input, kubeconfig.error(), options.log);
   const auto loop = event::Loop::create();
-  if (!loop) return std::unexpected(fail(Exit::failure, loop.error(), invocation.log));
+  if (!loop) return failed(Exit::failure, loop.error(), options.log);
   if (const auto tuned = (*loop)->tune(config->tuning); !tuned)
-    return std::unexpected(fail(Exit::bad_input, tuned.error(), invocation.log));
+    return failed(Exit::bad_input, tuned.error(), options.log);
   route::SharedState shared(**loop, tunnel::Gateway::providers(nullptr));
   route::RouteTable table(shared, std::make_shared<const config::Config>(*config), *kubeconfig);
   table.await_names();
-  if (const auto sound = table.check(); !sound)
-    return std::unexpected(fail(Exit::bad_input, sound.error(), invocation.log));
+  if (const auto sound = table.check(); !sound) return failed(Exit::bad_input, sound.error(), options.log);
   if (inspect) inspect(table);
 
   std::string text;
@@ -37,19 +54,11 @@ std::expected<CheckedConfig, Exit> check_config(const Invocation& invocation,
   return CheckedConfig{.config = *config, .kubeconfig = *kubeconfig, .routes = text};
 }
 
-Exit check(const Invocation& invocation) {
-  const auto checked = check_config(invocation);
-  if (!checked) return checked.error();
-  const auto& config = checked->config;
-  const auto state = load_state(invocation, config);
-  if (!state) return state.error();
-  auto text = checked->routes;
-  for (const auto& binding : state->bindings) {
-    text += fmt::format("serves the gateway {} as {}\n", binding.enrolment.address.text(), binding.enrolment.name);
-  }
-  const auto limit = config.max_connections;
-  return print(fmt::format("{}valid: splice {}, max_connections {}, drain {}\n", text, config.splice ? "on" : "off",
-                           limit ? std::to_string(*limit) : "by descriptor limit", duration_text(config.drain)));
+void declare_check(Command& command) {
+  auto& options = command.runs(check, "Example:\n  towline check towline.toml");
+  command.operand("FILE", &options.file, "The configuration");
+  command.settings(config::command::kRun, &options.settings);
+  command.common_flags();
 }
 
 }  // namespace towline::cli

@@ -1,21 +1,23 @@
 // The hidden command with which a running process asks this program whether it can take over.
 #include "proxy/admin/instances.hpp"
-#include "proxy/cli/arguments.hpp"
 #include "proxy/cli/report.hpp"
+#include "proxy/cli/serve.hpp"
 #include "proxy/cli/state.hpp"
 #include "proxy/server/tunnel_manager.hpp"
 #include "proxy/server/upgrade_check.hpp"
 
 namespace towline::cli {
+namespace {
 
-Exit check_handover(const Invocation& invocation) {
+struct HandoverOptions : CommonOptions {
+  std::vector<std::string> command;
+};
+
+Exit check_handover(const HandoverOptions& options) {
   print(server::introduction(TOWLINE_VERSION));
-  auto inner = parse_arguments(invocation.operands);
+  auto inner = parse_relay_command(options.command, "that command does not relay");
   if (!inner) return inner.error();
-  if (inner->command != serve)
-    return fail(Exit::bad_input,
-                {.what = "that command does not relay", .fix = "Use `forward`, `gateway`, `agent` or `run`."});
-  if (const auto options = parse_log_flags(inner->log); !options) return fail(Exit::bad_input, options.error());
+  if (const auto flags = parse_log_flags(inner->log); !flags) return fail(Exit::bad_input, flags.error());
   if (const auto name = admin::service_name(inner->instance.value_or("towline")); !name)
     return fail(Exit::bad_input, name.error());
   // The next program would end if it could not open its log. This one writes nothing to it: stderr is for the error.
@@ -30,6 +32,13 @@ Exit check_handover(const Invocation& invocation) {
   const auto keys = server::TunnelManager::check(checked->config, state->directory, state->bindings);
   if (!keys) return fail(Exit::failure, keys.error());
   return print(server::acceptance(checked->config, ports, *keys));
+}
+
+}  // namespace
+
+void declare_check_handover(Command& command) {
+  command.optional_operand("COMMAND", &command.runs(check_handover).command, "");
+  command.starts_own_log();  // it has to introduce itself before anything can fail
 }
 
 }  // namespace towline::cli

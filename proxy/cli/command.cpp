@@ -1,20 +1,50 @@
 #include "proxy/cli/command.hpp"
 
-#include "proxy/cli/arguments.hpp"
 #include "proxy/cli/report.hpp"
+#include "proxy/server/upgrade_check.hpp"
 
 namespace towline::cli {
 
+std::span<const CommandRow> commands() {
+  static constexpr bool kHidden = true;
+  static const std::vector<CommandRow> table{
+      {"forward", "Relay ports to one or more controllers", declare_forward},
+      {"doctor", "Check that a controller works from this host", declare_doctor},
+      {"rewrite", "Point a cluster's or a client's file at the relay", declare_rewrite},
+      {"bootstrap", "Relay while a command sets a controller up", declare_bootstrap},
+      {"gateway", "Expose the ports of controllers whose agents dial in", declare_gateway},
+      {"invite", "Print a token with which an agent joins this gateway", declare_invite},
+      {"revoke", "Cut an agent off from this gateway", declare_revoke},
+      {"agents", "Show this gateway's agents, and when each was last seen", declare_agents},
+      {"agent", "Offer a controller's ports to a gateway, by dialling out", declare_agent},
+      {"run", "Relay the routes of a TOML file", declare_run},
+      {"check", "Validate a TOML file, and print its routes", declare_check},
+      {"status", "Show a running relay's routes, targets and load", declare_status},
+      {"reload", "Have a running relay read its file again", declare_reload},
+      {"upgrade", "Have a running relay become the program now at its path", declare_upgrade},
+      {"streams", "Show a running relay's open streams", declare_streams},
+      {"close", "Reset streams", declare_close},
+      {"drain", "Send no new streams to a target", declare_drain},
+      {"log-level", "Show or change how much a running relay logs", declare_log_level},
+      {server::kCheckCommand, "", declare_check_handover, kHidden},
+      {"service", "Install, list or remove towline as a service", declare_service},
+      {"service install", "Run a command at boot, or for wsl at logon", declare_service_install},
+      {"service uninstall", "Remove all that install made", declare_service_uninstall},
+      {"service list", "Show the installed services, and whether they run", declare_service_list},
+      {"service run", "How Windows starts an installed service", declare_service_run, kHidden},
+  };
+  return table;
+}
+
 Exit run_command_line(std::vector<std::string> arguments, bool unattended) {
-  auto invocation = parse_arguments(std::move(arguments));
+  const auto invocation = parse_arguments(std::move(arguments));
   if (!invocation) return invocation.error();
-  invocation->unattended = unattended;
-  // It has to introduce itself before anything can fail, and starts a log of its own.
-  if (invocation->command == check_handover) return check_handover(*invocation);
-  const auto options = parse_log_flags(invocation->log);
+  invocation->options->unattended = unattended;
+  if (invocation->starts_own_log) return invocation->run();
+  const auto options = parse_log_flags(invocation->options->log);
   if (!options) return fail(Exit::bad_input, options.error());
   if (const auto started = log::start(*options); !started) return fail(Exit::failure, started.error());
-  return invocation->command(*invocation);
+  return invocation->run();
 }
 
 }  // namespace towline::cli

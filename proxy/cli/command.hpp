@@ -1,15 +1,19 @@
 #pragma once
 
 #include <cstdint>
+#include <expected>
 #include <functional>
+#include <memory>
+#include <optional>
+#include <span>
 #include <string>
+#include <variant>
+#include <vector>
 
-#include "config/config.hpp"
-#include "config/raw_config.hpp"
-#include "proxy/kube/kubeconfig.hpp"
+#include "config/settings.hpp"
 
-namespace towline::route {
-class RouteTable;
+namespace CLI {
+class App;
 }
 
 namespace towline::cli {
@@ -23,97 +27,101 @@ struct LogFlags {
   std::string file;
 };
 
-struct ServiceFlags {
-  std::string name = "towline";
-  std::vector<std::string> arguments;
-  bool dry_run = false;
-  bool public_networks = false;
-  bool worker = false;
-};
-
-struct InvitationFlags {
-  std::string name;
-  std::string address;
-  std::string expires = "24h";
-  bool same_cluster = false;
-};
-
-// For `doctor`, `rewrite` and `bootstrap`.
-struct ClusterFlags {
-  std::string address;
-  std::string controller;
-  std::string kind;
-  std::string config;
-  std::vector<std::string> command;
-  std::vector<std::string> uses;
-  bool in_place = false;
-  bool once = false;
-  bool dry_run = false;
-};
-
-// A command line, parsed but not yet checked.
-struct Invocation {
-  Exit (*command)(const Invocation&) = nullptr;
-  std::vector<std::string> arguments;  // as they were given
-  std::vector<std::string> operands;   // of the commands that act on a running process
-  std::string file;
-  config::RawConfig settings;  // from flags
+// The base of each command's options, which are parsed but not yet checked.
+struct CommonOptions {
   LogFlags log;
-  ServiceFlags service;
-  InvitationFlags invitation;
-  ClusterFlags cluster;
-  std::optional<std::string> new_log_level;
   std::string state_dir;
-  std::optional<std::string> instance;  // --name
-  std::vector<std::string> canonical;   // the command, its flags and targets; without paths and tokens
-  bool json = false;
-  bool watch = false;
-  bool undo = false;
-  bool force = false;       // streams may be cut
-  bool unattended = false;  // running as a Windows service
+  std::vector<std::string> arguments;  // as they were given
+  std::vector<std::string> canonical;  // the command, its flags and targets; without paths and tokens
+  bool unattended = false;             // running as a Windows service
 };
 
+struct ServeOptions;
+
+// A command, bound to its options.
+struct Invocation {
+  std::function<Exit()> run;
+  std::shared_ptr<CommonOptions> options;
+  std::shared_ptr<ServeOptions> relay;  // the same options, if the command does nothing but relay
+  bool starts_own_log = false;
+};
+
+// What a command declares its flags to, in the order of its --help. It hides CLI11, which is slow to compile.
+class Command {
+ public:
+  // Where a value is stored. With a vector, the option repeats.
+  using Value = std::variant<std::string*, std::optional<std::string>*, std::vector<std::string>*>;
+
+  Command(CLI::App& app, CommonOptions& common, Invocation& invocation)
+      : app_(app), common_(common), invocation_(invocation) {}
+
+  // Returns the options that `run` will be given, for the flags to fill.
+  template <class Options>
+  Options& runs(Exit (*run)(const Options&), const std::string& examples = "") {
+    const auto options = std::make_shared<Options>();
+    invocation_.run = [run, options] { return run(*options); };
+    invocation_.options = options;
+    if constexpr (std::is_same_v<Options, ServeOptions>) invocation_.relay = options;
+    footer(examples);
+    return *options;
+  }
+  void starts_own_log() { invocation_.starts_own_log = true; }
+
+  void flag(const std::string& name, bool* value, const std::string& help);
+  void option(const std::string& name, const std::string& value_name, Value value, const std::string& help);
+  void operand(const std::string& name, Value value, const std::string& help);
+  void optional_operand(const std::string& name, Value value, const std::string& help);
+  // The flags of those rows of config::settings() that name `command`.
+  void settings(config::command::Set command, config::RawConfig* raw);
+  // The log's flags and --state-dir, which may also come before the command.
+  void common_flags();
+  // Puts all that is declared so far under a heading of its own in the help, and leaves it out of `canonical`.
+  void set_apart(const std::string& heading);
+  void footer(const std::string& text);
+
+ private:
+  CLI::App& app_;
+  CommonOptions& common_;
+  Invocation& invocation_;
+};
+
+struct CommandRow {
+  std::string name;  // two words for a command below another
+  std::string summary;
+  void (*declare)(Command& command);
+  bool hidden = false;
+};
+
+// All commands but `help` and `version`, in the order of --help.
+std::span<const CommandRow> commands();
+
+// If parsing prints help, the version or an error, returns the exit code instead.
+std::expected<Invocation, Exit> parse_arguments(std::vector<std::string> arguments);
 Exit run_command_line(std::vector<std::string> arguments, bool unattended);
 
-// The Config that the file and the flags describe together; flags win.
-Result<config::Config> load_config(const Invocation& invocation);
-
-// Loads the kubeconfig if `config` has a `kube:` target, and otherwise returns an empty one.
-Result<kube::Kubeconfig> kubeconfig_for(const config::Config& config);
-// Parses the value of --address, or doctor's ADDR. `origin` names that argument in errors.
-Result<config::HostTarget> parse_relay_address(const std::string& text, const std::string& origin);
-
-struct CheckedConfig {
-  config::Config config;
-  kube::Kubeconfig kubeconfig;
-  std::string routes;  // a printable summary
-};
-
-// Loads the configuration and checks all that needs no binding or dialling. On failure, prints the error and returns
-// the exit code. `inspect` gets the table of a configuration that has passed.
-std::expected<CheckedConfig, Exit> check_config(const Invocation& invocation,
-                                                const std::function<void(const route::RouteTable&)>& inspect = nullptr);
-
-// Runs the relay, for `forward`, `gateway`, `agent` and `run`.
-Exit serve(const Invocation& invocation);
-Exit check(const Invocation& invocation);
-Exit status(const Invocation& invocation);
-Exit reload(const Invocation& invocation);
-Exit upgrade(const Invocation& invocation);
-Exit check_handover(const Invocation& invocation);
-Exit streams(const Invocation& invocation);
-Exit close_streams(const Invocation& invocation);
-Exit drain(const Invocation& invocation);
-Exit log_level(const Invocation& invocation);
-Exit agents(const Invocation& invocation);
-Exit doctor(const Invocation& invocation);
-Exit rewrite(const Invocation& invocation);
-Exit bootstrap(const Invocation& invocation);
-Exit invite(const Invocation& invocation);
-Exit revoke(const Invocation& invocation);
-Exit install_service(const Invocation& invocation);
-Exit uninstall_service(const Invocation& invocation);
-Exit list_services(const Invocation& invocation);
-Exit run_service(const Invocation& invocation);
+void declare_forward(Command& command);
+void declare_doctor(Command& command);
+void declare_rewrite(Command& command);
+void declare_bootstrap(Command& command);
+void declare_gateway(Command& command);
+void declare_invite(Command& command);
+void declare_revoke(Command& command);
+void declare_agents(Command& command);
+void declare_agent(Command& command);
+void declare_run(Command& command);
+void declare_check(Command& command);
+void declare_status(Command& command);
+void declare_reload(Command& command);
+void declare_upgrade(Command& command);
+void declare_streams(Command& command);
+void declare_close(Command& command);
+void declare_drain(Command& command);
+void declare_log_level(Command& command);
+void declare_check_handover(Command& command);
+void declare_service(Command& command);
+void declare_service_install(Command& command);
+void declare_service_uninstall(Command& command);
+void declare_service_list(Command& command);
+void declare_service_run(Command& command);
 
 }  // namespace towline::cli

@@ -3,18 +3,25 @@
 #include <algorithm>
 
 #include "proxy/base/text.hpp"
+#include "proxy/cli/load_config.hpp"
 #include "proxy/cli/report.hpp"
 
 namespace towline::cli {
 namespace {
 
-Result<cluster::DoctorOptions> doctor_options(Invocation invocation) {
-  const auto address = parse_relay_address(invocation.cluster.address, "ADDR");
+struct DoctorFlags : ConfigOptions {
+  std::string address;
+  std::vector<std::string> uses;
+  bool json = false;
+};
+
+Result<cluster::DoctorOptions> doctor_options(DoctorFlags given) {
+  const auto address = parse_relay_address(given.address, "ADDR");
   if (!address) return std::unexpected(address.error());
   // Treat the flags as a route to the address, so that load_config() parses and checks them.
-  auto& flags = invocation.settings.routes.front();
+  auto& flags = given.settings.routes.front();
   flags["to"] = {{.text = "tcp://" + address->host, .origin = "ADDR"}};
-  auto config = load_config(invocation);
+  auto config = load_config(given);
   if (!config) return std::unexpected(config.error());
   auto& route = config->routes.front();
   cluster::DoctorOptions options;
@@ -31,14 +38,14 @@ Result<cluster::DoctorOptions> doctor_options(Invocation invocation) {
   std::ranges::transform(maps, std::back_inserter(options.ports), cluster::ControllerPort::usual);
   const auto presets = std::exchange(flags["preset"], {});
   // Loading the flags again, without the presets, shows which ports were given by number.
-  const auto numbered = load_config(invocation);
+  const auto numbered = load_config(given);
   for (auto& each : options.ports) {
     each.named = each.map.listen == port ||
                  (!flags["ports"].empty() && numbered &&
                   std::ranges::count(numbered->routes.front().ports, each.map.listen, &config::PortMap::listen) > 0);
   }
-  for (const auto& given : invocation.cluster.uses) {
-    for (const auto text : split(given, ',')) {
+  for (const auto& list : given.uses) {
+    for (const auto text : split(list, ',')) {
       const auto use = cluster::parse_use(text);
       if (!use) return problem(located("--for", use.error().what), use.error().fix);
       options.wanted.insert(*use);
@@ -58,14 +65,25 @@ Result<cluster::DoctorOptions> doctor_options(Invocation invocation) {
   return options;
 }
 
-}  // namespace
-
-Exit doctor(const Invocation& invocation) {
-  const auto options = doctor_options(invocation);
+Exit doctor(const DoctorFlags& given) {
+  const auto options = doctor_options(given);
   if (!options) return fail(Exit::bad_input, options.error());
   const auto report = cluster::examine(*options);
-  const auto printed = print(invocation.json ? report.json() : report.text());
+  const auto printed = print(given.json ? report.json() : report.text());
   return report.ok() ? printed : Exit::failure;
+}
+
+}  // namespace
+
+void declare_doctor(Command& command) {
+  auto& options = command.runs(
+      doctor, "Run it where the worker or client is. Example:\n  towline doctor 192.168.1.20 --kubeconfig admin.conf");
+  command.operand("ADDR", &options.address, "The relay's address or name");
+  command.settings(config::command::kDoctor, &options.settings);
+  command.option("--for", "USE", &options.uses,
+                 "Fail only for kubectl, join, logs, pods, juju or talosctl; repeats (default: any)");
+  command.flag("--json", &options.json, "Print JSON");
+  command.common_flags();
 }
 
 }  // namespace towline::cli

@@ -5,9 +5,14 @@
 
 namespace towline::cli {
 
-Exit none_found(const Invocation& invocation) {
-  if (invocation.instance) {
-    return fail(Exit::failure, {.what = fmt::format("no towline called {} is running", quote(*invocation.instance)),
+void declare_instance_choice(Command& command, InstanceOptions& options) {
+  command.option("--name", "NAME", &options.instance, "Which one, by name or pid, if several run");
+  command.common_flags();
+}
+
+Exit none_found(const InstanceOptions& options) {
+  if (options.instance) {
+    return fail(Exit::failure, {.what = fmt::format("no towline called {} is running", quote(*options.instance)),
                                 .fix = "`towline status` lists those that are."});
   }
   return fail(Exit::failure, {.what = "no towline is running",
@@ -22,24 +27,12 @@ std::string listed(const std::vector<admin::Instance>& instances) {
   return text + "Choose one with --name, by its name or its pid.";
 }
 
-std::expected<admin::Instance, Exit> choose_instance(const Invocation& invocation) {
-  const auto instances = admin::find_instances(invocation.instance.value_or(""));
-  if (instances.empty()) return std::unexpected(none_found(invocation));
-  if (instances.size() > 1)
-    return std::unexpected(fail(Exit::bad_input, {.what = "several are running", .fix = listed(instances)}));
-  if (!instances.front().answer) return std::unexpected(fail(Exit::failure, instances.front().answer.error()));
+std::expected<admin::Instance, Exit> choose_instance(const InstanceOptions& options) {
+  const auto instances = admin::find_instances(options.instance.value_or(""));
+  if (instances.empty()) return std::unexpected(none_found(options));
+  if (instances.size() > 1) return failed(Exit::bad_input, {.what = "several are running", .fix = listed(instances)});
+  if (!instances.front().answer) return failed(Exit::failure, instances.front().answer.error());
   return instances.front();
-}
-
-Result<std::string> ask(const admin::Instance& instance, const std::string& request) {
-  return instance.answer ? admin::ask_instance(instance.address, request, admin::kAnswerLimit) : instance.answer;
-}
-
-Exit report(const Result<admin::Done>& outcome) {
-  if (!outcome) return fail(Exit::failure, outcome.error());
-  const auto printed = print(printable(outcome->text) + "\n");
-  if (outcome->warning) warn(*outcome->warning);
-  return printed;
 }
 
 }  // namespace towline::cli

@@ -1,13 +1,13 @@
+#include "proxy/cli/load_config.hpp"
+
 #include <fmt/core.h>
 
 #include <algorithm>
 
-#include "config/settings.hpp"
 #include "config/toml_reader.hpp"
 #include "config/validate.hpp"
 #include "proxy/base/text.hpp"
 #include "proxy/base/text_file.hpp"
-#include "proxy/cli/command.hpp"
 #include "proxy/os/process.hpp"
 
 namespace towline::cli {
@@ -26,16 +26,16 @@ Result<void> check_gateway_targets(const config::RawRoute& route) {
   return {};
 }
 
-Result<config::RawConfig> load_settings(const Invocation& invocation) {
-  const auto& flags = invocation.settings;
+Result<config::RawConfig> load_settings(const ConfigOptions& options) {
+  const auto& flags = options.settings;
   if (flags.gateway) {
     if (const auto checked = check_gateway_targets(flags.routes.front()); !checked)
       return std::unexpected(checked.error());
   }
   if (!flags.routes.empty()) return flags;
-  const auto text = read_text_file(invocation.file);
+  const auto text = read_text_file(options.file);
   if (!text) return std::unexpected(text.error());
-  auto settings = config::parse_toml(*text, invocation.file);
+  auto settings = config::parse_toml(*text, options.file);
   if (!settings) return std::unexpected(settings.error());
   for (const auto& setting : config::settings()) {
     if (const auto& given = flags.process[setting.key]; !given.empty()) settings->process[setting.key] = given;
@@ -45,8 +45,8 @@ Result<config::RawConfig> load_settings(const Invocation& invocation) {
 
 }  // namespace
 
-Result<config::Config> load_config(const Invocation& invocation) {
-  auto settings = load_settings(invocation);
+Result<config::Config> load_config(const ConfigOptions& options) {
+  auto settings = load_settings(options);
   if (!settings) return std::unexpected(settings.error());
   const auto token = os::environment("TOWLINE_TOKEN");
   const auto agent = std::ranges::find_if(settings->routes, [](const config::RawRoute& route) {
@@ -59,6 +59,10 @@ Result<config::Config> load_config(const Invocation& invocation) {
 
 Result<kube::Kubeconfig> kubeconfig_for(const config::Config& config) {
   return config.has_kube_target() ? kube::load_kubeconfig(config.kube) : kube::Kubeconfig();
+}
+
+void declare_relay_address(Command& command, std::string* address) {
+  command.option("--address", "HOST[:PORT]", address, "Where workers and clients reach the relay (required)");
 }
 
 Result<config::HostTarget> parse_relay_address(const std::string& text, const std::string& origin) {

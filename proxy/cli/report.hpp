@@ -11,6 +11,10 @@ Result<log::Options> parse_log_flags(const LogFlags& flags);
 
 // Tells the user why the command ends, and returns `code`.
 Exit fail(Exit code, const Problem& problem, const LogFlags& flags = {});
+// The same, for a function that returns either a value or an exit code.
+inline std::unexpected<Exit> failed(Exit code, const Problem& problem, const LogFlags& flags = {}) {
+  return std::unexpected(fail(code, problem, flags));
+}
 
 void warn(const Problem& problem);
 

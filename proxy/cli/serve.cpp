@@ -12,8 +12,18 @@
 namespace towline::cli {
 namespace {
 
-Result<server::LoadedConfig> load_for_server(const Invocation& invocation) {
-  auto config = load_config(invocation);
+constexpr const char* kForwardExamples = R"(Examples:
+  towline forward wsl                               on Windows: the default WSL distro
+  towline forward 172.29.77.2                       ports 6443, 8132 and 17070
+  towline forward 10.0.0.4 10.0.0.5 --preset k0s    two controllers, in turn
+  towline forward kube:lab/web -p 8443:443          a Service, through the API server
+  towline forward 172.29.77.2 -p 53,53/udp          TCP and UDP
+  towline forward 172.29.77.2 -p 8000-8009          a range
+  towline forward 172.29.77.2 -p 8472/vxlan         the pod traffic of a node
+  towline forward controller.lan -p 16443:6443 --allow 192.168.1.0/24)";
+
+Result<server::LoadedConfig> load_for_server(const ServeOptions& options) {
+  auto config = load_config(options);
   auto kubeconfig = config ? kubeconfig_for(*config) : std::unexpected(config.error());
   if (!kubeconfig) return std::unexpected(kubeconfig.error());
   return server::LoadedConfig{.config = std::make_shared<const config::Config>(std::move(*config)),
@@ -33,10 +43,46 @@ std::future<Result<std::unique_ptr<server::Inheritance>>> receive_handover() {
   });
 }
 
+Exit serve(const ServeOptions& options) {
+  return serve_with(options, nullptr);
+}
+
 }  // namespace
 
-Exit serve(const Invocation& invocation) {
-  return serve_with(invocation, nullptr);
+void declare_relay_flags(Command& command, config::command::Set which, ServeOptions& options) {
+  command.settings(which, &options.settings);
+  command.common_flags();
+  command.option("--name", "NAME", &options.instance, "For status, reload and the like (default: towline)");
+}
+
+void declare_forward(Command& command) {
+  declare_relay_flags(command, config::command::kForward, command.runs(serve, kForwardExamples));
+}
+
+void declare_gateway(Command& command) {
+  auto& options = command.runs(serve, kTunnelExamples);
+  options.settings.routes.emplace_back()["to"] = {{.text = "agent", .origin = ""}};  // unless a TARGET replaces it
+  declare_relay_flags(command, config::command::kGateway, options);
+}
+
+void declare_agent(Command& command) {
+  auto& options = command.runs(serve, kTunnelExamples);
+  options.settings.routes.emplace_back().agent = true;
+  declare_relay_flags(command, config::command::kAgent, options);
+}
+
+void declare_run(Command& command) {
+  auto& options = command.runs(serve, "Example:\n  towline run towline.toml");
+  command.operand("FILE", &options.file, "The configuration");
+  declare_relay_flags(command, config::command::kRun, options);
+}
+
+std::expected<ServeOptions, Exit> parse_relay_command(const std::vector<std::string>& words,
+                                                      const std::string& refusal) {
+  const auto parsed = parse_arguments(words);
+  if (!parsed) return std::unexpected(parsed.error());
+  if (parsed->relay) return *parsed->relay;
+  return failed(Exit::bad_input, {.what = refusal, .fix = "Use `forward`, `gateway`, `agent` or `run`."});
 }
 
 Exit run_alone(const server::MakeTask& make_task) {
@@ -56,38 +102,38 @@ Exit run_alone(const server::MakeTask& make_task) {
   return Exit::success;
 }
 
-Exit serve_with(const Invocation& invocation, const server::MakeTask& make_task) {
+Exit serve_with(const ServeOptions& options, const server::MakeTask& make_task) {
   auto receiving = receive_handover();
-  const auto name = admin::service_name(invocation.instance.value_or("towline"));
-  if (!name) return fail(Exit::bad_input, name.error(), invocation.log);
-  const auto loaded = load_for_server(invocation);
-  if (!loaded) return fail(Exit::bad_input, loaded.error(), invocation.log);
+  const auto name = admin::service_name(options.instance.value_or("towline"));
+  if (!name) return fail(Exit::bad_input, name.error(), options.log);
+  const auto loaded = load_for_server(options);
+  if (!loaded) return fail(Exit::bad_input, loaded.error(), options.log);
   const auto& [config, kubeconfig] = *loaded;
   const auto loop = event::Loop::create();
-  if (!loop) return fail(Exit::failure, loop.error(), invocation.log);
+  if (!loop) return fail(Exit::failure, loop.error(), options.log);
   if (const auto tuned = (*loop)->tune(config->tuning); !tuned)
-    return fail(Exit::bad_input, tuned.error(), invocation.log);
-  auto state = load_state(invocation, *config);
+    return fail(Exit::bad_input, tuned.error(), options.log);
+  auto state = load_state(options, *config);
   if (!state) return state.error();
   const auto tunnels = server::TunnelManager::prepare(**loop, config, state->directory, std::move(state->bindings));
-  if (!tunnels) return fail(Exit::failure, tunnels.error(), invocation.log);
+  if (!tunnels) return fail(Exit::failure, tunnels.error(), options.log);
   auto inheritance = receiving.get();
-  if (!inheritance) return fail(Exit::failure, inheritance.error(), invocation.log);
+  if (!inheritance) return fail(Exit::failure, inheritance.error(), options.log);
   if (const auto level = *inheritance ? (*inheritance)->handover.log_level : std::nullopt) log::set_level(*level);
   if (config->has_kube_target() && !make_task) log::info("{}", kubeconfig.summary());
   route::SharedState shared(**loop, (*tunnels)->providers());
   auto table = std::make_unique<route::RouteTable>(shared, config, kubeconfig);
   if (!*inheritance) table->await_names();  // after an upgrade, streams are waiting
-  if (const auto sound = table->check(); !sound) return fail(Exit::bad_input, sound.error(), invocation.log);
+  if (const auto sound = table->check(); !sound) return fail(Exit::bad_input, sound.error(), options.log);
   server::Server running(shared, std::move(table), **tunnels,
                          {.name = *name,
                           .version = TOWLINE_VERSION,
-                          .arguments = invocation.arguments,
-                          .command = std::string(trim(join(invocation.canonical, " ") + " " + invocation.file)),
-                          .file = invocation.file,
-                          .state_dir = invocation.state_dir,
-                          .unattended = invocation.unattended,
-                          .load = [invocation] { return load_for_server(invocation); },
+                          .arguments = options.arguments,
+                          .command = std::string(trim(join(options.canonical, " ") + " " + options.file)),
+                          .file = options.file,
+                          .state_dir = options.state_dir,
+                          .unattended = options.unattended,
+                          .load = [options] { return load_for_server(options); },
                           .make_task = make_task},
                          std::move(*inheritance));
   const auto result = running.run();
@@ -95,7 +141,7 @@ Exit serve_with(const Invocation& invocation, const server::MakeTask& make_task)
   // The systemd units that towline writes restart after any exit code but 2. A restart cannot fix a refused token, so
   // under a service manager that exits with 2.
   const bool permanent = result.error().token_refused && os::has_service_manager();
-  return fail(permanent ? Exit::bad_input : Exit::failure, result.error().problem, invocation.log);
+  return fail(permanent ? Exit::bad_input : Exit::failure, result.error().problem, options.log);
 }
 
 }  // namespace towline::cli

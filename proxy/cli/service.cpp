@@ -4,8 +4,8 @@
 #include "proxy/base/encoding.hpp"
 #include "proxy/base/json.hpp"
 #include "proxy/base/text.hpp"
-#include "proxy/cli/arguments.hpp"
 #include "proxy/cli/report.hpp"
+#include "proxy/cli/serve.hpp"
 #include "proxy/cli/state.hpp"
 #include "proxy/cli/table.hpp"
 #include "proxy/os/guarded_path.hpp"
@@ -14,6 +14,28 @@
 
 namespace towline::cli {
 namespace {
+
+struct ServiceOptions : CommonOptions {
+  std::string name = "towline";
+};
+
+struct ChangeOptions : ServiceOptions {
+  bool dry_run = false;
+};
+
+struct InstallOptions : ChangeOptions {
+  std::vector<std::string> command;
+  bool public_networks = false;
+  bool force = false;
+};
+
+struct ListOptions : CommonOptions {
+  bool json = false;
+};
+
+struct HostOptions : ServiceOptions {
+  bool worker = false;
+};
 
 std::filesystem::path absolute(const std::string& path) {
   std::error_code ignored;
@@ -55,7 +77,7 @@ Exit carry_out(const service::InstallPlan& plan, bool dry_run, const std::string
 }
 
 // Checks the links in the paths of kubeconfigs and token files, since their contents go to the service's account.
-Result<void> check_links_of_secrets(const Invocation& inner, const CheckedConfig& checked) {
+Result<void> check_links_of_secrets(const ServeOptions& inner, const CheckedConfig& checked) {
   std::vector<std::filesystem::path> paths;
   std::ranges::transform(checked.kubeconfig.files, std::back_inserter(paths), to_path);
   for (const auto& route : checked.config.routes) {
@@ -71,7 +93,8 @@ Result<void> check_links_of_secrets(const Invocation& inner, const CheckedConfig
 
 // Loads the tunnel state for a service. The service's own enrolments come first, then those in --state-dir or in the
 // state directory of the user who ran sudo.
-std::expected<State, Exit> state_for_service(const std::string& name, Invocation inner, const config::Config& config) {
+std::expected<State, Exit> state_for_service(const std::string& name, ServeOptions inner,
+                                             const config::Config& config) {
   if (!config.has_tunnel()) return State{};
   std::error_code ignored;
   if (const auto before_sudo = os::sudo_user_state_directory();
@@ -79,34 +102,27 @@ std::expected<State, Exit> state_for_service(const std::string& name, Invocation
     inner.state_dir = path_text(before_sudo);
   }
   const auto own = tunnel::read_enrolments(service::service_state_directory(name, config));
-  if (!own && os::is_privileged()) return std::unexpected(fail(Exit::failure, own.error()));
+  if (!own && os::is_privileged()) return failed(Exit::failure, own.error());
   return load_state(inner, config, own.value_or(std::vector<tunnel::Enrolment>()));
 }
 
-}  // namespace
-
-Exit install_service(const Invocation& invocation) {
-  const auto& flags = invocation.service;
-  const auto name = admin::service_name(flags.name);
+Exit install_service(const InstallOptions& options) {
+  const auto name = admin::service_name(options.name);
   if (!name) return fail(Exit::bad_input, name.error());
-  if (flags.arguments.empty()) {
+  if (options.command.empty()) {
     return fail(Exit::bad_input, {.what = "the service has no command",
                                   .fix = "Put it after --, as in: towline service install -- forward 172.29.77.2"});
   }
-  auto inner = parse_arguments(flags.arguments);
+  auto inner = parse_relay_command(options.command, "that command cannot be a service");
   if (!inner) return inner.error();
-  if (inner->command != serve) {
-    return fail(Exit::bad_input,
-                {.what = "that command cannot be a service", .fix = "Use `forward`, `gateway`, `agent` or `run`."});
-  }
   if (inner->instance)
     return fail(Exit::bad_input, {.what = "a service's command takes no --name", .fix = "Put --name before the --."});
-  if (const auto options = parse_log_flags(inner->log); !options) return fail(Exit::bad_input, options.error());
+  if (const auto flags = parse_log_flags(inner->log); !flags) return fail(Exit::bad_input, flags.error());
   if (const auto links = os::check_links(to_path(inner->file)); !links) return fail(Exit::failure, links.error());
   const auto checked = check_config(*inner);
   if (!checked) return checked.error();
   if (const auto links = check_links_of_secrets(*inner, *checked); !links) return fail(Exit::failure, links.error());
-  if (inner->state_dir.empty()) inner->state_dir = invocation.state_dir;
+  if (inner->state_dir.empty()) inner->state_dir = options.state_dir;
   const auto state = state_for_service(*name, *inner, checked->config);
   if (!state) return state.error();
   const auto command = join(inner->canonical, " ");
@@ -119,26 +135,26 @@ Exit install_service(const Invocation& invocation) {
                                      .user_state = state->directory,
                                      .bindings = state->bindings,
                                      .kubeconfig = checked->kubeconfig,
-                                     .public_networks = flags.public_networks,
-                                     .force = invocation.force});
+                                     .public_networks = options.public_networks,
+                                     .force = options.force});
   if (!plan) return fail(Exit::bad_input, plan.error());
   for (const auto& running : admin::find_instances(*name)) {
     if (running.address.name == *name && running.answer && !running.info.command.starts_with(command))
       plan->notes.push_back(fmt::format("Until now, {} ran: {}\nFor a second service, give --name before the --.",
                                         *name, running.info.command));
   }
-  return carry_out(*plan, flags.dry_run, fmt::format("{} is installed", *name));
+  return carry_out(*plan, options.dry_run, fmt::format("{} is installed", *name));
 }
 
-Exit uninstall_service(const Invocation& invocation) {
-  const auto name = admin::service_name(invocation.service.name);
+Exit uninstall_service(const ChangeOptions& options) {
+  const auto name = admin::service_name(options.name);
   if (!name) return fail(Exit::bad_input, name.error());
   const auto plan = service::plan_uninstall(*name);
   if (plan.steps.empty()) return print(fmt::format("{} is not installed.\n", *name));
-  return carry_out(plan, invocation.service.dry_run, fmt::format("{} is removed", *name));
+  return carry_out(plan, options.dry_run, fmt::format("{} is removed", *name));
 }
 
-Exit list_services(const Invocation& invocation) {
+Exit list_services(const ListOptions& options) {
   auto services = service::installed_services();
   std::map<std::string, admin::Instance> running;
   for (const auto& each : admin::list_instances()) {
@@ -163,20 +179,62 @@ Exit list_services(const Invocation& invocation) {
         {{"name", name}, {"state", state}, {"pid", pid}, {"version", version}, {"command", installed.command}});
     rows.push_back({name, state, runs ? json_text(pid) : "", version, installed.command});
   }
-  if (invocation.json) return print(json_text(Json{{"services", list}}) + "\n");
+  if (options.json) return print(json_text(Json{{"services", list}}) + "\n");
   return print(list.empty() ? "No service is installed. See `towline service install --help`.\n"
                             : table_text(std::move(rows)));
 }
 
-Exit run_service(const Invocation& invocation) {
-  const auto name = admin::service_name(invocation.service.name);
+Exit run_service(const HostOptions& options) {
+  const auto name = admin::service_name(options.name);
   if (!name) return fail(Exit::bad_input, name.error());
-  const auto code = service::run_service(*name, invocation.service.worker, [](std::vector<std::string> arguments) {
+  const auto code = service::run_service(*name, options.worker, [](std::vector<std::string> arguments) {
     const auto result = run_command_line(std::move(arguments), true);
     log::finish();  // Windows may end the process as soon as it hears that the service has stopped
     return static_cast<int>(result);
   });
   return code ? static_cast<Exit>(*code) : fail(Exit::failure, code.error());
+}
+
+void declare_service_name(Command& command, ServiceOptions& options) {
+  command.option("--name", "NAME", &options.name, "Tells several services apart");
+}
+
+void declare_change(Command& command, ChangeOptions& options) {
+  declare_service_name(command, options);
+  command.flag("--dry-run", &options.dry_run, "Print what would be done, and do nothing");
+  command.common_flags();
+}
+
+}  // namespace
+
+void declare_service(Command& command) {
+  command.footer("Example:\n  towline service install -- forward 172.29.77.2");
+}
+
+void declare_service_install(Command& command) {
+  auto& options = command.runs(install_service,
+                               "Examples:\n  towline service install -- forward wsl --preset k0s\n"
+                               "  towline service install --name lab -- run towline.toml");
+  command.optional_operand("COMMAND", &options.command, "After --: forward, gateway, agent or run, with its arguments");
+  command.flag("--public", &options.public_networks, "Open the Windows firewall on Public networks too");
+  command.flag("--force", &options.force, "Also if that cuts streams of the running service");
+  declare_change(command, options);
+}
+
+void declare_service_uninstall(Command& command) {
+  declare_change(command, command.runs(uninstall_service, "Example:\n  towline service uninstall --name lab"));
+}
+
+void declare_service_list(Command& command) {
+  auto& options = command.runs(list_services, "Example:\n  towline service list");
+  command.flag("--json", &options.json, "Print JSON");
+  command.common_flags();
+}
+
+void declare_service_run(Command& command) {
+  auto& options = command.runs(run_service);
+  command.flag("--worker", &options.worker, "");
+  declare_service_name(command, options);
 }
 
 }  // namespace towline::cli

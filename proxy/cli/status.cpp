@@ -1,10 +1,17 @@
 #include "proxy/admin/status.hpp"
 
+#include <ranges>
 #include <thread>
 
+#include "proxy/base/encoding.hpp"
+#include "proxy/base/text.hpp"
 #include "proxy/cli/instance.hpp"
 #include "proxy/cli/report.hpp"
-#include "proxy/cli/watch.hpp"
+#include "proxy/event/keyboard.hpp"
+#include "proxy/event/stop_signals.hpp"
+#include "proxy/event/timer.hpp"
+#include "proxy/event/work.hpp"
+#include "proxy/os/process.hpp"
 
 namespace towline::cli {
 namespace {
@@ -15,26 +22,137 @@ using namespace std::chrono_literals;
 // need time to finish.
 constexpr Duration kStatusPollInterval = 300ms;
 constexpr int kMaxStatusPolls = 16;  // a dial takes 4 s to time out
+constexpr Duration kBetweenFrames = 1s;
+constexpr char kControlC = 3;
 
-}  // namespace
+struct StatusOptions : InstanceOptions {
+  bool json = false;
+  bool watch = false;
+};
 
-Exit status(const Invocation& invocation) {
-  const auto instances = invocation.instance ? admin::find_instances(*invocation.instance) : admin::list_instances();
-  if (instances.empty()) return none_found(invocation);
+// The length in bytes of the first `count` UTF-8 characters.
+std::size_t bytes_of(std::string_view text, std::size_t count) {
+  std::size_t size = 0;
+  for (; count > 0 && size < text.size(); --count) size += std::max<std::size_t>(utf8_length(text.substr(size)), 1);
+  return size;
+}
+
+// Breaks a line after a semicolon, or else at a space, and indents what follows.
+void fold(std::string line, std::size_t columns, std::vector<std::string>& out) {
+  static constexpr std::size_t kIndent = 4;
+  for (auto fits = bytes_of(line, columns); fits < line.size(); fits = bytes_of(line, columns)) {
+    auto end = line.rfind("; ", fits - 1) + 1;
+    if (end <= fits / 2) end = line.rfind(' ', fits);
+    if (end == std::string::npos || end <= fits / 2) end = fits;
+    out.push_back(line.substr(0, end));
+    line = std::string(kIndent, ' ') + std::string(trim(line.substr(end)));
+  }
+  out.push_back(std::move(line));
+}
+
+// Wraps and shortens the status text to fit the terminal. If it is too tall, route lines are dropped first, since the
+// broken hops listed at the end matter most.
+std::string fitted(const std::string& text, const os::TerminalSize& size) {
+  static constexpr std::size_t kFewestColumns = 20;
+  static constexpr std::size_t kFewestRows = 6;
+  std::vector<std::string> lines;
+  const auto whole = text + "Press q to quit.";
+  for (const auto line : std::views::split(whole, '\n'))
+    fold({line.begin(), line.end()}, std::max(size.columns - 1, kFewestColumns), lines);
+  if (const auto rows = std::max(size.rows - 1, kFewestRows); lines.size() > rows) {
+    const auto footer = static_cast<std::size_t>(std::ranges::find(std::views::reverse(lines), "") - lines.rbegin());
+    const auto tail = std::min(footer, rows / 2);
+    const auto hidden = lines.size() - rows + 1;
+    const auto end = lines.end() - static_cast<std::ptrdiff_t>(tail);
+    lines.insert(lines.erase(end - static_cast<std::ptrdiff_t>(hidden), end), fmt::format("({} more lines)", hidden));
+  }
+  return join(lines, "\n") + "\n";
+}
+
+// Shows the status every second, until the process stops answering or the user quits.
+class Watch {
+ public:
+  Watch(event::Loop& loop, admin::Instance instance, bool json)
+      : loop_(loop), instance_(std::move(instance)), json_(json), work_(loop), timer_(loop, [this] { look(); }) {}
+
+  Exit run() {
+    const event::StopSignals signals(
+        loop_, [this](event::Stop /*how*/) { loop_.stop(); }, [this] { loop_.stop(); }, [] {});
+    std::optional<event::Keyboard> keyboard;
+    if (os::is_terminal(os::Output::out)) {
+      keyboard.emplace(loop_, [this](char key) {
+        if (key == 'q' || key == 'Q' || key == kControlC) loop_.stop();
+      });
+    }
+    timer_.start(Duration{0});
+    loop_.run();
+    return result_;
+  }
+
+ private:
+  void look() {
+    const auto ask = [instance = instance_] { return instance.ask("status"); };
+    if (!work_.start(ask, [this](const Result<std::string>& answer) { show(answer); }))
+      show(problem("there is no thread to ask with", "Raise this process's limits."));
+  }
+
+  void show(const Result<std::string>& answer) {
+    if (!answer) {
+      result_ = fail(Exit::failure, answer.error());
+    } else if (before_) {
+      result_ = print(frame(*before_, *answer));
+    }
+    if (result_ != Exit::success) {
+      loop_.stop();
+      return;
+    }
+    timer_.start(std::exchange(before_, *answer) ? kBetweenFrames : kStatusPollInterval);
+  }
+
+  [[nodiscard]] std::string frame(const std::string& before, const std::string& after) const {
+    if (json_) return admin::status_json(before, after);
+    auto text = admin::status_text(before, after);
+    if (const auto size = os::terminal_size()) text = fitted(text, *size);
+    return os::shows_colour(os::Output::out) ? "\x1b[H\x1b[2J" + text : text;
+  }
+
+  event::Loop& loop_;
+  admin::Instance instance_;
+  bool json_;
+  std::optional<std::string> before_;
+  Exit result_ = Exit::success;
+  event::Work work_;
+  event::Timer timer_;
+};
+
+Exit status(const StatusOptions& options) {
+  const auto instances = options.instance ? admin::find_instances(*options.instance) : admin::list_instances();
+  if (instances.empty()) return none_found(options);
   if (instances.size() > 1)
-    return print(invocation.json ? admin::instances_json(instances)
-                                 : fmt::format("Several are running:\n{}\n", listed(instances)));
-  if (invocation.watch)
-    return watch_status([instance = instances.front()] { return ask(instance, "status"); }, invocation.json);
-  auto before = ask(instances.front(), "status");
+    return print(options.json ? admin::instances_json(instances)
+                              : fmt::format("Several are running:\n{}\n", listed(instances)));
+  if (options.watch) {
+    const auto loop = event::Loop::create();
+    return loop ? Watch(**loop, instances.front(), options.json).run() : fail(Exit::failure, loop.error());
+  }
+  auto before = instances.front().ask("status");
   for (int looks = 1; before; ++looks) {
     std::this_thread::sleep_for(kStatusPollInterval);
-    auto after = ask(instances.front(), "status");
+    auto after = instances.front().ask("status");
     if (after && (looks == kMaxStatusPolls || !admin::info_of(*after).dialling))
-      return print(invocation.json ? admin::status_json(*before, *after) : admin::status_text(*before, *after));
+      return print(options.json ? admin::status_json(*before, *after) : admin::status_text(*before, *after));
     before = std::move(after);
   }
   return fail(Exit::failure, before.error());
+}
+
+}  // namespace
+
+void declare_status(Command& command) {
+  auto& options = command.runs(status, "Examples:\n  towline status --watch\n  sudo towline status --name lab --json");
+  command.flag("--json", &options.json, "Print JSON");
+  command.flag("--watch", &options.watch, "Show it again every second");
+  declare_instance_choice(command, options);
 }
 
 }  // namespace towline::cli

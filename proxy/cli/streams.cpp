@@ -8,6 +8,10 @@
 namespace towline::cli {
 namespace {
 
+struct StreamsOptions : InstanceOptions {
+  bool json = false;
+};
+
 Row stream_row(const Json& stream) {
   const auto bytes = [&](const char* way) {
     auto text = admin::size_text(number_at(member(stream, "bytes"), way));
@@ -26,18 +30,24 @@ Row stream_row(const Json& stream) {
           member(stream, "spliced") == true ? "yes" : "no"};
 }
 
-}  // namespace
-
-Exit streams(const Invocation& invocation) {
-  const auto instance = choose_instance(invocation);
+Exit streams(const StreamsOptions& options) {
+  const auto instance = choose_instance(options);
   if (!instance) return instance.error();
   const auto all = admin::fetch_streams(*instance);
   if (!all) return fail(Exit::failure, all.error());
-  if (invocation.json) return print(json_text(Json{{"streams", *all}}) + "\n");
+  if (options.json) return print(json_text(Json{{"streams", *all}}) + "\n");
   if (all->empty()) return print("No stream is open.\n");
   std::vector<Row> rows{{"ID", "CLIENT", "PORT", "TARGET", "STATE", "AGE", "IDLE", "IN", "OUT", "SPLICED"}};
   std::ranges::transform(*all, std::back_inserter(rows), stream_row);
   return print(table_text(std::move(rows)));
+}
+
+}  // namespace
+
+void declare_streams(Command& command) {
+  auto& options = command.runs(streams, "Example:\n  towline streams");
+  command.flag("--json", &options.json, "Print JSON");
+  declare_instance_choice(command, options);
 }
 
 }  // namespace towline::cli
