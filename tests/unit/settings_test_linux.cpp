@@ -79,5 +79,16 @@ TEST_CASE("the reference has each kind of target") {
   }
 }
 
+TEST_CASE("the reference says which words cannot name a host") {
+  const auto page = manual_page("reference.md");
+  const auto end = page.find(" are reserved words");
+  REQUIRE(end != std::string::npos);
+  const auto start = page.rfind('\n', end);
+  const auto listed = page.substr(start, end - start);
+  const auto words = target_words(std::make_index_sequence<std::variant_size_v<TargetSpec> - 1>());
+  for (const auto word : words) CHECK(listed.contains(code(word)));
+  CHECK(std::ranges::count(listed, '`') == 2 * std::ssize(words));
+}
+
 }  // namespace
 }  // namespace towline::config

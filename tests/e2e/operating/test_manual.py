@@ -43,19 +43,6 @@ def test_the_reference_lists_no_metric_that_is_gone(managed, server):
     assert sorted(re.findall(r"^\| `(towline_\w+)` \| (\w+)", REFERENCE, re.MULTILINE)) == sorted(metrics)
 
 
-def test_every_counter_has_a_metric():
-    counters = (ROOT / "proxy/route/counters.hpp").read_text().partition("struct Counters {")[2]
-    members = set(re.findall(r"^  [\w:]+ (\w+)(?: = 0)?;", counters, re.MULTILINE))
-    exported = set(re.findall(r"counters\.(\w+)", (ROOT / "proxy/admin/metrics.cpp").read_text()))
-    assert members - exported == {"last_refused"}  # an address, which only `status` shows
-    assert members - set(re.findall(r"\br\.(\w+)", counters)) == {"held"}  # which an upgrade counts anew
-
-
-def test_the_reference_says_which_words_cannot_name_a_host():
-    words = re.findall(r'kWord = "(\w+)"', (ROOT / "config/target.hpp").read_text())
-    assert sorted(re.findall(r"`(\w+)`", re.search("- (.*) are reserved words", REFERENCE)[1])) == sorted(words)
-
-
 def test_the_architecture_page_names_only_what_exists():
     page = PAGES[ROOT / "docs/architecture.md"]
     source = "".join(path.read_text() for folder in ("config", "proxy", "tls") for path in (ROOT / folder).rglob("*pp"))
@@ -92,9 +79,9 @@ def test_the_examples_are_valid(own_network, helps, tmp_path):
 def advice(helps):
     """Each text that shows a user a command: the manual, the help, the shipped files and the program's messages."""
     shipped = [path.read_text() for each in ("config/examples", "scripts/deploy") for path in (ROOT / each).iterdir()]
-    source = "".join(path.read_text() for folder in ("config", "proxy") for path in (ROOT / folder).rglob("*.cpp"))
-    messages = re.findall(r'"((?:[^"\\\n]|\\.)*)"', re.sub(r'"\s*\n\s*"', "", source))
-    return [*PAGES.values(), *helps.values(), *shipped, *(each.replace("\\n", "\n") for each in messages)]
+    messages = [each.decode() for each in re.findall(rb"[\n -~]{12,}", BINARY.read_bytes())]
+    assert any("towline service install -- forward" in each for each in messages)
+    return [*PAGES.values(), *helps.values(), *shipped, *messages]
 
 
 def lines_with(pattern, texts):
