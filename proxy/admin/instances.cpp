@@ -56,11 +56,6 @@ std::vector<Instance> match_instances(const std::vector<net::LocalAddress>& serv
   return found;
 }
 
-std::string listed_name(const Json& stream) {
-  return stream_name(static_cast<std::uint64_t>(number_at(stream, "id")), text_of(member(stream, "peer")),
-                     port_of(member(stream, "port")), member(stream, "protocol") == "udp");
-}
-
 Result<void> refuse_if_any(std::string_view action, const std::vector<std::string>& streams) {
   if (streams.empty()) return {};
   const auto refusal = would_cut(action, streams);
@@ -171,7 +166,10 @@ Problem would_cut(std::string_view action, const std::vector<std::string>& strea
 Result<void> check_restart(const Instance& instance) {
   std::vector<std::string> streams;
   // A process that does not answer is one that needs its restart.
-  std::ranges::transform(fetch_streams(instance).value_or(Json::array()), std::back_inserter(streams), listed_name);
+  for (const auto& stream : fetch_streams(instance).value_or(Json::array())) {
+    streams.push_back(stream_name(static_cast<std::uint64_t>(number_at(stream, "id")), text_of(member(stream, "peer")),
+                                  port_of(member(stream, "port")), member(stream, "protocol") == "udp"));
+  }
   return refuse_if_any("this needs a restart, which", streams);
 }
 

@@ -58,8 +58,8 @@ Exit carry_out(const service::InstallPlan& plan, bool dry_run, const std::string
   for (const auto& step : plan.steps) {
     print(fmt::format("{} {}", dry_run ? "would" : "-", indented(step.description)));
     const auto done = dry_run ? Result<void>() : step.action();
-    if (!done && step.essential) return fail(Exit::failure, done.error());
-    if (!done) warn(done.error());
+    if (!done && step.on_failure == service::OnFailure::stop) return fail(Exit::failure, done.error());
+    if (!done && step.on_failure == service::OnFailure::warn) warn(done.error());
   }
   if (plan.obstacle) warn(*plan.obstacle);
   for (const auto& warning : plan.warnings) warn(warning);

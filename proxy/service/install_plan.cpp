@@ -127,17 +127,13 @@ InstallStep remove_step(const fs::path& path) {
   return {.description = "remove " + path_text(path), .action = action};
 }
 
-InstallStep ignoring_failure(InstallStep step) {
-  step.action = [action = std::move(step.action)]() -> Result<void> {
-    std::ignore = action();
-    return {};
+InstallStep run_step(const std::vector<std::string>& command, const std::string& shown, const std::string& fix,
+                     OnFailure on_failure) {
+  const auto action = [=] {
+    const auto output = tool_output(command, fix);
+    return output ? Result<void>() : std::unexpected(output.error());
   };
-  return step;
-}
-
-Result<void> run_tool(std::vector<std::string> arguments, const std::string& fix) {
-  const auto output = tool_output(std::move(arguments), fix);
-  return output ? Result<void>() : std::unexpected(output.error());
+  return {.description = "run " + shown, .action = action, .on_failure = on_failure};
 }
 
 Result<std::string> tool_output(std::vector<std::string> arguments, const std::string& fix) {

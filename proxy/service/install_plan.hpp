@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <optional>
@@ -11,11 +12,13 @@
 
 namespace towline::service {
 
+enum class OnFailure : std::uint8_t { stop, warn, ignore };
+
 // Install and uninstall plan all their steps before running any, so that --dry-run shows exactly what would happen.
 struct InstallStep {
   std::string description;  // may have several lines
   std::function<Result<void>()> action;
-  bool essential = true;  // if false, a failure is only a warning
+  OnFailure on_failure = OnFailure::stop;
 };
 
 struct InstallPlan {
@@ -35,12 +38,12 @@ InstallStep snapshot_step(const std::filesystem::path& from, const std::filesyst
 std::optional<std::string> original_of_snapshot(const std::string& file);
 // Removes a file or a whole directory, and then its parent if that is empty.
 InstallStep remove_step(const std::filesystem::path& path);
-// Wraps `step` so that its failure is silently ignored.
-InstallStep ignoring_failure(InstallStep step);
+// Runs a command with tool_output(). `shown` is that command as the user would type it.
+InstallStep run_step(const std::vector<std::string>& command, const std::string& shown, const std::string& fix,
+                     OnFailure on_failure);
 
-// Runs a system program, given by name. Unless it exits 0, fails with the program's output as the message.
-Result<void> run_tool(std::vector<std::string> arguments, const std::string& fix);
-// Like run_tool(), but returns the program's stdout.
+// Runs a system program, given by name, and returns its stdout. Unless it exits 0, fails with its output as the
+// message.
 Result<std::string> tool_output(std::vector<std::string> arguments, const std::string& fix);
 
 }  // namespace towline::service

@@ -78,10 +78,9 @@ bool usable_in_place(const fs::path& path, std::initializer_list<std::string_vie
   return true;
 }
 
-InstallStep systemctl(std::vector<std::string> arguments) {
+InstallStep systemctl(std::vector<std::string> arguments, OnFailure on_failure = OnFailure::stop) {
   arguments.insert(arguments.begin(), "systemctl");
-  return {.description = "run " + join(arguments, " "),
-          .action = [=] { return run_tool(arguments, "See `systemctl status`."); }};
+  return run_step(arguments, join(arguments, " "), "See `systemctl status`.", on_failure);
 }
 
 std::optional<Problem> obstacle_for(const std::string& name) {
@@ -159,7 +158,7 @@ void plan_start(InstallPlan& plan, const ServiceSpec& spec, const std::vector<st
   }
   // Ignore a failed restart: await_service() then reports the cause, which systemctl does not.
   plan.steps.push_back(running && upgrades ? upgrade_step(*running, command, spec.force)
-                                           : ignoring_failure(systemctl({"restart", spec.name + ".service"})));
+                                           : systemctl({"restart", spec.name + ".service"}, OnFailure::ignore));
 }
 
 }  // namespace
@@ -192,8 +191,8 @@ Result<InstallPlan> plan_install(const ServiceSpec& spec) {
   if (spec.public_networks) {
     return problem("--public is for the Windows firewall", "Leave it out; on Linux no firewall is changed.");
   }
-  InstallPlan plan{
-      .steps = {}, .notes = {}, .warnings = {}, .obstacle = obstacle_for(spec.name), .await_service = nullptr};
+  InstallPlan plan;
+  plan.obstacle = obstacle_for(spec.name);
   if (!plan.obstacle && !systemd_runs()) {
     plan.obstacle = {.what = "systemd is not running here",
                      .fix = "In WSL, put systemd=true under [boot] in /etc/wsl.conf, and run `wsl --shutdown`."};
@@ -233,13 +232,14 @@ Result<InstallPlan> plan_install(const ServiceSpec& spec) {
 }
 
 InstallPlan plan_uninstall(const std::string& name) {
-  InstallPlan plan{.steps = {}, .notes = {}, .warnings = {}, .obstacle = obstacle_for(name), .await_service = nullptr};
+  InstallPlan plan;
+  plan.obstacle = obstacle_for(name);
   if (const auto unit = unit_path(name); present(unit)) {
     plan.steps.push_back(systemctl({"disable", name + ".service"}));
     if (systemd_runs()) {
       plan.steps.push_back(systemctl({"stop", name + ".service"}));
       // Without this, a failed unit would stay listed.
-      plan.steps.push_back(ignoring_failure(systemctl({"reset-failed", name + ".service"})));
+      plan.steps.push_back(systemctl({"reset-failed", name + ".service"}, OnFailure::ignore));
     }
     plan.steps.push_back({.description = "remove " + unit.native(), .action = [unit]() -> Result<void> {
                             std::error_code error;

@@ -109,17 +109,12 @@ void plan_firewall(InstallPlan& plan, const std::string& name, const fs::path& p
     plan.notes.push_back(note);
     return;
   }
-  for (const auto& command : deletions) {
-    // Ignore a failure: netsh fails when there is no such rule.
-    plan.steps.push_back(ignoring_failure(
-        {.description = "run " + win32::command_line(command), .action = [command] { return run_tool(command, ""); }}));
-  }
-  for (const auto& command : additions) {
+  const auto run = [&](const Command& command, OnFailure on_failure) {
     plan.steps.push_back(
-        {.description = "run " + win32::command_line(command),
-         .action = [command] { return run_tool(command, "Open these ports in your firewall by hand."); },
-         .essential = false});
-  }
+        run_step(command, win32::command_line(command), "Open these ports in your firewall by hand.", on_failure));
+  };
+  for (const auto& command : deletions) run(command, OnFailure::ignore);  // netsh fails when there is no such rule
+  for (const auto& command : additions) run(command, OnFailure::warn);
 }
 
 std::optional<CidrRange> wsl_network() {
@@ -176,8 +171,7 @@ std::map<std::string, InstalledService> installed_services() {
     for (fs::directory_iterator entry(install_directory(kind, ""), error); !error && entry != fs::directory_iterator();
          entry.increment(error)) {
       const auto name = path_text(entry->path().filename());
-      const auto text = read_text_file(path_text(entry->path() / kArgumentsFile)).value_or("");
-      const auto stored = nlohmann::json::parse(text, nullptr, false);
+      const auto stored = parse_json(read_text_file(path_text(entry->path() / kArgumentsFile)).value_or(""));
       if (!stored.is_object()) continue;
       std::vector<std::string> words;
       std::ranges::transform(member(stored, "arguments"), std::back_inserter(words), text_of);

@@ -1,6 +1,8 @@
 #include "proxy/service/systemd_unit.hpp"
 
-#include <fmt/core.h>
+#include <fmt/ranges.h>
+
+#include <ranges>
 
 #include "proxy/base/text.hpp"
 
@@ -26,14 +28,11 @@ std::string word(std::string_view argument) {
 
 std::string systemd_unit(const std::string& name, const std::vector<std::string>& command,
                          const config::Config& config) {
-  std::vector<std::string> words;
-  words.reserve(command.size());
-  for (const auto& argument : command) words.push_back(word(argument));
   const bool has_state = config.has_tunnel() || config.has_kube_target();
   auto state = has_state ? fmt::format("StateDirectory={}\nStateDirectoryMode=0700\n", name) : "";
   if (config.gateway) state += fmt::format("{}\n", kGatewayMark);
   const auto reload =
-      command.at(1) == "run" ? fmt::format("ExecReload={} reload --name $MAINPID\n", words.front()) : "";
+      command.at(1) == "run" ? fmt::format("ExecReload={} reload --name $MAINPID\n", word(command.front())) : "";
   return fmt::format(R"({}
 [Unit]
 Description=towline relay
@@ -76,7 +75,7 @@ UMask=0077
 [Install]
 WantedBy=multi-user.target
 )",
-                     kUnitMark, join(words, " "), reload,
+                     kUnitMark, fmt::join(command | std::views::transform(word), " "), reload,
                      (std::chrono::ceil<std::chrono::seconds>(config.drain) + kTimeAfterDrain).count(), state);
 }
 
