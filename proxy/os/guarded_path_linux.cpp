@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <linux/magic.h>
-#include <sys/stat.h>
 #include <sys/vfs.h>
 
 #include <array>
@@ -30,15 +29,6 @@ using Resolution = std::expected<ResolvedPath, PathError>;
 Problem cannot_open(const std::filesystem::path& path, int code = errno) {
   return {.what = fmt::format("cannot read {}: {}", path.native(), std::generic_category().message(code)),
           .fix = "Check the path, and that this user may read the file."};
-}
-
-// The owner of the file or, if it does not exist, of the directory in which it would be created.
-std::optional<uid_t> owner_of(const ResolvedPath& resolved) {
-  struct stat status{};
-  const int directory = resolved.directory.get();
-  const bool known =
-      fstatat(directory, resolved.name.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0 || fstat(directory, &status) == 0;
-  return known ? std::optional(status.st_uid) : std::nullopt;
 }
 
 // Opens the directory behind a link in /proc; returns an invalid descriptor for any other link. The kernel must follow
@@ -78,7 +68,10 @@ class PathWalk {
     auto entered = enter_magic_link(resolved, link);
     auto end = entered ? ResolvedPath{.directory = std::move(entered), .name = ".", .shown = resolved.shown}
                        : walk(resolved.directory.get(), resolved.shown.parent_path(), target.data());
-    if (!end || !is_privileged() || status.st_uid == 0 || owner_of(*end) == status.st_uid) return end;
+    if (!end || !is_privileged() || status.st_uid == 0) return end;
+    if (const auto found = status_or_directory(end->directory.get(), end->name);
+        found && found->st_uid == status.st_uid)
+      return end;
     return std::unexpected(PathError{
         .problem = {.what = fmt::format("{} is a symbolic link of user {} to a file that is not that user's, so root "
                                         "does not follow it",
@@ -106,6 +99,24 @@ Result<void> check_links(const std::filesystem::path& path) {
   const auto resolved = PathWalk().walk(AT_FDCWD, "", path);
   if (!resolved && resolved.error().foreign_link) return std::unexpected(resolved.error().problem);
   return {};
+}
+
+std::optional<struct stat> status_or_directory(int directory, const std::string& name) {
+  struct stat status{};
+  const bool known =
+      fstatat(directory, name.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0 || fstat(directory, &status) == 0;
+  return known ? std::optional(status) : std::nullopt;
+}
+
+bool create_file(int directory, const std::string& name, std::string_view bytes,
+                 const std::function<bool(int file)>& set_rights) {
+  const Descriptor file(openat(directory, name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  if (!file) return false;
+  if (set_rights(file.get()) && write_all(file.get(), bytes) && fsync(file.get()) == 0) return true;
+  const int code = errno;
+  unlinkat(directory, name.c_str(), 0);
+  errno = code;
+  return false;
 }
 
 Result<std::string> read_regular_file(const Descriptor& file, const std::filesystem::path& shown) {

@@ -186,11 +186,11 @@ bool finish() {
   self.level = Level::off;
   if (!self.queue) return true;
   // The pool's destructor writes all queued lines, however long that takes, so run it on a thread and limit the wait.
-  auto drain = std::make_shared<std::packaged_task<void()>>([&self] { self.queue.reset(); });
-  auto drained = drain->get_future();
+  auto write_rest = std::make_shared<std::packaged_task<void()>>([&self] { self.queue.reset(); });
+  auto written = write_rest->get_future();
   try {
-    std::thread thread([drain] { (*drain)(); });
-    const bool done = drained.wait_for(kLastWait) == std::future_status::ready;
+    std::thread thread([write_rest] { (*write_rest)(); });
+    const bool done = written.wait_for(kLastWait) == std::future_status::ready;
     done ? thread.join() : thread.detach();  // detach only a stuck thread, as Work does
     return done;
   } catch (const std::system_error&) {

@@ -39,14 +39,13 @@ class LinuxDirectory final : public PrivateDirectory {
 
   Result<void> replace(const std::string& name, std::string_view bytes) override {
     const auto draft = name + ".new";
-    // Remove any old draft and create it with O_EXCL: root writes here too, and must not follow a link that the
-    // directory's owner has left.
+    const auto set_owner = [&](int file) {
+      const auto owner = status_or_directory(fd_.get(), name);
+      return owner && (!is_privileged() || owner->st_uid == 0 || fchown(file, owner->st_uid, owner->st_gid) == 0);
+    };
+    // An old draft is removed, not reused: root writes here too, and it may be a link that the directory's owner left.
     unlinkat(fd_.get(), draft.c_str(), 0);
-    const Descriptor file(openat(fd_.get(), draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
-    struct stat owner{};
-    if (file && (fstatat(fd_.get(), name.c_str(), &owner, AT_SYMLINK_NOFOLLOW) == 0 || fstat(fd_.get(), &owner) == 0) &&
-        (!is_privileged() || owner.st_uid == 0 || fchown(file.get(), owner.st_uid, owner.st_gid) == 0) &&
-        write_all(file.get(), bytes) && fsync(file.get()) == 0 &&
+    if (create_file(fd_.get(), draft, bytes, set_owner) &&
         renameat(fd_.get(), draft.c_str(), fd_.get(), name.c_str()) == 0) {
       fsync(fd_.get());
       return {};

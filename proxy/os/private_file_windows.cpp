@@ -17,17 +17,11 @@ std::unexpected<Problem> failure(std::string_view verb, const fs::path& path, DW
                  "Check that the disk has room and that this user may write there, or choose a --state-dir.");
 }
 
-// Security attributes that give access only to this user, the system and administrators.
-class OwnerOnlyAcl {
- public:
-  SECURITY_ATTRIBUTES* get() { return &attributes_; }
-
- private:
-  win32::LocalMemory descriptor_ = win32::security_descriptor(
+// A security descriptor that gives access only to this user, the system and administrators.
+win32::LocalMemory owner_only() {
+  return win32::security_descriptor(
       fmt::format("D:P(A;OICI;FA;;;{})(A;OICI;FA;;;SY)(A;OICI;FA;;;BA)", win32::narrowest_sid()));
-  SECURITY_ATTRIBUTES attributes_{
-      .nLength = sizeof(SECURITY_ATTRIBUTES), .lpSecurityDescriptor = descriptor_.get(), .bInheritHandle = FALSE};
-};
+}
 
 // If the directory has its own access list, files inherit it, so a service keeps its access whoever writes them.
 class WindowsDirectory final : public PrivateDirectory {
@@ -38,13 +32,9 @@ class WindowsDirectory final : public PrivateDirectory {
     const auto path = path_ / to_path(name);
     const auto draft = fs::path(path) += ".new";
     DeleteFileW(draft.c_str());
-    auto file =
-        win32::open_alone(draft, CREATE_NEW, win32::has_own_access_list(path_) ? nullptr : OwnerOnlyAcl().get());
-    const bool written = file && win32::write_through(file.get(), bytes);
-    if (written) file.reset();
-    if (written && win32::move_over(draft, path)) return {};
+    const auto rights = win32::has_own_access_list(path_) ? nullptr : owner_only();
+    if (win32::create_file(draft, bytes, rights.get()) && win32::move_over(draft, path)) return {};
     const auto code = GetLastError();
-    file.reset();
     DeleteFileW(draft.c_str());
     return failure("write", path, code);
   }
@@ -70,7 +60,10 @@ Result<std::unique_ptr<PrivateDirectory>> PrivateDirectory::lock(const fs::path&
   std::error_code ignored;
   if (!fs::is_directory(path, ignored)) {
     fs::create_directories((path / "").parent_path().parent_path(), ignored);
-    if (CreateDirectoryW(path.c_str(), OwnerOnlyAcl().get()) == 0 && GetLastError() != ERROR_ALREADY_EXISTS)
+    const auto rights = owner_only();
+    SECURITY_ATTRIBUTES security{
+        .nLength = sizeof(security), .lpSecurityDescriptor = rights.get(), .bInheritHandle = FALSE};
+    if (CreateDirectoryW(path.c_str(), &security) == 0 && GetLastError() != ERROR_ALREADY_EXISTS)
       return failure("create", path);
   }
   win32::Object held;

@@ -16,21 +16,15 @@ class LinuxReplacedFile final : public ReplacedFile {
   [[nodiscard]] std::filesystem::path path() const override { return at_.shown; }
 
   Error create(const std::string& suffix, std::string_view bytes) override {
-    const Descriptor file(
-        openat(directory(), (at_.name + suffix).c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
-    if (!file) return last_error();
     // Set the owner and mode only if they differ: some file systems cannot set them, and show the same for all files.
-    struct stat made{};
-    if (fstat(file.get(), &made) == 0 &&
-        ((made.st_uid == old_.st_uid && made.st_gid == old_.st_gid) ||
-         fchown(file.get(), old_.st_uid, old_.st_gid) == 0) &&
-        (made.st_mode == old_.st_mode || fchmod(file.get(), old_.st_mode & ALLPERMS) == 0) &&
-        write_all(file.get(), bytes) && fsync(file.get()) == 0) {
-      return {};
-    }
-    const auto error = last_error();
-    remove(suffix);
-    return error;
+    const auto copy_rights = [this](int file) {
+      struct stat made{};
+      return fstat(file, &made) == 0 &&
+             ((made.st_uid == old_.st_uid && made.st_gid == old_.st_gid) ||
+              fchown(file, old_.st_uid, old_.st_gid) == 0) &&
+             (made.st_mode == old_.st_mode || fchmod(file, old_.st_mode & ALLPERMS) == 0);
+    };
+    return create_file(directory(), at_.name + suffix, bytes, copy_rights) ? Error() : last_error();
   }
 
   Error replace_by(const std::string& suffix) override {

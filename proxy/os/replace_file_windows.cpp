@@ -15,22 +15,18 @@ class WindowsReplacedFile final : public ReplacedFile {
 
   Error create(const std::string& suffix, std::string_view bytes) override {
     const auto rights = win32::access_list(path_);  // null on FAT, which has no access lists
-    SECURITY_ATTRIBUTES security{
-        .nLength = sizeof(security), .lpSecurityDescriptor = rights.get(), .bInheritHandle = FALSE};
-    auto file = win32::open_alone(path() += suffix, CREATE_NEW, &security);
-    if (file && win32::write_through(file.get(), bytes)) return {};
-    const auto error = Error::from_system(static_cast<int>(GetLastError()));
-    if (std::exchange(file, nullptr)) remove(suffix);
-    return error;
+    return error_unless(win32::create_file(path() += suffix, bytes, rights.get()));
   }
 
   Error replace_by(const std::string& suffix) override {
-    return win32::move_over(path() += suffix, path_) ? Error() : Error::from_system(static_cast<int>(GetLastError()));
+    return error_unless(win32::move_over(path() += suffix, path_));
   }
 
   void remove(const std::string& suffix) override { DeleteFileW((path() += suffix).c_str()); }
 
  private:
+  static Error error_unless(bool done) { return done ? Error() : Error::from_system(static_cast<int>(GetLastError())); }
+
   std::filesystem::path path_;
 };
 

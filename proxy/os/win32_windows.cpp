@@ -135,15 +135,24 @@ bool retry_while_locked(const std::function<bool()>& operation) {
   return true;
 }
 
-Object open_alone(const std::filesystem::path& path, DWORD how, SECURITY_ATTRIBUTES* security) {
-  auto* handle = CreateFileW(path.c_str(), GENERIC_WRITE, 0, security, how, FILE_ATTRIBUTE_NORMAL, nullptr);
+Object open_alone(const std::filesystem::path& path, DWORD how, PSECURITY_DESCRIPTOR rights) {
+  SECURITY_ATTRIBUTES security{.nLength = sizeof(security), .lpSecurityDescriptor = rights, .bInheritHandle = FALSE};
+  auto* handle = CreateFileW(path.c_str(), GENERIC_WRITE, 0, &security, how, FILE_ATTRIBUTE_NORMAL, nullptr);
   return Object(handle == INVALID_HANDLE_VALUE ? nullptr : handle);
 }
 
-bool write_through(HANDLE file, std::string_view bytes) {
+bool create_file(const std::filesystem::path& path, std::string_view bytes, PSECURITY_DESCRIPTOR rights) {
+  auto file = open_alone(path, CREATE_NEW, rights);
+  if (!file) return false;
   DWORD count = 0;
-  return WriteFile(file, bytes.data(), static_cast<DWORD>(bytes.size()), &count, nullptr) != 0 &&
-         count == bytes.size() && FlushFileBuffers(file) != 0;
+  if (WriteFile(file.get(), bytes.data(), static_cast<DWORD>(bytes.size()), &count, nullptr) != 0 &&
+      count == bytes.size() && FlushFileBuffers(file.get()) != 0)
+    return true;
+  const auto code = GetLastError();
+  file.reset();
+  DeleteFileW(path.c_str());
+  SetLastError(code);
+  return false;
 }
 
 bool move_over(const std::filesystem::path& from, const std::filesystem::path& to) {

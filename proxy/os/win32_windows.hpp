@@ -46,8 +46,9 @@ std::optional<std::string> registry_text(HKEY root, const std::string& key, cons
 
 // Retries `operation` for a few seconds while another process, such as a virus scanner, has the file open.
 bool retry_while_locked(const std::function<bool()>& operation);
-Object open_alone(const std::filesystem::path& path, DWORD how, SECURITY_ATTRIBUTES* security = nullptr);
-bool write_through(HANDLE file, std::string_view bytes);
+Object open_alone(const std::filesystem::path& path, DWORD how, PSECURITY_DESCRIPTOR rights = nullptr);
+// Writes a new file to disk, and never overwrites. On failure it leaves nothing behind, and GetLastError() says why.
+bool create_file(const std::filesystem::path& path, std::string_view bytes, PSECURITY_DESCRIPTOR rights);
 bool move_over(const std::filesystem::path& from, const std::filesystem::path& to);
 
 // Joins `arguments`, quoted so that the program splits the line into them again and cmd.exe sees no operator in it.
