@@ -12,7 +12,7 @@ Resolver::Options options_for_host(const std::string& host) {
   options.find = [host]() -> ResolveResult {
     auto found = net::resolve(host);
     if (found) return std::move(*found);
-    return std::unexpected(ResolveError{.problem = {.what = found.error(), .fix = ""}});
+    return std::unexpected(ResolveError::transient(found.error()));
   };
   return options;
 }

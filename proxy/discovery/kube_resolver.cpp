@@ -6,16 +6,8 @@
 #include "proxy/kube/port_forward.hpp"
 
 namespace towline::discovery {
-namespace {
 
 using namespace std::chrono_literals;
-
-kube::ServiceFinder finder_for(const config::KubeTarget& spec, const config::KubeOptions& choice,
-                               const kube::Kubeconfig& kubeconfig) {
-  return {choice, kubeconfig, spec.namespace_name, spec.service};
-}
-
-}  // namespace
 
 ResolveResult KubeResolver::Search::run() {
   auto result = finder.find();
@@ -35,13 +27,13 @@ ResolveResult KubeResolver::Search::run() {
 KubeResolver::KubeResolver(event::Loop& loop, const config::KubeTarget& spec, const config::KubeOptions& choice,
                            const kube::Kubeconfig& kubeconfig)
     : KubeResolver(loop, spec, choice.direct || kubeconfig.files.empty(),
-                   std::make_shared<Search>(finder_for(spec, choice, kubeconfig), kube::ServiceFinder::Found())) {}
+                   std::make_shared<Search>(kube::ServiceFinder(choice, kubeconfig, spec.namespace_name, spec.service),
+                                            kube::ServiceFinder::Found())) {}
 
 KubeResolver::KubeResolver(event::Loop& loop, const config::KubeTarget& spec, bool direct,
                            const std::shared_ptr<Search>& search)
     : Resolver(loop, spec.name(),
                {.find = [search] { return search->run(); }, .interval = 5s, .retry = 2s, .min_interval = 500ms}),
-      loop_(loop),
       namespace_name_(spec.namespace_name),
       direct_(direct),
       search_(search) {}
@@ -79,9 +71,9 @@ target::DialResult KubeResolver::connect(const target::Destination& destination,
         fmt::format("the Service has no such TCP port; it has {}", ports.empty() ? "none" : join(ports))));
   }
   if (direct_) return Resolver::connect(destination, own->second, client_info);
-  auto socket = net::Socket::connect(loop_, found_.access.to);
+  auto socket = net::Socket::connect(loop(), found_.access.to);
   if (!socket) return socket;
-  return std::make_unique<kube::PortForward>(loop_, std::move(*socket), found_.access, namespace_name_, pod.name,
+  return std::make_unique<kube::PortForward>(loop(), std::move(*socket), found_.access, namespace_name_, pod.name,
                                              own->second);
 }
 

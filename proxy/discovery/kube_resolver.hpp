@@ -30,7 +30,6 @@ class KubeResolver final : public Resolver {
   void on_found() override;
   [[nodiscard]] const kube::Pod* pod_at(const target::Destination& destination) const;
 
-  event::Loop& loop_;
   std::string namespace_name_;
   bool direct_;
   std::shared_ptr<Search> search_;

@@ -65,9 +65,8 @@ void Resolver::resolve() {
       on_error(answer.error());
     }
   };
-  if (!work_.start(options_.find, done)) {
-    done(std::unexpected(ResolveError{.problem = {.what = "there is no thread for the look-up", .fix = ""}}));
-  }
+  if (!work_.start(options_.find, done))
+    done(std::unexpected(ResolveError::transient("there is no thread for the look-up")));
 }
 
 void Resolver::on_addresses(std::vector<IpAddress> found) {
@@ -81,20 +80,17 @@ void Resolver::on_addresses(std::vector<IpAddress> found) {
   if (!same) set_addresses(std::move(found));
   last_error_.reset();
   ever_found_ = true;
-  fatal_ = false;
   on_found();
 }
 
 void Resolver::on_error(const ResolveError& error) {
   timer_.start(options_.retry);
-  const bool news = std::exchange(last_error_, error.problem.what) != error.problem.what;
+  const bool news = !last_error_ || last_error_->problem.what != error.problem.what;
+  last_error_ = error;
   if (error.kind != ResolveError::Kind::transient) set_addresses({});
-  conflicting_ = error.kind == ResolveError::Kind::conflicting;
-  fatal_ = conflicting_ || (error.kind == ResolveError::Kind::fatal && !ever_found_);
-  pending_ = error.kind == ResolveError::Kind::pending;
-  if (fatal_) {
+  if (fatal()) {
     on_fatal_(error.problem);
-  } else if (news && pending_) {
+  } else if (news && failed_as(ResolveError::Kind::pending)) {
     log_.write(log::Level::info, fmt::format("waiting for {}: {}", name_, one_line(error.problem)));
   } else if (news) {
     log_.write(log::Level::warning, fmt::format("cannot resolve {}: {}{}", name_, one_line(error.problem),

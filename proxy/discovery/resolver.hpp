@@ -23,6 +23,8 @@ struct ResolveError {
     conflicting,  // fatal, and the host needs the ports that this process listens on
   };
 
+  static ResolveError transient(std::string what) { return {.problem = {.what = std::move(what), .fix = ""}}; }
+
   Problem problem;
   Kind kind = Kind::transient;
 };
@@ -54,14 +56,16 @@ class Resolver : public target::Provider {
   [[nodiscard]] const std::vector<target::Destination>& destinations() const override { return destinations_; }
   [[nodiscard]] const std::vector<IpAddress>& addresses() const { return addresses_; }
   [[nodiscard]] bool resolving() const override { return work_.running(); }
-  [[nodiscard]] bool pending() const override { return pending_ && !ever_found_; }
+  [[nodiscard]] bool pending() const override { return !ever_found_ && failed_as(ResolveError::Kind::pending); }
   // Whether the last look-up called `on_fatal`.
-  [[nodiscard]] bool fatal() const { return fatal_; }
+  [[nodiscard]] bool fatal() const {
+    return failed_as(ResolveError::Kind::conflicting) || (!ever_found_ && failed_as(ResolveError::Kind::fatal));
+  }
   // Whether the host was found earlier, and now needs the ports that this process listens on.
-  [[nodiscard]] bool needs_our_ports() const { return ever_found_ && fatal_ && conflicting_; }
+  [[nodiscard]] bool needs_our_ports() const { return ever_found_ && failed_as(ResolveError::Kind::conflicting); }
   [[nodiscard]] bool awaits_first_answer() const { return resolving() && !ever_found_ && !last_error_; }
   [[nodiscard]] std::string last_error() const override {
-    return last_error_.value_or("the name look-up has not finished");
+    return last_error_ ? last_error_->problem.what : "the name look-up has not finished";
   }
 
   // Whether it searches for pods or a guest. A search can start programs, so it waits for start(), and is not made for
@@ -76,9 +80,11 @@ class Resolver : public target::Provider {
   // `name` is for the log. Without `options.find`, nothing is ever looked up.
   Resolver(event::Loop& loop, std::string name, Options options);
   void set_addresses(std::vector<IpAddress> addresses);
+  [[nodiscard]] event::Loop& loop() const { return loop_; }
 
  private:
   virtual void on_found() {}
+  [[nodiscard]] bool failed_as(ResolveError::Kind kind) const { return last_error_ && last_error_->kind == kind; }
   void resolve();
   void on_addresses(std::vector<IpAddress> found);
   void on_error(const ResolveError& error);
@@ -89,12 +95,9 @@ class Resolver : public target::Provider {
   std::function<void(const Problem&)> on_fatal_;
   std::vector<IpAddress> addresses_;
   std::vector<target::Destination> destinations_;  // addresses_, as Destinations
-  std::optional<std::string> last_error_;
+  std::optional<ResolveError> last_error_;         // unset after a success
   Duration answered_at_{0};
   bool ever_found_ = false;
-  bool fatal_ = false;
-  bool conflicting_ = false;
-  bool pending_ = false;
   event::Work work_;
   event::Timer timer_;
   log::Throttle log_;

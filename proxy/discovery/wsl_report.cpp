@@ -121,7 +121,7 @@ ResolveError explain_failure(const event::ProcessResult& finished) {
   if (says("--install") && says("--help") && !says("--exec")) return not_installed();
   // With no distro installed, current versions print no error code, only a hint to list the installable ones.
   if (says("--list --online") && !says("--exec")) return no_distros();
-  return {.problem = {.what = "wsl.exe failed: " + event::error_summary(finished), .fix = ""}};
+  return ResolveError::transient("wsl.exe failed: " + event::error_summary(finished));
 }
 
 }  // namespace towline::discovery::wsl

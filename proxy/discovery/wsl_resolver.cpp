@@ -25,8 +25,7 @@ std::expected<std::string, ResolveError> ask_wsl(Arguments arguments, std::optio
   if (!launcher) return launcher;
   arguments.insert(arguments.begin(), *launcher);
   auto finished = event::run_program(arguments, limit);
-  if (!finished)
-    return std::unexpected(ResolveError{.problem = {.what = "wsl.exe failed: " + finished.error(), .fix = ""}});
+  if (!finished) return std::unexpected(ResolveError::transient("wsl.exe failed: " + finished.error()));
   if (finished->exit_code != 0) return std::unexpected(wsl::explain_failure(*finished));
   return std::move(finished->out);
 }
@@ -78,8 +77,7 @@ WslResolver::WslResolver(event::Loop& loop, const config::WslTarget& spec, bool 
                 .interval = std::nullopt,
                 .retry = 30s,
                 .min_interval = 2s}),
-      loop_(loop),
-      spec_(spec),
+      distro_(spec.distro),
       keepalive_(keepalive),
       keepalive_work_(loop),
       restart_(loop, [this] { start_keepalive(); }),
@@ -94,9 +92,9 @@ void WslResolver::on_found() {
 }
 
 void WslResolver::start_keepalive() {
-  keepalive_since_ = loop_.now();
+  keepalive_since_ = loop().now();
   // `read` waits for the end of stdin, which comes when this process dies.
-  const auto wait = [arguments = in_guest(spec_.distro, "read -r line; exit 0")] {
+  const auto wait = [arguments = in_guest(distro_, "read -r line; exit 0")] {
     const auto result = ask_wsl(arguments, std::nullopt);
     return result ? std::string("it exited") : result.error().problem.what;
   };
@@ -105,9 +103,9 @@ void WslResolver::start_keepalive() {
 }
 
 void WslResolver::on_keepalive_ended(const std::string& why) {
-  pause_ = loop_.now() - keepalive_since_ > kMaxRestartPause ? kMinPause
-                                                             : std::clamp(pause_ * 2, kMinPause, kMaxRestartPause);
-  log_.write(log::Level::warning, fmt::format("the keep-alive of {} ended ({}); starting it again", spec_.name(), why));
+  pause_ = loop().now() - keepalive_since_ > kMaxRestartPause ? kMinPause
+                                                              : std::clamp(pause_ * 2, kMinPause, kMaxRestartPause);
+  log_.write(log::Level::warning, fmt::format("the keep-alive of {} ended ({}); starting it again", name(), why));
   restart_.start(pause_);
   refresh();  // the guest may come back at another address
 }

@@ -21,8 +21,7 @@ class WslResolver final : public Resolver {
   void start_keepalive();
   void on_keepalive_ended(const std::string& why);
 
-  event::Loop& loop_;
-  config::WslTarget spec_;
+  std::string distro_;
   bool keepalive_;
   Duration keepalive_since_{0};
   Duration pause_{0};
