@@ -50,7 +50,7 @@ void GatewayListener::on_client(net::Listener::Client client) {
 // Closes one pending link of the address that has the most. Prefers a link that has sent nothing, and then the oldest.
 void GatewayListener::evict_one() {
   const auto suspicion = [this](const PendingLink& v) {
-    return std::pair(pending_per_address_.at(v.link.peer.address), !v.has_first_byte);
+    return std::pair(pending_per_address_.at(v.link.peer.address), v.awaiting == Awaiting::first_byte);
   };
   reject(*std::ranges::max_element(pending_, {}, suspicion), "too many connections have not said who they are");
 }
@@ -64,7 +64,7 @@ bool GatewayListener::detect_tls(PendingLink& pending) {
   if (result.status == net::IoResult::ended || result.status == net::IoResult::failed)
     release(pending);  // probably a port probe, so it is not logged
   if (result.status != net::IoResult::moved) return false;
-  pending.has_first_byte = true;
+  pending.awaiting = Awaiting::preamble;
   if (first != kTlsHandshake) {
     framed = FramedLink(std::move(framed.socket()), {first});
     return true;
@@ -78,9 +78,9 @@ bool GatewayListener::detect_tls(PendingLink& pending) {
 }
 
 void GatewayListener::advance(PendingLink& pending) {
-  if (!pending.has_first_byte && !detect_tls(pending)) return;
+  if (pending.awaiting == Awaiting::first_byte && !detect_tls(pending)) return;
   auto& framed = pending.link.framed;
-  if (!pending.has_preamble) {
+  if (pending.awaiting == Awaiting::preamble) {
     const auto received = framed.read_preamble();
     if (!received) reject(pending, received.error());
     if (const auto preamble = received.value_or(std::nullopt)) on_preamble(pending, *preamble);
@@ -109,7 +109,7 @@ void GatewayListener::on_preamble(PendingLink& pending, const Preamble& preamble
     std::ignore = link.framed.read_frame();
     release(pending).framed.close_gracefully();
   } else if (control) {
-    pending.has_preamble = true;
+    pending.awaiting = Awaiting::login;
     advance(pending);
   } else if (preamble.kind == Preamble::data && (pending.tls == nullptr || link.key)) {
     owner_.on_data_link(release(pending), preamble.value);

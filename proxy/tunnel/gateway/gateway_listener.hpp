@@ -37,6 +37,8 @@ class GatewayListener {
   Result<std::string> listen(net::ListenerRegistry& registry, const config::ListenConfig& gateway);
 
  private:
+  enum class Awaiting : std::uint8_t { first_byte, preamble, login };
+
   struct PendingLink final : net::SocketCallbacks {
     PendingLink(GatewayListener& owner, AcceptedLink arrived, Duration until)
         : parent(owner), link(std::move(arrived)), deadline(until) {}
@@ -46,8 +48,7 @@ class GatewayListener {
     AcceptedLink link;
     Duration deadline;
     tls::TlsSocket* tls = nullptr;
-    bool has_first_byte = false;
-    bool has_preamble = false;
+    Awaiting awaiting = Awaiting::first_byte;
   };
 
   void on_client(net::Listener::Client client);

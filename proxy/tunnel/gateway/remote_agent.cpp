@@ -8,6 +8,7 @@ namespace {
 using config::Encryption;
 
 constexpr std::size_t kMaxPortsShown = 12;
+constexpr std::size_t kMaxVersion = 32;
 
 }  // namespace
 
@@ -45,11 +46,6 @@ std::string RemoteAgent::offer_text() const {
   std::ranges::copy(config::as_ranges(login_.udp_ports, config::Protocol::udp), std::back_inserter(all));
   return list_text(std::span(all).first(std::min(all.size(), kMaxPortsShown))) +
          (all.size() > kMaxPortsShown ? " and more" : "");
-}
-
-std::string RemoteAgent::version() const {
-  static constexpr std::size_t kMaxVersion = 32;
-  return printable(login_.version.substr(0, kMaxVersion));
 }
 
 bool RemoteAgent::offers(const config::PortMap& ports) const {
@@ -105,7 +101,7 @@ void RemoteAgent::update(Sighting& seen) const {
   seen = {.connected = online(),
           .at = std::chrono::system_clock::to_time_t(online() ? std::chrono::system_clock::now() : changed_at_),
           .address = address_,
-          .version = version(),
+          .version = printable(login_.version.substr(0, kMaxVersion)),
           .ports = login_.ports,
           .offers = offer_text()};
   seen.ports.resize(std::min(seen.ports.size(), kMaxPorts));

@@ -55,7 +55,6 @@ class RemoteAgent final : public SessionDriver {
   [[nodiscard]] GatewaySession::Options options() const;
   [[nodiscard]] bool has_route() const;
   [[nodiscard]] std::string offer_text() const;
-  [[nodiscard]] std::string version() const;
   void set_login(const Login& login);
 
   const std::shared_ptr<const config::Config>& config_;  // the gateway's, which a reload replaces
