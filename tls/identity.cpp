@@ -3,16 +3,15 @@
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 
+#include "tls/pem.hpp"
+
 namespace towline::tls {
 namespace {
 
 constexpr long kMaxCertificate = 4096;
 
-using Key = std::unique_ptr<EVP_PKEY, decltype(&EVP_PKEY_free)>;
-using Envelope = std::unique_ptr<X509, decltype(&X509_free)>;
-
-Envelope envelope_for(EVP_PKEY* key) {
-  Envelope certificate(X509_new(), X509_free);
+OwnedX509 envelope_for(EVP_PKEY* key) {
+  OwnedX509 certificate(X509_new(), X509_free);
   auto* raw = certificate.get();
   const bool made = raw != nullptr && ASN1_INTEGER_set(X509_get_serialNumber(raw), 1) == 1 &&
                     X509_NAME_add_entry_by_txt(X509_get_subject_name(raw), "CN", MBSTRING_ASC,
@@ -59,11 +58,11 @@ std::string Identity::generate() {
 }
 
 Result<Identity> Identity::load(std::string_view private_key) {
-  const Key key(
+  const OwnedKey key(
       EVP_PKEY_new_raw_private_key(EVP_PKEY_ED25519, nullptr,
                                    reinterpret_cast<const unsigned char*>(private_key.data()), private_key.size()),
       EVP_PKEY_free);
-  const auto certificate = key ? envelope_for(key.get()) : Envelope(nullptr, X509_free);
+  const auto certificate = key ? envelope_for(key.get()) : OwnedX509(nullptr, X509_free);
   const auto fingerprint = fingerprint_of(certificate.get());
   Identity identity;
   identity.context_.reset(SSL_CTX_new(TLS_method()), SSL_CTX_free);

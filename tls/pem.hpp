@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-// Helpers that read PEM text, for use in tls/ only.
+// Owners of OpenSSL's objects, and helpers that read them from PEM text. For use in tls/ only.
 namespace towline::tls {
 
 using OwnedX509 = std::unique_ptr<X509, decltype(&X509_free)>;

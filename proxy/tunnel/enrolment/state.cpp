@@ -3,9 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "proxy/base/encoding.hpp"
+#include "proxy/base/json.hpp"
 #include "proxy/os/guarded_path.hpp"
 #include "proxy/os/private_file.hpp"
 #include "tls/identity.hpp"
@@ -14,7 +14,6 @@ namespace towline::tunnel {
 namespace {
 
 namespace fs = std::filesystem;
-using Json = nlohmann::json;
 
 constexpr int kFormat = 1;
 // A registry with agents of several clusters. A program that knows only format 1 would send clients to all of them.
@@ -27,23 +26,19 @@ struct CorruptState : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-template <class T>
-T must(const std::optional<T>& value) {
+// The value of an optional or a Result.
+template <class Maybe>
+auto must(const Maybe& value) {
   if (!value) throw CorruptState("a value is wrong");
   return *value;
 }
 
-template <class T>
-T must(const Result<T>& value) {
-  return must(value ? std::optional(*value) : std::nullopt);
-}
-
-std::string bytes_at(const Json& object, const char* key) {
-  return must(tls::from_base64(object.at(key).get<std::string>()));
+std::string to_bytes(const Json& value) {
+  return must(tls::from_base64(value.get<std::string>()));
 }
 
 std::optional<tls::Digest> to_digest(const Json& value) {
-  const auto bytes = must(tls::from_base64(value.get<std::string>()));
+  const auto bytes = to_bytes(value);
   if (bytes.empty()) return std::nullopt;
   tls::Digest digest{};
   if (bytes.size() != digest.size()) throw CorruptState("a digest has the wrong length");
@@ -51,26 +46,22 @@ std::optional<tls::Digest> to_digest(const Json& value) {
   return digest;
 }
 
-std::optional<tls::Digest> digest_at(const Json& object, const char* key) {
-  return to_digest(object.at(key));
-}
-
-std::string text_of(const std::optional<tls::Digest>& digest) {
+std::string digest_text(const std::optional<tls::Digest>& digest) {
   return digest ? tls::to_base64(tls::view(*digest)) : "";
 }
 
 // Returns the file's private key. Any 32 bytes are a valid key, so only the digest stored with it reveals corruption.
 std::string key_of(const Json& file) {
-  auto key = bytes_at(file, "private_key");
-  if (digest_at(file, "private_key_sha256") != tls::sha256(key)) throw CorruptState("its key has changed");
+  auto key = to_bytes(file.at("private_key"));
+  if (to_digest(file.at("private_key_sha256")) != tls::sha256(key)) throw CorruptState("its key has changed");
   return key;
 }
 
 std::string file_text(Json file, const std::string& private_key, int format = kFormat) {
   file["format"] = format;
   file["private_key"] = tls::to_base64(private_key);
-  file["private_key_sha256"] = text_of(tls::sha256(private_key));
-  return file.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  file["private_key_sha256"] = digest_text(tls::sha256(private_key));
+  return json_text(file, 2) + "\n";
 }
 
 template <class T>
@@ -106,9 +97,9 @@ AgentRegistry to_registry(const Json& file) {
   for (const auto& key : file.value("revoked", Json::array())) registry.revoked.push_back(must(to_digest(key)));
   for (const auto& agent : file.at("agents").get_ref<const Json::array_t&>()) {
     registry.members.push_back({.name = must(config::parse_agent_name(agent.at("name").get<std::string>())),
-                                .key = digest_at(agent, "key"),
-                                .used = digest_at(agent, "used"),
-                                .invitation = digest_at(agent, "invitation"),
+                                .key = to_digest(agent.at("key")),
+                                .used = to_digest(agent.at("used")),
+                                .invitation = to_digest(agent.at("invitation")),
                                 .expires = agent.at("expires").get<std::int64_t>(),
                                 .same_cluster = agent.value("same_cluster", true),
                                 .joins_cluster = agent.value("joins_cluster", false)});
@@ -116,18 +107,18 @@ AgentRegistry to_registry(const Json& file) {
   return registry;
 }
 
-std::string text_of(const AgentRegistry& registry) {
+std::string registry_text(const AgentRegistry& registry) {
   auto agents = Json::array();
   for (const auto& member : registry.members) {
     agents.push_back({{"name", member.name},
-                      {"key", text_of(member.key)},
-                      {"used", text_of(member.used)},
-                      {"invitation", text_of(member.invitation)},
+                      {"key", digest_text(member.key)},
+                      {"used", digest_text(member.used)},
+                      {"invitation", digest_text(member.invitation)},
                       {"expires", member.expires}});
     if (!member.same_cluster) agents.back().update({{"same_cluster", false}, {"joins_cluster", member.joins_cluster}});
   }
   auto revoked = Json::array();
-  for (const auto& key : registry.revoked) revoked.push_back(text_of(key));
+  for (const auto& key : registry.revoked) revoked.push_back(digest_text(key));
   return file_text({{"agents", agents}, {"revoked", revoked}, {"last_of_cluster", registry.last_of_cluster}},
                    registry.private_key,
                    std::ranges::all_of(registry.members, &AgentRecord::same_cluster) ? kFormat : kFormatWithClusters);
@@ -135,15 +126,14 @@ std::string text_of(const AgentRegistry& registry) {
 
 Enrolment to_enrolment(const Json& file) {
   std::vector<std::string> previous_keys;
-  for (const auto& key : file.value("previous_keys", Json::array()))
-    previous_keys.push_back(must(tls::from_base64(key.get<std::string>())));
+  for (const auto& key : file.value("previous_keys", Json::array())) previous_keys.push_back(to_bytes(key));
   return {.name = must(config::parse_agent_name(file.at("name").get<std::string>())),
           .address = must(config::parse_gateway_address(file.at("address").get<std::string>())),
-          .gateway = must(digest_at(file, "gateway")),
+          .gateway = must(to_digest(file.at("gateway"))),
           .private_key = key_of(file),
           .previous_keys = std::move(previous_keys),
-          .secret = bytes_at(file, "secret"),
-          .used = digest_at(file, "used"),
+          .secret = to_bytes(file.at("secret")),
+          .used = to_digest(file.at("used")),
           .token_file = file.at("token_file").get<std::string>(),
           .token_serial = file.at("token_serial").get<std::uint64_t>(),
           .moved = file.value("moved", false)};
@@ -173,7 +163,7 @@ Result<AgentRegistry> change_registry(const fs::path& directory, const std::func
   auto registry = before->value_or(
       AgentRegistry{.private_key = tls::Identity::generate(), .members = {}, .revoked = {}, .last_of_cluster = ""});
   change(registry);
-  const auto written = registry == *before ? Result<void>() : (*held)->replace(kRegistryFile, text_of(registry));
+  const auto written = registry == *before ? Result<void>() : (*held)->replace(kRegistryFile, registry_text(registry));
   if (!written) return std::unexpected(written.error());
   return registry;
 }
@@ -226,10 +216,10 @@ Result<void> write_enrolment(const fs::path& directory, const Enrolment& enrolme
   for (const auto& key : enrolment.previous_keys) previous_keys.push_back(tls::to_base64(key));
   return (*held)->replace(enrolment.file_name(), file_text({{"name", enrolment.name},
                                                             {"address", enrolment.address.text()},
-                                                            {"gateway", text_of(enrolment.gateway)},
+                                                            {"gateway", digest_text(enrolment.gateway)},
                                                             {"previous_keys", previous_keys},
                                                             {"secret", tls::to_base64(enrolment.secret)},
-                                                            {"used", text_of(enrolment.used)},
+                                                            {"used", digest_text(enrolment.used)},
                                                             {"token_file", enrolment.token_file},
                                                             {"token_serial", enrolment.token_serial},
                                                             {"moved", enrolment.moved}},
