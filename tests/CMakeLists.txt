@@ -1,6 +1,6 @@
 towline_sources(unit_sources ${CMAKE_CURRENT_SOURCE_DIR}/unit)
 add_executable(unit-tests unit_main.cpp ${unit_sources})
-target_link_libraries(unit-tests PRIVATE towline_server towline_cluster doctest::doctest)
+target_link_libraries(unit-tests PRIVATE towline_server towline_doctor doctest::doctest)
 target_compile_definitions(unit-tests PRIVATE TOWLINE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_compile_options(unit-tests PRIVATE -O1)  # builds much faster
 
@@ -9,7 +9,7 @@ configure_file(.clang-tidy .clang-tidy COPYONLY)  # for the unified source
 # For the linter. scripts/fuzz builds them, with clang.
 file(GLOB fuzzers fuzz/*.cpp)
 add_library(fuzzers OBJECT ${fuzzers})
-target_link_libraries(fuzzers PRIVATE towline_server towline_cluster doctest::doctest)
+target_link_libraries(fuzzers PRIVATE towline_server towline_doctor doctest::doctest)
 
 add_custom_target(test-programs DEPENDS towline unit-tests)
 

@@ -5,8 +5,8 @@
 #include "proxy/cli/report.hpp"
 #include "proxy/cli/rewrite.hpp"
 #include "proxy/cli/supervisor.hpp"
-#include "proxy/cluster/ipvs.hpp"
-#include "proxy/cluster/juju_command.hpp"
+#include "proxy/cluster/distributions/juju.hpp"
+#include "proxy/cluster/doctor/ipvs.hpp"
 #include "proxy/cluster/ports.hpp"
 
 namespace towline::cli {

@@ -4,7 +4,7 @@
 
 #include "proxy/admin/instances.hpp"
 #include "proxy/base/text.hpp"
-#include "proxy/cluster/probe.hpp"
+#include "proxy/cluster/doctor/probe.hpp"
 #include "proxy/net/network.hpp"
 
 namespace towline::cli {

@@ -1,4 +1,4 @@
-#include "proxy/cluster/doctor.hpp"
+#include "proxy/cluster/doctor/doctor.hpp"
 
 #include <algorithm>
 

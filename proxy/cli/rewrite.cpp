@@ -6,7 +6,7 @@
 #include "proxy/base/text_file.hpp"
 #include "proxy/cli/load_config.hpp"
 #include "proxy/cli/report.hpp"
-#include "proxy/cluster/join_token.hpp"
+#include "proxy/cluster/rewrite/join_token.hpp"
 #include "proxy/discovery/wsl_platform.hpp"
 #include "proxy/net/network.hpp"
 #include "proxy/os/process.hpp"

@@ -2,7 +2,7 @@
 
 #include "proxy/base/encoding.hpp"
 #include "proxy/cli/command.hpp"
-#include "proxy/cluster/rewrite.hpp"
+#include "proxy/cluster/rewrite/rewrite.hpp"
 
 namespace towline::cli {
 

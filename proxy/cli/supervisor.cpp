@@ -5,7 +5,7 @@
 
 #include "proxy/base/text.hpp"
 #include "proxy/cli/report.hpp"
-#include "proxy/cluster/probe.hpp"
+#include "proxy/cluster/doctor/probe.hpp"
 #include "proxy/net/network.hpp"
 
 namespace towline::cli {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "proxy/cli/serve.hpp"
-#include "proxy/cluster/doctor.hpp"
+#include "proxy/cluster/doctor/doctor.hpp"
 #include "proxy/event/program.hpp"
 #include "proxy/event/timer.hpp"
 #include "proxy/event/work.hpp"

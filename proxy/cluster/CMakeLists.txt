@@ -1,1 +1,1 @@
-towline_layer(cluster PUBLIC towline_kube PRIVATE ZLIB::ZLIB)
+towline_layer(cluster PUBLIC towline_kube)

@@ -1,6 +1,6 @@
 #include <cstdlib>
 
-#include "proxy/cluster/yaml_edit.hpp"
+#include "proxy/cluster/rewrite/yaml_edit.hpp"
 
 // An edit is either refused, or gives YAML that has the new value, or lacks the removed one.
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {  // NOLINT(*-naming)

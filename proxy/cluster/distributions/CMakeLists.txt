@@ -1,0 +1,1 @@
+towline_layer(distributions PUBLIC towline_rewrite)

@@ -1,0 +1,107 @@
+// Rewrite plans for a Talos node's configuration and for a talosconfig.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+
+#include "proxy/cluster/rewrite/rewrite_plan.hpp"
+
+namespace towline::cluster {
+namespace {
+
+// From Talos 1.14, documents of these kinds replace keys of the main document. Talos refuses a file that has both
+// forms.
+constexpr const char* kClusterDocument = "KubeClusterConfig";
+constexpr const char* kApiDocument = "KubeAPIServerConfig";
+
+// Returns the old host, or "" if the file had none.
+std::expected<std::string, RewriteError> move_endpoint(RewritePlan& plan, const Path& endpoint) {
+  const auto& address = plan.request.address;
+  std::expected<std::string, RewriteError> old;
+  if (plan.at(endpoint).text.empty()) {
+    plan.set(endpoint, "https://" + host_and_port(address.host, address.port.value_or(kApiPort)));
+  } else {
+    old = plan.move_url(endpoint, address.port);
+  }
+  if (!old || plan.edits.empty()) return old;
+  plan.warn("the endpoint is also the issuer of service account tokens",
+            "That is no matter for a new cluster. On one that runs, restart the pods once this is applied.");
+  return old;
+}
+
+}  // namespace
+
+bool is_talos_document(const yaml::Node& root) {
+  const auto& kind = root["kind"].text;
+  if (root["apiVersion"].text == "v1alpha1") return kind == kClusterDocument || kind == kApiDocument;
+  // A patch may leave the version out.
+  return kind.empty() &&
+         (root["version"].text == "v1alpha1" ? !root["machine"].children.empty() || !root["cluster"].children.empty()
+                                             : !root["cluster"]["controlPlane"]["endpoint"].text.empty() ||
+                                                   !root["machine"]["certSANs"].items().empty());
+}
+
+Planned plan_talos(RewritePlan& plan) {
+  std::map<std::string, std::size_t> kinds;  // the main document's kind is ""
+  for (std::size_t i = 0; i < plan.documents.size(); ++i) {
+    if (is_talos_document(*plan.documents[i]) && !kinds.emplace((*plan.documents[i])["kind"].text, i).second)
+      return plan.refuse("it is ambiguous: it configures several Talos nodes", "Put them in files of their own.");
+  }
+  // Chooses the document that has a setting, and returns the path to the setting's parent.
+  const auto home_of = [&](const char* kind, const Path& in_main) -> std::optional<Path> {
+    const auto found = kinds.contains(kind) ? kinds.find(kind) : kinds.find("");
+    if (found == kinds.end()) return std::nullopt;
+    plan.document = found->second;
+    return found->first.empty() ? in_main : Path();
+  };
+  const auto& address = plan.request.address;
+  std::string old_host;
+  if (const auto cluster = home_of(kClusterDocument, {"cluster", "controlPlane"})) {
+    const auto old = move_endpoint(plan, *cluster / "endpoint");
+    if (!old) return std::unexpected(old.error());
+    old_host = *old;
+  }
+  if (home_of("", {})) {
+    const auto& type = plan.at({"machine", "type"}).text;
+    if (type == "worker" || type == "join") return {};
+    if (type.empty())
+      plan.warn("it has no machine.type, so it is taken for a control plane node's",
+                "For a worker, keep only the endpoint.");
+    plan.add({"machine", "certSANs"}, address.host);
+  } else {
+    plan.warn("the node's main document is not in this file",
+              fmt::format("On a control plane node, add {} to its machine.certSANs.", address.host));
+  }
+  if (const auto api = home_of(kApiDocument, {"cluster", "apiServer"})) {
+    plan.advertise(*api / "extraArgs" / "advertise-address");
+    plan.keep_certified(old_host, *api / (api->empty() ? "certExtraSANs" : "certSANs"));
+  }
+  plan.warn_unless_port_is(kApiPort);
+  return {};
+}
+
+Planned plan_talosconfig(RewritePlan& plan) {
+  const auto& name = plan.request.context.empty() ? plan.at({"context"}).text : plan.request.context;
+  if (plan.at({"contexts", name}).children.empty())
+    return plan.none_chosen("context", name, plan.at({"contexts"}).keys());
+  const Path endpoints{"contexts", name, "endpoints"};
+  const auto& address = plan.request.address;
+  const auto first = HostPortText::parse(plan.at(endpoints / std::size_t{0}).text);
+  if (first.host.contains('/') || first.port.contains('/'))
+    return plan.refuse("its endpoint is a URL, as Omni's are, and not a node's address",
+                       "Point that name at the relay, in DNS or in the hosts file.");
+  const bool own_port = address.port && address.port != kApiPort;
+  const auto endpoint =
+      HostPortText{.host = address.host, .port = own_port ? std::to_string(*address.port) : first.port}.text();
+  // Replace a single endpoint, but keep several: they are other nodes, which talosctl uses in turn.
+  if (plan.at(endpoints).items().size() == 1) {
+    plan.set(endpoints / std::size_t{0}, endpoint);
+  } else {
+    plan.add(endpoints, endpoint, Edit::Kind::prepend);
+  }
+  plan.warn(fmt::format("talosctl verifies {}, and this file cannot name another server", address.host),
+            "So machine.certSANs must have it. Rewrite the control plane node's configuration too, and apply that.");
+  return {};
+}
+
+}  // namespace towline::cluster

@@ -1,0 +1,1 @@
+towline_layer(doctor PUBLIC towline_distributions)

@@ -1,0 +1,143 @@
+#include "proxy/cluster/doctor/report.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <ranges>
+#include <utility>
+
+#include "proxy/base/json.hpp"
+#include "proxy/base/text.hpp"
+
+namespace towline::cluster {
+namespace {
+
+using Verdict = UseState::Verdict;
+
+constexpr std::array kUseNames{"kubectl", "join", "logs", "juju", "talosctl", "pods"};
+constexpr std::array kUseTitles{"kubectl", "joining nodes", "logs and exec", "juju", "talosctl", "pod to pod"};
+constexpr std::array kVerdictNames{"works", "fails", "not checked", "not possible"};
+
+template <class Names, class Enum>
+std::string name_in(const Names& names, Enum value) {
+  return names.at(static_cast<std::size_t>(value));
+}
+
+std::string uses_text(const std::map<Use, UseState>& uses) {
+  std::string text;
+  for (const auto& [use, state] : uses) {
+    text += fmt::format("{:<14} {}{}{}\n", name_in(kUseTitles, use), name_in(kVerdictNames, state.verdict),
+                        state.detail.empty() ? "" : ": ", printable(state.detail));
+  }
+  return text.empty() ? text : text + "\n";
+}
+
+std::vector<std::string> titles_of(const std::map<Use, UseState>& uses, Verdict verdict) {
+  std::vector<std::string> titles;
+  for (const auto& [use, state] : uses) {
+    if (state.verdict == verdict) titles.push_back(name_in(kUseTitles, use));
+  }
+  return titles;
+}
+
+UseState unseen(Use use) {
+  return {
+      .verdict = Verdict::not_checked,
+      .detail = use == Use::pods ? "that needs --kubeconfig, and two nodes with a known CNI" : "no port of it answers"};
+}
+
+std::vector<std::string> fix_lines(const Check& check) {
+  std::vector<std::string> lines;
+  for (const auto line : std::views::split(check.fix, '\n')) lines.push_back(printable({line.begin(), line.end()}));
+  return lines;
+}
+
+}  // namespace
+
+Result<Use> parse_use(std::string_view text) {
+  const std::vector<std::string> names(kUseNames.begin(), kUseNames.end());
+  const auto found = std::ranges::find(names, lower(trim(text)));
+  if (found != names.end()) return static_cast<Use>(found - names.begin());
+  return problem(fmt::format("{} is not known", quote(text)),
+                 fmt::format("{}Choose from {}.", suggestion(text, names), join(names)));
+}
+
+void Report::conclude(const Uses& wanted) {
+  for (auto& check : checks) {
+    if (check.status != Check::Status::failed) continue;
+    bool matters = check.affects.empty();
+    for (const auto use : check.affects) {
+      auto& state = uses[use];
+      if (state.verdict == Verdict::not_possible) continue;
+      matters = matters || wanted.empty() || wanted.contains(use);
+      if (std::exchange(state.verdict, Verdict::fails) != Verdict::fails) state.detail = "see " + check.name;
+      if (!state.detail.ends_with(check.name)) state.detail += ", " + check.name;
+    }
+    if (!matters)
+      check = {.status = Check::Status::note,
+               .name = check.name,
+               .detail = check.detail,
+               .fix = "",
+               .affects = check.affects};
+  }
+  for (const auto use : wanted) {
+    const auto state = uses.contains(use) ? uses.at(use) : unseen(use);
+    if (state.verdict == Verdict::works || state.verdict == Verdict::fails) continue;
+    checks.push_back({.status = Check::Status::failed,
+                      .name = "--for " + name_in(kUseNames, use),
+                      .detail = fmt::format("{}: {}", name_in(kVerdictNames, state.verdict), state.detail),
+                      .fix = "",
+                      .affects = {use}});
+  }
+}
+
+bool Report::ok() const {
+  return std::ranges::count(checks, Check::Status::failed, &Check::status) == 0;
+}
+
+std::string Report::text() const {
+  static constexpr std::array kLabels{"ok", "note", "FAIL"};
+  std::string out;
+  for (const auto& check : checks) {
+    out += fmt::format("{:<5} {}: {}\n", name_in(kLabels, check.status), check.name, printable(check.detail));
+    for (const auto& line : fix_lines(check)) out += fmt::format("        {}\n", line);
+  }
+  out += "\n" + uses_text(uses);
+  const auto failures = std::ranges::count(checks, Check::Status::failed, &Check::status);
+  const auto failing = join(titles_of(uses, Verdict::fails));
+  if (failures == 0) {
+    return fmt::format("{}{} works from here{}. Not checked: {}.\n", out, address,
+                       failing.empty() ? "" : ", except for " + failing, join(not_checked, "; "));
+  }
+  out += fmt::format("{} {} failed for {}.\n", failures, failures == 1 ? "check" : "checks", address);
+  const auto kubectl = uses.find(Use::kubectl);
+  if (kubectl == uses.end() || kubectl->second.verdict != Verdict::works || failing.empty()) return out;
+  return fmt::format(
+      "{}kubectl works{}: the failures matter only for {}.\nIf you need no more than kubectl, give --for kubectl.\n",
+      out, kubectl->second.detail.empty() ? " as it is" : " without a change to the cluster", failing);
+}
+
+std::string Report::json() const {
+  static constexpr std::array kStatuses{"ok", "note", "failed"};
+  auto list = Json::array();
+  for (const auto& check : checks) {
+    auto affects = Json::array();
+    for (const auto use : check.affects) affects.push_back(name_in(kUseNames, use));
+    list.push_back({{"name", check.name},
+                    {"status", name_in(kStatuses, check.status)},
+                    {"affects", affects},
+                    {"detail", printable(check.detail)},
+                    {"fix", join(fix_lines(check), "\n")}});
+  }
+  auto states = Json::object();
+  for (const auto& [use, state] : uses) {
+    states[name_in(kUseNames, use)] = {{"verdict", name_in(kVerdictNames, state.verdict)},
+                                       {"detail", printable(state.detail)}};
+  }
+  const Json whole{{"address", address}, {"ok", ok()},     {"distribution", distribution},
+                   {"checks", list},     {"uses", states}, {"not_checked", not_checked}};
+  return json_text(whole, 2) + "\n";
+}
+
+}  // namespace towline::cluster

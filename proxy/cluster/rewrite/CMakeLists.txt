@@ -1,0 +1,1 @@
+towline_layer(rewrite PUBLIC towline_cluster PRIVATE ZLIB::ZLIB)
