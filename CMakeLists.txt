@@ -5,6 +5,7 @@ option(TOWLINE_TESTS "Define the test programs (target: test-programs)" ON)
 option(TOWLINE_UNIFIED "Compile each folder as one unit, which is faster from scratch" ON)
 option(TOWLINE_MERGED "Compile all folders as three units, which is faster still, and takes 2.5 GB for each" OFF)
 option(TOWLINE_WERROR "Make warnings errors, as CI does" OFF)
+option(TOWLINE_ASSERTIONS "Keep the assertions of thread and state, which a release build leaves out" OFF)
 option(TOWLINE_HARDEN "Build with the flags of scripts/cmake/hardening.cmake; turn it off only to measure their cost" ON)
 option(TOWLINE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(TOWLINE_SANITIZE_THREADS "Build with ThreadSanitizer" OFF)
@@ -19,6 +20,9 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
+if(TOWLINE_ASSERTIONS)
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-UNDEBUG>)
+endif()
 if(TOWLINE_SANITIZE)
   # The vptr check needs a free descriptor, so it condemns sound objects in the tests that use them all up.
   add_compile_options(-fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all

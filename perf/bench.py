@@ -117,7 +117,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--loads", nargs="+", choices=suite.loads)
     parser.add_argument("--network", default=suite.networks[0], choices=suite.networks, help="veth has MTU 1500")
     parser.add_argument("--unprivileged", action="store_true", help="as root, run everything as nobody")
-    parser.add_argument("--out", type=Path, metavar="DIR", help="for the JSON and the SVG (default: build/perf)")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="for the JSON and the SVG (default: build-perf/perf)")
     options = parser.parse_args()
     if os.getuid() != 0 and (options.network != "loopback" or options.unprivileged):
         parser.error("this run needs root, to make a network namespace or to change its user")

@@ -4,6 +4,7 @@
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 SCRIPT=$(realpath "$0")
 BUILD=${TOWLINE_BUILD:-$ROOT/build}
+PERF_BUILD=$BUILD-perf
 CACHE=${TOWLINE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/towline}
 # The distribution's own, since that is the one that sees the distribution's packages.
 PYTHON=/usr/bin/python3
@@ -101,4 +102,14 @@ build() {
   install_build_packages
   configure "$directory" "$@"
   cmake --build "$directory" --target "$target" --parallel "$(nproc)" >&2
+}
+
+# build_checked TARGET: with assertions, in $BUILD.
+build_checked() {
+  build "$BUILD" "$1" -DTOWLINE_ASSERTIONS=ON
+}
+
+# build_measured TARGET: as a release, in $PERF_BUILD.
+build_measured() {
+  build "$PERF_BUILD" "$1" -DTOWLINE_ASSERTIONS=OFF
 }

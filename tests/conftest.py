@@ -7,6 +7,7 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
+from support import needs  # noqa: E402
 from support.echo import Echo  # noqa: E402
 from support.https import Https  # noqa: E402
 from support.network import Network  # noqa: E402
@@ -27,6 +28,17 @@ def pytest_generate_tests(metafunc):
         tunnels = ["tunnel"] if WINDOWS else ["tunnel", "bare tunnel"]
         metafunc.parametrize("pump", ([] if WINDOWS else ["splice"]) + ["copy"] +
                              (tunnels if marked("tunnelled") and not marked("direct") else []))
+
+
+def pytest_itemcollected(item):
+    folder = item.path.relative_to(Path(__file__).parent).parts[0]
+    if folder not in ("e2e", "compatibility") or {"root", "released"} & set(item.fixturenames):
+        item.add_marker(pytest.mark.extended)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    needs.extended = item.get_closest_marker("extended") is not None
 
 
 def pytest_collection_modifyitems(items):
@@ -149,7 +161,12 @@ def stream(relay_to, server):
 
 
 @pytest.fixture
-def own_network(cleanup):
+def root():
+    needs.need_root()
+
+
+@pytest.fixture
+def own_network(root, cleanup):
     """Moves the test into a network of its own, where any address and port is free and nothing leads out.
 
     A test that counts a process's system calls or free descriptors needs it too: commands such as `towline status`,
@@ -163,6 +180,6 @@ def own_network(cleanup):
 def released():
     path = Path(os.environ.get("CACHE", "/nonexistent")) / "released/0.2.0/towline"
     if not path.exists():
-        pytest.skip("needs release 0.2.0, which scripts/test builds where the git history has it")
+        pytest.skip("needs release 0.2.0, which `scripts/test --all` builds where the git history has it")
     assert run("--version", program=[path]).stdout == "towline 0.2.0\n"
     return [path]

@@ -5,6 +5,9 @@ import shutil
 
 import pytest
 
+# Whether the running test has the marker `extended`. conftest.py sets it.
+extended = False
+
 
 def need(met, reason):
     if met:
@@ -15,6 +18,7 @@ def need(met, reason):
 
 
 def need_root():
+    assert extended, "a test that needs root must have the fixture `root`, which keeps it out of the quick run"
     need(os.geteuid() == 0, "needs root")
 
 

@@ -9,7 +9,6 @@ import textwrap
 
 import pytest
 import yaml
-from support.needs import need_root
 from support.rewrite import ADDR, K0S, K0SCTL, piped, rewritten
 from support.towline import native, run
 
@@ -178,8 +177,7 @@ def test_in_place_keeps_the_encoding_and_a_backup(tmp_path, encoding, mark):
 
 
 @pytest.mark.linux
-def test_in_place_keeps_owner_mode_link_and_every_backup(tmp_path):
-    need_root()
+def test_in_place_keeps_owner_mode_link_and_every_backup(root, tmp_path):
     real, link = tmp_path / "real", tmp_path / "link"
     real.write_text(KUBECONFIG)
     real.chmod(0o640)

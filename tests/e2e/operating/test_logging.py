@@ -6,7 +6,6 @@ import re
 import subprocess
 
 import pytest
-from support.needs import need_root
 from support.towline import run
 from support.sockets import assert_round_trip, background, read_to_end, wait_for
 
@@ -102,8 +101,7 @@ def test_a_useless_stderr_stops_neither_traffic_nor_the_exit(forward, server, cl
 
 @pytest.mark.linux
 @pytest.mark.parametrize("to_file", [True, False], ids=["--log-file", "stderr"])
-def test_a_full_disk_tears_no_line_and_the_losses_are_counted(forward, server, cleanup, tmp_path, to_file):
-    need_root()
+def test_a_full_disk_tears_no_line_and_the_losses_are_counted(root, forward, server, cleanup, tmp_path, to_file):
     disk, listener = tmp_path / "disk", server().listen()
     disk.mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64k", "tmpfs", disk], check=True)

@@ -11,7 +11,6 @@ import threading
 
 import pytest
 from support.echo import echoes, greeting
-from support.needs import need_root
 from support.managed_relay import fresh_name, status
 from support.towline import BINARY, COMMAND, WINDOWS, run
 from support.sockets import MIB, PATIENCE, background, random_bytes, transfer, wait_for
@@ -136,7 +135,6 @@ def test_one_is_found_and_several_are_listed(own_network, forward, server):
 
 @pytest.mark.linux
 def test_only_the_owner_and_root_are_answered(own_network, forward, server):
-    need_root()
     relay = forward(server())
     address = "\0" + own_network.run("grep", "-om1", "towline/.*", "/proc/self/net/unix", capture_output=True).stdout
     with socket.socket(socket.AF_UNIX) as stranger:

@@ -4,7 +4,6 @@ import json
 import os
 
 import pytest
-from support.needs import need_root
 from support.pki import kubeconfig
 from support.rewrite import K0S
 from support.towline import run
@@ -25,8 +24,7 @@ def secret(tmp_path):
 
 
 @pytest.fixture
-def theirs(tmp_path):
-    need_root()
+def theirs(root, tmp_path):
     (tmp_path / "theirs").mkdir()
     os.chown(tmp_path / "theirs", USER, USER)
     return tmp_path / "theirs"

@@ -11,7 +11,7 @@ import socket
 import subprocess
 
 import pytest
-from support.needs import need_programs, need_root
+from support.needs import need_programs
 from support.towline import BINARY, run
 from support.sockets import PATIENCE, connect
 
@@ -33,7 +33,6 @@ exec "$@"
 
 class SystemdFixture:
     def __init__(self, root):
-        need_root()
         need_programs("unshare", "mount", "systemctl", "systemd-analyze")
         self.root = root
         for directory in ("etc", "usr/local", "var/lib", "temp/etc", "temp/usr/local", "run/systemd/system", "bin"):
@@ -68,7 +67,7 @@ class SystemdFixture:
 
 
 @pytest.fixture
-def machine(tmp_path):
+def machine(root, tmp_path):
     return SystemdFixture(tmp_path / "machine")
 
 

@@ -6,7 +6,7 @@ import os
 
 import pytest
 from support.kube_api import CLOSE, PING, PODS, PONG, SERVICE, KubeApi
-from support.needs import need_programs, need_root
+from support.needs import need_programs
 from support.pki import Identity, kubeconfig
 from support.towline import native, run
 from support.upgrades import refusal, upgrade
@@ -213,8 +213,7 @@ def test_a_plug_in_is_asked_again_after_a_401(api, relay, tmp_path):
 
 
 @pytest.mark.linux
-def test_in_a_pod_it_uses_the_service_account_and_dials_directly(https, ca, cleanup, relay, server, tmp_path):
-    need_root()
+def test_in_a_pod_it_uses_the_service_account_and_dials_directly(root, https, ca, cleanup, relay, server, tmp_path):
     need_programs("unshare", "mount")
     host, pod = fresh_address(), server().listen()
     api = KubeApi(https(ca.issue("api", "CN=api", host), host=host), cleanup)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from support import towline
-from support.needs import need, need_programs, need_root
+from support.needs import need, need_programs
 from support.sandbox import without_splice
 from support.sockets import (MIB, PATIENCE, assert_round_trip, background, fill, is_dialled, random_bytes, read_exactly,
                              read_to_end, reset, same, transfer, wait_for)
@@ -76,8 +76,7 @@ def test_stalled_streams_that_hold_every_pipe_leave_the_others_to_be_copied(forw
 
 
 @pytest.mark.linux
-def test_an_unprivileged_user_with_no_pipe_quota_left_is_copied_for(forward, server, cleanup, monkeypatch):
-    need_root()
+def test_an_unprivileged_user_with_no_pipe_quota_left_is_copied_for(root, forward, server, cleanup, monkeypatch):
     need_programs("setpriv")
     with open("/proc/sys/fs/pipe-user-pages-soft") as quota:
         need(int(quota.read()) > 0, "needs a pipe quota")

@@ -390,7 +390,7 @@ def test_vxlan_shares_a_few_sockets_drops_replies_and_finishes_checksums(path_to
 
 @pytest.mark.linux
 @pytest.mark.parametrize("through", ["relay", "tunnel"])
-def test_dig_gets_answers_at_each_address_of_the_host(through, tmp_path, cleanup, start):
+def test_dig_gets_answers_at_each_address_of_the_host(root, through, tmp_path, cleanup, start):
     need_programs("dig", "dnsmasq")
     lab, second, ports = Networks(cleanup), "192.168.77.11", "-p53,53/udp"
     lab.host.ip(f"addr add {second}/24 dev lan")

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from support.scripted_peer import secret_of
-from support.needs import need_programs, need_root
+from support.needs import need_programs
 from support.towline import BINARY, WINDOWS, native, run
 from support.sockets import assert_round_trip, read_to_end, wait_for
 
@@ -238,8 +238,7 @@ def test_a_file_that_receives_a_token_is_private(tmp_path):
 
 
 @pytest.mark.linux
-def test_state_is_private_by_default_and_root_keeps_its_owner(gateway, tmp_path):
-    need_root()
+def test_state_is_private_by_default_and_root_keeps_its_owner(root, gateway, tmp_path):
     environment = {"HOME": str(tmp_path / "home")}
     assert run("invite", "a", "--address", "127.0.0.1", env=environment, umask=0).returncode == 0
     state = tmp_path / "home/.local/state/towline"
