@@ -19,6 +19,7 @@ from processes import ProcessGroup, running, wait_for
 from reader_scenarios import fill, read, use_small_buffers
 from testbed import BACKEND, DEAF, ECHO, FRONT, HELLO, PATIENCE, Outcome, Testbed, exchange, ping
 
+AGE = 6  # by then, what a relay does once for each new stream is over
 SETTLE = 0.5
 PAUSE = 0.001
 FORK = multiprocessing.get_context("fork")
@@ -66,7 +67,7 @@ def command(bed: Testbed, word: str, relay: ProcessGroup) -> None:
 
 def measure(bed: Testbed, streams: int, action: Callable[[], None]) -> Outcome:
     clients = bed.open_streams(streams)
-    time.sleep(1.5)  # so that what a relay does once for each new stream is over
+    time.sleep(AGE)
     return {**felt_during(action, clients[-1]), "lost": exchange(clients, b"!")["lost"]}
 
 
@@ -141,7 +142,7 @@ def listing(bed: Testbed, streams: int = 10_000) -> Outcome:
     bed.backend()
     gateway, _ = bed.tunnel(agents=2)
     clients = bed.open_streams(streams)
-    time.sleep(1.5)
+    time.sleep(AGE)
     quiet = felt_during(lambda: None, clients[-1])
     return {**felt_during(lambda: command(bed, "streams", gateway), clients[-1]),
             "ms, open stream, without it": quiet["ms, open stream"], "streams": streams}

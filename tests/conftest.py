@@ -12,6 +12,7 @@ from support.echo import Echo  # noqa: E402
 from support.https import Https  # noqa: E402
 from support.network import Network  # noqa: E402
 from support.managed_relay import ManagedRelay  # noqa: E402
+from support.timers import pytest_runtest_protocol  # noqa: E402, F401
 from support.towline import WINDOWS, Towline, run  # noqa: E402
 from support.tunnel import Gateway, Tunnel  # noqa: E402
 from support.udp import Udp  # noqa: E402

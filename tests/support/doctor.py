@@ -2,6 +2,7 @@
 
 import json
 
+from support.timers import before_timer
 from support.towline import run
 
 READY = {"/readyz": (200, "ok")}
@@ -13,7 +14,8 @@ ENDPOINTS = "/api/v1/namespaces/default/endpoints/kubernetes"
 
 def doctor(*args, **options):
     """The report, and what failed by name."""
-    result = run("doctor", *args, "--json", **options)
+    with before_timer(1):  # the shortest of its limits, for a server's version
+        result = run("doctor", *args, "--json", **options)
     report = json.loads(result.stdout)
     failed = {check["name"]: f"{check['detail']}\n{check['fix']}"
               for check in report["checks"] if check["status"] == "failed"}

@@ -1,5 +1,6 @@
 """Sockets for tests: servers to relay to, and ways to see how a stream ended."""
 
+import contextlib
 import fcntl
 import functools
 import random
@@ -11,6 +12,7 @@ import termios
 import threading
 import time
 from concurrent.futures import Future
+from pathlib import Path
 
 PATIENCE = 30
 MIB = 1 << 20
@@ -107,18 +109,33 @@ def send_and_end(sock, data):
     sock.shutdown(socket.SHUT_WR)
 
 
+def _a_child_is_runnable():
+    def of_each_thread(process, name):
+        with contextlib.suppress(OSError):
+            for thread in Path(f"/proc/{process}/task").iterdir():
+                with contextlib.suppress(OSError):
+                    yield (thread / name).read_text()
+
+    children = " ".join(of_each_thread("self", "children")).split()
+    return any("\nState:\tR" in status for child in children for status in of_each_thread(child, "status"))
+
+
+def _takes_more(sock):
+    """A relay that has read nothing for a while may only be waiting for a core."""
+    def writable(patience):
+        return bool(select.select([], [sock], [], patience)[1])
+
+    wait_for(lambda: writable(0.3) or not _a_child_is_runnable(), "the relay to read or to sleep")
+    return writable(0)
+
+
 def fill(sock, byte=None):
     """Writes until every buffer on the way is full, and returns what it wrote."""
     block, total = byte * MIB if byte else random_bytes(MIB), 0
-    sock.settimeout(0.3)
-    try:
-        while total < 512 * MIB:
-            total += sock.send(block[total % MIB:])
-        raise AssertionError("the relay took 512 MiB that nobody read")
-    except TimeoutError:
-        return (block * (total // MIB + 1))[:total]
-    finally:
-        sock.settimeout(PATIENCE)
+    while _takes_more(sock):
+        total += sock.send(block[total % MIB:])
+        assert total < 512 * MIB, "the relay took 512 MiB that nobody read"
+    return (block * (total // MIB + 1))[:total]
 
 
 def assert_round_trip(client, server):

@@ -6,6 +6,7 @@ import re
 import subprocess
 
 import pytest
+from support.timers import before_timer
 from support.towline import run
 from support.sockets import assert_round_trip, background, read_to_end, wait_for
 
@@ -80,8 +81,9 @@ def test_a_blocked_stderr_costs_lines_and_stalls_no_traffic(forward, server):
     listener = server().listen()
     relay = forward(listener, wait=False, stderr=subprocess.PIPE)
     churn(relay, listener, 6000)
-    reading = background(relay.process.stderr.read)
-    relay.close()
+    with before_timer(1):  # how long an exit waits for the log
+        reading = background(relay.process.stderr.read)
+        relay.close()
     assert re.search(rb"dropped \d+ log lines", wait_for(reading.result))
 
 

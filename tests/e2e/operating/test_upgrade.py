@@ -13,6 +13,7 @@ from support.resolver import Resolver
 from support.sockets import (MIB, PATIENCE, assert_round_trip, background, client_hello, connect, fill, free_port,
                              fresh_address, is_dialled, random_bytes, read_exactly, read_to_end, reset, same,
                              send_and_end, served_by, transfer, wait_for, wait_until_acknowledged)
+from support.timers import before_timer
 from support.towline import SANITIZED, run
 from support.tunnel import make_busy
 from support.upgrades import Load, ManyEchoes, resident_kib, upgrade
@@ -103,9 +104,10 @@ def test_a_reset_stays_a_reset_behind_the_bytes_before_it(relay_in_role, server)
     assert_round_trip(client, target)
     target.sendall(data := random_bytes(40_000))
     wait_until_acknowledged(target)
-    reset(target)
-    assert upgrade(process)[1] == 0
-    assert same(read_to_end(client), (data, "reset"))
+    with before_timer(5):  # then the reset is passed on without the rest
+        reset(target)
+        assert upgrade(process)[1] == 0
+        assert same(read_to_end(client), (data, "reset"))
 
 
 def test_a_process_that_is_killed_after_an_upgrade_still_resets_its_streams(forward, server):
@@ -222,9 +224,10 @@ def test_a_target_that_fails_its_check_gets_no_client_while_the_next_check_runs(
     sick.accept().close()
     relay.wait_log(f"target {sick.label} does not answer")
     relay.write({**route, "to": [sick.label, other.label]})
-    upgrade(relay)
-    sick.accept(), other.accept()  # their checks, which get no answer yet
-    assert served_by(relay, [sick, other]) == 1
+    with before_timer(2):  # a check's limit
+        upgrade(relay)
+        sick.accept(), other.accept()  # their checks, which get no answer yet
+        assert served_by(relay, [sick, other]) == 1
 
 
 def test_it_applies_what_a_reload_refuses_and_keeps_the_streams_of_what_is_gone(managed, echo):

@@ -7,6 +7,7 @@ import pytest
 from support.sockets import (MIB, PATIENCE, assert_round_trip, background, client_hello, fill, random_bytes,
                              read_exactly, read_to_end, reset, same, transfer, wait_for, wait_until_acknowledged,
                              was_reset)
+from support.timers import before_timer
 
 pytestmark = pytest.mark.tunnelled
 
@@ -36,8 +37,9 @@ def test_a_reset_waits_until_a_slow_reader_has_everything(relay_to, server):
     reply = random_bytes(100_000)
     target.sendall(reply)
     wait_until_acknowledged(target)
-    reset(target)
-    assert same(read_to_end(client), (reply, "reset"))
+    with before_timer(5):  # then the reset is passed on without the rest
+        reset(target)
+        assert same(read_to_end(client), (reply, "reset"))
 
 
 @pytest.mark.linux
@@ -61,9 +63,10 @@ def test_a_reply_reaches_a_client_that_reads_only_after_its_upload(relay_to, ser
     reply = random_bytes(100_000)
     target.sendall(reply)
     wait_until_acknowledged(target)
-    reset(target)
-    upload.result(PATIENCE)
-    assert same(read_to_end(client), (reply, "reset"))
+    with before_timer(5):  # then the reset is passed on without the rest
+        reset(target)
+        upload.result(PATIENCE)
+        assert same(read_to_end(client), (reply, "reset"))
 
 
 @pytest.mark.linux
@@ -156,9 +159,10 @@ def test_a_tls_client_that_has_received_a_byte_gets_the_reset(stream):
 def test_a_hello_that_comes_after_the_fin_is_drained_for_a_bounded_time(relay_to, server):
     relay = relay_to(server(), "--hold", "0s")
     idle = relay.sockets()
-    client = relay.connect()
-    assert read_to_end(client) == (b"", "fin")
-    client.sendall(client_hello())
+    with before_timer(2):  # then the socket is closed
+        client = relay.connect()
+        assert read_to_end(client) == (b"", "fin")
+        client.sendall(client_hello())
     wait_for(lambda: relay.sockets() <= idle, "the relay to close the socket")
     assert not was_reset(client)
 

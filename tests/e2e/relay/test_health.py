@@ -10,6 +10,7 @@ import sys
 import pytest
 from support.pki import Identity
 from support.resolver import Resolver
+from support.timers import before_timer
 from support.towline import ROOT, run
 from support.sockets import PATIENCE, client_hello, connect, fresh_address, wait_for
 
@@ -90,8 +91,10 @@ def test_each_kind_of_check_asks_for_more(start, gateway, https, identity, echo,
         relay.agent("--token", relay.invite(), targets[healthy - 1].label)
         assert relay.wait_log(r"target agent port \d+ answers")
         return
-    relay = start("forward", *(each.label for each in targets), "--bind", fresh_address(), "-p6443", "--health", check)
-    verdicts = [relay.wait_log(f"target {each.label} (answers|does not)")[1] for each in targets]
+    with before_timer(2):  # a check's limit
+        relay = start("forward", *(each.label for each in targets), "--bind", fresh_address(), "-p6443",
+                      "--health", check)
+        verdicts = [relay.wait_log(f"target {each.label} (answers|does not)")[1] for each in targets]
     assert verdicts == ["answers"] * healthy + ["does not"] * (3 - healthy)
 
 

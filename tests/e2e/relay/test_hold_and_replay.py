@@ -6,6 +6,7 @@ import pytest
 from support.managed_relay import fresh_name, status
 from support.sockets import (MIB, assert_round_trip, background, client_hello, is_dialled, random_bytes, read_exactly,
                              read_to_end, reset, same, send_and_end, wait_for)
+from support.timers import before_timer
 
 pytestmark = pytest.mark.tunnelled
 HELLO = client_hello()
@@ -74,9 +75,10 @@ def test_a_hello_is_replayed_when_the_target_hangs_up_in_the_middle_of_it(relay_
     client.sendall(HELLO[:cut])
     first = listener.accept()
     read_exactly(first, cut)
-    first.close()
-    relay.wait_asleep()
-    client.sendall(HELLO[cut:])
+    with before_timer(5):  # the wait for the rest of a hello
+        first.close()
+        relay.wait_asleep()
+        client.sendall(HELLO[cut:])
     assert read_exactly(listener.accept(), len(HELLO)) == HELLO
 
 
@@ -99,9 +101,10 @@ def test_a_hello_goes_to_the_next_target_even_without_a_hold(relay_to, server):
 def test_replays_back_off_and_end_with_the_hold(relay_to, server):
     listener = server().listen()
     relay = relay_to(listener, "--hold", "2s")
-    client = relay.connect()
-    client.sendall(HELLO)
-    dials = []
+    with before_timer(1):  # which leaves half of the hold for the next dial
+        client = relay.connect()
+        client.sendall(HELLO)
+        dials = [listener.accept().close()]
 
     def hang_up_until_given_up():
         if is_dialled(listener):

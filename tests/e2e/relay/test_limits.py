@@ -16,6 +16,7 @@ from support.needs import need, need_programs
 from support.sandbox import without_splice
 from support.sockets import (MIB, PATIENCE, assert_round_trip, background, fill, is_dialled, random_bytes, read_exactly,
                              read_to_end, reset, same, transfer, wait_for)
+from support.timers import before_timer
 from support.udp import exchange
 
 
@@ -199,13 +200,21 @@ def test_the_first_datagrams_are_relayed_when_no_memory_is_left_for_a_batch(own_
 @pytest.mark.tunnelled
 def test_an_idle_timeout_ends_a_quiet_stream_and_spares_a_busy_one(relay_to, server, talks, end):
     listener = server().listen()
-    relay = relay_to(listener, "--idle-timeout", "1s")
-    busy = relay.connect(), listener.accept()
-    client, target = relay.connect(), listener.accept()
-    if talks:
-        assert_round_trip(client, target)
-    wait_for(lambda: assert_round_trip(*busy) or "idle timeout\"" in relay.log, "the timeout")
-    assert read_to_end(client) == (b"", end)
-    assert read_to_end(target) == (b"", "reset")
-    assert int(relay.stream_line()["ms"]) >= 1000
-    assert_round_trip(*busy)
+    relay = relay_to(listener, "--idle-timeout", "2s")
+
+    def timed_out():
+        with before_timer(0.9):  # two in a row are within the timeout
+            assert_round_trip(*busy)
+            return "idle timeout\"" in relay.log
+
+    with before_timer(0.9):
+        busy = relay.connect(), listener.accept()
+        client, target = relay.connect(), listener.accept()
+        if talks:
+            assert_round_trip(client, target)
+    wait_for(timed_out, "the timeout")
+    with before_timer(0.9):
+        assert read_to_end(client) == (b"", end)
+        assert read_to_end(target) == (b"", "reset")
+        assert int(relay.stream_line()["ms"]) >= 2000
+        assert_round_trip(*busy)

@@ -18,8 +18,8 @@ def pair(managed, start, tmp_path):
     """A gateway with a file, and an agent whose target is the gateway's own address, on its port 11000."""
     outside = managed()
     listen_address, state = f"{outside.host}:{free_port(outside.host)}", ["--state-dir", native(tmp_path / "state")]
-    outside.listen_on = lambda *ports: outside.write(outside.route(to="agent", ports=ports, hold="1s"),
-                                                     tail=f'[gateway]\nlisten = "{listen_address}"\n')
+    outside.listen_on = lambda *ports, hold="1s": outside.write(outside.route(to="agent", ports=ports, hold=hold),
+                                                                tail=f'[gateway]\nlisten = "{listen_address}"\n')
     outside.listen_on("12000:11000").start(*state)
     agent = start("agent", outside.host, "-p", 11000, "--token",
                   run("invite", "a", "--address", listen_address, *state).stdout,
@@ -45,7 +45,7 @@ def test_a_port_that_a_reload_removes_is_dialled_again(pair, server):
     with connect((outside.host, 11000)):
         agent.wait_log("leads back to this relay")
     wait_for(lambda: outside.metric("streams_open") == 0, "the client to be given up")
-    outside.listen_on("12000:11000").reload()
+    outside.listen_on("12000:11000", hold="1h").reload()
     controller = server(outside.host, 11000).listen()
     with connect((outside.host, 12000)) as client:
         client.sendall(b"?")

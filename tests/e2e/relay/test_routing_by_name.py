@@ -7,6 +7,7 @@ import struct
 import pytest
 from support.sockets import (assert_round_trip, client_hello, is_dialled, next_dialled, read_exactly, read_to_end,
                              send_and_end, wait_for)
+from support.timers import before_timer
 from support.upgrades import upgrade
 
 
@@ -40,11 +41,12 @@ def shared(managed, server):
 
 def routed(relay, targets, *parts):
     """Sends the parts one by one, and returns the index of the target that gets them."""
-    client = relay.connect()
-    for part in parts:
-        client.sendall(part)
-        if len(parts) > 1:
-            is_dialled(targets[0], 0.02)
+    with before_timer(5):  # the wait for a hello
+        client = relay.connect()
+        for part in parts:
+            client.sendall(part)
+            if len(parts) > 1:
+                is_dialled(targets[0], 0.02)
     chosen = next_dialled(targets)
     assert read_exactly(accepted := chosen.accept(), len(b"".join(parts))) == b"".join(parts)
     assert_round_trip(client, accepted)
@@ -73,15 +75,16 @@ def test_the_route_without_a_name_gets_no_hello_that_might_have_had_one(shared):
     relay, targets = shared()
     hello, oversized = hello_for(b"a.lab.example"), b"\x16\3\1\x40\0\1\1\0\0" + bytes(40_000)
     assert routed(relay, targets, b"GET / HTTP/1.0\r\n\r\n") == 2
-    silent, late, slow, ended, *bad = (relay.connect() for _ in range(7))
-    slow.sendall(hello[:-1])
-    send_and_end(ended, hello[:-1])
-    for client, sent in zip(bad, (oversized, in_records(hello_for(b"a" * 16_000), 1),
-                                  hello.replace(b"\0\2\x13\1", b"\xff\2\x13\1"))):
-        client.sendall(sent)
-    assert not is_dialled(targets[2], 1.5)
-    late.sendall(hello)
-    assert read_exactly(targets[0].accept(), len(hello)) == hello
+    with before_timer(5):  # the wait for a hello
+        silent, late, slow, ended, *bad = (relay.connect() for _ in range(7))
+        slow.sendall(hello[:-1])
+        send_and_end(ended, hello[:-1])
+        for client, sent in zip(bad, (oversized, in_records(hello_for(b"a" * 16_000), 1),
+                                      hello.replace(b"\0\2\x13\1", b"\xff\2\x13\1"))):
+            client.sendall(sent)
+        assert not is_dialled(targets[2], 1.5)
+        late.sendall(hello)
+        assert read_exactly(targets[0].accept(), len(hello)) == hello
     assert [read_to_end(client) for client in (slow, ended, *bad)] == [(b"", "fin")] * 5
     targets[2].accept().sendall(b"a server that speaks first")
     assert read_exactly(silent, 8) == b"a server" and not any(map(is_dialled, targets))
@@ -103,14 +106,15 @@ def test_without_such_a_route_the_client_is_closed_and_its_name_stays_text(share
 def test_unfinished_hellos_are_bounded_and_keep_no_client_out(shared):
     relay, targets = shared()
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    hello, slow = hello_for(b"b.lab.example"), relay.connect(source="127.0.0.7")
-    slow.sendall(hello[:20])
-    for number in range(1500):
-        with contextlib.suppress(OSError):
-            relay.connect().sendall(hello_for(b"a" * 16_000)[:-1] if number % 2 else b"")
-    relay.wait_log("too many clients have yet to send")
-    slow.sendall(hello[20:])
-    assert read_exactly(targets[1].accept(), len(hello)) == hello
+    with before_timer(5):  # the wait for a hello
+        hello, slow = hello_for(b"b.lab.example"), relay.connect(source="127.0.0.7")
+        slow.sendall(hello[:20])
+        for number in range(1500):
+            with contextlib.suppress(OSError):
+                relay.connect().sendall(hello_for(b"a" * 16_000)[:-1] if number % 2 else b"")
+        relay.wait_log("too many clients have yet to send")
+        slow.sendall(hello[20:])
+        assert read_exactly(targets[1].accept(), len(hello)) == hello
     assert routed(relay, targets[:2], hello_for(b"a.lab.example")) == 0
     assert relay.descriptors("socket") < 1024 + 128 + 20
 
@@ -143,10 +147,11 @@ def test_a_reload_that_narrows_one_route_reaches_its_waiting_clients_too_and_spa
 
 def test_a_client_that_waits_for_its_hello_counts_towards_max_per_client(shared):
     relay, targets = shared(max_per_client=2)
-    slow = [relay.connect(source="127.0.0.7") for _ in range(2)]
-    for client in slow:
-        client.sendall(b"\x16")
-    assert read_to_end(relay.connect(source="127.0.0.7")) == (b"", "fin")
+    with before_timer(5):  # the wait for a hello
+        slow = [relay.connect(source="127.0.0.7") for _ in range(2)]
+        for client in slow:
+            client.sendall(b"\x16")
+        assert read_to_end(relay.connect(source="127.0.0.7")) == (b"", "fin")
     assert routed(relay, targets, hello_for(b"a.lab.example")) == 0
     assert relay.metric("refused_total", 'reason="max_per_client"') == 1
 
@@ -164,12 +169,13 @@ def test_a_dead_route_does_not_take_every_connection_of_the_port(managed, server
 @pytest.mark.linux
 def test_an_upgrade_keeps_routed_streams_and_half_a_hello(shared):
     relay, targets = shared()
-    hello, early, late = hello_for(b"b.lab.example"), relay.connect(), relay.connect()
-    late.sendall(hello[:20])
-    early.sendall(hello)
-    assert read_exactly(accepted := targets[1].accept(), len(hello)) == hello
-    assert upgrade(relay) == (1, 0)
-    late.sendall(hello[20:])
+    with before_timer(5):  # the wait for a hello
+        hello, early, late = hello_for(b"b.lab.example"), relay.connect(), relay.connect()
+        late.sendall(hello[:20])
+        early.sendall(hello)
+        assert read_exactly(accepted := targets[1].accept(), len(hello)) == hello
+        assert upgrade(relay) == (1, 0)
+        late.sendall(hello[20:])
     assert read_exactly(next_dialled(targets).accept(), len(hello)) == hello
     assert_round_trip(early, accepted)
     assert relay.status()["routes"][1]["streams"]["total"] == 2

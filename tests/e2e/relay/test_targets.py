@@ -1,16 +1,17 @@
 """Several targets take turns, and a failing one is passed over."""
 
 import collections
-import socket
-from pathlib import Path
+import subprocess
 
+from support.needs import need_programs
+from support.timers import before_timer
 from support.towline import run
 from support.sockets import assert_round_trip, client_hello, free_port, fresh_address, served_by, wait_for
 
 
-def dials_pending(server):
-    remote = f"{socket.inet_aton(server.host)[::-1].hex()}:{server.port:04x} 02 ".upper()  # 02 is SYN_SENT
-    return Path("/proc/net/tcp").read_text().count(remote)
+def is_being_dialled(server):
+    need_programs("ss")
+    return subprocess.check_output(["ss", "-Htn", "state", "syn-sent", "dst", server.label]) != b""
 
 
 def test_one_client_reaches_every_target_in_turn(forward, server):
@@ -30,7 +31,7 @@ def test_a_refusing_target_is_passed_over_and_its_share_is_spread(forward, serve
 
 def test_a_silent_target_is_not_waited_out_and_then_rests(forward, server):
     silent, alive = server().swallow(), server().listen()
-    relay = forward(silent.label, alive, "--hold", "0s")
+    relay = forward(silent.label, alive.label, "--no-probe", "--hold", "0s")
     for _ in range(4):
         assert served_by(relay, [alive]) == 0
     relay.wait_log(f"target {silent.label} does not answer: another address was faster")
@@ -53,11 +54,12 @@ def test_a_target_that_never_answers_times_out(forward, server):
 
 def test_a_silent_target_does_not_keep_a_held_client_from_one_that_appears(forward, server):
     late, silent = server(), server().swallow()
-    relay = forward(late, silent.label, "--hold", "3s")  # less than a dial's time limit
-    client = relay.connect()
-    wait_for(lambda: dials_pending(silent) == 2, "the trial's and the client's dials")
-    relay.wait_asleep()
-    late.listen()
+    relay = forward(late.label, silent.label, "--no-probe", "--hold", "3s")  # less than a dial's time limit
+    with before_timer(2):  # the hold, less the longest pause between dials
+        client = relay.connect()
+        wait_for(lambda: is_being_dialled(silent), "the client's dial")
+        relay.wait_log(f"target {late.label} does not answer")
+        late.listen()
     assert_round_trip(client, late.accept())
 
 

@@ -9,12 +9,14 @@ import re
 import resource
 import socket
 import threading
+import time
 from pathlib import Path
 
 import pytest
 from support.middlebox import Middlebox
 from support.sockets import (MIB, PATIENCE, assert_round_trip, background, free_port, random_bytes, read_to_end, reset,
                              transfer, wait_for)
+from support.timers import before_timer
 from support.towline import SANITIZED, run
 from support.tunnel import Tunnel
 from support.upgrades import upgrade
@@ -177,8 +179,18 @@ def test_an_upgrade_carries_streams_that_are_on_pump_threads(relay_with):
 def test_the_idle_timeout_counts_from_the_last_byte_on_a_pump_thread(relay_with):
     relay, open_stream = relay_with("--idle-timeout=2s")
     client, target = open_stream()
-    send_until_offloaded(relay, client, target)
+    accepted = time.monotonic()
+
+    def sends_past_the_timeout():
+        """The time of this send, if it is on a pump thread and later than a timeout from the accept."""
+        began = time.monotonic()
+        with before_timer(0.9):  # two in a row are within the timeout
+            transfer(client, target, BLOCK * 2)
+            return began > accepted + 2.5 and all(map(offloaded, processes_of(relay))) and began
+
+    last_sent = wait_for(sends_past_the_timeout, "a stream on a pump thread")
     assert read_to_end(target) == (b"", "reset")
+    assert time.monotonic() - last_sent > 1.9  # towline's clock is coarser
     assert relay.stream_line()["end"] == "idle timeout"
 
 
@@ -199,6 +211,16 @@ def test_a_reload_that_removes_the_route_leaves_its_bulk_stream_alone(managed, s
     relay.write(relay.route(server(), ports=free_port(relay.host), probe=False)).reload()
     wait_offloaded(relay)
     bulk.finish()
+
+
+def test_a_reload_whose_allow_shuts_out_a_bulk_stream_resets_it(managed, server):
+    listener, relay = server().listen(), managed()
+    relay.write(route := relay.route(listener, probe=False)).start()
+    bulk = Bulk(relay.connect(), listener.accept())
+    wait_offloaded(relay)
+    assert "reset 1 stream that" in relay.write({**route, "allow": "192.0.2.1"}).try_reload().stdout
+    assert set(bulk.failures()) <= {ConnectionResetError, BrokenPipeError}
+    wait_for(lambda: relay.metric("streams_open") == 0, "the stream to be closed")
 
 
 @pytest.mark.parametrize("kind", TUNNELS)

@@ -6,6 +6,7 @@ import struct
 
 import pytest
 from support import scripted_peer as speak
+from support.timers import before_timer
 from support.towline import native
 from support.sockets import (assert_round_trip, client_hello, connect, is_dialled, random_bytes, read_exactly,
                              read_to_end, wait_for)
@@ -13,7 +14,9 @@ from support.sockets import (assert_round_trip, client_hello, connect, is_dialle
 
 @pytest.fixture
 def peer(tmp_path):
-    return speak.ScriptedPeer(tmp_path / "impostor")
+    peer = speak.ScriptedPeer(tmp_path / "impostor")
+    with before_timer(5):  # it answers no ping, so its link then counts as silent
+        yield peer
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import socket
 
 import pytest
 from support.middlebox import Middlebox
+from support.timers import before_timer
 from support.towline import native
 from support.tunnel import make_busy, open_stream
 from support.sockets import (MIB, PATIENCE, assert_round_trip, background, client_hello, fill, is_dialled, random_bytes,
@@ -185,7 +186,8 @@ def test_what_a_capture_of_the_links_shows_before_and_after_a_resumption(behind,
     if not start_bytes:
         transfer(client, target, HELLO)
     for seed in (1, 2):
-        make_busy(outside, client, target)
+        with before_timer(1):  # then the stream takes an encrypted link
+            make_busy(outside, client, target)
         up, down = random_bytes(1000, seed), random_bytes(1000, -seed - 2)
         transfer(client, target, up)
         transfer(target, client, down)
