@@ -7,7 +7,7 @@ import socket
 import struct
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 Handler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 NOISE = b"x" + random.Random(0).randbytes(4_000_000)
@@ -100,3 +100,52 @@ async def stream(host: str, port: int, bulk_share: float, tally: Counter[str]) -
         tally["reset"] += 1
     finally:
         reset(writer)
+
+
+@contextlib.asynccontextmanager
+async def unbroken_stream(host: str, port: int) -> AsyncIterator[None]:
+    """A stream that has bytes under way in both directions meanwhile, and must not lose one."""
+    data = NOISE[:random.choice([100, 200_000, len(NOISE)])]
+    reader, writer = await asyncio.open_connection(host, port)
+    try:
+        writer.write(data)
+        first = await asyncio.wait_for(reader.readexactly(1), 60)
+        yield
+        writer.write(data)
+        writer.write_eof()
+        if first + await asyncio.wait_for(reader.read(), 60) != 2 * data:
+            raise AssertionError("a stream has lost or changed bytes")
+    finally:
+        reset(writer)
+
+
+async def echo_datagrams(host: str, port: int) -> None:
+    loop = asyncio.get_running_loop()
+    with socket.socket(type=socket.SOCK_DGRAM) as sock:
+        sock.setblocking(False)
+        sock.bind((host, port))
+        while True:
+            await loop.sock_sendto(sock, *await loop.sock_recvfrom(sock, 65536))
+
+
+async def flow(host: str, port: int, tally: Counter[str]) -> None:
+    """A datagram may be lost, as while a link is down. One that comes back must be whole, and come only once."""
+    loop, unanswered = asyncio.get_running_loop(), set()
+    # With an address of its own, it gets no late reply to an earlier flow that had the same port.
+    source = "127.%d.%d.%d" % tuple(random.randrange(1, 255) for _ in "abc")
+    with socket.socket(type=socket.SOCK_DGRAM) as sock:
+        sock.setblocking(False)
+        sock.bind((source, 0))
+        sock.connect((host, port))
+        for number in range(random.choice([1, 5, 50])):
+            data = bytes([number]) + NOISE[number:number + random.choice([0, 100, 1400, 60_000])]
+            unanswered.add(data)
+            await loop.sock_sendall(sock, data)
+            with contextlib.suppress(TimeoutError):
+                while data in unanswered:
+                    if (reply := await asyncio.wait_for(loop.sock_recv(sock, 65536), 0.2)) not in unanswered:
+                        raise AssertionError(f"a datagram of {len(reply)} bytes came back changed, or twice")
+                    unanswered.remove(reply)
+                    tally["answered"] += 1
+            await asyncio.sleep(0.005)
+    tally["lost"] += len(unanswered)

@@ -17,22 +17,23 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from churn import FlakyServer, copy, middlebox, stream
+from churn import FlakyServer, copy, echo_datagrams, flow, middlebox, stream, unbroken_stream
 from processes import ProcessGroup, listening, wait_for
 
 NOBODY = 65534
 DIRECT, TUNNELLED, SPARE, PORT, MIDDLE, METRICS, TARGET = range(26001, 26008)
-ROUNDS = 5
+ROUNDS = 6
 MOST_GROWTH_KIB = 2048
 
 
 class Sandbox:
-    """A directory and a loopback address, for the towlines of one user."""
+    """A directory and a loopback network, for the towlines of one user."""
 
     def __init__(self, stack: contextlib.ExitStack, towline: Path, user: int) -> None:
         self._stack, self._user = stack, user
         self.directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        self.host = "127.%d.%d.%d" % tuple(random.randrange(1, 255) for _ in "abc")
+        self.network = "127.%d.%d" % tuple(random.randrange(1, 255) for _ in "ab")
+        self.host = f"{self.network}.254"
         self._towline = shutil.copy(towline, self.directory)
         os.chown(self.directory, user, -1)
 
@@ -52,8 +53,8 @@ class Sandbox:
         (path := self.directory / f"{name}.toml").write_text(text)
         path.chmod(0o644)
 
-    def route(self, port: int, to: object, more: str = "") -> str:
-        return f'[[route]]\nbind = "{self.host}"\nports = {port}\nto = {json.dumps(to)}\n{more}\n'
+    def route(self, ports: object, to: object, more: str = "") -> str:
+        return f'[[route]]\nbind = "{self.host}"\nports = {json.dumps(ports)}\nto = {json.dumps(to)}\n{more}\n'
 
     def open_streams(self, relay: ProcessGroup) -> int:
         return int(json.loads(self.ask("status", "--json", "--name", relay.leaders[0]))["streams"]["open"])
@@ -73,7 +74,9 @@ class Soak:
     def __init__(self, stage: Sandbox) -> None:
         self.stage, self.tally = stage, Counter[str]()
         host = stage.host
-        self.targets = [FlakyServer(host, TARGET + number, copy) for number in range(3)]
+        self.datagrams = {port: Counter[str]() for port in (DIRECT, TUNNELLED)}
+        self.target_hosts = [f"{stage.network}.{number}" for number in (1, 2, 3)]
+        self.targets = [FlakyServer(each, TARGET, copy) for each in self.target_hosts]
         self.middle = FlakyServer(host, MIDDLE, middlebox(host, PORT))
         (stage.directory / "token").write_text(
             stage.ask("invite", "soak", "--address", f"{host}:{MIDDLE}", "--state-dir", "gateway"))
@@ -83,13 +86,17 @@ class Soak:
 
     def configure(self) -> None:
         stage, host = self.stage, self.stage.host
-        some = random.sample([f"{host}:{TARGET + number}" for number in range(3)], 2)
+        some = random.sample(self.target_hosts, 2)
+        direct, tunnelled = ([f"{port}:{TARGET}", f"{port}:{TARGET}/udp"] for port in (DIRECT, TUNNELLED))
+        brief = 'udp_timeout = "1s"\n'
         self.spare_listeners = random.randrange(2)
         stage.write("gateway", f'threads = 3\nmetrics = "{host}:{METRICS}"\n[gateway]\nlisten = "{host}:{PORT}"\n' +
-                    stage.route(DIRECT, some, 'health = "tcp"\nhealth_interval = "200ms"') +
-                    stage.route(TUNNELLED, "agent", f'encrypt = "{random.choice(["auto", "never"])}"') +
-                    stage.route(SPARE, some, f'name = "r{random.random()}"') * self.spare_listeners)
-        stage.write("agent", f'[[agent]]\ntoken_file = "token"\nports = {TUNNELLED}\nto = {json.dumps(some)}\n')
+                    stage.route(direct, some, brief + 'health = "tcp"\nhealth_interval = "200ms"') +
+                    stage.route([TUNNELLED, f"{TUNNELLED}/udp"], "agent",
+                                brief + f'encrypt = "{random.choice(["auto", "never"])}"') +
+                    stage.route(f"{SPARE}:{TARGET}", some, f'name = "r{random.random()}"') * self.spare_listeners)
+        stage.write("agent", f'[[agent]]\ntoken_file = "token"\nports = {json.dumps(tunnelled)}\n'
+                             f'to = {json.dumps(some)}\n')
 
     async def clients(self, port: int, until: float) -> None:
         while time.monotonic() < until:
@@ -97,11 +104,25 @@ class Soak:
             await stream(self.stage.host, port, 0.01 if port == DIRECT else 0, self.tally)
             await asyncio.sleep(0.01)
 
-    async def faults(self, until: float) -> None:
+    async def flows(self, port: int, until: float) -> None:
+        while time.monotonic() < until:
+            await flow(self.stage.host, port, self.datagrams[port])
+
+    async def upgrade(self, relay: ProcessGroup) -> None:
+        """No other fault comes meanwhile, so these two streams have no excuse for a reset."""
+        async with unbroken_stream(self.stage.host, DIRECT), unbroken_stream(self.stage.host, TUNNELLED):
+            said = await asyncio.to_thread(self.stage.ask, "upgrade", "--name", relay.leaders[0])
+        if "and 0 could not be" not in said:
+            raise AssertionError(said)
+        self.tally["upgrades"] += 1
+
+    async def faults(self, until: float, upgrades: bool) -> None:
         while time.monotonic() < until:
             self.configure()
             for relay in self.relays.values():
                 await asyncio.to_thread(self.stage.ask, "reload", "--name", relay.leaders[0])
+                if upgrades:
+                    await self.upgrade(relay)
             reader, writer = await asyncio.open_connection(self.stage.host, METRICS)
             writer.write(b"GET /metrics HTTP/1.0\r\n\r\n")
             await reader.read()
@@ -115,7 +136,8 @@ class Soak:
         return held_descriptors(self.relays[name]) - (self.spare_listeners if name == "gateway" else 0)
 
     def describe(self) -> str:
-        sockets = subprocess.check_output(["ss", "-tanp", "exclude", "time-wait", "dst", self.stage.host], text=True)
+        query = ["ss", "-tuanp", "exclude", "time-wait", "dst", f"{self.stage.network}.0/24"]
+        sockets = subprocess.check_output(query, text=True)
         return sockets + "".join(f"{name}:\n{self.stage.ask('streams', '--name', relay.leaders[0])}"
                                  for name, relay in self.relays.items())
 
@@ -128,6 +150,7 @@ class Soak:
                 if time.monotonic() > deadline:
                     raise AssertionError(f"the {name} keeps streams, or {self.descriptors(name)} descriptors where "
                                          f"{most.get(name)} may be\n{self.describe()}")
+                await asyncio.sleep(0.1)
         return {name: (relay.anonymous_kib(), self.descriptors(name)) for name, relay in self.relays.items()}
 
     async def run(self, seconds: float, label: str) -> None:
@@ -135,20 +158,28 @@ class Soak:
         most = {name: self.descriptors(name) + 2 for name in self.relays}
         for server in (*self.targets, self.middle):
             await server.start()
+        echoes = [asyncio.create_task(echo_datagrams(host, TARGET)) for host in self.target_hosts]
         samples = []
         for number in range(ROUNDS):
             until = time.monotonic() + seconds / ROUNDS
-            await asyncio.gather(self.faults(until), *(self.clients(port, until) for port in [DIRECT, TUNNELLED] * 4))
+            # An upgrade starts with a new heap, which would hide a leak. So only the first round has them.
+            await asyncio.gather(self.faults(until, upgrades=number == 0),
+                                 *(self.clients(port, until) for port in [DIRECT, TUNNELLED] * 4),
+                                 *(self.flows(port, until) for port in self.datagrams))
             if number == ROUNDS - 1:
                 await self.middle.fail()  # which ends unused data links without the wait
             samples.append(await self.at_rest(most if number == ROUNDS - 1 else {}))
             print(label, number + 1, "; ".join(f"{name} {kib} KiB, {count} descriptors"
                                                for name, (kib, count) in samples[-1].items()), flush=True)
-        print(label, dict(self.tally))
+        for echo in echoes:
+            echo.cancel()
+        print(label, dict(self.tally), "datagrams:", *map(dict, self.datagrams.values()))
         if self.tally["whole"] <= self.tally["reset"]:
             raise AssertionError("most streams were reset")
+        if any(each["answered"] <= each["lost"] for each in self.datagrams.values()):
+            raise AssertionError("most datagrams were lost")
         for name in self.relays:
-            early, late = max(each[name][0] for each in samples[:2]), min(each[name][0] for each in samples[-2:])
+            early, late = max(each[name][0] for each in samples[1:3]), min(each[name][0] for each in samples[-2:])
             if late - early > MOST_GROWTH_KIB:
                 raise AssertionError(f"the {name}'s memory has grown from {early} to {late} KiB")
 
