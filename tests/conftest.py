@@ -42,14 +42,15 @@ def pytest_runtest_setup(item):
     needs.extended = item.get_closest_marker("extended") is not None
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
     other_platform = "linux" if WINDOWS else "windows"
     items[:] = [item for item in items if not item.get_closest_marker(other_platform)]
-    # The lab's tests are long, so they start early, and far enough apart to go to different workers.
-    lab = [item for item in items if item.path.parent.name == "lab"]
-    rest = [item for item in items if item not in lab]
-    for number, item in enumerate(lab):
-        rest.insert(number * len(items) // (4 * len(lab)), item)
+    # Long tests start early, and far enough apart to go to different workers.
+    long = [item for item in items if item.path.parent.name == "lab" or item.get_closest_marker("timeout")]
+    rest = [item for item in items if item not in long]
+    for number, item in enumerate(long):
+        rest.insert(number * len(items) // (4 * len(long)), item)
     items[:] = rest
 
 

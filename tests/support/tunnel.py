@@ -18,13 +18,20 @@ def open_stream(outside, listener, start=b"plain"):
 
 
 def make_busy(gateway, client, target):
-    """Sends until the gateway gives the stream a link of its own."""
+    """Sends until the gateway gives the stream a link of its own. Returns the bytes to the target and to the client."""
+    def has_link():
+        nonlocal sent
+        transfer(target, client, random_bytes(MIB // 4))
+        sent += MIB // 4
+        return links_given() > before
+
     def links_given():
         return gateway.log.count("goes on over a new link")
 
-    before = links_given()
-    wait_for(lambda: transfer(target, client, random_bytes(MIB // 4)) or links_given() > before, "a link of its own")
+    before, sent = links_given(), 0
+    wait_for(has_link, "a link of its own")
     assert_round_trip(client, target)
+    return len("ping"), sent + len("pong")
 
 
 class Gateway:

@@ -5,6 +5,7 @@ import socket
 import pytest
 from support.sockets import (MIB, PATIENCE, assert_round_trip, background, random_bytes, read_exactly, read_to_end,
                              same, send_and_end, transfer, wait_until_acknowledged)
+from support.tunnel import make_busy
 
 pytestmark = pytest.mark.tunnelled
 
@@ -12,6 +13,8 @@ pytestmark = pytest.mark.tunnelled
 def test_bulk_in_both_directions_at_once_is_spliced_unless_turned_off(stream, pump):
     relay, client, target = stream
     up, down = random_bytes(32 * MIB, 1), random_bytes(32 * MIB, 2)
+    # The shared link splices nothing, and how much it carries before the stream has its own is a matter of timing.
+    early = make_busy(relay, client, target) if pump == "bare tunnel" else (0, 0)
     senders = [background(send_and_end, client, up), background(send_and_end, target, down)]
     at_target = background(read_to_end, target)
     assert same(read_to_end(client), (down, "fin"))
@@ -19,7 +22,8 @@ def test_bulk_in_both_directions_at_once_is_spliced_unless_turned_off(stream, pu
     for sender in senders:
         sender.result(PATIENCE)
     line = relay.stream_line()
-    assert (line["to_target"], line["to_client"], line["end"]) == (str(len(up)), str(len(down)), "clean")
+    assert (int(line["to_target"]) - early[0], int(line["to_client"]) - early[1], line["end"]) == \
+        (len(up), len(down), "clean")
     assert line["peer"] == "%s:%d" % client.getsockname()
     dialled = ("agent:office", relay.address[1]) if "tunnel" in pump else target.getsockname()
     assert line["target"] == "%s:%d" % dialled

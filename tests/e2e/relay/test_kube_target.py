@@ -8,10 +8,11 @@ import pytest
 from support.kube_api import CLOSE, PING, PODS, PONG, SERVICE, KubeApi
 from support.needs import need_programs
 from support.pki import Identity, kubeconfig
+from support.timers import before_timer
 from support.towline import native, run
 from support.upgrades import refusal, upgrade
 from support.sockets import (MIB, assert_round_trip, background, client_hello, fill, free_port, fresh_address,
-                             random_bytes, read_exactly, read_to_end, same, wait_for)
+                             random_bytes, read_exactly, read_to_end, same, unacknowledged, wait_for)
 
 REFUSED = b"error forwarding port 8443 to pod: dial tcp4 127.0.0.1:8443: connect: connection refused"
 
@@ -100,10 +101,11 @@ def test_a_broken_forward_is_no_clean_end(api, ready, end):
 
 def test_a_quiet_stream_is_pinged_for_the_sake_of_balancers_unless_input_is_unread(api, ready):
     """A server that has closed would answer a ping with a reset, and drop what it has yet to send."""
-    started = ready()
-    slow, sender = started.connect(), api.accept()
-    data = random_bytes(32 * MIB)
-    background(sender.send, data)
+    started, data = ready(), random_bytes(32 * MIB)
+    with before_timer(5):  # the first ping
+        slow, sender = started.connect(), api.accept()
+        background(sender.send, data)
+        wait_for(lambda: unacknowledged(sender.socket), "input that is unread")
     quiet = [(started.connect(), api.accept()) for _ in range(2)]
     quiet[0][1].send(b"hello")
     assert read_exactly(quiet[0][0], 5) == b"hello"
