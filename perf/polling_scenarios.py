@@ -64,7 +64,7 @@ def spin(seconds: float) -> None:
 
 def polled(bed: Testbed, role: str, downloads: int = 8, busy: int = len(os.sched_getaffinity(0)),
            seconds: float = 5) -> Outcome:
-    """A small request every 2 ms beside downloads and `busy` loops: first alone, and then with a poll every 50 ms."""
+    """A small request every 2 ms beside downloads and `busy` loops: first alone, and then with a poll every 10 ms."""
     bed.backend([*ECHO, DEAF])
     bed.backend([DOWNLOAD])  # in a process of its own, so that the echoes do not wait for its threads
     flag = f"--metrics={FRONT}:{METRICS}"
@@ -81,7 +81,7 @@ def polled(bed: Testbed, role: str, downloads: int = 8, busy: int = len(os.sched
     with ThreadPoolExecutor(2) as threads:
         for phase in ("not polled", "polled"):
             waits = threads.submit(every, 0.002, seconds, lambda: waits_for_a_thread(pid))
-            polls = threads.submit(every, 0.05, seconds if phase == "polled" else 0,
+            polls = threads.submit(every, 0.01, seconds if phase == "polled" else 0,
                                    lambda: milliseconds(lambda: get(next(paths))))
             pings = every(0.002, seconds, lambda: milliseconds(lambda: ping(client)))
             outcome[f"ms at p99, {phase}"] = quantiles(pings, n=100, method="inclusive")[-1]

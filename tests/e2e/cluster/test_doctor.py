@@ -51,14 +51,14 @@ def test_nothing_at_all_is_a_failure(host):
 
 
 def test_each_kind_of_silence_is_told_apart(server, host):
-    server(host, 1002).swallow()
-    server(host, 1003).listen()
-    closing = server(host, 1004).listen()
+    server(host, 11002).swallow()
+    server(host, 11003).listen()
+    closing = server(host, 11004).listen()
     background(lambda: closing.accept().close())
-    failed = doctor(host, "-p", "1001,1002,1003,1004")[1]
+    failed = doctor(host, "-p", "11001,11002,11003,11004")[1]
     assert [text.split("\n")[0] for text in failed.values()] == \
         ["refused", "timed out", "accepts but does not answer", "accepts but closes without an answer"]
-    assert "firewall" in failed["port 1002"] and re.search("target is missing.*\n.*MTU", failed["port 1003"])
+    assert "firewall" in failed["port 11002"] and re.search("target is missing.*\n.*MTU", failed["port 11003"])
 
 
 @pytest.mark.linux
