@@ -10,17 +10,15 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import mean, quantiles
-from typing import TypeVar
 
 from emulated_path import forked
 from processes import wait_for
 from testbed import DEAF, DOWNLOAD, ECHO, FRONT, PATIENCE, Outcome, Testbed, ping
 
 METRICS = 20020
-Result = TypeVar("Result")
 
 
-def every(interval: float, seconds: float, action: Callable[[], Result]) -> list[Result]:
+def every(interval: float, seconds: float, action: Callable[[], float]) -> list[float]:
     end, results = time.monotonic() + seconds, []
     while time.monotonic() < end:
         results.append(action())

@@ -173,7 +173,7 @@ class Soak:
                                                for name, (kib, count) in samples[-1].items()), flush=True)
         for echo in echoes:
             echo.cancel()
-        print(label, dict(self.tally), "datagrams:", *map(dict, self.datagrams.values()))
+        print(label, dict(self.tally), "datagrams:", [dict(each) for each in self.datagrams.values()])
         if self.tally["whole"] <= self.tally["reset"]:
             raise AssertionError("most streams were reset")
         if any(each["answered"] <= each["lost"] for each in self.datagrams.values()):
