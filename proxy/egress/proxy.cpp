@@ -8,8 +8,7 @@
 
 #include "config/target.hpp"
 #include "proxy/base/text.hpp"
-#include "proxy/egress/connect_handshake.hpp"
-#include "proxy/egress/socks_handshake.hpp"
+#include "proxy/egress/handshake.hpp"
 #include "proxy/os/log.hpp"
 #include "proxy/os/process.hpp"
 
@@ -79,9 +78,9 @@ Result<std::optional<Proxy>> Proxy::choose(std::string_view variable, std::strin
   const auto colon = std::min(url.find(':'), at);
   const auto& user = proxy.user.emplace(percent_decoded(url.substr(0, colon)));
   if (colon < at) proxy.password = percent_decoded(url.substr(colon + 1, at - colon - 1));
-  if (proxy.kind != Kind::http && std::max(user.size(), proxy.password.size()) > SocksHandshake::kMaxField) {
+  if (proxy.kind != Kind::http && std::max(user.size(), proxy.password.size()) > kMaxSocksField) {
     return problem(fmt::format("the user or the password in {} is too long", variable),
-                   fmt::format("SOCKS 5 takes {} bytes of each.", SocksHandshake::kMaxField));
+                   fmt::format("SOCKS 5 takes {} bytes of each.", kMaxSocksField));
   }
   return proxy;
 }
@@ -94,11 +93,6 @@ Result<std::optional<Proxy>> Proxy::from_environment(const config::HostPort& gat
   auto proxy = choose("ALL_PROXY", either("ALL_PROXY", "all_proxy"), exceptions, gateway);
   if (!proxy) log::warning("dialling the gateway directly, since {}", one_line(proxy.error()));
   return proxy.value_or(std::nullopt);
-}
-
-std::unique_ptr<Handshake> Proxy::handshake(const config::HostPort& server) const {
-  if (kind == Kind::http) return std::make_unique<ConnectHandshake>(*this, server);
-  return std::make_unique<SocksHandshake>(*this, server);
 }
 
 }  // namespace towline::egress
