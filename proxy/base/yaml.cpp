@@ -89,7 +89,7 @@ class Builder {
     const auto& data = event.data;
     if (event.type == YAML_SCALAR_EVENT) {
       open(event, Kind::scalar, style_of(data.scalar.style), data.scalar.anchor, data.scalar.tag);
-      set_text(open_.back().node, {chars(data.scalar.value), data.scalar.length});
+      set_text(*open_.back().node, {chars(data.scalar.value), data.scalar.length});
       close();
     } else if (event.type == YAML_SEQUENCE_START_EVENT) {
       const auto& start = data.sequence_start;
@@ -100,7 +100,7 @@ class Builder {
       open(event, Kind::mapping, start.style == YAML_FLOW_MAPPING_STYLE ? Style::flow : Style::block, start.anchor,
            start.tag);
     } else if (event.type == YAML_SEQUENCE_END_EVENT || event.type == YAML_MAPPING_END_EVENT) {
-      auto& node = open_.back().node;
+      auto& node = *open_.back().node;
       node.end = node.style == Style::flow ? offset(event.end_mark) : node.children.back()->end;
       close();
     } else if (event.type == YAML_ALIAS_EVENT) {
@@ -118,14 +118,8 @@ class Builder {
   std::vector<NodePtr> documents;
 
  private:
-  struct ClosedNode {
-    NodePtr node;
-    std::size_t nodes = 0;
-    std::size_t depth = 0;
-  };
-
-  struct OpenNode {
-    Node node;
+  struct Subtree {
+    std::shared_ptr<Node> node;
     std::string anchor;
     std::size_t nodes = 1;
     std::size_t depth = 1;
@@ -136,14 +130,14 @@ class Builder {
   }
 
   void open(const yaml_event_t& event, Kind kind, Style style, const yaml_char_t* anchor, const yaml_char_t* tag) {
-    auto& draft = open_.emplace_back();
-    draft.anchor = chars(anchor);
-    draft.node.kind = kind;
-    draft.node.style = style;
-    draft.node.decorated = anchor != nullptr || tag != nullptr;
-    draft.node.begin = offset(event.start_mark);
-    draft.node.end = offset(event.end_mark);
-    draft.node.column = event.start_mark.column;
+    open_.push_back({.node = std::make_shared<Node>(), .anchor = chars(anchor)});
+    auto& node = *open_.back().node;
+    node.kind = kind;
+    node.style = style;
+    node.decorated = anchor != nullptr || tag != nullptr;
+    node.begin = offset(event.start_mark);
+    node.end = offset(event.end_mark);
+    node.column = event.start_mark.column;
     ++nodes_;
   }
 
@@ -158,12 +152,10 @@ class Builder {
   }
 
   void close() {
-    auto draft = std::move(open_.back());
+    const auto built = std::move(open_.back());
     open_.pop_back();
-    const ClosedNode built{
-        .node = std::make_shared<Node>(std::move(draft.node)), .nodes = draft.nodes, .depth = draft.depth};
     deepest_ = std::max(deepest_, built.depth);
-    if (!draft.anchor.empty()) anchors_[draft.anchor] = built;
+    if (!built.anchor.empty()) anchors_[built.anchor] = built;
     if (open_.empty()) {
       documents.push_back(built.node);
       anchors_.clear();
@@ -172,17 +164,17 @@ class Builder {
     }
   }
 
-  void adopt(const ClosedNode& child) {
+  void adopt(const Subtree& child) {
     auto& parent = open_.back();
-    parent.node.children.push_back(child.node);
+    parent.node->children.push_back(child.node);
     parent.nodes += child.nodes;
     parent.depth = std::max(parent.depth, child.depth + 1);
   }
 
   std::string_view raw_;
   const std::vector<std::size_t>& offsets_;
-  std::vector<OpenNode> open_;
-  std::map<std::string, ClosedNode> anchors_;
+  std::vector<Subtree> open_;
+  std::map<std::string, Subtree> anchors_;
   std::size_t nodes_ = 0;
   std::size_t deepest_ = 0;
 };
