@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "config/presets.hpp"
 #include "proxy/base/text.hpp"
 
 namespace towline::config {

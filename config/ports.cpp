@@ -4,9 +4,7 @@
 
 #include <algorithm>
 #include <array>
-#include <initializer_list>
 #include <limits>
-#include <map>
 
 #include "proxy/base/lookalike.hpp"
 #include "proxy/base/text.hpp"
@@ -15,13 +13,6 @@ namespace towline::config {
 namespace {
 
 constexpr std::array kProtocolNames{"tcp", "udp", "vxlan"};
-constexpr PortMap kNodePorts{.listen = 30000, .target = std::nullopt, .count = 2768};
-
-std::vector<PortMap> unmapped(std::initializer_list<std::uint16_t> ports, Protocol protocol = Protocol::tcp) {
-  std::vector<PortMap> result;
-  for (const auto port : ports) result.push_back({.listen = port, .target = std::nullopt, .protocol = protocol});
-  return result;
-}
 
 Result<Protocol> parse_protocol(std::string_view text) {
   const std::vector<std::string> names(kProtocolNames.begin(), kProtocolNames.end());
@@ -110,28 +101,8 @@ Result<PortMap> parse_port_map(std::string_view text) {
   return map;
 }
 
-Result<std::vector<PortMap>> parse_preset(std::string_view text) {
-  const std::map<std::string, std::vector<PortMap>> presets{
-      {"k0s", unmapped({6443, 8132, 9443})},
-      {"juju", unmapped({17070})},
-      {"kubeadm", unmapped({6443})},
-      {"k3s", unmapped({6443})},
-      {"microk8s", unmapped({16443, 25000})},
-      {"rke2", unmapped({6443, 9345})},
-      {"talos", unmapped({6443, 50000, 50001})},
-      {"nodeports", {kNodePorts}},
-      {"vxlan", unmapped({4789, 8472}, Protocol::vxlan)},
-  };
-  if (const auto found = presets.find(lower(trim(text))); found != presets.end()) return found->second;
-  std::vector<std::string> names;
-  names.reserve(presets.size());
-  for (const auto& [name, ports] : presets) names.push_back(name);
-  return problem(fmt::format("{} is not a preset", quote(text)),
-                 fmt::format("{}The presets are {}.", suggestion(trim(text), names), join(names)));
-}
-
 std::vector<PortMap> default_ports() {
-  return unmapped({6443, 8132, 17070});
+  return as_ranges({6443, 8132, 17070}, Protocol::tcp);
 }
 
 std::vector<PortMap> as_ranges(std::vector<std::uint16_t> ports, Protocol protocol) {

@@ -50,7 +50,6 @@ struct PortMap {
 
 Result<std::uint16_t> parse_port(std::string_view text);
 Result<PortMap> parse_port_map(std::string_view text);
-Result<std::vector<PortMap>> parse_preset(std::string_view text);
 std::vector<PortMap> default_ports();
 // Sorts the ports, and joins neighbours into ranges.
 std::vector<PortMap> as_ranges(std::vector<std::uint16_t> ports, Protocol protocol);

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "config/parsers.hpp"
+#include "config/presets.hpp"
 #include "proxy/base/text.hpp"
 
 namespace towline::config {
@@ -107,8 +108,7 @@ std::vector<Setting> make_settings() {
                   {kBootstrap, "LISTEN[:PORT]", "A port to expose; repeats (besides those of KIND)"}}},
     {.key = "preset", .flag = "--preset", .commands = kRouting | kDoctor, .shape = list,
      .field = Field<RouteConfig>{.store = add_preset, .equal = same_listening_ports}, .reload = agent_needs_restart,
-     .value_name = "NAME", .help = "k0s, juju, kubeadm, k3s, rke2, talos, microk8s, nodeports or vxlan; repeats",
-     .stored_first = true},
+     .value_name = "NAME", .help = preset_help(), .stored_first = true},
     {.key = "bind", .flag = "--bind", .commands = kListening, .shape = list,
      .field = stored_by<add_bind, &RouteConfig::binds>(), .reload = applies,
      .value_name = "ADDR", .help = "An address to listen on; repeats (default: all)"},

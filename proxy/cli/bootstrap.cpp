@@ -6,8 +6,8 @@
 #include "proxy/cli/rewrite.hpp"
 #include "proxy/cli/supervisor.hpp"
 #include "proxy/cluster/distributions/juju.hpp"
+#include "proxy/cluster/distributions/table.hpp"
 #include "proxy/cluster/doctor/ipvs.hpp"
-#include "proxy/cluster/ports.hpp"
 
 namespace towline::cli {
 namespace {
@@ -109,7 +109,7 @@ class Bootstrap {
     if (options_.command.empty())
       return refuse({.what = "there is no command to run", .fix = "Put it after --. See `towline bootstrap --help`."});
     std::ranges::transform(config::parse_preset(kind_).value_or(std::vector<config::PortMap>()),
-                           std::back_inserter(ports_), cluster::ControllerPort::usual);
+                           std::back_inserter(ports_), cluster::usual_port);
     if (auto planned = kind_ == "juju" ? plan_juju() : plan_kubernetes(); !planned) return planned;
     add_ports();
     return {};
@@ -161,7 +161,7 @@ class Bootstrap {
                                       .for_wsl = target && std::holds_alternative<config::WslTarget>(*target),
                                       .wsl_addresses = {}});
     if (!file_rewrite) return std::unexpected(file_rewrite.error());
-    if (file_rewrite->after.kind != (kind_ == "k0s" ? cluster::FileKind::k0s : cluster::FileKind::kubeadm))
+    if (file_rewrite->after.configures != kind_)
       return refuse({.what = fmt::format("{} is not a configuration of {}", file, kind_),
                      .fix = "Check the file, and the word after `bootstrap`."});
     warnings_ = file_rewrite->after.warnings;
@@ -182,8 +182,8 @@ class Bootstrap {
     for (const auto& [map, role, named] : ports_) {
       const bool equal = map.listen == map.target_port();
       texts.push_back(equal ? std::to_string(map.listen) : fmt::format("{}:{}", map.listen, map.target_port()));
-      as_preset = as_preset && equal && cluster::ControllerPort::usual(map).role == role &&
-                  map.listen != cluster::kMicrok8sApiPort;
+      as_preset = as_preset && equal && cluster::usual_port(map).role == role &&
+                  (role != &cluster::kApiServer || map.listen == cluster::kApiPort);
     }
     port_words_ = {as_preset ? "--preset" : "-p", as_preset ? kind_ : join(texts, ",")};
     route()[as_preset ? "preset" : "ports"].push_back({.text = port_words_.back(), .origin = ""});

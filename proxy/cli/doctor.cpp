@@ -5,6 +5,7 @@
 #include "proxy/base/text.hpp"
 #include "proxy/cli/load_config.hpp"
 #include "proxy/cli/report.hpp"
+#include "proxy/cluster/distributions/table.hpp"
 
 namespace towline::cli {
 namespace {
@@ -35,7 +36,7 @@ Result<cluster::DoctorOptions> doctor_options(DoctorFlags given) {
   auto maps = route.default_ports && port ? std::vector<config::PortMap>() : route.ports;
   if (port && std::ranges::count(maps, *port, &config::PortMap::listen) == 0)
     maps.insert(maps.begin(), {.listen = *port, .target = std::nullopt});
-  std::ranges::transform(maps, std::back_inserter(options.ports), cluster::ControllerPort::usual);
+  std::ranges::transform(maps, std::back_inserter(options.ports), cluster::usual_port);
   const auto presets = std::exchange(flags["preset"], {});
   // Loading the flags again, without the presets, shows which ports were given by number.
   const auto numbered = load_config(given);

@@ -1,6 +1,7 @@
 #include <cstdlib>
 
 #include "proxy/cli/command.hpp"
+#include "proxy/cluster/distributions/table.hpp"
 #include "proxy/event/work.hpp"
 #include "proxy/os/log.hpp"
 #include "proxy/os/process.hpp"
@@ -8,6 +9,7 @@
 
 int main(int argc, char** argv) {
   towline::tls::use_memory_reserve();
+  towline::config::define_presets(towline::cluster::presets());
   const auto code = static_cast<int>(towline::cli::run_command_line(towline::os::prepare_process(argc, argv), false));
   if (!towline::log::finish() || towline::event::Work::any_abandoned()) std::_Exit(code);
   return code;

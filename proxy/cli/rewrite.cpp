@@ -6,6 +6,7 @@
 #include "proxy/base/text_file.hpp"
 #include "proxy/cli/load_config.hpp"
 #include "proxy/cli/report.hpp"
+#include "proxy/cluster/distributions/table.hpp"
 #include "proxy/cluster/rewrite/join_token.hpp"
 #include "proxy/discovery/wsl_platform.hpp"
 #include "proxy/net/network.hpp"
@@ -77,17 +78,17 @@ std::expected<FileRewrite, Exit> plan_rewrite(cluster::RewriteRequest request) {
     for (const auto& link : net::list_interfaces().value_or(std::vector<net::Interface>()))
       request.wsl_addresses.push_back(link.network.address);
   }
-  auto result = cluster::rewrite(saved.text, request);
+  auto result = cluster::rewrite(saved.text, request, cluster::file_formats());
   if (!result) return failed(result.error().by_hand ? Exit::failure : Exit::bad_input, result.error().problem);
   return FileRewrite{.file = request.file, .before = *bytes, .encoding = saved.encoding, .after = std::move(*result)};
 }
 
 void declare_rewrite(Command& command) {
-  auto& options = command.runs(
-      rewrite,
-      "It knows the configuration of k0s, k0sctl, kubeadm, k3s, RKE2, kind, Talos and microk8s; a kubeconfig and a\n"
-      "talosconfig; a k0s join token; and Juju's controllers.yaml. Example:\n  towline rewrite k0s.yaml --address "
-      "192.168.1.20 --in-place");
+  auto& options =
+      command.runs(rewrite, fmt::format("It knows the configuration of {}; a kubeconfig and a\ntalosconfig; a k0s join "
+                                        "token; and Juju's controllers.yaml. Example:\n"
+                                        "  towline rewrite k0s.yaml --address 192.168.1.20 --in-place",
+                                        cluster::configured_programs(cluster::file_formats(), "and")));
   command.operand("FILE", &options.file, "The file, or - for stdin");
   declare_relay_address(command, &options.address);
   command.flag("--in-place", &options.in_place, "Change the file, and keep a backup, instead of printing it");

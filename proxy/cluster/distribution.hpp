@@ -1,28 +1,54 @@
 #pragma once
 
-#include <string>
 #include <vector>
 
 #include "proxy/cluster/ports.hpp"
-#include "tls/certificate.hpp"
 
 namespace towline::cluster {
 
-enum class Distribution : std::uint8_t { unknown, k0s, kubeadm, k3s, microk8s, rke2, talos, kind };
+struct FileFormat;
 
-// Identifies the distribution by the API's certificate and its gitVersion, which is empty if unknown. kind is reported
-// as kubeadm, whose certificate it has.
-Distribution recognise_distribution(const tls::Certificate& certificate, std::string_view version);
-std::string distribution_name(Distribution distribution);
-Distribution distribution_called(std::string_view name);
+// The advice for a distribution that has none of its own.
+namespace generic {
+std::string names_fix(const RelayAddress& relay, const tls::Certificate& certificate);
+std::string cluster_info_fix(const RelayAddress& relay);
+std::string kube_proxy_fix(const RelayAddress& relay);
+std::string endpoints_fix(const RelayAddress& relay);
+std::string flannel_fix(const std::string& node, const std::string& address);
+}  // namespace generic
 
-// The ports that the distribution needs besides the API's.
-std::vector<ControllerPort> further_ports(Distribution distribution);
+// All that towline knows of one distribution.
+struct Distribution {
+  // NOLINTBEGIN(readability-redundant-member-init): without an initialiser, GCC makes every row give the member
+  std::string_view name;                   // for --preset, and in doctor's report
+  std::vector<ControllerPort> ports{};     // of its preset, with the API's first; without ports there is no preset
+  std::vector<const FileFormat*> files{};  // those that `towline rewrite` knows
 
-// Whether `other` comes from the same CA as the API's certificate; nullopt if that cannot be told. Equal issuer names
-// prove nothing, since all clusters of a distribution give their CA the same name. `authority` is the cluster's CA in
-// PEM, or empty.
-std::optional<bool> has_same_authority(const tls::Certificate& api, const tls::Certificate& other,
-                                       const std::string& authority);
+  // Doctor recognises it by a text in the API's gitVersion, or else by the API's certificate.
+  std::string_view version_mark{};
+  bool (*has_certificate)(const tls::Certificate& api) = nullptr;
+  // One that passes for the distribution `built_on` is told from it by how its nodes' providerID starts.
+  std::string_view built_on{};
+  std::string_view provider{};
+
+  std::optional<UseState> joining{};  // the verdict on joining nodes, if the checks cannot tell it
+  bool joins_by_cluster_info = false;
+
+  // What doctor advises when the API's certificate lacks the relay's name, or is out of date.
+  std::string (*names_fix)(const RelayAddress& relay, const tls::Certificate& certificate) = generic::names_fix;
+  std::string_view renewal_command{};
+  // What it advises when one of these has an address that workers cannot reach.
+  Fix cluster_info_fix = generic::cluster_info_fix;
+  Fix kube_proxy_fix = generic::kube_proxy_fix;
+  Fix endpoints_fix = generic::endpoints_fix;
+  Fix konnectivity_fix = nullptr;
+  // How to make flannel announce `address` for `node`, and a remark on how to get flannel in place of another CNI.
+  std::string (*flannel_fix)(const std::string& node, const std::string& address) = generic::flannel_fix;
+  std::string_view cni_remark{};
+  // NOLINTEND(readability-redundant-member-init)
+};
+
+// Stands for a cluster that is not recognised.
+const Distribution& unknown_distribution();
 
 }  // namespace towline::cluster

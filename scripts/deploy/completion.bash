@@ -17,7 +17,7 @@ _towline() {
     help=$("${COMP_WORDS[0]}" "${command[@]}" --help 2>/dev/null)
   done
   case $previous in
-    --preset) words='k0s juju kubeadm k3s microk8s rke2 talos nodeports vxlan' ;;
+    --preset) words=$(sed -En 's/^  --preset NAME +(.*) or (.*);.*/\1 \2/p' <<<"$help" | tr -d ,) ;;
     --for) words='kubectl join logs pods juju talosctl' ;;
     --health) words='off tcp tls https' ;;
     --encrypt) words='auto always never' ;;

@@ -6,6 +6,7 @@
 
 #include "proxy/base/text.hpp"
 #include "proxy/base/text_file.hpp"
+#include "proxy/cluster/distributions/table.hpp"
 
 namespace towline::config {
 namespace {
@@ -63,6 +64,17 @@ TEST_CASE("the manual says which settings a reload cannot change") {
   for (const auto& setting : settings()) {
     CAPTURE(setting.key);
     CHECK(sentence.contains(code(setting.key)) == (setting.has_key && setting.reload != Setting::Reload::applies));
+  }
+}
+
+TEST_CASE("the reference has each distribution's preset, with its ports") {
+  const auto page = manual_page("reference.md");
+  const auto lines = split(std::string_view(page).substr(page.find("### Presets")), '\n');
+  for (const auto& preset : cluster::presets()) {
+    CAPTURE(preset.name);
+    const auto row = std::ranges::find_if(lines, [&](auto line) { return line.contains(code(preset.name)); });
+    REQUIRE(row != lines.end());
+    CHECK(row->ends_with("| " + list_text(preset.ports) + " |"));
   }
 }
 

@@ -3,49 +3,76 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <map>
 
-#include "config/ports.hpp"
-#include "proxy/base/ip.hpp"
 #include "proxy/base/text.hpp"
 #include "proxy/base/text_file.hpp"
-#include "proxy/base/yaml.hpp"
-#include "proxy/cluster/ports.hpp"
+#include "proxy/cluster/distributions/table.hpp"
+#include "proxy/cluster/rewrite/rewrite_plan.hpp"
 #include "proxy/os/process.hpp"
 
 namespace towline::cluster {
 namespace {
+
+constexpr std::uint16_t kJujuPort = 17070;
+constexpr const char* kJujuName = "juju-apiserver";
+constexpr PortRole kJujuController{
+    .name = "Juju",
+    .use = Use::juju,
+    .health_path = "/health",
+    .health_is_optional = true,
+    .has_certificate = [](const tls::Certificate& shown) { return shown.covers(kJujuName); },
+    .fixed_name = kJujuName};
+
+// accounts.yaml and models.yaml have `controllers` too.
+bool is_juju_controllers(const yaml::Node& root, const std::string& /*file*/) {
+  const auto& controllers = root["controllers"];
+  return is_undeclared(root) && (any_entry_has(controllers, "api-endpoints") || any_entry_has(controllers, "uuid"));
+}
+
+Planned plan_juju_controllers(RewritePlan& plan) {
+  const auto& controllers = plan.at({"controllers"});
+  const auto known = controllers.keys();
+  auto name = plan.request.controller.empty() ? plan.at({"current-controller"}).text : plan.request.controller;
+  if (name.empty() && known.size() == 1) name = known.front();
+  if (controllers[name].kind != yaml::Node::Kind::mapping) return plan.none_chosen("controller", name, known);
+
+  const Path endpoints{"controllers", name, "api-endpoints"};
+  const auto& address = plan.request.address;
+  auto port =
+      address.port ? std::to_string(*address.port) : HostPortText::parse(plan.at(endpoints / std::size_t{0}).text).port;
+  if (port.empty()) port = std::to_string(kJujuPort);
+  const auto endpoint = HostPortText{.host = address.host, .port = port}.text();
+  if (!controllers[name]["proxy-config"].children.empty()) {
+    return plan.request.refuse(
+        fmt::format("the controller {} has a proxy-config, so Juju does not dial its api-endpoints", quote(name)),
+        fmt::format("That holds a credential, so it is yours to remove. Make these changes by hand:\n"
+                    "  remove controllers.{0}.proxy-config\n  add {1} to controllers.{0}.api-endpoints",
+                    printable(name), endpoint),
+        true);
+  }
+  plan.add(endpoints, endpoint, Edit::Kind::prepend);
+  if (const auto ip = IpAddress::parse(address.host); ip && (ip->is_loopback() || ip->is_link_local())) {
+    plan.warn("Juju may drop a loopback or link-local address at its next login",
+              "Give the relay's LAN address or name.");
+  }
+  return {};
+}
+
+constexpr FileFormat kJujuControllers{
+    .matches = is_juju_controllers, .plan = plan_juju_controllers, .choice = FileFormat::Choice::controller};
 
 constexpr const char* kServiceType = "controller-service-type";
 constexpr const char* kExternalIps = "controller-external-ips";
 
 // Whether this flag of `juju bootstrap` takes a value, in Juju 2.9 to 4.
 bool takes_value(std::string_view flag) {
-  static constexpr std::array<std::string_view, 23> kFlags{"--add-model",
-                                                           "--agent-version",
-                                                           "--bootstrap-base",
-                                                           "--bootstrap-constraints",
-                                                           "--bootstrap-image",
-                                                           "--bootstrap-series",
-                                                           "--config",
-                                                           "--constraints",
-                                                           "--controller-charm-channel",
-                                                           "--controller-charm-path",
-                                                           "--credential",
-                                                           "--db-snap",
-                                                           "--db-snap-asserts",
-                                                           "--default-model",
-                                                           "-d",
-                                                           "--log-file",
-                                                           "--logging-config",
-                                                           "--metadata-source",
-                                                           "--model-default",
-                                                           "--regions",
-                                                           "--storage-pool",
-                                                           "--to",
-                                                           "--controller-charm-risk"};
-  return std::ranges::count(kFlags, flag) > 0;
+  static constexpr std::string_view kFlags =
+      "--add-model --agent-version --bootstrap-base --bootstrap-constraints --bootstrap-image --bootstrap-series "
+      "--config --constraints --controller-charm-channel --controller-charm-path --controller-charm-risk --credential "
+      "--db-snap --db-snap-asserts --default-model -d --log-file --logging-config --metadata-source --model-default "
+      "--regions --storage-pool --to";
+  return std::ranges::count(split(kFlags, ' '), flag) > 0;
 }
 
 struct JujuWords {
@@ -96,6 +123,11 @@ bool lists_address(std::string list, const IpAddress& address) {
 }
 
 }  // namespace
+
+// Juju is no Kubernetes, but its controller has a preset, a port to check and a file to rewrite.
+Distribution juju::describe() {
+  return {.name = "juju", .ports = {port_at(kJujuPort, kJujuController)}, .files = {&kJujuControllers}};
+}
 
 Result<JujuBootstrap> plan_juju_bootstrap(std::vector<std::string> command, const config::HostTarget& address) {
   const auto ip = IpAddress::parse(address.host);

@@ -1,19 +1,61 @@
-// Makes the configuration of a k0s controller outlast its address, which WSL changes when it restarts.
-//
-// etcd records its peerAddress at the first start, and k0s ends with "peer not found" under any other. A file does not
-// show whether k0s has run, so that address is never changed. It becomes a mere name, and etcd listens on any address.
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <utility>
 
 #include "proxy/base/encoding.hpp"
-#include "proxy/base/ip.hpp"
+#include "proxy/base/text.hpp"
+#include "proxy/cluster/distributions/table.hpp"
+#include "proxy/cluster/rewrite/join_token.hpp"
 #include "proxy/cluster/rewrite/rewrite_plan.hpp"
+#include "proxy/kube/kubeconfig.hpp"
 
-namespace towline::cluster {
+namespace towline::cluster::k0s {
 namespace {
+
+constexpr std::uint16_t kJoinPort = 9443;
+constexpr PortRole kJoinApi{
+    .name = "the k0s join API",
+    .use = Use::join,
+    .has_certificate = [](const tls::Certificate& shown) { return shown.common_name() == "k0s-api"; },
+    .issuer = PortRole::Issuer::cluster_if_expected,
+    .excuse = "no fault, since only further controllers need it"};
+
+bool has_certificate(const tls::Certificate& api) {
+  return api.issuer() == "kubernetes-ca" && api.common_name() == "kubernetes";
+}
+
+// One change mends the certificate and every address that k0s advertises.
+std::string fix(const RelayAddress& relay) {
+  return fmt::format(
+      "On the controller, rewrite the file that k0s reads and restart it; or rewrite k0sctl.yaml and apply that:\n"
+      "  towline rewrite /etc/k0s/k0s.yaml --address {} --in-place\n  k0s stop && k0s start",
+      relay.api.port == kApiPort ? shell_word(relay.host) : relay.word());
+}
+
+std::string konnectivity_fix(const RelayAddress& relay) {
+  return "Remove konnectivity.externalAddress, if it is set.\n" + fix(relay);
+}
+
+bool is_config(const yaml::Node& root, const std::string& /*file*/) {
+  const auto kind = lower(root["kind"].text);
+  if (is_undeclared(root)) return kind == "clusterconfig" || (kind.empty() && !root["spec"]["api"].children.empty());
+  return root["apiVersion"].text.starts_with("k0s.k0sproject.io/") && kind.starts_with("cluster");
+}
+
+bool is_k0sctl_config(const yaml::Node& root, const std::string& /*file*/) {
+  return root["apiVersion"].text.starts_with("k0sctl.k0sproject.io/");
+}
+
+// Whether this entry of k0sctl's spec.hosts runs with --single.
+bool is_single(const yaml::Node* host) {
+  return (*host)["role"].text == "single" ||
+         std::ranges::any_of((*host)["installFlags"].items(), [](const yaml::Node* flag) {
+           return flag->text == "--single" || flag->text == "--single=true";
+         });
+}
 
 constexpr const char* kListenKey = "listen-peer-urls";
 // Not loopback, which would cut off other controllers. etcd demands a certificate of its own CA there.
@@ -25,6 +67,10 @@ std::optional<IpAddress> changeable(const yaml::Node& node) {
   return address && !address->is_loopback() ? address : std::nullopt;
 }
 
+// Makes the configuration of a k0s controller outlast its address, which WSL changes when it restarts.
+//
+// etcd records its peerAddress at the first start, and k0s ends with "peer not found" under any other. A file does not
+// show whether k0s has run, so that address is never changed. It becomes a mere name, and etcd listens on any address.
 class GuestPlanner {
  public:
   GuestPlanner(RewritePlan& plan, const Path& spec)
@@ -92,8 +138,8 @@ class GuestPlanner {
 
   [[nodiscard]] bool runs_etcd() const {
     const auto& type = plan_.at(storage_ / "type").text;
-    const auto is_single = [](const Host& host) { return is_single_k0s(*host.node); };
-    if (type.empty() && plan_.at(etcd_).children.empty() && std::ranges::any_of(controllers_, is_single)) return false;
+    if (type.empty() && plan_.at(etcd_).children.empty() && std::ranges::any_of(controllers_, is_single, &Host::node))
+      return false;
     return type != "kine" && plan_.at(etcd_ / "externalCluster").children.empty();
   }
 
@@ -172,10 +218,145 @@ class GuestPlanner {
   std::vector<Host> controllers_;  // empty unless the file is k0sctl's
 };
 
-}  // namespace
-
-void plan_k0s_in_wsl(RewritePlan& plan, const Path& spec) {
-  GuestPlanner(plan, spec).run();
+// Plans for k0s with node-local load balancing. k0s refuses externalAddress in that mode, so the relay goes in
+// `address`, which k0s advertises without binding it.
+Planned plan_balanced(RewritePlan& plan, const Path& api, bool equal_ports, bool for_k0sctl) {
+  const auto& host = plan.request.address.host;
+  const auto refuse = [&](std::string_view what, std::string_view fix) {
+    return plan.refuse(fmt::format("with node-local load balancing, {}", what),
+                       fmt::format("{}, or turn nodeLocalLoadBalancing off.", fix));
+  };
+  if (!IpAddress::parse(host)) return refuse("k0s can advertise only an IP address", "Give the relay's IP address");
+  if (!equal_ports) return refuse("k0s can advertise only its own port", "Let the relay listen on that port");
+  if (plan.at(api / "onlyBindToAddress").is_true())
+    return refuse("the relay's address goes in api.address, which k0s would try to bind", "Remove onlyBindToAddress");
+  if (!plan.at(api / "externalAddress").text.empty())
+    return refuse("k0s refuses api.externalAddress", "Remove that key");
+  plan.move_address(api / "address", "", api / "sans");
+  if (for_k0sctl) {
+    plan.warn("node-local load balancing is on, so api.address is set, which k0sctl may replace by the host's own",
+              "Check with `towline doctor --kubeconfig` after `k0sctl apply`, or turn nodeLocalLoadBalancing off.");
+  }
+  return {};
 }
 
-}  // namespace towline::cluster
+void warn_of_single(RewritePlan& plan) {
+  for (const auto& root : plan.documents) {
+    if (std::ranges::none_of((*root)["spec"]["hosts"].items(), is_single)) continue;
+    plan.warn(
+        fmt::format("a `single` controller takes no workers, and has no port {} or {}", kKonnectivityPort, kJoinPort),
+        "That does for kubectl. For workers, give it role: controller+worker.");
+  }
+}
+
+Planned plan_config(RewritePlan& plan) {
+  plan.result.configures = "k0s";
+  const bool for_k0sctl =
+      std::ranges::any_of(plan.documents, [](const auto& root) { return is_k0sctl_config(*root, ""); });
+  const bool nested = is_k0sctl_config(plan.at({}), "");
+  const auto spec = nested ? Path{"spec", "k0s", "config", "spec"} : Path{"spec"};
+  if (for_k0sctl) warn_of_single(plan);
+  if (nested && plan.at({"spec", "k0s", "config"}).children.empty()) {
+    plan.result.replaces_cluster_config = true;
+    plan.warn("it had no spec.k0s.config. On a running cluster, `k0sctl apply` now replaces the whole configuration",
+              "For a new cluster that does no harm. For one that runs, start again from the old file: paste the\n"
+              "controller's /etc/k0s/k0s.yaml in under spec.k0s.config, and then rewrite it.");
+  }
+  const auto api = spec / "api";
+  const auto inside = plan.port_or(api / "port", kApiPort);
+  const auto outside = plan.settle_port(api / "externalAddress", inside);
+  const bool equal = outside == inside;
+  for (const auto& [role, path] :
+       {std::pair{&kKonnectivity, spec / "konnectivity" / "agentPort"}, std::pair{&kJoinApi, api / "k0sApiPort"}}) {
+    if (const auto port = config::parse_port(plan.at(path).text))
+      plan.result.ports[role] = {.listen = *port, .target = std::nullopt};
+  }
+  if (const auto agents = HostPortText::parse(plan.at(spec / "konnectivity" / "externalAddress").text).host;
+      !agents.empty() && agents != plan.request.address.host) {
+    plan.warn(fmt::format("konnectivity's agents still dial {}", quote(agents)),
+              "Unless workers can reach that, remove konnectivity.externalAddress.");
+  }
+  if (plan.at(spec / "network" / "controlPlaneLoadBalancing" / "enabled").is_true()) {
+    plan.warn(
+        "with control plane load balancing, the kubernetes Endpoints keep the controllers' own addresses",
+        "Unless workers can reach those, turn controlPlaneLoadBalancing off, and give the relay every controller.");
+  }
+  if (plan.at(spec / "network" / "nodeLocalLoadBalancing" / "enabled").is_true()) {
+    auto planned = plan_balanced(plan, api, equal, for_k0sctl);
+    if (planned) GuestPlanner(plan, spec).run();
+    return planned;
+  }
+  if (!equal && for_k0sctl) {
+    return plan.refuse(fmt::format("k0sctl cannot use port {} outside and {} inside", outside, inside),
+                       fmt::format("Let the relay listen on {0}, and give --address with :{0}; or set api.port to {1}.",
+                                   inside, outside));
+  }
+  if (!equal) {
+    plan.warn(
+        fmt::format("port {} differs from the API's own, {}", outside, inside),
+        "That needs k0s 1.31.13, 1.32.10, 1.33.6, 1.34.1 or later, and controller tokens then get the wrong port.\n"
+        "Equal ports avoid both.");
+  }
+  plan.move_address(api / "externalAddress", equal ? "" : outside, api / "sans");
+  GuestPlanner(plan, spec).run();
+  return {};
+}
+
+Planned plan_join_token(RewritePlan& plan) {
+  if (auto moved = move_server(plan); !moved) return moved;
+  const auto& address = plan.request.address;
+  const bool for_controller = kube::find_entry(plan.at({"users"}), "controller-bootstrap").has_value();
+  if (for_controller && address.port == kApiPort) {
+    return plan.refuse(fmt::format("a controller joins through the join API, not through port {}", kApiPort),
+                       "Give --address without a port.");
+  }
+  const auto advertised = address.port && !for_controller ? host_and_port(address.host, *address.port) : address.host;
+  plan.warn(
+      fmt::format("the token alone is not enough: the controller must certify and advertise {} too", advertised),
+      fmt::format(
+          "Run `towline rewrite k0s.yaml --address {} --in-place` there, and restart k0s. That mends the "
+          "certificate,\nkube-proxy, konnectivity and the Endpoints. A worker that has joined ignores a new token.",
+          shell_word(advertised)));
+  return {};
+}
+
+std::optional<Rewriting> rewrite_join_token(const std::string& text, const RewriteRequest& request) {
+  static constexpr FileFormat kContent{
+      .matches = is_kubeconfig, .plan = plan_join_token, .choice = FileFormat::Choice::context};
+  if (!resembles_join_token(text)) return std::nullopt;
+  const auto kubeconfig = decode_join_token(text);
+  if (!kubeconfig) return request.refuse(kubeconfig.error().what, kubeconfig.error().fix);
+  auto result = rewrite_yaml(*kubeconfig, request, std::array{&kContent});
+  if (!result || !*result) return result;
+  auto& rewritten = **result;
+  const auto token = encode_join_token(rewritten.text);
+  if (!token) return request.refuse(token.error().what, token.error().fix);
+  rewritten.text = rewritten.changes.empty() ? text : *token + text.substr(text.find_last_not_of("\r\n") + 1);
+  return result;
+}
+
+constexpr FileFormat kConfig{.program = "k0s", .matches = is_config, .plan = plan_config};
+// k0sctl merges a ClusterConfig document over its own spec.k0s.config, so that document is the one to edit.
+constexpr FileFormat kK0sctlConfig{
+    .program = "k0sctl", .matches = is_k0sctl_config, .plan = plan_config, .yields_to = &kConfig};
+constexpr FileFormat kJoinToken{.rewrite_text = rewrite_join_token};
+
+}  // namespace
+
+Distribution describe() {
+  return {
+      .name = "k0s",
+      .ports = {port_at(kApiPort, kApiServer), port_at(kKonnectivityPort, kKonnectivity), port_at(kJoinPort, kJoinApi)},
+      .files = {&kConfig, &kK0sctlConfig, &kJoinToken},
+      .version_mark = "+k0s",
+      .has_certificate = has_certificate,
+      .names_fix = [](const RelayAddress& relay, const tls::Certificate&) { return fix(relay); },
+      .renewal_command = "k0s stop && k0s start",
+      .cluster_info_fix = fix,
+      .kube_proxy_fix = fix,
+      .endpoints_fix = fix,
+      .konnectivity_fix = konnectivity_fix,
+      .cni_remark = " (in k0s, with `provider: custom`)"};
+}
+
+}  // namespace towline::cluster::k0s

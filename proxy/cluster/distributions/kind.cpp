@@ -1,12 +1,25 @@
-// The rewrite plan for kind's cluster configuration.
 #include <fmt/core.h>
 
+#include "proxy/base/text.hpp"
+#include "proxy/cluster/distributions/table.hpp"
 #include "proxy/cluster/rewrite/rewrite_plan.hpp"
 
-namespace towline::cluster {
+namespace towline::cluster::kind {
 namespace {
 
 constexpr const char* kPatches = "kubeadmConfigPatches";
+
+std::string names_fix(const RelayAddress& relay, const tls::Certificate& /*certificate*/) {
+  return fmt::format(
+      "kind certifies names only when it creates a cluster; for the next one, rewrite its configuration. Until "
+      "then:\n  towline rewrite KUBECONFIG --address {} --in-place",
+      relay.word());
+}
+
+bool is_config(const yaml::Node& root, const std::string& /*file*/) {
+  const auto& version = root["apiVersion"].text;
+  return version.starts_with("kind.") && version.contains("k8s.io/") && lower(root["kind"].text) == "cluster";
+}
 
 // The last patch in the list that sets the certificate's names. Each such patch replaces the names before it.
 std::optional<Path> patch_with_names(const RewritePlan& plan, const Path& list) {
@@ -25,20 +38,13 @@ void add_patch(RewritePlan& plan) {
   auto bound = plan.at({"networking", "apiServerAddress"}).text;
   if (bound.empty()) bound = plan.at({"networking", "ipFamily"}).text == "ipv6" ? "::1" : "127.0.0.1";
   const auto& host = plan.request.address.host;
-  plan.edits.push_back(
-      {.kind = Edit::Kind::append,
-       .document = plan.document,
-       .path = {kPatches},
-       .value = fmt::format("kind: ClusterConfiguration\napiServer:\n  certSANs: [localhost, \"{}\", \"{}\"]\n", bound,
-                            host),
-       .description =
-           fmt::format("add a ClusterConfiguration whose apiServer.certSANs are localhost, {} and {}", bound, host)});
-  plan.result.changes.push_back(plan.edits.back().text());
+  plan.edit(
+      Edit::Kind::append, {kPatches},
+      fmt::format("kind: ClusterConfiguration\napiServer:\n  certSANs: [localhost, \"{}\", \"{}\"]\n", bound, host),
+      fmt::format("add a ClusterConfiguration whose apiServer.certSANs are localhost, {} and {}", bound, host));
 }
 
-}  // namespace
-
-Planned plan_kind(RewritePlan& plan) {
+Planned plan_config(RewritePlan& plan) {
   std::vector<Path> patches;
   const auto shared = patch_with_names(plan, {kPatches});
   if (shared) patches.push_back(*shared);
@@ -68,4 +74,19 @@ Planned plan_kind(RewritePlan& plan) {
   return {};
 }
 
-}  // namespace towline::cluster
+constexpr FileFormat kConfig{.program = "kind", .matches = is_config, .plan = plan_config};
+
+}  // namespace
+
+Distribution describe() {
+  return {
+      .name = "kind",
+      .files = {&kConfig},
+      .built_on = "kubeadm",
+      .provider = "kind://",
+      .joining = UseState{.verdict = UseState::Verdict::not_possible, .detail = "no outside node joins a kind cluster"},
+      .names_fix = names_fix,
+      .renewal_command = "kubeadm certs renew all"};
+}
+
+}  // namespace towline::cluster::kind

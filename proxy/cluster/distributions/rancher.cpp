@@ -1,17 +1,17 @@
-// The rewrite plan for the config.yaml of k3s and RKE2, whose keys are the flags of their `server` and `agent`
-// commands.
+#include "proxy/cluster/distributions/rancher.hpp"
+
 #include <fmt/core.h>
 
 #include <algorithm>
 
 #include "proxy/base/encoding.hpp"
 #include "proxy/base/text.hpp"
-#include "proxy/cluster/rewrite/rewrite_plan.hpp"
 
-namespace towline::cluster {
+namespace towline::cluster::rancher {
 namespace {
 
-// Space-separated lists of flags. An entry that ends in a hyphen matches every flag with that prefix.
+// The keys of config.yaml are the flags of the `server` and `agent` commands. In these lists, an entry that ends in a
+// hyphen matches every flag with that prefix.
 constexpr std::string_view kServerFlags =
     "tls-san tls-san-security advertise-address advertise-port https-listen-port supervisor- cluster-init "
     "cluster-reset "
@@ -96,7 +96,7 @@ void certify(RewritePlan& plan) {
   plan.add(names, host);
 }
 
-Planned plan_rancher_server(RewritePlan& plan, std::optional<bool> rke2) {
+Planned plan_server(RewritePlan& plan, std::optional<bool> rke2) {
   const auto& given = plan.at({"https-listen-port"}).text;
   const auto inside = given.empty() || rke2 == true ? std::to_string(kApiPort) : given;
   const auto& port = plan.request.address.port;
@@ -116,9 +116,9 @@ Planned plan_rancher_server(RewritePlan& plan, std::optional<bool> rke2) {
   return {};
 }
 
-}  // namespace
-
-bool is_rancher_config(const yaml::Node& root, const std::string& file) {
+// The file does not declare its kind, so its keys and its path decide.
+bool is_config(const yaml::Node& root, const std::string& file) {
+  if (!is_undeclared(root) || !root["kind"].text.empty()) return false;
   if (lies_in(file, "rancher/k3s") || lies_in(file, "rancher/rke2")) {
     if (root.kind == yaml::Node::Kind::null || has_flag(root, kCommonFlags)) return true;
   }
@@ -132,7 +132,7 @@ bool is_rancher_config(const yaml::Node& root, const std::string& file) {
          mentions(disabled, "servicelb") || mentions(disabled, "rke2-");
 }
 
-Planned plan_rancher(RewritePlan& plan) {
+Planned plan_config(RewritePlan& plan) {
   const auto& root = plan.at({});
   const auto rke2 = is_rke2(root, plan.request.file);
   const auto server_keys = flags_among(root, {kServerFlags, "cni disable"});
@@ -147,7 +147,7 @@ Planned plan_rancher(RewritePlan& plan) {
         "Servers must reach each other directly: etcd's peers cannot go through a relay.\n"
         "For an agent, undo this, remove those keys, which it does not read, and run this again.");
   }
-  if (!joins || !server_keys.empty()) return plan_rancher_server(plan, rke2);
+  if (!joins || !server_keys.empty()) return plan_server(plan, rke2);
   // An RKE2 agent joins through the supervisor, not through the API.
   const auto& port = plan.request.address.port;
   if (const auto old = plan.move_url({"server"}, rke2 == true && port == kApiPort ? std::nullopt : port); !old)
@@ -157,4 +157,14 @@ Planned plan_rancher(RewritePlan& plan) {
   return {};
 }
 
-}  // namespace towline::cluster
+}  // namespace
+
+// k3s and RKE2 are installed without a config.yaml, so the user may have just created an empty one. The `+` form works
+// in a drop-in file too.
+constexpr FileFormat kConfig{.program = "k3s, RKE2", .matches = is_config, .plan = plan_config, .starter = "tls-san+:"};
+
+std::string Server::fix(const std::string& change) const {
+  return fmt::format("On the server, {} in /etc/rancher/{}/config.yaml, and then:\n  {}", change, name, restart);
+}
+
+}  // namespace towline::cluster::rancher

@@ -1,18 +1,63 @@
-// Rewrite plans for a Talos node's configuration and for a talosconfig.
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <map>
 
+#include "proxy/cluster/distributions/table.hpp"
 #include "proxy/cluster/rewrite/rewrite_plan.hpp"
 
-namespace towline::cluster {
+namespace towline::cluster::talos {
 namespace {
 
 // From Talos 1.14, documents of these kinds replace keys of the main document. Talos refuses a file that has both
 // forms.
 constexpr const char* kClusterDocument = "KubeClusterConfig";
 constexpr const char* kApiDocument = "KubeAPIServerConfig";
+
+bool has_certificate(const tls::Certificate& api) {
+  return api.issuer().empty() && api.issuer_organisation() == "kubernetes" && api.organisation() == "kube-master";
+}
+
+std::string fix(const RelayAddress& relay, std::string_view keys) {
+  return fmt::format(
+      "Set {} in each control plane node's configuration, and apply that. A new endpoint also means that\npods need a "
+      "restart, for new service account tokens:\n"
+      "  towline rewrite controlplane.yaml --address {} --in-place\n  talosctl apply-config --file controlplane.yaml",
+      keys, relay.word());
+}
+
+std::string names_fix(const RelayAddress& relay, const tls::Certificate& /*certificate*/) {
+  return fix(relay, "cluster.controlPlane.endpoint");
+}
+
+std::string machine_names_fix(const RelayAddress& relay) {
+  return fix(relay, "machine.certSANs");
+}
+
+std::string endpoints_fix(const RelayAddress& relay) {
+  return fix(relay, "cluster.apiServer.extraArgs.advertise-address");
+}
+
+constexpr PortRole kTalosApi{.name = "the Talos API",
+                             .use = Use::talosctl,
+                             .names_fix = machine_names_fix,
+                             .needed = true,
+                             .when_silent = "without the Talos API, talosctl does not work"};
+// It gives a joining node its certificate.
+constexpr PortRole kTrustd{.name = "Talos's trustd",
+                           .use = Use::join,
+                           .names_fix = machine_names_fix,
+                           .needed = true,
+                           .when_silent = "without Talos's trustd, no worker can join"};
+
+bool is_config(const yaml::Node& root, const std::string& /*file*/) {
+  const auto& kind = root["kind"].text;
+  if (root["apiVersion"].text == "v1alpha1") return kind == kClusterDocument || kind == kApiDocument;
+  // A patch may leave the version out.
+  return kind.empty() &&
+         (root["version"].text == "v1alpha1" ? !root["machine"].children.empty() || !root["cluster"].children.empty()
+                                             : !root["cluster"]["controlPlane"]["endpoint"].text.empty() ||
+                                                   !root["machine"]["certSANs"].items().empty());
+}
 
 // Returns the old host, or "" if the file had none.
 std::expected<std::string, RewriteError> move_endpoint(RewritePlan& plan, const Path& endpoint) {
@@ -29,22 +74,10 @@ std::expected<std::string, RewriteError> move_endpoint(RewritePlan& plan, const 
   return old;
 }
 
-}  // namespace
-
-bool is_talos_document(const yaml::Node& root) {
-  const auto& kind = root["kind"].text;
-  if (root["apiVersion"].text == "v1alpha1") return kind == kClusterDocument || kind == kApiDocument;
-  // A patch may leave the version out.
-  return kind.empty() &&
-         (root["version"].text == "v1alpha1" ? !root["machine"].children.empty() || !root["cluster"].children.empty()
-                                             : !root["cluster"]["controlPlane"]["endpoint"].text.empty() ||
-                                                   !root["machine"]["certSANs"].items().empty());
-}
-
-Planned plan_talos(RewritePlan& plan) {
+Planned plan_config(RewritePlan& plan) {
   std::map<std::string, std::size_t> kinds;  // the main document's kind is ""
   for (std::size_t i = 0; i < plan.documents.size(); ++i) {
-    if (is_talos_document(*plan.documents[i]) && !kinds.emplace((*plan.documents[i])["kind"].text, i).second)
+    if (is_config(*plan.documents[i], "") && !kinds.emplace((*plan.documents[i])["kind"].text, i).second)
       return plan.refuse("it is ambiguous: it configures several Talos nodes", "Put them in files of their own.");
   }
   // Chooses the document that has a setting, and returns the path to the setting's parent.
@@ -80,6 +113,10 @@ Planned plan_talos(RewritePlan& plan) {
   return {};
 }
 
+bool is_talosconfig(const yaml::Node& root, const std::string& /*file*/) {
+  return is_undeclared(root) && any_entry_has(root["contexts"], "endpoints");
+}
+
 Planned plan_talosconfig(RewritePlan& plan) {
   const auto& name = plan.request.context.empty() ? plan.at({"context"}).text : plan.request.context;
   if (plan.at({"contexts", name}).children.empty())
@@ -104,4 +141,19 @@ Planned plan_talosconfig(RewritePlan& plan) {
   return {};
 }
 
-}  // namespace towline::cluster
+constexpr FileFormat kConfig{.program = "Talos", .matches = is_config, .plan = plan_config, .spans_documents = true};
+constexpr FileFormat kTalosconfig{
+    .matches = is_talosconfig, .plan = plan_talosconfig, .choice = FileFormat::Choice::context};
+
+}  // namespace
+
+Distribution describe() {
+  return {.name = "talos",
+          .ports = {port_at(kApiPort, kApiServer), port_at(50000, kTalosApi), port_at(50001, kTrustd)},
+          .files = {&kConfig, &kTalosconfig},
+          .has_certificate = has_certificate,
+          .names_fix = names_fix,
+          .endpoints_fix = endpoints_fix};
+}
+
+}  // namespace towline::cluster::talos

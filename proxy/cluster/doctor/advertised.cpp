@@ -1,18 +1,15 @@
-#include "proxy/cluster/doctor/advertised.hpp"
-
+// Checks the addresses that a cluster gives to its workers and pods.
 #include <fmt/core.h>
 
 #include <algorithm>
 
-#include "proxy/base/json.hpp"
 #include "proxy/base/text.hpp"
+#include "proxy/cluster/doctor/api.hpp"
 #include "proxy/net/network.hpp"
 #include "tls/crypto.hpp"
 
 namespace towline::cluster {
 namespace {
-
-using Status = Check::Status;
 
 constexpr std::size_t kMaxAdvertised = 16;
 
@@ -70,7 +67,7 @@ Advertised read_advertised(const AdvertisedAddress& notice, const Json& object) 
       if (ip && port != 0) found.push_back({.host = ip->text(), .port = port});
     }
   }
-  if (found.size() > kMaxAdvertised) found.resize(kMaxAdvertised);
+  found = at_most(kMaxAdvertised, found);
   return advertised;
 }
 
@@ -81,132 +78,108 @@ bool is_local(const config::HostPort& address) {
 
 // What a server's certificate must match for the server to count as this cluster's.
 struct Expectation {
-  std::string authority;  // the cluster's CA in PEM; empty if it is not known
+  std::string authority;  // a CA in PEM that counts beside the kubeconfig's
   bool names_address = true;
 };
 
 // Makes a TLS handshake with `to` and returns what is wrong, or empty if this cluster answers. The certificate is
 // checked because networks reuse private addresses, so another server may answer.
-std::string greet(const Api& api, const Expectation& expected, const Endpoint& to, const std::string& name,
-                  Duration limit) {
-  const auto outcome = ask(to, name, "", limit);
+std::string greet(const Api& api, const Expectation& expected, const Endpoint& to, const std::string& name) {
+  const auto outcome = ask(to, name, "", api.deadline.within(kStepLimit));
   if (!outcome.heard) return silence_text(outcome);
-  if (!outcome.certificate || has_same_authority(api.certificate, *outcome.certificate, expected.authority) == false)
+  if (!outcome.certificate || api.shares_authority_with(*outcome.certificate, expected.authority) == false)
     return "another server";
   return !expected.names_address || outcome.certificate->covers(name) ? "" : "its certificate does not name that";
 }
 
 // Returns why `address` does not lead to this cluster; empty if it does.
-std::string try_address(const Api& api, const Expectation& expected, const config::HostPort& address,
-                        const Deadline& deadline) {
-  const auto& relay = api.advice;
+std::string try_address(const Api& api, const Expectation& expected, const config::HostPort& address) {
+  const auto& relay = api.relay;
   const bool is_relay = address.host == relay.host || address.host == relay.api.address.text();
   if (is_relay && address.port == relay.api.port)
     return api.only_by_name && address.host != relay.host ? "which is routed by name" : "";
   if (!is_relay && api.on_relay_host) return "not the relay";
-  const auto resolved = net::resolve(address.host, deadline.within(kStepLimit));
+  const auto resolved = net::resolve(address.host, api.deadline.within(kStepLimit));
   if (!resolved) return "the name does not resolve";
-  std::vector<std::future<std::string>> attempts;
-  for (const auto& ip : std::span(*resolved).first(std::min(resolved->size(), kMaxAdvertised))) {
-    attempts.push_back(run_async([&, ip] {
-      return greet(api, expected, {.address = ip, .port = address.port}, address.host, deadline.within(kStepLimit));
-    }));
-  }
-  std::string fault;
-  for (auto& attempt : attempts) {
-    fault = attempt.get();
-    if (fault.empty()) break;
-  }
-  return fault;
-}
-
-std::string authority_of(const Api& api) {
-  return api.kubeconfig ? api.kubeconfig->tls.authority : "";
+  const auto faults = in_parallel(at_most(kMaxAdvertised, *resolved), [&](const IpAddress& ip) {
+    return greet(api, expected, {.address = ip, .port = address.port}, address.host);
+  });
+  return faults.empty() || std::ranges::any_of(faults, &std::string::empty) ? "" : faults.back();
 }
 
 // Whether the API's certificate fails verification against `authority`. A real handshake is used, since that takes
 // intermediate CAs into account.
-bool is_refused_by(const Api& api, const std::string& authority, const Deadline& deadline) {
+bool is_refused_by(const Api& api, const std::string& authority) {
   const auto client =
       tls::ClientContext::create({.verify = true, .authority = authority, .certificate = "", .key = ""});
   if (!client || !api.certificate.covers("kubernetes")) return false;
-  return http::fetch({.to = api.advice.api, .tls = *client, .server = "kubernetes", .request = ""},
-                     deadline.within(kStepLimit))
+  return http::fetch({.to = api.relay.api, .tls = *client, .server = "kubernetes", .request = ""},
+                     api.deadline.within(kStepLimit))
       .verify_failed;
 }
 
-Check check_addresses(const Api& api, const AdvertisedAddress& notice, const Advertised& advertised,
-                      const Deadline& deadline) {
-  const auto& [addresses, authority] = advertised;
-  const auto line = [&](Status status, std::string detail, std::string fix = "") {
-    return Check{.status = status,
-                 .name = notice.name,
-                 .detail = std::move(detail),
-                 .fix = std::move(fix),
-                 .affects = {Use::join}};
-  };
-  if (!authority.empty() && !api.certificate.is_signed_by(authority) && is_refused_by(api, authority, deadline)) {
-    return line(Status::failed, fmt::format("{} is given another cluster's CA", notice.sends),
-                "Put this cluster's CA in its certificate-authority-data.");
+std::string fix_for(const Api& api, const AdvertisedAddress& notice, const std::vector<config::HostPort>& addresses) {
+  if (&notice == &kClusterInfo) return api.distribution->cluster_info_fix(api.relay);
+  if (&notice == &kKubeProxy) return api.distribution->kube_proxy_fix(api.relay);
+  auto fix = api.only_by_name ? fmt::format("{}\n", kNameCannotHelp) : "";
+  auto relay = api.relay;
+  if (!addresses.empty() && addresses.front().port != relay.api.port) {
+    relay.api.port = addresses.front().port;
+    fix += fmt::format("They always have the API server's own port, so give the relay -p {} too.\n", relay.api.port);
   }
-  // Pods verify the Service's name, not the address.
-  const Expectation expected{.authority = authority + authority_of(api), .names_address = &notice != &kEndpoints};
-  if (&notice == &kKubeProxy && !addresses.empty() && std::ranges::all_of(addresses, is_local))
-    return line(Status::note, fmt::format("dials {}, which needs a balancer on each worker", list_text(addresses)));
-  std::vector<std::future<std::string>> attempts;
-  attempts.reserve(addresses.size());
-  for (const auto& address : addresses)
-    attempts.push_back(run_async([&] { return try_address(api, expected, address, deadline); }));
-  std::vector<std::string> faults;
-  for (std::size_t i = 0; i < addresses.size(); ++i) {
-    if (const auto fault = attempts[i].get(); !fault.empty())
-      faults.push_back(fmt::format("{} ({})", addresses[i].text(), fault));
-  }
-  if (faults.empty() && !addresses.empty())
-    return line(Status::ok, fmt::format("{} is sent to {}, which answers", notice.sends, list_text(addresses)));
-  const auto& advice = api.advice;
-  const auto own_port = addresses.empty() ? advice.api.port : addresses.front().port;
-  auto fix = &notice == &kClusterInfo ? advice.cluster_info() : advice.kube_proxy();
-  if (&notice == &kEndpoints) fix = advice.endpoints(own_port);
-  if (&notice == &kEndpoints && api.only_by_name) fix = fmt::format("{}\n{}", kNameCannotHelp, fix);
-  return line(Status::failed,
-              fmt::format("{} is sent to {}", notice.sends, faults.empty() ? "no address" : join(faults)), fix);
+  return fix + api.distribution->endpoints_fix(relay);
 }
 
-std::optional<Check> check_advertised_address(const Api& api, const AdvertisedAddress& notice,
-                                              const Deadline& deadline) {
+Check check_addresses(const Api& api, const AdvertisedAddress& notice, const Advertised& advertised) {
+  const auto& [addresses, authority] = advertised;
+  const Subject subject(notice.name, {Use::join});
+  if (!authority.empty() && !api.certificate.is_signed_by(authority) && is_refused_by(api, authority)) {
+    return subject.failed(fmt::format("{} is given another cluster's CA", notice.sends),
+                          "Put this cluster's CA in its certificate-authority-data.");
+  }
+  if (&notice == &kKubeProxy && !addresses.empty() && std::ranges::all_of(addresses, is_local))
+    return subject.note(fmt::format("dials {}, which needs a balancer on each worker", list_text(addresses)));
+  // Pods verify the Service's name, not the address.
+  const Expectation expected{.authority = authority, .names_address = &notice != &kEndpoints};
+  auto faults = in_parallel(addresses, [&](const config::HostPort& address) {
+    const auto fault = try_address(api, expected, address);
+    return fault.empty() ? "" : fmt::format("{} ({})", address.text(), fault);
+  });
+  std::erase(faults, "");
+  if (faults.empty() && !addresses.empty())
+    return subject.ok(fmt::format("{} is sent to {}, which answers", notice.sends, list_text(addresses)));
+  return subject.failed(fmt::format("{} is sent to {}", notice.sends, faults.empty() ? "no address" : join(faults)),
+                        fix_for(api, notice, addresses));
+}
+
+std::optional<Check> check_advertised_address(const Api& api, const AdvertisedAddress& notice) {
+  if (!api.access && &notice != &kClusterInfo) return std::nullopt;
   const auto outcome =
-      api.get(fmt::format("/api/v1/namespaces/{}/{}/{}", notice.space, notice.resource, notice.object), deadline);
+      api.get(fmt::format("/api/v1/namespaces/{}/{}/{}", notice.space, notice.resource, notice.object));
   const int status = outcome.response.status;
   const auto object = parse_json(outcome.response.body);
   if (status == 200 && (api.access || member(object, "data", notice.key).is_string()))
-    return check_addresses(api, notice, read_advertised(notice, object), deadline);
+    return check_addresses(api, notice, read_advertised(notice, object));
   if (!api.access) return std::nullopt;
-  const Check none{.status = Status::note,
-                   .name = notice.name,
-                   .detail = "this cluster has none",
-                   .fix = "",
-                   .affects = {Use::join}};
-  return status == 404 ? none : not_checked(none, outcome, "get", notice.resource, notice.space);
+  const Subject subject(notice.name, {Use::join});
+  if (status != 404) return not_checked(subject, outcome, "get", notice.resource, notice.space);
+  const bool missed = &notice == &kClusterInfo && api.distribution->joins_by_cluster_info;
+  return subject.check(missed ? Check::Status::unchecked : Check::Status::note, "this cluster has none");
 }
 
 }  // namespace
 
-std::vector<Check> check_advertised(const Api& api, const Deadline& deadline) {
-  std::vector<std::future<std::optional<Check>>> pending;
-  for (const auto* notice : {&kClusterInfo, &kKubeProxy, &kEndpoints}) {
-    if (api.access || notice == &kClusterInfo)
-      pending.push_back(run_async([&, notice] { return check_advertised_address(api, *notice, deadline); }));
-  }
+std::vector<Check> check_advertised(const Api& api) {
+  const auto check_one = [&](const AdvertisedAddress* notice) { return check_advertised_address(api, *notice); };
   std::vector<Check> checks;
-  for (auto& each : pending) {
-    if (const auto check = each.get()) checks.push_back(*check);
+  for (const auto& check : in_parallel(std::vector{&kClusterInfo, &kKubeProxy, &kEndpoints}, check_one)) {
+    if (check) checks.push_back(*check);
   }
   return checks;
 }
 
-std::string try_advertised_address(const Api& api, const config::HostPort& address, const Deadline& deadline) {
-  return try_address(api, {.authority = authority_of(api), .names_address = true}, address, deadline);
+std::string try_advertised_address(const Api& api, const config::HostPort& address) {
+  return try_address(api, Expectation(), address);
 }
 
 }  // namespace towline::cluster

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "proxy/kube/objects.hpp"
+
 namespace towline::cluster {
 namespace {
 
@@ -10,16 +12,16 @@ constexpr std::chrono::seconds kPluginTime{5};
 // Tests the kubeconfig's credentials with a request for /api. They go only to a server that the kubeconfig's CA vouches
 // for. If the certificate lacks the kubeconfig's server name, other names are tried, since a separate check reports
 // wrong names.
-Result<kube::ApiAccess> try_credentials(const Api& api, const kube::Kubeconfig& kubeconfig, const Deadline& deadline) {
-  auto access = kube::Credentials().access(kubeconfig, deadline.within(kPluginTime));
+Result<kube::ApiAccess> try_credentials(const Api& api, const kube::Kubeconfig& kubeconfig) {
+  auto access = kube::Credentials().access(kubeconfig, api.deadline.within(kPluginTime));
   if (!access) return access;
-  access->to = api.advice.api;
-  for (const auto& name : {api.advice.host, std::string("kubernetes")}) {
+  access->to = api.relay.api;
+  for (const auto& name : {api.relay.host, std::string("kubernetes")}) {
     if (!api.certificate.covers(access->name_to_verify)) access->name_to_verify = name;
   }
-  const auto outcome = http::fetch(access->call("/api"), deadline.within(kStepLimit));
+  const auto outcome = http::fetch(access->call("/api"), api.deadline.within(kStepLimit));
   if (outcome.verify_failed) {
-    return problem(fmt::format("{} is not the server that its CA expects: {}", api.advice.host, outcome.reason),
+    return problem(fmt::format("{} is not the server that its CA expects: {}", api.relay.host, outcome.reason),
                    "Check that the relay and the context are for one cluster, or get the kubeconfig from it again.");
   }
   if (!outcome.done())
@@ -39,26 +41,25 @@ Result<kube::ApiAccess> try_credentials(const Api& api, const kube::Kubeconfig& 
 }
 
 Check describe_kubeconfig(const Api& api, const kube::Kubeconfig& kubeconfig) {
-  const auto relay = host_and_port(api.advice.host, api.advice.api.port);
-  Check check{.status = kubeconfig.tls.verify ? Check::Status::ok : Check::Status::note,
-              .name = "kubeconfig",
-              .detail = kubeconfig.tls.verify ? "its CA signed the certificate"
-                                              : "it skips verification, so the CA is not checked",
-              .fix = "",
-              .affects = {Use::kubectl, Use::logs}};
-  if (kubeconfig.tls.verify && !kubeconfig.server_name.empty() && !api.certificate.covers(kubeconfig.server_name)) {
-    check.status = Check::Status::failed;
-    check.detail = fmt::format("the certificate does not have its tls-server-name, {}", kubeconfig.server_name);
-    check.fix = kubeconfig.server.prefix.empty() ? "Change that to kubernetes, which every API server is called."
-                                                 : "Change that to the name by which the proxy is usually reached.";
-  } else if (const auto& dialled = kubeconfig.server.address;
-             kubeconfig.tls.verify && dialled.text() == api.advice.api.text() && dialled.host != api.advice.host &&
-             !api.certificate.covers(kubeconfig.name_to_verify())) {
-    check.status = Check::Status::failed;
-    check.detail = fmt::format("it dials {}, which the certificate does not name", dialled.host);
-    check.fix = fmt::format("Have it dial {}, with `towline rewrite`.", api.advice.host);
-  } else if (kubeconfig.server.address.text() != relay && !api.on_relay_host && kubeconfig.files.size() == 1) {
-    check.fix = fmt::format("It dials {}. To go through the relay:\n  {}", kubeconfig.server.address.text(),
+  const Subject subject("kubeconfig", {Use::kubectl, Use::logs});
+  const auto& dialled = kubeconfig.server.address;
+  const bool verifies = kubeconfig.tls.verify;
+  if (verifies && !kubeconfig.server_name.empty() && !api.certificate.covers(kubeconfig.server_name)) {
+    return subject.failed(fmt::format("the certificate does not have its tls-server-name, {}", kubeconfig.server_name),
+                          kubeconfig.server.prefix.empty()
+                              ? "Change that to kubernetes, which every API server is called."
+                              : "Change that to the name by which the proxy is usually reached.");
+  }
+  if (verifies && dialled.text() == api.relay.api.text() && dialled.host != api.relay.host &&
+      !api.certificate.covers(kubeconfig.name_to_verify())) {
+    return subject.failed(fmt::format("it dials {}, which the certificate does not name", dialled.host),
+                          fmt::format("Have it dial {}, with `towline rewrite`.", api.relay.host));
+  }
+  auto check = verifies ? subject.ok("its CA signed the certificate")
+                        : subject.note("it skips verification, so the CA is not checked");
+  const auto relay = host_and_port(api.relay.host, api.relay.api.port);
+  if (dialled.text() != relay && !api.on_relay_host && kubeconfig.files.size() == 1) {
+    check.fix = fmt::format("It dials {}. To go through the relay:\n  {}", dialled.text(),
                             event::shell_line({"towline", "rewrite", kubeconfig.files.front(), "--context",
                                                kubeconfig.context, "--address", relay, "--in-place"}));
   }
@@ -67,52 +68,67 @@ Check describe_kubeconfig(const Api& api, const kube::Kubeconfig& kubeconfig) {
 
 }  // namespace
 
-http::ExchangeResult Api::get(const std::string& path, const Deadline& deadline) const {
-  return access ? http::fetch(access->call(path), deadline.within(kStepLimit))
-                : ask(advice.api, advice.host, path, deadline.within(kStepLimit));
+http::ExchangeResult Api::get(const std::string& path, Duration limit) const {
+  limit = deadline.within(limit);
+  return access ? http::fetch(access->call(path), limit) : ask(relay.api, relay.host, path, limit);
 }
 
-Check Api::log_in(const Deadline& deadline) {
-  const auto given = kubeconfig.value_or(kube::Kubeconfig());
-  auto granted = try_credentials(*this, given, deadline);
-  if (!granted) {
-    return {.status = Check::Status::failed,
-            .name = "kubeconfig",
-            .detail = granted.error().what,
-            .fix = granted.error().fix,
-            .affects = kubernetes_uses()};
-  }
+Check Api::log_in(const kube::Kubeconfig& given) {
+  auto granted = try_credentials(*this, given);
+  if (!granted) return Subject("kubeconfig", kApiServer.uses()).failed(granted.error().what, granted.error().fix);
   access = std::move(*granted);
   return describe_kubeconfig(*this, given);
 }
 
-std::optional<Check> Api::detect_routing_by_name(const Deadline& deadline) {
+std::optional<Check> Api::detect_routing_by_name() {
   static constexpr std::chrono::seconds kLimit{1};
-  if (IpAddress::parse(advice.host)) return std::nullopt;
-  const auto outcome = ask(advice.api, advice.api.address.text(), "", deadline.within(kLimit));
-  only_by_name =
-      outcome.certificate
-          ? has_same_authority(certificate, *outcome.certificate, kubeconfig ? kubeconfig->tls.authority : "") == false
-          : outcome.stage == http::ExchangeResult::Stage::handshaking && outcome.error.kind() != Error::Kind::timed_out;
+  if (IpAddress::parse(relay.host)) return std::nullopt;
+  const auto outcome = ask(relay.api, relay.api.address.text(), "", deadline.within(kLimit));
+  only_by_name = outcome.certificate ? shares_authority_with(*outcome.certificate) == false
+                                     : outcome.stage == http::ExchangeResult::Stage::handshaking &&
+                                           outcome.error.kind() != Error::Kind::timed_out;
   if (!only_by_name) return std::nullopt;
-  return Check{
-      .status = Check::Status::note,
-      .name = "routing by name",
-      .detail = fmt::format("{} leads to this cluster only by its name; without one, {}. That does for kubectl "
-                            "and kubelets, but pods dial the API by address, and send no name",
-                            advice.api.text(), outcome.certificate ? "another server answers" : "it closes"),
-      .fix = kNameCannotHelp,
-      .affects = {}};
+  const auto detail = fmt::format(
+      "{} leads to this cluster only by its name; without one, {}. That does for kubectl and kubelets, but pods dial "
+      "the API by address, and send no name",
+      relay.api.text(), outcome.certificate ? "another server answers" : "it closes");
+  return Subject("routing by name").check(Check::Status::note, detail, kNameCannotHelp);
 }
 
-Check not_checked(Check check, const http::ExchangeResult& outcome, std::string_view verb, std::string_view resource,
-                  std::string_view space) {
+std::optional<bool> Api::shares_authority_with(const tls::Certificate& other, const std::string& also_trusted) const {
+  if (certificate == other) return true;
+  if (const auto trusted = also_trusted + authority; certificate.is_signed_by(trusted))
+    return other.is_signed_by(trusted);
+  if (certificate.issuer() != other.issuer() || certificate.authority_key_id() != other.authority_key_id())
+    return false;
+  return certificate.authority_key_id().empty() ? std::nullopt : std::optional(true);
+}
+
+Check not_checked(const Subject& subject, const http::ExchangeResult& outcome, std::string_view verb,
+                  std::string_view resource, std::string_view space) {
   const auto refusal = outcome.done() ? kube::explain_refusal(outcome.response, verb, resource, space)
                                       : Problem{.what = outcome.reason, .fix = "Try again."};
-  check.status = outcome.response.status == 403 ? Check::Status::note : Check::Status::failed;
-  check.detail = std::string(kNotChecked) + refusal.what;
-  check.fix = refusal.fix;
-  return check;
+  return subject.check(outcome.response.status == 403 ? Check::Status::unchecked : Check::Status::failed,
+                       "not checked: " + refusal.what, refusal.fix);
+}
+
+NodeList list_nodes(const Api& api) {
+  static constexpr int kPerPage = 50;
+  static constexpr int kMaxPages = 10;
+  const Deadline all_pages(kStepLimit);  // so that a large cluster leaves time for the checks that wait for the list
+  NodeList list;
+  std::string next;
+  for (int page = 0; page == 0 || (!next.empty() && page < kMaxPages); ++page) {
+    const auto outcome = api.get("/api/v1/nodes?" + kube::page_query(kPerPage, next), all_pages.within(kStepLimit));
+    if (outcome.response.status != 200) {
+      list.failure = outcome;
+      break;
+    }
+    const auto body = parse_json(outcome.response.body);
+    for (const auto& node : member(body, "items")) list.nodes.push_back(node);
+    next = text_of(member(body, "metadata", "continue"));
+  }
+  return list;
 }
 
 }  // namespace towline::cluster

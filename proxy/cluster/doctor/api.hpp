@@ -1,24 +1,32 @@
 #pragma once
 
+#include "proxy/base/json.hpp"
+#include "proxy/cluster/distribution.hpp"
 #include "proxy/cluster/doctor/probe.hpp"
 #include "proxy/cluster/doctor/report.hpp"
-#include "proxy/cluster/fix_advice.hpp"
 #include "proxy/kube/credentials.hpp"
 
+// The checks that doctor makes through the Kubernetes API. They all block.
 namespace towline::cluster {
 
-// An API server that answers from this host. Its methods block.
+// An API server that answers from this host.
 struct Api {
   // Sends a GET: with the kubeconfig's credentials once log_in() has succeeded, and otherwise without any.
-  [[nodiscard]] http::ExchangeResult get(const std::string& path, const Deadline& deadline) const;
-  // Checks the kubeconfig's CA and credentials, and sets `access` if they work. `kubeconfig` must be set.
-  Check log_in(const Deadline& deadline);
+  [[nodiscard]] http::ExchangeResult get(const std::string& path, Duration limit = kStepLimit) const;
+  // Checks the CA and the credentials of `given`, and sets `access` if they work.
+  Check log_in(const kube::Kubeconfig& given);
   // Sets `only_by_name`, and returns a note if it holds.
-  std::optional<Check> detect_routing_by_name(const Deadline& deadline);
+  std::optional<Check> detect_routing_by_name();
+  // Whether `other` comes from the same CA as the API's certificate; nullopt if that cannot be told. Equal issuer names
+  // prove nothing, since all clusters of a distribution give their CA the same name. `also_trusted` is a CA in PEM.
+  [[nodiscard]] std::optional<bool> shares_authority_with(const tls::Certificate& other,
+                                                          const std::string& also_trusted = "") const;
 
-  FixAdvice advice;
+  RelayAddress relay;
   tls::Certificate certificate;
-  std::optional<kube::Kubeconfig> kubeconfig;
+  const Distribution* distribution;
+  Deadline deadline;
+  std::string authority;  // the kubeconfig's CA in PEM, or empty
   bool on_relay_host = false;
   std::optional<kube::ApiAccess> access;
   bool only_by_name = false;  // a client that dials the address, and so sends no name, does not get this cluster
@@ -27,10 +35,36 @@ struct Api {
 constexpr const char* kNameCannotHelp =
     "For pods beyond the relay, give this cluster a route without `sni`: on this port, or on a port or address of its "
     "own.";
-constexpr std::string_view kNotChecked = "not checked: ";
 
-// Marks `check` as not checked because its request failed: a note if RBAC denied it, and otherwise a failure.
-Check not_checked(Check check, const http::ExchangeResult& outcome, std::string_view verb, std::string_view resource,
-                  std::string_view space);
+// The check for a request that has failed: `unchecked` if RBAC denied it, and otherwise a failure.
+Check not_checked(const Subject& subject, const http::ExchangeResult& outcome, std::string_view verb,
+                  std::string_view resource, std::string_view space);
+
+// Checks the addresses to which the cluster sends workers and pods. Without credentials, that is cluster-info alone,
+// where it is public.
+std::vector<Check> check_advertised(const Api& api);
+// Returns why a worker that dials `address` would not reach this cluster; empty if it would.
+std::string try_advertised_address(const Api& api, const config::HostPort& address);
+
+// What follows needs credentials.
+
+struct NodeList {
+  std::vector<Json> nodes;                      // the first 500
+  std::optional<http::ExchangeResult> failure;  // of the request that has cut the list short
+};
+NodeList list_nodes(const Api& api);
+
+struct KonnectivityAgents {
+  bool absent = false;                   // the cluster is known to have none
+  std::optional<config::HostPort> dial;  // where they look for the konnectivity server
+};
+KonnectivityAgents find_konnectivity_agents(const Api& api);
+
+// Checks the path that `kubectl logs` and `exec` use, by asking some kubelets for their health through the API server.
+Check check_kubelets(const Api& api, const NodeList& list, const KonnectivityAgents& agents);
+
+// Checks the address at which each node takes pod traffic from the others, by whether that answers from this host.
+// Returns nothing unless there are several nodes, and their CNI is known.
+std::optional<Check> check_pod_network(const Api& api, const NodeList& list);
 
 }  // namespace towline::cluster

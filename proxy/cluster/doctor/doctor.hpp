@@ -4,7 +4,6 @@
 
 #include "proxy/cluster/distribution.hpp"
 #include "proxy/cluster/doctor/report.hpp"
-#include "proxy/cluster/ports.hpp"
 #include "proxy/kube/kubeconfig.hpp"
 
 namespace towline::cluster {
@@ -16,7 +15,7 @@ struct DoctorOptions {
   std::vector<ControllerPort> ports;
   std::vector<config::PortMap> undialled;  // the ranges and UDP ports that were given
   bool default_ports = false;
-  Distribution expected = Distribution::unknown;  // assumed if the cluster's is not recognised
+  const Distribution* expected = &unknown_distribution();  // assumed if the cluster's is not recognised
   std::optional<kube::Kubeconfig> kubeconfig;
   Uses wanted;                 // from --for; empty means all
   bool on_relay_host = false;  // the relay's host reaches addresses that no worker does

@@ -1,72 +1,42 @@
-#include "proxy/cluster/doctor/kubelets.hpp"
-
+// Checks the path from the API server to the kubelets.
 #include <fmt/core.h>
 
 #include <algorithm>
 
 #include "proxy/base/text.hpp"
-#include "proxy/cluster/doctor/advertised.hpp"
+#include "proxy/cluster/doctor/api.hpp"
 #include "proxy/kube/objects.hpp"
 
 namespace towline::cluster {
 namespace {
 
-constexpr int kNodesPerPage = 50;
-constexpr int kMaxNodePages = 10;
 constexpr std::size_t kMaxNodesAsked = 8;
 constexpr std::string_view kNoAgent = "No agent available";
 
-struct Nodes {
-  std::vector<std::string> ready;
-  std::vector<std::string> others;
-};
-
-Check kubelets_check(Check::Status status, std::string detail, std::string fix = "") {
-  return {.status = status,
-          .name = kKubeletsCheck,
-          .detail = std::move(detail),
-          .fix = std::move(fix),
-          .affects = {Use::logs}};
-}
-
-std::expected<Nodes, http::ExchangeResult> list_nodes(const Api& api, const Deadline& deadline) {
-  Nodes nodes;
-  std::string next;
-  for (int page = 0; page == 0 || (nodes.ready.empty() && !next.empty() && page < kMaxNodePages); ++page) {
-    const auto outcome = api.get("/api/v1/nodes?" + kube::page_query(kNodesPerPage, next), deadline);
-    if (outcome.response.status != 200) return std::unexpected(outcome);
-    const auto list = parse_json(outcome.response.body);
-    for (const auto& node : member(list, "items"))
-      (kube::is_ready(node) ? nodes.ready : nodes.others).push_back(text_of(member(node, "metadata", "name")));
-    next = text_of(member(list, "metadata", "continue"));
-  }
-  return nodes;
-}
-
-Check without_agents(const Api& api, const KonnectivityAgents& agents, const Deadline& deadline) {
+Check without_agents(const Subject& subject, const Api& api, const KonnectivityAgents& agents) {
   auto detail = fmt::format(R"(the API server says "{}": no konnectivity agent has connected)", kNoAgent);
   std::string fix =
       "Agents are pods, which need their image and the CNI. See whether they run, and what they say:\n"
       "  kubectl -n kube-system describe pods -l k8s-app=konnectivity-agent";
   if (const auto& dial = agents.dial) {
-    const auto fault = try_advertised_address(api, *dial, deadline);
+    const auto fault = try_advertised_address(api, *dial);
     detail += fmt::format(". They dial {}{}", dial->text(), fault.empty() ? "" : fmt::format(" ({})", fault));
-    if (!fault.empty() && dial->host == api.advice.host) {
+    if (!fault.empty() && dial->host == api.relay.host) {
       fix = fmt::format("Have the relay offer port {}.", dial->port);
-    } else if (!fault.empty() && dial->host != "localhost") {
-      fix = "Remove konnectivity.externalAddress, if it is set.\n" + api.advice.k0s();
+    } else if (!fault.empty() && dial->host != "localhost" && api.distribution->konnectivity_fix != nullptr) {
+      fix = api.distribution->konnectivity_fix(api.relay);
     }
   }
-  return kubelets_check(Check::Status::failed, detail, fix);
+  return subject.failed(detail, fix);
 }
 
-Check without_nodes(const Api& api, const KonnectivityAgents& agents, const Deadline& deadline) {
+Check without_nodes(const Subject& subject, const Api& api, const KonnectivityAgents& agents) {
   std::string detail = "not checked: no node is Ready yet";
-  if (const auto& dial = agents.dial; dial && dial->host != api.advice.host && dial->host != "localhost") {
-    if (const auto fault = try_advertised_address(api, *dial, deadline); !fault.empty())
+  if (const auto& dial = agents.dial; dial && dial->host != api.relay.host && dial->host != "localhost") {
+    if (const auto fault = try_advertised_address(api, *dial); !fault.empty())
       detail += fmt::format(". Its konnectivity agent will dial {} ({})", dial->text(), fault);
   }
-  return kubelets_check(Check::Status::note, detail);
+  return subject.note(detail);
 }
 
 std::string kubelet_advice(const std::vector<std::string>& faults, const KonnectivityAgents& agents) {
@@ -79,9 +49,8 @@ std::string kubelet_advice(const std::vector<std::string>& faults, const Konnect
 
 }  // namespace
 
-KonnectivityAgents find_konnectivity_agents(const Api& api, const Deadline& deadline) {
-  const auto response =
-      api.get("/apis/apps/v1/namespaces/kube-system/daemonsets/konnectivity-agent", deadline).response;
+KonnectivityAgents find_konnectivity_agents(const Api& api) {
+  const auto response = api.get("/apis/apps/v1/namespaces/kube-system/daemonsets/konnectivity-agent").response;
   const auto set = parse_json(response.body);
   std::map<std::string, std::string> flags;
   for (const auto& container : member(set, "spec", "template", "spec", "containers")) {
@@ -97,42 +66,34 @@ KonnectivityAgents find_konnectivity_agents(const Api& api, const Deadline& dead
   return agents;
 }
 
-bool runs_in_kind(const Api& api, const Deadline& deadline) {
-  const auto list = parse_json(api.get("/api/v1/nodes?limit=1", deadline).response.body);
-  return std::ranges::any_of(member(list, "items"), [](const Json& node) {
-    return text_of(member(node, "spec", "providerID")).starts_with("kind://");
-  });
-}
-
-Check check_kubelets(const Api& api, const KonnectivityAgents& agents, const Deadline& deadline) {
-  const auto unchecked = kubelets_check(Check::Status::note, "not checked: this API has no nodes");
-  const auto nodes = list_nodes(api, deadline);
-  if (!nodes)
-    return nodes.error().response.status == 404 ? unchecked
-                                                : not_checked(unchecked, nodes.error(), "list", "nodes", "");
-  auto asked = nodes->ready.empty() ? nodes->others : nodes->ready;
-  if (asked.size() > kMaxNodesAsked) asked.resize(kMaxNodesAsked);
-  std::vector<std::future<http::ExchangeResult>> pending;
-  pending.reserve(asked.size());
-  for (const auto& name : asked) {
-    pending.push_back(run_async(
-        [&] { return api.get(fmt::format("/api/v1/nodes/{}/proxy/healthz", http::percent_encoded(name)), deadline); }));
+Check check_kubelets(const Api& api, const NodeList& list, const KonnectivityAgents& agents) {
+  const Subject subject("logs and exec", {Use::logs});
+  std::vector<std::string> ready;
+  std::vector<std::string> others;
+  for (const auto& node : list.nodes)
+    (kube::is_ready(node) ? ready : others).push_back(text_of(member(node, "metadata", "name")));
+  if (ready.empty() && list.failure) {
+    return list.failure->response.status == 404 ? subject.note("not checked: this API has no nodes")
+                                                : not_checked(subject, *list.failure, "list", "nodes", "");
   }
+  const auto asked = at_most(kMaxNodesAsked, ready.empty() ? others : ready);
+  const auto outcomes = in_parallel(asked, [&](const std::string& name) {
+    return api.get(fmt::format("/api/v1/nodes/{}/proxy/healthz", http::percent_encoded(name)));
+  });
   std::vector<std::string> faults;
   for (std::size_t i = 0; i < asked.size(); ++i) {
-    const auto outcome = pending[i].get();
-    if (outcome.response.body.contains(kNoAgent)) return without_agents(api, agents, deadline);
+    const auto& outcome = outcomes[i];
+    if (outcome.response.body.contains(kNoAgent)) return without_agents(subject, api, agents);
     // A 403 in JSON is the API server denying this user. One in plain text is a kubelet denying the API server.
     if (outcome.response.status == 403 && parse_json(outcome.response.body).is_object())
-      return not_checked(unchecked, outcome, "get", "nodes/proxy", "");
+      return not_checked(subject, outcome, "get", "nodes/proxy", "");
     if (outcome.response.status == 200) continue;
     faults.push_back(
         fmt::format("{} ({})", asked[i], outcome.done() ? kube::status_text(outcome.response) : outcome.reason));
   }
-  if (faults.size() == asked.size() && nodes->ready.empty()) return without_nodes(api, agents, deadline);
-  if (faults.empty()) return kubelets_check(Check::Status::ok, "the API server reaches the kubelet of " + join(asked));
-  return kubelets_check(Check::Status::failed, "the API server does not reach the kubelet of " + join(faults),
-                        kubelet_advice(faults, agents));
+  if (faults.size() == asked.size() && ready.empty()) return without_nodes(subject, api, agents);
+  if (faults.empty()) return subject.ok("the API server reaches the kubelet of " + join(asked));
+  return subject.failed("the API server does not reach the kubelet of " + join(faults), kubelet_advice(faults, agents));
 }
 
 }  // namespace towline::cluster

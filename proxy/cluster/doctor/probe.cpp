@@ -3,46 +3,28 @@
 #include <algorithm>
 
 #include "proxy/base/json.hpp"
+#include "proxy/cluster/distributions/table.hpp"
 
 namespace towline::cluster {
 namespace {
 
 // Long enough for two lost SYNs.
 constexpr std::chrono::seconds kProbeLimit{4};
-constexpr const char* kJujuName = "juju-apiserver";
 
-PortRole role_from(const http::ExchangeResult& outcome) {
-  if (!outcome.certificate) return PortRole::other;
-  if (outcome.certificate->covers(kJujuName)) return PortRole::juju;
+const PortRole* role_from(const http::ExchangeResult& outcome) {
+  if (!outcome.certificate) return &kOtherServer;
   const auto& certificate = *outcome.certificate;
-  const bool is_status = text_of(member(parse_json(outcome.response.body), "kind")) == "Status";
   // A distribution's other servers have the API's names in their certificates too, but answer 404.
-  if (outcome.response.status == 404 && certificate.covers("kubernetes")) {
-    if (certificate.common_name() == "rke2") return PortRole::supervisor;
-    if (certificate.common_name() == "k0s-api") return PortRole::join;
-    if (certificate.organisation() == "Canonical") return PortRole::cluster_agent;
+  const bool beside_api = outcome.response.status == 404 && certificate.covers("kubernetes");
+  for (const auto& distribution : distributions()) {
+    for (const auto& [map, role, named] : distribution.ports) {
+      if (role->has_certificate != nullptr && role->has_certificate(certificate) &&
+          (beside_api || role->stands_alone()))
+        return role;
+    }
   }
-  return is_status || certificate.covers("kubernetes") ? PortRole::api : PortRole::other;
-}
-
-// The path of the role's health check. Empty for a server that speaks gRPC, or answers nothing without credentials.
-std::string health_path(PortRole role, const std::string& api_prefix) {
-  switch (role) {
-    case PortRole::other:
-    case PortRole::api:
-      return api_prefix + "/readyz";
-    case PortRole::juju:
-    case PortRole::cluster_agent:
-      return "/health";
-    case PortRole::supervisor:
-      return "/ping";
-    case PortRole::konnectivity:
-    case PortRole::join:
-    case PortRole::talos_api:
-    case PortRole::trustd:
-      break;
-  }
-  return "";
+  const bool is_status = text_of(member(parse_json(outcome.response.body), "kind")) == "Status";
+  return is_status || certificate.covers("kubernetes") ? &kApiServer : &kOtherServer;
 }
 
 }  // namespace
@@ -64,12 +46,12 @@ http::ExchangeResult ask(const Endpoint& to, const std::string& host, const std:
   return outcome;
 }
 
-Probe probe(const Endpoint& to, const std::string& host, PortRole expected, const Deadline& deadline,
+Probe probe(const Endpoint& to, const std::string& host, const PortRole* expected, const Deadline& deadline,
             const std::string& api_prefix) {
-  auto outcome = ask(to, expected == PortRole::juju ? kJujuName : host, health_path(expected, api_prefix),
-                     deadline.within(kProbeLimit));
-  const auto role = expected == PortRole::other ? role_from(outcome) : expected;
-  if (role != expected && role != PortRole::api) return probe(to, host, role, deadline);
+  auto outcome = ask(to, expected->stands_alone() ? std::string(expected->fixed_name) : host,
+                     api_prefix + std::string(expected->health_path), deadline.within(kProbeLimit));
+  const auto* role = expected == &kOtherServer ? role_from(outcome) : expected;
+  if (role != expected && role != &kApiServer) return probe(to, host, role, deadline);
   return {.to = to, .role = role, .outcome = std::move(outcome)};
 }
 

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <future>
 #include <system_error>
+#include <vector>
 
 #include "proxy/cluster/ports.hpp"
 #include "proxy/http/exchange.hpp"
@@ -29,13 +30,13 @@ constexpr std::chrono::seconds kStepLimit{3};
 
 struct Probe {
   Endpoint to;
-  PortRole role = PortRole::other;  // the expected role, or the detected one if none was expected
-  http::ExchangeResult outcome;     // of the role's health check
+  const PortRole* role = &kOtherServer;  // the expected role, or the detected one if none was expected
+  http::ExchangeResult outcome;          // of the role's health check
 };
 
-// Runs the health check of the `expected` role; for `other`, it detects the role first. `api_prefix` is the path under
-// which a proxy serves the Kubernetes API.
-Probe probe(const Endpoint& to, const std::string& host, PortRole expected, const Deadline& deadline,
+// Runs the health check of the `expected` role; for kOtherServer, it detects the role first. `api_prefix` is the path
+// under which a proxy serves the Kubernetes API.
+Probe probe(const Endpoint& to, const std::string& host, const PortRole* expected, const Deadline& deadline,
             const std::string& api_prefix = "");
 
 // Why nothing was heard: "refused", "timed out", and so on.
@@ -49,6 +50,26 @@ auto run_async(const Work& work) {
   } catch (const std::system_error&) {
     return std::async(std::launch::deferred, work);
   }
+}
+
+// Runs `work` on all of `items` at once, and returns the results in their order.
+template <class Items, class Work>
+auto in_parallel(const Items& items, const Work& work) {
+  using Outcome = decltype(work(*items.begin()));
+  std::vector<std::future<Outcome>> pending;
+  pending.reserve(items.size());
+  for (const auto& item : items) pending.push_back(run_async([&] { return work(item); }));
+  std::vector<Outcome> outcomes;
+  outcomes.reserve(items.size());
+  for (auto& each : pending) outcomes.push_back(each.get());
+  return outcomes;
+}
+
+// The first `count` items, or all if there are fewer.
+template <class Item>
+std::vector<Item> at_most(std::size_t count, std::vector<Item> items) {
+  if (items.size() > count) items.resize(count);
+  return items;
 }
 
 }  // namespace towline::cluster

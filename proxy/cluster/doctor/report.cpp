@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <ranges>
-#include <utility>
 
 #include "proxy/base/json.hpp"
 #include "proxy/base/text.hpp"
@@ -64,6 +63,7 @@ Result<Use> parse_use(std::string_view text) {
 }
 
 void Report::conclude(const Uses& wanted) {
+  std::map<Use, std::vector<std::string>> causes;
   for (auto& check : checks) {
     if (check.status != Check::Status::failed) continue;
     bool matters = check.affects.empty();
@@ -71,24 +71,17 @@ void Report::conclude(const Uses& wanted) {
       auto& state = uses[use];
       if (state.verdict == Verdict::not_possible) continue;
       matters = matters || wanted.empty() || wanted.contains(use);
-      if (std::exchange(state.verdict, Verdict::fails) != Verdict::fails) state.detail = "see " + check.name;
-      if (!state.detail.ends_with(check.name)) state.detail += ", " + check.name;
+      auto& names = causes[use];
+      if (names.empty() || names.back() != check.name) names.push_back(check.name);
+      state = {.verdict = Verdict::fails, .detail = "see " + join(names)};
     }
-    if (!matters)
-      check = {.status = Check::Status::note,
-               .name = check.name,
-               .detail = check.detail,
-               .fix = "",
-               .affects = check.affects};
+    if (!matters) check = Subject(check.name, check.affects).note(check.detail);
   }
   for (const auto use : wanted) {
     const auto state = uses.contains(use) ? uses.at(use) : unseen(use);
     if (state.verdict == Verdict::works || state.verdict == Verdict::fails) continue;
-    checks.push_back({.status = Check::Status::failed,
-                      .name = "--for " + name_in(kUseNames, use),
-                      .detail = fmt::format("{}: {}", name_in(kVerdictNames, state.verdict), state.detail),
-                      .fix = "",
-                      .affects = {use}});
+    const Subject flag("--for " + name_in(kUseNames, use), {use});
+    checks.push_back(flag.failed(fmt::format("{}: {}", name_in(kVerdictNames, state.verdict), state.detail), ""));
   }
 }
 
@@ -97,7 +90,7 @@ bool Report::ok() const {
 }
 
 std::string Report::text() const {
-  static constexpr std::array kLabels{"ok", "note", "FAIL"};
+  static constexpr std::array kLabels{"ok", "note", "note", "FAIL"};
   std::string out;
   for (const auto& check : checks) {
     out += fmt::format("{:<5} {}: {}\n", name_in(kLabels, check.status), check.name, printable(check.detail));
@@ -119,7 +112,7 @@ std::string Report::text() const {
 }
 
 std::string Report::json() const {
-  static constexpr std::array kStatuses{"ok", "note", "failed"};
+  static constexpr std::array kStatuses{"ok", "note", "note", "failed"};
   auto list = Json::array();
   for (const auto& check : checks) {
     auto affects = Json::array();

@@ -2,28 +2,23 @@
 
 #include <cstdint>
 #include <map>
-#include <set>
 #include <string>
 #include <vector>
 
-#include "proxy/base/problem.hpp"
+#include "proxy/cluster/ports.hpp"
 
 namespace towline::cluster {
-
-// What a controller can be used for. Doctor gives a verdict for each use.
-enum class Use : std::uint8_t { kubectl, join, logs, juju, talosctl, pods };
-using Uses = std::set<Use>;
 
 // Parses a use's name, as --for and the JSON spell it.
 Result<Use> parse_use(std::string_view text);
 
-// Every use that goes through the Kubernetes API.
-inline Uses kubernetes_uses() {
-  return {Use::kubectl, Use::join, Use::logs};
-}
-
 struct Check {
-  enum class Status : std::uint8_t { ok, note, failed };
+  enum class Status : std::uint8_t {
+    ok,
+    note,
+    unchecked,  // a note that leaves it open whether the uses work
+    failed,
+  };
   bool operator==(const Check&) const = default;
 
   Status status = Status::ok;
@@ -33,11 +28,23 @@ struct Check {
   Uses affects;     // the uses that break if the check fails; empty means any
 };
 
-struct UseState {
-  enum class Verdict : std::uint8_t { works, fails, not_checked, not_possible };
+// What a check is about. It makes the check, for each way in which that can turn out.
+class Subject {
+ public:
+  explicit Subject(std::string name, Uses affects = {}) : name_(std::move(name)), affects_(std::move(affects)) {}
 
-  Verdict verdict = Verdict::works;
-  std::string detail;
+  [[nodiscard]] Check check(Check::Status status, std::string detail, std::string fix = "") const {
+    return {.status = status, .name = name_, .detail = std::move(detail), .fix = std::move(fix), .affects = affects_};
+  }
+  [[nodiscard]] Check ok(std::string detail) const { return check(Check::Status::ok, std::move(detail)); }
+  [[nodiscard]] Check note(std::string detail) const { return check(Check::Status::note, std::move(detail)); }
+  [[nodiscard]] Check failed(std::string detail, std::string fix) const {
+    return check(Check::Status::failed, std::move(detail), std::move(fix));
+  }
+
+ private:
+  std::string name_;
+  Uses affects_;
 };
 
 // What doctor has found. Its text and its JSON are safe for a terminal, whatever the network has sent.

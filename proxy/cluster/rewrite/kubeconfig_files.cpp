@@ -1,9 +1,7 @@
-// Rewrite plans for the files that tell a client where its cluster is.
+// Rewrites a kubeconfig, also inside a ConfigMap.
 #include <fmt/core.h>
 
-#include "proxy/base/ip.hpp"
 #include "proxy/base/text.hpp"
-#include "proxy/cluster/ports.hpp"
 #include "proxy/cluster/rewrite/rewrite_plan.hpp"
 #include "proxy/kube/kubeconfig.hpp"
 
@@ -28,16 +26,14 @@ std::expected<Path, RewriteError> chosen_cluster(const RewritePlan& plan) {
 }
 
 // Points the cluster's `server` URL at the relay. Returns the old host.
-std::expected<std::string, RewriteError> move_server(RewritePlan& plan,
-                                                     const std::expected<Path, RewriteError>& cluster) {
+std::expected<std::string, RewriteError> move_cluster(RewritePlan& plan,
+                                                      const std::expected<Path, RewriteError>& cluster) {
   return cluster ? plan.move_url(*cluster / "server", plan.request.address.port) : std::unexpected(cluster.error());
 }
 
-}  // namespace
-
 Planned plan_kubeconfig(RewritePlan& plan) {
   const auto cluster = chosen_cluster(plan);
-  const auto old = move_server(plan, cluster);
+  const auto old = move_cluster(plan, cluster);
   if (!old) return std::unexpected(old.error());
   if (plan.at(*cluster / "insecure-skip-tls-verify").is_true()) {
     plan.warn("this cluster's certificate is not verified, before or after",
@@ -59,59 +55,32 @@ Planned plan_kubeconfig(RewritePlan& plan) {
   return {};
 }
 
+bool is_configmap_with_kubeconfig(const yaml::Node& root, const std::string& /*file*/) {
+  const auto& name = root["metadata"]["name"].text;
+  return lower(root["kind"].text) == "configmap" && (name == "cluster-info" || name.starts_with("kube-proxy")) &&
+         !root["data"][name == "cluster-info" ? "kubeconfig" : "kubeconfig.conf"].text.empty();
+}
+
 Planned plan_configmap(RewritePlan& plan) {
   const auto* key = plan.at({"data", "kubeconfig"}).text.empty() ? "kubeconfig.conf" : "kubeconfig";
-  return plan.edit_embedded({"data", key}, [](RewritePlan& inner) -> Planned {
-    if (const auto old = move_server(inner, chosen_cluster(inner)); !old) return std::unexpected(old.error());
-    return {};
-  });
+  return plan.edit_embedded({"data", key}, move_server);
 }
 
-Planned plan_join_token(RewritePlan& plan) {
-  if (const auto old = move_server(plan, chosen_cluster(plan)); !old) return std::unexpected(old.error());
-  const auto& address = plan.request.address;
-  const bool for_controller = kube::find_entry(plan.at({"users"}), "controller-bootstrap").has_value();
-  if (for_controller && address.port == kApiPort) {
-    return plan.refuse(fmt::format("a controller joins through the join API, not through port {}", kApiPort),
-                       "Give --address without a port.");
-  }
-  const auto advertised = address.port && !for_controller ? host_and_port(address.host, *address.port) : address.host;
-  plan.warn(
-      fmt::format("the token alone is not enough: the controller must certify and advertise {} too", advertised),
-      fmt::format(
-          "Run `towline rewrite k0s.yaml --address {} --in-place` there, and restart k0s. That mends the "
-          "certificate,\nkube-proxy, konnectivity and the Endpoints. A worker that has joined ignores a new token.",
-          shell_word(advertised)));
-  return {};
+}  // namespace
+
+bool is_kubeconfig(const yaml::Node& root, const std::string& /*file*/) {
+  const auto kind = lower(root["kind"].text);
+  return (kind == "config" && root["apiVersion"].text == "v1") ||
+         (!root["clusters"].children.empty() && (kind.empty() || kind == "config"));
 }
 
-Planned plan_juju(RewritePlan& plan) {
-  const auto& controllers = plan.at({"controllers"});
-  const auto known = controllers.keys();
-  auto name = plan.request.controller.empty() ? plan.at({"current-controller"}).text : plan.request.controller;
-  if (name.empty() && known.size() == 1) name = known.front();
-  if (controllers[name].kind != yaml::Node::Kind::mapping) return plan.none_chosen("controller", name, known);
-
-  const Path endpoints{"controllers", name, "api-endpoints"};
-  const auto& address = plan.request.address;
-  auto port =
-      address.port ? std::to_string(*address.port) : HostPortText::parse(plan.at(endpoints / std::size_t{0}).text).port;
-  if (port.empty()) port = std::to_string(kJujuPort);
-  const auto endpoint = HostPortText{.host = address.host, .port = port}.text();
-  if (!controllers[name]["proxy-config"].children.empty()) {
-    return plan.refuse(
-        fmt::format("the controller {} has a proxy-config, so Juju does not dial its api-endpoints", quote(name)),
-        fmt::format("That holds a credential, so it is yours to remove. Make these changes by hand:\n"
-                    "  remove controllers.{0}.proxy-config\n  add {1} to controllers.{0}.api-endpoints",
-                    printable(name), endpoint),
-        true);
-  }
-  plan.add(endpoints, endpoint, Edit::Kind::prepend);
-  if (const auto ip = IpAddress::parse(address.host); ip && (ip->is_loopback() || ip->is_link_local())) {
-    plan.warn("Juju may drop a loopback or link-local address at its next login",
-              "Give the relay's LAN address or name.");
-  }
-  return {};
+Planned move_server(RewritePlan& plan) {
+  const auto old = move_cluster(plan, chosen_cluster(plan));
+  return old ? Planned() : std::unexpected(old.error());
 }
+
+constexpr FileFormat kKubeconfigFile{
+    .matches = is_kubeconfig, .plan = plan_kubeconfig, .choice = FileFormat::Choice::context};
+constexpr FileFormat kConfigMapFile{.matches = is_configmap_with_kubeconfig, .plan = plan_configmap};
 
 }  // namespace towline::cluster

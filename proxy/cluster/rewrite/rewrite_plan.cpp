@@ -17,6 +17,11 @@ bool same_host(const std::string& a, const std::string& b) {
 
 }  // namespace
 
+bool any_entry_has(const yaml::Node& mapping, std::string_view key) {
+  return std::ranges::any_of(
+      mapping.keys(), [&](const std::string& name) { return mapping[name][key].kind != yaml::Node::Kind::null; });
+}
+
 HostPortText HostPortText::parse(std::string_view text) {
   text = trim(text);
   // A colon inside brackets or ${...} separates nothing.
@@ -42,11 +47,16 @@ bool RewritePlan::lists(const Path& path, const std::string& value) const {
   return std::ranges::any_of(at(path).items(), [&](const yaml::Node* item) { return same_host(item->text, value); });
 }
 
+void RewritePlan::edit(Edit::Kind kind, const Path& path, const std::string& value, const std::string& description) {
+  edits.push_back({.kind = kind, .document = document, .path = path, .value = value, .description = description});
+  result.changes.push_back(edits.back().text());
+}
+
 void RewritePlan::set(const Path& path, const std::string& value) {
   const auto& old = at(path).text;
   if (old == value) return;
-  edits.push_back({.kind = Edit::Kind::set, .document = document, .path = path, .value = value, .description = ""});
-  result.changes.push_back(edits.back().text() + (old.empty() ? "" : fmt::format(" (was {})", quote(old))));
+  edit(Edit::Kind::set, path, value);
+  if (!old.empty()) result.changes.back() += fmt::format(" (was {})", quote(old));
   if (std::ranges::count(old, '$') > std::ranges::count(value, '$')) {
     warn(fmt::format("the variable in {} is replaced by the address", quote(old)),
          "To keep it, leave the file as it was and set the variable.");
@@ -54,14 +64,27 @@ void RewritePlan::set(const Path& path, const std::string& value) {
 }
 
 void RewritePlan::remove(const Path& path) {
-  edits.push_back({.kind = Edit::Kind::remove, .document = document, .path = path, .value = "", .description = ""});
-  result.changes.push_back(fmt::format("{} (was {})", edits.back().text(), quote(at(path).text)));
+  edit(Edit::Kind::remove, path, "");
+  result.changes.back() += fmt::format(" (was {})", quote(at(path).text));
 }
 
 void RewritePlan::add(const Path& path, const std::string& value, Edit::Kind where) {
-  if (lists(path, value)) return;
-  edits.push_back({.kind = where, .document = document, .path = path, .value = value, .description = ""});
-  result.changes.push_back(edits.back().text());
+  if (!lists(path, value)) edit(where, path, value);
+}
+
+std::string RewritePlan::port_or(const Path& path, std::uint16_t usual) const {
+  const auto& text = at(path).text;
+  return text.empty() || text == "0" ? std::to_string(usual) : text;
+}
+
+std::string RewritePlan::settle_port(const Path& advertised, const std::string& inside) {
+  const auto& given = request.address.port;
+  auto outside = given ? std::to_string(*given) : HostPortText::parse(at(advertised).text).port;
+  if (outside.empty() || outside == "0") outside = inside;
+  const auto listen = config::parse_port(outside);
+  const auto target = config::parse_port(inside);
+  if (listen && target) result.ports[&kApiServer] = {.listen = *listen, .target = *target};
+  return outside;
 }
 
 void RewritePlan::move_address(const Path& path, const std::string& port, const Path& names) {
@@ -123,23 +146,18 @@ Planned RewritePlan::edit_embedded(const Path& path, const std::function<Planned
   if (auto planned = make_plan(inner); !planned || inner.edits.empty()) return planned;
   const auto edited = inner.apply(text);
   if (!edited) return std::unexpected(edited.error());
-  edits.push_back({.kind = Edit::Kind::set,
-                   .document = document,
-                   .path = path,
-                   .value = *edited,
-                   .description = join(inner.result.changes)});
-  result.changes.push_back(edits.back().text());
+  edit(Edit::Kind::set, path, *edited, join(inner.result.changes));
   return {};
 }
 
 std::expected<std::string, RewriteError> RewritePlan::apply(const std::string& text) const {
   std::expected<std::string, std::string> edited = text;
   std::string by_hand = "Make these changes by hand:";
-  for (const auto& edit : edits) {
-    if (edited) edited = apply_edit(*edited, edit);
-    by_hand += "\n  " + printable(edit.text());
+  for (const auto& each : edits) {
+    if (edited) edited = apply_edit(*edited, each);
+    by_hand += "\n  " + printable(each.text());
   }
-  if (!edited) return refuse("it cannot be edited safely, since " + edited.error(), by_hand, true);
+  if (!edited) return request.refuse("it cannot be edited safely, since " + edited.error(), by_hand, true);
   return std::move(*edited);
 }
 
@@ -153,11 +171,6 @@ std::unexpected<RewriteError> RewritePlan::none_chosen(std::string_view what, co
 
 void RewritePlan::warn(const std::string& what, std::string fix) {
   result.warnings.push_back({.what = located(request.file, what), .fix = std::move(fix)});
-}
-
-std::unexpected<RewriteError> RewritePlan::refuse(const std::string& what, std::string fix, bool by_hand) const {
-  return std::unexpected(
-      RewriteError{.problem = {.what = located(request.file, what), .fix = std::move(fix)}, .by_hand = by_hand});
 }
 
 }  // namespace towline::cluster

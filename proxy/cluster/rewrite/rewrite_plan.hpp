@@ -13,9 +13,16 @@ using Planned = std::expected<void, RewriteError>;
 struct RewritePlan {
   [[nodiscard]] const yaml::Node& at(const Path& path) const { return node_at(*documents[document], path); }
   [[nodiscard]] bool lists(const Path& path, const std::string& value) const;
+  // Plans an edit of the current document, and reports it as a change.
+  void edit(Edit::Kind kind, const Path& path, const std::string& value, const std::string& description = "");
   void set(const Path& path, const std::string& value);
   void remove(const Path& path);
   void add(const Path& path, const std::string& value, Edit::Kind where = Edit::Kind::append);
+  // The port at `path`, or `usual` if the file sets none.
+  [[nodiscard]] std::string port_or(const Path& path, std::uint16_t usual) const;
+  // Chooses the port that clients will dial, and records its mapping in the result. It is the port of --address, or
+  // else the one at `advertised` in the file, or else `inside`, the API server's own.
+  std::string settle_port(const Path& advertised, const std::string& inside);
   // Sets the cluster's address at `path` to the relay, and adds the relay to `names`, the certificate's extra names.
   void move_address(const Path& path, const std::string& port, const Path& names);
   // Adds the cluster's `old` host to `names`. Joined nodes still dial it, and the next certificate would lack it.
@@ -35,8 +42,9 @@ struct RewritePlan {
   [[nodiscard]] std::unexpected<RewriteError> none_chosen(std::string_view what, const std::string& name,
                                                           const std::vector<std::string>& known) const;
   void warn(const std::string& what, std::string fix);
-  [[nodiscard]] std::unexpected<RewriteError> refuse(const std::string& what, std::string fix,
-                                                     bool by_hand = false) const;
+  [[nodiscard]] auto refuse(const std::string& what, std::string fix) const {
+    return request.refuse(what, std::move(fix));
+  }
 
   RewriteRequest request;
   std::vector<yaml::NodePtr> documents;
@@ -55,33 +63,41 @@ struct HostPortText {
   std::string port;
 };
 
-Planned plan_k0s(RewritePlan& plan, bool for_k0sctl);
-// Lets a controller in WSL start under any address. `spec` is the path of the ClusterConfig's.
-void plan_k0s_in_wsl(RewritePlan& plan, const Path& spec);
-// Whether this entry of k0sctl's spec.hosts runs with --single.
-bool is_single_k0s(const yaml::Node& host);
-// Plans across all of the file's kubeadm documents, not only the current one.
-Planned plan_kubeadm(RewritePlan& plan);
-Planned plan_kubeconfig(RewritePlan& plan);
-Planned plan_join_token(RewritePlan& plan);
-Planned plan_juju(RewritePlan& plan);
-// Plans for the ConfigMap cluster-info or kube-proxy, as kubectl prints it.
-Planned plan_configmap(RewritePlan& plan);
-Planned plan_kind(RewritePlan& plan);
+// A kind of file that `towline rewrite` knows. One in YAML has `matches` and `plan`, and any other has `rewrite_text`.
+struct FileFormat {
+  enum class Choice : std::uint8_t { none, context, controller };
 
-// Whether this is the config.yaml of k3s or RKE2. That does not declare its kind, so its keys and its path, `file`,
-// decide.
-bool is_rancher_config(const yaml::Node& root, const std::string& file);
-Planned plan_rancher(RewritePlan& plan);
+  // NOLINTBEGIN(readability-redundant-member-init): without an initialiser, GCC makes every format give the member
+  std::string_view program{};  // if it is a cluster's configuration: whose, for messages
+  // Whether a document of the file at the path `file` has this format. The first format that matches is taken.
+  bool (*matches)(const yaml::Node& root, const std::string& file) = nullptr;
+  Planned (*plan)(RewritePlan& plan) = nullptr;
+  Choice choice = Choice::none;           // the flag that chooses among the clusters in such a file
+  bool spans_documents = false;           // `plan` is called once for all documents that match
+  const FileFormat* yields_to = nullptr;  // a document of that format is edited instead, if the file has one
+  std::string_view starter{};             // what an empty file is given first, if `matches` knows it by its path
+  // Returns nullopt for text of another format.
+  std::optional<Rewriting> (*rewrite_text)(const std::string& text, const RewriteRequest& request) = nullptr;
+  // NOLINTEND(readability-redundant-member-init)
+};
 
-bool is_talos_document(const yaml::Node& root);
-// Plans across all of the file's Talos documents, not only the current one.
-Planned plan_talos(RewritePlan& plan);
-Planned plan_talosconfig(RewritePlan& plan);
+// Whether the document does not say what it is, so that only its keys can tell.
+inline bool is_undeclared(const yaml::Node& root) {
+  return root["apiVersion"].text.empty();
+}
 
-bool is_microk8s_launch(const yaml::Node& root);
-Planned plan_microk8s_launch(RewritePlan& plan);
-// Rewrites microk8s's csr.conf.template, which is in OpenSSL's format, not YAML. Returns nullopt for any other text.
-std::optional<Rewritten> rewrite_microk8s_template(const std::string& text, const RewriteRequest& request);
+// Whether any value of `mapping` has `key`.
+bool any_entry_has(const yaml::Node& mapping, std::string_view key);
+
+// Rewrites YAML that has one of `formats`. Returns nullopt if it has none of them.
+std::optional<Rewriting> rewrite_yaml(const std::string& given, const RewriteRequest& request, FileFormats formats);
+
+bool is_kubeconfig(const yaml::Node& root, const std::string& file);
+// Points the server of a kubeconfig's chosen cluster at the relay, and changes nothing else.
+Planned move_server(RewritePlan& plan);
+
+extern const FileFormat kKubeconfigFile;
+// The ConfigMap cluster-info or kube-proxy, as kubectl prints it.
+extern const FileFormat kConfigMapFile;
 
 }  // namespace towline::cluster
