@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 LAYERS = Path(__file__).with_name("layers.txt").read_text().split()
-SOCKET_LAYERS = ["proxy/os", "proxy/event", "proxy/net"]
+SOCKET_LAYERS = ["proxy/os", "proxy/event", "proxy/net", "proxy/net/tcp", "proxy/net/udp"]
 SOCKET_HEADERS = re.compile(r"#include <(sys/socket|sys/epoll|netinet/\w+|netdb|winsock2|ws2tcpip)\.h>")
 
 

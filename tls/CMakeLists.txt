@@ -1,1 +1,1 @@
-towline_layer(tls PUBLIC towline_net PRIVATE OpenSSL::SSL OpenSSL::Crypto)
+towline_layer(tls PUBLIC towline_tcp PRIVATE OpenSSL::SSL OpenSSL::Crypto)

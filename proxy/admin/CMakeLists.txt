@@ -1,1 +1,1 @@
-towline_layer(admin PUBLIC towline_route towline_protocol)
+towline_layer(admin PUBLIC towline_relay towline_protocol)

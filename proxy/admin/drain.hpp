@@ -1,7 +1,7 @@
 #pragma once
 
 #include "proxy/admin/instances.hpp"
-#include "proxy/route/relay.hpp"
+#include "proxy/relay/relay.hpp"
 
 namespace towline::admin {
 

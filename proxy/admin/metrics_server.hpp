@@ -5,7 +5,7 @@
 #include "proxy/admin/snapshot.hpp"
 #include "proxy/event/throttle.hpp"
 #include "proxy/http/message.hpp"
-#include "proxy/net/listener_registry.hpp"
+#include "proxy/route/listener_registry.hpp"
 #include "proxy/net/write_buffer.hpp"
 #include "proxy/target/local_addresses.hpp"
 

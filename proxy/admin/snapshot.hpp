@@ -1,6 +1,6 @@
 #pragma once
 
-#include "proxy/route/relay.hpp"
+#include "proxy/relay/relay.hpp"
 #include "proxy/tunnel/protocol/session_driver.hpp"
 
 namespace towline::admin {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "proxy/base/json.hpp"
-#include "proxy/route/relay.hpp"
+#include "proxy/relay/relay.hpp"
 
 // What a running relay answers to `streams` and `close`.
 namespace towline::admin {

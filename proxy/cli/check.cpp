@@ -2,7 +2,7 @@
 #include "proxy/cli/report.hpp"
 #include "proxy/cli/state.hpp"
 #include "proxy/route/route_table.hpp"
-#include "proxy/route/summary.hpp"
+#include "proxy/relay/summary.hpp"
 #include "proxy/tunnel/gateway/gateway.hpp"
 
 namespace towline::cli {

@@ -4,7 +4,7 @@
 #include "proxy/cli/serve.hpp"
 #include "proxy/cli/state.hpp"
 #include "proxy/server/tunnel_manager.hpp"
-#include "proxy/server/upgrade_check.hpp"
+#include "proxy/upgrade/upgrade_check.hpp"
 
 namespace towline::cli {
 namespace {

@@ -1,7 +1,7 @@
 #include "proxy/cli/command.hpp"
 
 #include "proxy/cli/report.hpp"
-#include "proxy/server/upgrade_check.hpp"
+#include "proxy/upgrade/upgrade_check.hpp"
 
 namespace towline::cli {
 

@@ -4,7 +4,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "proxy/net/datagram_channel.hpp"
+#include "proxy/net/udp/datagram_channel.hpp"
 #include "proxy/net/socket.hpp"
 #include "proxy/os/exec.hpp"
 

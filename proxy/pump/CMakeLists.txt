@@ -1,1 +1,1 @@
-towline_layer(pump PUBLIC towline_net)
+towline_layer(pump PUBLIC towline_tcp)

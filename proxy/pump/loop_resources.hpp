@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "proxy/pump/flow.hpp"
+#include "proxy/pump/direction.hpp"
 #include "proxy/pump/pump_threads.hpp"
 
 namespace towline::pump {

@@ -1,7 +1,7 @@
 // The part of Pump that moves it to a pump thread and back.
 #include <thread>
 
-#include "proxy/pump/pump.hpp"
+#include "proxy/pump/transfer.hpp"
 #include "proxy/pump/yield_budget.hpp"
 
 namespace towline::pump {

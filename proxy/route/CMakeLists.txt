@@ -1,1 +1,1 @@
-towline_layer(route PUBLIC towline_discovery towline_pump)
+towline_layer(route PUBLIC towline_discovery)

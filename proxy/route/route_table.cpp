@@ -4,7 +4,7 @@
 #include <iterator>
 
 #include "config/parsers.hpp"
-#include "proxy/net/listener.hpp"
+#include "proxy/net/tcp/listener.hpp"
 
 namespace towline::route {
 namespace {

@@ -1,1 +1,1 @@
-towline_layer(server PUBLIC towline_service towline_gateway towline_agent)
+towline_layer(server PUBLIC towline_service towline_upgrade)

@@ -6,7 +6,7 @@
 #include "proxy/server/reloader.hpp"
 #include "proxy/server/server_task.hpp"
 #include "proxy/server/tunnel_manager.hpp"
-#include "proxy/server/upgrader.hpp"
+#include "proxy/upgrade/upgrader.hpp"
 
 namespace towline::server {
 

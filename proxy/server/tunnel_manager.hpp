@@ -1,6 +1,6 @@
 #pragma once
 
-#include "proxy/server/successor.hpp"
+#include "proxy/upgrade/successor.hpp"
 #include "proxy/tunnel/agent/agent.hpp"
 #include "proxy/tunnel/gateway/gateway.hpp"
 

@@ -1,1 +1,1 @@
-towline_layer(target PUBLIC towline_http)
+towline_layer(target PUBLIC towline_http towline_datagram)

@@ -7,7 +7,7 @@
 #include <variant>
 #include <vector>
 
-#include "proxy/net/datagram_channel.hpp"
+#include "proxy/net/udp/datagram_channel.hpp"
 #include "proxy/net/socket.hpp"
 #include "proxy/target/client_info.hpp"
 

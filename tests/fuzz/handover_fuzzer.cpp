@@ -1,7 +1,7 @@
 #define DOCTEST_CONFIG_IMPLEMENT
 #include <cstdlib>
 
-#include "proxy/server/handover.hpp"
+#include "proxy/upgrade/handover.hpp"
 #include "tests/fuzz/without_loop.hpp"
 #include "tests/unit/simulated_tunnel.hpp"
 

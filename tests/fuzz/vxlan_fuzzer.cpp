@@ -2,7 +2,7 @@
 #include <cstdlib>
 #include <numeric>
 
-#include "proxy/route/vxlan.hpp"
+#include "proxy/udp/vxlan.hpp"
 
 // The input is a datagram. No byte of it may be lost, and what is finished needs no more work.
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {  // NOLINT(*-naming)

@@ -1,7 +1,7 @@
 #include <doctest/doctest.h>
 
 #include "proxy/pump/pump_threads.hpp"
-#include "proxy/route/descriptor_budget.hpp"
+#include "proxy/relay/descriptor_budget.hpp"
 
 using towline::config::Protocol;
 using towline::route::DescriptorBudget;

@@ -1,6 +1,6 @@
 #include <doctest/doctest.h>
 
-#include "proxy/net/listener.hpp"
+#include "proxy/net/tcp/listener.hpp"
 #include "proxy/os/win32_windows.hpp"
 #include "proxy/service/system_service_windows.hpp"
 // Must come after windows.h.

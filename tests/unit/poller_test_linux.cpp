@@ -11,7 +11,7 @@
 
 #include "proxy/event/poller.hpp"
 #include "proxy/net/fast_path.hpp"
-#include "proxy/net/socket_linux.hpp"
+#include "proxy/net/tcp/socket_linux.hpp"
 #include "tests/unit/sockets.hpp"
 
 using namespace towline;

@@ -5,7 +5,7 @@
 #include <random>
 
 #include "proxy/base/text.hpp"
-#include "proxy/pump/pump.hpp"
+#include "proxy/pump/transfer.hpp"
 #include "tests/unit/sockets.hpp"
 
 using namespace towline;

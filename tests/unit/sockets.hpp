@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "proxy/event/timer.hpp"
-#include "proxy/net/listener.hpp"
+#include "proxy/net/tcp/listener.hpp"
 
 namespace towline::test {
 

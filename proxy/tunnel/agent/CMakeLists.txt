@@ -1,1 +1,1 @@
-towline_layer(agent PUBLIC towline_enrolment towline_route)
+towline_layer(agent PUBLIC towline_enrolment towline_relay)

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "proxy/route/relay.hpp"
+#include "proxy/relay/relay.hpp"
 #include "proxy/tunnel/agent/agent_session.hpp"
 #include "proxy/tunnel/agent/gateway_dialer.hpp"
 #include "proxy/tunnel/agent/loop_guard.hpp"

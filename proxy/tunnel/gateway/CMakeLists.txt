@@ -1,1 +1,1 @@
-towline_layer(gateway PUBLIC towline_enrolment towline_discovery)
+towline_layer(gateway PUBLIC towline_enrolment towline_route)

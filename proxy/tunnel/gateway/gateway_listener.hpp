@@ -5,7 +5,7 @@
 
 #include "config/config.hpp"
 #include "proxy/event/throttle.hpp"
-#include "proxy/net/listener_registry.hpp"
+#include "proxy/route/listener_registry.hpp"
 #include "proxy/tunnel/protocol/framed_link.hpp"
 #include "tls/tls_socket.hpp"
 

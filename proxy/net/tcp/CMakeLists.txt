@@ -1,0 +1,1 @@
+towline_layer(tcp PUBLIC towline_net PRIVATE libuv::libuv)

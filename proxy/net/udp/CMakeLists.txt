@@ -1,0 +1,1 @@
+towline_layer(datagram PUBLIC towline_tcp PRIVATE libuv::libuv)

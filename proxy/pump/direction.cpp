@@ -1,0 +1,138 @@
+#include "proxy/pump/direction.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+namespace towline::pump {
+namespace {
+
+constexpr std::size_t kLargeRead = std::size_t{16} * 1024;
+constexpr std::size_t kSmallRead = std::size_t{4} * 1024;
+constexpr std::uint8_t kSmallReadsToCopy = 3;
+constexpr std::size_t kBytesPerIteration = std::size_t{256} * 1024;
+constexpr int kReadsPerIteration = 8;
+
+}  // namespace
+
+void Flow::run(const Turn& turn) {
+  awaits_turn_ = has_bulk() && !claim_bulk_turn();
+  if (awaits_turn_) return;
+  std::size_t total = 0;
+  for (int reads = 0; state_ == State::open && flush(); ++reads) {
+    if (total >= std::min(kBytesPerIteration, turn.largest_splice) || reads == kReadsPerIteration) {
+      source_.yield();
+      return;
+    }
+    auto count = splice_once(turn);
+    if (count == 0) count = copy_once(turn.buffer);
+    if (count == 0) return;
+    adapt(count);
+    total += count;
+  }
+}
+
+bool Flow::has_bulk() const {
+  return state_ == State::open && small_reads_to_copy_ > 0 &&
+         (pipe_ || (fast_source_ != nullptr && fast_source_->may_have_bulk()));
+}
+
+// Asks both sockets, because a tunnel stream always agrees and leaves the decision to the TCP socket on the other side.
+bool Flow::claim_bulk_turn() {
+  return (fast_source_ == nullptr || fast_source_->claim_bulk_turn()) &&
+         (fast_sink_ == nullptr || fast_sink_->claim_bulk_turn());
+}
+
+// Writes what is left in the pipe and the backlog. Returns false while the sink is full.
+bool Flow::flush() {
+  if (pipe_) {
+    // A short splice can hide an error, so keep splicing until the pipe is empty or the sink blocks or fails.
+    while (pipe_->size() > 0) {
+      const auto result = fast_sink_->splice_from(*pipe_, pipe_->size());
+      if (result.status == net::IoResult::blocked) return false;
+      if (result.status == net::IoResult::failed) break;
+      written_ += result.bytes;
+      if (!result.copied) spliced_ += result.bytes;
+    }
+    pipe_.reset();
+  }
+  if (!write_all(backlog_)) return false;
+  backlog_storage_.reset();
+  return true;
+}
+
+std::size_t Flow::splice_once(const Turn& turn) {
+  if (small_reads_to_copy_ == 0 || sink_.error() || fast_source_ == nullptr || !fast_source_->can_splice_into() ||
+      fast_sink_ == nullptr || !fast_sink_->can_splice_from())
+    return 0;
+  auto pipe = turn.pipes.borrow();
+  if (!pipe || !pipe->fill(*fast_source_, turn.largest_splice)) return 0;
+  pipe_ = std::move(pipe);
+  return pipe_->size();
+}
+
+std::size_t Flow::copy_once(std::span<char> buffer) {
+  // What the sink does not take becomes the backlog, so read little more than it will.
+  if (fast_sink_ != nullptr)
+    buffer = buffer.first(std::min(buffer.size(), std::max(fast_sink_->writable(), kLargeRead)));
+  const auto result = source_.read(buffer);
+  if (result.status == net::IoResult::moved) deliver(buffer.first(result.bytes));
+  if (result.status == net::IoResult::failed) state_ = State::broken;
+  if (result.status == net::IoResult::ended) {
+    sink_.shutdown_write();
+    state_ = State::ended;
+  }
+  return result.bytes;
+}
+
+void Flow::deliver(std::span<const char> bytes) {
+  if (fast_source_ != nullptr && fast_sink_ != nullptr && fast_source_->at_end()) fast_sink_->expect_end();
+  if (write_all(bytes)) return;
+  backlog_storage_ = memory::allocate_payload(bytes.size());
+  if (!backlog_storage_) {
+    state_ = State::no_memory;
+    return;
+  }
+  std::memcpy(backlog_storage_.get(), bytes.data(), bytes.size());
+  backlog_ = {backlog_storage_.get(), bytes.size()};
+}
+
+// Writes `bytes` and shortens it by what was written. Returns false while the sink is full.
+bool Flow::write_all(std::span<const char>& bytes) {
+  while (!bytes.empty()) {
+    const auto result = sink_.write(bytes);
+    if (result.status == net::IoResult::blocked) return false;
+    written_ += result.bytes;
+    bytes = bytes.subspan(result.status == net::IoResult::failed ? bytes.size() : result.bytes);
+  }
+  return true;
+}
+
+bool Flow::leave_pipe() {
+  if (!pipe_) return true;
+  auto block = memory::allocate_payload(pipe_->size());
+  if (!block) return false;
+  backlog_ = {block.get(), pipe_->read({block.get(), pipe_->size()})};
+  backlog_storage_ = std::move(block);
+  pipe_.reset();
+  return true;
+}
+
+SavedFlow Flow::save() const {
+  return {.state = state_, .written = written_, .spliced = spliced_, .backlog = {backlog_.begin(), backlog_.end()}};
+}
+
+void Flow::restore(const SavedFlow& saved) {
+  state_ = saved.state;
+  written_ = saved.written;
+  spliced_ = saved.spliced;
+}
+
+void Flow::adapt(std::size_t read_size) {
+  if (read_size >= kLargeRead) {
+    small_reads_to_copy_ = kSmallReadsToCopy;
+    bulk_ += read_size;
+  }
+  if (read_size < kSmallRead && small_reads_to_copy_ > 0) --small_reads_to_copy_;
+}
+
+}  // namespace towline::pump

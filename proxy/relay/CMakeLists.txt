@@ -1,0 +1,1 @@
+towline_layer(relay PUBLIC towline_stream towline_udp)

@@ -1,0 +1,1 @@
+towline_layer(udp PUBLIC towline_route)

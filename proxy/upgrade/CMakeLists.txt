@@ -1,0 +1,1 @@
+towline_layer(upgrade PUBLIC towline_admin towline_gateway towline_agent)
