@@ -14,7 +14,7 @@ constexpr int kReadsPerIteration = 8;
 
 }  // namespace
 
-void Flow::run(const Turn& turn) {
+void Direction::run(const Turn& turn) {
   awaits_turn_ = has_bulk() && !claim_bulk_turn();
   if (awaits_turn_) return;
   std::size_t total = 0;
@@ -31,19 +31,19 @@ void Flow::run(const Turn& turn) {
   }
 }
 
-bool Flow::has_bulk() const {
+bool Direction::has_bulk() const {
   return state_ == State::open && small_reads_to_copy_ > 0 &&
          (pipe_ || (fast_source_ != nullptr && fast_source_->may_have_bulk()));
 }
 
 // Asks both sockets, because a tunnel stream always agrees and leaves the decision to the TCP socket on the other side.
-bool Flow::claim_bulk_turn() {
+bool Direction::claim_bulk_turn() {
   return (fast_source_ == nullptr || fast_source_->claim_bulk_turn()) &&
          (fast_sink_ == nullptr || fast_sink_->claim_bulk_turn());
 }
 
 // Writes what is left in the pipe and the backlog. Returns false while the sink is full.
-bool Flow::flush() {
+bool Direction::flush() {
   if (pipe_) {
     // A short splice can hide an error, so keep splicing until the pipe is empty or the sink blocks or fails.
     while (pipe_->size() > 0) {
@@ -60,7 +60,7 @@ bool Flow::flush() {
   return true;
 }
 
-std::size_t Flow::splice_once(const Turn& turn) {
+std::size_t Direction::splice_once(const Turn& turn) {
   if (small_reads_to_copy_ == 0 || sink_.error() || fast_source_ == nullptr || !fast_source_->can_splice_into() ||
       fast_sink_ == nullptr || !fast_sink_->can_splice_from())
     return 0;
@@ -70,7 +70,7 @@ std::size_t Flow::splice_once(const Turn& turn) {
   return pipe_->size();
 }
 
-std::size_t Flow::copy_once(std::span<char> buffer) {
+std::size_t Direction::copy_once(std::span<char> buffer) {
   // What the sink does not take becomes the backlog, so read little more than it will.
   if (fast_sink_ != nullptr)
     buffer = buffer.first(std::min(buffer.size(), std::max(fast_sink_->writable(), kLargeRead)));
@@ -84,7 +84,7 @@ std::size_t Flow::copy_once(std::span<char> buffer) {
   return result.bytes;
 }
 
-void Flow::deliver(std::span<const char> bytes) {
+void Direction::deliver(std::span<const char> bytes) {
   if (fast_source_ != nullptr && fast_sink_ != nullptr && fast_source_->at_end()) fast_sink_->expect_end();
   if (write_all(bytes)) return;
   backlog_storage_ = memory::allocate_payload(bytes.size());
@@ -97,7 +97,7 @@ void Flow::deliver(std::span<const char> bytes) {
 }
 
 // Writes `bytes` and shortens it by what was written. Returns false while the sink is full.
-bool Flow::write_all(std::span<const char>& bytes) {
+bool Direction::write_all(std::span<const char>& bytes) {
   while (!bytes.empty()) {
     const auto result = sink_.write(bytes);
     if (result.status == net::IoResult::blocked) return false;
@@ -107,7 +107,7 @@ bool Flow::write_all(std::span<const char>& bytes) {
   return true;
 }
 
-bool Flow::leave_pipe() {
+bool Direction::leave_pipe() {
   if (!pipe_) return true;
   auto block = memory::allocate_payload(pipe_->size());
   if (!block) return false;
@@ -117,17 +117,17 @@ bool Flow::leave_pipe() {
   return true;
 }
 
-SavedFlow Flow::save() const {
+SavedDirection Direction::save() const {
   return {.state = state_, .written = written_, .spliced = spliced_, .backlog = {backlog_.begin(), backlog_.end()}};
 }
 
-void Flow::restore(const SavedFlow& saved) {
+void Direction::restore(const SavedDirection& saved) {
   state_ = saved.state;
   written_ = saved.written;
   spliced_ = saved.spliced;
 }
 
-void Flow::adapt(std::size_t read_size) {
+void Direction::adapt(std::size_t read_size) {
   if (read_size >= kLargeRead) {
     small_reads_to_copy_ = kSmallReadsToCopy;
     bulk_ += read_size;

@@ -9,7 +9,7 @@
 
 namespace towline::pump {
 
-struct SavedFlow;
+struct SavedDirection;
 
 // What a flow may use in one iteration of a loop.
 struct Turn {
@@ -21,7 +21,7 @@ struct Turn {
 
 // One direction of a stream. It copies while reads are small, splices while they are large, and reads nothing
 // until the last read has been written. Once the sink has failed, it drops what it reads.
-class Flow {
+class Direction {
  public:
   enum class State : std::uint8_t {
     open,
@@ -30,7 +30,7 @@ class Flow {
     no_memory,  // bytes were lost, because the backlog could not be allocated
   };
 
-  Flow(net::Socket& source, net::Socket& sink)
+  Direction(net::Socket& source, net::Socket& sink)
       : source_(source), sink_(sink), fast_source_(source.fast_path()), fast_sink_(sink.fast_path()) {}
 
   // Writes bytes that the caller has read from the source, and keeps what the sink cannot take yet.
@@ -41,9 +41,9 @@ class Flow {
   // Moves bytes that wait in a pipe to the backlog. Returns false, and changes nothing, when out of memory.
   bool leave_pipe();
   // Call leave_pipe() first.
-  [[nodiscard]] SavedFlow save() const;
+  [[nodiscard]] SavedDirection save() const;
   // Restores all but the backlog, which the caller passes to deliver().
-  void restore(const SavedFlow& saved);
+  void restore(const SavedDirection& saved);
 
   // The bytes that have been read, and that the sink has not taken yet.
   [[nodiscard]] std::size_t waiting() const { return backlog_.size() + (pipe_ ? pipe_->size() : 0); }
@@ -81,10 +81,10 @@ class Flow {
   State state_ = State::open;
 };
 
-struct SavedFlow {
+struct SavedDirection {
   static auto fields(auto& r) { return std::tie(r.state, r.written, r.spliced, r.backlog); }
 
-  Flow::State state = Flow::State::open;
+  Direction::State state = Direction::State::open;
   std::uint64_t written = 0;
   std::uint64_t spliced = 0;
   std::string backlog;

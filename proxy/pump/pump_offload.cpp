@@ -1,4 +1,4 @@
-// The part of Pump that moves it to a pump thread and back.
+// The part of Transfer that moves it to a pump thread and back.
 #include <thread>
 
 #include "proxy/pump/transfer.hpp"
@@ -19,19 +19,19 @@ void offer_core() {
 
 }  // namespace
 
-const Pump& Pump::recall() const {
+const Transfer& Transfer::recall() const {
   if (const auto offload = offload_) offload->recall();  // a copy, since coming back resets offload_
   return *this;
 }
 
-bool Pump::can_offload() const {
+bool Transfer::can_offload() const {
   const auto agrees = [](net::Socket& socket) {
     return socket.offloadable() != nullptr && socket.offloadable()->can_offload();
   };
   return !outcome() && agrees(client_) && agrees(target_);
 }
 
-bool Pump::leave_main_loop() {
+bool Transfer::leave_main_loop() {
   if (!can_offload()) return false;
   timer_.stop();
   bulk_counted_ = bulk();
@@ -39,7 +39,7 @@ bool Pump::leave_main_loop() {
   return true;
 }
 
-void Pump::join_pump_thread(event::Loop& loop, std::span<char> buffer) {
+void Transfer::join_pump_thread(event::Loop& loop, std::span<char> buffer) {
   thread_buffer_ = buffer;
   for (auto* socket : {&client_, &target_}) {
     if (socket->offloadable()->join_pump_thread(loop)) offload_->end();
@@ -49,32 +49,32 @@ void Pump::join_pump_thread(event::Loop& loop, std::span<char> buffer) {
 
 // A small message passes through the client, the main loop and the target, and any of them may be waiting for this
 // core. So beside such messages, bulk moves in smaller steps and offers the core after each.
-void Pump::run_on_pump_thread() {
+void Transfer::run_on_pump_thread() {
   const bool gives_way = resources_.threads.beside_small_messages();
   const auto before = bulk();
-  run_flows({.pipes = resources_.pipes,
+  run_directions({.pipes = resources_.pipes,
              .buffer = thread_buffer_,
              .largest_splice = gives_way ? kSpliceBesideMessages : net::Pipe::kCapacity});
   if (outcome()) offload_->end();
   if (gives_way && bulk() > before) offer_core();
 }
 
-bool Pump::still_bulk() {
+bool Transfer::still_bulk() {
   return std::exchange(bulk_counted_, bulk()) != bulk() || upstream_.awaits_turn() || downstream_.awaits_turn();
 }
 
-void Pump::leave_pump_thread() {
+void Transfer::leave_pump_thread() {
   thread_buffer_ = {};
   for (auto* socket : {&client_, &target_}) socket->offloadable()->leave_pump_thread();
 }
 
-void Pump::rejoin_main_loop() {
+void Transfer::rejoin_main_loop() {
   for (auto* socket : {&client_, &target_}) socket->offloadable()->rejoin_main_loop(resources_.loop);
   record_writes();
   start_idle_timer();
 }
 
-void Pump::on_offload_over(bool again) {
+void Transfer::on_offload_over(bool again) {
   offload_ = again ? resources_.threads.offer(*this) : nullptr;
   if (offload_) return;
   client_.yield();

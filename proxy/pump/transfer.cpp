@@ -9,7 +9,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration kDrainBeforeResetLimit = 5s;
+constexpr Duration kFlushBeforeResetLimit = 5s;
 // No event says that a send queue has emptied, so it is polled, ever more slowly while nothing moves.
 constexpr Duration kFastestPoll = 2ms;
 constexpr Duration kSlowestPoll = 250ms;
@@ -18,7 +18,7 @@ constexpr std::uint64_t kBulkToOffload = std::uint64_t{1024} * 1024;
 
 }  // namespace
 
-Pump::Pump(LoopResources& resources, net::Socket& client, net::Socket& target, Duration idle_timeout, Callbacks& owner)
+Transfer::Transfer(LoopResources& resources, net::Socket& client, net::Socket& target, Duration idle_timeout, Callbacks& owner)
     : resources_(resources),
       client_(client),
       target_(target),
@@ -29,7 +29,7 @@ Pump::Pump(LoopResources& resources, net::Socket& client, net::Socket& target, D
       idle_timeout_(idle_timeout),
       last_progress_(resources.loop.now()) {}
 
-void Pump::start(std::span<const char> from_client, std::span<const char> from_target) {
+void Transfer::start(std::span<const char> from_client, std::span<const char> from_target) {
   client_.set_callbacks(*this);
   target_.set_callbacks(*this);
   start_idle_timer();
@@ -38,26 +38,26 @@ void Pump::start(std::span<const char> from_client, std::span<const char> from_t
   on_ready();
 }
 
-void Pump::start_idle_timer() {
+void Transfer::start_idle_timer() {
   if (idle_timeout_ > 0ms) timer_.start(std::max(last_progress_ + idle_timeout_ - resources_.loop.now(), 0ms));
 }
 
-void Pump::stop() {
+void Transfer::stop() {
   recall();
   offload_.reset();
   timer_.stop();
 }
 
-bool Pump::leave_pipes() {
+bool Transfer::leave_pipes() {
   recall();
   return upstream_.leave_pipe() && downstream_.leave_pipe();
 }
 
-SavedPump Pump::save() const {
+SavedPump Transfer::save() const {
   return {.upstream = upstream().save(), .downstream = downstream().save(), .last_progress = last_progress()};
 }
 
-void Pump::restore(const SavedPump& saved) {
+void Transfer::restore(const SavedPump& saved) {
   upstream_.restore(saved.upstream);
   downstream_.restore(saved.downstream);
   written_ = upstream_.written() + downstream_.written();
@@ -65,13 +65,13 @@ void Pump::restore(const SavedPump& saved) {
   start(saved.upstream.backlog, saved.downstream.backlog);
 }
 
-void Pump::run_flows(const Turn& turn) {
+void Transfer::run_directions(const Turn& turn) {
   if (!client_.error() && !target_.error()) upstream_.run(turn);
   if (!client_.error() && !target_.error()) downstream_.run(turn);
 }
 
-std::optional<CloseReason> Pump::outcome() const {
-  using enum Flow::State;
+std::optional<CloseReason> Transfer::outcome() const {
+  using enum Direction::State;
   if (client_.error()) return CloseReason::client_failed;
   if (target_.error()) return CloseReason::target_failed;
   if (upstream_.state() == no_memory || downstream_.state() == no_memory) return CloseReason::no_memory;
@@ -79,7 +79,7 @@ std::optional<CloseReason> Pump::outcome() const {
   return std::nullopt;
 }
 
-void Pump::on_ready() {
+void Transfer::on_ready() {
   if (!thread_buffer_.empty()) {
     run_on_pump_thread();
     return;
@@ -87,9 +87,9 @@ void Pump::on_ready() {
   if (offload_) return;  // it is about to leave, and is called again on whichever thread then has it
   const auto bulk_before = bulk();
   const auto written_before = written_;
-  run_flows(resources_.turn());
+  run_directions(resources_.turn());
   if (client_.error() || target_.error()) {
-    drain_before_reset();
+    flush_before_reset();
   } else if (const auto reason = outcome()) {
     finish(*reason);
   } else {
@@ -103,7 +103,7 @@ void Pump::on_ready() {
 
 // After one socket has failed, delivers its remaining bytes to the other, then finishes. The reset that follows
 // destroys the survivor's send queue, so that queue has to empty first.
-void Pump::drain_before_reset() {
+void Transfer::flush_before_reset() {
   const auto now = resources_.loop.now();
   if (failure_ == CloseReason::clean) {
     failure_ = client_.error() ? CloseReason::client_failed : CloseReason::target_failed;
@@ -115,24 +115,24 @@ void Pump::drain_before_reset() {
   auto& lost = client_lost ? downstream_ : upstream_;
   // Discards what the survivor sends, since a peer that writes everything before it reads would otherwise block. This
   // stops once it has our FIN: it could then finish as if the stream had ended cleanly.
-  if (saved.state() != Flow::State::ended && !survivor.error()) lost.run(resources_.turn());
+  if (saved.state() != Direction::State::ended && !survivor.error()) lost.run(resources_.turn());
   if (!survivor.error()) saved.run(resources_.turn());
   record_writes();
   record_acknowledgements();
   const auto stalled = now - last_progress_;
   const auto* remote = survivor.remote_connect();
   const bool delivered =
-      saved.state() != Flow::State::open && (unsent_ == 0 || (remote != nullptr && remote->resets_in_order()));
-  if (survivor.error() || stalled >= kDrainBeforeResetLimit || delivered) {
+      saved.state() != Direction::State::open && (unsent_ == 0 || (remote != nullptr && remote->resets_in_order()));
+  if (survivor.error() || stalled >= kFlushBeforeResetLimit || delivered) {
     finish(failure_);
   } else {
     timer_.start(std::clamp(stalled / 2, kFastestPoll, kSlowestPoll));
   }
 }
 
-void Pump::on_timer() {
+void Transfer::on_timer() {
   if (failure_ != CloseReason::clean) {
-    drain_before_reset();
+    flush_before_reset();
     return;
   }
   record_acknowledgements();
@@ -144,21 +144,21 @@ void Pump::on_timer() {
   }
 }
 
-void Pump::record_writes() {
+void Transfer::record_writes() {
   const auto written = upstream_.written() + downstream_.written();
   if (std::exchange(written_, written) != written) last_progress_ = resources_.loop.now();
 }
 
 // Counts a change in the kernel's send queues as progress. A slow reader can drain them for a long time without a new
 // write from us.
-void Pump::record_acknowledgements() {
+void Transfer::record_acknowledgements() {
   const auto unsent = (client_.error() ? 0 : client_.unsent()) + (target_.error() ? 0 : target_.unsent());
   if (std::exchange(unsent_, unsent) != unsent) last_progress_ = resources_.loop.now();
 }
 
-void Pump::finish(CloseReason reason) {
+void Transfer::finish(CloseReason reason) {
   stop();
-  owner_.on_pump_done(reason);
+  owner_.on_transfer_done(reason);
 }
 
 }  // namespace towline::pump

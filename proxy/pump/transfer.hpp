@@ -15,8 +15,8 @@ enum class CloseReason : std::uint8_t { clean, client_failed, target_failed, idl
 struct SavedPump {
   static auto fields(auto& r) { return std::tie(r.upstream, r.downstream, r.last_progress); }
 
-  SavedFlow upstream;
-  SavedFlow downstream;
+  SavedDirection upstream;
+  SavedDirection downstream;
   Duration last_progress{0};
 };
 
@@ -24,29 +24,29 @@ struct SavedPump {
 // received all that could be saved. The owner closes the sockets: cleanly after CloseReason::clean, otherwise with a
 // reset. While it moves bulk it runs on a pump thread. Every public call first fetches it back, so the owner need only
 // call stop() before it touches the sockets.
-class Pump final : net::SocketCallbacks, PumpThreads::Job {
+class Transfer final : net::SocketCallbacks, PumpThreads::Job {
  public:
   class Callbacks {
    public:
-    // Called when the pump has finished with the sockets. The Pump must not be destroyed during this call.
-    virtual void on_pump_done(CloseReason outcome) = 0;
+    // Called when the pump has finished with the sockets. The Transfer must not be destroyed during this call.
+    virtual void on_transfer_done(CloseReason outcome) = 0;
 
    protected:
     ~Callbacks() = default;
   };
 
   // An `idle_timeout` of zero means none.
-  Pump(LoopResources& resources, net::Socket& client, net::Socket& target, Duration idle_timeout, Callbacks& owner);
-  Pump(const Pump&) = delete;
-  Pump& operator=(const Pump&) = delete;
-  ~Pump() { recall(); }
+  Transfer(LoopResources& resources, net::Socket& client, net::Socket& target, Duration idle_timeout, Callbacks& owner);
+  Transfer(const Transfer&) = delete;
+  Transfer& operator=(const Transfer&) = delete;
+  ~Transfer() { recall(); }
 
   // The arguments are bytes that were read from either socket before the pump took over.
   void start(std::span<const char> from_client, std::span<const char> from_target);
-  // Stops the pump's timer without calling on_pump_done(). The owner must then close the sockets or take them over.
+  // Stops the pump's timer without calling on_transfer_done(). The owner must then close the sockets or take them over.
   void stop();
 
-  // As Flow::leave_pipe(), which save() needs first.
+  // As Direction::leave_pipe(), which save() needs first.
   bool leave_pipes();
   [[nodiscard]] SavedPump save() const;
   // Instead of start().
@@ -54,12 +54,12 @@ class Pump final : net::SocketCallbacks, PumpThreads::Job {
 
   [[nodiscard]] bool resetting() const { return failure_ != CloseReason::clean; }
   [[nodiscard]] Duration last_progress() const { return recall().last_progress_; }
-  [[nodiscard]] const Flow& upstream() const { return recall().upstream_; }
-  [[nodiscard]] const Flow& downstream() const { return recall().downstream_; }
+  [[nodiscard]] const Direction& upstream() const { return recall().upstream_; }
+  [[nodiscard]] const Direction& downstream() const { return recall().downstream_; }
 
  private:
   // NOLINTNEXTLINE(modernize-use-nodiscard): the result is only for chaining
-  const Pump& recall() const;
+  const Transfer& recall() const;
   [[nodiscard]] bool can_offload() const;
   bool leave_main_loop() override;
   void join_pump_thread(event::Loop& loop, std::span<char> buffer) override;
@@ -72,11 +72,11 @@ class Pump final : net::SocketCallbacks, PumpThreads::Job {
   [[nodiscard]] std::uint64_t bulk() const { return upstream_.bulk() + downstream_.bulk(); }
   // What ends the relaying, if anything does.
   [[nodiscard]] std::optional<CloseReason> outcome() const;
-  void run_flows(const Turn& turn);
+  void run_directions(const Turn& turn);
   void start_idle_timer();
   void on_ready() override;
   void on_timer();
-  void drain_before_reset();
+  void flush_before_reset();
   void record_writes();
   void record_acknowledgements();
   void finish(CloseReason reason);
@@ -85,8 +85,8 @@ class Pump final : net::SocketCallbacks, PumpThreads::Job {
   net::Socket& client_;
   net::Socket& target_;
   Callbacks& owner_;
-  Flow upstream_;
-  Flow downstream_;
+  Direction upstream_;
+  Direction downstream_;
   event::Timer timer_;
   Duration idle_timeout_;
   Duration last_progress_;

@@ -160,7 +160,7 @@ bool Connecting::await_remote_connect() {
   read_client();
   sent_past_hello_ = !hello_.undecided() && hello_.state() != Hello::complete;
   send_received();
-  if (client_.error()) hand_over();
+  if (client_.error()) finish();
   return true;
 }
 
@@ -171,7 +171,7 @@ void Connecting::on_ready() {
     const auto result = target_->read(resources_.buffer);
     if (result.status == net::IoResult::moved) {
       dialer_.confirm();
-      hand_over(std::span(resources_.buffer).first(result.bytes));
+      finish(std::span(resources_.buffer).first(result.bytes));
       return;
     }
     target_ended_ = result.status != net::IoResult::blocked;
@@ -186,7 +186,7 @@ void Connecting::on_ready() {
     send_received();
   } else {
     if (hello_.state() == Hello::not_tls) dialer_.confirm();  // without a TLS hello, connecting is proof enough
-    hand_over();
+    finish();
   }
 }
 
@@ -224,7 +224,7 @@ void Connecting::after_hang_up() {
     drop_target();
     dialer_.redial(reason);
   } else if (!hello_.undecided() || client_ended_) {
-    hand_over();
+    finish();
   } else if (hang_up_passed_on_) {
     pass_on_hang_up();
   } else if (!grace_.running()) {
@@ -237,13 +237,13 @@ void Connecting::after_hang_up() {
 void Connecting::pass_on_hang_up() {
   hang_up_passed_on_ = true;
   if (target_->error()) {
-    hand_over();
+    finish();
   } else {
     client_.shutdown_write();
   }
 }
 
-void Connecting::hand_over(std::span<const char> from_target) {
+void Connecting::finish(std::span<const char> from_target) {
   set_held(false);
   grace_.stop();
   idle_.stop();

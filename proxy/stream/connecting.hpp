@@ -34,7 +34,7 @@ struct SavedConnecting {
 // lasts until the agent has reached its own target.
 class Connecting final : net::SocketCallbacks, target::Dialer::Callbacks {
  public:
-  struct Handover {
+  struct Connected {
     std::unique_ptr<net::Socket> target;
     target::Candidate chosen;
     std::size_t already_sent = 0;
@@ -47,7 +47,7 @@ class Connecting final : net::SocketCallbacks, target::Dialer::Callbacks {
   class Callbacks {
    public:
     // Either call ends the Connecting's work. Neither may destroy it.
-    virtual void on_connected(Handover handover) = 0;
+    virtual void on_connected(Connected connected) = 0;
     virtual void on_connect_failed(Failure failure) = 0;
     // A dial has given this socket, which may yet be dropped for another.
     virtual void on_target(net::Socket& target) = 0;
@@ -95,7 +95,7 @@ class Connecting final : net::SocketCallbacks, target::Dialer::Callbacks {
   void send_received();
   void after_hang_up();
   void pass_on_hang_up();
-  void hand_over(std::span<const char> from_target = {});
+  void finish(std::span<const char> from_target = {});
 
   pump::LoopResources& resources_;
   net::Socket& client_;

@@ -3,7 +3,7 @@
 namespace towline::route {
 namespace {
 
-constexpr std::chrono::seconds kDrainTime{2};
+constexpr std::chrono::seconds kLingerTime{2};
 constexpr int kReadsPerIteration = 4;
 
 }  // namespace
@@ -15,11 +15,11 @@ LingeringClose::LingeringClose(pump::LoopResources& resources, std::size_t limit
       timer_(resources.loop, [this] { expire(); }) {}
 
 void LingeringClose::add(std::unique_ptr<net::Socket> client, const tls::HelloInspector& hello) {
-  auto& added = clients_.emplace_back(*this, std::move(client), hello, resources_.loop.now() + kDrainTime);
+  auto& added = clients_.emplace_back(*this, std::move(client), hello, resources_.loop.now() + kLingerTime);
   added.socket->set_callbacks(added);
   added.socket->reset_on_close(false);
-  if (!timer_.running()) timer_.start(kDrainTime);
-  if (drain(added)) {
+  if (!timer_.running()) timer_.start(kLingerTime);
+  if (discard_input(added)) {
     added.socket->shutdown_write();
   } else {
     close(added);
@@ -32,11 +32,11 @@ void LingeringClose::close_all() {
 }
 
 void LingeringClose::Client::on_ready() {
-  if (!owner.drain(*this)) owner.close(*this);
+  if (!owner.discard_input(*this)) owner.close(*this);
 }
 
 // Reads and discards what the client sends. Returns false once the client should be closed.
-bool LingeringClose::drain(Client& client) {
+bool LingeringClose::discard_input(Client& client) {
   for (int reads = 0; reads < kReadsPerIteration; ++reads) {
     if (client.hello.state() == tls::HelloInspector::State::not_tls) {
       client.socket->reset_on_close(true);
@@ -51,7 +51,7 @@ bool LingeringClose::drain(Client& client) {
 }
 
 void LingeringClose::close(Client& client) {
-  drain(client);
+  discard_input(client);
   client.socket.reset();
   resources_.loop.deferred_delete(clients_, client);
   if (clients_.empty()) on_empty_();

@@ -36,7 +36,7 @@ class LingeringClose {
     Duration deadline;
   };
 
-  bool drain(Client& client);
+  bool discard_input(Client& client);
   void close(Client& client);
   void expire();
 

@@ -26,8 +26,8 @@ void Stream::make_connecting(const target::ClientInfo& client_info) {
 }
 
 void Stream::make_pump() {
-  pump::Pump::Callbacks& self = *this;
-  pump_ = std::make_unique<pump::Pump>(owner_.resources(), *client_, *target_, port_->route().idle_timeout, self);
+  pump::Transfer::Callbacks& self = *this;
+  pump_ = std::make_unique<pump::Transfer>(owner_.resources(), *client_, *target_, port_->route().idle_timeout, self);
 }
 
 std::optional<std::size_t> Stream::prepare_to_save() {
@@ -96,13 +96,13 @@ void Stream::on_target(net::Socket& target) {
   if (auto* remote = target.remote_connect()) remote->keep_until_closed(permit_);
 }
 
-void Stream::on_connected(Connecting::Handover handover) {
+void Stream::on_connected(Connecting::Connected connected) {
   owner_.resources().loop.deferred_delete(std::move(connecting_));
-  target_ = std::move(handover.target);
-  chosen_ = std::move(handover.chosen);
-  sent_while_connecting_ = handover.already_sent;
+  target_ = std::move(connected.target);
+  chosen_ = std::move(connected.chosen);
+  sent_while_connecting_ = connected.already_sent;
   make_pump();
-  pump_->start(handover.from_client, handover.from_target);
+  pump_->start(connected.from_client, connected.from_target);
 }
 
 void Stream::on_connect_failed(Connecting::Failure failure) {
@@ -120,7 +120,7 @@ void Stream::on_connect_failed(Connecting::Failure failure) {
   }
 }
 
-void Stream::on_pump_done(pump::CloseReason outcome) {
+void Stream::on_transfer_done(pump::CloseReason outcome) {
   switch (outcome) {
     case pump::CloseReason::clean:
       close("clean", true);

@@ -12,9 +12,9 @@
 
 namespace towline::route {
 
-// One admitted client, from accept to close: first a Connecting, then a Pump. It owns both sockets, and decides how
+// One admitted client, from accept to close: first a Connecting, then a Transfer. It owns both sockets, and decides how
 // each is closed.
-class Stream final : Connecting::Callbacks, pump::Pump::Callbacks {
+class Stream final : Connecting::Callbacks, pump::Transfer::Callbacks {
  public:
   class Callbacks {
    public:
@@ -62,11 +62,11 @@ class Stream final : Connecting::Callbacks, pump::Pump::Callbacks {
   [[nodiscard]] Traffic traffic() const;
 
  private:
-  void on_connected(Connecting::Handover handover) override;
+  void on_connected(Connecting::Connected connected) override;
   void on_connect_failed(Connecting::Failure failure) override;
   void on_target(net::Socket& target) override;
   void on_hold_over() override { owner_.on_hold_over(); }
-  void on_pump_done(pump::CloseReason outcome) override;
+  void on_transfer_done(pump::CloseReason outcome) override;
   void make_connecting(const target::ClientInfo& client_info);
   void make_pump();
   void close(std::string_view how, bool clean = false);
@@ -85,7 +85,7 @@ class Stream final : Connecting::Callbacks, pump::Pump::Callbacks {
   std::unique_ptr<net::Socket> client_;
   std::unique_ptr<net::Socket> target_;
   std::unique_ptr<Connecting> connecting_;
-  std::unique_ptr<pump::Pump> pump_;
+  std::unique_ptr<pump::Transfer> pump_;
 };
 
 }  // namespace towline::route

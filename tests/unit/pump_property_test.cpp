@@ -100,7 +100,7 @@ class Peer final : net::SocketCallbacks {
   std::size_t sent_ = 0;
 };
 
-struct Trial final : pump::Pump::Callbacks {
+struct Trial final : pump::Transfer::Callbacks {
   Trial(pump::LoopResources& resources, std::uint64_t number)
       : seed(number), near(resources.loop), far(resources.loop) {
     Random random(seed);
@@ -113,7 +113,7 @@ struct Trial final : pump::Pump::Callbacks {
     pump_under_test->start({}, {});
   }
 
-  void on_pump_done(pump::CloseReason result) override {
+  void on_transfer_done(pump::CloseReason result) override {
     outcome = result;
     for (auto* socket : {&near.accepted, &far.dialled}) {
       (*socket)->reset_on_close(result != pump::CloseReason::clean);
@@ -128,7 +128,7 @@ struct Trial final : pump::Pump::Callbacks {
   test::Connection far;
   std::optional<Peer> client;
   std::optional<Peer> server;
-  std::optional<pump::Pump> pump_under_test;
+  std::optional<pump::Transfer> pump_under_test;
   std::optional<pump::CloseReason> outcome;
 };
 
