@@ -6,7 +6,8 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <tuple>
+
+#include "proxy/base/conversion.hpp"
 
 namespace towline::tls {
 
@@ -25,17 +26,15 @@ class HelloInspector {
     not_tls,
   };
 
-  // For the handover.
-  static auto fields(auto& r) {
-    return std::tie(r.state_, r.header_seen_, r.record_left_, r.message_seen_, r.body_size_);
-  }
-
   void scan(std::span<const char> bytes);
   [[nodiscard]] State state() const { return state_; }
   // Whether more bytes are needed to decide: so far there is nothing, or only part of a ClientHello.
   [[nodiscard]] bool undecided() const { return state_ == State::silent || state_ == State::partial; }
 
  private:
+  template <class>
+  friend struct upgrade::Conversion;
+
   State take_header_byte(std::uint8_t byte);
   State take_message_byte(std::uint8_t byte);
   [[nodiscard]] State misframed() const { return message_seen_ == 0 ? State::not_tls : State::other_tls; }

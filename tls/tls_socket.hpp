@@ -45,7 +45,7 @@ class TlsSocket final : public net::Socket, net::SocketCallbacks {
   void limit_unsent(std::size_t bytes) override { inner_->limit_unsent(bytes); }
   void reserve_receive_window(std::size_t bytes) override { inner_->reserve_receive_window(bytes); }
   void yield() override { inner_->yield(); }
-  net::Offloadable* offloadable() override { return inner_->offloadable(); }
+  net::Movable* movable() override { return inner_->movable(); }
 
  private:
   struct Free {

@@ -14,18 +14,18 @@ bool is_named(const std::string& label, const std::string& wanted) {
   return wanted == whole || wanted == host || "[" + wanted + "]" == host;
 }
 
-std::size_t count_streams_of(const route::Relay& relay, const std::set<std::string>& labels) {
+std::size_t count_streams_of(const relay::Relay& relay, const std::set<std::string>& labels) {
   const auto leads_there = [&](const target::Candidate* chosen) {
     return chosen != nullptr && labels.contains(chosen->target->label());
   };
-  return static_cast<std::size_t>(std::ranges::count_if(relay.streams_by_id(), leads_there,
-                                                        [](const auto& entry) { return entry.second->chosen(); }) +
+  return static_cast<std::size_t>(std::ranges::count_if(relay.streams().open(), leads_there,
+                                                        [](const auto& entry) { return entry.second.chosen(); }) +
                                   std::ranges::count_if(relay.flows().listed(), leads_there,
                                                         [](const auto& entry) { return &entry.second->chosen(); }));
 }
 
 // The ports that lead to one of `labels`, and to no target that takes streams.
-std::vector<std::string> ports_left_without(const route::Relay& relay, const std::set<std::string>& labels) {
+std::vector<std::string> ports_left_without(const relay::Relay& relay, const std::set<std::string>& labels) {
   std::vector<std::string> ports;
   for (const auto& port : relay.table().ports()) {
     const auto& targets = port->balancer().targets();
@@ -38,7 +38,7 @@ std::vector<std::string> ports_left_without(const route::Relay& relay, const std
 
 }  // namespace
 
-Result<Done> drain_target(const route::Relay& relay, const std::string& wanted, bool undo) {
+Result<Done> drain_target(const relay::Relay& relay, const std::string& wanted, bool undo) {
   std::vector<std::string> all;
   std::set<std::string> named;
   for (const auto& port : relay.table().ports()) {

@@ -23,13 +23,13 @@ MetricsServer::MetricsServer(event::Loop& loop, const target::LocalAddresses& lo
       refusal_log_(loop),
       renderer_(loop) {}
 
-Result<void> MetricsServer::listen(net::ListenerRegistry& registry, const config::ListenConfig& at) {
+Result<void> MetricsServer::listen(route::ListenerRegistry& registry, const config::ListenConfig& at) {
   auto opened =
       registry.open_all(at, {.on_client = [this](net::Listener::Client client) { on_client(std::move(client)); }});
   if (!opened) return std::unexpected(opened.error());
   acceptors_ = std::move(*opened);
   log::info("/metrics, /healthz and /readyz are at {}, for private peers and this host",
-            net::endpoints_text(acceptors_));
+            route::endpoints_text(acceptors_));
   return {};
 }
 

@@ -5,8 +5,8 @@
 #include "proxy/admin/snapshot.hpp"
 #include "proxy/event/throttle.hpp"
 #include "proxy/http/message.hpp"
-#include "proxy/route/listener_registry.hpp"
 #include "proxy/net/write_buffer.hpp"
+#include "proxy/route/listener_registry.hpp"
 #include "proxy/target/local_addresses.hpp"
 
 namespace towline::admin {
@@ -20,7 +20,7 @@ class MetricsServer final {
   MetricsServer(event::Loop& loop, const target::LocalAddresses& local_addresses,
                 std::function<Snapshot(bool refresh)> take_snapshot);
 
-  Result<void> listen(net::ListenerRegistry& registry, const config::ListenConfig& at);
+  Result<void> listen(route::ListenerRegistry& registry, const config::ListenConfig& at);
 
  private:
   class Scraper final : net::SocketCallbacks {
@@ -53,7 +53,7 @@ class MetricsServer final {
   event::Loop& loop_;
   const target::LocalAddresses& local_addresses_;
   std::function<Snapshot(bool)> take_snapshot_;
-  std::vector<std::unique_ptr<net::Acceptor>> acceptors_;
+  std::vector<std::unique_ptr<route::Acceptor>> acceptors_;
   std::list<Scraper> scrapers_;  // oldest first
   std::uint64_t renderings_ = 0;
   log::Throttle refusal_log_;

@@ -29,7 +29,7 @@ TargetState state_of_target(const route::RoutePort& port, std::size_t index) {
 }
 
 std::string hop_to(const route::RoutePort& port, const route::PortTarget& entry) {
-  if (!entry.target->provider().is_tunnel()) return port.route().agent ? "agent -> target" : "relay -> target";
+  if (!entry.target->provider().is_tunnel()) return port.is_tunnel() ? "agent -> target" : "relay -> target";
   return entry.target->provider().destinations().empty() ? "gateway -> agent" : "agent -> target";
 }
 
@@ -83,7 +83,7 @@ TargetState& state_for(PortState& port, const target::Target& target) {
       TargetState{.label = target.label(), .check = "off", .last_error = "", .removed = true});
 }
 
-void count_streams(Snapshot& snapshot, const route::Relay& relay) {
+void count_streams(Snapshot& snapshot, const relay::Relay& relay) {
   std::map<const route::Counters*, std::size_t> indexes;
   for (const auto& port : relay.table().ports()) {
     indexes.emplace(&port->counters(), snapshot.ports.size());
@@ -100,31 +100,31 @@ void count_streams(Snapshot& snapshot, const route::Relay& relay) {
     if (chosen != nullptr) ++state_for(state, *chosen->target).streams;
     return state;
   };
-  const auto streams = relay.streams();
-  snapshot.closed_streams = relay.closed_streams() + relay.flows().closed();
-  snapshot.traffic = relay.closed_traffic();
+  snapshot.closed_streams = relay.streams().closed() + relay.flows().closed();
+  snapshot.traffic = relay.streams().traffic();
   snapshot.traffic += relay.flows().traffic();
   for (const auto& [id, flow] : relay.flows().listed()) count(flow->port(), &flow->chosen());
-  for (const auto* stream : streams) {
-    count(stream->port(), stream->chosen()).counters.traffic += stream->traffic();
-    snapshot.traffic += stream->traffic();
+  for (const auto& [id, stream] : relay.streams().open()) {
+    const auto traffic = stream.traffic();
+    count(stream.port(), stream.chosen()).counters.traffic += traffic;
+    snapshot.traffic += traffic;
   }
-  if (streams.size() >= relay.max_streams())
+  if (relay.admission().in_use() >= relay.admission().limit())
     snapshot.broken.push_back(
         {.hop = "client -> relay",
-         .detail = fmt::format("all {} connections are in use; raise max_connections", streams.size())});
+         .detail = fmt::format("all {} connections are in use; raise max_connections", relay.admission().in_use())});
 }
 
 }  // namespace
 
-void Snapshot::collect(const route::Relay* relay, std::vector<tunnel::PeerState> tunnels) {
+void Snapshot::collect(const relay::Relay* relay, std::vector<tunnel::PeerState> tunnels) {
   peers = std::move(tunnels);
   if (relay == nullptr) {
     broken.push_back({.hop = "client -> relay", .detail = why_not_ready});
     return;
   }
   why_not_ready.clear();
-  max_streams = relay->max_streams();
+  max_streams = relay->admission().limit();
   pipe_shortages = relay->pipes().shortages();
   count_streams(*this, *relay);
   find_broken_targets(*this, relay->table());

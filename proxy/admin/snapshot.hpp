@@ -39,7 +39,7 @@ struct BrokenHop {
 // Everything that `status` and the metrics show, copied so that another thread can format it.
 struct Snapshot {
   // Fills in the state of the relay and the tunnels. If `relay` is null, `why_not_ready` is left as it is.
-  void collect(const route::Relay* relay, std::vector<tunnel::PeerState> tunnels);
+  void collect(const relay::Relay* relay, std::vector<tunnel::PeerState> tunnels);
 
   std::string name;
   std::string command;

@@ -24,7 +24,7 @@ struct Listed {
   route::Traffic traffic;
 };
 
-Listed listed(const route::Stream& stream) {
+Listed listed(const stream::Stream& stream) {
   static constexpr std::array kStates{"held", "connecting", "open", "stalled", "half-closed", "resetting"};
   return {.id = stream.id(),
           .peer = stream.client_address(),
@@ -36,7 +36,8 @@ Listed listed(const route::Stream& stream) {
           .traffic = stream.traffic()};
 }
 
-Listed listed(const route::Flow& flow) {
+Listed listed(const udp::Flow* listed_flow) {
+  const auto& flow = *listed_flow;
   return {.id = flow.info().id,
           .peer = flow.info().client.peer,
           .map = flow.port().map(),
@@ -63,16 +64,16 @@ Json listed_json(const Listed& each, Duration now) {
 
 }  // namespace
 
-Json streams_page(const route::Relay& relay, route::StreamId before) {
+Json streams_page(const relay::Relay& relay, route::StreamId before) {
   std::map<route::StreamId, Listed, std::greater<>> newest;
   const auto add = [&](const auto& all) {
     auto next = all.lower_bound(before);
     for (std::size_t count = 0; next != all.begin() && count < kPageSize; ++count) {
       --next;
-      newest.emplace(next->first, listed(*next->second));
+      newest.emplace(next->first, listed(next->second));
     }
   };
-  add(relay.streams_by_id());
+  add(relay.streams().open());
   add(relay.flows().listed());
   auto page = Json::array();
   for (const auto& each : newest | std::views::values | std::views::take(kPageSize))
@@ -80,14 +81,14 @@ Json streams_page(const route::Relay& relay, route::StreamId before) {
   return page;
 }
 
-Result<std::string> close_stream(route::Relay& relay, const std::string& id) {
-  const auto& streams = relay.streams_by_id();
+Result<std::string> close_stream(relay::Relay& relay, const std::string& id) {
+  const auto& streams = relay.streams().open();
   const auto& flows = relay.flows().listed();
   const auto number = parse_number(id).value_or(0);
-  if (const auto found = streams.find(number); found != streams.end()) {
-    auto done = fmt::format("reset stream {}, from {}", number, found->second->client_address().text());
+  if (auto* stream = relay.streams().find(number)) {
+    auto done = fmt::format("reset stream {}, from {}", number, stream->client_address().text());
     log::info("{}, on request", done);
-    found->second->abort("closed on request");
+    stream->abort("closed on request");
     return done;
   }
   if (const auto found = flows.find(number); found != flows.end()) {

@@ -7,8 +7,8 @@
 namespace towline::admin {
 
 // The newest streams whose ids are below `before`, newest first; few enough that traffic is not held up.
-Json streams_page(const route::Relay& relay, route::StreamId before);
+Json streams_page(const relay::Relay& relay, route::StreamId before);
 
-Result<std::string> close_stream(route::Relay& relay, const std::string& id);
+Result<std::string> close_stream(relay::Relay& relay, const std::string& id);
 
 }  // namespace towline::admin

@@ -49,8 +49,14 @@ class ByteReader {
 };
 
 template <std::unsigned_integral T>
+std::array<char, sizeof(T)> big_endian(T value) {
+  return std::bit_cast<std::array<char, sizeof(T)>>(std::endian::native == std::endian::big ? value
+                                                                                            : std::byteswap(value));
+}
+
+template <std::unsigned_integral T>
 void append_number(std::string& out, T value) {
-  for (auto index = sizeof(T); index-- > 0;) out += static_cast<char>(value >> (8 * index));
+  out.append(big_endian(value).data(), sizeof(T));
 }
 
 }  // namespace towline

@@ -1,9 +1,10 @@
 #include "proxy/base/memory.hpp"
 
-#include <array>
-#include <atomic>
+#include <algorithm>
+#include <cstdlib>
 #include <new>
-#include <tuple>
+
+#include "proxy/base/free_list.hpp"
 
 namespace towline::memory {
 namespace {
@@ -13,30 +14,8 @@ constexpr std::size_t kPieceSize = std::size_t{80} * 1024;  // room for a full b
 
 // Any thread may draw on it, and refill it.
 struct Reserve {
-  bool release_piece() {
-    for (auto& piece : pieces) {
-      if (const Block taken{piece.exchange(nullptr)}) {
-        ++missing;
-        return true;
-      }
-    }
-    return false;
-  }
-
-  void refill() {
-    for (auto& piece : pieces) {
-      if (missing == 0) return;
-      if (piece != nullptr) continue;
-      Block fresh(static_cast<char*>(std::malloc(kPieceSize)));
-      if (!fresh) return;
-      if (char* none = nullptr; !piece.compare_exchange_strong(none, fresh.get())) continue;
-      std::ignore = fresh.release();
-      --missing;
-    }
-  }
-
-  std::array<std::atomic<char*>, kPieces> pieces{};
-  std::atomic<std::size_t> missing = 0;
+  FreeList<Block, kPieces> pieces;
+  std::size_t wanted = 0;
 };
 
 Reserve& reserve() {
@@ -46,31 +25,49 @@ Reserve& reserve() {
 
 }  // namespace
 
+void Free::operator()(char* bytes) const {
+  if (inherited > 0) {
+    release_inherited({bytes, inherited});
+  } else {
+    std::free(bytes);
+  }
+}
+
 void keep_reserve() {
   if (std::get_new_handler() != nullptr) return;
-  reserve().missing = kPieces;
-  reserve().refill();
+  reserve().wanted = kPieces;
+  has_headroom();
   std::set_new_handler([] {
-    if (!reserve().release_piece()) std::abort();
+    if (!reserve().pieces.take()) std::abort();
   });
 }
 
 bool has_headroom() {
-  reserve().refill();
-  return reserve().missing == 0;
+  while (reserve().pieces.size() < reserve().wanted) {
+    Block fresh(static_cast<char*>(std::malloc(kPieceSize)));
+    if (!fresh) return false;
+    reserve().pieces.put(std::move(fresh));
+  }
+  return true;
 }
 
 void* reallocate(void* block, std::size_t size) {
   while (true) {
     if (auto* moved = std::realloc(block, size); moved != nullptr || size == 0) return moved;
-    if (!reserve().release_piece()) return nullptr;
+    if (!reserve().pieces.take()) return nullptr;
   }
 }
 
 Block allocate_payload(std::size_t size) {
   if (size > kSmallPayload) return Block(has_headroom() ? static_cast<char*>(std::malloc(size)) : nullptr);
-  const bool low = reserve().missing > kPieces / 2 && !has_headroom();
+  const bool low = reserve().pieces.size() < kPieces / 2 && !has_headroom();
   return Block(low ? nullptr : static_cast<char*>(reallocate(nullptr, size)));
+}
+
+Block copy_payload(std::span<const char> bytes) {
+  auto block = allocate_payload(bytes.size());
+  if (block) std::ranges::copy(bytes, block.get());
+  return block;
 }
 
 }  // namespace towline::memory

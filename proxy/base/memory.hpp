@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdlib>
 #include <memory>
+#include <span>
 
 // Running out of memory costs streams, not the process. Payload is allocated here, and may be refused. Every other
 // allocation is small, and falls back on a reserve that is set aside at start.
@@ -11,7 +11,9 @@ namespace towline::memory {
 constexpr std::size_t kSmallPayload = 4096;  // about what a quiet stream holds at most
 
 struct Free {
-  void operator()(char* bytes) const { std::free(bytes); }
+  void operator()(char* bytes) const;
+
+  std::size_t inherited = 0;  // the size of a block that lies in the inherited file, and not on the heap
 };
 using Block = std::unique_ptr<char, Free>;
 
@@ -23,7 +25,17 @@ bool has_headroom();
 void* reallocate(void* block, std::size_t size);
 // Returns null when memory is short. Large blocks are refused first, so that bulk streams are shed before quiet ones.
 Block allocate_payload(std::size_t size);
+Block copy_payload(std::span<const char> bytes);
 // Returns the heap's free pages to the system. The C library keeps those that lie between blocks in use.
 void give_back();
+
+// Maps the file that the previous program has left in an upgrade. Null if that fails. Call it at most once.
+Block map_inherited(int descriptor, std::size_t size);
+// A block with these bytes. Large parts of the inherited file stay where they are, and keep it mapped; all else is
+// copied. Null when memory is short.
+Block keep(std::span<const char> bytes);
+void release_inherited(std::span<char> bytes);
+// Gives the whole pages within `bytes` to the system, which loses their content.
+void discard_pages(std::span<char> bytes);
 
 }  // namespace towline::memory

@@ -1,8 +1,10 @@
 #include "proxy/base/text.hpp"
 #include "proxy/cli/report.hpp"
 #include "proxy/cli/state.hpp"
-#include "proxy/route/route_table.hpp"
+#include "proxy/event/poller.hpp"
+#include "proxy/net/tcp/congestion.hpp"
 #include "proxy/relay/summary.hpp"
+#include "proxy/route/route_table.hpp"
 #include "proxy/tunnel/gateway/gateway.hpp"
 
 namespace towline::cli {
@@ -25,6 +27,16 @@ Exit check(const ConfigOptions& options) {
 
 }  // namespace
 
+Result<void> tune(event::Loop& loop, const config::Tuning& tuning) {
+  const auto polling = loop.poller().tune(tuning);
+  return polling ? net::set_congestion(tuning.congestion) : polling;
+}
+
+void await_names(event::Loop& loop, route::RouteTable& table) {
+  table.call_when_resolved([&loop] { loop.stop(); });
+  loop.run();
+}
+
 std::expected<CheckedConfig, Exit> check_config(const ConfigOptions& options,
                                                 const std::function<void(const route::RouteTable&)>& inspect) {
   const auto config = load_config(options);
@@ -33,11 +45,11 @@ std::expected<CheckedConfig, Exit> check_config(const ConfigOptions& options,
   if (!kubeconfig) return failed(Exit::bad_input, kubeconfig.error(), options.log);
   const auto loop = event::Loop::create();
   if (!loop) return failed(Exit::failure, loop.error(), options.log);
-  if (const auto tuned = (*loop)->tune(config->tuning); !tuned)
+  if (const auto tuned = tune(**loop, config->tuning); !tuned)
     return failed(Exit::bad_input, tuned.error(), options.log);
   route::SharedState shared(**loop, tunnel::Gateway::providers(nullptr));
   route::RouteTable table(shared, std::make_shared<const config::Config>(*config), *kubeconfig);
-  table.await_names();
+  await_names(**loop, table);
   if (const auto sound = table.check(); !sound) return failed(Exit::bad_input, sound.error(), options.log);
   if (inspect) inspect(table);
 
@@ -46,7 +58,7 @@ std::expected<CheckedConfig, Exit> check_config(const ConfigOptions& options,
     std::vector<IpAddress> addresses;
     addresses.reserve(route.binds.size());
     for (const auto& bind : route.binds) addresses.push_back(bind.address);
-    text += join(route::summarise(route, addresses, shared.local_addresses), "\n") + "\n\n";
+    text += join(relay::summarise(route, addresses, shared.local_addresses), "\n") + "\n\n";
   }
   if (const auto& gateway = config->gateway) text += fmt::format("agents connect to port {}\n\n", gateway->port);
   if (const auto& metrics = config->metrics) text += fmt::format("metrics are on port {}\n\n", metrics->port);

@@ -14,7 +14,7 @@ struct HandoverOptions : CommonOptions {
 };
 
 Exit check_handover(const HandoverOptions& options) {
-  print(server::introduction(TOWLINE_VERSION));
+  print(upgrade::introduction(TOWLINE_VERSION));
   auto inner = parse_relay_command(options.command, "that command does not relay");
   if (!inner) return inner.error();
   if (const auto flags = parse_log_flags(inner->log); !flags) return fail(Exit::bad_input, flags.error());
@@ -24,14 +24,16 @@ Exit check_handover(const HandoverOptions& options) {
   if (const auto opened = log::start({.level = log::Level::off, .json = false, .file = inner->log.file}); !opened)
     return fail(Exit::failure, opened.error());
   inner->log = {};
-  std::vector<server::Successor::Port> ports;
-  const auto checked = check_config(*inner, [&](const auto& table) { ports = server::ports_of(table); });
+  std::vector<route::PortKey> ports;
+  const auto checked = check_config(*inner, [&](const auto& table) {
+    for (const auto& port : table.ports()) ports.push_back(port->key());
+  });
   if (!checked) return checked.error();
   const auto state = load_state(*inner, checked->config);
   if (!state) return state.error();
   const auto keys = server::TunnelManager::check(checked->config, state->directory, state->bindings);
   if (!keys) return fail(Exit::failure, keys.error());
-  return print(server::acceptance(checked->config, ports, *keys));
+  return print(upgrade::acceptance(checked->config, ports, *keys));
 }
 
 }  // namespace

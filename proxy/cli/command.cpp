@@ -26,7 +26,7 @@ std::span<const CommandRow> commands() {
       {"close", "Reset streams", declare_close},
       {"drain", "Send no new streams to a target", declare_drain},
       {"log-level", "Show or change how much a running relay logs", declare_log_level},
-      {server::kCheckCommand, "", declare_check_handover, kHidden},
+      {upgrade::kCheckCommand, "", declare_check_handover, kHidden},
       {"service", "Install, list or remove towline as a service", declare_service},
       {"service install", "Run a command at boot, or for wsl at logon", declare_service_install},
       {"service uninstall", "Remove all that install made", declare_service_uninstall},

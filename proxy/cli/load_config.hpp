@@ -3,6 +3,9 @@
 #include "proxy/cli/command.hpp"
 #include "proxy/kube/kubeconfig.hpp"
 
+namespace towline::event {
+class Loop;
+}
 namespace towline::route {
 class RouteTable;
 }
@@ -25,6 +28,11 @@ Result<kube::Kubeconfig> kubeconfig_for(const config::Config& config);
 void declare_relay_address(Command& command, std::string* address);
 // Parses the value of --address, or doctor's ADDR. `origin` names that argument in errors.
 Result<config::HostTarget> parse_relay_address(const std::string& text, const std::string& origin);
+
+// Applies the settings that concern the loop and every socket. Call it before any socket is made.
+Result<void> tune(event::Loop& loop, const config::Tuning& tuning);
+// Runs the loop until the table's names have been looked up, or its time for that is over.
+void await_names(event::Loop& loop, route::RouteTable& table);
 
 struct CheckedConfig {
   config::Config config;

@@ -32,14 +32,14 @@ Result<server::LoadedConfig> load_for_server(const ServeOptions& options) {
 
 // Yields null unless an upgrade has started this program. Streams are waiting, so a thread decodes their state while
 // the caller loads the configuration and the keys.
-std::future<Result<std::unique_ptr<server::Inheritance>>> receive_handover() {
+std::future<Result<std::unique_ptr<upgrade::Inheritance>>> receive_handover() {
   auto inherited = os::take_inherited_state();
   const auto policy = inherited ? std::launch::async | std::launch::deferred : std::launch::deferred;
-  return std::async(policy, [state = std::move(inherited)]() -> Result<std::unique_ptr<server::Inheritance>> {
+  return std::async(policy, [state = std::move(inherited)]() mutable -> Result<std::unique_ptr<upgrade::Inheritance>> {
     if (!state) return nullptr;
-    auto handover = server::Handover::decode(state->bytes);
+    auto handover = upgrade::Handover::decode(state->bytes);
     if (!handover) return std::unexpected(handover.error());
-    return std::make_unique<server::Inheritance>(std::move(*handover));
+    return std::make_unique<upgrade::Inheritance>(std::move(state->mapping), std::move(*handover));
   });
 }
 
@@ -111,8 +111,7 @@ Exit serve_with(const ServeOptions& options, const server::MakeTask& make_task) 
   const auto& [config, kubeconfig] = *loaded;
   const auto loop = event::Loop::create();
   if (!loop) return fail(Exit::failure, loop.error(), options.log);
-  if (const auto tuned = (*loop)->tune(config->tuning); !tuned)
-    return fail(Exit::bad_input, tuned.error(), options.log);
+  if (const auto tuned = tune(**loop, config->tuning); !tuned) return fail(Exit::bad_input, tuned.error(), options.log);
   auto state = load_state(options, *config);
   if (!state) return state.error();
   const auto tunnels = server::TunnelManager::prepare(**loop, config, state->directory, std::move(state->bindings));
@@ -123,7 +122,7 @@ Exit serve_with(const ServeOptions& options, const server::MakeTask& make_task) 
   if (config->has_kube_target() && !make_task) log::info("{}", kubeconfig.summary());
   route::SharedState shared(**loop, (*tunnels)->providers());
   auto table = std::make_unique<route::RouteTable>(shared, config, kubeconfig);
-  if (!*inheritance) table->await_names();  // after an upgrade, streams are waiting
+  if (!*inheritance) await_names(**loop, *table);  // after an upgrade, streams are waiting
   if (const auto sound = table->check(); !sound) return fail(Exit::bad_input, sound.error(), options.log);
   server::Server running(shared, std::move(table), **tunnels,
                          {.name = *name,

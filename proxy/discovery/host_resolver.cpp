@@ -24,8 +24,4 @@ HostResolver::HostResolver(event::Loop& loop, const std::string& host) : Resolve
   start([](const Problem& /*never_fatal*/) {});
 }
 
-void HostResolver::restore(const net::SavedName& saved) {
-  if (saved.name == name() && addresses().empty()) set_addresses(saved.addresses);
-}
-
 }  // namespace towline::discovery

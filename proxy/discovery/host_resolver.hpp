@@ -1,7 +1,6 @@
 #pragma once
 
 #include "proxy/discovery/resolver.hpp"
-#include "proxy/net/saved_sockets.hpp"
 
 namespace towline::discovery {
 
@@ -9,10 +8,6 @@ namespace towline::discovery {
 class HostResolver final : public Resolver {
  public:
   HostResolver(event::Loop& loop, const std::string& host);
-
-  // Uses the addresses from before an upgrade until a look-up succeeds, since the name servers may be down.
-  void restore(const net::SavedName& saved);
-  [[nodiscard]] net::SavedName save() const { return {.name = name(), .addresses = addresses()}; }
 
   [[nodiscard]] std::string server_name() const override { return name(); }
   [[nodiscard]] bool is_search() const override { return false; }

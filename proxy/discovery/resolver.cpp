@@ -59,6 +59,7 @@ void Resolver::resolve() {
   timer_.stop();
   const auto done = [this](ResolveResult answer) {
     answered_at_ = loop_.now();
+    loop_.defer(at_answer_);
     if (answer) {
       on_addresses(std::move(*answer));
     } else {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "proxy/base/conversion.hpp"
 #include "proxy/base/ip.hpp"
 #include "proxy/event/throttle.hpp"
 #include "proxy/event/work.hpp"
@@ -44,6 +45,8 @@ class Resolver : public target::Provider {
   // Begins the first look-up; later calls do nothing. `on_fatal` is called for a `fatal` error if the host has never
   // been found, and for a `conflicting` error at any time.
   void start(std::function<void(const Problem&)> on_fatal);
+  // Runs `call` after the look-up that is under way has ended.
+  void call_at_answer(event::Call& call) { at_answer_.push(call); }
   void refresh() override;
   target::DialResult connect(const target::Destination& destination, std::uint16_t port,
                              const target::ClientInfo& client_info) override;
@@ -83,6 +86,9 @@ class Resolver : public target::Provider {
   [[nodiscard]] event::Loop& loop() const { return loop_; }
 
  private:
+  template <class>
+  friend struct upgrade::Conversion;
+
   virtual void on_found() {}
   [[nodiscard]] bool failed_as(ResolveError::Kind kind) const { return last_error_ && last_error_->kind == kind; }
   void resolve();
@@ -98,6 +104,7 @@ class Resolver : public target::Provider {
   std::optional<ResolveError> last_error_;         // unset after a success
   Duration answered_at_{0};
   bool ever_found_ = false;
+  event::CallQueue at_answer_;
   event::Work work_;
   event::Timer timer_;
   log::Throttle log_;

@@ -3,7 +3,8 @@
 #include <fmt/core.h>
 #include <uv.h>
 
-#include "proxy/event/async_queue.hpp"
+#include <utility>
+
 #include "proxy/event/poller.hpp"
 
 namespace towline::event {
@@ -19,50 +20,79 @@ Result<std::unique_ptr<Loop>> Loop::create() {
   auto poller = Poller::create(loop->uv());
   if (!poller) return failure(poller.error());
   loop->poller_ = std::move(*poller);
-  if (const auto error = loop->async_queue_->open(loop->uv())) return failure(error);
+  auto mailbox = Mailbox::open(loop->uv());
+  if (!mailbox) return failure(mailbox.error());
+  loop->mailbox_ = std::move(*mailbox);
   return loop;
 }
 
-Loop::Loop(std::unique_ptr<uv_loop_s> uv) : uv_(std::move(uv)), async_queue_(std::make_shared<AsyncQueue>()) {}
+Loop::Loop(std::unique_ptr<uv_loop_s> uv) : uv_(std::move(uv)) {}
 
 Loop::~Loop() {
+  thread_.take();
   run_deferred();
-  async_queue_->close();
+  shared_.clear();
+  if (mailbox_) mailbox_->close();
   poller_.reset();
   uv_run(uv(), UV_RUN_DEFAULT);  // finishes the closes
   uv_loop_close(uv());
 }
 
-Result<void> Loop::tune(const config::Tuning& tuning) {
-  return poller_->tune(tuning);
-}
-
 void Loop::run() {
+  thread_.take();
   run_deferred();
-  while (!stopping_) {
-    poller_->run_iteration();
-    run_deferred();
-  }
+  while (!stopping_) run_iteration();
   stopping_ = false;
 }
 
+void Loop::run_iteration() {
+  ++iteration_;
+  CallQueue due;
+  due.take_all_from(next_iteration_);
+  poller_->poll(due.empty());
+  due.run_all();
+  run_deferred();
+}
+
 void Loop::stop() {
+  assert(is_this_thread());
   stopping_ = true;
   poller_->stay_awake();
 }
 
 void Loop::defer(Task task) {
-  deferred_.push_back(std::move(task));
+  assert(is_this_thread());
+  deferred_tasks_.push_back(std::move(task));
+  poller_->stay_awake();
+}
+
+void Loop::defer(Call& call) {
+  assert(is_this_thread());
+  deferred_calls_.push(call);
+  poller_->stay_awake();
+}
+
+void Loop::defer(CallQueue& calls) {
+  assert(is_this_thread());
+  deferred_calls_.take_all_from(calls);
+  poller_->stay_awake();
+}
+
+void Loop::call_next_iteration(Call& call) {
+  assert(is_this_thread());
+  next_iteration_.push(call);
   poller_->stay_awake();
 }
 
 Duration Loop::now() const {
+  assert(is_this_thread());
   return Duration(uv_now(uv()));
 }
 
 void Loop::run_deferred() {
-  while (!deferred_.empty()) {
-    for (auto& task : std::exchange(deferred_, {})) task();
+  while (!deferred_calls_.empty() || !deferred_tasks_.empty()) {
+    deferred_calls_.run_all();
+    for (auto& task : std::exchange(deferred_tasks_, {})) task();
   }
 }
 

@@ -1,23 +1,20 @@
 #pragma once
 
 #include <algorithm>
-#include <functional>
 #include <list>
+#include <map>
 #include <memory>
 #include <vector>
 
-#include "config/tuning.hpp"
 #include "proxy/base/duration.hpp"
 #include "proxy/base/problem.hpp"
-
-struct uv_loop_s;
+#include "proxy/base/thread_owner.hpp"
+#include "proxy/event/call.hpp"
+#include "proxy/event/mailbox.hpp"
 
 namespace towline::event {
 
-class AsyncQueue;
 class Poller;
-
-using Task = std::move_only_function<void()>;
 
 // The libuv loop of one thread. Everything made with it must be destroyed before it.
 class Loop {
@@ -27,15 +24,17 @@ class Loop {
   Loop& operator=(const Loop&) = delete;
   ~Loop();
 
-  // Applies the congestion and busy-poll settings. Call it before any socket is made.
-  Result<void> tune(const config::Tuning& tuning);
-
-  // Returns after stop(), and may then be called again.
+  // Returns after stop(), and may then be called again. The loop belongs to the calling thread from here on.
   void run();
+  void run_iteration();
   void stop();
 
-  // Runs `task` once the running callback has returned.
+  // Runs a task or calls once the running callback has returned.
   void defer(Task task);
+  void defer(Call& call);
+  void defer(CallQueue& calls);
+  // Runs `call` in the next iteration, after the events that it finds.
+  void call_next_iteration(Call& call);
   // Destroys what `owner` holds once the running callback has returned, since the object's own code may be on the
   // stack. `owner` is a unique_ptr or a map's node. The object must have closed its sockets and stopped its timers, and
   // its destructor must not use the object that owned it, which may be gone by then.
@@ -51,22 +50,39 @@ class Loop {
     deferred_delete(std::move(node));
   }
 
+  // The one T that all users of this loop share. It is made from the loop at the first call.
+  template <class T>
+  T& shared() {
+    static char key = 0;
+    auto& found = shared_[&key];
+    if (!found) found = std::make_shared<T>(*this);
+    return *static_cast<T*>(found.get());
+  }
+
   // Monotonic time, cached for each iteration of the loop.
   [[nodiscard]] Duration now() const;
+  [[nodiscard]] std::uint64_t iteration() const { return iteration_; }
+  [[nodiscard]] bool is_this_thread() const { return thread_.is_this_thread(); }
+  // The only part of the loop that other threads may use.
+  [[nodiscard]] const std::shared_ptr<Mailbox>& mailbox() const { return mailbox_; }
 
   // For low-level code that uses libuv or the poller directly.
   [[nodiscard]] uv_loop_s* uv() const { return uv_.get(); }
   [[nodiscard]] Poller& poller() const { return *poller_; }
-  [[nodiscard]] const std::shared_ptr<AsyncQueue>& async_queue() const { return async_queue_; }
 
  private:
   explicit Loop(std::unique_ptr<uv_loop_s> uv);
   void run_deferred();
 
+  ThreadOwner thread_;
   std::unique_ptr<uv_loop_s> uv_;
   std::unique_ptr<Poller> poller_;
-  std::shared_ptr<AsyncQueue> async_queue_;
-  std::vector<Task> deferred_;
+  std::shared_ptr<Mailbox> mailbox_;
+  std::map<const char*, std::shared_ptr<void>> shared_;
+  std::vector<Task> deferred_tasks_;
+  CallQueue deferred_calls_;
+  CallQueue next_iteration_;
+  std::uint64_t iteration_ = 0;
   bool stopping_ = false;
 };
 

@@ -1,25 +1,49 @@
 #pragma once
 
+#include <atomic>
+#include <expected>
+#include <functional>
 #include <memory>
+#include <vector>
 
-#include "proxy/event/loop.hpp"
+#include "proxy/base/error.hpp"
+
+struct uv_loop_s;
 
 namespace towline::event {
 
-// Passes tasks to a loop from other threads, in order. Unlike with an AsyncQueue, the loop never waits for a sender
-// that was preempted while waking it, so senders may have a low priority. They must not outlive the mailbox.
+using Task = std::move_only_function<void()>;
+
+// Passes tasks to a loop from other threads, in order. It has no lock, so the loop never waits for a sender that has
+// been preempted. Senders share it, because a thread that hangs can outlive the loop.
 class Mailbox {
  public:
-  // Whether this platform has mailboxes, and can move a socket from one loop to another.
-  static bool available();
-  // Null when there is no descriptor for one.
-  static std::unique_ptr<Mailbox> open(Loop& loop);
+  static std::expected<std::shared_ptr<Mailbox>, Error> open(uv_loop_s* loop);
+  Mailbox() = default;
+  Mailbox(const Mailbox&) = delete;
+  Mailbox& operator=(const Mailbox&) = delete;
+  virtual ~Mailbox() { take_all(); }
 
-  virtual ~Mailbox() = default;
   // Safe from any thread.
-  virtual void post(Task task) = 0;
-  // Runs the waiting tasks now. Only for the loop's own thread, and not from one of those tasks.
-  virtual void deliver() = 0;
+  void post(Task task);
+  // For the loop's thread. No task runs afterwards.
+  virtual void close() = 0;
+
+ protected:
+  void deliver();
+
+ private:
+  struct Letter {
+    Task task;
+    Letter* earlier = nullptr;
+  };
+
+  // Has the loop call deliver().
+  virtual void wake() = 0;
+  // The newest first.
+  std::vector<Task> take_all();
+
+  std::atomic<Letter*> newest_ = nullptr;
 };
 
 }  // namespace towline::event

@@ -1,50 +1,38 @@
 #include <sys/eventfd.h>
 
-#include <mutex>
-
+#include "proxy/event/handle.hpp"
 #include "proxy/event/mailbox.hpp"
-#include "proxy/event/poller_linux.hpp"
+#include "proxy/os/descriptor_linux.hpp"
 
 namespace towline::event {
 namespace {
 
-// The counter is never read: edge-triggered epoll reports every write to it.
-class EventMailbox final : public Mailbox, public FdWatcher {
- public:
-  EventMailbox(Loop& loop, os::Descriptor counter) : FdWatcher(loop, std::move(counter)) {}
+// With uv_async_t, the loop would spin until a preempted sender has finished its call.
+struct EventMailbox final : Mailbox {
+  void wake() override { eventfd_write(counter.get(), 1); }
+  void close() override { watcher.reset(); }
 
-  void post(Task task) override {
-    std::unique_lock lock(mutex_);
-    tasks_.push_back(std::move(task));
-    lock.unlock();
-    eventfd_write(fd(), 1);
+  static void on_readable(uv_poll_t* handle, int /*status*/, int /*events*/) {
+    auto& self = *static_cast<EventMailbox*>(handle->data);
+    eventfd_t count = 0;
+    eventfd_read(self.counter.get(), &count);
+    self.deliver();
   }
 
-  void deliver() override {
-    std::unique_lock lock(mutex_);
-    auto tasks = std::exchange(tasks_, {});
-    lock.unlock();
-    for (auto& task : tasks) task();
-  }
-
- private:
-  void on_events(std::uint32_t /*events*/) override { deliver(); }
-
-  std::mutex mutex_;
-  std::vector<Task> tasks_;
+  os::Descriptor counter{eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)};
+  Handle<uv_poll_t> watcher;
 };
 
 }  // namespace
 
-bool Mailbox::available() {
-  return true;
-}
-
-std::unique_ptr<Mailbox> Mailbox::open(Loop& loop) {
-  os::Descriptor counter(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
-  if (!counter) return nullptr;
-  auto mailbox = std::make_unique<EventMailbox>(loop, std::move(counter));
-  if (mailbox->start_watching(EPOLLIN)) return nullptr;
+std::expected<std::shared_ptr<Mailbox>, Error> Mailbox::open(uv_loop_s* loop) {
+  auto mailbox = std::make_shared<EventMailbox>();
+  if (!mailbox->counter) return std::unexpected(os::last_error());
+  int status = 0;
+  mailbox->watcher = make_handle<uv_poll_t>(
+      mailbox.get(), status, [&](uv_poll_t* handle) { return uv_poll_init(loop, handle, mailbox->counter.get()); });
+  if (status == 0) status = uv_poll_start(mailbox->watcher.get(), UV_READABLE, EventMailbox::on_readable);
+  if (status != 0) return std::unexpected(Error::from_uv(status));
   return mailbox;
 }
 

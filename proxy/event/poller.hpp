@@ -1,7 +1,6 @@
 #pragma once
 
 #include <expected>
-#include <functional>
 #include <memory>
 #include <optional>
 
@@ -19,23 +18,17 @@ class Poller {
   static std::expected<std::unique_ptr<Poller>, Error> create(uv_loop_s* loop);
   virtual ~Poller() = default;
 
-  // Applies the congestion and busy-poll settings. Call it before any socket is made.
+  // Applies busy_poll. Without this call, it never polls before it sleeps.
   virtual Result<void> tune(const config::Tuning& tuning) = 0;
-  // Instead of tune(), for a loop that takes over sockets of the other's. It never polls.
-  virtual void tune_as(const Poller& /*other*/) {}
-  // Sleeps until something happens, and runs its callbacks.
-  virtual void run_iteration() = 0;
+  // Runs the callbacks of what has happened. If nothing has, and it `may_sleep`, it first waits.
+  virtual void poll(bool may_sleep) = 0;
+  // Keeps the running poll() from sleeping, because a callback has left work to run after it.
+  virtual void stay_awake() {}
   // The descriptor of the set of watched sockets, where there is one.
   [[nodiscard]] virtual std::optional<std::uint32_t> descriptor() const { return std::nullopt; }
-  // Calls `make_sockets`, and then `meanwhile`. Where each socket costs a system call to watch, a thread makes those
-  // calls during `meanwhile`. Returns how many sockets could not be watched; they have failed.
-  virtual std::size_t watch_many(const std::function<void()>& make_sockets, const std::function<void()>& meanwhile) {
-    make_sockets();
-    meanwhile();
-    return 0;
-  }
-  // Keeps the current iteration from sleeping, because a callback has left work to run after it.
-  virtual void stay_awake() {}
+  // Goes on with the set of the previous program, which saves a system call for each socket. It takes ownership of
+  // `descriptor`. Call it before any socket is made.
+  virtual void inherit(int /*descriptor*/) {}
 };
 
 }  // namespace towline::event

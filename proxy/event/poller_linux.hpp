@@ -3,12 +3,9 @@
 #include <sys/epoll.h>
 
 #include <cstdint>
-#include <deque>
-#include <future>
 #include <span>
 #include <vector>
 
-#include "proxy/event/congestion_linux.hpp"
 #include "proxy/event/loop.hpp"
 #include "proxy/event/poll_policy.hpp"
 #include "proxy/event/poller.hpp"
@@ -25,14 +22,10 @@ class EpollPoller final : public Poller {
  public:
   EpollPoller(uv_loop_s* loop, os::Descriptor epoll) : loop_(loop), epoll_(std::move(epoll)) {}
 
-  static EpollPoller& of(Loop& loop) { return static_cast<EpollPoller&>(loop.poller()); }
-
   Result<void> tune(const config::Tuning& tuning) override;
-  void tune_as(const Poller& other) override { congestion_ = static_cast<const EpollPoller&>(other).congestion_; }
-  void run_iteration() override;
-  std::size_t watch_many(const std::function<void()>& make_sockets, const std::function<void()>& meanwhile) override;
+  void poll(bool may_sleep) override;
   [[nodiscard]] std::optional<std::uint32_t> descriptor() const override { return epoll_.get(); }
-  [[nodiscard]] const Congestion& congestion() const { return congestion_; }
+  void inherit(int descriptor) override;
 
  private:
   friend class FdWatcher;
@@ -44,53 +37,17 @@ class EpollPoller final : public Poller {
     std::uint32_t serial = 0;
   };
 
-  struct Check {
-    std::uint64_t token = 0;
-    std::uint64_t due = 0;  // by libuv's clock
-  };
-
-  // A descriptor that watch_many() adds to the epoll set, and how that went.
-  struct Addition {
-    std::uint64_t token = 0;
-    std::uint32_t events = 0;
-    Error error;
-  };
-
-  // Only one stream per iteration may make a large transfer: it has the "bulk turn". A small message thus waits for one
-  // large transfer, not for all of them.
-  enum class BulkTurn : std::uint8_t { free, offered, running, spent };
-
   [[nodiscard]] int look(std::span<epoll_event> events, int timeout) const;
   int wait(std::span<epoll_event> events);
-  int poll(std::span<epoll_event> events, PollPolicy::Clock::time_point began);
-  [[nodiscard]] int time_to_sleep() const;
-  [[nodiscard]] std::uint64_t token(int fd) const;
-  [[nodiscard]] FdWatcher* watcher_of(std::uint64_t token) const;
-  void notify_long_lived();
-  void run_due_checks();
-  void offer_bulk_turn();
-  void serve_datagram_queue();
-  void dispatch(std::uint64_t token, std::uint32_t events);
+  int spin(std::span<epoll_event> events, PollPolicy::Clock::time_point began);
+  Slot& slot(int fd);
 
   uv_loop_s* loop_;
   os::Descriptor epoll_;
   std::vector<Slot> slots_;
-  std::vector<std::uint64_t> next_iteration_;
-  std::vector<std::uint64_t> this_iteration_;
-  std::deque<std::uint64_t> bulk_queue_;
-  BulkTurn bulk_turn_ = BulkTurn::free;
-  // All UDP sockets share one budget for each iteration, so that a flood on many ports delays streams no more than one.
-  std::deque<std::uint64_t> datagram_queue_;
-  std::size_t datagram_budget_ = 0;
-  bool serving_datagrams_ = false;
-  std::vector<std::uint64_t> new_sockets_;
-  std::uint64_t long_lived_at_ = 0;             // by libuv's clock
-  std::deque<Check> checks_;                    // the earliest first
-  std::vector<Addition>* additions_ = nullptr;  // set while watch_many() gathers them
-  std::future<void> adding_;                    // valid while its thread may be using their descriptors
-  Congestion congestion_;
   PollPolicy policy_{false};
-  bool was_busy_ = false;  // a socket had an event in the last iteration
+  bool was_busy_ = false;  // a socket has had an event since the last wait
+  bool inherited_ = false;
 };
 
 // Owns a descriptor, and receives its events.
@@ -100,58 +57,45 @@ class FdWatcher {
   FdWatcher& operator=(const FdWatcher&) = delete;
 
   Error start_watching(std::uint32_t events);
-  [[nodiscard]] int fd() const { return fd_.get(); }
+  // Instead of start_watching(), for a descriptor that has the number `serial` in the inherited set. No event repeats
+  // what the previous program was told. Returns false if the loop has another set.
+  bool keep_watching(std::uint32_t serial);
+  [[nodiscard]] std::uint32_t serial() const { return poller().slot(fd()).serial; }
+  [[nodiscard]] int fd() const {
+    assert(loop_ != nullptr && loop_->is_this_thread());
+    return fd_.get();
+  }
 
  protected:
-  FdWatcher(Loop& loop, os::Descriptor fd) : poller_(&EpollPoller::of(loop)), fd_(std::move(fd)) {}
+  FdWatcher(Loop& loop, os::Descriptor fd) : loop_(&loop), fd_(std::move(fd)) {}
   virtual ~FdWatcher();
 
   // These four, in this order, move the descriptor to another thread's loop and back. It keeps its place in the first
-  // loop's epoll set, so that coming back cannot fail. Calls that were queued are dropped.
+  // loop's epoll set, so that coming back cannot fail. A call_again() is dropped.
   void pause_watching();
   Error start_watching_on(Loop& loop, std::uint32_t events);
   void stop_watching();
   void resume_watching(Loop& loop, std::uint32_t events);
 
   // Calls on_events(0) in the next iteration, after that iteration's epoll events.
-  void call_again();
-  // Claims the bulk turn for the running callback. If it is taken, returns false and calls on_events(0) once this
-  // watcher is first in the queue for it.
-  bool claim_or_queue();
-  // Whether this iteration has room to receive datagrams. If not, on_events(0) is called once it is this watcher's
-  // turn.
-  bool may_receive_datagrams();
-  void record_datagrams(std::size_t count);
-  // Calls on_events(0) after the other UDP sockets that wait have had their turn.
-  void queue_for_datagrams();
-  // Calls on_long_lived() within a second, if the socket is still open. Short connections thus skip the keepalive
-  // system calls.
-  void call_if_long_lived();
-  // Calls on_check() in four to five seconds, if the socket is still open. Repeating it meanwhile does nothing.
-  void check_later();
-  [[nodiscard]] const EpollPoller& poller() const { return *poller_; }
+  void call_again() { loop_->call_next_iteration(again_); }
+  [[nodiscard]] Loop& loop() const { return *loop_; }
 
  private:
   friend class EpollPoller;
 
   // May destroy this object.
   virtual void on_events(std::uint32_t events) = 0;
-  virtual void on_long_lived() {}
-  // Only after Poller::watch_many(). It is followed by on_events(0), in the next iteration.
-  virtual void on_watch_failed(Error /*error*/) {}
-  // May destroy this object.
-  virtual void on_check() {}
 
+  void on_again() { on_events(0); }
+  [[nodiscard]] EpollPoller& poller() const { return static_cast<EpollPoller&>(loop_->poller()); }
   void take_slot();
-  void leave_slot();
-  void set_events(std::uint32_t events);
+  void leave_loop();
+  [[nodiscard]] Error control(int operation, std::uint32_t events) const;
 
-  EpollPoller* poller_;
+  Loop* loop_;  // null between two threads
   os::Descriptor fd_;
-  bool queued_ = false;
-  bool queued_for_bulk_ = false;
-  bool queued_for_datagrams_ = false;
-  bool check_due_ = false;
+  Call again_ = Call::to<&FdWatcher::on_again>(this);
 };
 
 }  // namespace towline::event

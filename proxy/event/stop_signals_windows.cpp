@@ -2,7 +2,6 @@
 
 #include <mutex>
 
-#include "proxy/event/async_queue.hpp"
 #include "proxy/event/stop_signals.hpp"
 #include "proxy/os/win32_windows.hpp"
 
@@ -13,7 +12,7 @@ constexpr DWORD kWaitForHandlerMs = 1000;
 
 struct Requests {
   std::mutex mutex;
-  std::shared_ptr<AsyncQueue> async_queue;
+  std::shared_ptr<Mailbox> mailbox;
   std::weak_ptr<std::function<void(Stop)>> callback;
   win32::Object handler_thread;
   bool waiting = false;
@@ -41,9 +40,9 @@ BOOL WINAPI on_console_event(DWORD event) {
 void request_stop() {
   auto& self = requests();
   const std::scoped_lock lock(self.mutex);
-  self.waiting = !self.async_queue;
+  self.waiting = !self.mailbox;
   if (self.waiting) return;
-  self.async_queue->post([callback = self.callback] {
+  self.mailbox->post([callback = self.callback] {
     if (const auto task = callback.lock()) (*task)(Stop::keyboard);
   });
 }
@@ -57,7 +56,7 @@ StopSignals::StopSignals(Loop& loop, std::function<void(Stop)> callback, std::fu
     : state_(std::make_unique<State>(std::make_shared<std::function<void(Stop)>>(std::move(callback)))) {
   auto& self = requests();
   std::unique_lock lock(self.mutex);
-  self.async_queue = loop.async_queue();
+  self.mailbox = loop.mailbox();
   self.callback = state_->callback;
   const bool waiting = self.waiting;
   lock.unlock();
@@ -73,7 +72,7 @@ void StopSignals::pass_on(const std::function<void()>& exec) const {
 // The console handler stays installed, so that a late Ctrl-C does not turn a clean exit into a kill.
 StopSignals::~StopSignals() {
   std::unique_lock lock(requests().mutex);
-  requests().async_queue.reset();
+  requests().mailbox.reset();
   const auto thread = std::move(requests().handler_thread);
   lock.unlock();
   if (thread) WaitForSingleObject(thread.get(), kWaitForHandlerMs);  // under Wine, a thread that ends at exit can crash

@@ -7,6 +7,7 @@
 namespace towline::event {
 
 void Timer::start(Duration delay) {
+  assert(loop_.is_this_thread());
   if (handle_ == nullptr) {
     handle_ = new uv_timer_t;
     uv_timer_init(loop_.uv(), handle_);
@@ -18,6 +19,7 @@ void Timer::start(Duration delay) {
 }
 
 void Timer::stop() {
+  assert(handle_ == nullptr || loop_.is_this_thread());
   if (handle_ != nullptr) close_and_delete(std::exchange(handle_, nullptr));
 }
 

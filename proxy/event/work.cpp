@@ -3,7 +3,6 @@
 #include <atomic>
 #include <system_error>
 
-#include "proxy/event/async_queue.hpp"
 #include "proxy/os/exec.hpp"
 
 namespace towline::event {
@@ -35,9 +34,9 @@ bool Work::launch(std::move_only_function<Task()> work) {
   running_ = std::make_shared<Work*>(this);
   try {
     const os::BlockedSignals for_the_main_thread;
-    thread_ = std::thread(
-        [blocking = std::move(work), async_queue = loop_.async_queue(), owner = std::weak_ptr(running_)]() mutable {
-          async_queue->post([done = blocking(), owner]() mutable {
+    thread_ =
+        std::thread([blocking = std::move(work), mailbox = loop_.mailbox(), owner = std::weak_ptr(running_)]() mutable {
+          mailbox->post([done = blocking(), owner]() mutable {
             const auto job = owner.lock();
             if (!job) return;
             // The join is brief, since posting was the thread's last step. Under Wine, a thread that ends just as the

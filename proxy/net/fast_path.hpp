@@ -20,8 +20,6 @@ class FastPath {
   virtual std::size_t writable() { return SIZE_MAX; }
   // Whether reading now could be a large transfer.
   [[nodiscard]] virtual bool may_have_bulk() const { return can_splice_into(); }
-  // Whether a large transfer may run now. If not, on_ready() is called after the sockets that asked earlier have run.
-  virtual bool claim_bulk_turn() { return true; }
   // Whether it is known that the next read() finds the end.
   [[nodiscard]] virtual bool at_end() const { return false; }
   // Says that shutdown_write() follows the next write at once, so that those bytes can share a packet with the FIN.

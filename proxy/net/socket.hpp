@@ -1,7 +1,5 @@
 #pragma once
 
-#include <bit>
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <expected>
@@ -9,7 +7,6 @@
 #include <span>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "proxy/base/error.hpp"
 #include "proxy/base/ip.hpp"
@@ -17,22 +14,13 @@
 
 namespace towline::net {
 
-// A silent peer is found dead after 30 + 6 * 5 seconds.
-constexpr std::chrono::seconds kKeepaliveIdle{30};
-constexpr std::chrono::seconds kKeepaliveInterval{5};
-constexpr int kKeepaliveProbes = 6;
-
 // The size of a bulk write. With TLS's headers too, it fits the largest packet that the system builds; 64 KiB would
 // be followed by a second packet of a few bytes.
 constexpr std::size_t kBulkWrite = std::size_t{63} * 1024;
 
 class FastPath;
-class Offloadable;
+class Movable;
 class RemoteConnect;
-struct SavedSocket;
-
-// Names a socket in a handover. It is never zero.
-using SocketId = std::uint64_t;
 
 struct IoResult {
   enum Status : std::uint8_t { moved, blocked, ended, failed };
@@ -101,13 +89,8 @@ class Socket {
 
   // Optional interfaces. Each is null if the socket lacks it, and stays the same for the socket's life.
   virtual FastPath* fast_path() { return nullptr; }
-  virtual Offloadable* offloadable() { return nullptr; }
+  virtual Movable* movable() { return nullptr; }
   virtual RemoteConnect* remote_connect() { return nullptr; }
-
-  // For an upgrade: adds a TCP socket to `sockets`, and changes nothing. Returns whether the connection will outlast
-  // it.
-  virtual bool save(std::vector<SavedSocket>& /*sockets*/) const { return false; }
-  [[nodiscard]] SocketId id() const { return std::bit_cast<std::uintptr_t>(this); }
 
   // Sets whether closing, or the death of this process, sends a reset. It starts on for a dialled socket, and off for
   // an accepted one until the first write.

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "proxy/base/memory.hpp"
 #include "proxy/base/problem.hpp"
 
 // Replacing this process's program, while its id and chosen descriptors stay. Only Linux can.
@@ -19,14 +20,15 @@ std::filesystem::path started_as();
 // A value that changes when the file is replaced or written to. Empty if there is no such file.
 std::string file_stamp(const std::filesystem::path& path);
 
-// Becomes `command`, which inherits `descriptors` and reads `state` with take_inherited_state(). It returns only on
-// failure, and then nothing has changed.
+// Becomes `command`, which inherits `descriptors` and gets the parts of `state` in one piece from
+// take_inherited_state(). Each part gives up its memory as soon as it is written, so the state never exists twice. It
+// returns only on failure, and then the parts are back and nothing has changed.
 Problem exec_in_place(std::vector<std::string> command, std::span<const std::uint32_t> descriptors,
-                      std::string_view state);
+                      std::span<const std::span<const char>> state);
 
 struct InheritedState {
   std::string_view bytes;
-  std::shared_ptr<void> mapping;  // owns the bytes
+  memory::Block mapping;  // owns the bytes
 };
 
 // The state from exec_in_place(), if that started this program. It is empty if it cannot be read. Call it once.

@@ -32,6 +32,37 @@ bool set_inheritable(std::uint32_t descriptor, bool on) {
   return fcntl(static_cast<int>(descriptor), F_SETFD, on ? 0 : FD_CLOEXEC) == 0;
 }
 
+// A file in memory that takes the place of the bytes which are moved into it. Destroying it moves them back.
+class StateFile {
+ public:
+  StateFile() = default;
+  StateFile(const StateFile&) = delete;
+  StateFile& operator=(const StateFile&) = delete;
+
+  ~StateFile() {
+    off_t offset = 0;
+    for (const auto part : moved_) {
+      // Streams must not go on with zeros in place of their bytes.
+      if (std::cmp_not_equal(pread(descriptor(), part.data(), part.size(), offset), part.size())) std::abort();
+      offset += static_cast<off_t>(part.size());
+    }
+  }
+
+  bool move_in(std::span<const std::span<const char>> parts) {
+    moved_.reserve(parts.size());
+    return file_ && std::ranges::all_of(parts, [this](std::span<const char> part) {
+             if (!write_all(descriptor(), {part.data(), part.size()})) return false;
+             memory::discard_pages(moved_.emplace_back(const_cast<char*>(part.data()), part.size()));  // NOLINT(*-cast)
+             return true;
+           });
+  }
+  [[nodiscard]] int descriptor() const { return file_.get(); }
+
+ private:
+  Descriptor file_{memfd_create("towline-handover", 0)};
+  std::vector<std::span<char>> moved_;
+};
+
 }  // namespace
 
 bool can_exec_in_place() {
@@ -54,9 +85,9 @@ std::string file_stamp(const std::filesystem::path& path) {
 }
 
 Problem exec_in_place(std::vector<std::string> command, std::span<const std::uint32_t> descriptors,
-                      std::string_view state) {
-  const Descriptor file(memfd_create("towline-handover", 0));
-  if (!file || !write_all(file.get(), state)) {
+                      std::span<const std::span<const char>> state) {
+  StateFile file;
+  if (!file.move_in(state)) {
     return {.what = fmt::format("cannot save the streams' state: {}", last_error().text()),
             .fix = "Raise this process's limits on descriptors, memory and file size."};
   }
@@ -64,7 +95,7 @@ Problem exec_in_place(std::vector<std::string> command, std::span<const std::uin
   words.reserve(command.size() + 1);
   for (auto& word : command) words.push_back(word.data());
   words.push_back(nullptr);
-  auto entry = fmt::format("{}={}:{}", kStateVariable, getpid(), file.get());
+  auto entry = fmt::format("{}={}:{}", kStateVariable, getpid(), file.descriptor());
   const auto prefix = fmt::format("{}=", kStateVariable);
   std::vector<char*> variables{entry.data()};
   for (char* const* each = environ; *each != nullptr; ++each) {
@@ -88,10 +119,8 @@ std::optional<InheritedState> take_inherited_state() {
   if (!number) return std::nullopt;
   const Descriptor file(static_cast<int>(*number));
   const auto size = static_cast<std::size_t>(std::max<off_t>(lseek(file.get(), 0, SEEK_END), 0));
-  void* start = mmap(nullptr, size, PROT_READ, MAP_SHARED | MAP_POPULATE, file.get(), 0);
-  if (start == MAP_FAILED) return InheritedState{};
-  return InheritedState{.bytes = {static_cast<const char*>(start), size},
-                        .mapping = {start, [size](void* mapped) { munmap(mapped, size); }}};
+  auto mapping = memory::map_inherited(file.get(), size);
+  return InheritedState{.bytes = {mapping.get(), mapping ? size : 0}, .mapping = std::move(mapping)};
 }
 
 InheritedDescriptors::InheritedDescriptors(std::span<const std::uint32_t> descriptors) {

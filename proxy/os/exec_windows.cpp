@@ -17,7 +17,7 @@ std::string file_stamp(const std::filesystem::path& /*path*/) {
 }
 
 Problem exec_in_place(std::vector<std::string> /*command*/, std::span<const std::uint32_t> /*descriptors*/,
-                      std::string_view /*state*/) {
+                      std::span<const std::span<const char>> /*state*/) {
   return {.what = "Windows cannot replace a running program", .fix = "Restart towline."};
 }
 

@@ -1,7 +1,6 @@
 #include "proxy/pump/direction.hpp"
 
 #include <algorithm>
-#include <cstring>
 
 namespace towline::pump {
 namespace {
@@ -14,17 +13,15 @@ constexpr int kReadsPerIteration = 8;
 
 }  // namespace
 
-void Direction::run(const Turn& turn) {
-  awaits_turn_ = has_bulk() && !claim_bulk_turn();
-  if (awaits_turn_) return;
+void Direction::run(Resources& resources) {
   std::size_t total = 0;
   for (int reads = 0; state_ == State::open && flush(); ++reads) {
-    if (total >= std::min(kBytesPerIteration, turn.largest_splice) || reads == kReadsPerIteration) {
+    if (total >= std::min(kBytesPerIteration, resources.largest_splice) || reads == kReadsPerIteration) {
       source_.yield();
       return;
     }
-    auto count = splice_once(turn);
-    if (count == 0) count = copy_once(turn.buffer);
+    auto count = splice_once(resources);
+    if (count == 0) count = copy_once(resources.buffer);
     if (count == 0) return;
     adapt(count);
     total += count;
@@ -34,12 +31,6 @@ void Direction::run(const Turn& turn) {
 bool Direction::has_bulk() const {
   return state_ == State::open && small_reads_to_copy_ > 0 &&
          (pipe_ || (fast_source_ != nullptr && fast_source_->may_have_bulk()));
-}
-
-// Asks both sockets, because a tunnel stream always agrees and leaves the decision to the TCP socket on the other side.
-bool Direction::claim_bulk_turn() {
-  return (fast_source_ == nullptr || fast_source_->claim_bulk_turn()) &&
-         (fast_sink_ == nullptr || fast_sink_->claim_bulk_turn());
 }
 
 // Writes what is left in the pipe and the backlog. Returns false while the sink is full.
@@ -60,12 +51,12 @@ bool Direction::flush() {
   return true;
 }
 
-std::size_t Direction::splice_once(const Turn& turn) {
+std::size_t Direction::splice_once(Resources& resources) {
   if (small_reads_to_copy_ == 0 || sink_.error() || fast_source_ == nullptr || !fast_source_->can_splice_into() ||
       fast_sink_ == nullptr || !fast_sink_->can_splice_from())
     return 0;
-  auto pipe = turn.pipes.borrow();
-  if (!pipe || !pipe->fill(*fast_source_, turn.largest_splice)) return 0;
+  auto pipe = resources.pipes.borrow();
+  if (!pipe || !pipe->fill(*fast_source_, resources.largest_splice)) return 0;
   pipe_ = std::move(pipe);
   return pipe_->size();
 }
@@ -87,12 +78,11 @@ std::size_t Direction::copy_once(std::span<char> buffer) {
 void Direction::deliver(std::span<const char> bytes) {
   if (fast_source_ != nullptr && fast_sink_ != nullptr && fast_source_->at_end()) fast_sink_->expect_end();
   if (write_all(bytes)) return;
-  backlog_storage_ = memory::allocate_payload(bytes.size());
+  backlog_storage_ = memory::copy_payload(bytes);
   if (!backlog_storage_) {
     state_ = State::no_memory;
     return;
   }
-  std::memcpy(backlog_storage_.get(), bytes.data(), bytes.size());
   backlog_ = {backlog_storage_.get(), bytes.size()};
 }
 
@@ -107,24 +97,10 @@ bool Direction::write_all(std::span<const char>& bytes) {
   return true;
 }
 
-bool Direction::leave_pipe() {
-  if (!pipe_) return true;
-  auto block = memory::allocate_payload(pipe_->size());
-  if (!block) return false;
-  backlog_ = {block.get(), pipe_->read({block.get(), pipe_->size()})};
-  backlog_storage_ = std::move(block);
+void Direction::drop_waiting() {
+  backlog_ = {};
+  backlog_storage_.reset();
   pipe_.reset();
-  return true;
-}
-
-SavedDirection Direction::save() const {
-  return {.state = state_, .written = written_, .spliced = spliced_, .backlog = {backlog_.begin(), backlog_.end()}};
-}
-
-void Direction::restore(const SavedDirection& saved) {
-  state_ = saved.state;
-  written_ = saved.written;
-  spliced_ = saved.spliced;
 }
 
 void Direction::adapt(std::size_t read_size) {

@@ -3,9 +3,8 @@
 #include <atomic>
 #include <chrono>
 #include <memory>
-#include <mutex>
-#include <vector>
 
+#include "proxy/base/free_list.hpp"
 #include "proxy/event/throttle.hpp"
 #include "proxy/net/pipe.hpp"
 
@@ -23,7 +22,10 @@ class PipePool {
 
   // With a `limit` of zero nothing is spliced.
   PipePool(event::Loop& loop, std::size_t limit)
-      : loop_(loop), max_(limit), shortage_log_(std::make_shared<log::Throttle>(loop)) {}
+      : mailbox_(loop.mailbox()), max_(limit), shortage_log_(std::make_shared<log::Throttle>(loop)) {}
+  PipePool(const PipePool&) = delete;
+  PipePool& operator=(const PipePool&) = delete;
+  ~PipePool() { assert(lent() == 0); }
 
   // Returns null when no pipe is available; the caller copies instead.
   Lease borrow();
@@ -35,8 +37,8 @@ class PipePool {
   // Whether borrow() is worth a try.
   [[nodiscard]] bool has_spare() const;
   [[nodiscard]] bool enabled() const { return max_ > 0; }
-  [[nodiscard]] std::size_t lent() const { return lent_; }
-  [[nodiscard]] std::size_t idle() const;
+  [[nodiscard]] std::size_t lent() const { return open_ - idle(); }
+  [[nodiscard]] std::size_t idle() const { return idle_.size(); }
   // How often a caller had to copy because no pipe was available.
   [[nodiscard]] std::uint64_t shortages() const { return shortages_; }
 
@@ -45,14 +47,13 @@ class PipePool {
   void take_back(std::unique_ptr<net::Pipe> pipe);
   void log_shortage(log::Level level, std::string why);
 
-  event::Loop& loop_;
+  std::shared_ptr<event::Mailbox> mailbox_;  // of the main loop, which alone may use `shortage_log_`
   std::size_t max_;
-  std::atomic<std::size_t> lent_ = 0;
+  std::atomic<std::size_t> open_ = 0;  // lent or idle
   std::atomic<std::uint64_t> shortages_ = 0;
-  mutable std::mutex mutex_;  // for the next two
-  std::vector<std::unique_ptr<net::Pipe>> idle_;
-  std::chrono::steady_clock::time_point next_open_;
-  std::shared_ptr<log::Throttle> shortage_log_;  // only for the thread of `loop_`
+  std::atomic<std::chrono::steady_clock::time_point> next_open_{std::chrono::steady_clock::time_point()};
+  FreeList<std::unique_ptr<net::Pipe>, 16> idle_;
+  std::shared_ptr<log::Throttle> shortage_log_;
 };
 
 }  // namespace towline::pump

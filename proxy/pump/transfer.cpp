@@ -1,164 +1,158 @@
 #include "proxy/pump/transfer.hpp"
 
-#include <algorithm>
-
 #include "proxy/net/remote_connect.hpp"
 
 namespace towline::pump {
-namespace {
 
-using namespace std::chrono_literals;
+Transfer::Transfer(Resources& resources, Sockets sockets, Callbacks& owner)
+    : resources_(&resources),
+      owner_(&owner),
+      sockets_(std::move(sockets)),
+      upstream_(*sockets_.client, *sockets_.target),
+      downstream_(*sockets_.target, *sockets_.client) {
+  sockets_.client->set_callbacks(*this);
+  sockets_.target->set_callbacks(*this);
+}
 
-constexpr Duration kFlushBeforeResetLimit = 5s;
-// No event says that a send queue has emptied, so it is polled, ever more slowly while nothing moves.
-constexpr Duration kFastestPoll = 2ms;
-constexpr Duration kSlowestPoll = 250ms;
-// Moving to a pump thread and back costs about as much as relaying a fifth of this.
-constexpr std::uint64_t kBulkToOffload = std::uint64_t{1024} * 1024;
-
-}  // namespace
-
-Transfer::Transfer(LoopResources& resources, net::Socket& client, net::Socket& target, Duration idle_timeout, Callbacks& owner)
-    : resources_(resources),
-      client_(client),
-      target_(target),
-      owner_(owner),
-      upstream_(client, target),
-      downstream_(target, client),
-      timer_(resources.loop, [this] { on_timer(); }),
-      idle_timeout_(idle_timeout),
-      last_progress_(resources.loop.now()) {}
-
-void Transfer::start(std::span<const char> from_client, std::span<const char> from_target) {
-  client_.set_callbacks(*this);
-  target_.set_callbacks(*this);
-  start_idle_timer();
+void Transfer::deliver(std::span<const char> from_client, std::span<const char> from_target) {
+  assert(is_this_thread());
   upstream_.deliver(from_client);
   downstream_.deliver(from_target);
-  on_ready();
 }
 
-void Transfer::start_idle_timer() {
-  if (idle_timeout_ > 0ms) timer_.start(std::max(last_progress_ + idle_timeout_ - resources_.loop.now(), 0ms));
-}
-
-void Transfer::stop() {
-  recall();
-  offload_.reset();
-  timer_.stop();
-}
-
-bool Transfer::leave_pipes() {
-  recall();
-  return upstream_.leave_pipe() && downstream_.leave_pipe();
-}
-
-SavedPump Transfer::save() const {
-  return {.upstream = upstream().save(), .downstream = downstream().save(), .last_progress = last_progress()};
-}
-
-void Transfer::restore(const SavedPump& saved) {
-  upstream_.restore(saved.upstream);
-  downstream_.restore(saved.downstream);
-  written_ = upstream_.written() + downstream_.written();
-  last_progress_ = saved.last_progress;
-  start(saved.upstream.backlog, saved.downstream.backlog);
-}
-
-void Transfer::run_directions(const Turn& turn) {
-  if (!client_.error() && !target_.error()) upstream_.run(turn);
-  if (!client_.error() && !target_.error()) downstream_.run(turn);
-}
-
-std::optional<CloseReason> Transfer::outcome() const {
-  using enum Direction::State;
-  if (client_.error()) return CloseReason::client_failed;
-  if (target_.error()) return CloseReason::target_failed;
-  if (upstream_.state() == no_memory || downstream_.state() == no_memory) return CloseReason::no_memory;
-  if (upstream_.state() == ended && downstream_.state() == ended) return CloseReason::clean;
-  return std::nullopt;
-}
-
-void Transfer::on_ready() {
-  if (!thread_buffer_.empty()) {
-    run_on_pump_thread();
-    return;
-  }
-  if (offload_) return;  // it is about to leave, and is called again on whichever thread then has it
+void Transfer::run() {
+  assert(is_this_thread() && sockets_.client);
   const auto bulk_before = bulk();
-  const auto written_before = written_;
-  run_directions(resources_.turn());
-  if (client_.error() || target_.error()) {
-    flush_before_reset();
-  } else if (const auto reason = outcome()) {
-    finish(*reason);
-  } else {
-    record_writes();
-    if (bulk() > bulk_before && bulk() - bulk_counted_ >= kBulkToOffload && can_offload())
-      offload_ = resources_.threads.offer(*this);
-    if (written_ > written_before && !upstream_.large() && !downstream_.large())
-      resources_.threads.record_small_message();
+  const auto written_before = upstream_.written() + downstream_.written();
+  bool has_turn = false;
+  for (auto* direction : {&upstream_, &downstream_}) {
+    if (!check_sockets()) break;
+    if (direction->has_bulk() && !has_turn) {
+      has_turn = resources_->bulk_turns.has_turn(again_);
+      if (!has_turn) continue;
+      resources_->bulk_turns.spend(1);
+    }
+    direction->run(*resources_);
   }
+  if (!check_sockets()) flush();
+  auto moved = bulk() > bulk_before ? Moved::bulk : Moved::nothing_notable;
+  if (upstream_.written() + downstream_.written() > written_before && !upstream_.large() && !downstream_.large())
+    moved = Moved::small_message;
+  owner_->on_run(moved);
 }
 
-// After one socket has failed, delivers its remaining bytes to the other, then finishes. The reset that follows
-// destroys the survivor's send queue, so that queue has to empty first.
-void Transfer::flush_before_reset() {
-  const auto now = resources_.loop.now();
-  if (failure_ == CloseReason::clean) {
-    failure_ = client_.error() ? CloseReason::client_failed : CloseReason::target_failed;
-    last_progress_ = now;
-  }
-  const bool client_lost = failure_ == CloseReason::client_failed;
-  auto& survivor = client_lost ? target_ : client_;
+// Returns whether both still work.
+bool Transfer::check_sockets() {
+  if (!failure_ && sockets_.client->error()) failure_ = Outcome::client_failed;
+  if (!failure_ && sockets_.target->error()) failure_ = Outcome::target_failed;
+  return !failure_;
+}
+
+void Transfer::flush() {
+  const bool client_lost = failure_ == Outcome::client_failed;
+  const auto& survivor = *(client_lost ? sockets_.target : sockets_.client);
   auto& saved = client_lost ? upstream_ : downstream_;
   auto& lost = client_lost ? downstream_ : upstream_;
   // Discards what the survivor sends, since a peer that writes everything before it reads would otherwise block. This
   // stops once it has our FIN: it could then finish as if the stream had ended cleanly.
-  if (saved.state() != Direction::State::ended && !survivor.error()) lost.run(resources_.turn());
-  if (!survivor.error()) saved.run(resources_.turn());
-  record_writes();
-  record_acknowledgements();
-  const auto stalled = now - last_progress_;
+  if (saved.state() != Direction::State::ended && !survivor.error()) lost.run(*resources_);
+  if (!survivor.error()) saved.run(*resources_);
+}
+
+bool Transfer::flushed() const {
+  assert(is_this_thread() && failure_);
+  const bool client_lost = failure_ == Outcome::client_failed;
+  auto& survivor = *(client_lost ? sockets_.target : sockets_.client);
+  if (survivor.error()) return true;
   const auto* remote = survivor.remote_connect();
-  const bool delivered =
-      saved.state() != Direction::State::open && (unsent_ == 0 || (remote != nullptr && remote->resets_in_order()));
-  if (survivor.error() || stalled >= kFlushBeforeResetLimit || delivered) {
-    finish(failure_);
-  } else {
-    timer_.start(std::clamp(stalled / 2, kFastestPoll, kSlowestPoll));
-  }
+  return (client_lost ? upstream_ : downstream_).state() != Direction::State::open &&
+         ((remote != nullptr && remote->resets_in_order()) || survivor.unsent() == 0);
 }
 
-void Transfer::on_timer() {
-  if (failure_ != CloseReason::clean) {
-    flush_before_reset();
-    return;
-  }
-  record_acknowledgements();
-  const auto left = last_progress_ + idle_timeout_ - resources_.loop.now();
-  if (left > 0ms) {
-    timer_.start(left);
-  } else {
-    finish(CloseReason::idle);
-  }
+std::optional<Outcome> Transfer::outcome() const {
+  using enum Direction::State;
+  assert(is_this_thread());
+  if (failure_) return failure_;
+  if (upstream_.state() == no_memory || downstream_.state() == no_memory) return Outcome::no_memory;
+  if (upstream_.state() == ended && downstream_.state() == ended) return Outcome::clean;
+  return std::nullopt;
 }
 
-void Transfer::record_writes() {
-  const auto written = upstream_.written() + downstream_.written();
-  if (std::exchange(written_, written) != written) last_progress_ = resources_.loop.now();
+std::size_t Transfer::unsent() const {
+  assert(is_this_thread());
+  const auto of = [](const net::Socket& socket) { return socket.error() ? 0 : socket.unsent(); };
+  return of(*sockets_.client) + of(*sockets_.target);
 }
 
-// Counts a change in the kernel's send queues as progress. A slow reader can drain them for a long time without a new
-// write from us.
-void Transfer::record_acknowledgements() {
-  const auto unsent = (client_.error() ? 0 : client_.unsent()) + (target_.error() ? 0 : target_.unsent());
-  if (std::exchange(unsent_, unsent) != unsent) last_progress_ = resources_.loop.now();
+Progress Transfer::progress() const {
+  assert(is_this_thread());
+  return {.to_target = upstream_.written(),
+          .to_client = downstream_.written(),
+          .spliced = upstream_.spliced() + downstream_.spliced(),
+          .waiting = upstream_.waiting() + downstream_.waiting() > 0,
+          .half_closed = upstream_.state() != downstream_.state()};
 }
 
-void Transfer::finish(CloseReason reason) {
-  stop();
-  owner_.on_transfer_done(reason);
+std::uint64_t Transfer::bulk() const {
+  assert(is_this_thread());
+  return upstream_.bulk() + downstream_.bulk();
+}
+
+Transfer::Sockets Transfer::release() {
+  assert(is_this_thread());
+  again_.cancel();
+  // The transfer itself is destroyed later, perhaps after the pool of its pipes.
+  upstream_.drop_waiting();
+  downstream_.drop_waiting();
+  sockets_.client->clear_callbacks();
+  sockets_.target->clear_callbacks();
+  return std::move(sockets_);
+}
+
+bool Transfer::can_move() const {
+  const auto agrees = [](net::Socket& socket) {
+    return !socket.error() && socket.movable() != nullptr && socket.movable()->can_move();
+  };
+  return !outcome() && agrees(*sockets_.client) && agrees(*sockets_.target);
+}
+
+void Transfer::leave_main_loop(net::Stay& stay) {
+  leave();
+  sockets_.client->movable()->leave_main_loop(stay);
+  sockets_.target->movable()->leave_main_loop(stay);
+}
+
+Error Transfer::join_worker(Resources& resources, Callbacks& owner) {
+  arrive(resources, owner);
+  const auto first = sockets_.client->movable()->join_worker(resources.loop);
+  const auto second = sockets_.target->movable()->join_worker(resources.loop);
+  return first ? first : second;
+}
+
+void Transfer::leave_worker() {
+  leave();
+  sockets_.client->movable()->leave_worker();
+  sockets_.target->movable()->leave_worker();
+}
+
+void Transfer::rejoin_main_loop(Resources& resources, Callbacks& owner) {
+  arrive(resources, owner);
+  sockets_.client->movable()->rejoin_main_loop(resources.loop);
+  sockets_.target->movable()->rejoin_main_loop(resources.loop);
+}
+
+void Transfer::leave() {
+  assert(is_this_thread());
+  again_.cancel();
+  resources_ = nullptr;
+  owner_ = nullptr;
+}
+
+void Transfer::arrive(Resources& resources, Callbacks& owner) {
+  assert(resources_ == nullptr);
+  resources_ = &resources;
+  owner_ = &owner;
+  resources.loop.call_next_iteration(again_);
 }
 
 }  // namespace towline::pump

@@ -1,101 +1,91 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 
-#include "proxy/event/timer.hpp"
+#include "proxy/net/movable.hpp"
 #include "proxy/pump/direction.hpp"
-#include "proxy/pump/loop_resources.hpp"
 
 namespace towline::pump {
 
-enum class CloseReason : std::uint8_t { clean, client_failed, target_failed, idle, no_memory };
+enum class Outcome : std::uint8_t { clean, client_failed, target_failed, no_memory };
 
-struct SavedPump {
-  static auto fields(auto& r) { return std::tie(r.upstream, r.downstream, r.last_progress); }
+// What one run of a transfer has moved.
+enum class Moved : std::uint8_t { nothing_notable, small_message, bulk };
 
-  SavedDirection upstream;
-  SavedDirection downstream;
-  Duration last_progress{0};
+struct Progress {
+  std::uint64_t to_target = 0;
+  std::uint64_t to_client = 0;
+  std::uint64_t spliced = 0;
+  bool waiting = false;  // bytes wait for a socket that is full
+  bool half_closed = false;
 };
 
-// Relays between two sockets until both directions have ended, or until one socket has failed and the other has
-// received all that could be saved. The owner closes the sockets: cleanly after CloseReason::clean, otherwise with a
-// reset. While it moves bulk it runs on a pump thread. Every public call first fetches it back, so the owner need only
-// call stop() before it touches the sockets.
-class Transfer final : net::SocketCallbacks, PumpThreads::Job {
+// Relays between two sockets, which it owns. Once one has failed, it passes on what that one had sent. It has no timer
+// and closes nothing, so any thread can run it, but only the thread of the Resources that it has now.
+class Transfer final : net::SocketCallbacks {
  public:
   class Callbacks {
    public:
-    // Called when the pump has finished with the sockets. The Transfer must not be destroyed during this call.
-    virtual void on_transfer_done(CloseReason outcome) = 0;
+    // Called after each run. It may release() the transfer, but not destroy it.
+    virtual void on_run(Moved moved) = 0;
 
    protected:
     ~Callbacks() = default;
   };
 
-  // An `idle_timeout` of zero means none.
-  Transfer(LoopResources& resources, net::Socket& client, net::Socket& target, Duration idle_timeout, Callbacks& owner);
-  Transfer(const Transfer&) = delete;
-  Transfer& operator=(const Transfer&) = delete;
-  ~Transfer() { recall(); }
+  struct Sockets {
+    std::unique_ptr<net::Socket> client;
+    std::unique_ptr<net::Socket> target;
+  };
 
-  // The arguments are bytes that were read from either socket before the pump took over.
-  void start(std::span<const char> from_client, std::span<const char> from_target);
-  // Stops the pump's timer without calling on_transfer_done(). The owner must then close the sockets or take them over.
-  void stop();
+  Transfer(Resources& resources, Sockets sockets, Callbacks& owner);
 
-  // As Direction::leave_pipe(), which save() needs first.
-  bool leave_pipes();
-  [[nodiscard]] SavedPump save() const;
-  // Instead of start().
-  void restore(const SavedPump& saved);
+  // Writes bytes that were read from either socket before the transfer had them.
+  void deliver(std::span<const char> from_client, std::span<const char> from_target);
+  void run();
+  // Stops for good, and gives the sockets back.
+  Sockets release();
 
-  [[nodiscard]] bool resetting() const { return failure_ != CloseReason::clean; }
-  [[nodiscard]] Duration last_progress() const { return recall().last_progress_; }
-  [[nodiscard]] const Direction& upstream() const { return recall().upstream_; }
-  [[nodiscard]] const Direction& downstream() const { return recall().downstream_; }
+  // The steps of net::Movable. On arriving, the transfer runs in the loop's next iteration.
+  [[nodiscard]] bool can_move() const;
+  void leave_main_loop(net::Stay& stay);
+  Error join_worker(Resources& resources, Callbacks& owner);
+  void leave_worker();
+  void rejoin_main_loop(Resources& resources, Callbacks& owner);
+
+  // What ends the relaying, if anything does.
+  [[nodiscard]] std::optional<Outcome> outcome() const;
+  // After a socket has failed: whether a reset of the other would no longer destroy bytes that it could still get.
+  [[nodiscard]] bool flushed() const;
+  // What the sockets that still work have yet to have acknowledged.
+  [[nodiscard]] std::size_t unsent() const;
+  [[nodiscard]] Progress progress() const;
+  // How many bytes have come in large reads.
+  [[nodiscard]] std::uint64_t bulk() const;
+  // Whether it has more to move, and waits only for its turn.
+  [[nodiscard]] bool awaits_turn() const { return again_.queued(); }
 
  private:
-  // NOLINTNEXTLINE(modernize-use-nodiscard): the result is only for chaining
-  const Transfer& recall() const;
-  [[nodiscard]] bool can_offload() const;
-  bool leave_main_loop() override;
-  void join_pump_thread(event::Loop& loop, std::span<char> buffer) override;
-  void run_on_pump_thread();
-  bool still_bulk() override;
-  void leave_pump_thread() override;
-  void rejoin_main_loop() override;
-  void on_offload_over(bool again) override;
+  template <class>
+  friend struct upgrade::Conversion;
 
-  [[nodiscard]] std::uint64_t bulk() const { return upstream_.bulk() + downstream_.bulk(); }
-  // What ends the relaying, if anything does.
-  [[nodiscard]] std::optional<CloseReason> outcome() const;
-  void run_directions(const Turn& turn);
-  void start_idle_timer();
-  void on_ready() override;
-  void on_timer();
-  void flush_before_reset();
-  void record_writes();
-  void record_acknowledgements();
-  void finish(CloseReason reason);
+  [[nodiscard]] bool is_this_thread() const { return resources_ != nullptr && resources_->loop.is_this_thread(); }
+  void on_ready() override { run(); }
+  [[nodiscard]] bool check_sockets();
+  void flush();
+  void leave();
+  void arrive(Resources& resources, Callbacks& owner);
 
-  LoopResources& resources_;
-  net::Socket& client_;
-  net::Socket& target_;
-  Callbacks& owner_;
+  Resources* resources_;  // null between two threads
+  Callbacks* owner_;
+  Sockets sockets_;
   Direction upstream_;
   Direction downstream_;
-  event::Timer timer_;
-  Duration idle_timeout_;
-  Duration last_progress_;
-  std::uint64_t written_ = 0;
-  std::size_t unsent_ = 0;
-  std::shared_ptr<net::Offload> offload_;  // set from the offer until the pump is back
-  std::span<char> thread_buffer_;          // set while a pump thread runs this
-  std::uint64_t bulk_counted_ = 0;
-  CloseReason failure_ = CloseReason::clean;
+  std::optional<Outcome> failure_;  // which socket failed first
+  event::Call again_ = event::Call::to<&Transfer::run>(this);
 };
 
 }  // namespace towline::pump

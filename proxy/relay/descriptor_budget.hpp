@@ -4,7 +4,7 @@
 
 #include "config/config.hpp"
 
-namespace towline::route {
+namespace towline::relay {
 
 // How the free descriptors are shared out, so that an accepted client always finds one for its target.
 struct DescriptorBudget {
@@ -15,7 +15,7 @@ struct DescriptorBudget {
   std::size_t pipes = 0;
   std::size_t lingering = 0;
   std::size_t probes = 0;
-  std::size_t pump_threads = 0;
+  std::size_t workers = 0;
 };
 
-}  // namespace towline::route
+}  // namespace towline::relay

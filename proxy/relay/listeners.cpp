@@ -4,7 +4,7 @@
 
 #include "proxy/base/text.hpp"
 
-namespace towline::route {
+namespace towline::relay {
 namespace {
 
 constexpr int kAcceptsPerIteration = 32;
@@ -19,7 +19,7 @@ struct RangeOutcome {
 
 // A few taken ports are only worth a warning. All of them mean that something else serves this range, but
 // an upgrade cannot turn back, and must keep its streams.
-Result<void> report_skipped(const RoutePort& range, const IpAddress& address, const RangeOutcome& outcome,
+Result<void> report_skipped(const route::RoutePort& range, const IpAddress& address, const RangeOutcome& outcome,
                             bool upgrading) {
   if (outcome.skipped.empty()) return {};
   if (outcome.skipped.size() == range.map().count && !upgrading) {
@@ -37,10 +37,11 @@ Result<void> report_skipped(const RoutePort& range, const IpAddress& address, co
 
 }  // namespace
 
-Listeners::Listeners(event::Loop& loop, net::ListenerRegistry& registry, Flows& flows, Callbacks& owner)
-    : registry_(registry), flows_(flows), owner_(owner), error_log_(loop) {}
+Listeners::Listeners(event::Loop& loop, route::ListenerRegistry& registry, route::Admission& admission,
+                     udp::Flows& flows, OnClient on_client)
+    : registry_(registry), flows_(flows), admission_(admission), on_client_(std::move(on_client)), error_log_(loop) {}
 
-Listeners::Requests Listeners::requests_of(const RouteTable& table) {
+Listeners::Requests Listeners::requests_of(const route::RouteTable& table) {
   Requests requests;
   for (const auto& port : table.ports()) {
     for (const auto number : port->map().each()) {
@@ -59,22 +60,23 @@ Result<void> Listeners::open(ListenerMap& into, const net::ListenAddress& at, co
                              Error& skipped) {
   const auto& route = request.ports.front()->route();
   const bool in_range = std::ranges::all_of(request.ports, [](const auto& port) { return port->map().is_range(); });
-  const net::ListenerRegistry::Request wanted{.bind = {.address = at.address, .optional = request.optional},
-                                              .port = at.port,
-                                              .reuse_port = route.reuse_port,
-                                              .bind_option = route.option_name("bind"),
-                                              .port_option = route.option_name("ports"),
-                                              .udp = at.udp,
-                                              .skipped = in_range ? &skipped : nullptr};
+  const route::ListenerRegistry::Request wanted{.bind = {.address = at.address, .optional = request.optional},
+                                                .port = at.port,
+                                                .reuse_port = route.reuse_port,
+                                                .bind_option = route.option_name("bind"),
+                                                .port_option = route.option_name("ports"),
+                                                .udp = at.udp,
+                                                .skipped = in_range ? &skipped : nullptr};
   auto& active = into[at];
   active.ports = request.ports;
   Result<bool> opened;
   if (at.udp) {
-    active.datagrams = std::make_unique<DatagramListener>(flows_, request.ports.front(), at.port);
-    opened = active.datagrams->open(registry_, wanted);
+    opened =
+        active.socket.emplace<Udp>(std::make_unique<udp::DatagramListener>(flows_, request.ports.front(), at.port))
+            ->open(registry_, wanted);
   } else if (auto acceptor = registry_.open(wanted, accept_options(active, at.port))) {
-    active.acceptor = std::move(*acceptor);
-    opened = active.acceptor != nullptr;
+    opened = *acceptor != nullptr;
+    active.socket.emplace<Tcp>().acceptor = std::move(*acceptor);
   } else {
     opened = std::unexpected(acceptor.error());
   }
@@ -83,7 +85,7 @@ Result<void> Listeners::open(ListenerMap& into, const net::ListenAddress& at, co
 }
 
 Result<void> Listeners::open_all(ListenerMap& into, const Requests& requests) {
-  std::map<std::pair<const RoutePort*, IpAddress>, RangeOutcome> ranges;
+  std::map<std::pair<const route::RoutePort*, IpAddress>, RangeOutcome> ranges;
   for (const auto& [at, request] : requests) {
     Error skipped;
     if (auto opened = open(into, at, request, skipped); !opened) return opened;
@@ -103,7 +105,7 @@ std::vector<net::ListenAddress> Listeners::conflicts_with(const net::ListenAddre
   std::vector<net::ListenAddress> found;
   for (auto old = open_.lower_bound({.port = at.port, .udp = at.udp, .address = {}});
        old != open_.end() && old->first.port == at.port && old->first.udp == at.udp; ++old) {
-    if (net::blocks(old->first.endpoint(), at.endpoint())) found.push_back(old->first);
+    if (route::blocks(old->first.endpoint(), at.endpoint())) found.push_back(old->first);
   }
   return found;
 }
@@ -119,7 +121,13 @@ const Listeners::ActiveListener* Listeners::reached_at(const net::ListenAddress&
   return found == open_.end() ? nullptr : &found->second;
 }
 
-Result<void> Listeners::reconfigure(const RouteTable& table) {
+std::unique_ptr<net::DatagramChannel> Listeners::make_channel(const Endpoint& peer, const Endpoint& dialled) const {
+  const auto* listener = reached_at(net::ListenAddress::of(dialled, true));
+  if (listener == nullptr) return nullptr;
+  return std::get<Udp>(listener->socket)->make_channel({.remote = peer, .local = dialled.address});
+}
+
+Result<void> Listeners::reconfigure(const route::RouteTable& table) {
   auto free = requests_of(table);
   Requests staying;
   Requests blocked;
@@ -144,7 +152,7 @@ Result<void> Listeners::reconfigure(const RouteTable& table) {
     if (const auto kept = staying.find(entry->first); kept != staying.end()) {
       auto& active = entry->second;
       active.ports = std::move(kept->second.ports);
-      if (active.datagrams) active.datagrams->set_port(active.ports.front());
+      if (const auto* datagrams = std::get_if<Udp>(&active.socket)) (*datagrams)->set_port(active.ports.front());
     } else {
       close(entry);
     }
@@ -179,19 +187,19 @@ Result<void> Listeners::replace(ListenerMap& fresh, const Requests& blocked) {
   return opened;
 }
 
-net::Acceptor::Options Listeners::accept_options(ActiveListener& active, std::uint16_t number) {
+route::Acceptor::Options Listeners::accept_options(ActiveListener& active, std::uint16_t number) {
   const auto on_error = [this, &active](Error error) {
     error_log_.write(log::Level::warning, fmt::format("cannot accept on port {} for now: {}; new clients wait",
                                                       active.ports.front()->map().text(), error.text()));
-    pause(active);  // so that it also tries again as soon as a stream has freed a descriptor
+    pause(std::get<Tcp>(active.socket));  // so that it also tries again as soon as a stream has freed a descriptor
   };
   const auto may_accept = [this, &active] {
-    if (!owner_.full(active.ports)) return true;
-    pause(active);
+    if (!admission_.full(active.ports)) return true;
+    pause(std::get<Tcp>(active.socket));
     return false;
   };
   const auto on_client = [this, &active, number](net::Listener::Client client) {
-    owner_.on_client(active.ports, number, std::move(client));
+    on_client_(active.ports, number, std::move(client));
   };
   return {.batch = kAcceptsPerIteration,
           .pause_after_error = kPauseAfterError,
@@ -200,24 +208,25 @@ net::Acceptor::Options Listeners::accept_options(ActiveListener& active, std::ui
           .may_accept = may_accept};
 }
 
-void Listeners::pause(ActiveListener& active) {
-  if (!std::exchange(active.paused, true)) paused_.push_back(&active);
+void Listeners::pause(Tcp& tcp) {
+  if (!std::exchange(tcp.paused, true)) paused_.push_back(&tcp);
 }
 
 void Listeners::resume() {
   // Rotates the order of the listeners, so that a busy port cannot take every free connection slot.
   if (paused_.size() > 1) std::ranges::rotate(paused_, paused_.begin() + 1);
-  for (auto* active : std::exchange(paused_, {})) {
-    active->paused = false;
-    active->acceptor->resume();
+  for (auto* tcp : std::exchange(paused_, {})) {
+    tcp->paused = false;
+    tcp->acceptor->resume();
   }
 }
 
 // Closing a listener resets the clients in its queue, so they are accepted first.
 void Listeners::close(ListenerMap::iterator entry) {
-  auto& active = entry->second;
-  std::erase(paused_, &active);
-  if (active.acceptor) active.acceptor->accept_waiting();
+  if (auto* tcp = std::get_if<Tcp>(&entry->second.socket)) {
+    std::erase(paused_, tcp);
+    tcp->acceptor->accept_waiting();
+  }
   open_.erase(entry);
 }
 
@@ -225,4 +234,4 @@ void Listeners::close() {
   while (!open_.empty()) close(open_.begin());
 }
 
-}  // namespace towline::route
+}  // namespace towline::relay

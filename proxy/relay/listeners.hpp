@@ -1,40 +1,39 @@
 #pragma once
 
 #include <map>
+#include <variant>
 
+#include "proxy/route/admission.hpp"
 #include "proxy/route/listener_registry.hpp"
-#include "proxy/udp/datagram_listener.hpp"
 #include "proxy/route/route_table.hpp"
+#include "proxy/udp/datagram_listener.hpp"
 
-namespace towline::route {
+namespace towline::relay {
 
 // The listeners of a RouteTable's routes.
 class Listeners {
  public:
-  class Callbacks {
-   public:
-    // Whether the listener may take no more clients now. If so, they wait in the system's queue until resume().
-    virtual bool full(const RoutePorts& ports) = 0;
-    // Receives a client of the port `number`. A closing listener delivers its queued clients even when full() is true.
-    virtual void on_client(const RoutePorts& ports, std::uint16_t number, net::Listener::Client client) = 0;
-
-   protected:
-    ~Callbacks() = default;
-  };
-
-  // It has an acceptor for TCP, and `datagrams` for UDP.
-  struct ActiveListener {
-    RoutePorts ports;  // a reload replaces them
-    std::unique_ptr<net::Acceptor> acceptor;
-    std::unique_ptr<DatagramListener> datagrams;
+  struct Tcp {
+    std::unique_ptr<route::Acceptor> acceptor;
     bool paused = false;
   };
+  using Udp = std::unique_ptr<udp::DatagramListener>;
 
-  Listeners(event::Loop& loop, net::ListenerRegistry& registry, Flows& flows, Callbacks& owner);
+  struct ActiveListener {
+    route::RoutePorts ports;  // a reload replaces them
+    std::variant<Udp, Tcp> socket;
+  };
+
+  // Receives a TCP client of the port `number`. A listener that closes delivers its queue even if `admission` is full.
+  using OnClient = std::function<void(const route::RoutePorts& ports, std::uint16_t number, net::Listener::Client)>;
+
+  Listeners(event::Loop& loop, route::ListenerRegistry& registry, route::Admission& admission, udp::Flows& flows,
+            OnClient on_client);
 
   // Opens and closes listeners to match `table`. A listener that is in both tables stays open. On an error, the old set
   // is restored.
-  Result<void> reconfigure(const RouteTable& table);
+  Result<void> reconfigure(const route::RouteTable& table);
+  // Accepts again where clients were left in the system's queue.
   void resume();
   void close();
 
@@ -43,31 +42,34 @@ class Listeners {
   [[nodiscard]] bool has_any(const config::PortMap& map, const IpAddress& address) const;
   // The listener that a client reaches by dialling `at`. Null if there is none.
   [[nodiscard]] const ActiveListener* reached_at(const net::ListenAddress& at) const;
+  // A channel to a UDP client. Null if no listener has the address that it dialled, or it has a channel already.
+  [[nodiscard]] std::unique_ptr<net::DatagramChannel> make_channel(const Endpoint& peer, const Endpoint& dialled) const;
 
  private:
   using ListenerMap = std::map<net::ListenAddress, ActiveListener>;
 
   struct BindRequest {
-    RoutePorts ports;
+    route::RoutePorts ports;
     bool optional = false;
   };
   using Requests = std::map<net::ListenAddress, BindRequest>;
 
-  static Requests requests_of(const RouteTable& table);
+  static Requests requests_of(const route::RouteTable& table);
   Result<void> open(ListenerMap& into, const net::ListenAddress& at, const BindRequest& request, Error& skipped);
   Result<void> open_all(ListenerMap& into, const Requests& requests);
   Result<void> replace(ListenerMap& fresh, const Requests& blocked);
   [[nodiscard]] std::vector<net::ListenAddress> conflicts_with(const net::ListenAddress& at) const;
   void close(ListenerMap::iterator entry);
-  [[nodiscard]] net::Acceptor::Options accept_options(ActiveListener& active, std::uint16_t number);
-  void pause(ActiveListener& active);
+  [[nodiscard]] route::Acceptor::Options accept_options(ActiveListener& active, std::uint16_t number);
+  void pause(Tcp& tcp);
 
-  net::ListenerRegistry& registry_;
-  Flows& flows_;
-  Callbacks& owner_;
+  route::ListenerRegistry& registry_;
+  udp::Flows& flows_;
+  route::Admission& admission_;
+  OnClient on_client_;
   ListenerMap open_;
-  std::vector<ActiveListener*> paused_;
+  std::vector<Tcp*> paused_;
   log::Throttle error_log_;
 };
 
-}  // namespace towline::route
+}  // namespace towline::relay

@@ -7,7 +7,7 @@
 
 #include "proxy/base/text.hpp"
 
-namespace towline::route {
+namespace towline::relay {
 namespace {
 
 constexpr std::size_t kMaxAddressesShown = 8;
@@ -94,4 +94,4 @@ std::vector<std::string> summarise(const config::RouteConfig& route, const std::
   return lines;
 }
 
-}  // namespace towline::route
+}  // namespace towline::relay

@@ -2,7 +2,7 @@
 
 #include "proxy/route/listener_registry.hpp"
 
-namespace towline::net {
+namespace towline::route {
 
 Acceptor::Acceptor(event::Loop& loop, ListenerRegistry& registry, const Endpoint& endpoint, Options options)
     : registry_(registry), endpoint_(endpoint), options_(std::move(options)), pause_(loop, [this] { resume(); }) {}
@@ -35,4 +35,4 @@ void Acceptor::accept_waiting() {
   }
 }
 
-}  // namespace towline::net
+}  // namespace towline::route

@@ -5,18 +5,18 @@
 #include "proxy/event/timer.hpp"
 #include "proxy/net/tcp/listener.hpp"
 
-namespace towline::net {
+namespace towline::route {
 
 class ListenerRegistry;
 
 // A listener with its accept loop. ListenerRegistry makes them.
-class Acceptor final : SocketCallbacks {
+class Acceptor final : net::SocketCallbacks {
  public:
   // None of the callbacks may destroy the Acceptor.
   struct Options {
     int batch = 1;  // most accepts per iteration of the loop, so that many new clients delay no open stream
     Duration pause_after_error{100};
-    std::function<void(Listener::Client)> on_client;
+    std::function<void(net::Listener::Client)> on_client;
     std::function<void(Error)> on_error = nullptr;
     // Called before each accept. After it returns false, clients wait in the system's queue until resume().
     std::function<bool()> may_accept = nullptr;
@@ -30,6 +30,7 @@ class Acceptor final : SocketCallbacks {
   // Accepts the waiting clients without asking `may_accept`. Closing the listener would reset them.
   void accept_waiting();
   [[nodiscard]] const Endpoint& endpoint() const { return endpoint_; }
+  [[nodiscard]] net::Listener& listener() const { return *listener_; }
 
  private:
   friend class ListenerRegistry;
@@ -42,8 +43,8 @@ class Acceptor final : SocketCallbacks {
   ListenerRegistry& registry_;
   Endpoint endpoint_;
   Options options_;
-  std::unique_ptr<Listener> listener_;
+  std::unique_ptr<net::Listener> listener_;
   event::Timer pause_;
 };
 
-}  // namespace towline::net
+}  // namespace towline::route

@@ -5,12 +5,12 @@
 
 namespace towline::route {
 
-ClientCounts::Permit::Permit(const ClientCounts& owner, const IpAddress& peer)
+ClientCounts::Unit::Unit(const ClientCounts& owner, const IpAddress& peer)
     : counts_(owner.counts_), entry_(counts_->try_emplace(client_of(peer)).first) {
   ++entry_->second;
 }
 
-ClientCounts::Permit::~Permit() {
+ClientCounts::Unit::~Unit() {
   if (--entry_->second == 0) counts_->erase(entry_);
 }
 

@@ -14,14 +14,14 @@ class ClientCounts {
 
  public:
   // Counts against its client while it lives, which may be longer than the ClientCounts does.
-  class Permit {
+  class Unit {
    public:
-    Permit(const ClientCounts& owner, const IpAddress& peer);
-    Permit(const Permit&) = delete;
-    Permit& operator=(const Permit&) = delete;
-    ~Permit();
+    Unit(const ClientCounts& owner, const IpAddress& peer);
+    Unit(const Unit&) = delete;
+    Unit& operator=(const Unit&) = delete;
+    ~Unit();
 
-    // How many permits its client has, with this one.
+    // How many its client has, with this one.
     [[nodiscard]] std::size_t count() const { return entry_->second; }
     [[nodiscard]] const IpAddress& client() const { return entry_->first; }
 
@@ -30,16 +30,16 @@ class ClientCounts {
     Counts::iterator entry_;
   };
 
+  using Share = std::shared_ptr<Unit>;
+
   static IpAddress client_of(const IpAddress& peer);
 
   [[nodiscard]] std::size_t count(const IpAddress& peer) const;
-  [[nodiscard]] std::shared_ptr<Permit> take(const IpAddress& peer) { return std::make_shared<Permit>(*this, peer); }
+  [[nodiscard]] Share take(const IpAddress& peer) { return std::make_shared<Unit>(*this, peer); }
 
  private:
   std::shared_ptr<Counts> counts_ = std::make_shared<Counts>();
 };
-
-using Permit = std::shared_ptr<ClientCounts::Permit>;
 
 // What one client outside the private ranges may have of `all`, unless max_per_client is set.
 constexpr std::size_t default_share(std::size_t all) {

@@ -5,12 +5,13 @@
 #include <chrono>
 #include <cstdint>
 #include <string>
-#include <tuple>
 
 namespace towline::route {
 
+// Streams and UDP flows are numbered together.
+using StreamId = std::uint64_t;
+
 struct Traffic {
-  static auto fields(auto& r) { return std::tie(r.to_target, r.to_client, r.spliced); }
   void operator+=(const Traffic& more) {
     to_target += more.to_target;
     to_client += more.to_client;
@@ -23,7 +24,6 @@ struct Traffic {
 };
 
 struct DialTimes {
-  static auto fields(auto& r) { return std::tie(r.counts, r.sum); }
   // The upper bounds of the histogram's buckets, in seconds.
   static constexpr std::array kBounds{0.0001, 0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1.0, 5.0, 30.0};
 
@@ -37,8 +37,6 @@ struct DialTimes {
 };
 
 struct DatagramCounts {
-  static auto fields(auto& r) { return std::tie(r.to_target, r.to_client, r.dropped); }
-
   std::uint64_t to_target = 0;
   std::uint64_t to_client = 0;
   std::uint64_t dropped = 0;
@@ -46,12 +44,6 @@ struct DatagramCounts {
 
 // The counters of one exposed port or range. They survive a reload that keeps `route` and `listen`.
 struct Counters {
-  // What an upgrade carries. `held` is counted anew.
-  static auto fields(auto& r) {
-    return std::tie(r.route, r.listen, r.clean, r.aborted, r.unserved, r.not_allowed, r.over_cap, r.last_refused,
-                    r.traffic, r.dial_times, r.unknown_name, r.datagrams);
-  }
-
   [[nodiscard]] std::string name() const { return route.empty() ? listen : listen + " (" + route + ")"; }
 
   std::string route;
@@ -61,12 +53,12 @@ struct Counters {
   std::uint64_t unserved = 0;
   std::uint64_t not_allowed = 0;
   std::uint64_t over_cap = 0;
-  std::size_t held = 0;  // clients that have no target now
   std::string last_refused;
   Traffic traffic;  // of streams that have closed, and of all flows
   DialTimes dial_times;
   std::uint64_t unknown_name = 0;  // clients that no route of a shared port takes; its first route counts them
   DatagramCounts datagrams;
+  std::uint64_t held = 0;  // clients that have no target now
 };
 
 }  // namespace towline::route

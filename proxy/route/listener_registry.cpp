@@ -5,11 +5,8 @@
 #include <algorithm>
 
 #include "proxy/base/text.hpp"
-#include "proxy/net/listen_address.hpp"
-#include "proxy/net/network.hpp"
-#include "proxy/os/process.hpp"
 
-namespace towline::net {
+namespace towline::route {
 namespace {
 
 // Why a listener could not be opened; nothing if the request lets it be skipped.
@@ -21,7 +18,7 @@ std::optional<Problem> explain(const ListenerRegistry::Request& request, Error e
     *request.skipped = error;
     return std::nullopt;
   }
-  auto fix = (request.udp ? DatagramSocket::advice : Listener::advice)(error, at, bind);
+  auto fix = (request.udp ? net::DatagramSocket::advice : net::Listener::advice)(error, at, bind);
   if (error.kind() == Kind::no_such_address || error.kind() == Kind::no_family) {
     if (request.bind.optional) return std::nullopt;
     fix = fmt::format(
@@ -33,7 +30,7 @@ std::optional<Problem> explain(const ListenerRegistry::Request& request, Error e
                                       : fmt::format("Check {} and {}.", bind, request.port_option);
   }
   return Problem{
-      .what = fmt::format("cannot listen on {}: {}", ListenAddress::of(at, request.udp).text(), error.text()),
+      .what = fmt::format("cannot listen on {}: {}", net::ListenAddress::of(at, request.udp).text(), error.text()),
       .fix = fix};
 }
 
@@ -52,8 +49,8 @@ Result<std::unique_ptr<Acceptor>> ListenerRegistry::open(const Request& request,
   return nullptr;
 }
 
-Result<std::shared_ptr<DatagramSocket>> ListenerRegistry::open_udp(const Request& request,
-                                                                   DatagramSocket::Callbacks& callbacks) {
+Result<std::shared_ptr<net::DatagramSocket>> ListenerRegistry::open_udp(const Request& request,
+                                                                        net::DatagramSocket::Callbacks& callbacks) {
   const Endpoint at{.address = request.bind.address, .port = request.port};
   auto socket = listen_udp(at, request.reuse_port, callbacks);
   if (socket) {
@@ -74,24 +71,22 @@ Result<void> ListenerRegistry::on_failure(const Request& request, Error error) {
 }
 
 Result<void> ListenerRegistry::try_open(const Request& request) {
-  struct Unread final : DatagramSocket::Callbacks {
-    void on_messages(std::span<DatagramSocket::Message> /*messages*/, std::size_t /*lost*/) override {}
+  struct Unread final : net::DatagramSocket::Callbacks {
+    void on_messages(std::span<net::DatagramSocket::Message> /*messages*/, std::size_t /*lost*/) override {}
   } unread;
   const auto outcome = [](const auto& opened) { return opened ? Result<void>() : std::unexpected(opened.error()); };
   return request.udp ? outcome(open_udp(request, unread)) : outcome(open(request, {.on_client = nullptr}));
 }
 
-DatagramSocket::Opened ListenerRegistry::listen_udp(const Endpoint& at, bool reuse_port,
-                                                    DatagramSocket::Callbacks& callbacks) {
-  if (const auto kept = inherited_udp_.extract(at)) {
-    auto socket = DatagramSocket::inherit(loop_, descriptors_->take(kept.mapped()), callbacks);
+net::DatagramSocket::Opened ListenerRegistry::listen_udp(const Endpoint& at, bool reuse_port,
+                                                         net::DatagramSocket::Callbacks& callbacks) {
+  if (const auto kept = inherited_.extract(net::ListenAddress::of(at, true))) {
+    auto socket = net::DatagramSocket::inherit(loop_, descriptors_->take(kept.mapped()), callbacks);
     if (socket) (*socket)->share_port(reuse_port);
     return socket;
   }
-  for (const auto& [old, descriptor] : inherited_udp_) {
-    if (blocks(old, at)) descriptors_->close(descriptor);
-  }
-  return DatagramSocket::listen(loop_, at, reuse_port, callbacks);
+  for (const auto descriptor : inherited_that_block(at, true)) descriptors_->close(descriptor);
+  return net::DatagramSocket::listen(loop_, at, reuse_port, callbacks);
 }
 
 Result<std::vector<std::unique_ptr<Acceptor>>> ListenerRegistry::open_all(const config::ListenConfig& listen,
@@ -106,15 +101,13 @@ Result<std::vector<std::unique_ptr<Acceptor>>> ListenerRegistry::open_all(const 
   return acceptors;
 }
 
-std::expected<std::unique_ptr<Listener>, Error> ListenerRegistry::listen(const Endpoint& at, bool reuse_port,
-                                                                         Acceptor& acceptor) {
-  if (const auto kept = inherited_.extract(at))
-    return Listener::inherit(loop_, descriptors_->take(kept.mapped()), reuse_port, acceptor);
-  for (auto next = inherited_.begin(); next != inherited_.end();) {
-    const auto entry = next++;
-    if (!blocks(entry->first, at)) continue;
+std::expected<std::unique_ptr<net::Listener>, Error> ListenerRegistry::listen(const Endpoint& at, bool reuse_port,
+                                                                              Acceptor& acceptor) {
+  if (const auto kept = inherited_.extract(net::ListenAddress::of(at, false)))
+    return net::Listener::inherit(loop_, descriptors_->take(kept.mapped()), reuse_port, acceptor);
+  for (const auto descriptor : inherited_that_block(at, false)) {
     // Closing the old listener would reset the clients in its queue.
-    const auto old = Listener::inherit(loop_, descriptors_->take(inherited_.extract(entry).mapped()), false, acceptor);
+    const auto old = net::Listener::inherit(loop_, descriptors_->take(descriptor), false, acceptor);
     for (int count = 0; old && count < Acceptor::kAcceptsAtClose; ++count) {
       auto client = (*old)->accept();
       if (!client) break;
@@ -122,102 +115,26 @@ std::expected<std::unique_ptr<Listener>, Error> ListenerRegistry::listen(const E
       displaced_.emplace_back(dialled, std::move(*client));
     }
   }
-  return Listener::open(loop_, at, reuse_port, acceptor);
+  return net::Listener::open(loop_, at, reuse_port, acceptor);
 }
 
-bool ListenerRegistry::has(const Endpoint& at, bool udp) const {
-  return udp ? open_udp_.contains(at) && !open_udp_.at(at).expired() : open_.contains(at);
-}
-
-Result<void> ListenerRegistry::try_for_upgrade(const std::vector<Request>& requests) {
-  static constexpr std::size_t kForStarting = 16;
-  std::size_t added = 0;
-  for (auto request : requests) {
-    const auto before = added;
-    const bool is_range = request.count > 1;
-    for (Endpoint at{.address = request.bind.address, .port = request.port}; request.count > 0;
-         ++at.port, --request.count)
-      added += has(at, request.udp) ? 0U : 1U;
-    if (added == before) continue;
-    // A range skips its taken ports, so only its address has to work.
-    if (is_range) request.port = 0;
-    if (auto trial = try_beside_own(request); !trial) return trial;
+std::vector<std::uint32_t> ListenerRegistry::inherited_that_block(const Endpoint& at, bool udp) const {
+  std::vector<std::uint32_t> found;
+  for (auto old = inherited_.lower_bound({.port = at.port, .udp = udp, .address = {}});
+       old != inherited_.end() && old->first.port == at.port && old->first.udp == udp; ++old) {
+    if (blocks(old->first.endpoint(), at)) found.push_back(old->second);
   }
-  if (const auto free = added > 0 ? os::free_descriptors() : SIZE_MAX; added + kForStarting > free) {
-    return problem(fmt::format("the new ports need {} descriptors, and {} are free", added, free),
-                   "Expose fewer ports, or raise this process's limit on descriptors and restart it.");
-  }
-  return {};
+  return found;
 }
 
-bool ListenerRegistry::is_taken_by_another(const Request& request) const {
-  const auto wanted = request.bind.address;
-  const auto all = listeners_on(request.port, request.udp);
-  return std::ranges::any_of(all, [&](const IpAddress& address) {
-    const Endpoint at{.address = address, .port = request.port};
-    return (address == wanted || blocks(at, {.address = wanted, .port = request.port})) &&
-           std::ranges::count(all, address) > (has(at, request.udp) ? 1 : 0);
-  });
-}
-
-// The next program closes our listeners that are in the way, so only another program's may fail the trial.
-Result<void> ListenerRegistry::try_beside_own(Request request) {
-  const Endpoint at{.address = request.bind.address, .port = request.port};
-  const auto wanted = request;
-  bool in_the_way = false;
-  std::vector<std::function<void()>> undo;
-  const auto make_way = [&](const Endpoint& old, auto* listener) {
-    if (listener == nullptr || !blocks(old, at)) return;
-    in_the_way = true;
-    if (old.address.is_any()) {
-      request.port = 0;  // the port is ours on every address, and a trial on it would take our clients
-    } else {
-      undo.emplace_back([listener, before = listener->share_port(true)] { listener->share_port(before); });
-      request.reuse_port = true;
-    }
-  };
-  if (request.udp) {
-    for (const auto& [old, socket] : open_udp_) make_way(old, socket.lock().get());
-  } else {
-    for (const auto& [old, acceptor] : open_) make_way(old, acceptor->listener_.get());
-  }
-  auto trial = try_open(request);
-  for (const auto& each : undo) each();
-  // Such a trial is also let in by another program that shares the port, which the real listener would not be.
-  if (trial && in_the_way && !wanted.reuse_port && is_taken_by_another(wanted))
-    return on_failure(wanted, Error::in_use());
-  return trial;
-}
-
-std::vector<SavedListener> ListenerRegistry::save() const {
-  std::vector<SavedListener> saved;
-  for (const auto& [at, acceptor] : open_) {
-    if (const auto descriptor = acceptor->listener_->descriptor())
-      saved.push_back({.at = at, .descriptor = *descriptor});
-  }
-  return saved;
-}
-
-std::vector<SavedListener> ListenerRegistry::save_udp() const {
-  std::vector<SavedListener> saved;
-  for (const auto& [at, weak] : open_udp_) {
-    const auto socket = weak.lock();
-    if (const auto descriptor = socket ? socket->descriptor() : std::nullopt)
-      saved.push_back({.at = at, .descriptor = *descriptor});
-  }
-  return saved;
-}
-
-void ListenerRegistry::inherit(const std::vector<SavedListener>& tcp, const std::vector<SavedListener>& udp,
+void ListenerRegistry::inherit(std::map<net::ListenAddress, std::uint32_t> listeners,
                                os::InheritedDescriptors& descriptors) {
+  inherited_ = std::move(listeners);
   descriptors_ = &descriptors;
-  for (const auto& [at, descriptor] : tcp) inherited_.emplace(at, descriptor);
-  for (const auto& [at, descriptor] : udp) inherited_udp_.emplace(at, descriptor);
 }
 
 void ListenerRegistry::end_inheritance() {
-  inherited_.clear();
-  for (const auto& [at, descriptor] : std::exchange(inherited_udp_, {})) descriptors_->close(descriptor);
+  for (const auto& [at, descriptor] : std::exchange(inherited_, {})) descriptors_->close(descriptor);
   descriptors_ = nullptr;
   for (auto& [dialled, client] : std::exchange(displaced_, {})) {
     auto found = open_.find(dialled);
@@ -238,4 +155,4 @@ std::string endpoints_text(const std::vector<std::unique_ptr<Acceptor>>& accepto
   return list_text(endpoints);
 }
 
-}  // namespace towline::net
+}  // namespace towline::route

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "proxy/target/label.hpp"
-
 namespace towline::route {
 namespace {
 
@@ -17,31 +15,33 @@ std::vector<target::Target*> targets_of(const std::vector<PortTarget>& targets) 
 }  // namespace
 
 RoutePort::RoutePort(event::Loop& loop, const target::LocalAddresses& local_addresses,
-                     std::shared_ptr<const config::RouteConfig> route, const config::PortMap& map,
+                     std::shared_ptr<const config::RouteConfig> route, const config::PortMap& map, Ingress ingress,
                      std::vector<PortTarget> targets, std::vector<discovery::Resolver*> guests,
                      std::shared_ptr<Counters> counters)
     : loop_(loop),
       local_addresses_(local_addresses),
       route_(std::move(route)),
-      map_(map),
+      key_{.route = counters->route, .listen = counters->listen, .map = map, .ingress = ingress, .targets = {}},
       holds_for_closed_(route_->holds_for_closed(map)),
       targets_(std::move(targets)),
       counters_(std::move(counters)),
       balancer_(loop, local_addresses, targets_of(targets_)),
       guests_(std::move(guests)),
-      logs_(std::make_shared<Logs>(loop)) {}
+      logs_(std::make_shared<Logs>(loop)) {
+  for (const auto& each : targets_) key_.targets.emplace_back(each.target->label());
+}
 
 std::shared_ptr<RoutePort> RoutePort::for_port(std::uint16_t port) {
-  if (!map_.is_range()) return shared_from_this();
+  if (!map().is_range()) return shared_from_this();
   auto& member = members_[port];
   if (member) return member;
   std::vector<PortTarget> targets;
   targets.reserve(targets_.size());
   for (const auto& each : targets_)
     targets.push_back(
-        {.target = each.target->for_offset(static_cast<std::uint16_t>(port - map_.listen)), .check = nullptr});
-  member = std::make_shared<RoutePort>(loop_, local_addresses_, route_, map_.only(port), std::move(targets), guests_,
-                                       counters_);
+        {.target = each.target->for_offset(static_cast<std::uint16_t>(port - map().listen)), .check = nullptr});
+  member = std::make_shared<RoutePort>(loop_, local_addresses_, route_, map().only(port), key_.ingress,
+                                       std::move(targets), guests_, counters_);
   member->logs_ = logs_;
   member->holds_for_closed_ = holds_for_closed_;
   return member;
@@ -54,13 +54,8 @@ bool RoutePort::is_up(std::size_t index) const {
          });
 }
 
-bool RoutePort::shares_target_with(const RoutePort& other) const {
-  return std::ranges::find_first_of(targets_, other.targets_, [](const PortTarget& ours, const PortTarget& theirs) {
-           return target::Label(ours.target->label()).overlaps(target::Label(theirs.target->label()));
-         }) != targets_.end();
-}
-
 bool RoutePort::allows(const IpAddress& peer) const {
+  if (is_tunnel()) return true;
   const auto& allow = route_->allow;
   return allow.any || (allow.private_peers && peer.is_private()) || (allow.on_link && local_addresses_.on_link(peer)) ||
          std::ranges::any_of(allow.networks, [&](const auto& network) { return network.contains(peer); }) ||
@@ -78,13 +73,13 @@ bool RoutePort::admit(const IpAddress& peer, std::size_t count) {
   counters_->last_refused = address;
   logs_->refusal.write(
       log::Level::warning,
-      fmt::format("refused {} on port {}; to admit it, {}{}", address, map_.text(), route_->how_to_admit(address),
+      fmt::format("refused {} on port {}; to admit it, {}{}", address, map().text(), route_->how_to_admit(address),
                   local_addresses_.on_link(peer) ? "; `on-link` stands for all of this host's subnets" : ""));
   return false;
 }
 
 void RoutePort::record_unserved(const Endpoint& peer) {
-  if (route_->agent) return;  // the gateway is still holding the client
+  if (is_tunnel()) return;  // the gateway is still holding the client
   std::string why;
   for (const auto* target : balancer_.targets()) {
     if (target->provider().destinations().empty()) why = "; " + target->provider().last_error();
@@ -95,8 +90,8 @@ void RoutePort::record_unserved(const Endpoint& peer) {
                           ? fmt::format("within {} ({})", duration_text(route_->hold), hold)
                           : fmt::format("(to wait for a closed port of a range, give {})", hold);
   logs_->unserved.write(log::Level::warning,
-                        fmt::format("gave up on {} on port {}: no answer from {} {}{}", peer.text(), map_.listen,
-                                    route_->targets_text(map_), waited, why));
+                        fmt::format("gave up on {} on port {}: no answer from {} {}{}", peer.text(), map().listen,
+                                    route_->targets_text(map()), waited, why));
 }
 
 bool excludes(const RoutePorts& ports, const IpAddress& peer) {

@@ -4,6 +4,7 @@
 #include "proxy/discovery/resolver.hpp"
 #include "proxy/event/throttle.hpp"
 #include "proxy/route/counters.hpp"
+#include "proxy/route/port_key.hpp"
 #include "proxy/target/health_check.hpp"
 #include "proxy/target/load_balancer.hpp"
 
@@ -19,13 +20,15 @@ struct PortTarget {
 class RoutePort : public std::enable_shared_from_this<RoutePort> {
  public:
   RoutePort(event::Loop& loop, const target::LocalAddresses& local_addresses,
-            std::shared_ptr<const config::RouteConfig> route, const config::PortMap& map,
+            std::shared_ptr<const config::RouteConfig> route, const config::PortMap& map, Ingress ingress,
             std::vector<PortTarget> targets, std::vector<discovery::Resolver*> guests,
             std::shared_ptr<Counters> counters);
 
   [[nodiscard]] const config::RouteConfig& route() const { return *route_; }
-  [[nodiscard]] const config::PortMap& map() const { return map_; }
-  [[nodiscard]] bool is_probed() const { return route_->probe && map_.is_single_tcp(); }
+  [[nodiscard]] const config::PortMap& map() const { return key_.map; }
+  [[nodiscard]] const PortKey& key() const { return key_; }
+  [[nodiscard]] bool is_tunnel() const { return key_.is_tunnel(); }
+  [[nodiscard]] bool is_probed() const { return route_->probe && map().is_single_tcp(); }
   [[nodiscard]] bool holds_for_closed() const { return holds_for_closed_; }
   target::LoadBalancer& balancer() { return balancer_; }
 
@@ -37,8 +40,6 @@ class RoutePort : public std::enable_shared_from_this<RoutePort> {
   std::shared_ptr<RoutePort> for_port(std::uint16_t port);
   // Whether the target with this index is up, on any port of a range.
   [[nodiscard]] bool is_up(std::size_t index) const;
-
-  [[nodiscard]] bool shares_target_with(const RoutePort& other) const;
 
   [[nodiscard]] bool allows(const IpAddress& peer) const;
   // The same, but a refusal is logged, and counted as `count` clients or datagrams.
@@ -56,7 +57,7 @@ class RoutePort : public std::enable_shared_from_this<RoutePort> {
   event::Loop& loop_;
   const target::LocalAddresses& local_addresses_;
   std::shared_ptr<const config::RouteConfig> route_;
-  config::PortMap map_;
+  PortKey key_;
   bool holds_for_closed_;
   std::vector<PortTarget> targets_;
   std::shared_ptr<Counters> counters_;

@@ -24,10 +24,11 @@ Problem loop_problem(const config::RouteConfig& route, const config::TargetConfi
                                port, route.option_name("bind"))};
 }
 
-// The `listen` label of a port's counters. `agents` is the number of agent routes so far, including this one.
-std::string listen_name(const config::RouteConfig& route, const config::PortMap& map, std::size_t agents) {
-  return host_and_port(route.agent ? fmt::format("tunnel{}", agents) : route.binds.front().address.text(), map.listen) +
-         map.suffix();
+// The `listen` label of a port's counters.
+std::string listen_name(const config::RouteConfig& route, const config::PortMap& map, const Ingress& ingress) {
+  const auto* tunnel = std::get_if<ingress::Tunnel>(&ingress);
+  const auto host = tunnel != nullptr ? fmt::format("tunnel{}", tunnel->agent + 1) : route.binds.front().address.text();
+  return host_and_port(host, map.listen) + map.suffix();
 }
 
 // Whether a client that reached `old` might now reach `port`, by the same address and name.
@@ -46,19 +47,21 @@ bool has_place_of(const RoutePort& port, const RoutePort& old) {
 
 RouteTable::RouteTable(SharedState& shared, std::shared_ptr<const config::Config> config,
                        const kube::Kubeconfig& kubeconfig)
-    : shared_(shared), config_(std::move(config)) {
+    : shared_(shared), config_(std::move(config)), resolve_timeout_(shared.loop, [this] {
+        on_answer_.cancel();
+        shared_.loop.defer(on_answer_);
+      }) {
   shared.providers.sweep();
   shared.targets.sweep();
   shared.checks.sweep();
   shared.counters.sweep();
+  std::size_t agents = 0;
   for (const auto& route : config_->routes) {
     // Copies the route, so that a stream that outlives this table keeps only its route in memory, not the whole Config.
     const auto copy = std::make_shared<const config::RouteConfig>(route);
-    if (route.agent) offers_.emplace_back();
-    for (const auto& map : route.ports) {
-      ports_.push_back(make_port(route, copy, map, kubeconfig));
-      if (route.agent) offers_.back()[{map.is_udp(), map.listen + map.count - 1}] = ports_.back();
-    }
+    const auto tunnel = route.agent ? std::optional<Ingress>(ingress::Tunnel{.agent = agents++}) : std::nullopt;
+    for (const auto& map : route.ports)
+      ports_.push_back(make_port(route, copy, map, tunnel.value_or(listener_for(map)), kubeconfig));
   }
   for (const auto& [name, resolver] : resolvers_) {
     if (resolver->is_guest()) guests_.push_back(resolver);
@@ -67,7 +70,8 @@ RouteTable::RouteTable(SharedState& shared, std::shared_ptr<const config::Config
 
 std::shared_ptr<RoutePort> RouteTable::make_port(const config::RouteConfig& route,
                                                  std::shared_ptr<const config::RouteConfig> copy,
-                                                 const config::PortMap& map, const kube::Kubeconfig& kubeconfig) {
+                                                 const config::PortMap& map, Ingress ingress,
+                                                 const kube::Kubeconfig& kubeconfig) {
   std::vector<PortTarget> targets;
   std::vector<discovery::Resolver*> guests;
   for (const auto& spec : route.targets) {
@@ -84,15 +88,15 @@ std::shared_ptr<RoutePort> RouteTable::make_port(const config::RouteConfig& rout
   }
   // Routes that share a port need different labels.
   const auto& name = route.name.empty() && !route.sni.empty() ? route.sni.front() : route.name;
-  const SharedState::CountersKey labels{.route = name, .listen = listen_name(route, map, offers_.size())};
+  const SharedState::CountersKey labels{.route = name, .listen = listen_name(route, map, ingress)};
   auto counters = shared_.counters.get(labels, [&] {
     auto made = std::make_shared<Counters>();
     made->route = labels.route;
     made->listen = labels.listen;
     return made;
   });
-  return std::make_shared<RoutePort>(shared_.loop, shared_.local_addresses, std::move(copy), map, std::move(targets),
-                                     std::move(guests), std::move(counters));
+  return std::make_shared<RoutePort>(shared_.loop, shared_.local_addresses, std::move(copy), map, ingress,
+                                     std::move(targets), std::move(guests), std::move(counters));
 }
 
 PortTarget RouteTable::make_target(const config::RouteConfig& route, const config::PortMap& map,
@@ -124,18 +128,20 @@ PortTarget RouteTable::make_target(const config::RouteConfig& route, const confi
   return made;
 }
 
-bool RouteTable::resolving() const {
-  return std::ranges::any_of(resolvers_, [](const auto& entry) { return entry.second->awaits_first_answer(); });
+void RouteTable::call_when_resolved(event::Task done) {
+  on_resolved_ = std::move(done);
+  resolve_timeout_.start(kResolveTimeout);
+  shared_.loop.defer(on_answer_);
 }
 
-void RouteTable::await_names() const {
-  auto& loop = shared_.loop;
-  const auto deadline = loop.now() + kResolveTimeout;
-  event::Timer tick(loop, [&loop] { loop.stop(); });
-  while (loop.now() < deadline && resolving()) {
-    tick.start(Duration{1});
-    loop.run();
+void RouteTable::await_answers() {
+  for (const auto& [name, resolver] : resolvers_) {
+    if (!resolver->awaits_first_answer() || !resolve_timeout_.running()) continue;
+    resolver->call_at_answer(on_answer_);
+    return;
   }
+  resolve_timeout_.stop();
+  std::exchange(on_resolved_, nullptr)();
 }
 
 bool RouteTable::has_target(const std::string& label) const {
@@ -169,19 +175,29 @@ target::LocalAddresses::Listeners RouteTable::listeners() const {
 }
 
 std::shared_ptr<RoutePort> RouteTable::offered(std::size_t ordinal, std::uint16_t port, bool udp) const {
-  const auto& offers = offers_.at(ordinal);
-  const auto found = offers.lower_bound({udp, port});
-  return found != offers.end() && found->second->map().contains(port, udp) ? found->second->for_port(port) : nullptr;
+  const auto found = std::ranges::find_if(ports_, [&](const auto& each) {
+    const auto* tunnel = std::get_if<ingress::Tunnel>(&each->key().ingress);
+    return tunnel != nullptr && tunnel->agent == ordinal && each->map().contains(port, udp);
+  });
+  return found == ports_.end() ? nullptr : (*found)->for_port(port);
+}
+
+std::shared_ptr<RoutePort> RouteTable::successor_of(const PortKey& old) const {
+  const auto claim = [&](const auto& port) { return port->key().claim_to(old); };
+  const auto best = std::ranges::max_element(ports_, {}, claim);
+  return best == ports_.end() || claim(*best) == 0 ? nullptr : (*best)->for_port(old.map.listen);
 }
 
 RoutePorts RouteTable::heirs_of(const RoutePort& old) const {
   RoutePorts in_place;
+  if (old.is_tunnel()) return in_place;
   std::ranges::copy_if(ports_, std::back_inserter(in_place),
                        [&](const auto& port) { return has_place_of(*port, old); });
   // If the route was split, the part that kept its targets is the one that counts.
   RoutePorts with_target;
-  std::ranges::copy_if(in_place.empty() ? ports_ : in_place, std::back_inserter(with_target),
-                       [&](const auto& port) { return !port->route().agent && port->shares_target_with(old); });
+  std::ranges::copy_if(in_place.empty() ? ports_ : in_place, std::back_inserter(with_target), [&](const auto& port) {
+    return !port->is_tunnel() && port->key().shares_target_with(old.key());
+  });
   return with_target.empty() ? in_place : with_target;
 }
 

@@ -16,11 +16,9 @@ class RouteTable {
   // `kubeconfig` matters only to `kube:` targets.
   RouteTable(SharedState& shared, std::shared_ptr<const config::Config> config, const kube::Kubeconfig& kubeconfig);
 
-  // Whether a first look-up is under way.
-  [[nodiscard]] bool resolving() const;
-  // Runs the loop until resolving() is false, for kResolveTimeout at most. Only for use before the server runs the
-  // loop.
-  void await_names() const;
+  // Calls `done` once no first look-up is under way, or after kResolveTimeout, but never from within this call. `done`
+  // may destroy the table.
+  void call_when_resolved(event::Task done);
   // The names that have no address, and why.
   [[nodiscard]] std::vector<std::string> unresolved() const;
   // Fails if a setting is not possible on this platform, or if a target is known to lead back to this relay.
@@ -39,6 +37,8 @@ class RouteTable {
   [[nodiscard]] target::LocalAddresses::Listeners listeners() const;
   // The RoutePort for `port` on the Config's agent route number `ordinal` (from 0). Null if that route lacks the port.
   [[nodiscard]] std::shared_ptr<RoutePort> offered(std::size_t ordinal, std::uint16_t port, bool udp) const;
+  // The port that goes on with the clients of `old`, a single port of an earlier table. Null if there is none.
+  [[nodiscard]] std::shared_ptr<RoutePort> successor_of(const PortKey& old) const;
   // The ports whose `allow` now decides about the TCP clients of `old`, a port of an earlier table: those that have its
   // place, or if there is none, those that lead to its targets. Empty if its route is simply gone.
   [[nodiscard]] RoutePorts heirs_of(const RoutePort& old) const;
@@ -54,9 +54,10 @@ class RouteTable {
 
   std::shared_ptr<RoutePort> make_port(const config::RouteConfig& route,
                                        std::shared_ptr<const config::RouteConfig> copy, const config::PortMap& map,
-                                       const kube::Kubeconfig& kubeconfig);
+                                       Ingress ingress, const kube::Kubeconfig& kubeconfig);
   PortTarget make_target(const config::RouteConfig& route, const config::PortMap& map, const config::TargetConfig& spec,
                          std::shared_ptr<target::Provider> provider);
+  void await_answers();
   [[nodiscard]] Result<void> check_platform() const;
   [[nodiscard]] Result<void> check_loops() const;
 
@@ -67,8 +68,9 @@ class RouteTable {
   std::vector<discovery::Resolver*> guests_;
   std::vector<discovery::HostResolver*> hosts_;
   std::vector<std::shared_ptr<RoutePort>> ports_;
-  // For each agent route, its ports by whether they are UDP, and by their last number.
-  std::vector<std::map<std::pair<bool, int>, std::shared_ptr<RoutePort>>> offers_;
+  event::Task on_resolved_;
+  event::Timer resolve_timeout_;
+  event::Call on_answer_ = event::Call::to<&RouteTable::await_answers>(this);
 };
 
 }  // namespace towline::route

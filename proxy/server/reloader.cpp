@@ -11,8 +11,6 @@
 namespace towline::server {
 namespace {
 
-constexpr std::chrono::milliseconds kNamePoll{2};
-
 Result<void> check_reloadable(const config::Config& running, const config::Config& fresh, const std::string& file) {
   const auto what = config::change_needing_restart(running, fresh);
   if (what)
@@ -37,14 +35,13 @@ Reading read_again(const std::string& file, const LoadConfig& load) {
 }  // namespace
 
 Reloader::Reloader(route::SharedState& shared, std::shared_ptr<const config::Config> first, std::string file,
-                   LoadConfig load, Adopt adopt)
+                   LoadConfig load, Adopt on_adopt)
     : shared_(shared),
       first_(std::move(first)),
       given_file_(std::move(file)),
       load_(std::move(load)),
-      adopt_(std::move(adopt)),
-      reader_(shared.loop),
-      timer_(shared.loop, [this] { adopt_when_resolved(); }) {
+      adopt_(std::move(on_adopt)),
+      reader_(shared.loop) {
   std::error_code ignored;
   if (!given_file_.empty()) file_ = path_text(std::filesystem::absolute(to_path(given_file_), ignored));
 }
@@ -66,18 +63,13 @@ void Reloader::read() {
     }
     table_ = std::make_unique<route::RouteTable>(shared_, loaded->config, loaded->kubeconfig);
     original_ = std::move(reading.original);
-    deadline_ = shared_.loop.now() + route::kResolveTimeout;
-    adopt_when_resolved();
+    table_->call_when_resolved([this] { adopt(); });
   };
   if (!reader_.start([file = given_file_, load = load_] { return read_again(file, load); }, done))
     finish(problem("there is no thread to read the file", "Raise this process's limits."));
 }
 
-void Reloader::adopt_when_resolved() {
-  if (table_->resolving() && shared_.loop.now() < deadline_) {
-    timer_.start(kNamePoll);
-    return;
-  }
+void Reloader::adopt() {
   const auto sound = table_->check();
   auto remarks = table_->unresolved();
   const auto reset = sound ? adopt_(table_) : std::unexpected(sound.error());

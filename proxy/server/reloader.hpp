@@ -13,7 +13,7 @@ struct LoadedConfig {
 // Loads the configuration. It runs on another thread, so it must own everything that it uses.
 using LoadConfig = std::function<Result<LoadedConfig>()>;
 
-// Rereads the configuration file off the loop, and passes the new RouteTable to `adopt`. One reload runs at a time.
+// Rereads the configuration file off the loop, and passes the new RouteTable to `on_adopt`. One reload runs at a time.
 class Reloader {
  public:
   using Done = std::function<void(const Result<std::string>&)>;
@@ -22,7 +22,7 @@ class Reloader {
 
   // `first` is what the process was started with. `file` is as the user wrote it, and empty if there is none.
   Reloader(route::SharedState& shared, std::shared_ptr<const config::Config> first, std::string file, LoadConfig load,
-           Adopt adopt);
+           Adopt on_adopt);
 
   // Requests a reload. `done` gets the result of one that starts after this call, never of one already running.
   void request(Done done);
@@ -41,7 +41,7 @@ class Reloader {
 
  private:
   void read();
-  void adopt_when_resolved();
+  void adopt();
   void finish(const Result<void>& result, std::vector<std::string> remarks = {});
 
   route::SharedState& shared_;
@@ -52,14 +52,12 @@ class Reloader {
   std::vector<Done> served_;
   std::vector<Done> waiting_;
   std::unique_ptr<route::RouteTable> table_;
-  Duration deadline_{0};
   std::uint64_t successes_ = 0;
   std::uint64_t failures_ = 0;
   std::string file_;
   std::optional<std::string> original_;  // the original's path, if the file is a service's copy
   std::string error_;
   event::Work reader_;
-  event::Timer timer_;
 };
 
 }  // namespace towline::server

@@ -9,12 +9,11 @@ namespace towline::server {
 namespace {
 
 constexpr std::chrono::seconds kRetryListening{1};
-constexpr std::chrono::milliseconds kResolvePoll{1};
 constexpr std::chrono::milliseconds kFlushPoll{5};
 constexpr const char* kWaitingForWsl = "waiting for WSL";
 constexpr const char* kNotListening = "it does not listen yet";
 
-int inherited_admin_socket(Inheritance* inheritance) {
+int inherited_admin_socket(upgrade::Inheritance* inheritance) {
   if (inheritance == nullptr) return -1;
   const auto& descriptor = inheritance->handover.admin_socket;
   return descriptor ? inheritance->descriptors.take(*descriptor) : -1;
@@ -23,7 +22,7 @@ int inherited_admin_socket(Inheritance* inheritance) {
 }  // namespace
 
 Server::Server(route::SharedState& shared, std::unique_ptr<route::RouteTable> table, TunnelManager& tunnels,
-               Options options, std::unique_ptr<Inheritance> inheritance)
+               Options options, std::unique_ptr<upgrade::Inheritance> inheritance)
     : loop_(shared.loop),
       shared_(shared),
       table_(std::move(table)),
@@ -32,8 +31,6 @@ Server::Server(route::SharedState& shared, std::unique_ptr<route::RouteTable> ta
       inheritance_(std::move(inheritance)),
       started_(loop_.now()),
       listeners_(loop_),
-      disposal_(loop_),
-      disposal_timer_(loop_, [this] { dispose_of_leftovers(); }),
       timer_(loop_, [this] { on_timer(); }),
       reloader_(shared, table_->shared_config(), options_.file, options_.load,
                 [this](std::unique_ptr<route::RouteTable>& fresh) { return adopt(fresh); }),
@@ -53,7 +50,15 @@ std::expected<void, Server::Failure> Server::run() {
   table_->start_searches([this, upgraded = inheritance_ != nullptr](const Problem& found) {
     upgraded ? on_problem_with_streams_open(found) : on_problem(found);
   });
-  on_timer();
+  // After an upgrade, streams are waiting.
+  if (inheritance_ || !table_->has_searches()) {
+    on_timer();
+  } else {
+    timer_.start(route::kResolveTimeout);  // in case a reload replaces this table
+    table_->call_when_resolved([this] {
+      if (state_ == State::resolving) try_listening();
+    });
+  }
   loop_.run();
   while (state_ != State::stopped && upgrader_.ready()) {
     upgrader_.hand_over(signals_);
@@ -66,14 +71,6 @@ std::expected<void, Server::Failure> Server::run() {
 void Server::on_timer() {
   switch (state_) {
     case State::resolving:
-      // After an upgrade, streams are waiting.
-      if (!inheritance_ && table_->has_searches() && table_->resolving() &&
-          loop_.now() < started_ + route::kResolveTimeout) {
-        timer_.start(kResolvePoll);
-      } else {
-        try_listening();
-      }
-      break;
     case State::waiting:
       try_listening();
       break;
@@ -98,7 +95,8 @@ void Server::try_listening() {
   // Do not listen while a guest has a fatal problem: in WSL's mirrored mode, the guest needs these same ports.
   if (!inheritance_ && std::ranges::any_of(table_->guests(), &discovery::Resolver::fatal)) return;
   const auto bound = listen();
-  end_inheritance();
+  listeners_.end_inheritance();
+  inheritance_.reset();
   if (bound) return;
   close();
   if (std::ranges::none_of(table_->guests(), &discovery::Resolver::awaits_first_answer)) {
@@ -135,7 +133,7 @@ Result<void> Server::listen() {
   return {};
 }
 
-void Server::start_tunnels(route::Relay& relay) {
+void Server::start_tunnels(relay::Relay& relay) {
   std::function<void(const Problem&)> on_fatal;
   // After an upgrade, a token that is refused must not end the streams of other routes.
   if (!options_.unattended && !inheritance_) {

@@ -11,7 +11,7 @@
 namespace towline::server {
 
 // The running process: it starts to listen, applies reloads, upgrades, and stops.
-class Server final : Upgrader::Callbacks {
+class Server final : upgrade::Upgrader::Callbacks {
  public:
   struct Options {
     std::string name;
@@ -33,7 +33,7 @@ class Server final : Upgrader::Callbacks {
 
   // `table` must have passed its check(). `inheritance` is null unless an upgrade has started this program.
   Server(route::SharedState& shared, std::unique_ptr<route::RouteTable> table, TunnelManager& tunnels, Options options,
-         std::unique_ptr<Inheritance> inheritance);
+         std::unique_ptr<upgrade::Inheritance> inheritance);
 
   // Runs the loop until the server has stopped.
   std::expected<void, Failure> run();
@@ -51,7 +51,7 @@ class Server final : Upgrader::Callbacks {
   void on_timer();
   void try_listening();
   Result<void> listen();
-  void start_tunnels(route::Relay& relay);
+  void start_tunnels(relay::Relay& relay);
   void start_task();
   Result<std::size_t> adopt(std::unique_ptr<route::RouteTable>& fresh);
   void on_problem(const Problem& found);
@@ -60,16 +60,15 @@ class Server final : Upgrader::Callbacks {
   void stop_listening();
   void close();
 
-  [[nodiscard]] Result<void> may_upgrade(const Successor& successor) const override;
-  std::optional<std::size_t> prepare_to_save() override;
-  Handover save() override;
+  [[nodiscard]] Result<void> may_upgrade(const upgrade::Successor& successor) const override;
+  void recall_transfers(std::function<void(workers::Pool::Recall)> then) override;
+  Result<upgrade::Handover> save() override;
   void announce_upgrade() override { tunnels_.announce_upgrade(); }
-  void restore_before_listening(route::Relay& relay);
-  void restore_streams(route::Relay& relay);
-  void end_inheritance();
-  void dispose_of_leftovers();
+  void restore_before_listening(relay::Relay& relay);
+  void restore_streams(relay::Relay& relay);
 
   admin::AdminServer::Commands commands();
+  void after_workers(event::Task task);
   Result<std::string> change_log_level(const std::string& name);
   [[nodiscard]] admin::Readiness readiness() const;
   [[nodiscard]] admin::InstanceInfo info() const;
@@ -80,9 +79,9 @@ class Server final : Upgrader::Callbacks {
   std::unique_ptr<route::RouteTable> table_;
   TunnelManager& tunnels_;
   Options options_;
-  std::unique_ptr<Inheritance> inheritance_;     // until the streams have been restored
-  std::optional<Result<admin::Done>> upgraded_;  // the result of the upgrade that started this program
-  std::optional<log::Level> log_level_;          // as `log-level` has set it
+  std::unique_ptr<upgrade::Inheritance> inheritance_;  // until the streams have been restored
+  std::optional<Result<admin::Done>> upgraded_;        // the result of the upgrade that started this program
+  std::optional<log::Level> log_level_;                // as `log-level` has set it
   std::size_t free_descriptors_ = 0;
   State state_ = State::resolving;
   bool stopping_ = false;  // false: the server listens again after it has drained
@@ -90,16 +89,13 @@ class Server final : Upgrader::Callbacks {
   Duration flush_until_{0};
   std::string why_not_listening_;  // the last logged reason for not listening, so that it is not repeated
   std::optional<Failure> failure_;
-  net::ListenerRegistry listeners_;
-  std::optional<route::Relay> relay_;
+  route::ListenerRegistry listeners_;
+  std::optional<relay::Relay> relay_;
   std::optional<admin::MetricsServer> metrics_;
   std::unique_ptr<ServerTask> task_;
-  std::unique_ptr<Inheritance> leftovers_;  // what was not taken over, until it is disposed of
-  event::Work disposal_;
-  event::Timer disposal_timer_;
   event::Timer timer_;
   Reloader reloader_;
-  Upgrader upgrader_;
+  upgrade::Upgrader upgrader_;
   event::StopSignals signals_;
   admin::AdminServer admin_;
 };

@@ -20,11 +20,11 @@ std::vector<std::string> words_of(const Json& list) {
 }  // namespace
 
 admin::AdminServer::Commands Server::commands() {
-  // Wraps a command that needs the relay, and answers at once.
+  // Wraps a command that needs the relay. By the time of its answer, the workers have done their part.
   const auto on_relay = [this](auto command) {
     return [this, command](const std::string& argument, const Reply& reply) {
       if (relay_) {
-        reply(admin::encode_outcome(command(*relay_, argument)));
+        after_workers([reply, answer = admin::encode_outcome(command(*relay_, argument))] { reply(answer); });
       } else {
         reply(admin::encode_outcome(
             Result<std::string>(problem("towline does not listen yet", "See `towline status`."))));
@@ -51,14 +51,17 @@ admin::AdminServer::Commands Server::commands() {
        }},
       {"at-risk",
        [this](const std::string& /*none*/, const Reply& reply) {
-         const auto lines = upgrader_.streams_at_risk();
-         reply(lines ? json_text(Json{{"streams", *lines}})
-                     : admin::encode_outcome(Result<std::string>(std::unexpected(lines.error()))));
+         upgrader_.find_streams_at_risk([reply](const Result<std::vector<std::string>>& lines) {
+           reply(lines ? json_text(Json{{"streams", *lines}})
+                       : admin::encode_outcome(Result<std::string>(std::unexpected(lines.error()))));
+         });
        }},
       {"streams",
        [this](const std::string& before, const Reply& reply) {
-         const auto page = relay_ ? admin::streams_page(*relay_, parse_number(before).value_or(0)) : Json::array();
-         reply(json_text(Json{{"streams", page}}));
+         after_workers([this, before, reply] {
+           const auto page = relay_ ? admin::streams_page(*relay_, parse_number(before).value_or(0)) : Json::array();
+           reply(json_text(Json{{"streams", page}}));
+         });
        }},
       {"close", on_relay(admin::close_stream)},
       {"drain",
@@ -72,6 +75,14 @@ admin::AdminServer::Commands Server::commands() {
       {"agent-routes",
        [this](const std::string& /*none*/, const Reply& reply) { reply(json_text(tunnels_.routes_json())); }},
   };
+}
+
+void Server::after_workers(event::Task task) {
+  if (relay_) {
+    relay_->workers().call_when_caught_up(std::move(task));
+  } else {
+    task();
+  }
 }
 
 Result<std::string> Server::change_log_level(const std::string& name) {

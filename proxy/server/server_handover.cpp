@@ -5,7 +5,7 @@
 
 namespace towline::server {
 
-Result<void> Server::may_upgrade(const Successor& successor) const {
+Result<void> Server::may_upgrade(const upgrade::Successor& successor) const {
   if (!os::can_exec_in_place()) {
     return problem("on Windows, a process cannot hand its streams to a new program",
                    "Restart it. For a service, run `towline service install` again with the new towline.exe.");
@@ -16,16 +16,20 @@ Result<void> Server::may_upgrade(const Successor& successor) const {
   return successor.keys ? tunnels_.check_keys_stay(*successor.keys) : Result<void>();
 }
 
-std::optional<std::size_t> Server::prepare_to_save() {
-  static constexpr std::size_t kPerStream = 1024;
-  if (!relay_) return std::nullopt;
-  const auto records =
-      kPerStream * (1 + relay_->streams_by_id().size() + relay_->flows().listed().size() + tunnels_.streams());
-  return relay_->prepare_to_save().transform([&](std::size_t held) { return held + records + tunnels_.memory_held(); });
+void Server::recall_transfers(std::function<void(workers::Pool::Recall)> then) {
+  after_workers(
+      [recall = relay_ ? relay_->workers().recall_all() : nullptr, go_on = std::move(then)] { go_on(recall); });
 }
 
-Handover Server::save() {
-  Handover handover;
+Result<upgrade::Handover> Server::save() {
+  // The payload stays where it is, but each stream also has records, and their encoding.
+  static constexpr std::size_t kPerStream = 3072;
+  upgrade::Handover handover;
+  if (!relay_ ||
+      !memory::allocate_payload(
+          kPerStream * (1 + relay_->admission().in_use() + relay_->flows().listed().size() + tunnels_.streams())) ||
+      !upgrade::save_relay(*relay_, handover))
+    return problem("there is no memory to save the streams' state", "Raise this process's limit.");
   handover.version = options_.version;
   handover.started = started_;
   handover.log_level = log_level_;
@@ -34,62 +38,35 @@ Handover Server::save() {
   handover.free_descriptors = free_descriptors_;
   handover.admin_socket = admin_.descriptor();
   handover.poller = loop_.poller().descriptor();
-  handover.listeners = listeners_.save();
-  handover.udp_listeners = listeners_.save_udp();
-  if (relay_) handover.relay = relay_->save(handover.sockets, handover.udp_sockets);
+  upgrade::save_listeners(listeners_, handover);
   handover.tunnels = tunnels_.save();
   return handover;
 }
 
-void Server::restore_before_listening(route::Relay& relay) {
+void Server::restore_before_listening(relay::Relay& relay) {
   const auto& handover = inheritance_->handover;
   started_ = handover.started;
   log_level_ = handover.log_level;
   reloader_.set_counts(handover.reloads, handover.failed_reloads);
-  listeners_.inherit(handover.listeners, handover.udp_listeners, inheritance_->descriptors);
-  relay.restore_state(handover.relay);
+  if (handover.poller) loop_.poller().inherit(inheritance_->descriptors.take(*handover.poller));
+  upgrade::inherit_listeners(listeners_, *inheritance_);
+  upgrade::restore_state(relay, handover.relay);
 }
 
-// Closes what was not taken over. Only the slow part is left to a thread: a port that is gone must refuse at once.
-void Server::end_inheritance() {
-  listeners_.end_inheritance();
-  if (!inheritance_) return;
-  for (const auto& listener : inheritance_->handover.listeners) inheritance_->descriptors.close(listener.descriptor);
-  leftovers_ = std::move(inheritance_);
-  disposal_timer_.start(Duration{250});  // closing the old epoll set takes a core, which the waiting streams need first
-}
-
-void Server::dispose_of_leftovers() {
-  disposal_.start(
-      [rest = std::move(leftovers_)]() mutable {
-        rest.reset();
-        return true;
-      },
-      [](bool /*done*/) {});
-}
-
-void Server::restore_streams(route::Relay& relay) {
-  const auto& handover = inheritance_->handover;
-  net::RestoredSockets sockets;
+void Server::restore_streams(relay::Relay& relay) {
+  auto& [mapping, handover, descriptors] = *inheritance_;
+  upgrade::RestoredSockets sockets;
   sockets.reserve(2 * handover.relay.streams.size());
-  std::size_t carried = 0;
-  const auto unwatched = loop_.poller().watch_many(
-      [&] {
-        for (const auto& saved : handover.sockets)
-          sockets.add(saved.id, net::restore_socket(loop_, saved, inheritance_->descriptors));
-        for (const auto& [id, descriptor] : handover.udp_sockets) {
-          if (auto channel = net::DatagramChannel::inherit(loop_, inheritance_->descriptors.take(descriptor)))
-            sockets.add_channel(id, std::move(*channel));
-        }
-      },
-      [&] {
-        tunnels_.restore(handover.tunnels, sockets);
-        carried = relay.restore_streams(handover.relay, sockets);
-      });
-  carried -= std::min(carried, unwatched);
+  for (const auto& each : handover.sockets)
+    sockets.add(each.id, upgrade::restore_tcp(loop_, each, descriptors.take(each.descriptor)));
+  for (const auto& [id, descriptor] : handover.udp_sockets) {
+    if (auto channel = net::DatagramChannel::inherit(loop_, descriptors.take(descriptor)))
+      sockets.add_channel(id, std::move(*channel));
+  }
+  tunnels_.restore(handover.tunnels, sockets);
+  const auto carried = upgrade::restore_streams(relay, handover.relay, sockets);
   const auto flows =
       std::ranges::count(handover.relay.flows.open, false, [](const auto& flow) { return flow.info.one_way; });
-  carried += relay.flows().listed().size();
   const auto lost = handover.relay.streams.size() + static_cast<std::size_t>(flows) - carried;
   admin::Done done;
   done.text = fmt::format("upgraded from {} to {}: {} {} carried, and {} could not be", handover.version,

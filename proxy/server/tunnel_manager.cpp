@@ -54,10 +54,11 @@ Result<std::unique_ptr<TunnelManager>> TunnelManager::prepare(event::Loop& loop,
   return self;
 }
 
-Result<Successor::Keys> TunnelManager::check(const config::Config& config, const std::filesystem::path& directory,
-                                             const std::vector<tunnel::GatewayBinding>& bindings) {
+Result<upgrade::Successor::Keys> TunnelManager::check(const config::Config& config,
+                                                      const std::filesystem::path& directory,
+                                                      const std::vector<tunnel::GatewayBinding>& bindings) {
   bool writes = std::ranges::any_of(bindings, &tunnel::GatewayBinding::changed);
-  Successor::Keys keys;
+  upgrade::Successor::Keys keys;
   for (const auto& binding : bindings) {
     auto& own = keys[binding.enrolment.file_name()] = binding.enrolment.previous_keys;
     own.push_back(binding.enrolment.private_key);
@@ -85,7 +86,7 @@ Result<Successor::Keys> TunnelManager::check(const config::Config& config, const
   return keys;
 }
 
-Result<void> TunnelManager::check_keys_stay(const Successor::Keys& next) const {
+Result<void> TunnelManager::check_keys_stay(const upgrade::Successor::Keys& next) const {
   std::map<std::string, tls::Digest> in_use;
   if (gateway_) in_use[path_text(tunnel::registry_path({}))] = gateway_->key();
   for (const auto& agent : agents_) in_use[agent.state_file()] = agent.key();
@@ -104,7 +105,7 @@ std::size_t TunnelManager::descriptors(std::size_t free) const {
   return (gateway_ ? pending_links_for(free) : 0) + std::min(free / 4, kForLinks) + (2 * pipes_for(free, *config_));
 }
 
-Result<void> TunnelManager::listen(net::ListenerRegistry& listeners, std::size_t free_descriptors) {
+Result<void> TunnelManager::listen(route::ListenerRegistry& listeners, std::size_t free_descriptors) {
   pipes_.set_max(pipes_for(free_descriptors, *config_));
   if (!gateway_) return {};
   const auto bound = gateway_->listen(listeners, pending_links_for(free_descriptors));
@@ -115,7 +116,7 @@ Result<void> TunnelManager::listen(net::ListenerRegistry& listeners, std::size_t
   return {};
 }
 
-void TunnelManager::start(route::Relay& relay, const std::string& version,
+void TunnelManager::start(relay::Relay& relay, const std::string& version,
                           const std::function<void(const Problem&)>& on_fatal) {
   for (const auto& entry : bindings_) {
     agents_.emplace_back(
@@ -154,31 +155,9 @@ std::size_t TunnelManager::streams() const {
   return count;
 }
 
-std::size_t TunnelManager::memory_held() const {
-  auto total = gateway_ ? gateway_->memory_held() : 0;
-  for (const auto& agent : agents_) total += agent.memory_held();
-  return total;
-}
-
-tunnel::SavedTunnels TunnelManager::save() {
-  tunnel::SavedTunnels all;
-  if (gateway_) all.remote_agents = gateway_->save();
-  for (auto& agent : agents_) {
-    if (auto saved = agent.save()) all.agents.push_back(std::move(*saved));
-  }
-  return all;
-}
-
 void TunnelManager::announce_upgrade() {
   if (gateway_) gateway_->announce_upgrade();
   for (auto& agent : agents_) agent.announce_upgrade();
-}
-
-void TunnelManager::restore(const tunnel::SavedTunnels& saved, net::RestoredSockets& sockets) {
-  if (gateway_) gateway_->restore(saved.remote_agents, sockets);
-  for (auto& agent : agents_) {
-    for (const auto& each : saved.agents) agent.restore(each, sockets);
-  }
 }
 
 void TunnelManager::close() {

@@ -1,1 +1,1 @@
-towline_layer(stream PUBLIC towline_route towline_pump)
+towline_layer(stream PUBLIC towline_route towline_workers)

@@ -4,7 +4,7 @@
 
 #include "proxy/net/remote_connect.hpp"
 
-namespace towline::route {
+namespace towline::stream {
 namespace {
 
 using namespace std::chrono_literals;
@@ -18,92 +18,63 @@ constexpr std::size_t kReadSize = tls::HelloInspector::kMaxHello;
 
 }  // namespace
 
-Connecting::Connecting(pump::LoopResources& resources, net::Socket& client, tls::HelloInspector& hello, RoutePort& port,
+Connecting::Connecting(pump::Resources& resources, std::unique_ptr<net::Socket> client, tls::HelloInspector& hello,
+                       route::RoutePort& port, const route::Admission::Permit& permit,
                        const target::ClientInfo& client_info, Callbacks& owner)
     : resources_(resources),
-      client_(client),
+      client_(std::move(client)),
       hello_(hello),
       port_(port),
+      permit_(permit),
       owner_(owner),
       dialer_(resources.loop, port.balancer(), {.limit = port.route().hold, .for_closed_port = port.holds_for_closed()},
               client_info, *this),
       grace_(resources.loop, [this] { pass_on_hang_up(); }),
-      idle_(resources.loop, [this] { owner_.on_connect_failed(Failure::idle); }),
-      idle_timeout_(port.route().idle_timeout) {}
+      idle_(resources.loop, [this] { abort("idle timeout"); }) {
+  client_->set_callbacks(*this);
+}
 
 void Connecting::start(std::string_view received) {
-  hello_.scan(received);
   received_.assign(received.begin(), received.end());
-  set_held(true);
-  client_.set_callbacks(*this);
+  enter(Phase::dialling);
   read_client();
   dialer_.start();
 }
 
-SavedConnecting Connecting::save(std::vector<net::SavedSocket>& sockets) const {
-  return {.dialer = dialer_.save(sockets),
-          .received = {received_.begin(), received_.end()},
-          .sent = sent_,
-          .held = held_,
-          .pending = pending_,
-          .sent_past_hello = sent_past_hello_,
-          .client_ended = client_ended_,
-          .target_ended = target_ended_,
-          .hang_up_passed_on = hang_up_passed_on_,
-          .timed = !began_};
+void Connecting::enter(Phase phase) {
+  assert((phase == Phase::inactive || phase == Phase::dialling) == (target_ == nullptr));
+  if (is_held(std::exchange(phase_, phase)) != held()) permit_.connection->set_held(port_, held());
 }
 
-void Connecting::restore(const SavedConnecting& saved, std::unique_ptr<net::Socket> target,
-                         const target::Candidate& chosen, net::RestoredSockets& sockets) {
-  received_.assign(saved.received.begin(), saved.received.end());
-  sent_ = std::min<std::size_t>(saved.sent, received_.size());
-  pending_ = saved.pending;
-  sent_past_hello_ = saved.sent_past_hello;
-  client_ended_ = saved.client_ended;
-  target_ended_ = saved.target_ended;
-  hang_up_passed_on_ = saved.hang_up_passed_on;
-  began_ = std::chrono::steady_clock::now() - (resources_.loop.now() - saved.dialer.started);
-  if (saved.timed) began_.reset();
-  set_held(saved.held);
-  client_.set_callbacks(*this);
-  if (chosen.target != nullptr) target_ = std::move(target);
-  if (!target_) {
-    dialer_.restore(saved.dialer, {}, sockets);
-    return;
-  }
-  dialer_.restore(saved.dialer, chosen, sockets);
+void Connecting::stop_holding() {
+  hold_cut_short_ = true;
+  dialer_.stop_holding();
+}
+
+void Connecting::abort(std::string_view why) {
+  drop_target(Phase::inactive);
+  client_->clear_callbacks();
+  owner_.on_unserved(std::move(client_), why);
+}
+
+void Connecting::set_target(std::unique_ptr<net::Socket> socket) {
+  target_ = std::move(socket);
   target_->set_callbacks(*this);
-  record_activity();
-  on_ready();
+  // An agent keeps its connection to the target while it delivers the last bytes, and that counts against the client.
+  if (auto* remote = target_->remote_connect()) remote->keep_until_closed(permit_.share);
 }
 
-void Connecting::cancel() {
-  drop_target();
-  set_held(false);
-}
-
-void Connecting::set_held(bool held) {
-  if (std::exchange(held_, held) == held) return;
-  if (held) {
-    ++port_.counters().held;
-  } else {
-    --port_.counters().held;
-    owner_.on_hold_over();
-  }
-}
-
-void Connecting::drop_target() {
-  if (target_) set_held(true);
+void Connecting::drop_target(Phase next) {
   dialer_.cancel();
   grace_.stop();
   idle_.stop();
   target_.reset();
+  enter(next);
 }
 
 bool Connecting::try_another_target() {
   const bool replayable = hello_.state() == Hello::complete || hello_.state() == Hello::silent;
-  if (!replayable || hang_up_passed_on_ || sent_past_hello_ ||
-      std::ranges::none_of(port_.balancer().targets(), &target::Target::has_available))
+  if (!replayable || !may_replay() || std::ranges::none_of(port_.balancer().targets(), &target::Target::has_available))
     return false;
   drop_target();
   dialer_.start_over();
@@ -111,27 +82,26 @@ bool Connecting::try_another_target() {
 }
 
 void Connecting::record_reached() {
-  set_held(false);
   if (began_) port_.counters().dial_times.add(std::chrono::steady_clock::now() - *began_);
   began_.reset();
 }
 
 // Restarts the idle timer, but only once there is a target. Until then `hold` is the limit.
 void Connecting::record_activity() {
-  if (target_ && idle_timeout_ > 0ms) idle_.start(idle_timeout_);
+  if (target_ && port_.route().idle_timeout > 0ms) idle_.start(port_.route().idle_timeout);
 }
 
 void Connecting::on_dialled(std::unique_ptr<net::Socket> socket) {
-  target_ = std::move(socket);
-  owner_.on_target(*target_);
-  target_->set_callbacks(*this);
-  target_ended_ = false;
+  assert(phase_ == Phase::dialling);
+  set_target(std::move(socket));
   sent_ = 0;
   sent_past_hello_ = false;
-  pending_ =
-      net::connect_state(*target_) == ConnectState::pending || net::connect_state(*target_) == ConnectState::refused;
-  if (!pending_) {
-    if (auto* remote = client_.remote_connect()) remote->report_connected();
+  if (const auto state = net::connect_state(*target_);
+      state == ConnectState::pending || state == ConnectState::refused) {
+    enter(Phase::awaiting_remote);
+  } else {
+    enter(Phase::awaiting_reply);
+    if (auto* remote = client_->remote_connect()) remote->report_connected();
     record_reached();
   }
   record_activity();
@@ -139,7 +109,8 @@ void Connecting::on_dialled(std::unique_ptr<net::Socket> socket) {
 }
 
 void Connecting::on_dial_failed() {
-  owner_.on_connect_failed(client_.error() ? Failure::client_left : Failure::no_target);
+  if (!client_->error() && !hold_cut_short_) port_.record_unserved(dialer_.client_info().peer);
+  abort(client_->error() ? "client left while held" : "no target answered");
 }
 
 // Handles a target socket whose remote connect was pending. Returns false once it can be treated like any other socket.
@@ -154,35 +125,37 @@ bool Connecting::await_remote_connect() {
     dialer_.reached();
     record_reached();
   }
-  pending_ = net::connect_state(*target_) == ConnectState::pending && !target_->error() && !client_.error();
-  if (!pending_) return false;
+  if (net::connect_state(*target_) != ConnectState::pending || target_->error() || client_->error()) {
+    enter(Phase::awaiting_reply);
+    return false;
+  }
   // Sends the client's bytes before the agent has answered, which saves a round trip.
   read_client();
   sent_past_hello_ = !hello_.undecided() && hello_.state() != Hello::complete;
   send_received();
-  if (client_.error()) finish();
+  if (client_->error()) finish();
   return true;
 }
 
 void Connecting::on_ready() {
-  if (target_ && pending_ && await_remote_connect()) return;
+  if (phase_ == Phase::awaiting_remote && await_remote_connect()) return;
   // Reads the target first: if it has already hung up, nothing more must be sent to it.
-  if (target_ && !target_ended_) {
+  if (phase_ == Phase::awaiting_reply) {
     const auto result = target_->read(resources_.buffer);
     if (result.status == net::IoResult::moved) {
       dialer_.confirm();
       finish(std::span(resources_.buffer).first(result.bytes));
       return;
     }
-    target_ended_ = result.status != net::IoResult::blocked;
+    if (result.status != net::IoResult::blocked) enter(Phase::hung_up);
   }
   read_client();
-  if (!target_) {
+  if (phase_ == Phase::dialling) {
     // The client has failed, so stop retrying. A dial under way may still deliver what it sent before its reset.
-    if (client_.error()) dialer_.stop_holding();
-  } else if (target_ended_ && !client_.error()) {
+    if (client_->error()) dialer_.stop_holding();
+  } else if (phase_ != Phase::awaiting_reply && !client_->error()) {
     after_hang_up();
-  } else if (!client_.error() && (hello_.state() == Hello::complete || (hello_.undecided() && !client_ended_))) {
+  } else if (!client_->error() && (hello_.state() == Hello::complete || (hello_.undecided() && !client_ended_))) {
     send_received();
   } else {
     if (hello_.state() == Hello::not_tls) dialer_.confirm();  // without a TLS hello, connecting is proof enough
@@ -192,7 +165,7 @@ void Connecting::on_ready() {
 
 void Connecting::read_client() {
   while (!client_ended_ && (hello_.undecided() || hello_.state() == Hello::complete)) {
-    const auto result = client_.read(std::span(resources_.buffer).first(kReadSize));
+    const auto result = client_->read(std::span(resources_.buffer).first(kReadSize));
     if (result.status == net::IoResult::blocked) break;
     const auto bytes = std::span(resources_.buffer).first(result.bytes);
     client_ended_ = bytes.empty();
@@ -201,7 +174,7 @@ void Connecting::read_client() {
     record_activity();
     grace_.stop();
   }
-  if (hello_.state() == Hello::not_tls) client_.reset_on_close(true);
+  if (hello_.state() == Hello::not_tls) client_->reset_on_close(true);
 }
 
 void Connecting::send_received() {
@@ -212,46 +185,45 @@ void Connecting::send_received() {
     if (result.status == net::IoResult::failed) break;
     sent_ += result.bytes;
   }
-  if (client_ended_ && !client_.error()) target_->shutdown_write();
+  if (client_ended_ && !client_->error()) target_->shutdown_write();
   if (sound && target_->error()) target_->yield();  // to read what the target sent before it failed
 }
 
 void Connecting::after_hang_up() {
   const bool has_hello = hello_.state() == Hello::complete || hello_.state() == Hello::followed;
   const bool refused = net::connect_state(*target_) == ConnectState::refused;
-  if ((has_hello || refused) && !hang_up_passed_on_ && !sent_past_hello_) {
+  if ((has_hello || refused) && may_replay()) {
     const std::string reason(refused ? target_->failure_reason() : "it accepts, and closes without a byte");
     drop_target();
     dialer_.redial(reason);
   } else if (!hello_.undecided() || client_ended_) {
     finish();
-  } else if (hang_up_passed_on_) {
+  } else if (phase_ == Phase::hang_up_passed_on) {
     pass_on_hang_up();
   } else if (!grace_.running()) {
     grace_.start(hello_.state() == Hello::silent ? kGraceForFirstByte : kGraceForRestOfHello);
   }
 }
 
-// Passes the target's hang-up to the client. A FIN may be only a half-close, so it is forwarded without starting the
-// pump: whether this client may be reset depends on what it sends next.
+// Passes the target's hang-up to the client. A FIN may be only a half-close, so it is forwarded without starting to
+// relay: whether this client may be reset depends on what it sends next.
 void Connecting::pass_on_hang_up() {
-  hang_up_passed_on_ = true;
+  enter(Phase::hang_up_passed_on);
   if (target_->error()) {
     finish();
   } else {
-    client_.shutdown_write();
+    client_->shutdown_write();
   }
 }
 
 void Connecting::finish(std::span<const char> from_target) {
-  set_held(false);
-  grace_.stop();
-  idle_.stop();
-  owner_.on_connected({.target = std::move(target_),
+  pump::Transfer::Sockets sockets{.client = std::move(client_), .target = std::move(target_)};
+  drop_target(Phase::inactive);
+  owner_.on_connected({.sockets = std::move(sockets),
                        .chosen = dialer_.chosen(),
                        .already_sent = sent_,
                        .from_client = std::span(received_).subspan(sent_),
                        .from_target = from_target});
 }
 
-}  // namespace towline::route
+}  // namespace towline::stream

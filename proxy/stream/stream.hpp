@@ -2,90 +2,89 @@
 
 #include <cstdint>
 #include <memory>
+#include <variant>
 
-#include "proxy/net/tcp/listener.hpp"
-#include "proxy/pump/transfer.hpp"
-#include "proxy/route/client_counts.hpp"
 #include "proxy/stream/connecting.hpp"
-#include "proxy/stream/lingering_close.hpp"
-#include "proxy/route/route_port.hpp"
+#include "proxy/stream/inspecting.hpp"
+#include "proxy/stream/lingering.hpp"
+#include "proxy/stream/relaying.hpp"
 
-namespace towline::route {
+namespace towline::stream {
 
-// One admitted client, from accept to close: first a Connecting, then a Transfer. It owns both sockets, and decides how
-// each is closed.
-class Stream final : Connecting::Callbacks, pump::Transfer::Callbacks {
+class Streams;
+
+// One TCP client, from accept to close. It goes through its stages in their order, and may skip any. Each stage owns
+// the sockets while it lasts.
+class Stream final : Inspecting::Callbacks, Connecting::Callbacks, Relaying::Callbacks {
  public:
-  class Callbacks {
-   public:
-    // Called after the stream has closed. The Stream must not be destroyed during this call.
-    virtual void on_stream_closed(Stream& stream, const Traffic& traffic) = 0;
-    virtual void on_hold_over() = 0;
-    virtual pump::LoopResources& resources() = 0;
-    virtual LingeringClose& lingering() = 0;
-
-   protected:
-    ~Callbacks() = default;
-  };
-
+  // What `towline streams` shows.
   enum class State : std::uint8_t { held, connecting, open, stalled, half_closed, resetting };
 
-  Stream(Callbacks& owner, StreamId id, std::shared_ptr<RoutePort> port, net::Listener::Client client, Permit permit);
+  // `permit` is empty for a client that is turned away.
+  Stream(Streams& owner, const Endpoint& peer, route::Admission::Permit permit);
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
 
+  // One of these three starts it. It may then have closed already, but lives until the running callback returns.
   // `received` has been read from the client already.
-  void start(const target::ClientInfo& client_info, std::string_view received);
-  // Stops waiting for a target that has not answered yet. Called when the relay is stopping, or holds too many.
-  void stop_holding();
-  void abort(std::string_view why) { close(why); }
-  // Drops a silent target and dials again. Returns false if that would lose bytes, or if no target is available.
-  bool try_another_target() { return connecting_ && connecting_->try_another_target(); }
+  void inspect(std::unique_ptr<net::Socket> client, route::RoutePorts ports, const Endpoint& dialled,
+               std::string_view received = {});
+  void connect(std::unique_ptr<net::Socket> client, std::shared_ptr<route::RoutePort> port,
+               target::ClientInfo client_info, std::string_view received = {});
+  void linger(std::unique_ptr<net::Socket> client);
 
-  // Call before save(). Returns how many bytes the stream holds, or nullopt when out of memory.
-  std::optional<std::size_t> prepare_to_save();
-  // Both return whether both of the stream's sockets outlast the upgrade. restore() is called instead of start().
-  bool save(SavedStream& saved, std::vector<net::SavedSocket>& sockets) const;
-  bool restore(const SavedStream& saved, net::RestoredSockets& sockets);
+  // Null unless it is in that stage.
+  template <class Stage>
+  [[nodiscard]] Stage* in() const {
+    const auto* found = std::get_if<std::unique_ptr<Stage>>(&stage_);
+    return found == nullptr ? nullptr : found->get();
+  }
 
-  [[nodiscard]] StreamId id() const { return id_; }
+  // The rest is for a stream that is connecting or relaying.
+
+  // Closes it at once, unless a worker has its transfer.
+  void abort(const char* why);
+  [[nodiscard]] route::StreamId id() const { return id_; }
   [[nodiscard]] State state() const;
   [[nodiscard]] Duration accepted_at() const { return accepted_at_; }
-  [[nodiscard]] Duration last_progress() const { return pump_ ? pump_->last_progress() : accepted_at_; }
-  [[nodiscard]] const RoutePort& port() const { return *port_; }
+  [[nodiscard]] Duration last_progress() const;
+  [[nodiscard]] const route::RoutePort& port() const { return *port_; }
   [[nodiscard]] const Endpoint& peer() const { return peer_; }
   // The same as peer(), except on an agent, whose peer is the gateway.
   [[nodiscard]] const Endpoint& client_address() const { return client_address_; }
   // Null while the stream has no target.
-  [[nodiscard]] const target::Candidate* chosen() const { return connecting_ ? connecting_->chosen() : &chosen_; }
-  [[nodiscard]] bool uses(const target::Candidate& candidate) const {
-    return chosen() != nullptr && *chosen() == candidate;
-  }
-  [[nodiscard]] Traffic traffic() const;
+  [[nodiscard]] const target::Candidate* chosen() const;
+  [[nodiscard]] route::Traffic traffic() const;
 
  private:
-  void on_connected(Connecting::Connected connected) override;
-  void on_connect_failed(Connecting::Failure failure) override;
-  void on_target(net::Socket& target) override;
-  void on_hold_over() override { owner_.on_hold_over(); }
-  void on_transfer_done(pump::CloseReason outcome) override;
-  void make_connecting(const target::ClientInfo& client_info);
-  void make_pump();
-  void close(std::string_view how, bool clean = false);
+  friend class Streams;
+  template <class>
+  friend struct upgrade::Conversion;
 
-  Callbacks& owner_;
-  StreamId id_;
-  std::shared_ptr<RoutePort> port_;
-  Permit permit_;
+  using Stage = std::variant<std::monostate, std::unique_ptr<Inspecting>, std::unique_ptr<Connecting>,
+                             std::unique_ptr<Relaying>, std::unique_ptr<Lingering>>;
+
+  void on_inspected(Inspecting::Inspected inspected) override;
+  void on_connected(Connecting::Connected connected) override;
+  void on_unserved(std::unique_ptr<net::Socket> client, std::string_view how) override;
+  void on_relayed(pump::Transfer::Sockets sockets, std::string_view how, bool clean) override;
+  template <class Next>
+  Next& enter(std::unique_ptr<Next> next);
+  Connecting& enter_connecting(std::unique_ptr<net::Socket> client, const target::ClientInfo& client_info);
+  Relaying& enter_relaying(pump::Transfer::Sockets sockets);
+  void close(std::unique_ptr<net::Socket> client, std::string_view how, bool clean);
+
+  Streams& owner_;
+  route::StreamId id_ = 0;
+  route::Admission::Permit permit_;
+  std::shared_ptr<route::RoutePort> port_;
   Endpoint peer_;
   Endpoint client_address_;
   target::Candidate chosen_;
-  Duration accepted_at_;
+  Duration accepted_at_{0};
   std::size_t sent_while_connecting_ = 0;
   tls::HelloInspector hello_;
-  bool stopping_ = false;
-  std::unique_ptr<net::Socket> client_;
-  std::unique_ptr<net::Socket> target_;
-  std::unique_ptr<Connecting> connecting_;
-  std::unique_ptr<pump::Transfer> pump_;
+  Stage stage_;
 };
 
-}  // namespace towline::route
+}  // namespace towline::stream

@@ -21,8 +21,6 @@ struct ClientInfo {
 
 // The UDP flow for which a channel to a target is opened.
 struct FlowInfo {
-  static auto fields(auto& r) { return std::tie(r.id, r.client, r.timeout, r.one_way); }
-
   std::uint64_t id = 0;
   ClientInfo client;
   Duration timeout{0};

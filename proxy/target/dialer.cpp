@@ -76,38 +76,9 @@ void Dialer::cancel() {
   leave_queue();
 }
 
-SavedDialer Dialer::save(std::vector<net::SavedSocket>& sockets) const {
-  SavedDialer saved{.client_info = client_info_,
-                    .started = started_,
-                    .deadline = deadline_,
-                    .first_round = first_round_,
-                    .attempts = {}};
-  for (const auto& [socket, candidate, expires, first_round] : attempts_) {
-    if (socket->save(sockets)) {
-      saved.attempts.push_back(
-          {.socket = socket->id(), .candidate = candidate.save(), .expires = expires, .first_round = first_round});
-    } else {
-      saved.first_round = saved.first_round || first_round;
-    }
-  }
-  return saved;
-}
-
-void Dialer::restore(const SavedDialer& saved, const Candidate& chosen, net::RestoredSockets& sockets) {
-  started_ = round_began_ = saved.started;
-  deadline_ = saved.deadline;
-  first_round_ = saved.first_round;
-  chosen_ = chosen;
-  if (chosen.target != nullptr) return;
-  for (const auto& old : saved.attempts) {
-    Attempt attempt{.socket = sockets.take(old.socket),
-                    .candidate = balancer_.find(old.candidate),
-                    .expires = std::max(old.expires, loop_.now()),
-                    .first_round = old.first_round};
-    if (!attempt.socket || attempt.candidate.target == nullptr) continue;
-    attempt.socket->set_callbacks(*this);
-    attempts_.push_back(std::move(attempt));
-  }
+// Goes on with attempts that were started elsewhere.
+void Dialer::resume() {
+  for (const auto& each : attempts_) each.socket->set_callbacks(*this);
   next_launch_ = loop_.now() + (attempts_.empty() ? 0ms : kHeadStart);
   wait();
 }

@@ -5,29 +5,9 @@
 #include <vector>
 
 #include "proxy/event/timer.hpp"
-#include "proxy/net/saved_sockets.hpp"
 #include "proxy/target/load_balancer.hpp"
 
 namespace towline::target {
-
-struct SavedAttempt {
-  static auto fields(auto& r) { return std::tie(r.socket, r.candidate, r.expires, r.first_round); }
-
-  net::SocketId socket = 0;
-  SavedCandidate candidate;
-  Duration expires{0};
-  bool first_round = false;
-};
-
-struct SavedDialer {
-  static auto fields(auto& r) { return std::tie(r.client_info, r.started, r.deadline, r.first_round, r.attempts); }
-
-  ClientInfo client_info;
-  Duration started{0};
-  Duration deadline{0};
-  bool first_round = true;
-  std::vector<SavedAttempt> attempts;
-};
 
 // Connects one client to a target. A round tries every destination of the load balancer, and rounds repeat until `hold`
 // is over. A silent address does not block the next one. The first round always finishes, even after `hold`.
@@ -68,14 +48,14 @@ class Dialer final : net::SocketCallbacks, RetryQueue::Waiter {
   void stop_holding();
   void cancel();
 
-  SavedDialer save(std::vector<net::SavedSocket>& sockets) const;
-  // Instead of start(). It goes on dialling, unless there is a `chosen` target already.
-  void restore(const SavedDialer& saved, const Candidate& chosen, net::RestoredSockets& sockets);
-
+  [[nodiscard]] const ClientInfo& client_info() const { return client_info_; }
   // Valid after on_dialled().
   [[nodiscard]] const Candidate& chosen() const { return chosen_; }
 
  private:
+  template <class>
+  friend struct upgrade::Conversion;
+
   struct Attempt {
     std::unique_ptr<net::Socket> socket;
     Candidate candidate;
@@ -85,6 +65,7 @@ class Dialer final : net::SocketCallbacks, RetryQueue::Waiter {
 
   void on_ready() override;
   void on_turn() override;
+  void resume();
   void leave_queue();
   void on_timer();
   void launch();

@@ -1,19 +1,20 @@
 #pragma once
 
+#include <algorithm>
+#include <string>
 #include <string_view>
 
 #include "config/ports.hpp"
 
 namespace towline::target {
 
-// The parts of a target's label, which is HOST:PORTS, [ADDRESS]:PORTS or "NAME port PORTS". It views that text.
+// A target's label, which is HOST:PORTS, [ADDRESS]:PORTS or "NAME port PORTS", with its parts.
 struct Label {
-  explicit Label(std::string_view text) {
+  explicit Label(std::string whole) : text(std::move(whole)) {
     static constexpr std::string_view kWord = " port ";
     const auto word = text.rfind(kWord);
-    name = text.substr(0, word != std::string_view::npos ? word : text.rfind(':'));
-    const auto rest =
-        text.substr(std::min(text.size(), name.size() + (word != std::string_view::npos ? kWord.size() : 1)));
+    name = text.substr(0, word != std::string::npos ? word : text.rfind(':'));
+    const auto rest = text.substr(std::min(text.size(), name.size() + (word != std::string::npos ? kWord.size() : 1)));
     ports = config::parse_port_map(rest).value_or(config::PortMap());
   }
 
@@ -22,7 +23,8 @@ struct Label {
     return name == other.name && ports.protocol == other.ports.protocol && ports.overlaps(other.ports);
   }
 
-  std::string_view name;
+  std::string text;
+  std::string name;
   config::PortMap ports;
 };
 

@@ -32,12 +32,11 @@ Candidate LoadBalancer::choose_for_flow(bool steady) {
   return {.target = target, .destination = target->preferred()};
 }
 
-Candidate LoadBalancer::find(const SavedCandidate& saved) const {
+Target* LoadBalancer::find(const std::string& label, std::uint16_t port) const {
   const auto found = std::ranges::find_if(targets_, [&](const Target* each) {
-    return each->port() == saved.port &&
-           (each->label() == saved.label || Label(each->label()).overlaps(Label(saved.label)));
+    return each->port() == port && (each->label() == label || Label(each->label()).overlaps(Label(label)));
   });
-  return {.target = found == targets_.end() ? nullptr : *found, .destination = saved.destination()};
+  return found == targets_.end() ? nullptr : *found;
 }
 
 bool LoadBalancer::awaiting_names() const {

@@ -20,8 +20,8 @@ class LoadBalancer {
   // The destination for a new UDP flow. Its target is null if there is none. With `steady`, the choice among a target's
   // agents does not rotate.
   Candidate choose_for_flow(bool steady);
-  // The candidate that `saved` stands for. Its target is null if this port does not have it.
-  [[nodiscard]] Candidate find(const SavedCandidate& saved) const;
+  // The target that stands for one of an earlier table. Null if this port has none.
+  [[nodiscard]] Target* find(const std::string& label, std::uint16_t port) const;
   // Whether a look-up is under way that may yield the first address of a target.
   [[nodiscard]] bool awaiting_names() const;
   // Whether a target that takes new streams has been found, so that a dial tells whether this port is open there.

@@ -7,8 +7,8 @@
 #include <variant>
 #include <vector>
 
-#include "proxy/net/udp/datagram_channel.hpp"
 #include "proxy/net/socket.hpp"
+#include "proxy/net/udp/datagram_channel.hpp"
 #include "proxy/target/client_info.hpp"
 
 namespace towline::target {

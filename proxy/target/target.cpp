@@ -17,20 +17,6 @@ std::string Candidate::text() const {
   return target->provider().describe(destination, target->port());
 }
 
-void SavedCandidate::set_destination(const Destination& destination) {
-  if (const auto* ip = std::get_if<IpAddress>(&destination)) address = *ip;
-  if (const auto* name = std::get_if<std::string>(&destination)) agent = *name;
-}
-
-SavedCandidate Candidate::save() const {
-  SavedCandidate saved;
-  if (target == nullptr) return saved;
-  saved.label = target->label();
-  saved.port = target->port();
-  saved.set_destination(destination);
-  return saved;
-}
-
 Target::Target(event::Loop& loop, std::shared_ptr<Provider> provider, Options options)
     : loop_(loop),
       provider_(std::move(provider)),
@@ -201,30 +187,6 @@ std::vector<std::string> Target::partial_faults() const {
       faults.push_back(fmt::format("{} at {}: {}", label_, provider_->describe(destination, port_), failed.fault));
   }
   return faults;
-}
-
-SavedTarget Target::save() const {
-  SavedTarget saved{.label = label_,
-                    .state = static_cast<std::uint8_t>(state_),
-                    .in_use = in_use_,
-                    .last_error = last_error_,
-                    .failed_checks = {}};
-  for (const auto& [destination, failed] : failed_checks_) {
-    auto& entry =
-        saved.failed_checks.emplace_back(SavedFailedCheck{.at = {}, .count = failed.count, .fault = failed.fault});
-    entry.at.set_destination(destination);
-  }
-  return saved;
-}
-
-void Target::restore(const SavedTarget& saved, bool checked) {
-  state_ = std::min(static_cast<State>(saved.state), State::down);
-  in_use_ = saved.in_use;
-  reason_ = last_error_ = saved.last_error;
-  failed_checks_.clear();
-  if (!checked) return;
-  for (const auto& [at, count, fault] : saved.failed_checks)
-    failed_checks_[at.destination()] = {.count = count, .fault = fault};
 }
 
 void Target::report_down(std::string_view reason) {

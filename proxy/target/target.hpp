@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "proxy/base/conversion.hpp"
 #include "proxy/event/throttle.hpp"
 #include "proxy/target/provider.hpp"
 
@@ -14,41 +15,10 @@ namespace towline::target {
 
 class Target;
 
-// A Candidate in a handover. The label is empty if there is none.
-struct SavedCandidate {
-  static auto fields(auto& r) { return std::tie(r.label, r.port, r.address, r.agent); }
-  [[nodiscard]] Destination destination() const { return address ? Destination(*address) : Destination(agent); }
-  void set_destination(const Destination& destination);
-
-  std::string label;
-  std::uint16_t port = 0;
-  std::optional<IpAddress> address;
-  std::string agent;
-};
-
-struct SavedFailedCheck {
-  static auto fields(auto& r) { return std::tie(r.at, r.count, r.fault); }
-
-  SavedCandidate at;
-  std::uint32_t count = 0;
-  std::string fault;
-};
-
-struct SavedTarget {
-  static auto fields(auto& r) { return std::tie(r.label, r.state, r.in_use, r.last_error, r.failed_checks); }
-
-  std::string label;
-  std::uint8_t state = 0;  // a Target::State
-  bool in_use = false;
-  std::string last_error;
-  std::vector<SavedFailedCheck> failed_checks;
-};
-
 // One destination of one target.
 struct Candidate {
   bool operator==(const Candidate&) const = default;
   [[nodiscard]] std::string text() const;
-  [[nodiscard]] SavedCandidate save() const;
 
   Target* target = nullptr;
   Destination destination;
@@ -116,11 +86,10 @@ class Target {
   // dials show. Returns its number of consecutive failures.
   unsigned record_checked(const Destination& destination, std::string_view fault, bool replied);
 
-  [[nodiscard]] SavedTarget save() const;
-  // Failed checks are restored only if the target is still `checked`, since only a check can clear them.
-  void restore(const SavedTarget& saved, bool checked);
-
  private:
+  template <class>
+  friend struct upgrade::Conversion;
+
   struct Failure {
     Duration since{0};
     Duration ejected_until{0};

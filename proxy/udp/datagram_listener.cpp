@@ -2,7 +2,7 @@
 
 #include "proxy/udp/vxlan.hpp"
 
-namespace towline::route {
+namespace towline::udp {
 namespace {
 
 // VXLAN has a new source port for each inner flow. Those are spread over this many sockets, so that the target can
@@ -30,7 +30,8 @@ DatagramListener::~DatagramListener() {
   while (!channels_.empty()) channels_.begin()->second->report_closed("");
 }
 
-Result<bool> DatagramListener::open(net::ListenerRegistry& registry, const net::ListenerRegistry::Request& request) {
+Result<bool> DatagramListener::open(route::ListenerRegistry& registry,
+                                    const route::ListenerRegistry::Request& request) {
   auto socket = registry.open_udp(request, *this);
   if (!socket) return std::unexpected(socket.error());
   socket_ = std::move(*socket);
@@ -92,4 +93,4 @@ void DatagramListener::deliver(const net::DatagramPeer& peer, net::Datagrams dat
   }
 }
 
-}  // namespace towline::route
+}  // namespace towline::udp

@@ -4,7 +4,7 @@
 
 #include "proxy/base/memory.hpp"
 
-namespace towline::route {
+namespace towline::udp {
 namespace {
 
 constexpr Duration kSweepInterval = std::chrono::seconds(1);
@@ -47,7 +47,7 @@ void Flow::on_closed(bool by_client, std::string_view fault) {
                fault.empty());
 }
 
-Flows::Flows(event::Loop& loop, target::LocalAddresses& local_addresses, StreamId& last_id)
+Flows::Flows(event::Loop& loop, target::LocalAddresses& local_addresses, route::StreamId& last_id)
     : loop_(loop),
       local_addresses_(local_addresses),
       last_id_(last_id),
@@ -77,23 +77,23 @@ void Flows::make_room_for(const IpAddress& peer) {
       log::Level::warning,
       fmt::format("{} has {} UDP flows, so its longest idle are ended; to give it more, raise max_per_client",
                   peer.text(), count));
-  const auto client = ClientCounts::client_of(peer);
+  const auto client = route::ClientCounts::client_of(peer);
   auto excess = count - per_client_ + 1;
   for (auto next = flows_.begin(); next != flows_.end() && excess > 0;) {
     auto& flow = *next++;
-    if (!flow.permit_ || flow.permit_->client() != client) continue;
+    if (!flow.share_ || flow.share_->client() != client) continue;
     close(flow, "its client has too many flows");
     --excess;
   }
 }
 
-void Flows::start(std::shared_ptr<RoutePort> port, std::unique_ptr<net::DatagramChannel> client,
+void Flows::start(std::shared_ptr<route::RoutePort> port, std::unique_ptr<net::DatagramChannel> client,
                   target::FlowInfo info) {
-  if (!port->route().agent) local_addresses_.record_reached_at(info.client.dialled.address);
+  if (!port->is_tunnel()) local_addresses_.record_reached_at(info.client.dialled.address);
   info.id = ++last_id_;
   const bool vxlan = port->map().protocol == config::Protocol::vxlan;
   // A gateway that takes the port for plain UDP may admit anyone to it.
-  const bool unvetted = vxlan && port->route().agent && !info.one_way && !info.client.peer.address.is_private();
+  const bool unvetted = vxlan && port->is_tunnel() && !info.one_way && !info.client.peer.address.is_private();
   info.one_way = info.one_way || vxlan;
   auto ends = unvetted ? std::unexpected("it takes public senders only if the gateway's port is /vxlan too")
                        : open_target(*port, info);
@@ -108,7 +108,7 @@ void Flows::start(std::shared_ptr<RoutePort> port, std::unique_ptr<net::Datagram
   add(info, std::move(*ends));
 }
 
-std::expected<Flow::Ends, std::string> Flows::open_target(RoutePort& port, const target::FlowInfo& info) {
+std::expected<Flow::Ends, std::string> Flows::open_target(route::RoutePort& port, const target::FlowInfo& info) {
   if (!memory::has_headroom()) return std::unexpected("out of memory");
   const auto chosen = port.balancer().choose_for_flow(info.one_way);
   const auto& [target, destination] = chosen;
@@ -133,7 +133,7 @@ Flow& Flows::add(const target::FlowInfo& info, Flow::Ends ends) {
   if (capped) make_room_for(peer);
   shrink_to(std::max<std::size_t>(limit_, 1) - 1);
   auto& flow = flows_.emplace_back(*this, info, std::move(ends));
-  if (capped) flow.permit_ = counts_.take(peer);
+  if (capped) flow.share_ = counts_.take(peer);
   flow.position_ = std::prev(flows_.end());
   if (!info.one_way) listed_.emplace(info.id, &flow);
   if (!timer_.running()) timer_.start(kSweepInterval);
@@ -192,49 +192,18 @@ std::size_t Flows::reconfigure(const FindPort& find_port) {
   for (auto next = flows_.begin(); next != flows_.end();) {
     auto& flow = *next++;
     auto port = find_port(flow);
-    const auto chosen = port ? port->balancer().find(flow.chosen().save()) : target::Candidate();
-    const bool admitted =
-        !port || port->route().agent || flow.info_.one_way || port->allows(flow.info_.client.peer.address);
+    const auto& old = *flow.chosen().target;
+    auto* const target = port ? port->balancer().find(old.label(), old.port()) : nullptr;
+    const bool admitted = !port || flow.info_.one_way || port->allows(flow.info_.client.peer.address);
     if (!admitted) ++excluded;
-    if (chosen.target == nullptr || !admitted) {
+    if (target == nullptr || !admitted) {
       close(flow, "its route has changed");
       continue;
     }
-    flow.ends_.chosen = chosen;
+    flow.ends_.chosen.target = target;
     flow.ends_.port = std::move(port);
   }
   return excluded;
 }
 
-SavedFlows Flows::save(const std::function<std::uint32_t(const RoutePort&)>& index_of,
-                       std::vector<net::SavedDatagramSocket>& sockets) const {
-  SavedFlows saved{.closed = closed_, .traffic = traffic_, .open = {}};
-  for (const auto& flow : flows_) {
-    saved.open.push_back({.info = flow.info_,
-                          .port = index_of(flow.port()),
-                          .client = flow.ends_.client->id(),
-                          .target = flow.ends_.target->id(),
-                          .chosen = flow.chosen().save(),
-                          .started_at = flow.started_at_,
-                          .active_at = flow.active_at_,
-                          .traffic = flow.traffic_});
-    flow.ends_.target->save(sockets);
-  }
-  return saved;
-}
-
-void Flows::restore_totals(const SavedFlows& saved) {
-  closed_ = saved.closed;
-  traffic_ = saved.traffic;
-}
-
-void Flows::restore(const SavedFlow& saved, Flow::Ends ends) {
-  if (!ends.client || !ends.target || ends.chosen.target == nullptr || listed_.contains(saved.info.id)) return;
-  auto& flow = add(saved.info, std::move(ends));
-  flow.started_at_ = saved.started_at;
-  flow.active_at_ = saved.active_at;
-  flow.traffic_ = saved.traffic;
-  flow.ever_answered_ = saved.traffic.to_client > 0;
-}
-
-}  // namespace towline::route
+}  // namespace towline::udp

@@ -1,13 +1,13 @@
 #pragma once
 
+#include <functional>
 #include <list>
 #include <map>
 
 #include "proxy/route/client_counts.hpp"
 #include "proxy/route/route_port.hpp"
-#include "proxy/stream/saved_relay.hpp"
 
-namespace towline::route {
+namespace towline::udp {
 
 class Flows;
 
@@ -15,7 +15,7 @@ class Flows;
 class Flow {
  public:
   struct Ends {
-    std::shared_ptr<RoutePort> port;
+    std::shared_ptr<route::RoutePort> port;
     target::Candidate chosen;
     std::unique_ptr<net::DatagramChannel> client;
     std::unique_ptr<net::DatagramChannel> target;
@@ -26,14 +26,16 @@ class Flow {
   Flow& operator=(const Flow&) = delete;
 
   [[nodiscard]] const target::FlowInfo& info() const { return info_; }
-  [[nodiscard]] const RoutePort& port() const { return *ends_.port; }
+  [[nodiscard]] const route::RoutePort& port() const { return *ends_.port; }
   [[nodiscard]] const target::Candidate& chosen() const { return ends_.chosen; }
-  [[nodiscard]] const Traffic& traffic() const { return traffic_; }
+  [[nodiscard]] const route::Traffic& traffic() const { return traffic_; }
   [[nodiscard]] Duration started_at() const { return started_at_; }
   [[nodiscard]] Duration active_at() const { return active_at_; }
 
  private:
   friend class Flows;
+  template <class>
+  friend struct upgrade::Conversion;
 
   struct Side final : net::DatagramChannel::Callbacks {
     Side(Flow& owner, bool client) : flow(owner), is_client(client) {}
@@ -52,8 +54,8 @@ class Flow {
   Side client_side_{*this, true};
   Side target_side_{*this, false};
   Ends ends_;
-  Permit permit_;  // null for a flow that has no cap
-  Traffic traffic_;
+  route::ClientCounts::Share share_;  // null for a flow that has no cap
+  route::Traffic traffic_;
   Duration started_at_;
   Duration active_at_;
   std::list<Flow>::iterator position_;
@@ -66,17 +68,18 @@ class Flow {
 // Owns every flow of the process, and ends those that are idle or over the limit.
 class Flows {
  public:
-  using ById = std::map<StreamId, Flow*>;
+  using ById = std::map<route::StreamId, Flow*>;
   // The port that goes on with a flow after a reload. Null if there is none.
-  using FindPort = std::function<std::shared_ptr<RoutePort>(const Flow&)>;
+  using FindPort = std::function<std::shared_ptr<route::RoutePort>(const Flow&)>;
 
   // Flows are numbered together with streams, from `last_id` on.
-  Flows(event::Loop& loop, target::LocalAddresses& local_addresses, StreamId& last_id);
+  Flows(event::Loop& loop, target::LocalAddresses& local_addresses, route::StreamId& last_id);
 
   // `per_client` applies to clients outside the private ranges.
   void set_limits(std::size_t limit, std::size_t per_client);
   // Starts a flow for an admitted client. If it can have no target, the channel is destroyed.
-  void start(std::shared_ptr<RoutePort> port, std::unique_ptr<net::DatagramChannel> client, target::FlowInfo info);
+  void start(std::shared_ptr<route::RoutePort> port, std::unique_ptr<net::DatagramChannel> client,
+             target::FlowInfo info);
   // Destroys the flow.
   void close(Flow& flow, std::string_view how, bool clean = false);
   void close_all();
@@ -84,23 +87,18 @@ class Flows {
   // how many were ended for the latter.
   std::size_t reconfigure(const FindPort& find_port);
 
-  // `index_of` gives a port's index in the SavedRelay.
-  SavedFlows save(const std::function<std::uint32_t(const RoutePort&)>& index_of,
-                  std::vector<net::SavedDatagramSocket>& sockets) const;
-  void restore_totals(const SavedFlows& saved);
-  // Does nothing if one of `ends` is missing.
-  void restore(const SavedFlow& saved, Flow::Ends ends);
-
   // The flows that are shown beside streams: all but those that VXLAN's clients share.
   [[nodiscard]] const ById& listed() const { return listed_; }
   [[nodiscard]] std::uint64_t closed() const { return closed_; }
   // Of open flows too.
-  [[nodiscard]] const Traffic& traffic() const { return traffic_; }
+  [[nodiscard]] const route::Traffic& traffic() const { return traffic_; }
 
  private:
   friend class Flow;
+  template <class>
+  friend struct upgrade::Conversion;
 
-  std::expected<Flow::Ends, std::string> open_target(RoutePort& port, const target::FlowInfo& info);
+  std::expected<Flow::Ends, std::string> open_target(route::RoutePort& port, const target::FlowInfo& info);
   Flow& add(const target::FlowInfo& info, Flow::Ends ends);
   void shrink_to(std::size_t count);
   void make_room_for(const IpAddress& peer);
@@ -109,18 +107,18 @@ class Flows {
 
   event::Loop& loop_;
   target::LocalAddresses& local_addresses_;
-  StreamId& last_id_;
+  route::StreamId& last_id_;
   std::size_t limit_ = 0;
   std::size_t per_client_ = 1;
-  ClientCounts counts_;
+  route::ClientCounts counts_;
   std::list<Flow> flows_;  // the longest idle first
   ById listed_;
   std::uint64_t closed_ = 0;
-  Traffic traffic_;
+  route::Traffic traffic_;
   event::Timer timer_;
   log::Throttle limit_log_;
   log::Throttle cap_log_;
   log::Throttle drop_log_;
 };
 
-}  // namespace towline::route
+}  // namespace towline::udp

@@ -6,7 +6,7 @@
 
 #include "proxy/base/bytes.hpp"
 
-namespace towline::route {
+namespace towline::udp {
 namespace {
 
 constexpr std::size_t kInnerIp = 8 + 14;  // after VXLAN's header and Ethernet's
@@ -140,4 +140,4 @@ void VxlanOffload::finish(std::vector<std::string_view>& datagrams) {
   datagrams.swap(finished_);
 }
 
-}  // namespace towline::route
+}  // namespace towline::udp

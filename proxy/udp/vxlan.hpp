@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-namespace towline::route {
+namespace towline::udp {
 
 // Does the work that the sender of a VXLAN datagram has left to its network card: the checksum of the inner packet, and
 // cutting a large TCP packet into segments. A datagram that comes over a virtual link has met no card, and the kernel's
@@ -20,4 +20,4 @@ class VxlanOffload {
   std::vector<std::string_view> finished_;
 };
 
-}  // namespace towline::route
+}  // namespace towline::udp

@@ -1,8 +1,6 @@
 #include "proxy/upgrade/handover.hpp"
 
-#include "proxy/base/record.hpp"
-
-namespace towline::server {
+namespace towline::upgrade {
 namespace {
 
 constexpr std::string_view kHandoverMagic = "towline handover";
@@ -12,7 +10,7 @@ constexpr std::string_view kHandoverMagic = "towline handover";
 Result<Handover> Handover::decode(std::string_view bytes) {
   ByteReader head(bytes);
   const bool known = head.take(kHandoverMagic.size()) == kHandoverMagic && head.number<std::uint16_t>() == kFormat;
-  RecordReader reader(head.rest());
+  codec::Reader<codec::RecordFormat> reader(head.rest());
   Handover handover;
   if (known) reader.get(handover);
   if (!known || !reader.ok())
@@ -21,12 +19,11 @@ Result<Handover> Handover::decode(std::string_view bytes) {
   return handover;
 }
 
-std::string Handover::encode(std::size_t expected_size) const {
-  std::string out(kHandoverMagic);
-  out.reserve(expected_size);
-  append_number(out, kFormat);
-  RecordWriter(out).put(*this);
-  return out;
+std::vector<std::span<const char>> Handover::encode(std::string& buffer) const {
+  codec::Writer<codec::RecordFormat> writer(buffer.assign(kHandoverMagic));
+  writer.put(kFormat);
+  writer.put(*this);
+  return writer.parts();
 }
 
 std::vector<std::uint32_t> Handover::descriptors() const {
@@ -34,11 +31,11 @@ std::vector<std::uint32_t> Handover::descriptors() const {
   for (const auto& single : {admin_socket, poller}) {
     if (single) all.push_back(*single);
   }
-  std::ranges::transform(listeners, std::back_inserter(all), &net::SavedListener::descriptor);
-  std::ranges::transform(sockets, std::back_inserter(all), &net::SavedSocket::descriptor);
-  std::ranges::transform(udp_listeners, std::back_inserter(all), &net::SavedListener::descriptor);
-  std::ranges::transform(udp_sockets, std::back_inserter(all), &net::SavedDatagramSocket::descriptor);
+  std::ranges::transform(listeners, std::back_inserter(all), &saved::Listener::descriptor);
+  std::ranges::transform(sockets, std::back_inserter(all), &saved::Socket::descriptor);
+  std::ranges::transform(udp_listeners, std::back_inserter(all), &saved::Listener::descriptor);
+  std::ranges::transform(udp_sockets, std::back_inserter(all), &saved::UdpSocket::descriptor);
   return all;
 }
 
-}  // namespace towline::server
+}  // namespace towline::upgrade

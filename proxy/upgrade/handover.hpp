@@ -1,12 +1,12 @@
 #pragma once
 
-#include "proxy/stream/saved_relay.hpp"
-#include "proxy/tunnel/protocol/saved_session.hpp"
+#include "proxy/os/exec.hpp"
+#include "proxy/upgrade/schema.hpp"
 
-namespace towline::server {
+namespace towline::upgrade {
 
-// All that one program passes to the next in an upgrade. docs/handover.md specifies it. Every later release must take
-// over from this format, so a field of any record in it is never removed, moved or given another type.
+// The outermost record. Its payload is not its own, but lies in the streams that it was made from, or in the bytes that
+// it was decoded from.
 struct Handover {
   static constexpr std::uint16_t kFormat = 1;
   static auto fields(auto& r) {
@@ -15,7 +15,8 @@ struct Handover {
   }
 
   static Result<Handover> decode(std::string_view bytes);
-  [[nodiscard]] std::string encode(std::size_t expected_size = 0) const;
+  // Returns the parts of the encoding in order. Those that are not payload lie in `buffer`.
+  std::vector<std::span<const char>> encode(std::string& buffer) const;
   // Every descriptor that is passed on.
   [[nodiscard]] std::vector<std::uint32_t> descriptors() const;
 
@@ -26,21 +27,23 @@ struct Handover {
   std::uint64_t failed_reloads = 0;
   std::uint64_t free_descriptors = 0;  // before any listener or stream had one
   std::optional<std::uint32_t> admin_socket;
-  std::optional<std::uint32_t> poller;  // only to be closed, which takes long enough to be left to a thread
-  std::vector<net::SavedListener> listeners;
-  std::vector<net::SavedSocket> sockets;
-  route::SavedRelay relay;
-  tunnel::SavedTunnels tunnels;
-  std::vector<net::SavedListener> udp_listeners;
-  std::vector<net::SavedDatagramSocket> udp_sockets;
+  std::optional<std::uint32_t> poller;
+  std::vector<saved::Listener> listeners;
+  std::vector<saved::Socket> sockets;
+  saved::Relay relay;
+  saved::Tunnels tunnels;
+  std::vector<saved::Listener> udp_listeners;
+  std::vector<saved::UdpSocket> udp_sockets;
 };
 
-// A handover that this program has received, with the descriptors that came with it.
+// A handover that this program has received, with the bytes and the descriptors that came with it.
 struct Inheritance {
-  explicit Inheritance(Handover received) : handover(std::move(received)), descriptors(handover.descriptors()) {}
+  Inheritance(memory::Block bytes, Handover received)
+      : mapping(std::move(bytes)), handover(std::move(received)), descriptors(handover.descriptors()) {}
 
+  memory::Block mapping;
   Handover handover;
   os::InheritedDescriptors descriptors;
 };
 
-}  // namespace towline::server
+}  // namespace towline::upgrade

@@ -9,24 +9,22 @@
 #include "proxy/event/program.hpp"
 #include "proxy/upgrade/handover.hpp"
 
-namespace towline::server {
+namespace towline::upgrade {
 namespace {
-
-using Request = net::ListenerRegistry::Request;
 
 constexpr std::chrono::seconds kCheckLimit{10};
 
-std::vector<Request> requests_of(const Json& listeners) {
-  std::vector<Request> requests;
+std::vector<WantedListeners> requests_of(const Json& listeners) {
+  std::vector<WantedListeners> requests;
   for (const auto& each : listeners) {
     const auto address = IpAddress::parse(text_of(member(each, "address")));
     if (!address) continue;
-    requests.push_back({.bind = {.address = *address, .optional = member(each, "optional") == true},
-                        .port = port_of(member(each, "port")),
-                        .reuse_port = member(each, "reuse_port") == true,
-                        .bind_option = "the address",
-                        .port_option = "the port",
-                        .udp = member(each, "udp") == true,
+    requests.push_back({.first = {.bind = {.address = *address, .optional = member(each, "optional") == true},
+                                  .port = port_of(member(each, "port")),
+                                  .reuse_port = member(each, "reuse_port") == true,
+                                  .bind_option = "the address",
+                                  .port_option = "the port",
+                                  .udp = member(each, "udp") == true},
                         .count = std::max<std::uint16_t>(port_of(member(each, "count")), 1)});
   }
   return requests;
@@ -43,11 +41,13 @@ Successor successor_of(const Json& answer) {
   if (const auto& ports = member(answer, "ports"); ports.is_array()) {
     auto& all = successor.ports.emplace();
     for (const auto& each : ports) {
+      const auto map = config::parse_port_map(text_of(member(each, "ports"))).value_or(config::PortMap());
       all.push_back({.route = text_of(member(each, "route")),
                      .listen = text_of(member(each, "listen")),
-                     .map = config::parse_port_map(text_of(member(each, "ports"))).value_or(config::PortMap()),
-                     .is_agents = member(each, "agent") == true,
-                     .targets = texts_of(member(each, "targets"))});
+                     .map = map,
+                     .ingress = member(each, "agent") == true ? route::ingress::Tunnel{} : route::listener_for(map),
+                     .targets = {}});
+      for (const auto& label : member(each, "targets")) all.back().targets.emplace_back(text_of(label));
     }
   }
   if (const auto& keys = member(answer, "keys"); keys.is_object()) {
@@ -104,20 +104,7 @@ std::string introduction(std::string_view version) {
   return json_text(Json{{"towline", version}, {"formats", Json::array({Handover::kFormat})}}) + "\n";
 }
 
-std::vector<Successor::Port> ports_of(const route::RouteTable& table) {
-  std::vector<Successor::Port> ports;
-  for (const auto& port : table.ports()) {
-    ports.push_back({.route = port->counters().route,
-                     .listen = port->counters().listen,
-                     .map = port->map(),
-                     .is_agents = port->route().agent.has_value(),
-                     .targets = {}});
-    for (const auto& each : port->targets()) ports.back().targets.push_back(each.target->label());
-  }
-  return ports;
-}
-
-std::string acceptance(const config::Config& config, const std::vector<Successor::Port>& ports,
+std::string acceptance(const config::Config& config, const std::vector<route::PortKey>& ports,
                        const Successor::Keys& keys) {
   auto listeners = Json::array();
   const auto add = [&](const std::vector<config::Bind>& binds, const config::PortMap& map, bool reuse_port) {
@@ -137,11 +124,13 @@ std::string acceptance(const config::Config& config, const std::vector<Successor
   }
   auto told = Json::array();
   for (const auto& port : ports) {
+    auto targets = Json::array();
+    for (const auto& label : port.targets) targets.push_back(label.text);
     told.push_back({{"route", port.route},
                     {"listen", port.listen},
                     {"ports", port.map.text()},
-                    {"agent", port.is_agents},
-                    {"targets", port.targets}});
+                    {"agent", port.is_tunnel()},
+                    {"targets", targets}});
   }
   return json_text(Json{{"listeners", listeners}, {"ports", told}, {"keys", keys}}) + "\n";
 }
@@ -167,4 +156,4 @@ Result<Successor> ask_new_program(const std::vector<std::string>& command) {
   return problem(fmt::format("towline {} cannot take over: {}", version, refusal.what), refusal.fix);
 }
 
-}  // namespace towline::server
+}  // namespace towline::upgrade

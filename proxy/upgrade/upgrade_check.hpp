@@ -1,10 +1,9 @@
 #pragma once
 
-#include "proxy/route/route_table.hpp"
 #include "proxy/upgrade/successor.hpp"
 
 // Before an upgrade, the running process asks the new program whether it can take over. This is both sides of that.
-namespace towline::server {
+namespace towline::upgrade {
 
 // The hidden command that answers. After `--`, it takes the command line that the program would run with.
 constexpr const char* kCheckCommand = "check-handover";
@@ -12,11 +11,10 @@ constexpr const char* kCheckCommand = "check-handover";
 // The answer's first line, which is printed before anything can fail.
 std::string introduction(std::string_view version);
 // Its second line, for a configuration that the program accepts.
-std::string acceptance(const config::Config& config, const std::vector<Successor::Port>& ports,
+std::string acceptance(const config::Config& config, const std::vector<route::PortKey>& ports,
                        const Successor::Keys& keys);
-std::vector<Successor::Port> ports_of(const route::RouteTable& table);
 
 // Runs `command`'s program to ask it. It blocks.
 Result<Successor> ask_new_program(const std::vector<std::string>& command);
 
-}  // namespace towline::server
+}  // namespace towline::upgrade

@@ -5,11 +5,8 @@
 #include "proxy/base/text.hpp"
 #include "proxy/upgrade/upgrade_check.hpp"
 
-namespace towline::server {
+namespace towline::upgrade {
 namespace {
-
-// The handover exists as records, as bytes and in the kernel's file, all at once.
-constexpr std::size_t kCopiesOfHandover = 3;
 
 Problem logged_as_unchanged(const Problem& found) {
   log::at(log::Level::error, "the upgrade has changed nothing: {}", one_line(found));
@@ -18,7 +15,7 @@ Problem logged_as_unchanged(const Problem& found) {
 
 }  // namespace
 
-Upgrader::Upgrader(event::Loop& loop, net::ListenerRegistry& listeners, std::vector<std::string> arguments,
+Upgrader::Upgrader(event::Loop& loop, route::ListenerRegistry& listeners, std::vector<std::string> arguments,
                    std::string file, Callbacks& owner)
     : listeners_(listeners),
       own_command_(std::move(arguments)),
@@ -57,25 +54,24 @@ void Upgrader::on_answer(const Result<Successor>& answer) {
     return;
   }
   successor_ = *answer;
-  if (const auto possible = listeners_.try_for_upgrade(successor_.listeners); !possible) {
+  if (const auto possible = try_listeners(listeners_, successor_.listeners); !possible) {
     fail(possible.error());
     return;
   }
-  // From here on a signal waits for the next program. One more iteration of the loop handles any that has just come.
-  blocked_.emplace();
-  timer_.start(Duration{1});
+  owner_.recall_transfers([this](workers::Pool::Recall recall) {
+    recall_ = std::move(recall);
+    // From here on a signal waits for the next program. One more iteration of the loop handles any that has just come.
+    blocked_.emplace();
+    timer_.start(Duration{1});
+  });
 }
 
-Result<std::size_t> Upgrader::make_room_to_save() {
-  const auto size = owner_.prepare_to_save();
-  if (size && memory::allocate_payload(kCopiesOfHandover * *size)) return *size;
-  return problem("there is no memory to save the streams' state", "Raise this process's limit.");
-}
-
-Result<std::vector<std::string>> Upgrader::streams_at_risk() {
-  if (const auto possible = owner_.may_upgrade({}); !possible) return std::unexpected(possible.error());
-  if (const auto size = make_room_to_save(); !size) return std::unexpected(size.error());
-  return streams_cut(owner_.save(), {});
+void Upgrader::find_streams_at_risk(std::function<void(const Result<std::vector<std::string>>&)> done) {
+  owner_.recall_transfers([this, tell = std::move(done)](const workers::Pool::Recall& /*kept*/) {
+    const auto possible = owner_.may_upgrade({});
+    const auto handover = possible ? owner_.save() : std::unexpected(possible.error());
+    tell(handover ? Result<std::vector<std::string>>(streams_cut(*handover, {})) : std::unexpected(handover.error()));
+  });
 }
 
 void Upgrader::hand_over(const event::StopSignals& signals) {
@@ -86,23 +82,24 @@ Problem Upgrader::try_hand_over(const event::StopSignals& signals) {
   if (const auto possible = owner_.may_upgrade(successor_); !possible) return possible.error();
   if (stamps() != checked_stamps_)
     return {.what = "the program or its configuration changed while it was being checked", .fix = "Try again."};
-  const auto size = make_room_to_save();
-  if (!size) return size.error();
   const auto handover = owner_.save();
-  if (const auto cut = streams_cut(handover, successor_); !cut.empty() && !force_)
+  if (!handover) return handover.error();
+  if (const auto cut = streams_cut(*handover, successor_); !cut.empty() && !force_)
     return admin::would_cut("the upgrade", cut);
   log::info("upgrading to {}", command_.front());
   log::flush();
   owner_.announce_upgrade();
   Problem failure;
-  signals.pass_on([&] { failure = os::exec_in_place(command_, handover.descriptors(), handover.encode(*size)); });
+  std::string records;
+  signals.pass_on([&] { failure = os::exec_in_place(command_, handover->descriptors(), handover->encode(records)); });
   return failure;
 }
 
 void Upgrader::fail(const Problem& found) {
   blocked_.reset();
+  recall_.reset();
   command_.clear();
   std::exchange(failed_, nullptr)(logged_as_unchanged(found));
 }
 
-}  // namespace towline::server
+}  // namespace towline::upgrade

@@ -1,10 +1,10 @@
 #include <doctest/doctest.h>
 
-#include "proxy/pump/pump_threads.hpp"
 #include "proxy/relay/descriptor_budget.hpp"
+#include "proxy/workers/pool.hpp"
 
 using towline::config::Protocol;
-using towline::route::DescriptorBudget;
+using towline::relay::DescriptorBudget;
 
 namespace {
 
@@ -23,7 +23,7 @@ TEST_CASE("the budget never promises more descriptors than there are") {
     for (std::size_t free = 20; free < 70'000; free += 1 + (free / 50)) {
       const auto budget = DescriptorBudget::of(free, six_listeners(protocol));
       const auto promised = 6 + (2 * budget.streams) + budget.flows + (2 * budget.pipes) + budget.lingering +
-                            budget.probes + (towline::pump::PumpThreads::kDescriptorsEach * budget.pump_threads);
+                            budget.probes + (towline::workers::Pool::kDescriptorsEach * budget.workers);
       REQUIRE(promised <= free);
       REQUIRE(free - promised < 10);
       REQUIRE((budget.flows > 0) == (protocol == Protocol::udp));

@@ -11,8 +11,8 @@ TEST_CASE("every counter of a port has a metric") {
   auto& port = snapshot.ports.emplace_back();
   port.udp = true;
   // These bindings stop compiling when a counter is added. `last_refused` is an address, which only `status` shows.
-  auto& [name, listen, clean, aborted, unserved, not_allowed, over_cap, held, last_refused, traffic, dial_times,
-         unknown_name, datagrams] = port.counters;
+  auto& [name, listen, clean, aborted, unserved, not_allowed, over_cap, last_refused, traffic, dial_times, unknown_name,
+         datagrams, held] = port.counters;
   auto& [bytes_in, bytes_out, spliced] = traffic;
   auto& [datagrams_in, datagrams_out, dropped] = datagrams;
   name = "lab";
@@ -31,8 +31,6 @@ TEST_CASE("every counter of a port has a metric") {
   CHECK(is_exported(held));
   CHECK(is_exported(dial_times.sum));
   CHECK(metrics_text(snapshot).contains(R"({route="lab",listen="0.0.0.0:53/udp"})"));
-  // An upgrade carries all 13 members but `held`, which it counts anew.
-  CHECK(std::tuple_size_v<decltype(route::Counters::fields(port.counters))> == 12);
 }
 
 }  // namespace

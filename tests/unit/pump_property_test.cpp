@@ -5,7 +5,7 @@
 #include <random>
 
 #include "proxy/base/text.hpp"
-#include "proxy/pump/transfer.hpp"
+#include "proxy/stream/relaying.hpp"
 #include "tests/unit/sockets.hpp"
 
 using namespace towline;
@@ -100,36 +100,35 @@ class Peer final : net::SocketCallbacks {
   std::size_t sent_ = 0;
 };
 
-struct Trial final : pump::Transfer::Callbacks {
-  Trial(pump::LoopResources& resources, std::uint64_t number)
-      : seed(number), near(resources.loop), far(resources.loop) {
+struct Trial final : stream::Relaying::Callbacks {
+  Trial(workers::Pool& workers, std::uint64_t number) : seed(number) {
+    const auto& resources = workers.main();
+    test::Connection near(resources.loop);
+    test::Connection far(resources.loop);
     Random random(seed);
     // One peer ends in a random way; the other always sends a FIN, so that neither waits forever.
     std::array endings{static_cast<Ending>(random() % 4), Ending::fin};
     if (random() % 2 == 0) std::swap(endings[0], endings[1]);
     client.emplace(resources.loop, std::move(near.dialled), random(), endings[0]);
     server.emplace(resources.loop, std::move(far.accepted), random(), endings[1]);
-    pump_under_test.emplace(resources, *near.accepted, *far.dialled, Duration{0}, *this);
-    pump_under_test->start({}, {});
+    relaying.emplace(workers, pump::Transfer::Sockets{std::move(near.accepted), std::move(far.dialled)}, Duration{0},
+                     *this);
+    relaying->start({}, {});
   }
 
-  void on_transfer_done(pump::CloseReason result) override {
-    outcome = result;
-    for (auto* socket : {&near.accepted, &far.dialled}) {
-      (*socket)->reset_on_close(result != pump::CloseReason::clean);
-      socket->reset();
-    }
+  void on_relayed(pump::Transfer::Sockets sockets, std::string_view how, bool clean) override {
+    outcome = how;
+    sockets.client->reset_on_close(!clean);
+    sockets.target->reset_on_close(!clean);
   }
 
-  [[nodiscard]] bool over() const { return outcome && client->closed() && server->closed(); }
+  [[nodiscard]] bool over() const { return !outcome.empty() && client->closed() && server->closed(); }
 
   std::uint64_t seed;
-  test::Connection near;
-  test::Connection far;
   std::optional<Peer> client;
   std::optional<Peer> server;
-  std::optional<pump::Transfer> pump_under_test;
-  std::optional<pump::CloseReason> outcome;
+  std::optional<stream::Relaying> relaying;
+  std::string outcome;
 };
 
 bool aborts(const Peer& peer) {
@@ -151,22 +150,24 @@ std::uint64_t run_trials(std::size_t max_pipes, std::size_t max_threads = 0) {
   const char* chosen = std::getenv("TOWLINE_SEED");
   auto seed = parse_number(chosen == nullptr ? "1" : chosen).value();
   const auto loop = event::Loop::create().value();
-  pump::LoopResources resources(*loop, max_pipes, max_threads);
+  pump::PipePool pipes(*loop, max_pipes);
+  pump::Resources resources(*loop, pipes);
+  workers::Pool workers(resources, max_threads);
   std::uint64_t spliced = 0;
   for (int batch = 0; batch < 20; ++batch) {
     // Run the trials concurrently, to expose a pipe or a buffer that leaks data between streams.
     std::list<Trial> trials;
-    for (int i = 0; i < 10; ++i) trials.emplace_back(resources, seed++);
+    for (int i = 0; i < 10; ++i) trials.emplace_back(workers, seed++);
     test::run_until(*loop, [&] { return std::ranges::all_of(trials, &Trial::over); });
     for (const auto& trial : trials) {
       CAPTURE(trial.seed);
       check_direction(*trial.client, *trial.server);
       check_direction(*trial.server, *trial.client);
-      if (!aborts(*trial.client) && !aborts(*trial.server)) CHECK(trial.outcome == pump::CloseReason::clean);
-      spliced += trial.pump_under_test->upstream().spliced() + trial.pump_under_test->downstream().spliced();
+      if (!aborts(*trial.client) && !aborts(*trial.server)) CHECK(trial.outcome == "clean");
+      spliced += trial.relaying->progress().spliced;
     }
+    CHECK(pipes.lent() == 0);  // although the closed streams still exist
   }
-  CHECK(resources.pipes.lent() == 0);
   return spliced;
 }
 
@@ -184,6 +185,6 @@ TEST_CASE("every stream ends whole or reset: one pipe for all" * doctest::skip(!
   CHECK(run_trials(1) > 0);
 }
 
-TEST_CASE("every stream ends whole or reset: pump threads" * doctest::skip(!event::Mailbox::available())) {
+TEST_CASE("every stream ends whole or reset: workers" * doctest::skip(!net::Movable::available())) {
   CHECK(run_trials(32, 2) > 0);
 }

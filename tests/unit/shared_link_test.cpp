@@ -71,9 +71,9 @@ TEST_CASE("after an outage, the link of a stream that could not resume gets 5 s 
   state.record_link(1, 1);
   REQUIRE(state.on_status({.stream = 1, .generation = 1, .link = 1, .sent = 9, .flags = tunnel::Status::fragile}));
   using enum tunnel::StreamState::LinkAction;
-  for (const auto now : {1s, 20s}) CHECK(state.check_progress({.now = now, .online = false}, true, 0) == fine);
-  for (const auto now : {21s, 25s}) CHECK(state.check_progress({.now = now, .online = true}, true, 0) == fine);
-  CHECK(state.check_progress({.now = 26s, .online = true}, true, 0) == replace_link);
+  for (const auto now : {1s, 20s}) CHECK(state.check_progress({.now = now}, false, true, 0) == fine);
+  for (const auto now : {21s, 25s}) CHECK(state.check_progress({.now = now}, true, true, 0) == fine);
+  CHECK(state.check_progress({.now = 26s}, true, true, 0) == replace_link);
 }
 
 TEST_CASE("an end keeps a bounded number of closed streams for a peer that never closes them") {

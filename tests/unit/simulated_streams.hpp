@@ -12,9 +12,62 @@ namespace towline::test {
 using config::Encryption;
 using net::IoResult;
 
+// Stands in for a worker that has a tunnel's socket, and at times gets no core for seconds. Destroying it sends the
+// socket back.
+class SimulatedStay final : public net::Stay {
+ public:
+  SimulatedStay(net::Movable& socket, event::Loop& loop) : socket_(socket), loop_(loop) {
+    socket_.leave_main_loop(*this);
+    socket_.join_worker(loop_);
+  }
+  SimulatedStay(const SimulatedStay&) = delete;
+  SimulatedStay& operator=(const SimulatedStay&) = delete;
+  ~SimulatedStay() {
+    socket_.leave_worker();
+    run(to_main_loop_);
+    socket_.rejoin_main_loop(loop_);
+  }
+
+  // Returns whether the worker has run.
+  bool step(Rng& rng) {
+    run(to_main_loop_);
+    if (starved_for_ == 0 && rng.one_in(30)) starved_for_ = rng.below(300);
+    if (starved_for_ > 0 && --starved_for_ > 0) return false;
+    over = over || rng.one_in(50);
+    if (over) return true;
+    run(to_worker_);
+    deferred_.run_all();
+    return true;
+  }
+
+  void recall() override {
+    post_to_worker([this] { end(); });
+  }
+  void post_to_worker(event::Task task) override { to_worker_.push_back(std::move(task)); }
+  void post_to_main_loop(event::Task task) override { to_main_loop_.push_back(std::move(task)); }
+  void defer(event::Call& call) override { deferred_.push(call); }
+  void end() override { over = true; }
+
+  bool over = false;
+
+ private:
+  static void run(std::vector<event::Task>& tasks) {
+    for (auto& task : std::exchange(tasks, {})) task();
+  }
+
+  net::Movable& socket_;
+  event::Loop& loop_;
+  std::vector<event::Task> to_worker_;
+  std::vector<event::Task> to_main_loop_;
+  event::CallQueue deferred_;
+  std::size_t starved_for_ = 0;  // in steps
+};
+
 // A simulated client or target: writes its bytes, may then close or abort, and reads at its own pace.
 struct User {
   void step(Rng& rng) {
+    if (stay && !stay->step(rng)) return;
+    if (stay && stay->over) stay.reset();
     if (pause > 0) --pause;
     if (!socket || pause > 0 || !rng.one_in(pace)) return;
     if (pauses && rng.one_in(40)) pause = rng.below(1000);
@@ -33,8 +86,13 @@ struct User {
     const bool aborting = written == out.size() && (aborts_before_end || aborts_after_end) && rng.one_in(5);
     if (aborting || (ended && saw_end) || (saw_end && socket->error())) {
       socket->reset_on_close(aborting || !ended || static_cast<bool>(socket->error()));
-      socket.reset();
+      close();
     }
+  }
+
+  void close() {
+    stay.reset();
+    socket.reset();
   }
 
   void read(Rng& rng) {
@@ -43,12 +101,13 @@ struct User {
     got.append(buffer.data(), result.bytes);
     saw_end = saw_end || result.status == IoResult::ended;
     saw_reset = result.status == IoResult::failed;
-    if (saw_reset) socket.reset();
+    if (saw_reset) close();
   }
 
   [[nodiscard]] bool aborts() const { return aborts_before_end || aborts_after_end; }
 
   std::unique_ptr<net::Socket> socket;
+  std::unique_ptr<SimulatedStay> stay;
   std::string out;
   std::string got;
   std::size_t written = 0;
@@ -119,19 +178,25 @@ struct Run {
     for (auto& [stream, pair] : pairs) {
       if (pair.client.socket && net::connect_state(*pair.client.socket) == net::ConnectState::refused)
         pair.refused = true;
-      pair.client.step(world.rng);
-      pair.target.step(world.rng);
+      for (auto* user : {&pair.client, &pair.target}) {
+        if (workers_loop != nullptr && user->socket && !user->stay && user->socket->movable()->can_move()) {
+          user->stay = std::make_unique<SimulatedStay>(*user->socket->movable(), *workers_loop);
+          ++stays;
+        }
+        user->step(world.rng);
+      }
     }
   }
 
   // The other end may or may not hear of the upgrade, and of the loss of its control link.
   void upgrade(bool at_gateway) {
     auto& peer = at_gateway ? static_cast<tunnel::Session&>(world.agent.session) : world.gateway.session;
-    net::RestoredSockets sockets;
+    for (auto& [stream, pair] : pairs) (at_gateway ? pair.client : pair.target).stay.reset();
+    upgrade::RestoredSockets sockets;
     at_gateway ? world.gateway.upgrade(sockets) : world.agent.upgrade(sockets);
     for (auto& [stream, pair] : pairs) {
       auto& socket = (at_gateway ? pair.client : pair.target).socket;
-      if (socket && sockets.has_had(socket->id())) socket = sockets.take(socket->id());
+      if (socket && sockets.has_had(upgrade::id_of(socket.get()))) socket = sockets.take(upgrade::id_of(socket.get()));
     }
     if (world.rng.one_in(2)) peer.receive(tunnel::Upgrading{});
     if (!world.rng.one_in(10)) peer.disconnect();
@@ -159,6 +224,8 @@ struct Run {
 
   SimulatedTunnel world;
   Duration resume;
+  event::Loop* workers_loop = nullptr;  // if set, streams move to a SimulatedStay whenever they can
+  std::size_t stays = 0;
   std::size_t upgrades = 0;
   std::map<tunnel::StreamId, Pair> pairs;
 };

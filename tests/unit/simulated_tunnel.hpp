@@ -8,9 +8,9 @@
 #include <list>
 #include <random>
 
-#include "proxy/base/record.hpp"
 #include "proxy/tunnel/agent/agent_session.hpp"
 #include "proxy/tunnel/gateway/gateway_session.hpp"
+#include "proxy/upgrade/conversions.hpp"
 
 // Two real Sessions with a simulated clock and a simulated network, whose faults are chosen by a seed.
 namespace towline::test {
@@ -27,6 +27,13 @@ class Rng {
  private:
   std::mt19937_64 engine_;
 };
+
+inline std::string encoding_of(const upgrade::Handover& handover) {
+  std::string records;
+  std::string bytes;
+  for (const auto part : handover.encode(records)) bytes.append(part.begin(), part.end());
+  return bytes;
+}
 
 // One direction of a simulated connection: delivers bytes in order, after a delay, and has limited capacity.
 struct Queue {
@@ -66,7 +73,7 @@ class SimulatedTunnel {
     bool encrypted = false;
   };
 
-  class Link final : public net::Socket {
+  class Link final : public net::Socket, net::Movable {
    public:
     Link(SimulatedTunnel& world, std::shared_ptr<SimulatedConnection> connection, std::size_t side)
         : world_(world), connection_(std::move(connection)), side_(side) {
@@ -100,6 +107,7 @@ class SimulatedTunnel {
     void shutdown_write() override { REQUIRE_FALSE("a link is never half-closed"); }
     [[nodiscard]] std::size_t unsent() const override { return 0; }
     void yield() override {}
+    net::Movable* movable() override { return this; }
 
     void step() {
       if (connection_->reset.at(side_)) fail(Error::reset());
@@ -108,6 +116,10 @@ class SimulatedTunnel {
 
    private:
     void apply_linger(bool /*reset*/) override {}
+    void leave_main_loop(net::Stay& /*stay*/) override {}
+    Error join_worker(event::Loop& /*loop*/) override { return {}; }
+    void leave_worker() override {}
+    void rejoin_main_loop(event::Loop& /*loop*/) override {}
 
     SimulatedTunnel& world_;
     std::shared_ptr<SimulatedConnection> connection_;
@@ -131,14 +143,14 @@ class SimulatedTunnel {
     }
 
     // Replaces the session by one that is restored from its encoded state. The old sockets fail.
-    void upgrade(net::RestoredSockets& sockets) {
-      std::string bytes;
-      RecordWriter(bytes).put(session.save());
-      tunnel::SavedSession saved;
-      RecordReader(bytes).get(saved);
+    void upgrade(upgrade::RestoredSockets& sockets) {
+      upgrade::Handover handover;
+      handover.tunnels.agents.emplace_back().session = upgrade::save_session(session);
+      const auto bytes = encoding_of(handover);
+      const auto saved = upgrade::Handover::decode(bytes).value().tunnels.agents.at(0).session;
       std::destroy_at(&session);
       new (&session) Session(make_session(saved.terms));
-      session.restore(saved, sockets);
+      upgrade::restore_session(session, saved, sockets);
       logged_in = false;
       world.control_dead_ = true;
     }

@@ -46,6 +46,21 @@ TEST_CASE("in a storm with upgrades of either end, every stream ends as it would
   CHECK(upgrades > 500);
 }
 
+TEST_CASE("in a storm with streams on slow threads, every stream ends as it would have in calm") {
+  const auto loop = event::Loop::create().value();
+  std::size_t stays = 0;
+  for (const bool with_upgrades : {false, true}) {
+    for_seeds([&](std::uint64_t seed) {
+      Run run(seed, 1h, {.window = seed % 2 == 0 ? kWindow : SimulatedTunnel::Options().window});
+      run.workers_loop = loop.get();
+      run.storm(with_upgrades);
+      check_as_in_calm(run);
+      stays += run.stays;
+    });
+  }
+  CHECK(stays > 1000);
+}
+
 TEST_CASE("in a storm with too little time to resume, every stream ends whole or reset") {
   for (const auto& [resume, cause] : {std::tuple{Duration{0}, "resume is off"}, {2s, "too long"}}) {
     std::size_t lost = 0;

@@ -64,11 +64,11 @@ struct Downloads {
   }
 
   void upgrade(bool at_gateway) {
-    net::RestoredSockets sockets;
+    upgrade::RestoredSockets sockets;
     at_gateway ? world.gateway.upgrade(sockets) : world.agent.upgrade(sockets);
     for (auto& each : all) {
       auto& socket = at_gateway ? each.client : each.target;
-      if (socket) socket = sockets.take(socket->id());
+      if (socket) socket = sockets.take(upgrade::id_of(socket.get()));
       REQUIRE(socket != nullptr);
     }
     at_gateway ? world.agent.session.disconnect() : world.gateway.session.disconnect();

@@ -1,4 +1,4 @@
-#include "proxy/pump/yield_budget.hpp"
+#include "proxy/workers/yield_budget.hpp"
 
 #include <doctest/doctest.h>
 
@@ -6,7 +6,7 @@ namespace {
 
 // Of a thousand steps, after how many the thread yields, if it then waits this long for its core.
 int yields_when_each_takes(std::chrono::microseconds waited) {
-  towline::pump::YieldBudget budget;
+  towline::workers::YieldBudget budget;
   int yields = 0;
   for (int step = 0; step < 1000; ++step) {
     if (!budget.record_step()) continue;

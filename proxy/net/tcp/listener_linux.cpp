@@ -4,8 +4,10 @@
 
 #include <limits>
 
+#include "proxy/net/socket_options_linux.hpp"
+#include "proxy/net/tcp/congestion_linux.hpp"
+#include "proxy/net/tcp/keepalive_linux.hpp"
 #include "proxy/net/tcp/listener.hpp"
-#include "proxy/net/sockaddr.hpp"
 #include "proxy/net/tcp/socket_linux.hpp"
 
 namespace towline::net {
@@ -14,7 +16,7 @@ namespace {
 class LinuxListener final : public Listener, public event::FdWatcher {
  public:
   LinuxListener(event::Loop& loop, os::Descriptor fd, const IpAddress& bound, SocketCallbacks& callbacks)
-      : FdWatcher(loop, std::move(fd)), loop_(loop), bound_(bound), callbacks_(callbacks) {}
+      : FdWatcher(loop, std::move(fd)), bound_(bound), callbacks_(callbacks) {}
 
   std::expected<Client, Error> accept() override {
     SockAddr peer;
@@ -22,7 +24,7 @@ class LinuxListener final : public Listener, public event::FdWatcher {
         [&] { return accept4(fd(), peer.get(), peer.size_out(), SOCK_NONBLOCK | SOCK_CLOEXEC); }));
     if (!accepted) return std::unexpected(os::last_error());
     const auto dialled = bound_.is_any() ? local_endpoint(accepted.get()).address : bound_;
-    auto socket = LinuxSocket::adopt(loop_, std::move(accepted), std::nullopt);
+    auto socket = LinuxSocket::adopt(loop(), std::move(accepted), std::nullopt);
     if (!socket) return std::unexpected(socket.error());
     return Client{.socket = std::move(*socket), .peer = peer.endpoint(), .dialled = dialled};
   }
@@ -37,7 +39,6 @@ class LinuxListener final : public Listener, public event::FdWatcher {
  private:
   void on_events(std::uint32_t /*events*/) override { callbacks_.on_ready(); }
 
-  event::Loop& loop_;
   IpAddress bound_;
   SocketCallbacks& callbacks_;
 };
@@ -55,7 +56,7 @@ std::expected<std::unique_ptr<Listener>, Error> watch_listener(event::Loop& loop
 std::expected<std::unique_ptr<Listener>, Error> Listener::open(event::Loop& loop, const Endpoint& at, bool reuse_port,
                                                                SocketCallbacks& callbacks) {
   const SockAddr address(at);
-  auto fd = open_tcp(loop, address.family());
+  auto fd = open_tcp(address.family());
   if (!fd) return std::unexpected(fd.error());
   const int raw = fd->get();
   keep_alive(raw);
@@ -71,7 +72,7 @@ std::expected<std::unique_ptr<Listener>, Error> Listener::open(event::Loop& loop
 std::expected<std::unique_ptr<Listener>, Error> Listener::inherit(event::Loop& loop, int descriptor, bool reuse_port,
                                                                   SocketCallbacks& callbacks) {
   set_option(descriptor, SOL_SOCKET, SO_REUSEPORT, reuse_port ? 1 : 0);
-  event::EpollPoller::of(loop).congestion().prepare_inherited(descriptor);
+  congestion::prepare_inherited(descriptor);
   return watch_listener(loop, os::Descriptor(descriptor), callbacks);
 }
 

@@ -1,16 +1,16 @@
 #include <fmt/core.h>
 
-#include "proxy/net/tcp/listener.hpp"
 #include "proxy/net/sockaddr.hpp"
+#include "proxy/net/tcp/listener.hpp"
 #include "proxy/net/tcp/socket_windows.hpp"
 
 namespace towline::net {
 namespace {
 
-class WindowsListener final : public Listener, event::PendingCallback {
+class WindowsListener final : public Listener {
  public:
   WindowsListener(event::Loop& loop, const Endpoint& at, SocketCallbacks& callbacks)
-      : PendingCallback(loop), loop_(loop), at_(at), callbacks_(callbacks) {}
+      : loop_(loop), at_(at), callbacks_(callbacks) {}
 
   Error listen() {
     const SockAddr address(at_);
@@ -49,7 +49,7 @@ class WindowsListener final : public Listener, event::PendingCallback {
     return Client{.socket = std::move(socket), .peer = peer, .dialled = dialled};
   }
 
-  void yield() override { call_again(); }
+  void yield() override { loop_.call_next_iteration(again_); }
   [[nodiscard]] Endpoint endpoint() const override { return at_; }
 
  private:
@@ -64,9 +64,10 @@ class WindowsListener final : public Listener, event::PendingCallback {
     self->callbacks_.on_ready();
   }
 
-  void on_pending() override { callbacks_.on_ready(); }
+  void on_again() { callbacks_.on_ready(); }
 
   event::Loop& loop_;
+  event::Call again_ = event::Call::to<&WindowsListener::on_again>(this);
   Endpoint at_;
   SocketCallbacks& callbacks_;
   event::Handle<uv_tcp_t> tcp_;

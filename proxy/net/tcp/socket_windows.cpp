@@ -4,8 +4,10 @@
 
 #include <vector>
 
-#include "proxy/net/saved_sockets.hpp"
+#include "proxy/net/movable.hpp"
 #include "proxy/net/sockaddr.hpp"
+#include "proxy/net/tcp/congestion.hpp"
+#include "proxy/net/tcp/keepalive.hpp"
 
 namespace towline::net {
 namespace {
@@ -85,12 +87,21 @@ std::expected<std::unique_ptr<Socket>, Error> Socket::connect(event::Loop& loop,
   return socket;
 }
 
+Result<void> set_congestion(const std::string& setting) {
+  if (setting == "auto" || setting == "system") return {};
+  return problem("on Windows only the system chooses the congestion control", "Leave that setting out.");
+}
+
+bool Movable::available() {
+  return false;
+}
+
 bool Socket::knows_unsent() {
   return false;
 }
 
 WindowsSocket::WindowsSocket(event::Loop& loop, event::Handle<uv_tcp_t> tcp)
-    : PendingCallback(loop), loop_(loop), tcp_(std::move(tcp)), half_closed_(loop, [this] { check_half_closed(); }) {
+    : loop_(loop), tcp_(std::move(tcp)), half_closed_(loop, [this] { check_half_closed(); }) {
   tcp_->data = this;
 }
 
@@ -241,11 +252,6 @@ std::size_t WindowsSocket::unsent() const {
 void WindowsSocket::apply_linger(bool reset) {
   const linger value{.l_onoff = static_cast<u_short>(reset), .l_linger = 0};
   setsockopt(tcp_->socket, SOL_SOCKET, SO_LINGER, reinterpret_cast<const char*>(&value), sizeof(value));
-}
-
-std::unique_ptr<Socket> restore_socket(event::Loop& /*loop*/, const SavedSocket& /*saved*/,
-                                       os::InheritedDescriptors& /*descriptors*/) {
-  return nullptr;
 }
 
 }  // namespace towline::net

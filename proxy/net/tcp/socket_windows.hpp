@@ -1,7 +1,6 @@
 #pragma once
 
 #include "proxy/event/handle.hpp"
-#include "proxy/event/poller_windows.hpp"
 #include "proxy/event/timer.hpp"
 #include "proxy/net/socket.hpp"
 
@@ -15,7 +14,7 @@ Endpoint peer_endpoint(const uv_tcp_t& tcp);
 
 // A readiness-based Socket on top of libuv's completions. Bytes move by plain non-blocking calls. libuv's zero-length
 // read says when there is something to read, and one overlapped write replaces a write that would block.
-class WindowsSocket final : public Socket, event::PendingCallback {
+class WindowsSocket final : public Socket {
  public:
   WindowsSocket(event::Loop& loop, event::Handle<uv_tcp_t> tcp);
 
@@ -26,10 +25,10 @@ class WindowsSocket final : public Socket, event::PendingCallback {
   IoResult write(std::span<const char> bytes) override;
   void shutdown_write() override;
   [[nodiscard]] std::size_t unsent() const override;
-  void yield() override { call_again(); }
+  void yield() override { loop_.call_next_iteration(again_); }
 
  private:
-  void on_pending() override { notify(); }
+  void on_again() { notify(); }
   void apply_linger(bool reset) override;
   void on_connected(int status);
   void await_bytes();
@@ -41,6 +40,7 @@ class WindowsSocket final : public Socket, event::PendingCallback {
   void fail_with(Error error);
 
   event::Loop& loop_;
+  event::Call again_ = event::Call::to<&WindowsSocket::on_again>(this);
   event::Handle<uv_tcp_t> tcp_;
   event::Timer half_closed_;
   Duration last_write_{0};

@@ -1,7 +1,5 @@
 #include "proxy/net/udp/datagram_channel.hpp"
 
-#include "proxy/net/saved_sockets.hpp"
-
 namespace towline::net {
 namespace {
 
@@ -19,10 +17,7 @@ class SocketChannel final : public DatagramChannel, DatagramSocket::Callbacks {
 
   Sent send(Datagrams datagrams) override { return socket_->send(datagrams, nullptr); }
   void never_segment() override { socket_->never_segment(); }
-
-  void save(std::vector<SavedDatagramSocket>& sockets) const override {
-    if (const auto descriptor = socket_->descriptor()) sockets.push_back({.id = id(), .descriptor = *descriptor});
-  }
+  [[nodiscard]] std::optional<std::uint32_t> descriptor() const override { return socket_->descriptor(); }
 
  private:
   void on_messages(std::span<DatagramSocket::Message> messages, std::size_t lost) override {

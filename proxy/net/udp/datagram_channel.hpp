@@ -1,13 +1,8 @@
 #pragma once
 
-#include <bit>
-
 #include "proxy/net/udp/datagram_socket.hpp"
-#include "proxy/net/socket.hpp"
 
 namespace towline::net {
-
-struct SavedDatagramSocket;
 
 // Carries datagrams to and from one peer: over a socket of its own, a listener's socket, or a tunnel.
 class DatagramChannel {
@@ -41,10 +36,8 @@ class DatagramChannel {
   virtual void never_segment() {}
   // Sets what a tunnel's other end is told when the channel is destroyed.
   virtual void set_fault(std::string_view /*fault*/) {}
-
-  // For an upgrade: adds the channel's own socket, if it has one, to `sockets`.
-  virtual void save(std::vector<SavedDatagramSocket>& /*sockets*/) const {}
-  [[nodiscard]] SocketId id() const { return std::bit_cast<std::uintptr_t>(this); }
+  // That of the channel's own socket, as DatagramSocket::descriptor().
+  [[nodiscard]] virtual std::optional<std::uint32_t> descriptor() const { return std::nullopt; }
 
   // For whatever reads the peer's datagrams.
   void deliver(Datagrams datagrams, std::size_t lost = 0) {

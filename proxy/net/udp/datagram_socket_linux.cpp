@@ -8,21 +8,27 @@
 #include <cstring>
 
 #include "proxy/base/memory.hpp"
-#include "proxy/net/udp/datagram_socket.hpp"
+#include "proxy/event/poller_linux.hpp"
+#include "proxy/event/turns.hpp"
+#include "proxy/net/socket_options_linux.hpp"
 #include "proxy/net/tcp/listener.hpp"
-#include "proxy/net/sockaddr.hpp"
-#include "proxy/net/tcp/socket_linux.hpp"
+#include "proxy/net/udp/datagram_socket.hpp"
 
 namespace towline::net {
 namespace {
 
-// One iteration of the loop reads at most this many messages from a socket. More would let each client's datagrams be
+// One iteration of the loop reads about this many messages. More would let each client's datagrams be
 // sent in larger groups, and let a flood delay the streams for longer.
 constexpr std::size_t kReceiveBatch = 128;
 // The kernel's limits for one segmented send (GSO).
 constexpr std::size_t kMaxSegments = 64;
 constexpr std::size_t kMaxSegmentedBytes = 65000;
 constexpr int kListenerBuffer = 4 << 20;  // capped by net.core.rmem_max and wmem_max
+
+// All UDP sockets share one budget, so that a flood on many ports delays streams no more than one.
+struct DatagramTurns : event::Turns {
+  explicit DatagramTurns(event::Loop& loop) : Turns(loop, kReceiveBatch) {}
+};
 
 // Room for the control messages of one datagram.
 struct alignas(cmsghdr) Control {
@@ -187,16 +193,18 @@ class LinuxDatagramSocket final : public DatagramSocket, public event::FdWatcher
 
   void fail(int code) {
     error_ = Error::from_system(code);
-    queue_for_datagrams();
+    turns_.wait(turn_);
   }
 
-  void on_events(std::uint32_t /*events*/) override {
-    if (!may_receive_datagrams()) return;
+  void on_events(std::uint32_t /*events*/) override { receive(); }
+
+  void receive() {
+    if (!turns_.has_turn(turn_)) return;
     auto& batch = ReceiveBatch::shared();
     batch.prepare();
     const int count = os::retry_interrupted(
         [&] { return recvmmsg(fd(), batch.headers.data(), static_cast<unsigned>(batch.size), 0, nullptr); });
-    record_datagrams(static_cast<std::size_t>(std::max(count, 0)));
+    turns_.spend(static_cast<std::size_t>(std::max(count, 0)) + 1);  // the system call costs something too
     if (count < 0) {
       // The system reports an error ahead of the datagrams that came before it, so those are read first.
       if (errno != EAGAIN) {
@@ -207,7 +215,7 @@ class LinuxDatagramSocket final : public DatagramSocket, public event::FdWatcher
       return;
     }
     batch.used = static_cast<std::size_t>(count);
-    if (batch.used == batch.size || error_) queue_for_datagrams();
+    if (batch.used == batch.size || error_) turns_.wait(turn_);
     const auto lost_before = lost_;
     for (std::size_t i = 0; i < batch.used; ++i) {
       auto& message = batch.messages.at(i);
@@ -235,6 +243,8 @@ class LinuxDatagramSocket final : public DatagramSocket, public event::FdWatcher
   }
 
   Callbacks& callbacks_;
+  event::Turns& turns_ = loop().shared<DatagramTurns>();
+  event::Call turn_ = event::Call::to<&LinuxDatagramSocket::receive>(this);
   std::size_t max_segment_;
   Error error_;
   std::uint32_t lost_ = 0;  // the kernel's count, since the socket was made
@@ -284,9 +294,7 @@ DatagramSocket::Opened DatagramSocket::connect(event::Loop& loop, const Endpoint
 DatagramSocket::Opened DatagramSocket::inherit(event::Loop& loop, int descriptor, Callbacks& callbacks) {
   SockAddr peer;
   const bool connected = getpeername(descriptor, peer.get(), peer.size_out()) == 0;
-  std::array<std::uint32_t, SK_MEMINFO_VARS> memory{};
-  socklen_t size = sizeof(memory);
-  getsockopt(descriptor, SOL_SOCKET, SO_MEMINFO, memory.data(), &size);
+  const auto memory = get_option<std::array<std::uint32_t, SK_MEMINFO_VARS>>(descriptor, SOL_SOCKET, SO_MEMINFO);
   auto socket = LinuxDatagramSocket::adopt(loop, os::Descriptor(descriptor), connected, callbacks);
   if (socket) static_cast<LinuxDatagramSocket&>(**socket).set_lost(memory[SK_MEMINFO_DROPS]);
   return socket;

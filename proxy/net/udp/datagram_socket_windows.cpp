@@ -5,9 +5,8 @@
 #include <cstring>
 
 #include "proxy/event/handle.hpp"
-#include "proxy/event/poller_windows.hpp"
-#include "proxy/net/udp/datagram_socket.hpp"
 #include "proxy/net/sockaddr.hpp"
+#include "proxy/net/udp/datagram_socket.hpp"
 
 // libuv's UDP handle does not tell which local address a datagram came to, so this uses Winsock, and libuv only polls.
 namespace towline::net {
@@ -31,10 +30,10 @@ struct PacketInfo {
   };
 };
 
-class WindowsDatagramSocket final : public DatagramSocket, event::PendingCallback {
+class WindowsDatagramSocket final : public DatagramSocket {
  public:
   WindowsDatagramSocket(event::Loop& loop, const IpAddress& address, bool connected, Callbacks& callbacks)
-      : PendingCallback(loop),
+      : loop_(loop),
         socket_(WSASocketW(address.is_v4() ? AF_INET : AF_INET6, SOCK_DGRAM, IPPROTO_UDP, nullptr, 0,
                            WSA_FLAG_OVERLAPPED | WSA_FLAG_NO_HANDLE_INHERIT)),
         callbacks_(callbacks),
@@ -48,7 +47,7 @@ class WindowsDatagramSocket final : public DatagramSocket, event::PendingCallbac
     if (socket_ != kNoSocket) closesocket(socket_);
   }
 
-  Error open(event::Loop& loop, const Endpoint& endpoint) {
+  Error open(const Endpoint& endpoint) {
     const SockAddr address(endpoint);
     const GUID id = WSAID_WSARECVMSG;
     const bool opened =
@@ -60,7 +59,7 @@ class WindowsDatagramSocket final : public DatagramSocket, event::PendingCallbac
     if (!opened) return winsock_error();
     int status = 0;
     poll_ = event::make_handle<uv_poll_t>(
-        this, status, [&](uv_poll_t* poll) { return uv_poll_init_socket(loop.uv(), poll, socket_); });
+        this, status, [&](uv_poll_t* poll) { return uv_poll_init_socket(loop_.uv(), poll, socket_); });
     if (poll_) status = uv_poll_start(poll_.get(), UV_READABLE, on_poll);
     return Error::from_uv(status);
   }
@@ -127,10 +126,10 @@ class WindowsDatagramSocket final : public DatagramSocket, event::PendingCallbac
     if (!connected_) return;
     // Winsock reports a closed UDP port as a reset.
     error_ = code == WSAECONNRESET ? Error::refused() : Error::from_system(code);
-    call_again();
+    loop_.call_next_iteration(report_error_);
   }
 
-  void on_pending() override { callbacks_.on_error(error_); }
+  void report_error() { callbacks_.on_error(error_); }
 
   static void on_poll(uv_poll_t* poll, int status, int /*events*/) {
     auto* self = static_cast<WindowsDatagramSocket*>(poll->data);
@@ -166,6 +165,8 @@ class WindowsDatagramSocket final : public DatagramSocket, event::PendingCallbac
     return true;
   }
 
+  event::Loop& loop_;
+  event::Call report_error_ = event::Call::to<&WindowsDatagramSocket::report_error>(this);
   SOCKET socket_;
   Callbacks& callbacks_;
   LPFN_WSARECVMSG receive_ = nullptr;
@@ -178,7 +179,7 @@ class WindowsDatagramSocket final : public DatagramSocket, event::PendingCallbac
 DatagramSocket::Opened open_udp(event::Loop& loop, const Endpoint& endpoint, bool connected,
                                 DatagramSocket::Callbacks& callbacks) {
   auto socket = std::make_unique<WindowsDatagramSocket>(loop, endpoint.address, connected, callbacks);
-  if (const auto error = socket->open(loop, endpoint)) return std::unexpected(error);
+  if (const auto error = socket->open(endpoint)) return std::unexpected(error);
   return socket;
 }
 

@@ -40,26 +40,6 @@ Agent::Agent(event::Loop& loop, PayloadPool& pool, Options options, GatewayBindi
       loop_guard_(options_.relay.local_addresses(), *this),
       dialer_(loop, label(), std::move(binding.proxy), keys_, login_, std::bind_front(&Agent::on_answer, this)) {}
 
-std::optional<SavedAgent> Agent::save() {
-  if (session() == nullptr) return std::nullopt;
-  return SavedAgent{.enrolment = state_file(),
-                    .process = login_.process,
-                    .session_id = session_id_,
-                    .session = session()->save(),
-                    .first_hop = dialer_.first_hop().save()};
-}
-
-void Agent::restore(const SavedAgent& saved, net::RestoredSockets& sockets) {
-  if (saved.enrolment != state_file()) return;
-  dialer_.first_hop().restore(saved.first_hop);
-  login_.process = saved.process;
-  session_id_ = saved.session_id;
-  AgentSession::Requests& self = *this;
-  restore_session(std::make_unique<AgentSession>(session_callbacks(), self, pool(),
-                                                 saved.session.terms_with(options_.config.resume_window)),
-                  saved.session, sockets);
-}
-
 PeerState Agent::state() const {
   return {.name = fmt::format("{}@{}", keys_.enrolment().name, keys_.enrolment().address.text()),
           .is_gateway = true,
@@ -209,14 +189,14 @@ void Agent::on_open(const Open& open) {
               fmt::format("refused a stream to port {0}, which this agent does not offer; to offer it, add {0} to {1}",
                           open.port, route_.option_name("ports")));
     session()->refuse(open, "it does not offer that port");
-  } else if (const auto reason = options_.relay.why_not_serving(*port, open.client_info.peer); !reason.empty()) {
-    session()->refuse(open, std::string(reason));
+  } else if (auto permit = options_.relay.admit_tunnelled(*port, open.client_info.peer); !permit) {
+    session()->refuse(open, std::string(permit.error()));
   } else {
     auto demanded = open;
     demanded.encrypt = std::max(open.encrypt, route_.encrypt);
-    options_.relay.start_stream(std::move(port),
-                                {.socket = session()->accept(demanded), .peer = dialer_.reached_at(), .dialled = {}},
-                                open.client_info);
+    options_.relay.streams()
+        .add(dialer_.reached_at(), std::move(*permit))
+        .connect(session()->accept(demanded), std::move(port), open.client_info);
   }
 }
 

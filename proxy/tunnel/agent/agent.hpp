@@ -14,7 +14,7 @@ class Agent final : public SessionDriver, AgentSession::Requests {
  public:
   struct Options {
     const config::Config& config;
-    route::Relay& relay;
+    relay::Relay& relay;
     std::filesystem::path directory;
     std::string version;
   };
@@ -23,17 +23,15 @@ class Agent final : public SessionDriver, AgentSession::Requests {
   Agent(event::Loop& loop, PayloadPool& pool, Options options, GatewayBinding binding, tls::Identity identity,
         std::function<void(const Problem&)> on_fatal);
 
-  // Returns nullopt between sessions.
-  std::optional<SavedAgent> save();
-  // Does nothing if `saved` is for another gateway.
-  void restore(const SavedAgent& saved, net::RestoredSockets& sockets);
-
   [[nodiscard]] std::string state_file() const { return keys_.enrolment().file_name(); }
   [[nodiscard]] const tls::Digest& key() const { return keys_.newest().fingerprint(); }
   [[nodiscard]] bool fatal() const { return last_refusal_ == Refusal::lasting && keys_.has_token(); }
   [[nodiscard]] PeerState state() const;
 
  private:
+  template <class>
+  friend struct upgrade::Conversion;
+
   enum class Refusal : std::uint8_t {
     none,     // there has been none since the last login
     passing,  // an upgrade of either end mends it

@@ -49,7 +49,7 @@ Gateway::Gateway(event::Loop& loop, PayloadPool& pool, std::shared_ptr<const con
       registry_(loop, directory, std::move(registry), [this] { disconnect_revoked(); }),
       sightings_(loop, directory, [this](Sightings& sightings) { update(sightings); }) {}
 
-Result<std::string> Gateway::listen(net::ListenerRegistry& listeners, std::size_t capacity) {
+Result<std::string> Gateway::listen(route::ListenerRegistry& listeners, std::size_t capacity) {
   GatewayListener::Callbacks& self = *this;
   pending_capacity_ = capacity;
   return listener_.emplace(loop_, identity_, capacity, self)
@@ -155,29 +155,8 @@ void Gateway::update(Sightings& sightings) const {
   sightings = std::move(enrolled);
 }
 
-std::size_t Gateway::memory_held() const {
-  std::size_t total = 0;
-  for (const auto& [name, agent] : agents_) total += agent->memory_held();
-  return total;
-}
-
-std::vector<SavedRemoteAgent> Gateway::save() {
-  std::vector<SavedRemoteAgent> all;
-  for (auto& [name, agent] : agents_) {
-    if (auto saved = agent->save()) all.push_back(std::move(*saved));
-  }
-  return all;
-}
-
 void Gateway::announce_upgrade() {
   for (auto& [name, agent] : agents_) agent->announce_upgrade();
-}
-
-void Gateway::restore(const std::vector<SavedRemoteAgent>& saved, net::RestoredSockets& sockets) {
-  for (const auto& agent : saved) {
-    const auto* member = registry_.find(agent.key);
-    if (member != nullptr && member->name == agent.name) agent_called(agent.name, agent.key).restore(agent, sockets);
-  }
 }
 
 void Gateway::on_data_link(GatewayListener::AcceptedLink link, const tls::Secret& ticket) {

@@ -20,26 +20,25 @@ class Gateway final : GatewayListener::Callbacks {
   static discovery::Providers::MakeForAgent providers(Gateway* gateway);
 
   // Opens the gateway's port and returns its addresses as text. `capacity` limits the number of pending links.
-  Result<std::string> listen(net::ListenerRegistry& listeners, std::size_t capacity);
+  Result<std::string> listen(route::ListenerRegistry& listeners, std::size_t capacity);
   void reconfigure(std::shared_ptr<const config::Config> config);
   // Closes the port, and resets every stream.
   void close();
-  std::vector<SavedRemoteAgent> save();
   void announce_upgrade();
-  // Call it after listen(). The sessions of agents that are no longer enrolled are left out.
-  void restore(const std::vector<SavedRemoteAgent>& saved, net::RestoredSockets& sockets);
   const Sightings& sightings() { return sightings_.current(); }
 
   [[nodiscard]] const std::vector<AgentRecord>& members() const { return registry_.members(); }
   [[nodiscard]] const tls::Digest& key() const { return identity_.fingerprint(); }
   [[nodiscard]] std::size_t streams() const;
-  [[nodiscard]] std::size_t memory_held() const;
   // The state of every enrolled agent, connected or not.
   [[nodiscard]] std::vector<PeerState> states() const;
   // For `invite`: the gateway's key, and the ports of each target that is an agent.
   [[nodiscard]] Json routes_json() const;
 
  private:
+  template <class>
+  friend struct upgrade::Conversion;
+
   void on_login(GatewayListener::AcceptedLink link, const Login& login) override;
   void on_data_link(GatewayListener::AcceptedLink link, const tls::Secret& ticket) override;
   void admit(GatewayListener::AcceptedLink link, const tls::Digest& key, const Login& login,

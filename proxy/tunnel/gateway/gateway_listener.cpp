@@ -22,7 +22,7 @@ GatewayListener::GatewayListener(event::Loop& loop, const tls::Identity& identit
       reject_log_(loop, 4),
       version_log_(loop) {}
 
-Result<std::string> GatewayListener::listen(net::ListenerRegistry& registry, const config::ListenConfig& gateway) {
+Result<std::string> GatewayListener::listen(route::ListenerRegistry& registry, const config::ListenConfig& gateway) {
   const auto on_error = [this](Error error) {
     reject_log_.write(log::Level::warning, fmt::format("cannot accept agents for now: {}", error.text()));
   };
@@ -33,7 +33,7 @@ Result<std::string> GatewayListener::listen(net::ListenerRegistry& registry, con
                                   .on_error = on_error});
   if (!opened) return std::unexpected(opened.error());
   acceptors_ = std::move(*opened);
-  return net::endpoints_text(acceptors_);
+  return route::endpoints_text(acceptors_);
 }
 
 void GatewayListener::on_client(net::Listener::Client client) {

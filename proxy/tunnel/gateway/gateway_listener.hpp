@@ -34,7 +34,7 @@ class GatewayListener {
   GatewayListener(event::Loop& loop, const tls::Identity& identity, std::size_t capacity, Callbacks& owner);
 
   // Opens the port and returns its addresses as text, for the log.
-  Result<std::string> listen(net::ListenerRegistry& registry, const config::ListenConfig& gateway);
+  Result<std::string> listen(route::ListenerRegistry& registry, const config::ListenConfig& gateway);
 
  private:
   enum class Awaiting : std::uint8_t { first_byte, preamble, login };
@@ -64,7 +64,7 @@ class GatewayListener {
   const tls::Identity& identity_;
   std::size_t capacity_;
   Callbacks& owner_;
-  std::vector<std::unique_ptr<net::Acceptor>> acceptors_;
+  std::vector<std::unique_ptr<route::Acceptor>> acceptors_;
   std::list<PendingLink> pending_;  // oldest first
   std::map<IpAddress, std::size_t> pending_per_address_;
   event::Timer expiry_;

@@ -63,7 +63,9 @@ void GatewaySession::on_frame(const Claim& claim) {
 // Repeats the Open of each unanswered stream, since it may have been lost with the previous control link.
 void GatewaySession::on_connect() {
   had_plain_link_at_ = owner().now();
-  for (const auto id : unanswered_) send(stream_at(id).open());
+  for (const auto id : unanswered_) {
+    if (const auto* stream = find(id)) send(stream->open());
+  }
 }
 
 void GatewaySession::on_restore(TunnelStream& stream) {
@@ -84,7 +86,7 @@ void GatewaySession::on_end(const std::string& reason) {
 // agent.
 void GatewaySession::abort_unanswered(Error error, const std::string& reason) {
   for (const auto id : unanswered_) {
-    if (auto& stream = stream_at(id); stream.can_start_over()) stream.abort(error, reason, true);
+    if (auto* stream = find(id); stream != nullptr && stream->can_start_over()) stream->abort(error, reason, true);
   }
 }
 
@@ -175,13 +177,13 @@ void GatewaySession::assign_links() {
 // Gives idle links of the kind `encrypted` to the streams that wait for the kind `wants_encrypted`, oldest first.
 void GatewaySession::serve_queue(bool wants_encrypted, bool encrypted) {
   for (auto& queue = waiting_.at(wants_encrypted ? 1 : 0); !queue.empty(); queue.erase(queue.begin())) {
-    auto& stream = stream_at(*queue.begin());
-    if (wanted_link(stream) != wants_encrypted) continue;
+    auto* stream = find(*queue.begin());
+    if (stream == nullptr || wanted_link(*stream) != wants_encrypted) continue;
     auto link = links_.take_newest(encrypted);
     if (!link) return;
-    owner().write_log(log::Level::debug, fmt::format("stream {} goes on over a new link", stream.open().stream));
-    stream.activity().record_own_link(owner().now());
-    stream.attach(stream.state().mine().generation + 1, std::move(*link));
+    owner().write_log(log::Level::debug, fmt::format("stream {} goes on over a new link", stream->open().stream));
+    stream->activity().record_own_link(owner().now());
+    stream->attach(stream->state().mine().generation + 1, std::move(*link));
   }
 }
 

@@ -107,27 +107,6 @@ void RemoteAgent::update(Sighting& seen) const {
   seen.ports.resize(std::min(seen.ports.size(), kMaxPorts));
 }
 
-std::optional<SavedRemoteAgent> RemoteAgent::save() {
-  if (session() == nullptr) return std::nullopt;
-  auto address = online() ? address_ : "";
-  return SavedRemoteAgent{.name = name_,
-                          .key = key_,
-                          .login = login_,
-                          .session_id = session_id_,
-                          .session = session()->save(),
-                          .address = std::move(address)};
-}
-
-void RemoteAgent::restore(const SavedRemoteAgent& saved, net::RestoredSockets& sockets) {
-  set_login(saved.login);
-  session_id_ = saved.session_id;
-  auto restored = options();
-  restored.terms = saved.session.terms_with(config_->resume_window);
-  restore_session(std::make_unique<GatewaySession>(session_callbacks(), pool(), restored), saved.session, sockets);
-  address_ = saved.address;
-  if (!address_.empty()) on_change();  // it was seen just now
-}
-
 void RemoteAgent::welcome_again(Welcome welcome) {
   if (session() == nullptr) return;
   welcome.session = session_id_;

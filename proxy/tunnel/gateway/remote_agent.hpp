@@ -26,9 +26,6 @@ class RemoteAgent final : public SessionDriver {
   // Takes the socket of `link` and returns true if the ticket was issued to this agent.
   bool redeem(GatewayListener::AcceptedLink& link, const tls::Secret& ticket);
 
-  // Returns nullopt between sessions.
-  std::optional<SavedRemoteAgent> save();
-  void restore(const SavedRemoteAgent& saved, net::RestoredSockets& sockets);
   // Brings `seen` up to date, if this process has had a login from the agent.
   void update(Sighting& seen) const;
 
@@ -47,6 +44,9 @@ class RemoteAgent final : public SessionDriver {
   std::unique_ptr<net::DatagramChannel> open_flow(std::uint16_t port, const target::FlowInfo& flow);
 
  private:
+  template <class>
+  friend struct upgrade::Conversion;
+
   void on_change() override;
   void on_goodbye(const Goodbye& /*goodbye*/) override { on_change(); }
 

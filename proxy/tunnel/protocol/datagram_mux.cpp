@@ -123,11 +123,11 @@ void DatagramMux::close_all() {
   while (!channels_.empty()) close(channels_.begin()->first, "");
 }
 
-std::vector<SavedTunnelFlow> DatagramMux::save() const {
-  std::vector<SavedTunnelFlow> saved;
-  saved.reserve(channels_.size());
-  for (const auto& [flow, channel] : channels_) saved.push_back({.open = channel->open, .user = channel->id()});
-  return saved;
+std::vector<std::pair<OpenFlow, const net::DatagramChannel*>> DatagramMux::flows() const {
+  std::vector<std::pair<OpenFlow, const net::DatagramChannel*>> all;
+  all.reserve(channels_.size());
+  for (const auto& [flow, channel] : channels_) all.emplace_back(channel->open, channel);
+  return all;
 }
 
 }  // namespace towline::tunnel

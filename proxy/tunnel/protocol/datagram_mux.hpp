@@ -4,7 +4,8 @@
 #include <functional>
 #include <map>
 
-#include "proxy/tunnel/protocol/saved_session.hpp"
+#include "proxy/net/udp/datagram_channel.hpp"
+#include "proxy/tunnel/protocol/frames.hpp"
 
 namespace towline::tunnel {
 
@@ -30,7 +31,7 @@ class DatagramMux {
   // Passes about as much to `send` as one Data frame holds.
   void send_some(const std::function<void(const Frame&)>& send);
 
-  [[nodiscard]] std::vector<SavedTunnelFlow> save() const;
+  [[nodiscard]] std::vector<std::pair<OpenFlow, const net::DatagramChannel*>> flows() const;
 
  private:
   class Channel;

@@ -17,9 +17,6 @@ class EncryptionChoice {
  public:
   explicit EncryptionChoice(config::Encryption encrypt);
 
-  // For the handover.
-  static auto fields(auto& r) { return std::tie(r.encrypted_, r.inspector_, r.start_); }
-
   void from_client(std::span<const char> bytes);
   // Call when the target has sent bytes or the client has ended. Chooses encryption unless the choice is already made.
   void no_hello_follows();
@@ -32,6 +29,9 @@ class EncryptionChoice {
   }
 
  private:
+  template <class>
+  friend struct upgrade::Conversion;
+
   void decide(bool encrypted);
 
   std::optional<bool> encrypted_;

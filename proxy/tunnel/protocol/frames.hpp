@@ -34,6 +34,7 @@ constexpr LinkId kSharedLink = ~LinkId{0};
 // The first bytes of every link, each way. Its layout is the same in every version.
 struct Preamble {
   static constexpr std::size_t kSize = 26;
+  static auto fields(auto& p) { return std::tie(p.kind, p.version, p.value); }
   enum Kind : std::uint8_t { control = 1, data = 2 };
 
   // Returns nullopt if the kSize bytes are not a towline preamble.

@@ -20,19 +20,12 @@ std::size_t PayloadPool::allowance(std::size_t held) const {
 }
 
 memory::Block PayloadPool::allocate(std::size_t size) {
-  memory::Block block;
-  if (size == kBlockSize) {
-    const std::scoped_lock lock(free_blocks_mutex_);
-    if (!free_blocks_.empty()) {
-      block = std::move(free_blocks_.back());
-      free_blocks_.pop_back();
-    }
-  }
+  auto block = size == kBlockSize ? free_blocks_.take() : nullptr;
   if (!block) block = memory::allocate_payload(size);
   if (!block) {
     // The system has less memory than the pool may use. A lower limit shrinks the windows.
     max_ = std::min<std::size_t>(max_, used_ / 2);
-    free_cached_blocks();
+    free_blocks_.clear();
     block = memory::allocate_payload(size);
   }
   if (!block) return block;
@@ -42,26 +35,18 @@ memory::Block PayloadPool::allocate(std::size_t size) {
 
 // Freed blocks are cached: otherwise malloc returns a bulk stream's blocks to the system, and reuse costs page faults.
 void PayloadPool::release(memory::Block block, std::size_t size) {
-  static constexpr std::size_t kMaxFreeBlocks = 128;
   used_ -= size;
-  if (!block || size != kBlockSize || !memory::has_headroom()) return;
-  const std::scoped_lock lock(free_blocks_mutex_);
-  if (free_blocks_.size() < kMaxFreeBlocks && used_ + (free_blocks_.size() * size) < max_)
-    free_blocks_.push_back(std::move(block));
+  if (!block || size != kBlockSize || block.get_deleter().inherited > 0 || !memory::has_headroom()) return;
+  if (used_ + (free_blocks_.size() * size) < max_) free_blocks_.put(std::move(block));
 }
 
 pump::PipePool::Lease PayloadPool::borrow_pipe() {
   return pipes_ != nullptr && pipes_->has_spare() ? pipes_->borrow() : nullptr;
 }
 
-void PayloadPool::free_cached_blocks() {
-  const std::scoped_lock lock(free_blocks_mutex_);
-  free_blocks_.clear();
-}
-
 void PayloadPool::shrink() {
   if (pipes_ != nullptr) pipes_->close_idle();
-  free_cached_blocks();
+  free_blocks_.clear();
   memory::give_back();
   peak_ = 0;
 }

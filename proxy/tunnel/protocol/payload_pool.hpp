@@ -1,17 +1,16 @@
 #pragma once
 
 #include <atomic>
-#include <mutex>
-#include <vector>
 
 #include "proxy/base/duration.hpp"
+#include "proxy/base/free_list.hpp"
 #include "proxy/base/memory.hpp"
 #include "proxy/pump/pipe_pool.hpp"
 
 namespace towline::tunnel {
 
 // The memory that all tunnelled streams of a process share, for the bytes that they send and those that they receive.
-// It takes nothing back: it bounds the streams' windows, which shrink as it fills. Pump threads draw on it too.
+// It takes nothing back: it bounds the streams' windows, which shrink as it fills. Workers draw on it too.
 class PayloadPool {
  public:
   static constexpr std::size_t kBlockSize = net::kBulkWrite;
@@ -38,8 +37,6 @@ class PayloadPool {
   void tick(Duration now);
 
  private:
-  void free_cached_blocks();
-
   std::size_t configured_;
   std::atomic<std::size_t> max_;  // lower than configured_ after the system has refused memory
   pump::PipePool* pipes_;
@@ -47,8 +44,7 @@ class PayloadPool {
   std::atomic<std::size_t> recent_peak_ = 0;  // of used_, since the last tick
   std::size_t peak_ = 0;                      // the same, since the last shrink
   Duration ticked_at_{0};
-  std::mutex free_blocks_mutex_;
-  std::vector<memory::Block> free_blocks_;
+  FreeList<memory::Block, 128> free_blocks_;
 };
 
 }  // namespace towline::tunnel

@@ -1,10 +1,9 @@
 #pragma once
 
 #include <span>
-#include <string>
 #include <string_view>
 
-#include "proxy/tunnel/protocol/replay_buffer.hpp"
+#include "proxy/tunnel/protocol/stream_buffer.hpp"
 
 namespace towline::tunnel {
 
@@ -28,11 +27,13 @@ class ReceiveBuffer {
   [[nodiscard]] std::size_t size() const { return unread_.size(); }
   // How many bytes this direction may hold now.
   [[nodiscard]] std::size_t allowance() const { return pool_.allowance(size() + last_read_); }
-  std::string copy() { return unread_.copy(); }
 
  private:
+  template <class>
+  friend struct upgrade::Conversion;
+
   PayloadPool& pool_;
-  ReplayBuffer unread_;
+  StreamBuffer unread_;
   std::size_t last_read_ = 0;
 };
 

@@ -19,7 +19,7 @@ Session::Session(Callbacks& owner, PayloadPool& pool, const Terms& terms, Tunnel
 }
 
 void Session::connect() {
-  recall_all();
+  record_login_for_absent();
   close_idle_links();
   connected_ = true;
   datagrams_.set_connected(true);
@@ -32,7 +32,6 @@ void Session::connect() {
 }
 
 void Session::disconnect() {
-  recall_all();
   connected_ = false;
   close_idle_links();
   datagrams_.set_connected(false);
@@ -42,7 +41,8 @@ void Session::disconnect() {
 }
 
 void Session::end(const std::string& reason) {
-  recall_all();
+  recall_absent();
+  absent_.clear();
   connected_ = false;
   close_idle_links();
   datagrams_.close_all();
@@ -52,32 +52,16 @@ void Session::end(const std::string& reason) {
 }
 
 void Session::receive(const Frame& frame) {
+  assert(thread_.is_this_thread());
   record_heard();
-  if (!forward(frame)) dispatch(frame);
-}
-
-// Returns whether the frame has gone to a pump thread.
-bool Session::forward(const Frame& frame) {
-  const auto* status = std::get_if<Status>(&frame);
-  const auto found = status == nullptr ? streams_.end() : streams_.find(status->stream);
-  return found != streams_.end() && found->second.forward(*status);
-}
-
-void Session::recall_all() const {
-  for (const auto& [id, stream] : streams_) stream.recall();
-}
-
-TunnelStream& Session::stream_at(StreamId id) {
-  auto& stream = streams_.at(id);
-  stream.recall();
-  return stream;
+  if (!receive_for_absent(frame)) dispatch(frame);
 }
 
 void Session::record_heard() {
   if (silence() > timers::kControlStall) {
     stalled_at_ = owner_.now();
     for (const auto id : watched_) {
-      if (has_stream(id)) stream_at(id).state().suspect_link();
+      if (auto* stream = find(id)) stream->state().suspect_link();
     }
   }
   heard_at_ = owner_.now();
@@ -109,7 +93,7 @@ void Session::on_frame(const Data& data) {
 // than the pool. So it is taken back when the pool fills.
 void Session::shrink_windows() {
   for (auto& [id, stream] : streams_) {
-    if (stream.offloaded() || !stream.state().shared()) continue;
+    if (!stream.state().shared()) continue;
     const auto before = stream.state().receive_window();
     stream.update_receive_window();
     if (stream.state().receive_window() < before) mark_pending(stream);
@@ -136,14 +120,12 @@ TunnelStream* Session::find(StreamId id) {
     owner_.write_log(log::Level::warning,
                      fmt::format("refused a frame about stream {}, which is not one of its own", id));
   const auto found = streams_.find(id);
-  if (found == streams_.end()) return nullptr;
-  found->second.recall();
-  return found->second.abort_reason() ? nullptr : &found->second;
+  return found == streams_.end() || found->second.abort_reason() ? nullptr : &found->second;
 }
 
 bool Session::apply(TunnelStream& stream, const Status& status) {
   if (status.sent > stream.state().mine().received && !stream.state().shared()) request_fast_tick();
-  if (stream.on_status(status, time())) return true;
+  if (stream.on_status(status)) return true;
   owner_.write_log(
       log::Level::warning,
       fmt::format("refused a frame about stream {}, and reset that stream: it names an offset that was never sent",
@@ -157,12 +139,14 @@ void Session::forget_unknown(StreamId id) {
 }
 
 void Session::send(const Frame& frame) {
+  assert(thread_.is_this_thread());
   if (!connected_) return;
   owner_.send(frame);
   schedule_pending();
 }
 
 Duration Session::tick() {
+  assert(thread_.is_this_thread());
   const auto now = owner_.now();
   // A long gap means that this process was suspended. The peer's frames may be unread, so the gap is not silence.
   if (const auto gap = now - std::exchange(ticked_at_, now); gap > 2 * timers::kHeartbeat) {
@@ -191,16 +175,16 @@ Duration Session::tick() {
     const auto found = streams_.find(id);
     if (found == streams_.end()) continue;
     auto& stream = found->second;
-    if (!stream.offloaded()) tick(stream, now, beat);
+    tick(stream, now, beat);
     stream.queued.watched = false;
-    if (!online() || stream.offloaded() || !stream.state().settled()) watch(stream);
+    if (!online() || !stream.state().settled()) watch(stream);
   }
   schedule_pending();
   return needs_fast_tick() ? std::min(timers::kFastTick, next_beat_ - now) : next_beat_ - now;
 }
 
 void Session::tick(TunnelStream& stream, Duration now, bool heartbeat) {
-  if (stream.tick({.now = now - asleep_, .round_trip = round_trip_, .online = online()})) request_fast_tick();
+  if (stream.tick({.now = now - asleep_, .round_trip = round_trip_}, online())) request_fast_tick();
   if (!stream.state().linked()) {
     mark_pending(stream);
   } else if (!stream.abort_reason()) {
@@ -216,11 +200,11 @@ void Session::limit_closed_streams() {
   if (watched_.size() <= kMaxClosed) return;
   std::vector<StreamId> closed;
   std::ranges::copy_if(watched_, std::back_inserter(closed), [this](StreamId id) {
-    return has_stream(id) && stream_at(id).state().mine().has(Status::closed);
+    return streams_.contains(id) && streams_.at(id).state().mine().has(Status::closed);
   });
   std::ranges::sort(closed);
   closed.resize(closed.size() - std::min(closed.size(), kMaxClosed));
-  for (const auto id : closed) stream_at(id).abort(Error::aborted(), "too many wait for the other end to close them");
+  for (const auto id : closed) streams_.at(id).abort(Error::aborted(), "too many wait for the other end to close them");
 }
 
 // Resets the streams that hold the most memory, some at each tick. Otherwise stalled ones could keep it for ever.
@@ -228,7 +212,7 @@ void Session::shed_streams() {
   static constexpr std::size_t kAtOnce = 16;
   pool_.shrink();
   if (memory::has_headroom()) return;
-  recall_all();
+  recall_absent();
   std::vector<TunnelStream*> large;
   for (auto& [id, stream] : streams_) {
     if (stream.memory_held() > memory::kSmallPayload) large.push_back(&stream);
@@ -253,10 +237,12 @@ void Session::mark_pending(TunnelStream& stream) {
 }
 
 void Session::schedule_pending() {
+  assert(thread_.is_this_thread());
   if (!std::exchange(run_scheduled_, true)) owner_.defer_run_pending();
 }
 
 void Session::run_pending() {
+  assert(thread_.is_this_thread());
   run_scheduled_ = true;
   do {
     for (; !pending_.empty(); pending_.pop_front()) {
@@ -275,8 +261,7 @@ void Session::run_pending() {
 
 void Session::run_pending(TunnelStream& stream) {
   stream.queued.pending = false;
-  if (stream.offloaded()) return;
-  if (stream.take_missed_tick() && !stream.abort_reason()) tick(stream, owner_.now(), true);
+  if (std::exchange(stream.queued.missed_tick, false) && !stream.abort_reason()) tick(stream, owner_.now(), true);
   if (const auto status = stream.abort_reason() ? std::nullopt : stream.report(false)) send(*status);
   const bool over = stream.abort_reason() || stream.state().finished();
   stream.wake_user();
@@ -299,7 +284,6 @@ void Session::send_data() {
     queue.pop_front();
     if (found == streams_.end()) continue;
     auto& stream = found->second;
-    stream.recall();
     if (stream.has_data()) send(stream.take_data());
     stream.queued.sending = stream.has_data();
     if (stream.queued.sending) busy.push_back(found->first);

@@ -3,7 +3,7 @@
 #include <deque>
 #include <map>
 
-#include "proxy/net/saved_sockets.hpp"
+#include "proxy/base/thread_owner.hpp"
 #include "proxy/os/log.hpp"
 #include "proxy/tunnel/protocol/datagram_mux.hpp"
 #include "proxy/tunnel/protocol/tunnel_stream.hpp"
@@ -32,7 +32,13 @@ class Session : TunnelStream::Callbacks {
     ~Callbacks() = default;
   };
 
-  using Terms = SessionTerms;
+  // What the Login and the Welcome have settled.
+  struct Terms {
+    // How many unacknowledged bytes each end keeps for one stream.
+    std::uint64_t our_window = 0;
+    std::uint64_t their_window = 0;
+    std::uint32_t capabilities = 0;  // the peer's
+  };
 
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
@@ -56,17 +62,13 @@ class Session : TunnelStream::Callbacks {
   void end(const std::string& reason);
   // The channel of a new UDP flow. Null if the session has that flow.
   std::unique_ptr<net::DatagramChannel> add_flow(const OpenFlow& open) { return datagrams_.add(open); }
-  SavedSession save();
-  // Fills a new session, which is then as after the loss of its links. The users' sockets are added to `sockets`.
-  void restore(const SavedSession& saved, net::RestoredSockets& sockets);
 
   [[nodiscard]] bool online() const { return connected_ && !silent_; }
   // Whether tick() is needed within timers::kFastTick, whatever it last returned.
   [[nodiscard]] virtual bool needs_fast_tick() const { return fast_tick_; }
   [[nodiscard]] Duration silence() const { return owner_.now() - heard_at_; }
   [[nodiscard]] Duration round_trip() const { return round_trip_; }
-  [[nodiscard]] std::size_t streams() const { return streams_.size(); }
-  [[nodiscard]] std::size_t memory_held() const;
+  [[nodiscard]] std::size_t streams() const { return streams_.size() + absent_.size(); }
   // Whether the peer has just said that it upgrades, which explains the loss of its links.
   [[nodiscard]] bool peer_upgrades() const { return owner_.now() < peer_upgrades_until_; }
   // Whether either end has just upgraded, so that a login is about to come.
@@ -87,10 +89,8 @@ class Session : TunnelStream::Callbacks {
   void on_frame(const UnknownFrame& /*skipped*/) {}
 
   TunnelStream& add_stream(const Open& open);
-  [[nodiscard]] bool has_stream(StreamId id) const { return streams_.contains(id); }
-  // This and find() fetch the stream back, if a pump thread has it.
-  TunnelStream& stream_at(StreamId id);
-  // Looks up a stream id that the peer has sent. Returns null if there is no such stream, or it has been aborted.
+  [[nodiscard]] bool has_stream(StreamId id) const { return streams_.contains(id) || absent_.contains(id); }
+  // Returns null if there is no such stream, or it has been aborted, or a worker has it.
   TunnelStream* find(StreamId id);
   // Applies the peer's Status to its stream. Returns false if the Status was invalid, which resets the stream.
   bool apply(TunnelStream& stream, const Status& status);
@@ -104,6 +104,11 @@ class Session : TunnelStream::Callbacks {
   void set_last_stream(StreamId id) { last_stream_ = id; }
 
  private:
+  template <class>
+  friend struct upgrade::Conversion;
+
+  struct Absence;
+
   // Passes the frame to the on_frame() for its type.
   virtual void dispatch(const Frame& frame) = 0;
   // Whether this session can have had a stream with that id.
@@ -123,10 +128,13 @@ class Session : TunnelStream::Callbacks {
   virtual void on_streams_handled() = 0;
 
   void mark_pending(TunnelStream& stream) override;
-  void send_status(const Status& status) override { send(status); }
   [[nodiscard]] Window::Time time() const override { return {.now = owner_.now(), .round_trip = round_trip_}; }
-  bool forward(const Frame& frame);
-  void recall_all() const;
+  std::unique_ptr<StreamLoan> lend(TunnelStream& stream, net::Stay& stay) override;
+  bool receive_for_absent(const Frame& frame);
+  [[nodiscard]] std::size_t most_kept_for_absent() const;
+  void recall_absent();
+  void record_login_for_absent();
+  void catch_up(TunnelStream& stream, const Absence& absence);
   void watch(TunnelStream& stream);
   void watch_all();
   void tick(TunnelStream& stream, Duration now, bool heartbeat);
@@ -137,12 +145,14 @@ class Session : TunnelStream::Callbacks {
   void send_data();
   void remove(TunnelStream& stream);
 
+  ThreadOwner thread_;
   Callbacks& owner_;
   PayloadPool& pool_;
   Terms terms_;
   TunnelStream::Options stream_options_;
   StreamId last_stream_ = 0;
   std::map<StreamId, TunnelStream> streams_;
+  std::map<StreamId, std::shared_ptr<Absence>> absent_;  // in place of the streams that workers have
   // Removed streams keep their links open until their last frames have been flushed.
   std::vector<std::map<StreamId, TunnelStream>::node_type> removed_;
   DatagramMux datagrams_;

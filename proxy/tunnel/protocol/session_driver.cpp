@@ -29,16 +29,18 @@ SessionDriver::SessionDriver(event::Loop& loop, PayloadPool& pool, std::string l
       label_(std::move(label)),
       link_log_(loop, kPeerLogBurst),
       stream_log_(loop, kPeerLogBurst),
-      timer_(loop, [this] { tick(); }),
-      run_pending_(loop, [this] {
-        if (session_) session_->run_pending();
-      }) {}
+      timer_(loop, [this] { tick(); }) {}
+
+void SessionDriver::run_pending() {
+  if (session_) session_->run_pending();
+}
 
 void SessionDriver::begin_session(std::unique_ptr<Session> session) {
   if (streams() > 0)
     write_log(log::Level::warning, fmt::format("it has restarted, so its {} old streams are reset", streams()));
   end_session("it has restarted");
   session_ = std::move(session);
+  timer_.start(timers::kHeartbeat);
 }
 
 void SessionDriver::end_session(const std::string& reason) {
@@ -61,13 +63,6 @@ void SessionDriver::say_goodbye(const Goodbye& goodbye) {
 void SessionDriver::announce_upgrade() {
   send(Upgrading{});
   if (link_) link_.flush();
-}
-
-void SessionDriver::restore_session(std::unique_ptr<Session> session, const SavedSession& saved,
-                                    net::RestoredSockets& sockets) {
-  begin_session(std::move(session));
-  session_->restore(saved, sockets);
-  timer_.start(timers::kHeartbeat);
 }
 
 void SessionDriver::adopt(FramedLink framed) {

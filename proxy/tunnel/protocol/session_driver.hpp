@@ -1,6 +1,5 @@
 #pragma once
 
-#include "proxy/event/deferred.hpp"
 #include "proxy/event/throttle.hpp"
 #include "proxy/tunnel/protocol/framed_link.hpp"
 #include "proxy/tunnel/protocol/session.hpp"
@@ -32,7 +31,6 @@ class SessionDriver : protected Session::Callbacks, net::SocketCallbacks {
   void say_goodbye(const Goodbye& goodbye);
   // Tells the peer that this end is about to lose its links in an upgrade.
   void announce_upgrade();
-  [[nodiscard]] std::size_t memory_held() const { return session_ ? session_->memory_held() : 0; }
 
  protected:
   // `label` starts each line of the log.
@@ -41,8 +39,6 @@ class SessionDriver : protected Session::Callbacks, net::SocketCallbacks {
   // Replaces the current session, whose streams are reset.
   void begin_session(std::unique_ptr<Session> session);
   void end_session(const std::string& reason);
-  // As begin_session(), with the streams from before an upgrade.
-  void restore_session(std::unique_ptr<Session> session, const SavedSession& saved, net::RestoredSockets& sockets);
   // Makes `framed` the session's control link, and closes any previous one.
   void adopt(FramedLink framed);
 
@@ -55,6 +51,9 @@ class SessionDriver : protected Session::Callbacks, net::SocketCallbacks {
   void send(const Frame& frame) final;
 
  private:
+  template <class>
+  friend struct upgrade::Conversion;
+
   // Called when the control link is lost, goes silent or recovers from silence.
   virtual void on_change() {}
   virtual void on_goodbye(const Goodbye& /*goodbye*/) {}
@@ -62,7 +61,8 @@ class SessionDriver : protected Session::Callbacks, net::SocketCallbacks {
   [[nodiscard]] Duration now() const final { return loop_.now(); }
   void flush() final;
   bool has_room() final;
-  void defer_run_pending() final { run_pending_.schedule(); }
+  void defer_run_pending() final { loop_.defer(run_pending_); }
+  void run_pending();
   void on_ready() final;
   void tick();
   void lose_link(const std::string& reason);
@@ -75,7 +75,7 @@ class SessionDriver : protected Session::Callbacks, net::SocketCallbacks {
   log::Throttle stream_log_;
   event::Timer timer_;
   FramedLink link_;
-  event::Deferred run_pending_;
+  event::Call run_pending_ = event::Call::to<&SessionDriver::run_pending>(this);
   std::unique_ptr<Session> session_;
   std::uint64_t arrivals_ = 0;
   int batches_left_ = 0;  // of Data frames, before other sockets get a turn

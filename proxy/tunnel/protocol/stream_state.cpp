@@ -26,16 +26,6 @@ Duration lasted(std::optional<Duration>& since, bool holds, Duration now) {
 StreamState::StreamState(StreamId stream, Duration resume)
     : mine_{.stream = stream, .flags = Status::unlinked}, theirs_(mine_), reported_(mine_), resume_(resume) {}
 
-void StreamState::restore(const Status& mine, const Status& theirs, std::size_t unread, std::size_t largest_window) {
-  const auto stream = mine_.stream;
-  mine_ = mine;
-  theirs_ = theirs;
-  mine_.stream = stream;
-  read_ = mine.received - unread;
-  granted_ = read_ + largest_window;
-  reported_.reset();
-}
-
 void StreamState::set_receive_window(std::size_t window) {
   receive_window_ = window;
   mine_.limit = read_ + window;
@@ -102,7 +92,8 @@ std::optional<Status> StreamState::report(bool routine, std::uint64_t acknowledg
   return reported_ = mine_;
 }
 
-StreamState::LinkAction StreamState::check_progress(const PathState& path, bool read_blocked, std::uint64_t arrivals) {
+StreamState::LinkAction StreamState::check_progress(const Window::Time& path, bool online, bool read_blocked,
+                                                    std::uint64_t arrivals) {
   if (std::exchange(arrivals_, arrivals) != arrivals) {
     stalled_since_.reset();
     stuck_since_.reset();
@@ -112,12 +103,12 @@ StreamState::LinkAction StreamState::check_progress(const PathState& path, bool 
   const bool stalled = linked() && !shared() && read_blocked && behind();
   // Replacing the link would end a fragile stream, although the link may only be slow.
   const bool fragile = mine_.has(Status::fragile) || theirs_.has(Status::fragile);
-  const auto stalled_for = lasted(stalled_since_, stalled && (path.online || !fragile), path.now);
-  const bool stuck = !path.online || (!linked() && owes_bytes()) || (stalled && (fragile || failed_links_ > 0));
+  const auto stalled_for = lasted(stalled_since_, stalled && (online || !fragile), path.now);
+  const bool stuck = !online || (!linked() && owes_bytes()) || (stalled && (fragile || failed_links_ > 0));
   const auto timeout =
       resume_ == Duration{0} || (fragile && linked()) ? std::max(resume_, timers::kMinWaitWithoutResume) : resume_;
   if (lasted(stuck_since_, stuck, path.now) >= timeout) return LinkAction::abort;
-  if (!stalled || !path.online) return LinkAction::fine;
+  if (!stalled || !online) return LinkAction::fine;
   if (fragile) {
     // Its link counts as gone only if it stays silent after the control link is back from trouble.
     const bool gone = suspect_ && resume_ > Duration{0} && stalled_for >= timers::kSilence + (4 * path.round_trip);

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "proxy/base/conversion.hpp"
 #include "proxy/base/duration.hpp"
 #include "proxy/tunnel/protocol/frames.hpp"
 
@@ -11,13 +12,6 @@ namespace towline::tunnel {
 // touches no socket, clock or payload.
 class StreamState {
  public:
-  // The session's time and the state of its control link.
-  struct PathState {
-    Duration now{0};
-    Duration round_trip{0};
-    bool online = false;  // the control link works
-  };
-
   enum class LinkAction : std::uint8_t { fine, waiting, replace_link, abort };
 
   StreamState(StreamId stream, Duration resume);
@@ -25,8 +19,6 @@ class StreamState {
   [[nodiscard]] const Status& mine() const { return mine_; }
   [[nodiscard]] const Status& theirs() const { return theirs_; }
 
-  // `largest_window` is the most that the peer can have been granted.
-  void restore(const Status& mine, const Status& theirs, std::size_t unread, std::size_t largest_window);
   void raise(unsigned flags) { mine_.flags = static_cast<std::uint8_t>(mine_.flags | flags); }
   void record_sent(std::size_t count) { mine_.sent += count; }
   void record_received(std::size_t count) { mine_.received += count; }
@@ -49,9 +41,10 @@ class StreamState {
   // Makes the next report() return a Status even if unchanged, since earlier ones may have been lost.
   void report_again() { reported_.reset(); }
 
-  // Checks the timeouts and says what to do about the link. `read_blocked` is true while the stream's user waits for
-  // bytes. `arrivals` is a counter that grows whenever the link delivers.
-  LinkAction check_progress(const PathState& path, bool read_blocked, std::uint64_t arrivals);
+  // Checks the timeouts and says what to do about the link. `online` says that the control link works, and
+  // `read_blocked` that the stream's user waits for bytes. `arrivals` is a counter that grows whenever the link
+  // delivers.
+  LinkAction check_progress(const Window::Time& path, bool online, bool read_blocked, std::uint64_t arrivals);
 
   [[nodiscard]] bool linked() const { return !mine_.has(Status::unlinked); }
   [[nodiscard]] bool shared() const { return linked() && mine_.link == kSharedLink; }
@@ -77,6 +70,9 @@ class StreamState {
   [[nodiscard]] bool finished() const { return mine_.has(Status::closed) && theirs_.has(Status::closed); }
 
  private:
+  template <class>
+  friend struct upgrade::Conversion;
+
   [[nodiscard]] bool behind() const { return theirs_.sent > mine_.received && !mine_.has(Status::closed); }
   [[nodiscard]] bool windows_have_changed(const Status& reported) const;
   [[nodiscard]] Duration stall_timeout(Duration round_trip) const;

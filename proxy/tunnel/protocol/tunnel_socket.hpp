@@ -2,13 +2,13 @@
 
 #include "proxy/net/fast_path.hpp"
 #include "proxy/net/remote_connect.hpp"
-#include "proxy/tunnel/protocol/tunnel_stream.hpp"
+#include "proxy/tunnel/protocol/stream_loan.hpp"
 
 namespace towline::tunnel {
 
 // The net::Socket interface of a TunnelStream, so that holding clients, replay and the pump work the same with and
 // without a tunnel.
-class TunnelSocket final : public net::Socket, net::FastPath, net::Offloadable, net::RemoteConnect {
+class TunnelSocket final : public net::Socket, net::FastPath, net::Movable, net::RemoteConnect {
  public:
   explicit TunnelSocket(TunnelStream& stream) : stream_(&stream) {
     set_connected();
@@ -27,12 +27,8 @@ class TunnelSocket final : public net::Socket, net::FastPath, net::Offloadable, 
   void yield() override {
     if (stream_ != nullptr) stream_->yield();
   }
-  // The stream is saved with its session.
-  bool save(std::vector<net::SavedSocket>& /*sockets*/) const override {
-    return stream_ != nullptr && stream_->outlasts_links();
-  }
   net::FastPath* fast_path() override { return this; }
-  net::Offloadable* offloadable() override { return this; }
+  net::Movable* movable() override { return this; }
   net::RemoteConnect* remote_connect() override { return this; }
   void keep_until_closed(const std::shared_ptr<void>& permit) override {
     if (stream_ != nullptr) stream_->permit_ = permit;
@@ -47,7 +43,7 @@ class TunnelSocket final : public net::Socket, net::FastPath, net::Offloadable, 
 
   [[nodiscard]] bool can_splice_into() const override { return stream_ != nullptr && stream_->can_splice_into(); }
   [[nodiscard]] bool may_have_bulk() const override {
-    return can_splice_into() || (stream_ != nullptr && stream_->link_.encrypted);
+    return can_splice_into() || (stream_ != nullptr && stream_->link_encrypted());
   }
   std::size_t writable() override { return error() ? SIZE_MAX : stream_->writable(); }
   [[nodiscard]] bool can_splice_from() const override { return !error() && stream_->can_splice_from(); }
@@ -58,17 +54,22 @@ class TunnelSocket final : public net::Socket, net::FastPath, net::Offloadable, 
 
  private:
   friend class TunnelStream;
+  template <class>
+  friend struct upgrade::Conversion;
 
   static constexpr net::IoResult kFailed{.status = net::IoResult::failed};
 
-  [[nodiscard]] bool can_offload() const override { return stream_ != nullptr && stream_->can_offload(); }
-  void leave_main_loop(net::Offload& offload) override { stream_->leave_main_loop(offload); }
-  Error join_pump_thread(event::Loop& loop) override { return stream_->join_pump_thread(loop); }
-  void leave_pump_thread() override { stream_->leave_pump_thread(); }
-  void rejoin_main_loop(event::Loop& loop) override { stream_->rejoin_main_loop(loop); }
+  [[nodiscard]] bool can_move() const override {
+    return stream_ != nullptr && !stream_->queued.missed_tick && stream_->steady();
+  }
+  void leave_main_loop(net::Stay& stay) override { loan_ = stream_->owner_.lend(*stream_, stay); }
+  Error join_worker(event::Loop& loop) override { return loan_->join_worker(loop); }
+  void leave_worker() override { loan_->leave_worker(); }
+  void rejoin_main_loop(event::Loop& loop) override { std::exchange(loan_, nullptr)->rejoin_main_loop(loop); }
   void apply_linger(bool /*reset*/) override {}
 
-  TunnelStream* stream_;  // null only after a failure
+  TunnelStream* stream_;              // null only after a failure
+  std::unique_ptr<StreamLoan> loan_;  // owns the stream while a worker has this socket
   std::string failure_reason_;
   net::ConnectState connect_state_ = net::ConnectState::connected;
 };

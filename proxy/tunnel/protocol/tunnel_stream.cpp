@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "proxy/net/remote_connect.hpp"
+#include "proxy/tunnel/protocol/stream_loan.hpp"
 #include "proxy/tunnel/protocol/tunnel_socket.hpp"
 
 namespace towline::tunnel {
@@ -11,7 +12,6 @@ namespace {
 using net::IoResult;
 using ConnectState = net::ConnectState;
 
-constexpr const char* kNoResume = "its link failed, and resume is off";
 constexpr std::uint64_t kMaxResumeMs = std::uint64_t{1} << 40U;
 
 }  // namespace
@@ -48,30 +48,30 @@ std::optional<bool> TunnelStream::needs_encryption() const {
 }
 
 std::size_t TunnelStream::memory_held() const {
-  return replay_.size() + unread_.size() + (link_.encrypted ? 2 * ReplayBuffer::kBlockSize : 0);
+  return replay_.size() + unread_.size() + (link_encrypted() ? 2 * StreamBuffer::kBlockSize : 0);
 }
 
 bool TunnelStream::can_start_over() const {
   return user_ != nullptr && (state_.mine().generation == 0 || encryption_.only_hello());
 }
 
-bool TunnelStream::on_status(const Status& status, const Window::Time& time) {
+bool TunnelStream::on_status(const Status& status) {
   const auto acknowledged = state_.theirs().received;
   if (!state_.on_status(status) || (options_.assigns_links && status.generation > state_.mine().generation)) {
     abort(Error::protocol(), "the other end named an offset that was never sent");
     return false;
   }
   const auto& theirs = state_.theirs();
-  if (state_.shared() && writing_ && theirs.received > replay_.cursor()) replay_.rewind(theirs.received);
+  if (shared() && writing() && theirs.received > replay_.cursor()) replay_.rewind(theirs.received);
   replay_.trim(theirs.received);
-  send_window_.record_taken(time, theirs.received - acknowledged);
+  send_window_.record_taken(time(), theirs.received - acknowledged);
   if (user_ != nullptr && theirs.has(Status::reached)) user_->connect_state_ = ConnectState::connected;
   if (user_ != nullptr && theirs.has(Status::reset)) user_->fail(Error::reset());
   apply_encryption();
   if (state_.linked() && theirs.generation == state_.mine().generation) {
-    if (theirs.has(Status::unlinked) && link_.socket) {
+    if (theirs.has(Status::unlinked) && link_socket() != nullptr) {
       lose_link(theirs.has(Status::silent));
-    } else if (!writing_) {
+    } else if (!writing()) {
       start_writing();
     }
   }
@@ -83,7 +83,7 @@ std::string_view TunnelStream::on_data(const Data& data) {
   const auto& mine = state_.mine();
   const auto& theirs = state_.theirs();
   // These were sent before the peer learned that the stream has moved or closed.
-  if (!state_.shared() || theirs.generation != mine.generation || mine.has(Status::closed)) return {};
+  if (!shared() || theirs.generation != mine.generation || mine.has(Status::closed)) return {};
   const auto end = data.offset + data.bytes.size();
   std::string_view fault;
   if (data.offset > mine.received) {
@@ -100,7 +100,7 @@ std::string_view TunnelStream::on_data(const Data& data) {
     const auto fresh = data.bytes.substr(mine.received - data.offset);
     if (unread_.append(fresh)) {
       state_.record_received(fresh.size());
-      receive_window_.record_taken(owner_.time(), 0);
+      receive_window_.record_taken(time(), 0);
       update_receive_window();
       wake_later();
     } else {
@@ -111,12 +111,12 @@ std::string_view TunnelStream::on_data(const Data& data) {
 }
 
 bool TunnelStream::has_data() const {
-  return state_.shared() && writing_ && !abort_reason_ && !state_.theirs().has(Status::closed) &&
+  return shared() && writing() && !abort_reason_ && !state_.theirs().has(Status::closed) &&
          replay_.cursor() < std::min(replay_.end(), state_.theirs().limit);
 }
 
 Data TunnelStream::take_data() {
-  if (replay_.end() - replay_.cursor() >= ReplayBuffer::kBlockSize) wake_later();  // room() was zero
+  if (replay_.end() - replay_.cursor() >= StreamBuffer::kBlockSize) wake_later();  // room() was zero
   const auto bytes = replay_.unwritten();
   const auto count = std::min({bytes.size(), Data::kMaxBytes, state_.theirs().limit - replay_.cursor()});
   const Data data{.stream = open_.stream, .offset = replay_.cursor(), .bytes = {bytes.data(), count}};
@@ -124,98 +124,16 @@ Data TunnelStream::take_data() {
   return data;
 }
 
-void TunnelStream::attach_shared(std::uint32_t generation) {
-  drop_link(false);
-  writing_ = false;
-  state_.record_link(generation, kSharedLink);
-  wake_later();
-  // Data frames name their offset, so the gateway need not wait to learn the agent's, unless its copy starts later.
-  if (!options_.assigns_links || state_.theirs().received >= replay_.begin()) start_writing();
-}
-
-void TunnelStream::on_login() {
-  state_.report_again();
-  state_.suspect_link();
-  if (state_.shared() && writing_) start_writing();
-  mark_pending();
-}
-
-void TunnelStream::on_control_link_lost() {
-  if (state_.shared()) lose_link(false);
-}
-
-void TunnelStream::attach(std::uint32_t generation, Link link) {
-  drop_link(false);
-  writing_ = false;
-  state_.record_link(generation, link.id);
-  link_ = std::move(link);
-  wake_later();
-  if (!link_.socket) {
-    state_.record_link_lost(false);
-    return;
-  }
-  link_.socket->set_callbacks(*this);
-  link_.socket->reset_on_close(true);
-  apply_encryption();
-  // The agent writes at once: the Status that assigned the link said how much the gateway has received. The gateway
-  // waits for the agent's Status.
-  if (link_.socket && !options_.assigns_links) start_writing();
-}
-
-void TunnelStream::start_writing() {
-  const auto offset = state_.theirs().received;
-  if (state_.theirs().has(Status::closed)) return;
-  replay_.leave_pipes();
-  if (offset < replay_.begin()) {
-    abort(Error::aborted(), "its link failed, and there had been no memory for its copy");
-    return;
-  }
-  replay_.rewind(offset);
-  writing_ = true;
-  flush();
-}
-
-void TunnelStream::flush() {
-  while (writing_ && link_.socket && replay_.cursor() < replay_.end()) {
-    const auto result = link_.socket->write(replay_.unwritten());
-    if (result.status == IoResult::failed) lose_link(false);
-    if (result.status != IoResult::moved) break;
-    replay_.advance(result.bytes);
-  }
-  replay_.trim(state_.keeps_replay() || !writing_ ? state_.theirs().received : replay_.cursor());
-}
-
-void TunnelStream::lose_link(bool silently) {
-  drop_link(silently);
-  if (state_.survives_link() || state_.finished()) return;
-  // Once this end has closed, the peer closing the link is normal, so no reason is logged.
-  abort(Error::aborted(), state_.mine().has(Status::closed) ? "" : kNoResume);
-}
-
-void TunnelStream::drop_link(bool silently) {
-  if (!link_.socket) return;
-  arrivals_ += link_.socket->arrivals();
-  link_ = {};
-  writing_ = false;
-  state_.record_link_lost(silently);
-  wake_later();
-}
-
-void TunnelStream::apply_encryption() {
-  if (encryption_.encrypted() == true || state_.theirs().has(Status::sealed)) state_.raise(Status::sealed);
-  if (state_.mine().has(Status::sealed) && !link_.encrypted) drop_link(false);
-}
-
-bool TunnelStream::tick(const StreamState::PathState& path) {
+bool TunnelStream::tick(const Window::Time& time, bool online) {
   if (abort_reason_) return false;
-  if (options_.faces_client) encryption_.tick(path.now);
+  if (options_.faces_client) encryption_.tick(time.now);
   receive_window_.record_taken(owner_.time(), 0);
   // Release the pipes if nothing was acknowledged since the last tick: they are scarce, and a stalled stream does not
   // need their speed.
   if (std::exchange(kept_from_, replay_.begin()) == replay_.begin()) replay_.leave_pipes();
   state_.record_replay_from(replay_.begin());
-  const auto arrivals = state_.mine().received + arrivals_ + (link_.socket ? link_.socket->arrivals() : 0);
-  const auto action = state_.check_progress(path, read_blocked_, arrivals);
+  const auto arrivals = state_.mine().received + arrivals_ + (link_socket() != nullptr ? link_socket()->arrivals() : 0);
+  const auto action = state_.check_progress(time, online, read_blocked_, arrivals);
   if (action == StreamState::LinkAction::replace_link) lose_link(true);
   if (action == StreamState::LinkAction::abort) abort(Error::timed_out(), "it had no link for too long (resume)");
   return action == StreamState::LinkAction::waiting;
@@ -240,6 +158,18 @@ void TunnelStream::abort(Error error, std::string reason, bool refused) {
   if (why.refused && user_->connect_state_ == ConnectState::pending) user_->connect_state_ = ConnectState::refused;
 }
 
+Window::Time TunnelStream::time() const {
+  return loan_ != nullptr ? loan_->time() : owner_.time();
+}
+
+void TunnelStream::mark_pending() {
+  if (loan_ != nullptr) {
+    loan_->mark_pending();
+  } else {
+    owner_.mark_pending(*this);
+  }
+}
+
 void TunnelStream::wake_later() {
   wake_ = true;
   mark_pending();
@@ -257,7 +187,7 @@ void TunnelStream::wake_user() {
 
 void TunnelStream::on_ready() {
   // Drop a failed link at once if the peer can resend its unread bytes. Otherwise leave them for read() to drain.
-  if (link_.socket->error() && (state_.survives_link() || user_ == nullptr)) lose_link(false);
+  if (link_socket()->error() && (state_.survives_link() || user_ == nullptr)) lose_link(false);
   flush();
   if (user_ != nullptr && !abort_reason_) user_->notify();
 }
@@ -274,12 +204,12 @@ IoResult TunnelStream::read(std::span<char> buffer) {
   IoResult result;
   if (unread_.size() > 0) {
     result = {.status = IoResult::moved, .bytes = unread_.read(buffer)};
-  } else if (link_.socket) {
-    result = link_.socket->read(buffer.first(std::min(buffer.size(), left.value_or(buffer.size()))));
+  } else if (link_socket() != nullptr) {
+    result = link_socket()->read(buffer.first(std::min(buffer.size(), left.value_or(buffer.size()))));
     state_.record_received(result.bytes);
   }
   read_blocked_ = result.status != IoResult::moved;
-  unread_.record_last_read(link_.encrypted ? 2 * result.bytes : result.bytes);  // TLS has read as much ahead
+  unread_.record_last_read(link_encrypted() ? 2 * result.bytes : result.bytes);  // TLS has read as much ahead
   if (result.status == IoResult::moved) {
     if (!options_.faces_client) encryption_.from_client(buffer.first(result.bytes));
     record_read(result.bytes);
@@ -291,14 +221,14 @@ IoResult TunnelStream::read(std::span<char> buffer) {
 
 void TunnelStream::record_read(std::size_t count) {
   state_.record_read(count);
-  if (state_.shared()) receive_window_.record_taken(owner_.time(), count);
+  if (shared()) receive_window_.record_taken(time(), count);
   update_receive_window();
   report_if_urgent();
 }
 
 void TunnelStream::report_if_urgent() {
   // The owner does not look at a settled stream on the shared link until it is marked.
-  if (state_.is_urgent(options_.acknowledge_every) || (!offloaded_ && !queued.watched)) mark_pending();
+  if (state_.is_urgent(options_.acknowledge_every) || (loan_ == nullptr && !queued.watched)) mark_pending();
 }
 
 void TunnelStream::update_receive_window() {
@@ -316,12 +246,12 @@ std::size_t TunnelStream::window_left() {
   report_if_urgent();
   const auto& mine = state_.mine();
   const auto room = left(mine.window, state_.unacknowledged());
-  return link_.socket ? room : std::min(room, left(state_.theirs().limit, mine.sent));
+  return link_socket() != nullptr ? room : std::min(room, left(state_.theirs().limit, mine.sent));
 }
 
 // How many more bytes the stream may accept from its user.
 std::size_t TunnelStream::room() {
-  return replay_.end() - replay_.cursor() >= ReplayBuffer::kBlockSize ? 0 : window_left();
+  return replay_.end() - replay_.cursor() >= StreamBuffer::kBlockSize ? 0 : window_left();
 }
 
 IoResult TunnelStream::write(std::span<const char> bytes) {
@@ -337,8 +267,8 @@ IoResult TunnelStream::write(std::span<const char> bytes) {
 }
 
 IoResult TunnelStream::send_appended(std::size_t count) {
-  if (count == 0 && offloaded_) {
-    offloaded_->offload->end();  // only the main loop can free the memory of other streams
+  if (count == 0 && loan_ != nullptr) {
+    loan_->end();  // only the main loop can free the memory of other streams
     return {};
   }
   if (count == 0) {
@@ -348,12 +278,12 @@ IoResult TunnelStream::send_appended(std::size_t count) {
   state_.record_sent(count);
   apply_encryption();
   flush();
-  if (!link_.socket) mark_pending();
+  if (link_socket() == nullptr) mark_pending();
   return {.status = IoResult::moved, .bytes = count, .copied = true};
 }
 
 net::FastPath* TunnelStream::link_fast_path() const {
-  return link_.socket ? link_.socket->fast_path() : nullptr;
+  return link_socket() != nullptr ? link_socket()->fast_path() : nullptr;
 }
 
 bool TunnelStream::can_splice_into() const {
@@ -364,11 +294,11 @@ bool TunnelStream::can_splice_into() const {
 // Splicing is allowed even with an encrypted link, since bytes go from the pipe straight into the replay buffer. A
 // stream's start always goes through write(), since those bytes decide whether its links are encrypted.
 bool TunnelStream::can_splice_from() const {
-  return writing_ && link_.socket && state_.past_start();
+  return writing() && link_socket() != nullptr && state_.past_start();
 }
 
 bool TunnelStream::link_takes_splices() const {
-  return writing_ && replay_.cursor() == replay_.end() && link_fast_path() != nullptr &&
+  return writing() && replay_.cursor() == replay_.end() && link_fast_path() != nullptr &&
          link_fast_path()->can_splice_from();
 }
 
@@ -414,8 +344,8 @@ void TunnelStream::raise(unsigned flags) {
 }
 
 void TunnelStream::yield() {
-  if (link_.socket) {
-    link_.socket->yield();
+  if (auto* socket = link_socket()) {
+    socket->yield();
   } else {
     wake_later();
   }

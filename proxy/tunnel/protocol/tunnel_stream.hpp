@@ -3,22 +3,23 @@
 #include <algorithm>
 #include <memory>
 #include <string>
+#include <variant>
 
-#include "proxy/net/offload.hpp"
+#include "proxy/net/movable.hpp"
 #include "proxy/net/socket.hpp"
 #include "proxy/tunnel/protocol/encryption_choice.hpp"
 #include "proxy/tunnel/protocol/receive_buffer.hpp"
-#include "proxy/tunnel/protocol/replay_buffer.hpp"
-#include "proxy/tunnel/protocol/saved_session.hpp"
 #include "proxy/tunnel/protocol/stream_activity.hpp"
+#include "proxy/tunnel/protocol/stream_buffer.hpp"
 #include "proxy/tunnel/protocol/stream_state.hpp"
 #include "proxy/tunnel/protocol/window.hpp"
 
 namespace towline::tunnel {
 
+class StreamLoan;
 class TunnelSocket;
 
-// A data link. The shared link has the id kSharedLink, and no socket here.
+// A data link.
 struct Link {
   LinkId id = 0;
   bool encrypted = false;
@@ -33,10 +34,9 @@ class TunnelStream final : net::SocketCallbacks {
    public:
     // The stream has a Status to send or work to do. The owner must handle it later, never from within this call.
     virtual void mark_pending(TunnelStream& stream) = 0;
-    // A stream on a pump thread has had this to report.
-    virtual void send_status(const Status& status) = 0;
-    // Only for the main loop.
     [[nodiscard]] virtual Window::Time time() const = 0;
+    // Gives the stream up for as long as a worker has its user. Meanwhile the loan stands in for these callbacks.
+    virtual std::unique_ptr<StreamLoan> lend(TunnelStream& stream, net::Stay& stay) = 0;
 
    protected:
     ~Callbacks() = default;
@@ -78,7 +78,7 @@ class TunnelStream final : net::SocketCallbacks {
   [[nodiscard]] bool can_start_over() const;
 
   // Applies the peer's Status. If that is invalid, aborts the stream and returns false.
-  bool on_status(const Status& status, const Window::Time& time);
+  bool on_status(const Status& status);
   // Takes a Data frame's bytes. If they break the protocol, aborts the stream and returns what is wrong with them.
   std::string_view on_data(const Data& data);
   [[nodiscard]] bool has_data() const;
@@ -91,7 +91,7 @@ class TunnelStream final : net::SocketCallbacks {
   void on_login();
   void on_control_link_lost();
   // Runs the stream's timeouts. Returns true if its link is stalled, so that the next tick should come soon.
-  bool tick(const StreamState::PathState& path);
+  bool tick(const Window::Time& time, bool online);
   std::optional<Status> report(bool routine);
   // Sizes the room for Data frames anew, by the reader's rate and the memory that is left.
   void update_receive_window();
@@ -101,45 +101,41 @@ class TunnelStream final : net::SocketCallbacks {
   // socket from the stream.
   void wake_user();
 
-  // Whether the stream could go on if every link were lost now.
-  [[nodiscard]] bool outlasts_links() const;
-  SavedTunnelStream save();
-  // Instead of make_socket(). Returns null if the stream has no user, or cannot go on.
-  std::unique_ptr<net::Socket> restore(const SavedTunnelStream& saved, Duration now);
-
-  // While a pump thread has the stream, the owner may use only these calls and `queued`.
-  [[nodiscard]] bool offloaded() const { return offloaded_ != nullptr; }
-  // Passes a Status that only acknowledges bytes to that thread. Returns false for any other, or if there is no thread.
-  bool forward(const Status& status);
-  // Waits until the stream is back, if it is offloaded.
-  void recall() const;
-  // Whether the stream has come back since the last call. It has missed its ticks.
-  bool take_missed_tick() { return std::exchange(missed_tick_, false); }
-
   // Set by the owner while the stream is in its queue of that name.
   struct {
     bool pending = false;
     bool sending = false;
     bool watched = false;
+    bool missed_tick = false;  // it is back from a worker, and waits for run_pending() to make up for that
   } queued;
 
  private:
+  friend class StreamLoan;
   friend class TunnelSocket;
+  template <class>
+  friend struct upgrade::Conversion;
 
-  struct Offloaded {
-    net::Offload* offload = nullptr;
-    Status theirs;         // the latest; only for the main loop
-    bool pending = false;  // only for the pump thread
+  static constexpr const char* kNoResume = "its link failed, and resume is off";
+
+  // What carries the stream's bytes. It is `writing` once the offset at which to write on that link is known.
+  struct Unlinked {};
+  struct Shared {
+    bool writing = false;
+  };
+  struct Own {
+    std::unique_ptr<net::Socket> socket;
+    bool encrypted = false;
+    bool writing = false;
   };
 
+  [[nodiscard]] bool shared() const { return std::holds_alternative<Shared>(link_); }
+  // Null unless it has a link of its own.
+  [[nodiscard]] net::Socket* link_socket() const;
+  [[nodiscard]] bool link_encrypted() const;
+  [[nodiscard]] bool writing() const;
   [[nodiscard]] bool steady() const;
-  [[nodiscard]] bool can_offload() const { return !missed_tick_ && steady(); }
-  void leave_main_loop(net::Offload& offload);
-  Error join_pump_thread(event::Loop& loop);
-  void leave_pump_thread() const;
-  void rejoin_main_loop(event::Loop& loop);
+  [[nodiscard]] Window::Time time() const;
   void mark_pending();
-  void run_pending_offloaded();
 
   net::IoResult read(std::span<char> buffer);
   net::IoResult write(std::span<const char> bytes);
@@ -159,7 +155,7 @@ class TunnelStream final : net::SocketCallbacks {
   std::size_t window_left();
   std::size_t room();
   // A full data link soon has room again, while a stream may wait long for its turn on the shared one.
-  std::size_t writable() { return link_.socket ? window_left() : room(); }
+  std::size_t writable() { return link_socket() != nullptr ? window_left() : room(); }
   net::IoResult send_appended(std::size_t count);
   [[nodiscard]] net::FastPath* link_fast_path() const;
   [[nodiscard]] bool link_takes_splices() const;
@@ -174,24 +170,22 @@ class TunnelStream final : net::SocketCallbacks {
   Options options_;
   Open open_;
   StreamState state_;
-  ReplayBuffer replay_;
+  StreamBuffer replay_;
   ReceiveBuffer unread_;
   Window send_window_;     // follows what the peer acknowledges
   Window receive_window_;  // follows what the user reads from the shared link
   StreamActivity activity_;
   EncryptionChoice encryption_;
-  Link link_;
-  std::unique_ptr<Offloaded> offloaded_;
+  std::variant<Unlinked, Shared, Own> link_;
+  StreamLoan* loan_ = nullptr;  // set while a worker has the stream
   TunnelSocket* user_ = nullptr;
   std::shared_ptr<void> permit_;
   std::optional<AbortReason> abort_reason_;
   std::uint64_t arrivals_ = 0;   // arrivals counted on earlier links
   std::uint64_t kept_from_ = 0;  // replay_.begin() at the last tick
-  bool writing_ = false;         // the offset at which to write on this link is known
   bool read_blocked_ = false;
   bool read_to_end_ = false;
   bool wake_ = false;
-  bool missed_tick_ = false;
 };
 
 }  // namespace towline::tunnel

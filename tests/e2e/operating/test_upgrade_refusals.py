@@ -4,6 +4,7 @@ import os
 import resource
 import shutil
 import socket
+from pathlib import Path
 
 import pytest
 from support.echo import echoes, greeting
@@ -182,6 +183,28 @@ def test_state_that_cannot_be_saved_loses_no_stalled_byte(forward, server):
     resource.prlimit(relay.pid, resource.RLIMIT_FSIZE, (1000, 1000))
     assert "cannot save the streams' state: file too large" in try_upgrade(relay).stderr
     assert same(read_exactly(target, len(data)), data)
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("tunnelled", [False, True], ids=["forward", "gateway"])
+def test_a_program_that_cannot_be_run_after_all_loses_no_stalled_byte(forward, gateway, server, program, tunnelled):
+    listener = server().listen()
+    if tunnelled:
+        (relay := gateway().start(program=[program])).join(listener)
+    else:
+        relay = forward(listener, program=[program])
+    client, target = relay.connect(), listener.accept()
+    up, down = fill(client), fill(target)
+    for _ in range(2):  # the second time, the bytes lie in the file that the upgrade in between has left
+        program.unlink()
+        program.write_text(INTRODUCTION % 1 + """echo '{"listeners": []}'; chmod -x "$0" """)
+        program.chmod(0o755)
+        assert "permission denied" in try_upgrade(relay).stderr
+        program.unlink()
+        shutil.copy(BINARY, program)
+        assert upgrade(relay) == (1, 0)
+    assert same(read_exactly(target, len(up)), up) and same(read_exactly(client, len(down)), down)
+    wait_for(lambda: "towline-handover" not in Path(f"/proc/{relay.pid}/maps").read_text(), "that file to be freed")
 
 
 @pytest.mark.linux

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 from support.middlebox import Middlebox
+from support.ptrace import stopped
 from support.sockets import (MIB, PATIENCE, assert_round_trip, background, free_port, random_bytes, read_to_end, reset,
                              transfer, wait_for)
 from support.timers import before_timer
@@ -162,6 +163,37 @@ def test_streams_lists_and_close_resets_a_stream_on_a_pump_thread(relay_with):
     wait_offloaded(relay)
     assert run("close", listed["id"], "--name", process.pid).returncode == 0
     assert set(bulk.failures()) <= {ConnectionResetError, BrokenPipeError}
+
+
+def test_the_main_loop_does_not_wait_for_a_pump_thread(managed, server):
+    listener, relay = server().listen(), managed()
+    relay.write(relay.route(listener, probe=False), threads=2).start()
+    bulk = Bulk(relay.connect(), listener.accept())
+    wait_offloaded(relay)
+    with stopped(pump_threads(relay)[0], lambda: offloaded(relay)):
+        assert relay.metric("streams_open") == 1 and relay.get("/readyz") and relay.status()["pid"] == relay.pid
+        relay.reload()
+        upgrading = background(upgrade, relay)
+        for _ in range(100):
+            assert_round_trip(relay.connect(), listener.accept())
+        assert not upgrading.done()
+    assert upgrading.result(PATIENCE) == (101, 0)
+    bulk.finish()
+
+
+@pytest.mark.parametrize("end", ["gateway", "agent"])
+@pytest.mark.parametrize("kind", TUNNELS)
+def test_a_tunnel_logs_in_again_without_waiting_for_a_pump_thread(gateway, server, cleanup, kind, end):
+    listener, outside = server().listen(), gateway(*TUNNELS[kind], "--threads=2").start()
+    path = cleanup.enter_context(contextlib.closing(Middlebox(outside.listen_address)))
+    relay = Tunnel(outside, outside.join(listener, via=path.address, flags=["--threads=2"]))
+    bulk, process = Bulk(relay.connect(), listener.accept()), getattr(relay, end)
+    wait_offloaded(relay)
+    with stopped(pump_threads(process)[0], lambda: offloaded(process)):
+        path.cut()
+        relay.agent.wait_log("connected as", 2)
+        assert_round_trip(relay.connect(), listener.accept())
+    bulk.finish()
 
 
 def test_an_upgrade_carries_streams_that_are_on_pump_threads(relay_with):

@@ -1,0 +1,15 @@
+#pragma once
+
+// BBR paces with a timer for each packet, which pays on a long path and only costs CPU on a short one. So where the
+// system defaults to BBR, `auto` starts a socket with cubic or reno, and switches to BBR if its round trip proves long.
+namespace towline::net::congestion {
+
+// Sets the initial algorithm. Call it before connect or listen: the kernel keeps pacing a connection that began with
+// BBR.
+void prepare(int fd);
+// The same for a listener from before an upgrade, which may have had another setting.
+void prepare_inherited(int fd);
+// Switches a connected socket to BBR if the setting is auto and the round trip is long. Call it once per socket.
+void choose_for_path(int fd);
+
+}  // namespace towline::net::congestion

@@ -1,0 +1,1 @@
+towline_layer(workers PUBLIC towline_pump)
