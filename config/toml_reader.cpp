@@ -4,11 +4,8 @@
 #include <toml++/toml.h>
 
 #include <algorithm>
-#include <array>
-#include <variant>
 
 #include "config/settings.hpp"
-#include "config/toml_shape.hpp"
 #include "proxy/base/encoding.hpp"
 #include "proxy/base/text.hpp"
 #include "proxy/base/token_text.hpp"
@@ -16,8 +13,53 @@
 namespace towline::config {
 namespace {
 
+constexpr int kMaxDepth = 16;
+constexpr int kMaxDots = 4096;
 constexpr std::string_view kRouteExample =
     R"(A route is a line [[route]] followed by its keys, such as to = "172.29.77.2".)";
+
+// The index of the last character of the string or comment that starts at `start`.
+std::size_t skip(std::string_view text, std::size_t start) {
+  const char mark = text[start];
+  if (mark == '#') return std::min(text.find('\n', start), text.size()) - 1;
+  const std::string triple(3, mark);
+  const bool multi_line = text.substr(start).starts_with(triple);
+  for (auto at = start + (multi_line ? 3 : 1); at < text.size(); ++at) {
+    if (mark == '"' && text[at] == '\\') {
+      ++at;
+    } else if (multi_line && text.substr(at).starts_with(triple)) {
+      return std::min(text.find_first_not_of(mark, at), text.size()) - 1;
+    } else if (!multi_line && (text[at] == mark || text[at] == '\n')) {
+      return at;
+    }
+  }
+  return text.size();
+}
+
+// Refuses TOML that would overflow the parser's stack or make it very slow: the parser recurses once per part of a
+// dotted key and searches its tables linearly.
+Result<void> check_shape(std::string_view text, const std::string& file) {
+  int brackets = 0;
+  int key_dots = 0;
+  int all_dots = 0;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const char c = text[at];
+    if (c == '#' || c == '"' || c == '\'') at = skip(text, at);
+    if (c == '[' || c == '{') ++brackets;
+    if (c == ']' || c == '}') --brackets;
+    if (c == '\n' || c == ',' || c == '=') key_dots = 0;
+    if (c == '.') {
+      ++key_dots;
+      ++all_dots;
+    }
+    if (brackets > kMaxDepth || key_dots > kMaxDepth || all_dots > kMaxDots) {
+      return problem(
+          fmt::format("{}:{}: the file is nested too deeply", file, 1 + std::ranges::count(text.substr(0, at), '\n')),
+          "It needs only [[route]] tables, plain keys and flat lists. Check that this is the right file.");
+    }
+  }
+  return {};
+}
 
 std::vector<std::string> keys_of(Section section) {
   std::vector<std::string> keys;
@@ -51,6 +93,13 @@ std::string fix_for_unknown_key(std::string_view key, Section section) {
   std::string_view owner = section == Section::route ? "A route's" : "An agent's";
   if (section == Section::gateway) owner = "The gateway's";
   return fmt::format("{}{} keys are {}.", suggestion(means_target ? "to" : key, keys), owner, join(keys));
+}
+
+std::optional<std::string> single_value(const toml::node& node) {
+  if (const auto* integer = node.as_integer()) return fmt::format("{}", integer->get());
+  if (const auto* real = node.as_floating_point()) return fmt::format("{}", real->get());
+  if (const auto* boolean = node.as_boolean()) return fmt::format("{}", boolean->get());
+  return node.value<std::string>();
 }
 
 class Reader {
@@ -133,22 +182,12 @@ class Reader {
 
   Result<void> read_value(const Setting& setting, const toml::node& value, std::vector<RawValue>& out) const {
     auto origin = fmt::format("{}: {}", place(value.source()), setting.key);
-    std::string text;
-    if (value.is_string()) {
-      text = value.as_string()->get();
-    } else if (value.is_integer()) {
-      text = fmt::format("{}", value.as_integer()->get());
-    } else if (value.is_floating_point()) {
-      text = fmt::format("{}", value.as_floating_point()->get());
-    } else if (value.is_boolean()) {
-      text = value.as_boolean()->get() ? "true" : "false";
-    } else {
-      return problem(origin + ": expected a single value", "Write one number, or one text in double quotes.");
-    }
+    auto text = single_value(value);
+    if (!text) return problem(origin + ": expected a single value", "Write one number, or one text in double quotes.");
     const auto directory = to_path(file_).parent_path();
-    if (auto done = refuse_token(origin, text, directory); !done) return done;
-    if (setting.is_path && !trim(text).empty()) text = path_text(directory / to_path(trim(text)));
-    out.push_back({.text = std::move(text), .origin = std::move(origin)});
+    if (auto done = refuse_token(origin, *text, directory); !done) return done;
+    if (setting.is_path && !trim(*text).empty()) text = path_text(directory / to_path(trim(*text)));
+    out.push_back({.text = std::move(*text), .origin = std::move(origin)});
     return {};
   }
 
@@ -181,9 +220,7 @@ std::unexpected<Problem> syntax_problem(const toml::parse_error& error, std::str
 }  // namespace
 
 Result<RawConfig> parse_toml(std::string_view text, const std::string& file) {
-  if (const auto shape = check_toml_shape(text); !shape) {
-    return problem(fmt::format("{}:{}", file, shape.error().what), shape.error().fix);
-  }
+  if (const auto shape = check_shape(text, file); !shape) return std::unexpected(shape.error());
   try {
     return Reader(file).read(toml::parse(text));
   } catch (const toml::parse_error& error) {
