@@ -6,7 +6,7 @@
 #include "config/config.hpp"
 
 // The one table of settings. The flags, the TOML keys, the help, the defaults and what a reload may change are all
-// read from it. Rules that involve several settings are code, in validate.cpp and validate_route.cpp.
+// read from it. Rules that involve several settings are code, in validate.cpp.
 namespace towline::config {
 
 constexpr std::size_t kMaxList = 4096;
