@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
+#include <set>
 
 #include "proxy/admin/instances.hpp"
 #include "proxy/base/encoding.hpp"
@@ -11,7 +11,6 @@
 #include "proxy/net/network_profile_windows.hpp"
 #include "proxy/os/process.hpp"
 #include "proxy/os/win32_windows.hpp"
-#include "proxy/service/firewall_rules.hpp"
 #include "proxy/service/logon_program_windows.hpp"
 #include "proxy/service/service.hpp"
 #include "proxy/service/system_service_windows.hpp"
@@ -22,11 +21,13 @@ namespace towline::service {
 namespace {
 
 namespace fs = std::filesystem;
+using Command = std::vector<std::string>;
 
 enum class Kind : std::uint8_t { system, logon };
 
 // The arguments live in a file beside the installed program, because a logon command has at most 260 characters.
 constexpr const char* kArgumentsFile = "service.json";
+constexpr std::size_t kPortsPerRule = 200;
 
 fs::path install_directory(Kind kind, const std::string& name) {
   return win32::known_folder(kind == Kind::system ? CSIDL_PROGRAM_FILES : CSIDL_LOCAL_APPDATA) / "towline" / name;
@@ -49,12 +50,6 @@ bool installed(Kind kind, const std::string& name) {
 bool same_file(const fs::path& a, const fs::path& b) {
   std::error_code ignored;
   return fs::equivalent(a, b, ignored);
-}
-
-void need_elevation(InstallPlan& plan) {
-  if (os::is_privileged()) return;
-  plan.obstacle = {.what = "changing a Windows service needs an administrator",
-                   .fix = "Run this in a terminal opened with \"Run as administrator\"."};
 }
 
 // Blocks the plan if a service or logon program has this name but no install directory, since it is not towline's.
@@ -80,7 +75,10 @@ InstallStep move_program_step(const fs::path& program) {
 }
 
 void plan_stop(InstallPlan& plan, Kind kind, const std::string& name) {
-  if (kind == Kind::system) need_elevation(plan);
+  if (kind == Kind::system && !os::is_privileged()) {
+    plan.obstacle = {.what = "changing a Windows service needs an administrator",
+                     .fix = "Run this in a terminal opened with \"Run as administrator\"."};
+  }
   if (kind == Kind::system && system_service::exists(name)) plan.steps.push_back(system_service::stop_step(name));
   if (kind == Kind::logon && installed(kind, name)) plan.steps.push_back(logon_program::stop_step(name));
 }
@@ -96,10 +94,72 @@ void plan_removal(InstallPlan& plan, Kind kind, const std::string& name) {
   plan.steps.push_back(remove_step(home));
 }
 
+bool exposed(const std::vector<config::Bind>& binds) {
+  return std::ranges::any_of(binds, [](const auto& bind) { return !bind.address.is_loopback(); });
+}
+
+// "localport=..." for each rule that these ports need.
+std::vector<std::string> port_lists(const config::Config& config, bool udp, bool wsl_only) {
+  std::set<std::pair<std::uint16_t, std::uint16_t>> ports;  // the first of each range, and how many it has
+  for (const auto& route : config.routes) {
+    if (!exposed(route.binds) || (wsl_only && !route.has_wsl_target())) continue;
+    for (const auto& map : route.ports) {
+      if (map.is_udp() == udp) ports.emplace(map.listen, map.count);
+    }
+  }
+  for (const auto& own : {config.gateway, config.metrics}) {
+    if (own && exposed(own->binds) && !udp && !wsl_only) ports.emplace(own->port, 1);
+  }
+  std::vector<std::string> lists;
+  std::size_t listed = 0;
+  for (const auto& [first, count] : ports) {
+    const bool starts = listed++ % kPortsPerRule == 0;
+    (starts ? lists.emplace_back("localport=") : lists.back() += ',') +=
+        config::PortMap{.listen = first, .target = std::nullopt, .count = count}.text();
+  }
+  return lists;
+}
+
+// The subnet that WSL has recorded for its guests, if any.
+std::optional<CidrRange> wsl_network() {
+  const auto text =
+      win32::registry_text(HKEY_LOCAL_MACHINE, R"(Software\Microsoft\Windows\CurrentVersion\Lxss)", "NatNetwork");
+  const auto network = CidrRange::parse(text.value_or(""));
+  return network && network->address.is_private() ? network : std::nullopt;
+}
+
+// The netsh commands that let the exposed ports through Windows Defender Firewall. All rules have the service's
+// name, so one command removes them.
+std::vector<Command> add_firewall_rules(const ServiceSpec& spec, const std::string& program) {
+  std::vector<Command> commands;
+  const auto add = [&](bool wsl_only, const Command& scope) {
+    for (const bool udp : {false, true}) {
+      for (const auto& ports : port_lists(spec.config, udp, wsl_only)) {
+        auto& command = commands.emplace_back(
+            Command{"netsh", "advfirewall", "firewall", "add", "rule", "name=" + spec.name, "dir=in", "action=allow",
+                    "program=" + program, udp ? "protocol=UDP" : "protocol=TCP", ports});
+        command.insert(command.end(), scope.begin(), scope.end());
+      }
+    }
+  };
+  add(false, {spec.public_networks ? "profile=any" : "profile=domain,private"});
+  // WSL's adapter counts as Public, and is made anew at each boot, so a rule cannot name it. Its subnet comes from
+  // 172.16/12 unless that is in use.
+  std::string guests = "remoteip=172.16.0.0/12";
+  if (const auto wsl = wsl_network(); wsl && !CidrRange::parse("172.16.0.0/12").value_or(*wsl).contains(wsl->address)) {
+    guests += fmt::format(",{}", wsl->text());
+  }
+  add(true, {"profile=public", "interfacetype=lan", guests});
+  return commands;
+}
+
 // Replaces the service's firewall rules. Old rules are deleted first, so that a port no longer exposed is closed.
 void plan_firewall(InstallPlan& plan, const std::string& name, const fs::path& program,
                    const std::vector<Command>& additions) {
-  const auto deletions = delete_firewall_rules(name, path_text(program));
+  // The second is for the rules that Windows made at its firewall prompt, since a blocking rule would override ours.
+  const std::vector<Command> deletions{
+      {"netsh", "advfirewall", "firewall", "delete", "rule", "name=" + name},
+      {"netsh", "advfirewall", "firewall", "delete", "rule", "name=all", "program=" + path_text(program)}};
   if (!os::is_privileged()) {
     std::string note =
         "The firewall is unchanged, since that needs an administrator. In a Command Prompt opened as one, run:";
@@ -115,13 +175,6 @@ void plan_firewall(InstallPlan& plan, const std::string& name, const fs::path& p
   };
   for (const auto& command : deletions) run(command, OnFailure::ignore);  // netsh fails when there is no such rule
   for (const auto& command : additions) run(command, OnFailure::warn);
-}
-
-std::optional<CidrRange> wsl_network() {
-  const auto text =
-      win32::registry_text(HKEY_LOCAL_MACHINE, R"(Software\Microsoft\Windows\CurrentVersion\Lxss)", "NatNetwork");
-  const auto network = CidrRange::parse(text.value_or(""));
-  return network && network->address.is_private() ? network : std::nullopt;
 }
 
 void plan_files(InstallPlan& plan, const ServiceSpec& spec, Kind kind, const fs::path& home) {
@@ -142,10 +195,10 @@ void plan_files(InstallPlan& plan, const ServiceSpec& spec, Kind kind, const fs:
   }
   plan.notes.push_back("Its log: " + path_text(log_file));
 
-  const nlohmann::json stored{{"format", 1},
-                              {"logon", kind == Kind::logon},
-                              {"gateway", spec.config.gateway.has_value()},
-                              {"arguments", arguments}};
+  const Json stored{{"format", 1},
+                    {"logon", kind == Kind::logon},
+                    {"gateway", spec.config.gateway.has_value()},
+                    {"arguments", arguments}};
   plan.steps.push_back(write_step(home / kArgumentsFile, stored.dump() + "\n"));
   if (!in_place) plan.steps.push_back(snapshot_step(spec.file, copy));
   if (const auto program = home / "towline.exe"; !same_file(os::own_executable(), program)) {
@@ -196,7 +249,7 @@ Result<InstallPlan> plan_install(const ServiceSpec& spec) {
   // Remove an installation of the other kind only after the copy, since this program or its configuration may be in it.
   plan_removal(plan, kind == Kind::logon ? Kind::system : Kind::logon, spec.name);
   const auto program = home / "towline.exe";
-  const auto rules = add_firewall_rules(spec, path_text(program), wsl_network());
+  const auto rules = add_firewall_rules(spec, path_text(program));
   plan_firewall(plan, spec.name, program, rules);
   if (!rules.empty() && !spec.public_networks && win32::on_public_network()) {
     plan.warnings.push_back(
@@ -240,10 +293,10 @@ Result<int> run_service(const std::string& name, bool worker, const ServiceBody&
   std::vector<std::string> arguments;
   bool logon = false;
   try {
-    const auto stored = nlohmann::json::parse(text.value_or(""));
+    const auto stored = Json::parse(text.value_or(""));
     stored.at("arguments").get_to(arguments);
     stored.at("logon").get_to(logon);
-  } catch (const nlohmann::json::exception&) {
+  } catch (const Json::exception&) {
     return problem("`service run` is how Windows starts an installed towline, and this copy is not one",
                    "Use `towline service install`.");
   }
