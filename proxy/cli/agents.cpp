@@ -6,15 +6,10 @@
 #include "proxy/cli/instance.hpp"
 #include "proxy/cli/report.hpp"
 #include "proxy/cli/state.hpp"
-#include "proxy/cli/table.hpp"
 #include "proxy/tunnel/enrolment/sightings.hpp"
 
 namespace towline::cli {
 namespace {
-
-struct AgentsOptions : InstanceOptions {
-  bool json = false;
-};
 
 // What is stored, unless a running gateway knows better. Sightings are by key, so another gateway's do no harm.
 tunnel::Sightings latest_sightings(const std::filesystem::path& directory) {
@@ -68,7 +63,7 @@ Row agent_row(const tunnel::AgentRecord& agent, const tunnel::Sighting& seen) {
           agent.same_cluster ? "agent" : "agent:" + agent.name};
 }
 
-Exit agents(const AgentsOptions& options) {
+Exit agents(const ListingOptions& options) {
   const auto directory = gateway_directory(options);
   if (!directory) return directory.error();
   const auto registry = tunnel::read_registry(*directory);

@@ -10,6 +10,10 @@ struct InstanceOptions : CommonOptions {
   std::optional<std::string> instance;  // --name
 };
 
+struct ListingOptions : InstanceOptions {
+  bool json = false;
+};
+
 // Adds --name and the common flags.
 void declare_instance_choice(Command& command, InstanceOptions& options);
 

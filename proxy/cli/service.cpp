@@ -1,13 +1,12 @@
 #include "proxy/service/service.hpp"
+#include "proxy/cli/instance.hpp"
 
-#include "proxy/admin/instances.hpp"
 #include "proxy/base/encoding.hpp"
 #include "proxy/base/json.hpp"
 #include "proxy/base/text.hpp"
 #include "proxy/cli/report.hpp"
 #include "proxy/cli/serve.hpp"
 #include "proxy/cli/state.hpp"
-#include "proxy/cli/table.hpp"
 #include "proxy/os/guarded_path.hpp"
 #include "proxy/os/private_file.hpp"
 #include "proxy/os/process.hpp"
@@ -17,20 +16,13 @@ namespace {
 
 struct ServiceOptions : CommonOptions {
   std::string name = "towline";
-};
-
-struct ChangeOptions : ServiceOptions {
   bool dry_run = false;
 };
 
-struct InstallOptions : ChangeOptions {
+struct InstallOptions : ServiceOptions {
   std::vector<std::string> command;
   bool public_networks = false;
   bool force = false;
-};
-
-struct ListOptions : CommonOptions {
-  bool json = false;
 };
 
 struct HostOptions : ServiceOptions {
@@ -146,7 +138,7 @@ Exit install_service(const InstallOptions& options) {
   return carry_out(*plan, options.dry_run, fmt::format("{} is installed", *name));
 }
 
-Exit uninstall_service(const ChangeOptions& options) {
+Exit uninstall_service(const ServiceOptions& options) {
   const auto name = admin::service_name(options.name);
   if (!name) return fail(Exit::bad_input, name.error());
   const auto plan = service::plan_uninstall(*name);
@@ -154,7 +146,7 @@ Exit uninstall_service(const ChangeOptions& options) {
   return carry_out(plan, options.dry_run, fmt::format("{} is removed", *name));
 }
 
-Exit list_services(const ListOptions& options) {
+Exit list_services(const ListingOptions& options) {
   auto services = service::installed_services();
   std::map<std::string, admin::Instance> running;
   for (const auto& each : admin::list_instances()) {
@@ -199,7 +191,7 @@ void declare_service_name(Command& command, ServiceOptions& options) {
   command.option("--name", "NAME", &options.name, "Tells several services apart");
 }
 
-void declare_change(Command& command, ChangeOptions& options) {
+void declare_change(Command& command, ServiceOptions& options) {
   declare_service_name(command, options);
   command.flag("--dry-run", &options.dry_run, "Print what would be done, and do nothing");
   command.common_flags();

@@ -25,8 +25,7 @@ constexpr int kMaxStatusPolls = 16;  // a dial takes 4 s to time out
 constexpr Duration kBetweenFrames = 1s;
 constexpr char kControlC = 3;
 
-struct StatusOptions : InstanceOptions {
-  bool json = false;
+struct StatusOptions : ListingOptions {
   bool watch = false;
 };
 

@@ -3,14 +3,9 @@
 #include "proxy/base/json.hpp"
 #include "proxy/cli/instance.hpp"
 #include "proxy/cli/report.hpp"
-#include "proxy/cli/table.hpp"
 
 namespace towline::cli {
 namespace {
-
-struct StreamsOptions : InstanceOptions {
-  bool json = false;
-};
 
 Row stream_row(const Json& stream) {
   const auto bytes = [&](const char* way) {
@@ -30,7 +25,7 @@ Row stream_row(const Json& stream) {
           member(stream, "spliced") == true ? "yes" : "no"};
 }
 
-Exit streams(const StreamsOptions& options) {
+Exit streams(const ListingOptions& options) {
   const auto instance = choose_instance(options);
   if (!instance) return instance.error();
   const auto all = admin::fetch_streams(*instance);
