@@ -1,14 +1,15 @@
-#include "proxy/base/text.hpp"
+#include "proxy/admin/instances.hpp"
 #include "proxy/cli/report.hpp"
-#include "proxy/cli/state.hpp"
-#include "proxy/event/poller.hpp"
-#include "proxy/net/tcp/congestion.hpp"
-#include "proxy/relay/summary.hpp"
-#include "proxy/route/route_table.hpp"
-#include "proxy/tunnel/gateway/gateway.hpp"
+#include "proxy/cli/serve.hpp"
+#include "proxy/server/tunnel_manager.hpp"
+#include "proxy/upgrade/upgrade_check.hpp"
 
 namespace towline::cli {
 namespace {
+
+struct HandoverOptions : CommonOptions {
+  std::vector<std::string> command;
+};
 
 Exit check(const ConfigOptions& options) {
   const auto checked = check_config(options);
@@ -25,52 +26,39 @@ Exit check(const ConfigOptions& options) {
                            limit ? std::to_string(*limit) : "by descriptor limit", duration_text(config.drain)));
 }
 
+// The hidden command with which a running process asks this program whether it can take over.
+Exit check_handover(const HandoverOptions& options) {
+  print(upgrade::introduction(TOWLINE_VERSION));
+  auto inner = parse_relay_command(options.command, "that command does not relay");
+  if (!inner) return inner.error();
+  if (const auto flags = parse_log_flags(inner->log); !flags) return fail(Exit::bad_input, flags.error());
+  if (const auto name = admin::service_name(inner->instance.value_or("towline")); !name)
+    return fail(Exit::bad_input, name.error());
+  // The next program would end if it could not open its log. This one writes nothing to it: stderr is for the error.
+  if (const auto opened = log::start({.level = log::Level::off, .json = false, .file = inner->log.file}); !opened)
+    return fail(Exit::failure, opened.error());
+  inner->log = {};
+  const auto checked = check_config(*inner);
+  if (!checked) return checked.error();
+  const auto state = load_state(*inner, checked->config);
+  if (!state) return state.error();
+  const auto keys = server::TunnelManager::check(checked->config, state->directory, state->bindings);
+  if (!keys) return fail(Exit::failure, keys.error());
+  return print(upgrade::acceptance(checked->config, checked->ports, *keys));
+}
+
 }  // namespace
-
-Result<void> tune(event::Loop& loop, const config::Tuning& tuning) {
-  const auto polling = loop.poller().tune(tuning);
-  return polling ? net::set_congestion(tuning.congestion) : polling;
-}
-
-void await_names(event::Loop& loop, route::RouteTable& table) {
-  table.call_when_resolved([&loop] { loop.stop(); });
-  loop.run();
-}
-
-std::expected<CheckedConfig, Exit> check_config(const ConfigOptions& options,
-                                                const std::function<void(const route::RouteTable&)>& inspect) {
-  const auto config = load_config(options);
-  if (!config) return failed(Exit::bad_input, config.error(), options.log);
-  const auto kubeconfig = kubeconfig_for(*config);
-  if (!kubeconfig) return failed(Exit::bad_input, kubeconfig.error(), options.log);
-  const auto loop = event::Loop::create();
-  if (!loop) return failed(Exit::failure, loop.error(), options.log);
-  if (const auto tuned = tune(**loop, config->tuning); !tuned)
-    return failed(Exit::bad_input, tuned.error(), options.log);
-  route::SharedState shared(**loop, tunnel::Gateway::providers(nullptr));
-  route::RouteTable table(shared, std::make_shared<const config::Config>(*config), *kubeconfig);
-  await_names(**loop, table);
-  if (const auto sound = table.check(); !sound) return failed(Exit::bad_input, sound.error(), options.log);
-  if (inspect) inspect(table);
-
-  std::string text;
-  for (const auto& route : config->routes) {
-    std::vector<IpAddress> addresses;
-    addresses.reserve(route.binds.size());
-    for (const auto& bind : route.binds) addresses.push_back(bind.address);
-    text += join(relay::summarise(route, addresses, shared.local_addresses), "\n") + "\n\n";
-  }
-  if (const auto& gateway = config->gateway) text += fmt::format("agents connect to port {}\n\n", gateway->port);
-  if (const auto& metrics = config->metrics) text += fmt::format("metrics are on port {}\n\n", metrics->port);
-  if (config->has_kube_target()) text += kubeconfig->summary() + "\n\n";
-  return CheckedConfig{.config = *config, .kubeconfig = *kubeconfig, .routes = text};
-}
 
 void declare_check(Command& command) {
   auto& options = command.runs(check, "Example:\n  towline check towline.toml");
   command.operand("FILE", &options.file, "The configuration");
   command.settings(config::command::kRun, &options.settings);
   command.common_flags();
+}
+
+void declare_check_handover(Command& command) {
+  command.optional_operand("COMMAND", &command.runs(check_handover).command, "");
+  command.starts_own_log();  // it has to introduce itself before anything can fail
 }
 
 }  // namespace towline::cli

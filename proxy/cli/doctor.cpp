@@ -1,4 +1,5 @@
 #include "proxy/cluster/doctor/doctor.hpp"
+#include "proxy/kube/kubeconfig.hpp"
 
 #include <algorithm>
 

@@ -57,10 +57,6 @@ Result<config::Config> load_config(const ConfigOptions& options) {
   return config::validate(*settings);
 }
 
-Result<kube::Kubeconfig> kubeconfig_for(const config::Config& config) {
-  return config.has_kube_target() ? kube::load_kubeconfig(config.kube) : kube::Kubeconfig();
-}
-
 void declare_relay_address(Command& command, std::string* address) {
   command.option("--address", "HOST[:PORT]", address, "Where workers and clients reach the relay (required)");
 }

@@ -6,7 +6,6 @@
 #include "proxy/base/text.hpp"
 #include "proxy/cli/report.hpp"
 #include "proxy/cli/serve.hpp"
-#include "proxy/cli/state.hpp"
 #include "proxy/os/guarded_path.hpp"
 #include "proxy/os/private_file.hpp"
 #include "proxy/os/process.hpp"
