@@ -1,13 +1,17 @@
 #include <algorithm>
 
+#include "proxy/admin/instances.hpp"
 #include "proxy/base/text.hpp"
-#include "proxy/cli/bootstrap_checks.hpp"
 #include "proxy/cli/report.hpp"
 #include "proxy/cli/rewrite.hpp"
+#include "proxy/cli/serve.hpp"
 #include "proxy/cli/supervisor.hpp"
 #include "proxy/cluster/distributions/juju.hpp"
 #include "proxy/cluster/distributions/table.hpp"
 #include "proxy/cluster/doctor/ipvs.hpp"
+#include "proxy/cluster/doctor/probe.hpp"
+#include "proxy/event/program.hpp"
+#include "proxy/net/network.hpp"
 
 namespace towline::cli {
 namespace {
@@ -47,6 +51,72 @@ std::string config_named_in(const std::vector<std::string>& command) {
   return "";
 }
 
+bool shares_address(const config::RouteConfig& route, const IpAddress& address) {
+  return std::ranges::any_of(route.binds, [&](const config::Bind& bind) {
+    return bind.address == address || bind.address.is_any() || address.is_any();
+  });
+}
+
+// The name of a running towline that already relays the whole route; nullopt if none has any of its ports. Fails if one
+// has only some of the ports, or sends them elsewhere, and suggests `service_line` as the fix.
+Result<std::optional<std::string>> find_running_relay(const config::RouteConfig& route,
+                                                      const std::string& service_line) {
+  for (const auto& instance : admin::find_instances("")) {
+    const auto answer = instance.ask("routes", cluster::kStepLimit);
+    std::map<std::string, std::set<std::string>> theirs;
+    for (auto& [listen, targets] : admin::relayed_ports(answer.value_or(""))) {
+      if (shares_address(route, listen.first)) theirs[listen.second] = std::move(targets);
+    }
+    const auto is_taken = [&](const config::PortMap& map) { return theirs.contains(map.text()); };
+    if (route.reuse_port || std::ranges::none_of(route.ports, is_taken)) continue;
+    for (const auto& map : route.ports) {
+      std::set<std::string> wanted;
+      for (const auto& target : route.targets) wanted.insert(target.text(map));
+      if (theirs[map.text()] == wanted) continue;
+      return problem(fmt::format("{} runs already, and does not relay port {} to {}: it runs {}", instance.address.name,
+                                 map.text(), route.targets_text(map), instance.info.command),
+                     "Stop it, or replace it, as root or administrator:\n  " + service_line);
+    }
+    return instance.address.name;
+  }
+  return std::nullopt;
+}
+
+// Says why a cluster may be running at this port of the target. Empty if each of its addresses refuses connections.
+std::string sign_of_cluster(const config::TargetConfig& target, const config::PortMap& map) {
+  const auto* host = std::get_if<config::HostTarget>(&target.spec);
+  const auto addresses = host != nullptr ? net::resolve(host->host, cluster::kStepLimit) : std::unexpected("");
+  if (!addresses) return fmt::format("it is not known whether one runs at {}", target.text(map));
+  for (const auto& address : *addresses) {
+    const auto outcome =
+        cluster::ask({.address = address, .port = target.port_for(map)}, host->host, "", cluster::kStepLimit);
+    if (outcome.heard) return fmt::format("one answers at {}", target.text(map));
+    if (outcome.error.kind() != Error::Kind::refused)
+      return fmt::format("it is not known whether one runs at {} ({})", target.text(map),
+                         cluster::silence_text(outcome));
+  }
+  return "";
+}
+
+// Fails unless each target refuses connections on each of the route's ports, which shows that no cluster runs there.
+Result<void> check_no_cluster_runs(const config::RouteConfig& route, const std::string& file) {
+  for (const auto& target : route.targets) {
+    // Try every port: the API may not be on the expected one, and only the running cluster's configuration would tell.
+    std::string sign;
+    for (const auto& map : route.ports) {
+      if (sign.empty() && map.is_single_tcp()) sign = sign_of_cluster(target, map);
+    }
+    if (sign.empty()) continue;
+    return problem(
+        fmt::format("{} has no spec.k0s.config, so the rewritten file would replace a running cluster's whole "
+                    "configuration, and {}",
+                    file, sign),
+        "Paste the controller's /etc/k0s/k0s.yaml in under spec.k0s.config, and run this again.\n"
+        "If there is nothing to keep, run `towline rewrite --in-place` on the file first. Nothing was changed.");
+  }
+  return {};
+}
+
 class Bootstrap {
  public:
   explicit Bootstrap(BootstrapOptions options) : options_(std::move(options)), kind_(lower(trim(options_.kind))) {
@@ -73,11 +143,12 @@ class Bootstrap {
     if (options_.dry_run) return print(describe(*checked, service));
 
     std::optional<int> code;
-    const server::MakeTask supervise = [&](event::Loop& loop, std::function<void()> stop) {
-      return launch(*checked,
-                    std::make_unique<Supervisor>(loop, supervisor_options(*checked, service), std::move(stop), code));
+    const server::MakeTask start = [&](event::Loop& loop, std::function<void()> stop) {
+      const auto ready = prepare_launch(*checked);
+      return ready ? supervise(loop, supervisor_options(*checked, service), std::move(stop), code)
+                   : std::unexpected(ready.error());
     };
-    const auto served = running_relay_ ? run_alone(supervise) : serve_with(options_, supervise);
+    const auto served = running_relay_ ? run_alone(start) : serve_with(options_, start);
     const int status = code.value_or(0);
     if (status == 0) return served;
     return fail(static_cast<Exit>(status),
@@ -245,10 +316,6 @@ class Bootstrap {
 
   [[nodiscard]] std::string command_line() const { return printable(event::shell_line(options_.command)); }
 
-  static std::string context_line(const CheckedConfig& checked) {
-    return checked.config.has_kube_target() ? checked.kubeconfig.summary() + "\n" : "";
-  }
-
   [[nodiscard]] std::string describe(const CheckedConfig& checked, const std::string& service) const {
     auto text = running_relay_ ? fmt::format("would leave the relaying to {}, which runs\n", *running_relay_)
                                : fmt::format("would relay:\n{}", checked.routes);
@@ -288,16 +355,15 @@ class Bootstrap {
     return plan;
   }
 
-  // Saves the rewritten file and starts the command. This runs after the ports are bound, so a failed bind leaves the
-  // file unchanged. No client has been accepted yet, so blocking delays none.
-  [[nodiscard]] Result<std::unique_ptr<server::ServerTask>> launch(const CheckedConfig& checked,
-                                                                   std::unique_ptr<Supervisor> supervisor) const {
+  // Saves the rewritten file and announces the command. This runs after the ports are bound, so a failed bind leaves
+  // the file unchanged. No client has been accepted yet, so blocking delays none.
+  [[nodiscard]] Result<void> prepare_launch(const CheckedConfig& checked) const {
     const auto saved = rewrite_ ? rewrite_->save() : "";
     if (!saved) return std::unexpected(saved.error());
     const auto relay = running_relay_ ? fmt::format("{} relays these ports already.\n", *running_relay_) : "";
-    print(fmt::format("{}{}{}running: {}\n", relay, *saved, context_line(checked), command_line()));
-    if (const auto started = supervisor->start(); !started) return std::unexpected(started.error());
-    return supervisor;
+    const auto context = checked.config.has_kube_target() ? checked.kubeconfig.summary() + "\n" : "";
+    print(fmt::format("{}{}{}running: {}\n", relay, *saved, context, command_line()));
+    return {};
   }
 
   BootstrapOptions options_;

@@ -6,6 +6,9 @@
 #include "proxy/base/text.hpp"
 #include "proxy/cli/report.hpp"
 #include "proxy/cluster/doctor/probe.hpp"
+#include "proxy/event/program.hpp"
+#include "proxy/event/timer.hpp"
+#include "proxy/event/work.hpp"
 #include "proxy/net/network.hpp"
 
 namespace towline::cli {
@@ -54,81 +57,106 @@ bool same_results(const cluster::Check& a, const cluster::Check& b) {
   return a.name == b.name && a.status == b.status && a.fix == b.fix;
 }
 
+// It prints from an event::Work, off the loop's thread, since writing to a terminal can block.
+class Supervisor final : public server::ServerTask {
+ public:
+  Supervisor(event::Loop& loop, SupervisorOptions plan, std::function<void()> stop, std::optional<int>& code)
+      : loop_(loop), plan_(std::move(plan)), stop_(std::move(stop)), code_(code), work_(loop), pause_(loop, [this] {
+          step();
+        }) {}
+
+  Result<void> start() {
+    auto child = event::ChildProcess::start(loop_, plan_.command, [this](int code) { on_exit(code); });
+    if (!child) {
+      return problem(fmt::format("cannot run {}: {}", quote(plan_.command.front()), child.error()),
+                     "Check that it is installed here and in PATH. No shell reads the command.");
+    }
+    child_ = std::move(*child);
+    step();
+    return {};
+  }
+
+  // While the command runs, passes a stop signal on to it and keeps the relay up, which it may need to clean up.
+  bool handles(event::Stop stop) override {
+    if (code_) {
+      over_ = true;
+      return false;
+    }
+    interrupted_ = true;
+    if (stop == event::Stop::keyboard) {
+      child_->share_interrupt();
+    } else {
+      child_->signal(stop == event::Stop::interrupt ? SIGINT : SIGTERM);
+    }
+    return true;
+  }
+
+ private:
+  void on_exit(int code) {
+    code_ = code;
+    if (code == 0 && !interrupted_) {
+      step();
+      return;
+    }
+    over_ = true;
+    stop_();
+  }
+
+  void step() {
+    if (over_ || work_.running()) return;
+    const bool ended = code_.has_value();
+    const bool concluding = ended && !concluded_;
+    const auto work = [plan = plan_, shown = shown_, ended, concluding] {
+      std::optional<cluster::Report> report;
+      if ((concluding && plan.once) || api_answers(plan)) report = examine(plan, ended);
+      if (report && (!shown || !std::ranges::equal(report->checks, shown->checks, same_results)))
+        print(fmt::format("\ntowline doctor {}:\n{}\n", report->address, report->text()));
+      if (concluding) print((report ? "" : "The API does not answer yet; doctor runs when it does.\n") + plan.success);
+      return report;
+    };
+    if (!work_.start(work, [this, concluding](const auto& report) { on_report(report, concluding); }))
+      pause_.start(kProbeInterval);
+  }
+
+  void on_report(const std::optional<cluster::Report>& report, bool concluded) {
+    if (report) shown_ = report;
+    if (concluded) {
+      concluded_ = true;
+      failures_ = 0;
+    }
+    if (over_) return;
+    if (concluded && plan_.once) {
+      stop_();
+    } else if (code_ && !concluded_) {
+      step();
+    } else if (!report) {
+      pause_.start(kProbeInterval);
+    } else if (!report->ok() && ++failures_ < kMaxDoctorRuns) {
+      pause_.start(kDoctorInterval);
+    }
+  }
+
+  event::Loop& loop_;
+  SupervisorOptions plan_;
+  std::function<void()> stop_;
+  std::optional<int>& code_;
+  std::unique_ptr<event::ChildProcess> child_;
+  std::optional<cluster::Report> shown_;
+  int failures_ = 0;
+  bool interrupted_ = false;
+  bool concluded_ = false;
+  bool over_ = false;
+  event::Work work_;
+  event::Timer pause_;
+};
+
 }  // namespace
 
-Supervisor::Supervisor(event::Loop& loop, SupervisorOptions plan, std::function<void()> stop, std::optional<int>& code)
-    : loop_(loop), plan_(std::move(plan)), stop_(std::move(stop)), code_(code), work_(loop), pause_(loop, [this] {
-        step();
-      }) {}
-
-Result<void> Supervisor::start() {
-  auto child = event::ChildProcess::start(loop_, plan_.command, [this](int code) { on_exit(code); });
-  if (!child) {
-    return problem(fmt::format("cannot run {}: {}", quote(plan_.command.front()), child.error()),
-                   "Check that it is installed here and in PATH. No shell reads the command.");
-  }
-  child_ = std::move(*child);
-  step();
-  return {};
-}
-
-// While the command runs, passes a stop signal on to it and keeps the relay up, which it may need to clean up.
-bool Supervisor::handles(event::Stop stop) {
-  if (code_) {
-    over_ = true;
-    return false;
-  }
-  interrupted_ = true;
-  if (stop == event::Stop::keyboard) {
-    child_->share_interrupt();
-  } else {
-    child_->signal(stop == event::Stop::interrupt ? SIGINT : SIGTERM);
-  }
-  return true;
-}
-
-void Supervisor::on_exit(int code) {
-  code_ = code;
-  if (code == 0 && !interrupted_) {
-    step();
-    return;
-  }
-  over_ = true;
-  stop_();
-}
-
-void Supervisor::step() {
-  if (over_ || work_.running()) return;
-  const bool ended = code_.has_value();
-  const bool concluding = ended && !concluded_;
-  const auto work = [plan = plan_, shown = shown_, ended, concluding] {
-    std::optional<cluster::Report> report;
-    if ((concluding && plan.once) || api_answers(plan)) report = examine(plan, ended);
-    if (report && (!shown || !std::ranges::equal(report->checks, shown->checks, same_results)))
-      print(fmt::format("\ntowline doctor {}:\n{}\n", report->address, report->text()));
-    if (concluding) print((report ? "" : "The API does not answer yet; doctor runs when it does.\n") + plan.success);
-    return report;
-  };
-  if (!work_.start(work, [this, concluding](const auto& report) { on_report(report, concluding); }))
-    pause_.start(kProbeInterval);
-}
-
-void Supervisor::on_report(const std::optional<cluster::Report>& report, bool concluded) {
-  if (report) shown_ = report;
-  if (concluded) {
-    concluded_ = true;
-    failures_ = 0;
-  }
-  if (over_) return;
-  if (concluded && plan_.once) {
-    stop_();
-  } else if (code_ && !concluded_) {
-    step();
-  } else if (!report) {
-    pause_.start(kProbeInterval);
-  } else if (!report->ok() && ++failures_ < kMaxDoctorRuns) {
-    pause_.start(kDoctorInterval);
-  }
+Result<std::unique_ptr<server::ServerTask>> supervise(event::Loop& loop, SupervisorOptions plan,
+                                                      std::function<void()> stop, std::optional<int>& code) {
+  auto supervisor = std::make_unique<Supervisor>(loop, std::move(plan), std::move(stop), code);
+  if (const auto started = supervisor->start(); !started) return std::unexpected(started.error());
+  return supervisor;
 }
 
 }  // namespace towline::cli
