@@ -13,71 +13,49 @@ constexpr std::size_t kPageSize = 50;
 constexpr std::size_t kMaxIdsListed = 20;
 
 // The fields that a stream and a flow have alike.
-struct Listed {
-  route::StreamId id;
-  const Endpoint& peer;
-  const config::PortMap& map;
-  const target::Candidate* chosen;
-  const char* state;
-  Duration started_at;
-  Duration active_at;
-  route::Traffic traffic;
-};
+Json common_fields(const auto& each, const target::Candidate* chosen, Duration age, Duration idle) {
+  const auto traffic = each.traffic();
+  return {{"port", each.port().map().listen},
+          {"protocol", each.port().map().is_udp() ? "udp" : "tcp"},
+          {"target", chosen == nullptr ? "" : chosen->text()},
+          {"age_seconds", std::chrono::duration<double>(age).count()},
+          {"idle_seconds", std::chrono::duration<double>(idle).count()},
+          {"bytes", traffic_json(traffic)},
+          {"spliced", traffic.spliced > 0}};
+}
 
-Listed listed(const stream::Stream& stream) {
+Json listed(const stream::Stream& stream, Duration now) {
   static constexpr std::array kStates{"held", "connecting", "open", "stalled", "half-closed", "resetting"};
-  return {.id = stream.id(),
-          .peer = stream.client_address(),
-          .map = stream.port().map(),
-          .chosen = stream.chosen(),
-          .state = kStates.at(static_cast<std::size_t>(stream.state())),
-          .started_at = stream.accepted_at(),
-          .active_at = stream.last_progress(),
-          .traffic = stream.traffic()};
+  auto fields = common_fields(stream, stream.chosen(), now - stream.accepted_at(), now - stream.last_progress());
+  fields["id"] = stream.id();
+  fields["peer"] = stream.client_address().text();
+  fields["state"] = kStates.at(static_cast<std::size_t>(stream.state()));
+  return fields;
 }
 
-Listed listed(const udp::Flow* listed_flow) {
-  const auto& flow = *listed_flow;
-  return {.id = flow.info().id,
-          .peer = flow.info().client.peer,
-          .map = flow.port().map(),
-          .chosen = &flow.chosen(),
-          .state = "open",
-          .started_at = flow.started_at(),
-          .active_at = flow.active_at(),
-          .traffic = flow.traffic()};
-}
-
-Json listed_json(const Listed& each, Duration now) {
-  const auto seconds_since = [now](Duration time) { return std::chrono::duration<double>(now - time).count(); };
-  return {{"id", each.id},
-          {"peer", each.peer.text()},
-          {"port", each.map.listen},
-          {"protocol", each.map.is_udp() ? "udp" : "tcp"},
-          {"target", each.chosen == nullptr ? "" : each.chosen->text()},
-          {"state", each.state},
-          {"age_seconds", seconds_since(each.started_at)},
-          {"idle_seconds", seconds_since(each.active_at)},
-          {"bytes", traffic_json(each.traffic)},
-          {"spliced", each.traffic.spliced > 0}};
+Json listed(const udp::Flow* flow, Duration now) {
+  auto fields = common_fields(*flow, &flow->chosen(), now - flow->started_at(), now - flow->active_at());
+  fields["id"] = flow->info().id;
+  fields["peer"] = flow->info().client.peer.text();
+  fields["state"] = "open";
+  return fields;
 }
 
 }  // namespace
 
 Json streams_page(const relay::Relay& relay, route::StreamId before) {
-  std::map<route::StreamId, Listed, std::greater<>> newest;
+  std::map<route::StreamId, Json, std::greater<>> newest;
   const auto add = [&](const auto& all) {
     auto next = all.lower_bound(before);
     for (std::size_t count = 0; next != all.begin() && count < kPageSize; ++count) {
       --next;
-      newest.emplace(next->first, listed(next->second));
+      newest.emplace(next->first, listed(next->second, relay.now()));
     }
   };
   add(relay.streams().open());
   add(relay.flows().listed());
   auto page = Json::array();
-  for (const auto& each : newest | std::views::values | std::views::take(kPageSize))
-    page.push_back(listed_json(each, relay.now()));
+  for (auto& each : newest | std::views::values | std::views::take(kPageSize)) page.push_back(std::move(each));
   return page;
 }
 

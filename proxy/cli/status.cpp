@@ -68,61 +68,45 @@ std::string fitted(const std::string& text, const os::TerminalSize& size) {
   return join(lines, "\n") + "\n";
 }
 
+std::string frame(const std::string& before, const std::string& after) {
+  auto text = admin::status_text(before, after);
+  if (const auto size = os::terminal_size()) text = fitted(text, *size);
+  return os::shows_colour(os::Output::out) ? "\x1b[H\x1b[2J" + text : text;
+}
+
 // Shows the status every second, until the process stops answering or the user quits.
-class Watch {
- public:
-  Watch(event::Loop& loop, admin::Instance instance, bool json)
-      : loop_(loop), instance_(std::move(instance)), json_(json), work_(loop), timer_(loop, [this] { look(); }) {}
-
-  Exit run() {
-    const event::StopSignals signals(
-        loop_, [this](event::Stop /*how*/) { loop_.stop(); }, [this] { loop_.stop(); }, [] {});
-    std::optional<event::Keyboard> keyboard;
-    if (os::is_terminal(os::Output::out)) {
-      keyboard.emplace(loop_, [this](char key) {
-        if (key == 'q' || key == 'Q' || key == kControlC) loop_.stop();
-      });
-    }
-    timer_.start(Duration{0});
-    loop_.run();
-    return result_;
-  }
-
- private:
-  void look() {
-    const auto ask = [instance = instance_] { return instance.ask("status"); };
-    if (!work_.start(ask, [this](const Result<std::string>& answer) { show(answer); }))
+Exit watch(event::Loop& loop, const admin::Instance& instance, bool json) {
+  std::optional<std::string> before;
+  auto result = Exit::success;
+  event::Work work(loop);
+  std::function<void(const Result<std::string>&)> show;
+  event::Timer timer(loop, [&] {
+    if (!work.start([instance] { return instance.ask("status"); }, show))
       show(problem("there is no thread to ask with", "Raise this process's limits."));
-  }
-
-  void show(const Result<std::string>& answer) {
+  });
+  show = [&](const Result<std::string>& answer) {
     if (!answer) {
-      result_ = fail(Exit::failure, answer.error());
-    } else if (before_) {
-      result_ = print(frame(*before_, *answer));
+      result = fail(Exit::failure, answer.error());
+    } else if (before) {
+      result = print(json ? admin::status_json(*before, *answer) : frame(*before, *answer));
     }
-    if (result_ != Exit::success) {
-      loop_.stop();
-      return;
+    if (result == Exit::success) {
+      timer.start(std::exchange(before, *answer) ? kBetweenFrames : kStatusPollInterval);
+    } else {
+      loop.stop();
     }
-    timer_.start(std::exchange(before_, *answer) ? kBetweenFrames : kStatusPollInterval);
+  };
+  const event::StopSignals signals(loop, [&](event::Stop /*how*/) { loop.stop(); }, [&] { loop.stop(); }, [] {});
+  std::optional<event::Keyboard> keyboard;
+  if (os::is_terminal(os::Output::out)) {
+    keyboard.emplace(loop, [&](char key) {
+      if (key == 'q' || key == 'Q' || key == kControlC) loop.stop();
+    });
   }
-
-  [[nodiscard]] std::string frame(const std::string& before, const std::string& after) const {
-    if (json_) return admin::status_json(before, after);
-    auto text = admin::status_text(before, after);
-    if (const auto size = os::terminal_size()) text = fitted(text, *size);
-    return os::shows_colour(os::Output::out) ? "\x1b[H\x1b[2J" + text : text;
-  }
-
-  event::Loop& loop_;
-  admin::Instance instance_;
-  bool json_;
-  std::optional<std::string> before_;
-  Exit result_ = Exit::success;
-  event::Work work_;
-  event::Timer timer_;
-};
+  timer.start(Duration{0});
+  loop.run();
+  return result;
+}
 
 Exit status(const StatusOptions& options) {
   const auto instances = options.instance ? admin::find_instances(*options.instance) : admin::list_instances();
@@ -132,7 +116,7 @@ Exit status(const StatusOptions& options) {
                               : fmt::format("Several are running:\n{}\n", listed(instances)));
   if (options.watch) {
     const auto loop = event::Loop::create();
-    return loop ? Watch(**loop, instances.front(), options.json).run() : fail(Exit::failure, loop.error());
+    return loop ? watch(**loop, instances.front(), options.json) : fail(Exit::failure, loop.error());
   }
   auto before = instances.front().ask("status");
   for (int looks = 1; before; ++looks) {
