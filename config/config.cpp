@@ -29,22 +29,6 @@ std::string TargetConfig::text(const PortMap& map) const {
   return fmt::format("{} port {}{}", name_of(spec), port_for(map), suffix);
 }
 
-bool RouteConfig::has_wsl_target() const {
-  return std::ranges::any_of(targets, &TargetConfig::is<WslTarget>);
-}
-
-bool RouteConfig::has_agent_target() const {
-  return std::ranges::any_of(targets, &TargetConfig::is<AgentTarget>);
-}
-
-bool RouteConfig::has_udp() const {
-  return std::ranges::any_of(ports, &PortMap::is_udp);
-}
-
-bool RouteConfig::has_vxlan() const {
-  return std::ranges::count(ports, Protocol::vxlan, &PortMap::protocol) > 0;
-}
-
 std::string RouteConfig::how_to_admit(std::string_view peers) const {
   // A given list replaces the default, so the advice repeats "private" if that is in effect.
   if (origin.empty()) return fmt::format("add {}--allow {}", allow_given ? "" : "--allow private ", peers);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -8,7 +9,6 @@
 
 #include "config/health.hpp"
 #include "config/ports.hpp"
-#include "config/raw_config.hpp"
 #include "config/target.hpp"
 #include "config/tuning.hpp"
 #include "config/tunnel.hpp"
@@ -17,6 +17,12 @@
 
 // The validated configuration. The defaults are in the rows of settings(), not here.
 namespace towline::config {
+
+// A value as the user wrote it.
+struct RawValue {
+  std::string text;
+  std::string origin;  // for errors: "--hold", or "towline.toml:7: hold"
+};
 
 struct AllowList {
   bool operator==(const AllowList&) const = default;
@@ -62,12 +68,11 @@ struct AgentConfig {
 struct RouteConfig {
   // A setting's name as the user wrote it for this route: `allow` in a file, --allow on the command line.
   [[nodiscard]] std::string option_name(std::string_view key) const;
-  [[nodiscard]] bool has_wsl_target() const;
-  [[nodiscard]] bool has_agent_target() const;
-  [[nodiscard]] bool has_udp() const;
+  [[nodiscard]] bool has_wsl_target() const { return std::ranges::any_of(targets, &TargetConfig::is<WslTarget>); }
+  [[nodiscard]] bool has_agent_target() const { return std::ranges::any_of(targets, &TargetConfig::is<AgentTarget>); }
+  [[nodiscard]] bool has_udp() const { return std::ranges::any_of(ports, &PortMap::is_udp); }
   // How many ports the route has, with each of a range counted.
   [[nodiscard]] std::size_t port_count() const;
-  [[nodiscard]] bool has_vxlan() const;
   // What to change so that the route also admits `peers`, which is an item of `allow`.
   [[nodiscard]] std::string how_to_admit(std::string_view peers) const;
   // Whether a client is held although the target's host is there, and only this port is closed. Most of a range is.
@@ -97,8 +102,8 @@ struct RouteConfig {
   bool reset_when_down = false;
   bool proxy_protocol = false;
   bool probe = false;
-  std::optional<AgentConfig>
-      agent;  // set for an agent's route: it has no binds, and `listen` ports are those a gateway may ask for
+  // Set for an agent's route: it has no binds, and `listen` ports are those a gateway may ask for.
+  std::optional<AgentConfig> agent;
 };
 
 // A port that towline serves itself instead of relaying: the gateway port or the metrics port.

@@ -6,23 +6,27 @@
 #include <string_view>
 #include <vector>
 
+#include "config/settings.hpp"
+
 // What the user wrote, in flags or in a file, before anything is checked. validate() makes a Config of it.
 namespace towline::config {
-
-struct RawValue {
-  std::string text;
-  std::string origin;  // for errors: "--hold", or "towline.toml:7: hold"
-};
 
 // The values of one section: the top level, [gateway] or one route. A key that is not in settings() aborts.
 class RawSection {
  public:
-  std::vector<RawValue>& operator[](std::string_view key);
-  const std::vector<RawValue>& operator[](std::string_view key) const;
+  std::vector<RawValue>& operator[](std::string_view key) { return values_[find_setting(key).key]; }
+  const std::vector<RawValue>& operator[](std::string_view key) const {
+    static const std::vector<RawValue> none;
+    const auto found = values_.find(find_setting(key).key);
+    return found == values_.end() ? none : found->second;
+  }
   // The value of a single-valued setting, or null if it was not given.
-  [[nodiscard]] const RawValue* find(std::string_view key) const;
+  [[nodiscard]] const RawValue* find(std::string_view key) const {
+    const auto& values = (*this)[key];
+    return values.empty() ? nullptr : &values.back();
+  }
   // The text of a single-valued setting, or empty if it was not given.
-  [[nodiscard]] std::string text(std::string_view key) const;
+  [[nodiscard]] std::string text(std::string_view key) const { return find(key) == nullptr ? "" : find(key)->text; }
 
   std::string origin;  // the file and line of the section; empty for flags
 

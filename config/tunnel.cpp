@@ -70,9 +70,8 @@ Result<HostPort> parse_gateway_address(std::string_view text) {
 }
 
 Result<HostPort> parse_listen(std::string_view text, std::uint16_t usual_port) {
-  if (IpAddress::parse(text) || text.ends_with(']')) return HostPort{.host = std::string(text), .port = usual_port};
   const auto colon = text.rfind(':');
-  if (colon == std::string_view::npos && !parse_number(text))
+  if (IpAddress::parse(text) || text.ends_with(']') || (colon == std::string_view::npos && !parse_number(text)))
     return HostPort{.host = std::string(text), .port = usual_port};
   const auto port = parse_port(text.substr(colon + 1));  // with no colon, npos + 1 is 0: the whole text
   if (!port) return problem(port.error().what, "Write :PORT or ADDRESS:PORT, such as :7443.");

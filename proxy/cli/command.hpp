@@ -10,7 +10,7 @@
 #include <variant>
 #include <vector>
 
-#include "config/settings.hpp"
+#include "config/raw_config.hpp"
 
 namespace CLI {
 class App;
