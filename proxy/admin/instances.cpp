@@ -104,13 +104,6 @@ std::vector<Instance> find_instances(const std::string& wanted) {
   return more.empty() ? found : more;
 }
 
-std::string instances_json(const std::vector<Instance>& instances) {
-  auto list = Json::array();
-  for (const auto& each : instances)
-    list.push_back({{"name", each.address.name}, {"pid", each.address.pid}, {"command", each.info.command}});
-  return json_text(Json{{"instances", list}}) + "\n";
-}
-
 std::string encode_outcome(const Result<Done>& outcome) {
   auto answer = outcome ? Json{{"done", outcome->text}} : Json::object();
   if (const auto found = outcome ? outcome->warning : outcome.error())

@@ -28,7 +28,6 @@ std::vector<Instance> list_instances();
 // Returns the processes with the name or process id `wanted`, or all if it is empty. Other users' processes count only
 // if none of this user's or a service's matches, so that nobody can interfere by taking a name.
 std::vector<Instance> find_instances(const std::string& wanted);
-std::string instances_json(const std::vector<Instance>& instances);
 
 // The processes of this user, and the services.
 std::vector<net::LocalAddress> trusted_servers();

@@ -63,14 +63,11 @@ void add_dial_times(Exposition& out, const route::DialTimes& times, const std::s
   out.sample(total, labels, "", "_count");
 }
 
-std::string labels_of(const route::Counters& counters) {
-  return fmt::format("{},{}", label("route", counters.route), label("listen", counters.listen));
-}
-
 void add_ports(Exposition& out, const Snapshot& snapshot) {
   std::vector<std::pair<std::string, const PortState&>> ports;
   ports.reserve(snapshot.ports.size());
-  for (const auto& port : snapshot.ports) ports.emplace_back(labels_of(port.counters), port);
+  for (const auto& port : snapshot.ports)
+    ports.emplace_back(label("route", port.counters.route) + "," + label("listen", port.counters.listen), port);
   out.family("streams_open", "gauge", "Streams that are open, held ones included.");
   for (const auto& [at, port] : ports) out.sample(port.open, at);
   out.family("streams_held", "gauge", "Clients that wait for a target.");

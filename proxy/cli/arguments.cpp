@@ -81,11 +81,14 @@ const CLI::App& chosen_command(const CLI::App& app) {
   return *chosen;
 }
 
+// As in "towline service install".
+std::string full_name(const CLI::App& command) {
+  const auto* parent = command.get_parent();
+  return parent == nullptr ? command.get_name() : fmt::format("{} {}", full_name(*parent), command.get_name());
+}
+
 std::string see_help(const CLI::App& command) {
-  std::string words;
-  for (const auto* level = &command; level != nullptr; level = level->get_parent())
-    words.insert(0, level->get_name() + " ");
-  return fmt::format("See `{}--help`.", words);
+  return fmt::format("See `{} --help`.", full_name(command));
 }
 
 bool is_secret(std::string_view flag) {
@@ -170,15 +173,12 @@ void join_ranges(std::vector<std::string>& words) {
 
 Exit print_help(const CLI::App& app, const std::vector<std::string>& words) {
   const auto* command = &app;
-  std::string above;
   for (const auto& word : words) {
     const auto found = command->get_subcommands([&](const CLI::App* each) { return each->get_name() == word; });
     if (found.empty()) return fail(Exit::bad_input, unexpected_word(*command, word));
-    above += (above.empty() ? "" : " ") + command->get_name();
     command = found.front();
   }
-  const auto name = above.empty() ? command->get_name() : fmt::format("{} {}", above, command->get_name());
-  return print(app.get_formatter()->make_help(command, name, CLI::AppFormatMode::Normal));
+  return print(app.get_formatter()->make_help(command, full_name(*command), CLI::AppFormatMode::Normal));
 }
 
 }  // namespace

@@ -13,9 +13,10 @@
 namespace towline::cli {
 namespace {
 
-// For the `gateway` command; a file may mix agents with other targets. What cannot be parsed is left to validate().
-Result<void> check_gateway_targets(const config::RawRoute& route) {
-  for (const auto& given : route["to"]) {
+// A file may mix agents with other targets, but the `gateway` command may not. What cannot be parsed is left to
+// validate().
+Result<config::RawConfig> checked_gateway_flags(const config::RawConfig& flags) {
+  for (const auto& given : flags.routes.front()["to"]) {
     for (const auto text : split(given.text, ',')) {
       const auto spec = config::parse_target(text);
       if (!spec || std::holds_alternative<config::AgentTarget>(*spec)) continue;
@@ -23,15 +24,12 @@ Result<void> check_gateway_targets(const config::RawRoute& route) {
                      "Give the controller's address to `towline agent`, or use `towline forward`.");
     }
   }
-  return {};
+  return flags;
 }
 
 Result<config::RawConfig> load_settings(const ConfigOptions& options) {
   const auto& flags = options.settings;
-  if (flags.gateway) {
-    if (const auto checked = check_gateway_targets(flags.routes.front()); !checked)
-      return std::unexpected(checked.error());
-  }
+  if (flags.gateway) return checked_gateway_flags(flags);
   if (!flags.routes.empty()) return flags;
   const auto text = read_text_file(options.file);
   if (!text) return std::unexpected(text.error());

@@ -1,4 +1,5 @@
 #include "proxy/admin/status.hpp"
+#include "proxy/base/json.hpp"
 
 #include <ranges>
 #include <thread>
@@ -108,12 +109,18 @@ Exit watch(event::Loop& loop, const admin::Instance& instance, bool json) {
   return result;
 }
 
+Exit print_several(const std::vector<admin::Instance>& instances, bool json) {
+  if (!json) return print(fmt::format("Several are running:\n{}\n", listed(instances)));
+  auto list = Json::array();
+  for (const auto& each : instances)
+    list.push_back({{"name", each.address.name}, {"pid", each.address.pid}, {"command", each.info.command}});
+  return print(json_text(Json{{"instances", list}}) + "\n");
+}
+
 Exit status(const StatusOptions& options) {
   const auto instances = options.instance ? admin::find_instances(*options.instance) : admin::list_instances();
   if (instances.empty()) return none_found(options);
-  if (instances.size() > 1)
-    return print(options.json ? admin::instances_json(instances)
-                              : fmt::format("Several are running:\n{}\n", listed(instances)));
+  if (instances.size() > 1) return print_several(instances, options.json);
   if (options.watch) {
     const auto loop = event::Loop::create();
     return loop ? watch(**loop, instances.front(), options.json) : fail(Exit::failure, loop.error());
