@@ -144,7 +144,7 @@ class Bootstrap {
 
     std::optional<int> code;
     const server::MakeTask start = [&](event::Loop& loop, std::function<void()> stop) {
-      const auto ready = prepare_launch(*checked);
+      const auto ready = save_and_announce(*checked);
       return ready ? supervise(loop, supervisor_options(*checked, service), std::move(stop), code)
                    : std::unexpected(ready.error());
     };
@@ -357,7 +357,7 @@ class Bootstrap {
 
   // Saves the rewritten file and announces the command. This runs after the ports are bound, so a failed bind leaves
   // the file unchanged. No client has been accepted yet, so blocking delays none.
-  [[nodiscard]] Result<void> prepare_launch(const CheckedConfig& checked) const {
+  [[nodiscard]] Result<void> save_and_announce(const CheckedConfig& checked) const {
     const auto saved = rewrite_ ? rewrite_->save() : "";
     if (!saved) return std::unexpected(saved.error());
     const auto relay = running_relay_ ? fmt::format("{} relays these ports already.\n", *running_relay_) : "";

@@ -1,5 +1,4 @@
 #include "proxy/cluster/doctor/doctor.hpp"
-#include "proxy/kube/kubeconfig.hpp"
 
 #include <algorithm>
 
@@ -7,6 +6,7 @@
 #include "proxy/cli/load_config.hpp"
 #include "proxy/cli/report.hpp"
 #include "proxy/cluster/distributions/table.hpp"
+#include "proxy/kube/kubeconfig.hpp"
 
 namespace towline::cli {
 namespace {

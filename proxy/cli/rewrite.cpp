@@ -10,7 +10,6 @@
 #include "proxy/cluster/rewrite/join_token.hpp"
 #include "proxy/discovery/wsl_platform.hpp"
 #include "proxy/net/network.hpp"
-#include "proxy/os/process.hpp"
 #include "proxy/os/replace_file.hpp"
 
 namespace towline::cli {

@@ -1,9 +1,9 @@
 #include "proxy/service/service.hpp"
-#include "proxy/cli/instance.hpp"
 
 #include "proxy/base/encoding.hpp"
 #include "proxy/base/json.hpp"
 #include "proxy/base/text.hpp"
+#include "proxy/cli/instance.hpp"
 #include "proxy/cli/report.hpp"
 #include "proxy/cli/serve.hpp"
 #include "proxy/os/guarded_path.hpp"

@@ -1,10 +1,10 @@
 #include "proxy/admin/status.hpp"
-#include "proxy/base/json.hpp"
 
 #include <ranges>
 #include <thread>
 
 #include "proxy/base/encoding.hpp"
+#include "proxy/base/json.hpp"
 #include "proxy/base/text.hpp"
 #include "proxy/cli/instance.hpp"
 #include "proxy/cli/report.hpp"
