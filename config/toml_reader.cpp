@@ -98,7 +98,7 @@ std::string fix_for_unknown_key(std::string_view key, Section section) {
 std::optional<std::string> single_value(const toml::node& node) {
   if (const auto* integer = node.as_integer()) return fmt::format("{}", integer->get());
   if (const auto* real = node.as_floating_point()) return fmt::format("{}", real->get());
-  if (const auto* boolean = node.as_boolean()) return fmt::format("{}", boolean->get());
+  if (const auto* truth = node.as_boolean()) return fmt::format("{}", truth->get());
   return node.value<std::string>();
 }
 
