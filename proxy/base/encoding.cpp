@@ -7,17 +7,10 @@
 #include <cstdint>
 
 #include "proxy/base/bytes.hpp"
+#include "proxy/base/text.hpp"
 
 namespace towline {
 namespace {
-
-bool is_lead(char16_t unit) {
-  return (unit & 0xfc00U) == 0xd800;
-}
-
-bool is_trail(char16_t unit) {
-  return (unit & 0xfc00U) == 0xdc00;
-}
 
 // Converts UTF-16 to UTF-8. An unpaired surrogate or odd byte becomes U+FFFD first, since the library would throw.
 std::string from_utf16(std::string_view bytes, bool big_endian) {
@@ -27,10 +20,12 @@ std::string from_utf16(std::string_view bytes, bool big_endian) {
     units += static_cast<char16_t>(big_endian ? unit : std::byteswap(unit));
   }
   if (bytes.size() % 2 != 0) units += u'\ufffd';
+  const auto is_lead = [&](std::size_t at) { return (units[at] & 0xfc00U) == 0xd800; };
+  const auto is_trail = [&](std::size_t at) { return (units[at] & 0xfc00U) == 0xdc00; };
   for (std::size_t at = 0; at < units.size(); ++at) {
-    if (is_lead(units[at]) && is_trail(units[at + 1])) {
+    if (is_lead(at) && is_trail(at + 1)) {
       ++at;
-    } else if (is_lead(units[at]) || is_trail(units[at])) {
+    } else if (is_lead(at) || is_trail(at)) {
       units[at] = u'\ufffd';
     }
   }
@@ -82,24 +77,14 @@ std::string SavedText::save() const {
 
 std::string decode_text(std::string_view bytes) {
   static constexpr std::string_view kMark = "\ufeff";
-  static constexpr std::string_view kNoBreakSpace = "\u00a0";
-  const auto decoded = from_utf8_or_latin1(SavedText::open(bytes).text);
-  std::string_view rest = decoded;
+  auto text = replace_all(from_utf8_or_latin1(SavedText::open(bytes).text), "\u00a0", " ");
+  text = replace_all(replace_all(text, "\r\n", "\n"), "\r", "\n");
   std::string out;
-  out.reserve(rest.size());
-  while (!rest.empty()) {
+  for (std::string_view rest = text; !rest.empty();) {
     // Files joined with `cat` or `type` have a byte order mark at the start of each part.
-    if (rest.starts_with(kMark) && (out.empty() || out.back() == '\n')) {
-      rest.remove_prefix(kMark.size());
-      continue;
-    }
-    if (rest.starts_with(kNoBreakSpace)) {
-      out += ' ';
-      rest.remove_prefix(kNoBreakSpace.size());
-      continue;
-    }
-    if (!rest.starts_with("\r\n")) out += rest.front() == '\r' ? '\n' : rest.front();
-    rest.remove_prefix(1);
+    const bool mark = rest.starts_with(kMark) && (out.empty() || out.back() == '\n');
+    if (!mark) out += rest.front();
+    rest.remove_prefix(mark ? kMark.size() : 1);
   }
   return out;
 }

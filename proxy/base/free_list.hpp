@@ -11,9 +11,6 @@ namespace towline {
 template <class Owner, std::size_t N>
 class FreeList {
  public:
-  FreeList() = default;
-  FreeList(const FreeList&) = delete;
-  FreeList& operator=(const FreeList&) = delete;
   ~FreeList() { clear(); }
 
   // Null if there is none.

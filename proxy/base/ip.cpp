@@ -13,8 +13,8 @@ namespace {
 constexpr std::array<std::uint8_t, 12> kMappedPrefix{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
 constexpr unsigned kMappedBits = 96;
 
-IpAddress v4(std::uint8_t a, std::uint8_t b, std::uint8_t last = 0) {
-  return IpAddress::from_bytes(std::array<std::uint8_t, 4>{a, b, 0, last});
+IpAddress v4(std::uint8_t a, std::uint8_t b) {
+  return IpAddress::from_bytes(std::array<std::uint8_t, 4>{a, b});
 }
 
 IpAddress v6(std::uint8_t a, std::uint8_t b, std::uint8_t last = 0) {
@@ -45,14 +45,6 @@ IpAddress IpAddress::from_bytes(std::span<const std::uint8_t> bytes, std::uint32
   // Keep the scope only for a link-local address. On others it means nothing, and would make equal addresses differ.
   if (scope != 0 && result.is_link_local()) result.scope_ = scope;
   return result;
-}
-
-IpAddress IpAddress::any_v4() {
-  return v4(0, 0);
-}
-
-IpAddress IpAddress::loopback_v4() {
-  return v4(127, 0, 1);
 }
 
 IpAddress IpAddress::loopback_v6() {
@@ -100,14 +92,6 @@ bool CidrRange::contains(const IpAddress& other) const {
   const auto whole = bits / 8;
   if (ours.size() != theirs.size() || !std::ranges::equal(ours.first(whole), theirs.first(whole))) return false;
   return bits % 8 == 0 || static_cast<unsigned>(ours[whole] ^ theirs[whole]) >> (8 - (bits % 8)) == 0;
-}
-
-std::string CidrRange::text() const {
-  return fmt::format("{}/{}", address.text(), bits);
-}
-
-std::string Endpoint::text() const {
-  return host_and_port(address.text(), port);
 }
 
 std::string host_and_port(std::string_view host, std::uint16_t port) {

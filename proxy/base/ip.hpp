@@ -16,9 +16,9 @@ class IpAddress {
   static std::optional<IpAddress> parse(std::string_view text);
   // From 4 or 16 bytes in network order.
   static IpAddress from_bytes(std::span<const std::uint8_t> bytes, std::uint32_t scope = 0);
-  static IpAddress any_v4();
+  static IpAddress any_v4() { return from_bytes(std::array<std::uint8_t, 4>{}); }
   static IpAddress any_v6() { return {}; }
-  static IpAddress loopback_v4();
+  static IpAddress loopback_v4() { return from_bytes(std::array<std::uint8_t, 4>{127, 0, 0, 1}); }
   static IpAddress loopback_v6();
 
   [[nodiscard]] std::span<const std::uint8_t> bytes() const { return std::span(bytes_).last(is_v4() ? 4 : 16); }
@@ -45,22 +45,22 @@ struct CidrRange {
   static std::optional<CidrRange> parse(std::string_view text);
 
   [[nodiscard]] bool contains(const IpAddress& other) const;
-  [[nodiscard]] std::string text() const;
+  [[nodiscard]] std::string text() const { return address.text() + "/" + std::to_string(bits); }
   bool operator==(const CidrRange&) const = default;
 
   IpAddress address;
   unsigned bits = 0;
 };
 
+// HOST:PORT, with brackets around an IPv6 address.
+std::string host_and_port(std::string_view host, std::uint16_t port);
+
 struct Endpoint {
-  [[nodiscard]] std::string text() const;
+  [[nodiscard]] std::string text() const { return host_and_port(address.text(), port); }
   auto operator<=>(const Endpoint&) const = default;
 
   IpAddress address;
   std::uint16_t port = 0;
 };
-
-// HOST:PORT, with brackets around an IPv6 address.
-std::string host_and_port(std::string_view host, std::uint16_t port);
 
 }  // namespace towline

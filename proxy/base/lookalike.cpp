@@ -1,7 +1,5 @@
 #include "proxy/base/lookalike.hpp"
 
-#include <fmt/core.h>
-
 #include <array>
 
 namespace towline {
@@ -30,10 +28,6 @@ constexpr auto kLookalikes = std::to_array<Lookalike>({
 });
 
 }  // namespace
-
-std::string Lookalike::name() const {
-  return fmt::format("U+{}, {}", code, description);
-}
 
 std::optional<Lookalike> lookalike_at(std::string_view text) {
   for (const auto& each : kLookalikes) {

@@ -9,7 +9,7 @@ namespace towline {
 // A character that web pages and word processors put in the place of an ASCII one.
 struct Lookalike {
   // Such as "U+2013, an en dash".
-  [[nodiscard]] std::string name() const;
+  [[nodiscard]] std::string name() const { return std::string("U+").append(code).append(", ").append(description); }
   [[nodiscard]] bool is_space() const { return meant == " "; }
 
   std::string_view character;  // in UTF-8

@@ -1,6 +1,6 @@
 #include "proxy/base/text.hpp"
 
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
@@ -60,6 +60,15 @@ std::string lower(std::string_view text) {
   return result;
 }
 
+std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
+  std::string result;
+  for (auto at = text.find(from); at != std::string_view::npos; at = text.find(from)) {
+    result.append(text.substr(0, at)).append(to);
+    text.remove_prefix(at + from.size());
+  }
+  return result.append(text);
+}
+
 std::vector<std::string_view> split(std::string_view text, char separator) {
   std::vector<std::string_view> pieces;
   while (true) {
@@ -71,12 +80,7 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
 }
 
 std::string join(std::span<const std::string> items, std::string_view separator) {
-  std::string result;
-  for (const auto& item : items) {
-    if (&item != items.data()) result += separator;
-    result += item;
-  }
-  return result;
+  return fmt::format("{}", fmt::join(items, separator));
 }
 
 std::optional<std::uint64_t> parse_number(std::string_view text) {
@@ -111,16 +115,12 @@ std::string shell_word(std::string_view text) {
   if (!text.empty() &&
       lower(text).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_./:=,+@") == std::string::npos)
     return std::string(text);
-  std::string word = "'";
-  for (const char c : text) word += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
-  return word + "'";
+  return fmt::format("'{}'", replace_all(text, "'", R"('\'')"));
 }
 
 std::string one_line(const Problem& problem) {
   if (problem.fix.empty()) return problem.what;
-  auto text = problem.what + ".";
-  for (const auto line : split(problem.fix, '\n')) text += fmt::format(" {}", line);
-  return text;
+  return fmt::format("{}. {}", problem.what, fmt::join(split(problem.fix, '\n'), " "));
 }
 
 std::string suggestion(std::string_view word, std::span<const std::string> known) {

@@ -14,6 +14,7 @@ namespace towline {
 // Strips white space from both ends, including the no-break and zero-width spaces in text copied from a web page.
 std::string_view trim(std::string_view text);
 std::string lower(std::string_view text);
+std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
 
 // The trimmed pieces between separators, empty ones included.
 std::vector<std::string_view> split(std::string_view text, char separator);

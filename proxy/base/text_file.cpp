@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <array>
-#include <cerrno>
 #include <fstream>
 #include <system_error>
 
@@ -11,14 +10,11 @@
 #include "proxy/base/token_text.hpp"
 
 namespace towline {
-namespace {
 
-std::unexpected<Problem> unreadable(const std::string& name) {
-  return problem(fmt::format("cannot read {}: {}", name, std::generic_category().message(errno)),
-                 "Check the path, and that this user may read the file.");
+Problem cannot_read(const std::string& name, int code) {
+  return {.what = fmt::format("cannot read {}: {}", name, std::generic_category().message(code)),
+          .fix = "Check the path, and that this user may read the file."};
 }
-
-}  // namespace
 
 Result<std::string> read_text_bytes(std::istream& input, const std::string& name) {
   static constexpr std::size_t kMax = std::size_t{1024} * 1024;
@@ -27,7 +23,7 @@ Result<std::string> read_text_bytes(std::istream& input, const std::string& name
   for (std::array<char, 4096> piece{}; input && bytes.size() <= kMax;) {
     bytes.append(piece.data(), static_cast<std::size_t>(input.read(piece.data(), piece.size()).gcount()));
   }
-  if (input.bad()) return unreadable(name);
+  if (input.bad()) return std::unexpected(cannot_read(name));
   if (bytes.size() > kMax) {
     return problem(fmt::format("{} is larger than 1 MiB", name),
                    "That is the limit. Check that this is the right file.");
@@ -47,7 +43,7 @@ Result<std::string> read_text_bytes(const std::string& path) {
     return problem(fmt::format("cannot read {}: it is a directory", path), "Name a file in it.");
   }
   std::ifstream file(to_path(path), std::ios::binary);
-  return file.is_open() ? read_text_bytes(file, path) : unreadable(path);
+  return file.is_open() ? read_text_bytes(file, path) : std::unexpected(cannot_read(path));
 }
 
 Result<std::string> read_text_file(const std::string& path) {

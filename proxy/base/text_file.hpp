@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cerrno>
 #include <iosfwd>
 #include <string>
 
@@ -7,6 +8,9 @@
 
 // These functions refuse input that is larger than 1 MiB or is not text.
 namespace towline {
+
+// What to report if a file cannot be opened or read. `code` is a value of errno.
+Problem cannot_read(const std::string& name, int code = errno);
 
 // Returns the bytes without decoding them. Errors call the input `name`.
 Result<std::string> read_text_bytes(std::istream& input, const std::string& name);

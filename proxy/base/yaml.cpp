@@ -34,7 +34,9 @@ struct NormalisedText {
       const auto start = std::exchange(at, at + character.size());
       if (character == "\ufeff") continue;
       offsets.push_back(start);
-      if (character == "{" && text.ends_with('$') && opens_variable(raw, at, closing_brace)) {
+      const auto name_end = character == "{" && text.ends_with('$') ? raw.find_first_of("{}\r\n\"'", at) : raw.size();
+      if (name_end < raw.size() && raw[name_end] == '}') {
+        closing_brace = name_end;
         text += kOpenBrace;
       } else if (start == closing_brace) {
         text += kCloseBrace;
@@ -47,27 +49,9 @@ struct NormalisedText {
     offsets.push_back(raw.size());
   }
 
-  static bool opens_variable(std::string_view raw, std::size_t name, std::size_t& closing_brace) {
-    const auto end = raw.find_first_of("{}\r\n\"'", name);
-    if (end == std::string_view::npos || raw[end] != '}') return false;
-    closing_brace = end;
-    return true;
-  }
-
   std::string text;
   std::vector<std::size_t> offsets;
 };
-
-std::string with_braces(std::string_view masked) {
-  std::string text;
-  while (!masked.empty()) {
-    const bool opens = masked.starts_with(kOpenBrace);
-    const bool brace = opens || masked.starts_with(kCloseBrace);
-    text += brace ? std::string_view(opens ? "{" : "}") : masked.substr(0, 1);
-    masked.remove_prefix(brace ? kOpenBrace.size() : 1);
-  }
-  return text;
-}
 
 const char* chars(const yaml_char_t* text) {
   return text == nullptr ? "" : reinterpret_cast<const char*>(text);
@@ -92,13 +76,11 @@ class Builder {
       set_text(*open_.back().node, {chars(data.scalar.value), data.scalar.length});
       close();
     } else if (event.type == YAML_SEQUENCE_START_EVENT) {
-      const auto& start = data.sequence_start;
-      open(event, Kind::sequence, start.style == YAML_FLOW_SEQUENCE_STYLE ? Style::flow : Style::block, start.anchor,
-           start.tag);
+      const auto style = data.sequence_start.style == YAML_FLOW_SEQUENCE_STYLE ? Style::flow : Style::block;
+      open(event, Kind::sequence, style, data.sequence_start.anchor, data.sequence_start.tag);
     } else if (event.type == YAML_MAPPING_START_EVENT) {
-      const auto& start = data.mapping_start;
-      open(event, Kind::mapping, start.style == YAML_FLOW_MAPPING_STYLE ? Style::flow : Style::block, start.anchor,
-           start.tag);
+      const auto style = data.mapping_start.style == YAML_FLOW_MAPPING_STYLE ? Style::flow : Style::block;
+      open(event, Kind::mapping, style, data.mapping_start.anchor, data.mapping_start.tag);
     } else if (event.type == YAML_SEQUENCE_END_EVENT || event.type == YAML_MAPPING_END_EVENT) {
       auto& node = *open_.back().node;
       node.end = node.style == Style::flow ? offset(event.end_mark) : node.children.back()->end;
@@ -146,7 +128,7 @@ class Builder {
     if (null && node.style == Style::plain) {
       node.kind = Kind::null;
     } else {
-      node.text = with_braces(value);
+      node.text = replace_all(replace_all(value, kOpenBrace, "{"), kCloseBrace, "}");
     }
     if (node.style == Style::block) node.end = raw_.find_last_not_of(" \t\r\n", node.end - 1) + 1;
   }
