@@ -19,18 +19,6 @@ namespace {
 
 constexpr int kMaxLinks = 40;  // the kernel's limit on links in one path
 
-struct PathError {
-  Problem problem;
-  bool foreign_link = false;
-};
-
-using Resolution = std::expected<ResolvedPath, PathError>;
-
-Problem cannot_open(const std::filesystem::path& path, int code = errno) {
-  return {.what = fmt::format("cannot read {}: {}", path.native(), std::generic_category().message(code)),
-          .fix = "Check the path, and that this user may read the file."};
-}
-
 // Opens the directory behind a link in /proc; returns an invalid descriptor for any other link. The kernel must follow
 // these: one such as /proc/PID/root leads into another process's view of the files, whatever its text says.
 Descriptor enter_magic_link(const ResolvedPath& resolved, const Descriptor& link) {
@@ -42,7 +30,7 @@ Descriptor enter_magic_link(const ResolvedPath& resolved, const Descriptor& link
 // Resolves a path one component at a time, through descriptors, so that nothing can be swapped between check and use.
 class PathWalk {
  public:
-  Resolution walk(int from, const std::filesystem::path& shown_from, const std::filesystem::path& path) {
+  Result<ResolvedPath> walk(int from, const std::filesystem::path& shown_from, const std::filesystem::path& path) {
     auto parent = path.parent_path();
     auto name = path.has_filename() ? path.filename().native() : ".";
     if (!parent.has_relative_path()) {
@@ -53,18 +41,20 @@ class PathWalk {
     auto above = walk(from, shown_from, parent);
     if (!above) return above;
     auto directory = above->open(O_PATH | O_DIRECTORY);
-    if (!directory) return std::unexpected(PathError{.problem = cannot_open(shown_from / path)});
+    if (!directory) return std::unexpected(cannot_read(shown_from / path));
     return follow({.directory = std::move(directory), .name = name, .shown = above->shown / name});
   }
 
+  [[nodiscard]] bool refused_link() const { return refused_link_; }
+
  private:
-  Resolution follow(ResolvedPath resolved) {
+  Result<ResolvedPath> follow(ResolvedPath resolved) {
     const auto link = resolved.open(O_PATH);
     struct stat status{};
     if (!link || fstat(link.get(), &status) != 0 || !S_ISLNK(status.st_mode)) return resolved;
     std::array<char, PATH_MAX> target{};
     if (++links_ > kMaxLinks || readlinkat(link.get(), "", target.data(), target.size() - 1) < 0)
-      return std::unexpected(PathError{.problem = cannot_open(resolved.shown, ELOOP)});
+      return std::unexpected(cannot_read(resolved.shown, ELOOP));
     auto entered = enter_magic_link(resolved, link);
     auto end = entered ? ResolvedPath{.directory = std::move(entered), .name = ".", .shown = resolved.shown}
                        : walk(resolved.directory.get(), resolved.shown.parent_path(), target.data());
@@ -72,15 +62,15 @@ class PathWalk {
     if (const auto found = status_or_directory(end->directory.get(), end->name);
         found && found->st_uid == status.st_uid)
       return end;
-    return std::unexpected(PathError{
-        .problem = {.what = fmt::format("{} is a symbolic link of user {} to a file that is not that user's, so root "
-                                        "does not follow it",
-                                        resolved.shown.native(), status.st_uid),
-                    .fix = "If you made the link, give the path that it leads to. If not, find out who did."},
-        .foreign_link = true});
+    refused_link_ = true;
+    return problem(
+        fmt::format("{} is a symbolic link of user {} to a file that is not that user's, so root does not follow it",
+                    resolved.shown.native(), status.st_uid),
+        "If you made the link, give the path that it leads to. If not, find out who did.");
   }
 
   int links_ = 0;
+  bool refused_link_ = false;
 };
 
 }  // namespace
@@ -90,14 +80,13 @@ Descriptor ResolvedPath::open(int flags) const {
 }
 
 Result<ResolvedPath> resolve_path(const std::filesystem::path& path) {
-  auto resolved = PathWalk().walk(AT_FDCWD, "", path);
-  if (!resolved) return std::unexpected(resolved.error().problem);
-  return std::move(*resolved);
+  return PathWalk().walk(AT_FDCWD, "", path);
 }
 
 Result<void> check_links(const std::filesystem::path& path) {
-  const auto resolved = PathWalk().walk(AT_FDCWD, "", path);
-  if (!resolved && resolved.error().foreign_link) return std::unexpected(resolved.error().problem);
+  PathWalk walker;
+  const auto resolved = walker.walk(AT_FDCWD, "", path);
+  if (!resolved && walker.refused_link()) return std::unexpected(resolved.error());
   return {};
 }
 
@@ -121,11 +110,11 @@ bool create_file(int directory, const std::string& name, std::string_view bytes,
 
 Result<std::string> read_regular_file(const Descriptor& file, const std::filesystem::path& shown) {
   struct stat status{};
-  if (!file || fstat(file.get(), &status) != 0) return std::unexpected(cannot_open(shown));
+  if (!file || fstat(file.get(), &status) != 0) return std::unexpected(cannot_read(shown));
   if (!S_ISREG(status.st_mode))
     return problem(fmt::format("{} is not a regular file", shown.native()), "Check that it is the right path.");
   __gnu_cxx::stdio_filebuf<char> buffer(fcntl(file.get(), F_DUPFD_CLOEXEC, 0), std::ios::in);
-  if (!buffer.is_open()) return std::unexpected(cannot_open(shown));
+  if (!buffer.is_open()) return std::unexpected(cannot_read(shown));
   std::istream input(&buffer);
   return read_text_bytes(input, shown);
 }

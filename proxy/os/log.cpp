@@ -69,9 +69,8 @@ std::unique_ptr<spdlog::formatter> make_formatter(const Options& options) {
 // were lost.
 class Writer final : public spdlog::sinks::base_sink<spdlog::details::null_mutex> {
  public:
-  explicit Writer(Options options) : options_(std::move(options)) { open(); }
+  Writer(Options options, spdlog::details::thread_pool& queue) : options_(std::move(options)), queue_(queue) { open(); }
 
-  void count_losses_of(spdlog::details::thread_pool& queue) { queue_ = &queue; }
   [[nodiscard]] std::uint64_t flushes() const { return flushes_; }
 
  private:
@@ -108,7 +107,7 @@ class Writer final : public spdlog::sinks::base_sink<spdlog::details::null_mutex
   void sink_it_(const spdlog::details::log_msg& message) override {
     auto notice = message;
     notice.level = spdlog::level::warn;
-    if (const auto dropped = queue_->overrun_counter() - reported_;
+    if (const auto dropped = queue_.overrun_counter() - reported_;
         dropped > 0 && emit(notice, fmt::format("dropped {} log lines, because the log is read too slowly", dropped)))
       reported_ += dropped;
     if (unwritten_ > 0 && emit(notice, fmt::format("lost {} log lines: {}", unwritten_, failure_))) unwritten_ = 0;
@@ -139,7 +138,7 @@ class Writer final : public spdlog::sinks::base_sink<spdlog::details::null_mutex
   std::FILE* file_ = nullptr;  // the file that output_ writes to
   std::optional<std::uint64_t> size_before_line_;
   spdlog::sink_ptr output_;
-  spdlog::details::thread_pool* queue_ = nullptr;
+  spdlog::details::thread_pool& queue_;
   std::size_t reported_ = 0;  // how many of the lines that the queue dropped have been reported
   std::size_t unwritten_ = 0;
   std::string failure_;
@@ -149,47 +148,40 @@ class Writer final : public spdlog::sinks::base_sink<spdlog::details::null_mutex
 struct State {
   std::atomic<Level> level = Level::off;
   std::shared_ptr<spdlog::details::thread_pool> queue;
+  std::shared_ptr<Writer> writer;
   std::shared_ptr<spdlog::async_logger> logger;
-  const Writer* writer = nullptr;  // the logger owns it
 };
 
-State& state() {
-  static State instance;
-  return instance;
-}
+constinit State the_log;
 
 }  // namespace
 
 Result<void> start(const Options& options) {
-  auto& self = state();
   try {
     const os::BlockedSignals for_the_main_thread;
-    auto writer = std::make_shared<Writer>(options);
-    self.writer = writer.get();
-    self.queue = std::make_shared<spdlog::details::thread_pool>(kQueuedLines, 1);
-    writer->count_losses_of(*self.queue);
-    self.logger = std::make_shared<spdlog::async_logger>("", std::move(writer), self.queue,
-                                                         spdlog::async_overflow_policy::overrun_oldest);
+    the_log.queue = std::make_shared<spdlog::details::thread_pool>(kQueuedLines, 1);
+    the_log.writer = std::make_shared<Writer>(options, *the_log.queue);
+    the_log.logger = std::make_shared<spdlog::async_logger>("", the_log.writer, the_log.queue,
+                                                            spdlog::async_overflow_policy::overrun_oldest);
   } catch (const spdlog::spdlog_ex& error) {
     return problem(fmt::format("cannot open the log: {}", error.what()),
                    "Give --log-file a path that this user can write.");
   } catch (const std::system_error& error) {
     return problem(fmt::format("cannot start the log's thread: {}", error.what()), "Raise the limit on processes.");
   }
-  self.logger->set_level(spdlog::level::trace);
-  self.level = options.level;
+  the_log.logger->set_level(spdlog::level::trace);
+  the_log.level = options.level;
   return {};
 }
 
 bool finish() {
-  auto& self = state();
-  self.level = Level::off;
-  if (!self.queue) return true;
+  the_log.level = Level::off;
+  if (!the_log.queue) return true;
   // The pool's destructor writes all queued lines, however long that takes, so run it on a thread and limit the wait.
-  auto write_rest = std::make_shared<std::packaged_task<void()>>([&self] { self.queue.reset(); });
-  auto written = write_rest->get_future();
+  std::packaged_task<void()> write_rest([] { the_log.queue.reset(); });
+  const auto written = write_rest.get_future();
   try {
-    std::thread thread([write_rest] { (*write_rest)(); });
+    std::thread thread(std::move(write_rest));
     const bool done = written.wait_for(kLastWait) == std::future_status::ready;
     done ? thread.join() : thread.detach();  // detach only a stuck thread, as Work does
     return done;
@@ -199,31 +191,30 @@ bool finish() {
 }
 
 void flush() {
-  auto& self = state();
-  if (self.writer == nullptr) return;
-  const auto before = self.writer->flushes();
+  if (the_log.writer == nullptr) return;
+  const auto before = the_log.writer->flushes();
   const auto deadline = std::chrono::steady_clock::now() + kFlushWait;
-  self.logger->flush();
-  while (self.writer->flushes() == before && std::chrono::steady_clock::now() < deadline)
+  the_log.logger->flush();
+  while (the_log.writer->flushes() == before && std::chrono::steady_clock::now() < deadline)
     std::this_thread::sleep_for(kFlushPoll);
 }
 
 Level level() {
-  return state().level;
+  return the_log.level;
 }
 
 void set_level(Level level) {
-  state().level = level;
+  the_log.level = level;
 }
 
 bool enabled(Level level) {
-  return level >= state().level;
+  return level >= the_log.level;
 }
 
 void write(Level level, std::string_view message) {
   static constexpr std::array kLevels{spdlog::level::debug, spdlog::level::info, spdlog::level::warn,
                                       spdlog::level::err};
-  if (enabled(level)) state().logger->log(kLevels.at(static_cast<std::size_t>(level)), spdlog::string_view_t(message));
+  if (enabled(level)) the_log.logger->log(kLevels.at(static_cast<std::size_t>(level)), spdlog::string_view_t(message));
 }
 
 }  // namespace towline::log

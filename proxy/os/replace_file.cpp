@@ -7,44 +7,37 @@
 namespace towline::os {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr int kMaxCopies = 1000;
 constexpr const char* kWriteAdvice =
     "The file is unchanged. Check that the disk has room, and that this user may write the file and its directory.";
 
 // Writes `bytes` beside `file`, under the first free suffix of `stem`, `stem`.1 and so on. Returns that suffix.
-Result<std::string> create_beside(ReplacedFile& file, const std::string& stem, std::string_view bytes) {
+Result<std::string> create_beside(const ReplacedFile& file, const std::string& stem, std::string_view bytes) {
   for (int number = 0;; ++number) {
     auto suffix = number == 0 ? stem : fmt::format("{}.{}", stem, number);
     const auto error = file.create(suffix, bytes);
     if (!error) return suffix;
     if (error.kind() != Error::Kind::exists || number == kMaxCopies)
-      return problem(fmt::format("cannot write {}{}: {}", path_text(file.path()), suffix, error.text()), kWriteAdvice);
+      return problem(fmt::format("cannot write {}{}: {}", path_text(file.path), suffix, error.text()), kWriteAdvice);
   }
 }
 
 }  // namespace
 
-Result<void> ReplacedFile::check_unchanged(const fs::path& path, const Result<std::string>& now,
-                                           std::string_view before) {
-  if (!now) return std::unexpected(now.error());
-  if (*now == before) return {};
-  return problem(fmt::format("{} has changed since it was read", path_text(path)), "Run this again.");
-}
-
-Result<fs::path> replace_with_backup(const fs::path& path, std::string_view before, std::string_view after) {
-  const auto opened = ReplacedFile::open(path, before);
-  if (!opened) return std::unexpected(opened.error());
-  auto& file = **opened;
-  const auto draft = create_beside(file, ".new", after);
+Result<std::filesystem::path> replace_with_backup(const std::filesystem::path& path, std::string_view before,
+                                                  std::string_view after) {
+  const auto file = ReplacedFile::open(path);
+  if (!file) return std::unexpected(file.error());
+  if (file->contents != before)
+    return problem(fmt::format("{} has changed since it was read", path_text(path)), "Run this again.");
+  const auto draft = create_beside(*file, ".new", after);
   if (!draft) return std::unexpected(draft.error());
-  const auto backup = create_beside(file, ".bak", before);
-  const auto error = backup ? file.replace_by(*draft) : Error();
-  if (backup && !error) return file.path() += *backup;
-  file.remove(*draft);
+  const auto backup = create_beside(*file, ".bak", before);
+  const auto error = backup ? file->replace_by(*draft) : Error();
+  if (backup && !error) return std::filesystem::path(file->path) += *backup;
+  file->remove(*draft);
   if (!backup) return std::unexpected(backup.error());
-  file.remove(*backup);
+  file->remove(*backup);
   return problem(fmt::format("cannot replace {}: {}", path_text(path), error.text()), kWriteAdvice);
 }
 

@@ -15,21 +15,19 @@ Result<std::filesystem::path> replace_with_backup(const std::filesystem::path& p
                                                   std::string_view after);
 
 // The platform's part of replace_with_backup(): operates on the file and on siblings named as the file plus a suffix.
-class ReplacedFile {
- public:
-  // Opens `path`. Fails unless it is a regular file that still holds `contents`.
-  static Result<std::unique_ptr<ReplacedFile>> open(const std::filesystem::path& path, std::string_view contents);
-  virtual ~ReplacedFile() = default;
+struct ReplacedFile {
+  struct Native;
 
-  [[nodiscard]] virtual std::filesystem::path path() const = 0;
+  // Opens and reads `path`, which must be a regular file.
+  static Result<ReplacedFile> open(const std::filesystem::path& path);
   // Creates a sibling with the file's owner and permissions. Never overwrites, and leaves nothing behind on failure.
-  virtual Error create(const std::string& suffix, std::string_view bytes) = 0;
-  virtual Error replace_by(const std::string& suffix) = 0;
-  virtual void remove(const std::string& suffix) = 0;
+  [[nodiscard]] Error create(const std::string& suffix, std::string_view bytes) const;
+  [[nodiscard]] Error replace_by(const std::string& suffix) const;
+  void remove(const std::string& suffix) const;
 
- protected:
-  static Result<void> check_unchanged(const std::filesystem::path& path, const Result<std::string>& now,
-                                      std::string_view before);
+  std::filesystem::path path;  // where its links lead
+  std::string contents;
+  std::shared_ptr<const Native> native;  // whatever else the platform needs
 };
 
 }  // namespace towline::os

@@ -14,8 +14,7 @@ std::size_t usable_cores() {
 }
 
 void become_background_thread(const char* name) {
-  // A third of the weight. With much less, other busy programs would starve the thread while the main loop waits for
-  // it.
+  // A third of the weight. With much less, other busy programs would starve the thread, and stall its streams.
   static constexpr int kNicer = 5;
   std::ignore = nice(kNicer);  // on Linux, this affects only the calling thread
   // A batch thread does not take the core from the program that wakes it, so it finds more bytes at each wake-up. A

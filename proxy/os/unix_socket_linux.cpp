@@ -6,7 +6,6 @@
 #include <netinet/tcp.h>
 
 #include <array>
-#include <cstring>
 #include <fstream>
 #include <vector>
 

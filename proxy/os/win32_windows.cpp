@@ -105,8 +105,8 @@ LocalMemory access_list(const std::filesystem::path& path) {
 bool has_own_access_list(const std::filesystem::path& path) {
   const auto descriptor = access_list(path);
   SECURITY_DESCRIPTOR_CONTROL control = 0;
-  DWORD file_rewrite = 0;
-  return descriptor && GetSecurityDescriptorControl(descriptor.get(), &control, &file_rewrite) != 0 &&
+  DWORD revision = 0;
+  return descriptor && GetSecurityDescriptorControl(descriptor.get(), &control, &revision) != 0 &&
          (control & SE_DACL_PROTECTED) != 0;
 }
 
