@@ -15,15 +15,8 @@ std::span<const std::uint8_t> bytes_of(const ASN1_STRING* string) {
   return {ASN1_STRING_get0_data(string), static_cast<std::size_t>(ASN1_STRING_length(string))};
 }
 
-std::string part_of(const X509_NAME* name, int part) {
-  const int index = X509_NAME_get_index_by_NID(name, part, -1);
-  if (index < 0) return {};
-  const auto bytes = bytes_of(X509_NAME_ENTRY_get_data(X509_NAME_get_entry(name, index)));
-  return {bytes.begin(), bytes.end()};
-}
-
 Certificate::Time time_of(const ASN1_TIME* time) {
-  const std::unique_ptr<ASN1_TIME, decltype(&ASN1_TIME_free)> epoch(ASN1_TIME_set(nullptr, 0), ASN1_TIME_free);
+  const Owned<ASN1_TIME> epoch(ASN1_TIME_set(nullptr, 0), ASN1_TIME_free);
   int days = 0;
   int seconds = 0;
   ASN1_TIME_diff(&days, &seconds, epoch.get(), time);
@@ -49,9 +42,8 @@ bool Certificate::covers(const std::string& host) const {
 }
 
 std::vector<std::string> Certificate::names() const {
-  const std::unique_ptr<GENERAL_NAMES, decltype(&GENERAL_NAMES_free)> list(
-      static_cast<GENERAL_NAMES*>(X509_get_ext_d2i(x509_.get(), NID_subject_alt_name, nullptr, nullptr)),
-      GENERAL_NAMES_free);
+  auto* extension = X509_get_ext_d2i(x509_.get(), NID_subject_alt_name, nullptr, nullptr);
+  const Owned<GENERAL_NAMES> list(static_cast<GENERAL_NAMES*>(extension), GENERAL_NAMES_free);
   std::vector<std::string> found;
   for (int i = 0; i < sk_GENERAL_NAME_num(list.get()); ++i) {
     int type = 0;
@@ -67,20 +59,12 @@ std::vector<std::string> Certificate::names() const {
   return found;
 }
 
-std::string Certificate::common_name() const {
-  return part_of(X509_get_subject_name(x509_.get()), NID_commonName);
-}
-
-std::string Certificate::organisation() const {
-  return part_of(X509_get_subject_name(x509_.get()), NID_organizationName);
-}
-
-std::string Certificate::issuer() const {
-  return part_of(X509_get_issuer_name(x509_.get()), NID_commonName);
-}
-
-std::string Certificate::issuer_organisation() const {
-  return part_of(X509_get_issuer_name(x509_.get()), NID_organizationName);
+std::string Certificate::name_part(Name of, const char* attribute) const {
+  const auto* name = of == Name::subject ? X509_get_subject_name(x509_.get()) : X509_get_issuer_name(x509_.get());
+  const int index = X509_NAME_get_index_by_NID(name, OBJ_sn2nid(attribute), -1);
+  if (index < 0) return {};
+  const auto bytes = bytes_of(X509_NAME_ENTRY_get_data(X509_NAME_get_entry(name, index)));
+  return {bytes.begin(), bytes.end()};
 }
 
 std::string Certificate::authority_key_id() const {
@@ -90,7 +74,7 @@ std::string Certificate::authority_key_id() const {
 }
 
 bool Certificate::is_signed_by(const std::string& authorities) const {
-  const bool verified = std::ranges::any_of(certificates_in(authorities), [this](const OwnedX509& authority) {
+  const bool verified = std::ranges::any_of(certificates_in(authorities), [this](const Owned<X509>& authority) {
     return X509_verify(x509_.get(), X509_get0_pubkey(authority.get())) == 1;
   });
   ERR_clear_error();

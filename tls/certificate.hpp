@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <vector>
@@ -20,10 +21,10 @@ class Certificate {
   // Whether the certificate is valid for `host`. Like Go, it checks only the subject alternative names.
   [[nodiscard]] bool covers(const std::string& host) const;
   [[nodiscard]] std::vector<std::string> names() const;
-  [[nodiscard]] std::string common_name() const;
-  [[nodiscard]] std::string organisation() const;
-  [[nodiscard]] std::string issuer() const;
-  [[nodiscard]] std::string issuer_organisation() const;
+  [[nodiscard]] std::string common_name() const { return name_part(Name::subject, "CN"); }
+  [[nodiscard]] std::string organisation() const { return name_part(Name::subject, "O"); }
+  [[nodiscard]] std::string issuer() const { return name_part(Name::issuer, "CN"); }
+  [[nodiscard]] std::string issuer_organisation() const { return name_part(Name::issuer, "O"); }
   // The ID of the issuer's key that the certificate claims to be signed with. Empty if it has none.
   [[nodiscard]] std::string authority_key_id() const;
   // Whether any certificate in the PEM text `authorities` signed this one directly, with no intermediate.
@@ -32,6 +33,10 @@ class Certificate {
   [[nodiscard]] Time not_after() const;
 
  private:
+  enum class Name : std::uint8_t { subject, issuer };
+
+  [[nodiscard]] std::string name_part(Name of, const char* attribute) const;
+
   std::shared_ptr<x509_st> x509_;
 };
 

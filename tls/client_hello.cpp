@@ -52,25 +52,21 @@ void HelloInspector::scan(std::span<const char> bytes) {
 }
 
 HelloInspector::State HelloInspector::take_header_byte(std::uint8_t byte) {
-  bool valid = true;
+  const auto require = [this](bool valid) { return valid ? State::partial : misframed(); };
   switch (header_seen_++) {
     case 0:
-      valid = byte == kHandshake;
-      break;
+      return require(byte == kHandshake);
     case 1:
-      valid = byte == 3;
-      break;
+      return require(byte == 3);
     case 2:
-      valid = byte <= 4;
-      break;
+      return require(byte <= 4);
     case 3:
       record_left_ = std::uint32_t{byte} << 8U;
-      break;
+      return State::partial;
     default:
       record_left_ |= byte;
-      valid = record_left_ > 0 && record_left_ <= kMaxRecord;
+      return require(record_left_ > 0 && record_left_ <= kMaxRecord);
   }
-  return valid ? State::partial : misframed();
 }
 
 HelloInspector::State HelloInspector::take_message_byte(std::uint8_t byte) {

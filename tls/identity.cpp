@@ -10,8 +10,8 @@ namespace {
 
 constexpr long kMaxCertificate = 4096;
 
-OwnedX509 envelope_for(EVP_PKEY* key) {
-  OwnedX509 certificate(X509_new(), X509_free);
+Owned<X509> envelope_for(EVP_PKEY* key) {
+  Owned<X509> certificate(X509_new(), X509_free);
   auto* raw = certificate.get();
   const bool made = raw != nullptr && ASN1_INTEGER_set(X509_get_serialNumber(raw), 1) == 1 &&
                     X509_NAME_add_entry_by_txt(X509_get_subject_name(raw), "CN", MBSTRING_ASC,
@@ -52,17 +52,12 @@ std::optional<Digest> fingerprint_of(const X509* certificate) {
   return sha256(view(bytes));
 }
 
-// RFC 8032: any 32 random bytes are a key.
-std::string Identity::generate() {
-  return std::string(view(random_secret())).append(view(random_secret()));
-}
-
 Result<Identity> Identity::load(std::string_view private_key) {
-  const OwnedKey key(
+  const Owned<EVP_PKEY> key(
       EVP_PKEY_new_raw_private_key(EVP_PKEY_ED25519, nullptr,
                                    reinterpret_cast<const unsigned char*>(private_key.data()), private_key.size()),
       EVP_PKEY_free);
-  const auto certificate = key ? envelope_for(key.get()) : OwnedX509(nullptr, X509_free);
+  const auto certificate = key ? envelope_for(key.get()) : Owned<X509>(nullptr, X509_free);
   const auto fingerprint = fingerprint_of(certificate.get());
   Identity identity;
   identity.context_.reset(SSL_CTX_new(TLS_method()), SSL_CTX_free);

@@ -19,8 +19,8 @@ std::optional<Digest> fingerprint_of(const x509_st* certificate);
 // one, any is accepted, and the caller then compares the peer's fingerprint with the one that it has pinned.
 class Identity {
  public:
-  // A new private key, as 32 bytes.
-  static std::string generate();
+  // A new private key, as 32 bytes. RFC 8032: any 32 random bytes are a key.
+  static std::string generate() { return std::string(view(random_secret())).append(view(random_secret())); }
   static Result<Identity> load(std::string_view private_key);
 
   [[nodiscard]] const Digest& fingerprint() const { return fingerprint_; }

@@ -20,10 +20,6 @@ TlsSocket& owner_of(BIO* bio) {
 
 }  // namespace
 
-void TlsSocket::Free::operator()(SSL* ssl) const {
-  SSL_free(ssl);
-}
-
 BIO_METHOD* TlsSocket::transport() {
   static BIO_METHOD* const method = [] {
     auto* made = BIO_meth_new(BIO_get_new_index() | BIO_TYPE_SOURCE_SINK, "towline");
@@ -43,9 +39,6 @@ BIO_METHOD* TlsSocket::transport() {
   }();
   return method;
 }
-
-TlsSocket::TlsSocket(const Identity& identity, Role role, std::unique_ptr<net::Socket> inner, std::string unread)
-    : TlsSocket(identity.context(), role, std::move(inner), std::move(unread)) {}
 
 TlsSocket::TlsSocket(const ClientContext& client, const std::string& server, std::string_view protocol,
                      std::unique_ptr<net::Socket> inner)
@@ -67,7 +60,7 @@ TlsSocket::TlsSocket(const ClientContext& client, const std::string& server, std
 }
 
 TlsSocket::TlsSocket(SSL_CTX* context, Role role, std::unique_ptr<net::Socket> inner, std::string unread)
-    : inner_(std::move(inner)), ssl_(SSL_new(context)), unread_(std::move(unread)) {
+    : inner_(std::move(inner)), ssl_(SSL_new(context), SSL_free), unread_(std::move(unread)) {
   inner_->set_callbacks(*this);
   reset_on_close(true);
   auto* bio = ssl_ && transport() != nullptr ? BIO_new(transport()) : nullptr;

@@ -21,7 +21,8 @@ class TlsSocket final : public net::Socket, net::SocketCallbacks {
 
   // For a tunnel connection. `unread` holds bytes already read from `inner`. The caller must check peer() before it
   // trusts what it reads or writes anything secret.
-  TlsSocket(const Identity& identity, Role role, std::unique_ptr<net::Socket> inner, std::string unread = {});
+  TlsSocket(const Identity& identity, Role role, std::unique_ptr<net::Socket> inner, std::string unread = {})
+      : TlsSocket(identity.context(), role, std::move(inner), std::move(unread)) {}
   // `server` is the name or address that the certificate must have. `protocol` is offered through ALPN.
   TlsSocket(const ClientContext& client, const std::string& server, std::string_view protocol,
             std::unique_ptr<net::Socket> inner);
@@ -48,10 +49,6 @@ class TlsSocket final : public net::Socket, net::SocketCallbacks {
   net::Movable* movable() override { return inner_->movable(); }
 
  private:
-  struct Free {
-    void operator()(ssl_st* ssl) const;
-  };
-
   TlsSocket(ssl_ctx_st* context, Role role, std::unique_ptr<net::Socket> inner, std::string unread);
   static bio_method_st* transport();
   void on_ready() override;
@@ -61,7 +58,7 @@ class TlsSocket final : public net::Socket, net::SocketCallbacks {
   bool flush();
 
   std::unique_ptr<net::Socket> inner_;
-  std::unique_ptr<ssl_st, Free> ssl_;
+  std::unique_ptr<ssl_st, void (*)(ssl_st*)> ssl_;
   std::string unread_;
   net::WriteBuffer outgoing_;  // TLS records, buffered so that several go out in one write
   const char* reason_ = nullptr;
