@@ -70,6 +70,10 @@ void enrol(AgentRegistry& registry, const tls::Digest& key, const tls::Digest& s
              .joins_cluster = false};
 }
 
+std::unexpected<Goodbye> refuse(std::string reason, Goodbye::Cause cause = Goodbye::not_enrolled) {
+  return std::unexpected(Goodbye{.cause = cause, .reason = std::move(reason)});
+}
+
 // Reads the registry and enrols the attempts that match an invitation. Attempts with invalid secrets never cause a
 // write.
 Result<AgentRegistry> read_and_enrol(const fs::path& directory, const std::string& private_key,
@@ -147,8 +151,7 @@ Result<void> revoke(const fs::path& directory, const std::string& name) {
     if (member->same_cluster && member->key) registry.last_of_cluster = name;
     registry.members.erase(member);
   });
-  if (!changed) return std::unexpected(changed.error());
-  return {};
+  return changed ? Result<void>() : std::unexpected(changed.error());
 }
 
 RegistryWatcher::RegistryWatcher(event::Loop& loop, fs::path directory, AgentRegistry registry, event::Task on_change)
@@ -172,9 +175,9 @@ void RegistryWatcher::admit(const tls::Digest& key, const std::string& secret,
   if (member != nullptr && (secret.empty() || member->used == tls::sha256(secret))) {
     done(member->name);
   } else if (secret.empty()) {
-    done(std::unexpected(Refusal{.reason = "its key is not enrolled, or has been revoked"}));
+    done(refuse("its key is not enrolled, or has been revoked"));
   } else if (requests_.size() >= kMaxRequests) {
-    done(std::unexpected(Refusal{.reason = "too many tokens are being tried", .lasting = false}));
+    done(refuse("too many tokens are being tried", Goodbye::try_later));
   } else {
     requests_.push_back({.key = key, .secret = tls::sha256(secret), .done = std::move(done)});
     work();
@@ -206,11 +209,8 @@ void RegistryWatcher::finish(const Result<AgentRegistry>& found, const std::vect
 }
 
 RegistryWatcher::Verdict RegistryWatcher::judge(const Request& request) const {
-  const auto refuse = [](std::string reason, bool lasting = true) {
-    return std::unexpected(Refusal{.reason = std::move(reason), .lasting = lasting});
-  };
   if (const auto* member = find(request.key)) return member->name;
-  if (!last_error_.empty()) return refuse("the gateway cannot use its state directory", false);
+  if (!last_error_.empty()) return refuse("the gateway cannot use its state directory", Goodbye::try_later);
   if (is_revoked(registry_, request.key))
     return refuse("its key has been revoked, and no token brings that back; move its agent-*.json away for a new one");
   if (std::ranges::count(registry_.members, request.secret, &AgentRecord::used) > 0)

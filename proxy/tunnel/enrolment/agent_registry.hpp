@@ -4,6 +4,7 @@
 #include "proxy/event/work.hpp"
 #include "proxy/tunnel/enrolment/state.hpp"
 #include "proxy/tunnel/enrolment/token.hpp"
+#include "proxy/tunnel/protocol/frames.hpp"
 
 // The agent registry: which agents may log in to a gateway.
 namespace towline::tunnel {
@@ -28,11 +29,7 @@ Result<void> revoke(const std::filesystem::path& directory, const std::string& n
 // A running gateway's view of the registry file. It rereads the file regularly, since other processes change it.
 class RegistryWatcher {
  public:
-  struct Refusal {
-    std::string reason;
-    bool lasting = true;
-  };
-  using Verdict = std::expected<std::string, Refusal>;  // the agent's name
+  using Verdict = std::expected<std::string, Goodbye>;  // the agent's name, or how to refuse it
 
   RegistryWatcher(event::Loop& loop, std::filesystem::path directory, AgentRegistry registry, event::Task on_change);
 

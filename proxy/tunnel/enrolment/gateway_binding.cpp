@@ -13,10 +13,6 @@
 namespace towline::tunnel {
 namespace {
 
-bool has_seen(const Enrolment& enrolment, std::string_view secret) {
-  return enrolment.used == tls::sha256(secret) || enrolment.secret == secret;
-}
-
 // Each token enrols a new key, so that a copy of the old one is of no use.
 void renew_key(Enrolment& enrolment) {
   auto& previous = enrolment.previous_keys;
@@ -41,15 +37,15 @@ class TokenMatcher {
     const auto* known = stored_for(enrolment.file_name(), secret);
     binding.created = known == nullptr;
     if (known != nullptr) enrolment = *known;
-    const bool fresh = !has_seen(enrolment, secret);
+    const bool fresh = enrolment.used != tls::sha256(secret) && enrolment.secret != secret;
     const auto* last = last_from(file);
     const bool new_to_file = !file.empty() && (last == nullptr || last->file_name() != enrolment.file_name());
     // A token that has been used before does not undo a move of the gateway.
     const bool moves = enrolment.address != token->address && (fresh || !enrolment.moved);
     binding.changed = fresh || new_to_file || moves;
     if (moves) enrolment.address = token->address;
-    if (fresh) enrolment.moved = false;
     if (fresh) {
+      enrolment.moved = false;
       renew_key(enrolment);
       enrolment.secret = secret;
     }
@@ -78,8 +74,7 @@ class TokenMatcher {
   Result<void> add_the_rest(std::size_t route, const std::string& origin) {
     const auto before = bindings.size();
     for (const auto& enrolment : stored_) {
-      if (find(enrolment) == bindings.end())
-        bindings.push_back({.route = route, .enrolment = enrolment, .proxy = std::nullopt});
+      if (!is_bound(enrolment)) bindings.push_back({.route = route, .enrolment = enrolment, .proxy = std::nullopt});
     }
     if (bindings.size() > before) return {};
     return problem(
@@ -111,13 +106,13 @@ class TokenMatcher {
     return last;
   }
 
-  std::vector<GatewayBinding>::iterator find(const Enrolment& enrolment) {
-    return std::ranges::find(bindings, enrolment.file_name(),
-                             [](const GatewayBinding& p) { return p.enrolment.file_name(); });
+  [[nodiscard]] bool is_bound(const Enrolment& enrolment) const {
+    const auto file_name = [](const GatewayBinding& binding) { return binding.enrolment.file_name(); };
+    return std::ranges::count(bindings, enrolment.file_name(), file_name) > 0;
   }
 
   Result<void> add(GatewayBinding binding, const std::string& origin) {
-    if (find(binding.enrolment) != bindings.end()) {
+    if (is_bound(binding.enrolment)) {
       return problem(located(origin, fmt::format("there is a token for {} at that gateway already",
                                                  quote(binding.enrolment.name))),
                      "Keep the newer one, or invite a second name.");

@@ -2,6 +2,7 @@
 
 #include "proxy/base/json.hpp"
 #include "proxy/os/guarded_path.hpp"
+#include "proxy/os/log.hpp"
 #include "proxy/os/private_file.hpp"
 #include "proxy/tunnel/enrolment/state.hpp"
 
@@ -9,6 +10,21 @@ namespace towline::tunnel {
 namespace {
 
 constexpr const char* kSightingsFile = "seen.json";
+constexpr Duration kAfterChange = std::chrono::seconds(1);  // so that many logins share one write
+constexpr Duration kWhileConnected = std::chrono::minutes(10);
+
+Result<void> write_sightings(const std::filesystem::path& directory, Sightings sightings) {
+  // Taking the lock would bring back a directory that has been removed.
+  if (std::error_code ignored; !std::filesystem::exists(registry_path(directory), ignored)) return {};
+  for (auto& [key, seen] : sightings) seen.connected = false;
+  const auto held = os::PrivateDirectory::lock(directory);
+  if (!held) return std::unexpected(held.error());
+  return (*held)->replace(kSightingsFile, json_text(sightings_json(sightings)) + "\n");
+}
+
+void log_if_unwritten(const Result<void>& written) {
+  if (!written) log::debug("cannot record when agents were last seen: {}", written.error().what);
+}
 
 }  // namespace
 
@@ -44,13 +60,33 @@ Sightings read_sightings(const std::filesystem::path& directory) {
   return sightings_of(parse_json(os::read_guarded_file(directory / kSightingsFile).value_or("")));
 }
 
-Result<void> write_sightings(const std::filesystem::path& directory, Sightings sightings) {
-  // Taking the lock would bring back a directory that has been removed.
-  if (std::error_code ignored; !std::filesystem::exists(registry_path(directory), ignored)) return {};
-  for (auto& [key, seen] : sightings) seen.connected = false;
-  const auto held = os::PrivateDirectory::lock(directory);
-  if (!held) return std::unexpected(held.error());
-  return (*held)->replace(kSightingsFile, json_text(sightings_json(sightings)) + "\n");
+SightingLog::SightingLog(event::Loop& loop, std::filesystem::path directory, std::function<void(Sightings&)> update)
+    : directory_(std::move(directory)),
+      update_(std::move(update)),
+      sightings_(read_sightings(directory_)),
+      written_(sightings_),
+      writer_(loop),
+      timer_(loop, [this] { write(); }) {}
+
+const Sightings& SightingLog::current() {
+  update_(sightings_);
+  return sightings_;
+}
+
+void SightingLog::write_soon() {
+  if (!timer_.running() || timer_.left() > kAfterChange) timer_.start(kAfterChange);
+}
+
+void SightingLog::write() {
+  timer_.start(writer_.running() ? kAfterChange : kWhileConnected);
+  if (writer_.running() || current() == written_) return;
+  written_ = sightings_;
+  writer_.start([directory = directory_, all = sightings_] { return write_sightings(directory, all); },
+                log_if_unwritten);
+}
+
+void SightingLog::write_now() {
+  if (current() != written_) log_if_unwritten(write_sightings(directory_, written_ = sightings_));
 }
 
 }  // namespace towline::tunnel

@@ -1,13 +1,14 @@
-#include "proxy/tunnel/gateway/agent_provider.hpp"
-
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <ranges>
 
+#include "proxy/tunnel/gateway/gateway.hpp"
+
 namespace towline::tunnel {
 namespace {
 
+// Its destinations are the connected agents that its target leads to, and that offer any of its ports.
 class AgentProvider final : public target::Provider {
   static const std::string& name_of(const target::Destination& destination) {
     return std::get<std::string>(destination);
@@ -43,7 +44,8 @@ class AgentProvider final : public target::Provider {
 
   [[nodiscard]] std::string last_error() const override {
     auto others = connected(false);
-    if (!others.empty()) return agents_.at(others.front())->why_not_offered(ports_);
+    if (!others.empty())
+      return fmt::format("agent {0} does not offer port {1}; start it with -p {1}", others.front(), ports_.text());
     if (!name_.empty()) return fmt::format("agent {} is not connected", name_);
     for (const auto& [name, agent] : agents_) {
       if (agent->online() && !agent->serves(name_))
@@ -54,12 +56,18 @@ class AgentProvider final : public target::Provider {
 
   target::DialResult connect(const target::Destination& destination, std::uint16_t port,
                              const target::ClientInfo& client_info) override {
-    return agents_.at(name_of(destination))->open(port, encrypt_, resume_, client_info);
+    const auto& agent = *agents_.at(name_of(destination));
+    return agent.session()->open(port, std::max(encrypt_, agent.encryption()), resume_, client_info);
   }
 
   net::DatagramChannel::Opened open_channel(const target::Destination& destination, std::uint16_t port,
                                             const target::FlowInfo& flow) override {
-    auto channel = agents_.at(name_of(destination))->open_flow(port, flow);
+    const OpenFlow open{.flow = flow.id,
+                        .port = port,
+                        .timeout_ms = static_cast<std::uint64_t>(flow.timeout.count()),
+                        .one_way = flow.one_way,
+                        .client_info = flow.client};
+    auto channel = agents_.at(name_of(destination))->session()->add_flow(open);
     if (!channel) return std::unexpected(Error::protocol());
     return channel;
   }
@@ -93,9 +101,12 @@ class AgentProvider final : public target::Provider {
 
 }  // namespace
 
-std::unique_ptr<target::Provider> make_agent_provider(const RemoteAgents& agents, const config::AgentTarget& spec,
-                                                      const config::RouteConfig& route, const config::PortMap& ports) {
-  return std::make_unique<AgentProvider>(agents, route.encrypt, route.resume, spec.agent, ports);
+discovery::Providers::MakeForAgent Gateway::providers(Gateway* gateway) {
+  static const RemoteAgents none;
+  const auto* agents = gateway == nullptr ? &none : &gateway->agents_;
+  return [agents](const config::AgentTarget& spec, const config::RouteConfig& route, const config::PortMap& ports) {
+    return std::make_unique<AgentProvider>(*agents, route.encrypt, route.resume, spec.agent, ports);
+  };
 }
 
 }  // namespace towline::tunnel

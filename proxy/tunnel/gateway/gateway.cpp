@@ -4,7 +4,6 @@
 #include <functional>
 
 #include "proxy/base/text.hpp"
-#include "proxy/net/network.hpp"
 
 namespace towline::tunnel {
 namespace {
@@ -31,11 +30,6 @@ Welcome welcome_for(const config::Config& config, const tls::Secret& marker) {
 
 }  // namespace
 
-discovery::Providers::MakeForAgent Gateway::providers(Gateway* gateway) {
-  static const RemoteAgents none;
-  return std::bind_front(make_agent_provider, std::cref(gateway == nullptr ? none : gateway->agents_));
-}
-
 Gateway::Gateway(event::Loop& loop, PayloadPool& pool, std::shared_ptr<const config::Config> config,
                  const std::filesystem::path& directory, AgentRegistry registry, tls::Identity identity)
     : loop_(loop),
@@ -50,10 +44,10 @@ Gateway::Gateway(event::Loop& loop, PayloadPool& pool, std::shared_ptr<const con
       sightings_(loop, directory, [this](Sightings& sightings) { update(sightings); }) {}
 
 Result<std::string> Gateway::listen(route::ListenerRegistry& listeners, std::size_t capacity) {
-  GatewayListener::Callbacks& self = *this;
   pending_capacity_ = capacity;
-  return listener_.emplace(loop_, identity_, capacity, self)
-      .listen(listeners, config_->gateway.value_or(config::ListenConfig{}));
+  listener_.emplace(loop_, identity_, capacity, std::bind_front(&Gateway::on_login, this),
+                    std::bind_front(&Gateway::on_data_link, this));
+  return listener_->listen(listeners, config_->gateway.value_or(config::ListenConfig{}));
 }
 
 void Gateway::reconfigure(std::shared_ptr<const config::Config> config) {
@@ -104,14 +98,13 @@ std::size_t Gateway::streams() const {
   return count;
 }
 
-void Gateway::on_login(GatewayListener::AcceptedLink link, const Login& login) {
+void Gateway::on_login(AcceptedLink link, const Login& login) {
   const auto key = link.key.value_or(tls::Digest{});
   if (!is_capable(login.capabilities)) {
     // Before the registry is asked, so that the token is not spent.
-    admit(std::move(link), key, login,
-          std::unexpected(RegistryWatcher::Verdict::error_type{
-              .reason = "the agent is towline 0.1.0, which is too old for this gateway; upgrade the agent",
-              .lasting = false}));
+    const Goodbye too_old{.cause = Goodbye::try_later,
+                          .reason = "the agent is towline 0.1.0, which is too old for this gateway; upgrade the agent"};
+    admit(std::move(link), key, login, std::unexpected(too_old));
     return;
   }
   logins_.emplace(++last_login_, std::move(link));
@@ -120,12 +113,12 @@ void Gateway::on_login(GatewayListener::AcceptedLink link, const Login& login) {
   });
 }
 
-void Gateway::admit(GatewayListener::AcceptedLink link, const tls::Digest& key, const Login& login,
+void Gateway::admit(AcceptedLink link, const tls::Digest& key, const Login& login,
                     const RegistryWatcher::Verdict& verdict) {
   if (!verdict) {
-    const auto& [reason, lasting] = verdict.error();
-    login_log_.write(log::Level::warning, fmt::format("refused an agent at {}: {}", link.peer.text(), reason));
-    link.framed.send(Goodbye{.cause = lasting ? Goodbye::not_enrolled : Goodbye::try_later, .reason = reason});
+    const auto& goodbye = verdict.error();
+    login_log_.write(log::Level::warning, fmt::format("refused an agent at {}: {}", link.peer.text(), goodbye.reason));
+    link.framed.send(goodbye);
     link.framed.close_gracefully();
     return;
   }
@@ -159,7 +152,7 @@ void Gateway::announce_upgrade() {
   for (auto& [name, agent] : agents_) agent->announce_upgrade();
 }
 
-void Gateway::on_data_link(GatewayListener::AcceptedLink link, const tls::Secret& ticket) {
+void Gateway::on_data_link(AcceptedLink link, const tls::Secret& ticket) {
   if (std::ranges::any_of(agents_, [&](const auto& entry) { return entry.second->redeem(link, ticket); })) return;
   ticket_log_.write(log::Level::info,
                     fmt::format("refused a link from {}: its ticket has been used, has expired or was never given",

@@ -4,13 +4,12 @@
 #include "proxy/discovery/providers.hpp"
 #include "proxy/net/network.hpp"
 #include "proxy/tunnel/enrolment/agent_registry.hpp"
-#include "proxy/tunnel/gateway/agent_provider.hpp"
-#include "proxy/tunnel/gateway/sighting_log.hpp"
+#include "proxy/tunnel/gateway/remote_agent.hpp"
 
 namespace towline::tunnel {
 
 // Accepts logins from enrolled agents, and provides connections to the routes that have an agent as their target.
-class Gateway final : GatewayListener::Callbacks {
+class Gateway {
  public:
   // The Config must have a gateway.
   Gateway(event::Loop& loop, PayloadPool& pool, std::shared_ptr<const config::Config> config,
@@ -39,10 +38,9 @@ class Gateway final : GatewayListener::Callbacks {
   template <class>
   friend struct upgrade::Conversion;
 
-  void on_login(GatewayListener::AcceptedLink link, const Login& login) override;
-  void on_data_link(GatewayListener::AcceptedLink link, const tls::Secret& ticket) override;
-  void admit(GatewayListener::AcceptedLink link, const tls::Digest& key, const Login& login,
-             const RegistryWatcher::Verdict& verdict);
+  void on_login(AcceptedLink link, const Login& login);
+  void on_data_link(AcceptedLink link, const tls::Secret& ticket);
+  void admit(AcceptedLink link, const tls::Digest& key, const Login& login, const RegistryWatcher::Verdict& verdict);
   RemoteAgent& agent_called(const std::string& name, const tls::Digest& key);
   void disconnect_revoked();
   void disconnect(const std::string& name);
@@ -59,7 +57,7 @@ class Gateway final : GatewayListener::Callbacks {
   RemoteAgents agents_;
   // Links that await the registry's verdict. They are kept here, not in the registry's callbacks, because another
   // thread may be the one to destroy those.
-  std::map<std::uint64_t, GatewayListener::AcceptedLink> logins_;
+  std::map<std::uint64_t, AcceptedLink> logins_;
   std::uint64_t last_login_ = 0;
   std::size_t pending_capacity_ = 0;
   RegistryWatcher registry_;

@@ -24,10 +24,7 @@ void GatewayLinks::order(bool encrypted, std::size_t count, Duration now) {
   }
   for (; have < count && under_way < at_once_; ++have, ++under_way) {
     const auto id = ++last_id_;
-    auto& entry =
-        entries_.try_emplace(id, *this, Link{.id = id, .encrypted = encrypted, .socket = nullptr}).first->second;
-    entry.secret = tls::random_secret();
-    entry.since = now;
+    const auto& entry = entries_.try_emplace(id, *this, id, encrypted, now).first->second;
     send_(Ticket{.link = id, .value = entry.secret, .encrypted = encrypted});
   }
 }

@@ -52,14 +52,15 @@ class GatewayLinks {
   };
 
   struct Entry final : net::SocketCallbacks {
-    Entry(GatewayLinks& all, Link held) : owner(all), link(std::move(held)) {}
+    Entry(GatewayLinks& all, LinkId id, bool encrypted, Duration now)
+        : owner(all), link{.id = id, .encrypted = encrypted, .socket = nullptr}, since(now) {}
     void on_ready() override;
 
     GatewayLinks& owner;
     Link link;
     Stage stage = Stage::ordered;
-    tls::Secret secret{};  // the ticket, and then the nonce
-    Duration since{0};
+    tls::Secret secret = tls::random_secret();  // the ticket, and then the nonce
+    Duration since;
   };
 
   void record_failure(const Entry& entry) { backoffs_.at(entry.link.encrypted ? 1 : 0).due = true; }

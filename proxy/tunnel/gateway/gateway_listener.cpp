@@ -5,24 +5,20 @@
 #include "proxy/tunnel/protocol/timers.hpp"
 
 namespace towline::tunnel {
-namespace {
-
-constexpr int kLinksPerIteration = 16;
-constexpr char kTlsHandshake = 22;
-
-}  // namespace
 
 GatewayListener::GatewayListener(event::Loop& loop, const tls::Identity& identity, std::size_t capacity,
-                                 Callbacks& owner)
+                                 OnLogin on_login, OnDataLink on_data_link)
     : loop_(loop),
       identity_(identity),
       capacity_(capacity),
-      owner_(owner),
+      on_login_(std::move(on_login)),
+      on_data_link_(std::move(on_data_link)),
       expiry_(loop, [this] { expire(); }),
       reject_log_(loop, 4),
       version_log_(loop) {}
 
 Result<std::string> GatewayListener::listen(route::ListenerRegistry& registry, const config::ListenConfig& gateway) {
+  static constexpr int kLinksPerIteration = 16;
   const auto on_error = [this](Error error) {
     reject_log_.write(log::Level::warning, fmt::format("cannot accept agents for now: {}", error.text()));
   };
@@ -58,6 +54,7 @@ void GatewayListener::evict_one() {
 // Reads the first byte, and wraps the socket in TLS if that byte starts a handshake. Returns false if no byte has
 // arrived yet or the connection has ended.
 bool GatewayListener::detect_tls(PendingLink& pending) {
+  static constexpr char kTlsHandshake = 22;
   auto& framed = pending.link.framed;
   char first = 0;
   const auto result = framed.socket()->read({&first, 1});
@@ -90,7 +87,7 @@ void GatewayListener::advance(PendingLink& pending) {
   const auto frame = received.value_or(Frame());
   if (!frame) return;
   if (const auto* login = std::get_if<Login>(&*frame)) {
-    owner_.on_login(release(pending), *login);
+    on_login_(release(pending), *login);
   } else {
     reject(pending, received ? "it did not log in" : received.error());
   }
@@ -112,7 +109,7 @@ void GatewayListener::on_preamble(PendingLink& pending, const Preamble& preamble
     pending.awaiting = Awaiting::login;
     advance(pending);
   } else if (preamble.kind == Preamble::data && (pending.tls == nullptr || link.key)) {
-    owner_.on_data_link(release(pending), preamble.value);
+    on_data_link_(release(pending), preamble.value);
   } else {
     reject(pending, "it has no key");
   }
@@ -123,7 +120,7 @@ void GatewayListener::reject(PendingLink& pending, std::string_view reason) {
                     fmt::format("refused {} on the gateway's port: {}", release(pending).peer.text(), reason));
 }
 
-GatewayListener::AcceptedLink GatewayListener::release(PendingLink& pending) {
+AcceptedLink GatewayListener::release(PendingLink& pending) {
   auto link = std::move(pending.link);
   link.framed.socket()->clear_callbacks();
   if (--pending_per_address_.at(link.peer.address) == 0) pending_per_address_.erase(link.peer.address);

@@ -11,27 +11,22 @@
 
 namespace towline::tunnel {
 
+// A connection and what is known of its peer. The gateway gets it once it has sent a Login or a ticket.
+struct AcceptedLink {
+  FramedLink framed;
+  Endpoint peer;
+  std::optional<tls::Digest> key;  // the fingerprint of the peer's key, on a TLS link
+};
+
 // The gateway's port, and its pending links: connections that have not yet sent a Login or a ticket. Their number and
 // lifetime are limited. At the limit, a new one evicts the one that is least likely to be an agent.
 class GatewayListener {
  public:
-  // A connection and what is known of its peer. The owner gets it once it has sent a Login or a ticket.
-  struct AcceptedLink {
-    FramedLink framed;
-    Endpoint peer;
-    std::optional<tls::Digest> key;  // the fingerprint of the peer's key, on a TLS link
-  };
+  using OnLogin = std::function<void(AcceptedLink link, const Login& login)>;
+  using OnDataLink = std::function<void(AcceptedLink link, const tls::Secret& ticket)>;
 
-  class Callbacks {
-   public:
-    virtual void on_login(AcceptedLink link, const Login& login) = 0;
-    virtual void on_data_link(AcceptedLink link, const tls::Secret& ticket) = 0;
-
-   protected:
-    ~Callbacks() = default;
-  };
-
-  GatewayListener(event::Loop& loop, const tls::Identity& identity, std::size_t capacity, Callbacks& owner);
+  GatewayListener(event::Loop& loop, const tls::Identity& identity, std::size_t capacity, OnLogin on_login,
+                  OnDataLink on_data_link);
 
   // Opens the port and returns its addresses as text, for the log.
   Result<std::string> listen(route::ListenerRegistry& registry, const config::ListenConfig& gateway);
@@ -63,7 +58,8 @@ class GatewayListener {
   event::Loop& loop_;
   const tls::Identity& identity_;
   std::size_t capacity_;
-  Callbacks& owner_;
+  OnLogin on_login_;
+  OnDataLink on_data_link_;
   std::vector<std::unique_ptr<route::Acceptor>> acceptors_;
   std::list<PendingLink> pending_;  // oldest first
   std::map<IpAddress, std::size_t> pending_per_address_;

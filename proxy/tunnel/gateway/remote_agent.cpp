@@ -3,14 +3,6 @@
 #include "proxy/base/text.hpp"
 
 namespace towline::tunnel {
-namespace {
-
-using config::Encryption;
-
-constexpr std::size_t kMaxPortsShown = 12;
-constexpr std::size_t kMaxVersion = 32;
-
-}  // namespace
 
 RemoteAgent::RemoteAgent(event::Loop& loop, PayloadPool& pool, const std::shared_ptr<const config::Config>& config,
                          std::string name, const tls::Digest& key, std::size_t pending_capacity,
@@ -42,6 +34,7 @@ GatewaySession::Options RemoteAgent::options() const {
 }
 
 std::string RemoteAgent::offer_text() const {
+  static constexpr std::size_t kMaxPortsShown = 12;
   auto all = config::as_ranges(login_.ports, config::Protocol::tcp);
   std::ranges::copy(config::as_ranges(login_.udp_ports, config::Protocol::udp), std::back_inserter(all));
   return list_text(std::span(all).first(std::min(all.size(), kMaxPortsShown))) +
@@ -52,10 +45,6 @@ bool RemoteAgent::offers(const config::PortMap& ports) const {
   const auto& offered = ports.is_udp() ? login_.udp_ports : login_.ports;
   const auto first = std::ranges::lower_bound(offered, ports.listen);
   return first != offered.end() && ports.contains(*first, ports.is_udp());
-}
-
-std::string RemoteAgent::why_not_offered(const config::PortMap& ports) const {
-  return fmt::format("{0} does not offer port {1}; start it with -p {1}", label(), ports.text());
 }
 
 void RemoteAgent::set_login(const Login& login) {
@@ -70,15 +59,14 @@ bool RemoteAgent::follow_key(const tls::Digest& key, const Login& login) {
   return key_ == key;
 }
 
-void RemoteAgent::log_in(GatewayListener::AcceptedLink link, const Login& login, Welcome welcome) {
+void RemoteAgent::log_in(AcceptedLink link, const Login& login, Welcome welcome) {
   const bool same_process = session() != nullptr && login.process == login_.process;
   set_login(login);  // even the same process may have upgraded, and offer other ports
   address_ = link.peer.address.text();
   if (!same_process) {
-    send(Goodbye{
-        .cause = Goodbye::replaced,
-        .reason = fmt::format("another process, at {}, has logged in with this agent's key; give each its own token",
-                              link.peer.address.text())});
+    const auto reason =
+        fmt::format("another process, at {}, has logged in with this agent's key; give each its own token", address_);
+    send(Goodbye{.cause = Goodbye::replaced, .reason = reason});
     session_id_ = tls::random_secret();
     begin_session(std::make_unique<GatewaySession>(session_callbacks(), pool(), options()));
   }
@@ -97,6 +85,7 @@ void RemoteAgent::on_change() {
 
 void RemoteAgent::update(Sighting& seen) const {
   static constexpr std::size_t kMaxPorts = 100;  // so that the file stays under its limit with every agent in it
+  static constexpr std::size_t kMaxVersion = 32;
   if (address_.empty()) return;
   seen = {.connected = online(),
           .at = std::chrono::system_clock::to_time_t(online() ? std::chrono::system_clock::now() : changed_at_),
@@ -114,22 +103,9 @@ void RemoteAgent::welcome_again(Welcome welcome) {
   session()->schedule_pending();
 }
 
-bool RemoteAgent::redeem(GatewayListener::AcceptedLink& link, const tls::Secret& ticket) {
+bool RemoteAgent::redeem(AcceptedLink& link, const tls::Secret& ticket) {
   return session() != nullptr && link.key.value_or(key_) == key_ &&
          session()->idle_links().redeem(ticket, link.key.has_value(), link.framed.socket());
-}
-
-std::unique_ptr<net::Socket> RemoteAgent::open(std::uint16_t port, Encryption encrypt, Duration resume,
-                                               const target::ClientInfo& client_info) {
-  return session()->open(port, std::max(encrypt, login_.encrypt), resume, client_info);
-}
-
-std::unique_ptr<net::DatagramChannel> RemoteAgent::open_flow(std::uint16_t port, const target::FlowInfo& flow) {
-  return session()->add_flow({.flow = flow.id,
-                              .port = port,
-                              .timeout_ms = static_cast<std::uint64_t>(flow.timeout.count()),
-                              .one_way = flow.one_way,
-                              .client_info = flow.client});
 }
 
 }  // namespace towline::tunnel

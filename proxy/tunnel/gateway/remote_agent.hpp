@@ -20,11 +20,11 @@ class RemoteAgent final : public SessionDriver {
   // key, as it does when it is upgraded with a new token. Returns false if another process has a new key.
   bool follow_key(const tls::Digest& key, const Login& login);
   // Makes `link` the control link. A login from the same agent process keeps the streams; any other resets them.
-  void log_in(GatewayListener::AcceptedLink link, const Login& login, Welcome welcome);
+  void log_in(AcceptedLink link, const Login& login, Welcome welcome);
   // Tells a connected agent what a reload has changed.
   void welcome_again(Welcome welcome);
   // Takes the socket of `link` and returns true if the ticket was issued to this agent.
-  bool redeem(GatewayListener::AcceptedLink& link, const tls::Secret& ticket);
+  bool redeem(AcceptedLink& link, const tls::Secret& ticket);
 
   // Brings `seen` up to date, if this process has had a login from the agent.
   void update(Sighting& seen) const;
@@ -35,13 +35,11 @@ class RemoteAgent final : public SessionDriver {
   [[nodiscard]] bool serves(const std::string& name) const { return name.empty() ? same_cluster_ : name == name_; }
   // Whether it offers any of these ports.
   [[nodiscard]] bool offers(const config::PortMap& ports) const;
-  // Why it does not, and what to do.
-  [[nodiscard]] std::string why_not_offered(const config::PortMap& ports) const;
   [[nodiscard]] bool expects_login() const { return session() != nullptr && session()->expects_login(); }
-  // Opens a stream to `port` on the agent, which must be online.
-  std::unique_ptr<net::Socket> open(std::uint16_t port, config::Encryption encrypt, Duration resume,
-                                    const target::ClientInfo& client_info);
-  std::unique_ptr<net::DatagramChannel> open_flow(std::uint16_t port, const target::FlowInfo& flow);
+  // The least that the agent demands for its streams.
+  [[nodiscard]] config::Encryption encryption() const { return login_.encrypt; }
+  // Null between sessions.
+  [[nodiscard]] GatewaySession* session() const { return static_cast<GatewaySession*>(current_session()); }
 
  private:
   template <class>
@@ -50,8 +48,6 @@ class RemoteAgent final : public SessionDriver {
   void on_change() override;
   void on_goodbye(const Goodbye& /*goodbye*/) override { on_change(); }
 
-  // Null between sessions.
-  [[nodiscard]] GatewaySession* session() const { return static_cast<GatewaySession*>(current_session()); }
   [[nodiscard]] GatewaySession::Options options() const;
   [[nodiscard]] bool has_route() const;
   [[nodiscard]] std::string offer_text() const;
@@ -69,5 +65,7 @@ class RemoteAgent final : public SessionDriver {
   tls::Secret session_id_{};
   log::Throttle login_log_;
 };
+
+using RemoteAgents = std::map<std::string, std::unique_ptr<RemoteAgent>>;  // by name
 
 }  // namespace towline::tunnel
