@@ -58,8 +58,12 @@ std::string Agent::how_to_join_again() const {
 }
 
 void Agent::on_answer(const Endpoint& to, LinkDialer::Outcome outcome) {
-  if (!outcome) {
-    on_login_failed(outcome.error());
+  if (!outcome && outcome.error().kind == LinkDialer::Failure::Kind::other_version) {
+    on_refusal(Refusal::passing, {.what = outcome.error().reason, .fix = "Upgrade the older towline."});
+  } else if (!outcome) {
+    const std::string check =
+        "Check that the address leads to the gateway, and that the gateway has the same --state-dir as `invite` had.\n";
+    on_refusal(Refusal::lasting, {.what = outcome.error().reason, .fix = check + how_to_join_again()});
   } else if (const auto* welcome = std::get_if<Welcome>(&outcome->frame)) {
     on_logged_in(to, std::move(outcome->framed), *welcome);
   } else if (const auto* goodbye = std::get_if<Goodbye>(&outcome->frame)) {
@@ -69,22 +73,10 @@ void Agent::on_answer(const Endpoint& to, LinkDialer::Outcome outcome) {
   }
 }
 
-void Agent::on_login_failed(const LinkDialer::Failure& failure) {
-  if (failure.kind == LinkDialer::Failure::Kind::other_version) {
-    on_refusal(Refusal::passing, {.what = failure.reason, .fix = "Upgrade the older towline."});
-    return;
-  }
-  on_refusal(Refusal::lasting,
-             {.what = failure.reason,
-              .fix = "Check that the address leads to the gateway, and that the gateway has the same --state-dir as "
-                     "`invite` had.\n" +
-                     how_to_join_again()});
-}
-
 void Agent::on_login_refused(const Goodbye& goodbye) {
   if (goodbye.cause != Goodbye::not_enrolled) {
     if (keys_.on_deferred()) {
-      dialer_.dial_now();
+      dialer_.dial_anew();
     } else {
       dialer_.retry(goodbye.reason);
     }
@@ -92,7 +84,7 @@ void Agent::on_login_refused(const Goodbye& goodbye) {
   }
   const auto next = keys_.on_refused({.what = "it refuses this agent: " + goodbye.reason, .fix = how_to_join_again()});
   if (next == AgentKeys::AfterRefusal::try_older_key) {
-    dialer_.dial_now();  // the session may go on with that key
+    dialer_.dial_anew();  // the session may go on with that key
     return;
   }
   end_session("it has refused this agent");
@@ -114,7 +106,7 @@ void Agent::on_logged_in(const Endpoint& to, FramedLink framed, const Welcome& w
   }
   dialer_.logged_in(to);
   links_.clear();  // their tickets were valid only for the previous login
-  last_refusal_ = Refusal::none;
+  refusal_lasts_ = false;
   if (std::exchange(session_id_, welcome.session) != welcome.session || session() == nullptr) {
     AgentSession::Requests& self = *this;
     const Session::Terms terms{.our_window = options_.config.resume_window,
@@ -129,8 +121,8 @@ void Agent::on_logged_in(const Endpoint& to, FramedLink framed, const Welcome& w
 }
 
 void Agent::on_refusal(Refusal kind, const Problem& refusal) {
-  dialer_.dial_much_later();
-  last_refusal_ = kind;
+  dialer_.dial_anew(timers::kRetryAfterRefusal);
+  refusal_lasts_ = kind == Refusal::lasting;
   if (fatal()) {
     dialer_.set_last_error(one_line(refusal));
     on_fatal_({.what = fmt::format("{}: {}", label(), refusal.what), .fix = refusal.fix});
@@ -146,7 +138,7 @@ void Agent::on_change() {
   if (online()) {
     dialer_.stop();
   } else if (session() != nullptr && session()->peer_upgrades()) {
-    dialer_.on_gateway_upgrades();
+    dialer_.on_link_closed(Duration{0});  // the gateway's port stays open, and its next program answers
   } else {
     dialer_.on_link_lost();
   }
@@ -155,7 +147,7 @@ void Agent::on_change() {
 void Agent::on_goodbye(const Goodbye& goodbye) {
   loop_guard_.update();
   links_.clear();
-  dialer_.on_goodbye(goodbye);
+  dialer_.on_link_closed(goodbye.cause == Goodbye::replaced ? timers::kRetryAfterRefusal : timers::kFirstRetry);
 }
 
 void Agent::on_ticket(const Ticket& ticket) {

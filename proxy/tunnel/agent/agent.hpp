@@ -25,7 +25,7 @@ class Agent final : public SessionDriver, AgentSession::Requests {
 
   [[nodiscard]] std::string state_file() const { return keys_.enrolment().file_name(); }
   [[nodiscard]] const tls::Digest& key() const { return keys_.newest().fingerprint(); }
-  [[nodiscard]] bool fatal() const { return last_refusal_ == Refusal::lasting && keys_.has_token(); }
+  [[nodiscard]] bool fatal() const { return refusal_lasts_ && keys_.has_token(); }
   [[nodiscard]] PeerState state() const;
 
  private:
@@ -33,7 +33,6 @@ class Agent final : public SessionDriver, AgentSession::Requests {
   friend struct upgrade::Conversion;
 
   enum class Refusal : std::uint8_t {
-    none,     // there has been none since the last login
     passing,  // an upgrade of either end mends it
     lasting,  // the gateway has another key, or does not know the agent's
   };
@@ -49,7 +48,6 @@ class Agent final : public SessionDriver, AgentSession::Requests {
   [[nodiscard]] AgentSession* session() const { return static_cast<AgentSession*>(current_session()); }
   [[nodiscard]] std::string how_to_join_again() const;
   void on_answer(const Endpoint& to, LinkDialer::Outcome outcome);
-  void on_login_failed(const LinkDialer::Failure& failure);
   void on_login_refused(const Goodbye& goodbye);
   void on_logged_in(const Endpoint& to, FramedLink framed, const Welcome& welcome);
   void on_refusal(Refusal kind, const Problem& refusal);
@@ -60,7 +58,7 @@ class Agent final : public SessionDriver, AgentSession::Requests {
   std::function<void(const Problem&)> on_fatal_;
   Login login_;  // without the token's secret, which each attempt takes from keys_
   tls::Secret session_id_{};
-  Refusal last_refusal_ = Refusal::none;
+  bool refusal_lasts_ = false;  // of the last refusal, if there has been one since the last login
   AgentKeys keys_;
   LoopGuard loop_guard_;
   GatewayDialer dialer_;

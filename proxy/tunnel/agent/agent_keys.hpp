@@ -1,7 +1,5 @@
 #pragma once
 
-#include <variant>
-
 #include "proxy/event/work.hpp"
 #include "proxy/tunnel/enrolment/state.hpp"
 #include "tls/identity.hpp"
@@ -31,26 +29,20 @@ class AgentKeys {
 
   [[nodiscard]] const Enrolment& enrolment() const { return enrolment_; }
   [[nodiscard]] std::filesystem::path file() const { return directory_ / enrolment_.file_name(); }
-  [[nodiscard]] const tls::Identity& newest() const { return newest_; }
-  [[nodiscard]] const tls::Identity& in_use() const;
+  [[nodiscard]] const tls::Identity& newest() const { return keys_.front(); }
+  [[nodiscard]] const tls::Identity& in_use() const { return keys_[in_use_]; }
   // The secret to send with in_use(), which is empty unless that is the key of a token.
-  [[nodiscard]] std::string secret() const;
+  [[nodiscard]] std::string secret() const { return in_use_ == 0 ? enrolment_.secret : ""; }
   [[nodiscard]] bool has_token() const { return !enrolment_.secret.empty(); }
   // Set from when the gateway has refused every key until it accepts one.
   [[nodiscard]] const std::optional<Problem>& refusal() const { return refusal_; }
 
  private:
-  struct TryingNewest {};
-  struct TryingOlder {
-    std::size_t index = 0;
-    std::optional<Problem> token_refusal;  // unset if the gateway has only deferred the token
-  };
-
   std::filesystem::path directory_;
   Enrolment enrolment_;
-  tls::Identity newest_;
-  std::vector<tls::Identity> older_;  // of enrolment_.previous_keys
-  std::variant<TryingNewest, TryingOlder> state_;
+  std::vector<tls::Identity> keys_;  // the enrolment's own key, and then its previous keys
+  std::size_t in_use_ = 0;
+  std::optional<Problem> token_refusal_;  // while an older key is in use; unset if the token has only been deferred
   std::optional<Problem> refusal_;
   std::function<void(std::string)> warn_;
   event::Work writer_;

@@ -28,7 +28,7 @@ GatewayDialer::GatewayDialer(event::Loop& loop, std::string label, std::optional
       timer_(loop, [this] { dial(); }),
       log_(loop, kDialLogBurst) {
   if (proxy_ && proxy_->kind == egress::Proxy::Kind::socks5) behind_proxy_.emplace(loop, keys.enrolment().address.host);
-  dial_now();
+  dial_anew();
 }
 
 const config::HostPort& GatewayDialer::first_hop_address() const {
@@ -126,14 +126,9 @@ void GatewayDialer::retry(const std::string& reason) {
   dial_after(std::exchange(pause_, std::min(2 * pause_, timers::kMaxRetry)));
 }
 
-void GatewayDialer::dial_now() {
+void GatewayDialer::dial_anew(Duration delay) {
   attempts_.clear();
-  timer_.start(Duration{0});
-}
-
-void GatewayDialer::dial_much_later() {
-  attempts_.clear();
-  dial_after(timers::kRetryAfterRefusal);
+  dial_after(delay);
 }
 
 void GatewayDialer::stop() {
@@ -148,23 +143,14 @@ void GatewayDialer::on_link_lost() {
   dial_after(pause_);
 }
 
-void GatewayDialer::on_gateway_upgrades() {
+void GatewayDialer::on_link_closed(Duration delay) {
   pause_ = timers::kFirstRetry;
-  timer_.start(Duration{0});  // the gateway's port stays open, and its next program answers
-}
-
-void GatewayDialer::on_goodbye(const Goodbye& goodbye) {
-  pause_ = timers::kFirstRetry;
-  dial_after(goodbye.cause == Goodbye::replaced ? timers::kRetryAfterRefusal : pause_);
+  dial_after(delay);
 }
 
 // Dials after a random 50-100% of `delay`, so that agents that lost the same gateway do not all reconnect at once.
 void GatewayDialer::dial_after(Duration delay) {
   timer_.start(Duration(std::uniform_int_distribution<Duration::rep>(delay.count() / 2, delay.count())(jitter_)));
-}
-
-void GatewayDialer::write_log(log::Level level, const std::string& text) {
-  log_.write(level, fmt::format("{}: {}", label_, text));
 }
 
 void GatewayDialer::log_error(log::Level level, const std::string& text) {

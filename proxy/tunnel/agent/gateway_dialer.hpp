@@ -14,7 +14,7 @@ namespace towline::tunnel {
 class GatewayDialer {
  public:
   // Gets each answer to a login, and each failure that dialling again would not mend. It must say what comes next, by
-  // calling logged_in(), retry(), dial_now() or dial_much_later().
+  // calling logged_in(), retry() or dial_anew().
   using OnAnswer = std::function<void(const Endpoint& to, LinkDialer::Outcome outcome)>;
 
   // Dials as soon as the loop runs. Each attempt reads `keys` and `login` anew. `label` starts each line of the log.
@@ -24,17 +24,15 @@ class GatewayDialer {
   void logged_in(const Endpoint& to);
   // Goes on to the next address. After the last, it logs `reason` and backs off.
   void retry(const std::string& reason);
-  // These three drop the attempts that are under way.
-  void dial_now();
-  void dial_much_later();
+  // These two drop the attempts that are under way.
+  void dial_anew(Duration delay = Duration{0});
   void stop();
 
-  // Each starts to dial again after a control link has ended in that way.
+  // Each starts to dial again, after a control link has failed or the gateway has ended it on purpose.
   void on_link_lost();
-  void on_gateway_upgrades();
-  void on_goodbye(const Goodbye& goodbye);
+  void on_link_closed(Duration delay);
 
-  void write_log(log::Level level, const std::string& text);
+  void write_log(log::Level level, const std::string& text) { log_.write(level, label_ + ": " + text); }
   void log_connected();
   // Makes `text` the last error, and logs it unless it was that already.
   void log_error(log::Level level, const std::string& text);

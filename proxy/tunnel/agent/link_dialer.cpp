@@ -32,7 +32,7 @@ bool LinkDialer::dial() {
   if (!socket.connected()) return false;
   deadline_.start(timers::kHandshake);
   if (options_.proxy != nullptr) proxy_ = options_.proxy->handshake(options_.behind_proxy);
-  stage_ = options_.proxy != nullptr ? Stage::proxy : Stage::handshake;
+  stage_ = Stage::proxy;
   return true;
 }
 

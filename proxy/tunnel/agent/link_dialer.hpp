@@ -56,7 +56,7 @@ class LinkDialer final : net::SocketCallbacks {
   std::function<void(Outcome)> done_;
   FramedLink link_;
   tls::TlsSocket* tls_ = nullptr;
-  std::unique_ptr<egress::Handshake> proxy_;
+  std::unique_ptr<egress::Handshake> proxy_;  // null if there is no proxy
   Error dial_error_;
   Stage stage_ = Stage::dialling;
   event::Timer deadline_;
