@@ -1,5 +1,4 @@
-#include "proxy/egress/handshake.hpp"
-
+// What is said to a proxy, in HTTP and in SOCKS 5.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -8,6 +7,7 @@
 
 #include "proxy/base/bytes.hpp"
 #include "proxy/base/text.hpp"
+#include "proxy/egress/proxy.hpp"
 #include "proxy/http/message.hpp"
 #include "proxy/net/write_buffer.hpp"
 #include "tls/crypto.hpp"

@@ -8,7 +8,6 @@
 
 #include "config/target.hpp"
 #include "proxy/base/text.hpp"
-#include "proxy/egress/handshake.hpp"
 #include "proxy/os/log.hpp"
 #include "proxy/os/process.hpp"
 
@@ -17,6 +16,7 @@ namespace {
 
 constexpr std::uint16_t kHttpPort = 80;
 constexpr std::uint16_t kSocksPort = 1080;
+constexpr std::size_t kMaxSocksField = 255;  // the longest user or password that SOCKS 5 can carry
 
 std::string percent_decoded(std::string_view text) {
   std::string bytes;

@@ -40,4 +40,7 @@ struct Proxy {
   std::string password;
 };
 
+// The CONNECT request. It may hold a password.
+std::string connect_request(const Proxy& proxy, const config::HostPort& server);
+
 }  // namespace towline::egress

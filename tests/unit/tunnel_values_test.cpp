@@ -1,6 +1,6 @@
 #include <doctest/doctest.h>
 
-#include "proxy/egress/handshake.hpp"
+#include "proxy/egress/proxy.hpp"
 #include "proxy/http/message.hpp"
 #include "proxy/tunnel/enrolment/token.hpp"
 #include "simulated_tunnel.hpp"
