@@ -1,13 +1,13 @@
-#include "proxy/discovery/guest_routes.hpp"
-
+// Reads a Linux host's routes and addresses, as `ip` prints them or as /proc has them.
 #include <algorithm>
 #include <bit>
 #include <charconv>
 #include <vector>
 
 #include "proxy/base/text.hpp"
+#include "proxy/discovery/wsl_report.hpp"
 
-namespace towline::discovery {
+namespace towline::discovery::wsl {
 namespace {
 
 using Words = std::vector<std::string_view>;
@@ -115,13 +115,11 @@ std::optional<IpAddress> source_of(const DefaultRoute& route, const std::vector<
   for (const auto& [device, network] : addresses) {
     if (device == route.device && is_usable(network.address)) own.push_back(network);
   }
-  for (const auto& network : own) {
-    if (network.address == route.source) return network.address;
-  }
-  for (const auto& network : own) {
-    if (route.gateway && network.contains(*route.gateway)) return network.address;
-  }
-  return own.empty() ? std::nullopt : std::optional(own.front().address);
+  // The source that the route names goes first, and then an address in the gateway's subnet.
+  const auto rank = [&](const CidrRange& network) {
+    return std::pair(network.address == route.source, route.gateway && network.contains(*route.gateway));
+  };
+  return own.empty() ? std::nullopt : std::optional(std::ranges::max(own, {}, rank).address);
 }
 
 }  // namespace
@@ -137,4 +135,4 @@ std::optional<IpAddress> default_route_source(std::string_view report) {
   return std::nullopt;
 }
 
-}  // namespace towline::discovery
+}  // namespace towline::discovery::wsl

@@ -4,9 +4,6 @@
 
 #include <utility>
 
-#include "proxy/discovery/kube_resolver.hpp"
-#include "proxy/discovery/wsl_resolver.hpp"
-
 namespace towline::discovery {
 
 // A new kind of target does not compile until it has a provider_for() overload.
@@ -25,26 +22,11 @@ Provided Providers::provider_for(const config::HostTarget& spec, const Context& 
   return {.provider = host, .resolver = host.get(), .host = host.get()};
 }
 
-Provided Providers::provider_for(const config::WslTarget& spec, const Context& context) {
-  const bool keepalive = context.config.wsl_keepalive;
-  const auto search = searches_.get({spec, fmt::format("{}", keepalive)},
-                                    [&] { return std::make_shared<WslResolver>(loop_, spec, keepalive); });
-  return {.provider = search, .resolver = search.get()};
-}
-
 Provided Providers::provider_for(const config::AgentTarget& spec, const Context& context) {
   const auto& route = context.route;
   const Key key{spec,
                 fmt::format("{} {} {}", std::to_underlying(route.encrypt), route.resume.count(), context.ports.text())};
   return {.provider = agents_.get(key, [&] { return std::shared_ptr(make_for_agent_(spec, route, context.ports)); })};
-}
-
-Provided Providers::provider_for(const config::KubeTarget& spec, const Context& context) {
-  const auto& options = context.config.kube;
-  const auto search = searches_.get({spec, fmt::format("{} {}", options.direct, context.kubeconfig.summary())}, [&] {
-    return std::make_shared<KubeResolver>(loop_, spec, options, context.kubeconfig);
-  });
-  return {.provider = search, .resolver = search.get()};
 }
 
 }  // namespace towline::discovery

@@ -40,6 +40,7 @@ class Providers {
   // A target, and as text the settings that its provider depends on.
   using Key = std::pair<config::TargetSpec, std::string>;
 
+  // Those of searches are defined beside their resolvers.
   Provided provider_for(const config::HostTarget& spec, const Context& context);
   Provided provider_for(const config::WslTarget& spec, const Context& context);
   Provided provider_for(const config::AgentTarget& spec, const Context& context);

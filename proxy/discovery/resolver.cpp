@@ -42,14 +42,6 @@ net::DatagramChannel::Opened Resolver::open_channel(const target::Destination& d
   return net::DatagramChannel::connect(loop_, {.address = std::get<IpAddress>(destination), .port = port});
 }
 
-std::optional<Endpoint> Resolver::endpoint(const target::Destination& destination, std::uint16_t port) const {
-  return Endpoint{.address = std::get<IpAddress>(destination), .port = port};
-}
-
-std::string Resolver::describe(const target::Destination& destination, std::uint16_t port) const {
-  return host_and_port(std::get<IpAddress>(destination).text(), port);
-}
-
 void Resolver::set_addresses(std::vector<IpAddress> addresses) {
   addresses_ = std::move(addresses);
   destinations_.assign(addresses_.begin(), addresses_.end());
@@ -67,7 +59,7 @@ void Resolver::resolve() {
     }
   };
   if (!work_.start(options_.find, done))
-    done(std::unexpected(ResolveError::transient("there is no thread for the look-up")));
+    done(unresolved(ResolveError::Kind::transient, "there is no thread for the look-up"));
 }
 
 void Resolver::on_addresses(std::vector<IpAddress> found) {

@@ -24,13 +24,16 @@ struct ResolveError {
     conflicting,  // fatal, and the host needs the ports that this process listens on
   };
 
-  static ResolveError transient(std::string what) { return {.problem = {.what = std::move(what), .fix = ""}}; }
-
   Problem problem;
   Kind kind = Kind::transient;
 };
 
 using ResolveResult = std::expected<std::vector<IpAddress>, ResolveError>;
+using Unresolved = std::unexpected<ResolveError>;
+
+inline Unresolved unresolved(ResolveError::Kind kind, std::string what, std::string fix = "") {
+  return Unresolved(ResolveError{.problem = {.what = std::move(what), .fix = std::move(fix)}, .kind = kind});
+}
 
 // A Provider that looks up the addresses of a target's host off the loop, one look-up at a time.
 class Resolver : public target::Provider {
@@ -53,8 +56,12 @@ class Resolver : public target::Provider {
   net::DatagramChannel::Opened open_channel(const target::Destination& destination, std::uint16_t port,
                                             const target::FlowInfo& flow) override;
   [[nodiscard]] std::optional<Endpoint> endpoint(const target::Destination& destination,
-                                                 std::uint16_t port) const override;
-  [[nodiscard]] std::string describe(const target::Destination& destination, std::uint16_t port) const override;
+                                                 std::uint16_t port) const override {
+    return Endpoint{.address = std::get<IpAddress>(destination), .port = port};
+  }
+  [[nodiscard]] std::string describe(const target::Destination& destination, std::uint16_t port) const override {
+    return host_and_port(std::get<IpAddress>(destination).text(), port);
+  }
 
   [[nodiscard]] const std::vector<target::Destination>& destinations() const override { return destinations_; }
   [[nodiscard]] const std::vector<IpAddress>& addresses() const { return addresses_; }

@@ -26,7 +26,7 @@ Result<void> check_platform() {
 }
 
 std::expected<std::string, ResolveError> find_launcher() {
-  return std::unexpected(not_installed());
+  return not_installed();
 }
 
 }  // namespace towline::discovery::wsl

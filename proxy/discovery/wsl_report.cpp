@@ -4,27 +4,21 @@
 
 #include "proxy/base/encoding.hpp"
 #include "proxy/base/text.hpp"
-#include "proxy/discovery/guest_routes.hpp"
 
 namespace towline::discovery::wsl {
 namespace {
 
-ResolveError fatal(std::string what, std::string fix) {
-  return {.problem = {.what = std::move(what), .fix = std::move(fix)}, .kind = ResolveError::Kind::fatal};
+using Kind = ResolveError::Kind;
+
+Unresolved version_1(std::string_view distro) {
+  return unresolved(Kind::fatal,
+                    "the distro runs on WSL 1, which shares the ports of Windows and cannot run Kubernetes",
+                    fmt::format("Convert it with: wsl --set-version {} 2", distro));
 }
 
-ResolveError conflicting(std::string what, std::string fix) {
-  return {.problem = {.what = std::move(what), .fix = std::move(fix)}, .kind = ResolveError::Kind::conflicting};
-}
-
-ResolveError version_1(std::string_view distro) {
-  return fatal("the distro runs on WSL 1, which shares the ports of Windows and cannot run Kubernetes",
-               fmt::format("Convert it with: wsl --set-version {} 2", distro));
-}
-
-ResolveError no_distros() {
-  return fatal("this user has no WSL distro",
-               "Install one with `wsl --install`, or run towline as the user who has it.");
+Unresolved no_distros() {
+  return unresolved(Kind::fatal, "this user has no WSL distro",
+                    "Install one with `wsl --install`, or run towline as the user who has it.");
 }
 
 constexpr std::string_view kBackToNat =
@@ -32,18 +26,19 @@ constexpr std::string_view kBackToNat =
 
 }  // namespace
 
-ResolveError not_installed() {
-  return fatal("WSL is not installed", "Install it with `wsl --install`, as administrator, and restart Windows.");
+Unresolved not_installed() {
+  return unresolved(Kind::fatal, "WSL is not installed",
+                    "Install it with `wsl --install`, as administrator, and restart Windows.");
 }
 
-ResolveError local_system() {
-  return fatal("WSL cannot be used by LocalSystem, since each distro belongs to one user",
-               "As that user, run `towline service install -- forward wsl`, which starts towline at logon.");
+Unresolved local_system() {
+  return unresolved(Kind::fatal, "WSL cannot be used by LocalSystem, since each distro belongs to one user",
+                    "As that user, run `towline service install -- forward wsl`, which starts towline at logon.");
 }
 
-ResolveError mirrored() {
-  return conflicting(
-      "WSL uses mirrored networking, so the guest already shares this host's addresses and ports",
+Unresolved mirrored() {
+  return unresolved(
+      Kind::conflicting, "WSL uses mirrored networking, so the guest already shares this host's addresses and ports",
       fmt::format("You need no relay: let the ports through the Hyper-V firewall, as administrator in PowerShell:\n"
                   "  New-NetFirewallHyperVRule -Name controller -DisplayName controller -Direction Inbound "
                   "-VMCreatorId '{{40E0AC32-46A5-438A-A0B2-2B479E8F2E90}}' -Protocol TCP -LocalPorts "
@@ -68,26 +63,17 @@ std::vector<Distro> parse_distros(std::string_view output) {
 }
 
 std::expected<Distro, ResolveError> choose_distro(const std::vector<Distro>& distros, const std::string& wanted) {
-  if (distros.empty()) return std::unexpected(no_distros());
+  if (distros.empty()) return no_distros();
   const auto found = std::ranges::find_if(distros, [&](const Distro& distro) {
     return wanted.empty() ? distro.is_default : lower(distro.name) == lower(wanted);
   });
-  std::vector<std::string> choices;
-  choices.reserve(distros.size());
-  for (const auto& distro : distros) choices.push_back("wsl:" + printable(distro.name));
-  const auto fix = fmt::format("Name one of this user's: {}.", join(choices));
   if (found == distros.end()) {
-    return std::unexpected(
-        fatal(wanted.empty() ? "WSL has no default distro" : "WSL has no distro called " + quote(wanted), fix));
+    return unresolved(Kind::fatal,
+                      wanted.empty() ? "WSL has no default distro" : "WSL has no distro called " + quote(wanted),
+                      fmt::format("Name one of this user's: {}.", list_text(distros)));
   }
-  if (found->version_1) return std::unexpected(version_1(printable(found->name)));
+  if (found->version_1) return version_1(printable(found->name));
   return *found;
-}
-
-std::string guest_script() {
-  // The script has no quotes, since they would have to survive the command line of wsl.exe.
-  return fmt::format("PATH=$PATH:/usr/sbin:/sbin; echo mode $(wslinfo --networking-mode 2>/dev/null); {}",
-                     kRoutesScript);
 }
 
 ResolveResult parse_guest_report(std::string_view output) {
@@ -95,23 +81,23 @@ ResolveResult parse_guest_report(std::string_view output) {
   for (const auto line : split(text, '\n')) {
     if (!line.starts_with("mode ")) continue;  // an old WSL has no wslinfo
     const auto mode = line.substr(5);
-    if (mode == "mirrored") return std::unexpected(mirrored());
-    if (mode == "wsl1") return std::unexpected(version_1("DISTRO"));
+    if (mode == "mirrored") return mirrored();
+    if (mode == "wsl1") return version_1("DISTRO");
     if (mode == "none" || mode == "virtioproxy" || mode == "consomme") {
-      return std::unexpected(
-          fatal(fmt::format("in WSL's networking mode \"{}\" the guest has no address to dial", mode),
-                fmt::format("WSL falls back to that mode when it cannot set up its network. Check that the "
-                            "Windows feature Virtual Machine Platform is on,\nand that the service hns (Host "
-                            "Network Service) is not disabled; then restart Windows.\nIf you chose the mode, {}",
-                            kBackToNat)));
+      return unresolved(
+          Kind::fatal, fmt::format("in WSL's networking mode \"{}\" the guest has no address to dial", mode),
+          fmt::format("WSL falls back to that mode when it cannot set up its network. Check that the "
+                      "Windows feature Virtual Machine Platform is on,\nand that the service hns (Host "
+                      "Network Service) is not disabled; then restart Windows.\nIf you chose the mode, {}",
+                      kBackToNat));
     }
   }
   if (const auto address = default_route_source(text)) return std::vector{*address};
-  return std::unexpected(ResolveError{.problem = {.what = "the guest has no default route with an address of its own",
-                                                  .fix = "If this lasts, run `wsl --shutdown`."}});
+  return unresolved(Kind::transient, "the guest has no default route with an address of its own",
+                    "If this lasts, run `wsl --shutdown`.");
 }
 
-ResolveError explain_failure(const event::ProcessResult& finished) {
+Unresolved explain_failure(const event::ProcessResult& finished) {
   const auto text = lower(decode_text(finished.out) + decode_text(finished.err));
   const auto says = [&](auto... codes) { return (text.contains(codes) || ...); };
   if (says("wsl_e_local_system_not_supported", "0x8004032e")) return local_system();
@@ -121,7 +107,7 @@ ResolveError explain_failure(const event::ProcessResult& finished) {
   if (says("--install") && says("--help") && !says("--exec")) return not_installed();
   // With no distro installed, current versions print no error code, only a hint to list the installable ones.
   if (says("--list --online") && !says("--exec")) return no_distros();
-  return ResolveError::transient("wsl.exe failed: " + event::error_summary(finished));
+  return unresolved(Kind::transient, "wsl.exe failed: " + event::error_summary(finished));
 }
 
 }  // namespace towline::discovery::wsl

@@ -50,6 +50,15 @@ ExchangeResult not_dialled(Error error) {
 
 }  // namespace
 
+std::expected<ClientRequest, std::string> unverified_get(const Endpoint& to, const std::string& host,
+                                                         const std::string& path) {
+  static const auto client =
+      tls::ClientContext::create({.verify = false, .authority = "", .certificate = "", .key = ""});
+  if (!client) return std::unexpected(client.error());
+  const auto request = path.empty() ? "" : get_request(host_and_port(host, to.port), path);
+  return ClientRequest{.to = to, .tls = *client, .server = host, .request = request};
+}
+
 Exchange::Exchange(std::unique_ptr<net::Socket> dialled, ClientRequest call, net::SocketCallbacks& callbacks)
     : socket_(std::move(dialled)), call_(std::move(call)), callbacks_(callbacks) {
   socket_->set_callbacks(callbacks);

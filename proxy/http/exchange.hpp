@@ -16,6 +16,10 @@ struct ClientRequest {
   std::string request;  // if empty, only the TLS handshake is done, and it offers HTTP/2
 };
 
+// A GET that verifies no certificate, and so must carry nothing secret. With an empty path, it is only the handshake.
+std::expected<ClientRequest, std::string> unverified_get(const Endpoint& to, const std::string& host,
+                                                         const std::string& path);
+
 struct ExchangeResult {
   enum class Stage : std::uint8_t { connecting, handshaking, asking, done };
 

@@ -41,11 +41,6 @@ std::string get_request(std::string_view authority, std::string_view path, Heade
   return request + "\r\n";
 }
 
-std::string Response::header(const std::string& lower_case_name) const {
-  const auto found = headers.find(lower_case_name);
-  return found == headers.end() ? "" : found->second;
-}
-
 struct ResponseReader::Parser {
   static Parser& of(llhttp_t* http) { return *static_cast<Parser*>(http->data); }
 

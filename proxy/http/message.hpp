@@ -18,10 +18,8 @@ std::string percent_encoded(std::string_view text);
 std::string get_request(std::string_view authority, std::string_view path, Headers headers = {});
 
 struct Response {
-  [[nodiscard]] std::string header(const std::string& lower_case_name) const;
-
   int status = 0;
-  Headers headers;
+  Headers headers;  // their names are in lower case
   std::string body;
 };
 

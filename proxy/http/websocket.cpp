@@ -13,33 +13,30 @@ namespace {
 
 using net::IoResult;
 
-constexpr std::string_view kAcceptSuffix = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";  // RFC 6455
+constexpr const char* kAcceptSuffix = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";  // RFC 6455
 constexpr std::array<char, 2> kNormalClosure{'\x03', '\xe8'};
 constexpr int kEmptyFramesPerIteration = 64;
 
 }  // namespace
 
-Upgrade::Upgrade(std::string protocol)
-    : protocol_(std::move(protocol)), key_(tls::to_base64(tls::view(tls::random_secret()))) {}
-
-Headers Upgrade::headers() const {
+Headers upgrade_headers(const std::string& protocol) {
   return {{"Connection", "Upgrade"},
           {"Upgrade", "websocket"},
           {"Sec-WebSocket-Version", "13"},
-          {"Sec-WebSocket-Key", key_},
-          {"Sec-WebSocket-Protocol", protocol_}};
+          {"Sec-WebSocket-Key", tls::to_base64(tls::view(tls::random_secret()))},
+          {"Sec-WebSocket-Protocol", protocol}};
 }
 
-bool Upgrade::granted_by(const Response& response) const {
-  return response.status == 101 && response.header("sec-websocket-protocol") == protocol_ &&
-         response.header("sec-websocket-accept") == tls::to_base64(tls::sha1(key_ + std::string(kAcceptSuffix)));
+bool grants_upgrade(const Response& response, const Headers& asked) {
+  const auto has = [&](const char* name, const std::string& value) {
+    return response.headers.contains(name) && response.headers.at(name) == value;
+  };
+  return response.status == 101 && has("sec-websocket-protocol", asked.at("Sec-WebSocket-Protocol")) &&
+         has("sec-websocket-accept", tls::to_base64(tls::sha1(asked.at("Sec-WebSocket-Key") + kAcceptSuffix)));
 }
 
-void WebSocket::Free::operator()(wslay_frame_context* frames) const {
-  wslay_frame_context_free(frames);
-}
-
-WebSocket::WebSocket(net::Socket& socket, std::string unread) : socket_(socket), unread_(std::move(unread)) {
+WebSocket::WebSocket(net::Socket& socket, std::string unread)
+    : socket_(socket), unread_(std::move(unread)), frames_(nullptr, wslay_frame_context_free) {
   static constexpr wslay_frame_callbacks kCallbacks{
       .send_callback = [](const std::uint8_t* bytes, std::size_t size, int, void* self) -> ssize_t {
         static_cast<WebSocket*>(self)->outgoing_.append({reinterpret_cast<const char*>(bytes), size});

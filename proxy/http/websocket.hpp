@@ -11,18 +11,9 @@ struct wslay_frame_context;
 
 namespace towline::http {
 
-// The client's side of the WebSocket handshake: builds the request headers and checks the response.
-class Upgrade {
- public:
-  explicit Upgrade(std::string protocol);
-
-  [[nodiscard]] Headers headers() const;
-  [[nodiscard]] bool granted_by(const Response& response) const;
-
- private:
-  std::string protocol_;
-  std::string key_;
-};
+// The client's side of the WebSocket handshake: the request's headers, and whether the response grants them.
+Headers upgrade_headers(const std::string& protocol);
+bool grants_upgrade(const Response& response, const Headers& asked);
 
 // The client's end of an open WebSocket. Messages are passed on in pieces, so none is buffered whole.
 class WebSocket {
@@ -46,17 +37,13 @@ class WebSocket {
   [[nodiscard]] std::size_t unsent() const { return outgoing_.size() + socket_.unsent(); }
 
  private:
-  struct Free {
-    void operator()(wslay_frame_context* frames) const;
-  };
-
   std::ptrdiff_t pull(std::span<char> buffer);
   void answer_ping(std::string_view piece);
   void send_frame(std::uint8_t opcode, std::span<const char> head, std::span<const char> rest);
 
   net::Socket& socket_;
   std::string unread_;
-  std::unique_ptr<wslay_frame_context, Free> frames_;
+  std::unique_ptr<wslay_frame_context, void (*)(wslay_frame_context*)> frames_;
   net::WriteBuffer outgoing_;
   std::string ping_;
   std::uint64_t left_in_frame_ = 0;

@@ -61,7 +61,7 @@ Result<Kubeconfig> load_in_cluster() {
   return result;
 }
 
-// A context, cluster or user, and the file that defines it.
+// A kubeconfig's root, or a context, cluster or user, and the file that defines it.
 struct Entry {
   [[nodiscard]] const yaml::Node& operator[](std::string_view key) const { return (*node)[key]; }
 
@@ -84,38 +84,21 @@ struct Entry {
     return {};
   }
 
-  const yaml::Node* node = nullptr;
+  yaml::NodePtr node;
   std::string file;
 };
 
-// Several kubeconfig files read as one. As in kubectl, the first file that has a name or a value wins.
-class MergedKubeconfig {
- public:
-  Result<void> add(const std::string& file) {
-    const auto text = read_text_file(file);
-    const auto documents = text ? yaml::parse(*text, file) : std::unexpected(text.error());
-    if (!documents) return std::unexpected(documents.error());
-    if (documents->empty()) return {};
-    const auto& root = *roots_.emplace_back(documents->front(), file).first;
-    if (current.empty()) current = root["current-context"].text;
-    for (const auto* context : root["contexts"].items()) contexts.push_back((*context)["name"].text);
-    return {};
+// The root of each of several kubeconfig files. As in kubectl, the first file that has a name or a value wins.
+using Roots = std::vector<Entry>;
+
+std::optional<Entry> find_in(const Roots& roots, const std::string& kind, const std::string& name) {
+  for (const auto& root : roots) {
+    const auto& list = root[kind + "s"];
+    if (const auto index = find_entry(list, name))
+      return Entry{.node = {root.node, &(*list.items()[*index])[kind]}, .file = root.file};
   }
-
-  [[nodiscard]] std::optional<Entry> find(const std::string& kind, const std::string& name) const {
-    for (const auto& [root, file] : roots_) {
-      const auto& list = (*root)[kind + "s"];
-      if (const auto index = find_entry(list, name)) return Entry{.node = &(*list.items()[*index])[kind], .file = file};
-    }
-    return std::nullopt;
-  }
-
-  std::string current;
-  std::vector<std::string> contexts;
-
- private:
-  std::vector<std::pair<yaml::NodePtr, std::string>> roots_;
-};
+  return std::nullopt;
+}
 
 Result<void> read_cluster(const Entry& cluster, Kubeconfig& out) {
   const auto server = Server::parse(cluster["server"].text);
@@ -165,20 +148,24 @@ Result<void> read_user(const Entry& user, Kubeconfig& out) {
   return {};
 }
 
-Result<void> read_context(const MergedKubeconfig& merged, Kubeconfig& out) {
+Result<void> read_context(const Roots& roots, Kubeconfig& out) {
   const auto where = join(out.files);
-  const auto context = merged.find("context", out.context);
+  const auto context = find_in(roots, "context", out.context);
   if (!context) {
+    std::vector<std::string> known;
+    for (const auto& root : roots) {
+      for (const auto* each : root["contexts"].items()) known.push_back((*each)["name"].text);
+    }
     return problem(out.context.empty() ? fmt::format("{} has no current context", where)
                                        : fmt::format("{} has no context {}", where, quote(out.context)),
-                   out.contexts.empty() ? "Check that it is a kubeconfig."
-                                        : fmt::format("{}Choose with --context from {}.",
-                                                      suggestion(out.context, out.contexts), join(out.contexts)));
+                   known.empty()
+                       ? "Check that it is a kubeconfig."
+                       : fmt::format("{}Choose with --context from {}.", suggestion(out.context, known), join(known)));
   }
   for (const auto& [kind, read] : {std::pair{"cluster", &read_cluster}, std::pair{"user", &read_user}}) {
     const auto& name = (*context)[kind].text;
     if (name.empty() && read == read_user) continue;
-    const auto entry = merged.find(kind, name);
+    const auto entry = find_in(roots, kind, name);
     if (!entry) {
       return problem(fmt::format("{}: the context {} names the {} {}, which is missing", where, quote(out.context),
                                  kind, quote(name)),
@@ -223,13 +210,17 @@ Result<Kubeconfig> load_kubeconfig(const config::KubeOptions& choice) {
   Kubeconfig result;
   result.files = choice.kubeconfig.empty() ? default_files() : std::vector{choice.kubeconfig};
   if (result.files.empty()) return load_in_cluster();
-  MergedKubeconfig merged;
+  result.context = choice.context;
+  Roots roots;
   for (const auto& file : result.files) {
-    if (const auto added = merged.add(file); !added) return std::unexpected(added.error());
+    const auto text = read_text_file(file);
+    const auto documents = text ? yaml::parse(*text, file) : std::unexpected(text.error());
+    if (!documents) return std::unexpected(documents.error());
+    if (documents->empty()) continue;
+    roots.push_back({.node = documents->front(), .file = file});
+    if (result.context.empty()) result.context = roots.back()["current-context"].text;
   }
-  result.contexts = merged.contexts;
-  result.context = choice.context.empty() ? merged.current : choice.context;
-  if (const auto read = read_context(merged, result); !read) return std::unexpected(read.error());
+  if (const auto read = read_context(roots, result); !read) return std::unexpected(read.error());
   return result;
 }
 

@@ -38,7 +38,6 @@ struct Kubeconfig {
   [[nodiscard]] std::string flattened() const;
 
   std::vector<std::string> files;  // empty for a pod's service account
-  std::vector<std::string> contexts;
   std::string context;
   Server server;
   std::string server_name;

@@ -3,7 +3,6 @@
 #include <ostream>
 
 #include "config/target.hpp"
-#include "proxy/discovery/guest_routes.hpp"
 #include "proxy/discovery/wsl_report.hpp"
 
 using namespace towline;
@@ -12,7 +11,7 @@ using namespace towline::discovery;
 namespace {
 
 std::string source(std::string_view report) {
-  const auto address = default_route_source(report);
+  const auto address = wsl::default_route_source(report);
   return address ? address->text() : "none";
 }
 
