@@ -51,8 +51,7 @@ void Dialer::redial(std::string_view reason) {
 }
 
 void Dialer::reached() const {
-  chosen_.target->record_connected(chosen_.destination);
-  if (!chosen_.target->hangs_up(chosen_.destination)) balancer_.retries().record_answer();
+  if (!chosen_.target->hangs_up(chosen_.destination)) confirm();
 }
 
 void Dialer::refused(std::string_view reason) {
@@ -87,11 +86,6 @@ void Dialer::leave_queue() {
   if (const auto position = std::exchange(queued_, std::nullopt)) balancer_.retries().leave(*position);
 }
 
-void Dialer::on_turn() {
-  queued_.reset();
-  start();
-}
-
 // Starts the round's next attempt.
 void Dialer::launch() {
   bool started = false;
@@ -105,8 +99,7 @@ void Dialer::launch() {
 
 bool Dialer::attempt(const Candidate& candidate) {
   const auto& [target, destination] = candidate;
-  if (target->draining() || std::ranges::count(target->provider().destinations(), destination) == 0)
-    return false;  // gone since the round began
+  if (target->draining() || !target->has(destination)) return false;  // gone since the round began
   if (const auto endpoint = target->provider().endpoint(destination, target->port());
       endpoint && balancer_.is_own_listener(*endpoint)) {
     target->record_loop(destination);
@@ -186,19 +179,21 @@ void Dialer::on_timer() {
     if (first_round_) {
       start();
     } else {
-      queued_ = balancer_.retries().join(*this, started_, round_began_);
+      const auto on_turn = [this] {
+        queued_.reset();
+        start();
+      };
+      queued_ = balancer_.retries().join(on_turn, started_, round_began_);
       wait();
     }
   }
 }
 
-bool Dialer::found_closed() const {
-  return last_round_ && !first_round_ && untried_.empty() && attempts_.empty() && balancer_.has_present();
-}
-
 // Sets the timer for the next attempt or timeout, or reports failure if the hold and the first round are both over.
 void Dialer::wait() {
-  if (found_closed() || (!may_launch() && std::ranges::none_of(attempts_, &Attempt::first_round))) {
+  const bool found_closed =
+      last_round_ && !first_round_ && untried_.empty() && attempts_.empty() && balancer_.has_present();
+  if (found_closed || (!may_launch() && std::ranges::none_of(attempts_, &Attempt::first_round))) {
     cancel();
     owner_.on_dial_failed();
     return;

@@ -12,7 +12,7 @@ namespace towline::target {
 // Connects one client to a target. A round tries every destination of the load balancer, and rounds repeat until `hold`
 // is over. A silent address does not block the next one. The first round always finishes, even after `hold`.
 // Each later round waits for its turn in the port's RetryQueue.
-class Dialer final : net::SocketCallbacks, RetryQueue::Waiter {
+class Dialer final : net::SocketCallbacks {
  public:
   class Callbacks {
    public:
@@ -64,7 +64,6 @@ class Dialer final : net::SocketCallbacks, RetryQueue::Waiter {
   };
 
   void on_ready() override;
-  void on_turn() override;
   void resume();
   void leave_queue();
   void on_timer();
@@ -73,7 +72,6 @@ class Dialer final : net::SocketCallbacks, RetryQueue::Waiter {
   void next_target();
   void win(std::vector<Attempt>::iterator winner);
   void wait();
-  [[nodiscard]] bool found_closed() const;
   [[nodiscard]] bool may_launch() const { return first_round_ || loop_.now() < deadline_; }
 
   event::Loop& loop_;

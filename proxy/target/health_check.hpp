@@ -4,7 +4,6 @@
 #include <list>
 
 #include "config/health.hpp"
-#include "proxy/http/exchange.hpp"
 #include "proxy/target/local_addresses.hpp"
 #include "proxy/target/target.hpp"
 
@@ -28,33 +27,14 @@ class HealthCheck {
   // `on_check_failure` is called after each check that fails.
   HealthCheck(event::Loop& loop, std::shared_ptr<Target> target, const LocalAddresses& local_addresses, Options options,
               std::function<void(const CheckFailure&)> on_check_failure);
+  ~HealthCheck();
 
   // Starts the checks. Does nothing if they are running.
   void start();
   void stop();
 
  private:
-  class Probe final : net::SocketCallbacks {
-   public:
-    Probe(HealthCheck& check, Destination destination, std::unique_ptr<net::Socket> socket);
-    Probe(const Probe&) = delete;
-    Probe& operator=(const Probe&) = delete;
-    ~Probe() { close(); }
-
-    // Records the result, closes the connection, and hands this object to the loop for deletion.
-    void finish(std::string_view fault, bool silent = false);
-
-   private:
-    void on_ready() override;
-    void on_connected();
-    void close();
-
-    HealthCheck& check_;
-    Destination destination_;
-    std::unique_ptr<net::Socket> socket_;
-    std::unique_ptr<http::Exchange> exchange_;
-    bool header_sent_ = false;
-  };
+  class Probe;
 
   void begin_round();
   void end_round();

@@ -26,9 +26,7 @@ class LoadBalancer {
   [[nodiscard]] bool awaiting_names() const;
   // Whether a target that takes new streams has been found, so that a dial tells whether this port is open there.
   [[nodiscard]] bool has_present() const;
-  [[nodiscard]] bool is_own_listener(const Endpoint& to, bool udp = false) const {
-    return local_addresses_.is_own_listener(to, udp);
-  }
+  [[nodiscard]] bool is_own_listener(const Endpoint& to) const { return local_addresses_.is_own_listener(to); }
   [[nodiscard]] const std::vector<Target*>& targets() const { return targets_; }
   RetryQueue& retries() { return retries_; }
 

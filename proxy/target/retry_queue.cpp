@@ -9,14 +9,14 @@ constexpr int kReleasedAtOnce = 10;  // every kFirstPause, which makes 500 a sec
 
 }  // namespace
 
-RetryQueue::Position RetryQueue::join(Waiter& waiter, Duration held_since, Duration dialled_at) {
+RetryQueue::Position RetryQueue::join(event::Task on_turn, Duration held_since, Duration dialled_at) {
   const auto now = loop_.now();
   if (dialled_at >= answered_at_) releasing_ = false;
   if (waiting_.empty()) {
     if (now > next_turn_ + kMaxPause) pause_ = kFirstPause;  // this is a new outage
     timer_.start(std::max(next_turn_ - now, Duration{0}));
   }
-  return waiting_.emplace(held_since, Entry{.waiter = &waiter, .dialled_at = dialled_at});
+  return waiting_.emplace(held_since, Entry{.on_turn = std::move(on_turn), .dialled_at = dialled_at});
 }
 
 void RetryQueue::record_answer() {
@@ -35,11 +35,11 @@ void RetryQueue::give_turns() {
   if (!releasing_) {
     // The clients take turns at this, since a target may hang up on some clients only.
     const auto next = std::ranges::min_element(waiting_, {}, [](const auto& each) { return each.second.dialled_at; });
-    waiting_.extract(next).mapped().waiter->on_turn();
+    waiting_.extract(next).mapped().on_turn();
     return;
   }
   for (int turns = kReleasedAtOnce; turns > 0 && !waiting_.empty(); --turns)
-    waiting_.extract(waiting_.begin()).mapped().waiter->on_turn();
+    waiting_.extract(waiting_.begin()).mapped().on_turn();
 }
 
 }  // namespace towline::target

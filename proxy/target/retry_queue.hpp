@@ -10,17 +10,8 @@ namespace towline::target {
 // dials for all. Once a target answers, the rest follow, oldest first, at a rate that a starting server can take.
 class RetryQueue {
  public:
-  class Waiter {
-   public:
-    // The waiter has left the queue, and may dial.
-    virtual void on_turn() = 0;
-
-   protected:
-    ~Waiter() = default;
-  };
-
   struct Entry {
-    Waiter* waiter = nullptr;
+    event::Task on_turn;  // the waiter has left the queue, and may dial
     Duration dialled_at{0};
   };
   using Position = std::multimap<Duration, Entry>::iterator;
@@ -31,7 +22,7 @@ class RetryQueue {
   explicit RetryQueue(event::Loop& loop) : loop_(loop), timer_(loop, [this] { give_turns(); }) {}
 
   // `held_since` orders the queue. `dialled_at` is when the waiter's last round of dials began.
-  Position join(Waiter& waiter, Duration held_since, Duration dialled_at);
+  Position join(event::Task on_turn, Duration held_since, Duration dialled_at);
   void leave(Position position) { waiting_.erase(position); }
   void record_answer();
   // Whether a target has answered since the last dial that failed.

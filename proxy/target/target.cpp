@@ -90,8 +90,7 @@ std::vector<Candidate> Target::candidates(bool leading) {
 
 Target::Failure& Target::eject(const Destination& destination) {
   const auto now = loop_.now();
-  std::erase_if(failures_,
-                [this](const auto& old) { return std::ranges::count(provider_->destinations(), old.first) == 0; });
+  std::erase_if(failures_, [this](const auto& old) { return !has(old.first); });
   auto& failure = failures_.try_emplace(destination, Failure{.since = now}).first->second;
   failure.ejected_until = now + std::clamp(now - failure.since, kMinEjection, kMaxEjection);
   return failure;
@@ -100,10 +99,6 @@ Target::Failure& Target::eject(const Destination& destination) {
 void Target::record_attempt(const Destination& destination) {
   // Extends the ejection, so that one client tests whether the destination is back while the others still avoid it.
   if (failures_.contains(destination)) eject(destination);
-}
-
-void Target::record_connected(const Destination& destination) {
-  if (!hangs_up(destination)) record_reply(destination);
 }
 
 void Target::record_reply(const Destination& destination) {
@@ -137,11 +132,7 @@ void Target::record_loop(const Destination& destination) {
   last_error_ = "it leads back to this relay";
   write_log(log::Level::error, fmt::format("target {} now leads back to this relay, at {}, so it is not dialled there; "
                                            "point it at the controller itself",
-                                           label_, Candidate{.target = this, .destination = destination}.text()));
-}
-
-void Target::record_unresolved() {
-  report_down(provider_->last_error());
+                                           label_, provider_->describe(destination, port_)));
 }
 
 void Target::record_unanswered(const Destination& destination) {
@@ -157,14 +148,12 @@ void Target::record_unanswered(const Destination& destination) {
 // kMaxEjection.
 void Target::record_accepted(const Destination& destination) {
   heard_at_ = loop_.now();
-  const auto found = failures_.find(destination);
-  if (found == failures_.end() || !found->second.hangs_up || loop_.now() > found->second.hung_up_at + kMaxEjection)
+  if (!hangs_up(destination) || loop_.now() > failures_.at(destination).hung_up_at + kMaxEjection)
     record_reply(destination);
 }
 
 unsigned Target::record_checked(const Destination& destination, std::string_view fault, bool replied) {
-  std::erase_if(failed_checks_,
-                [this](const auto& old) { return std::ranges::count(provider_->destinations(), old.first) == 0; });
+  std::erase_if(failed_checks_, [this](const auto& old) { return !has(old.first); });
   in_use_ = in_use_ || replied;
   if (fault.empty()) {
     failed_checks_.erase(destination);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -59,6 +60,9 @@ class Target {
   [[nodiscard]] const std::string& label() const { return label_; }
   [[nodiscard]] std::uint16_t port() const { return port_; }
   [[nodiscard]] Provider& provider() const { return *provider_; }
+  [[nodiscard]] bool has(const Destination& each) const {
+    return std::ranges::count(provider_->destinations(), each) > 0;
+  }
   [[nodiscard]] bool ejected(const Destination& destination) const;
   // The destination for datagrams. There must be one.
   [[nodiscard]] Destination preferred() const;
@@ -70,14 +74,13 @@ class Target {
   [[nodiscard]] std::vector<Candidate> candidates(bool leading);
 
   void record_attempt(const Destination& destination);
-  void record_connected(const Destination& destination);
   void record_failure(const Destination& destination, std::string_view reason);
   void record_loop(const Destination& destination);
   // Records that the destination accepted, then closed without a byte. Until record_reply(), a connect alone no longer
   // counts as healthy.
   void record_hang_up(const Destination& destination, std::string_view reason);
   void record_reply(const Destination& destination);
-  void record_unresolved();
+  void record_unresolved() { report_down(provider_->last_error()); }
   // Records that the destination has taken datagrams for a while, and has neither answered nor refused them.
   void record_unanswered(const Destination& destination);
   // Records that the destination accepted a probe or check that sent nothing.
