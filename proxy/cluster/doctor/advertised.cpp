@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "proxy/base/text.hpp"
-#include "proxy/cluster/doctor/api.hpp"
+#include "proxy/cluster/doctor/checks.hpp"
 #include "proxy/net/network.hpp"
 #include "tls/crypto.hpp"
 
@@ -76,12 +76,6 @@ bool is_local(const config::HostPort& address) {
   return ip ? ip->is_loopback() : address.host == "localhost";
 }
 
-// What a server's certificate must match for the server to count as this cluster's.
-struct Expectation {
-  std::string authority;  // a CA in PEM that counts beside the kubeconfig's
-  bool names_address = true;
-};
-
 // Makes a TLS handshake with `to` and returns what is wrong, or empty if this cluster answers. The certificate is
 // checked because networks reuse private addresses, so another server may answer.
 std::string greet(const Api& api, const Expectation& expected, const Endpoint& to, const std::string& name) {
@@ -90,21 +84,6 @@ std::string greet(const Api& api, const Expectation& expected, const Endpoint& t
   if (!outcome.certificate || api.shares_authority_with(*outcome.certificate, expected.authority) == false)
     return "another server";
   return !expected.names_address || outcome.certificate->covers(name) ? "" : "its certificate does not name that";
-}
-
-// Returns why `address` does not lead to this cluster; empty if it does.
-std::string try_address(const Api& api, const Expectation& expected, const config::HostPort& address) {
-  const auto& relay = api.relay;
-  const bool is_relay = address.host == relay.host || address.host == relay.api.address.text();
-  if (is_relay && address.port == relay.api.port)
-    return api.only_by_name && address.host != relay.host ? "which is routed by name" : "";
-  if (!is_relay && api.on_relay_host) return "not the relay";
-  const auto resolved = net::resolve(address.host, api.deadline.within(kStepLimit));
-  if (!resolved) return "the name does not resolve";
-  const auto faults = in_parallel(at_most(kMaxAdvertised, *resolved), [&](const IpAddress& ip) {
-    return greet(api, expected, {.address = ip, .port = address.port}, address.host);
-  });
-  return faults.empty() || std::ranges::any_of(faults, &std::string::empty) ? "" : faults.back();
 }
 
 // Whether the API's certificate fails verification against `authority`. A real handshake is used, since that takes
@@ -142,7 +121,7 @@ Check check_addresses(const Api& api, const AdvertisedAddress& notice, const Adv
   // Pods verify the Service's name, not the address.
   const Expectation expected{.authority = authority, .names_address = &notice != &kEndpoints};
   auto faults = in_parallel(addresses, [&](const config::HostPort& address) {
-    const auto fault = try_address(api, expected, address);
+    const auto fault = try_address(api, address, expected);
     return fault.empty() ? "" : fmt::format("{} ({})", address.text(), fault);
   });
   std::erase(faults, "");
@@ -169,6 +148,20 @@ std::optional<Check> check_advertised_address(const Api& api, const AdvertisedAd
 
 }  // namespace
 
+std::string try_address(const Api& api, const config::HostPort& address, const Expectation& expected) {
+  const auto& relay = api.relay;
+  const bool is_relay = address.host == relay.host || address.host == relay.api.address.text();
+  if (is_relay && address.port == relay.api.port)
+    return api.only_by_name && address.host != relay.host ? "which is routed by name" : "";
+  if (!is_relay && api.on_relay_host) return "not the relay";
+  const auto resolved = net::resolve(address.host, api.deadline.within(kStepLimit));
+  if (!resolved) return "the name does not resolve";
+  const auto faults = in_parallel(at_most(kMaxAdvertised, *resolved), [&](const IpAddress& ip) {
+    return greet(api, expected, {.address = ip, .port = address.port}, address.host);
+  });
+  return faults.empty() || std::ranges::any_of(faults, &std::string::empty) ? "" : faults.back();
+}
+
 std::vector<Check> check_advertised(const Api& api) {
   const auto check_one = [&](const AdvertisedAddress* notice) { return check_advertised_address(api, *notice); };
   std::vector<Check> checks;
@@ -176,10 +169,6 @@ std::vector<Check> check_advertised(const Api& api) {
     if (check) checks.push_back(*check);
   }
   return checks;
-}
-
-std::string try_advertised_address(const Api& api, const config::HostPort& address) {
-  return try_address(api, Expectation(), address);
 }
 
 }  // namespace towline::cluster

@@ -1,7 +1,7 @@
-#include "proxy/cluster/doctor/api.hpp"
-
+// Logs in to the API server, and asks it.
 #include <fmt/core.h>
 
+#include "proxy/cluster/doctor/checks.hpp"
 #include "proxy/kube/objects.hpp"
 
 namespace towline::cluster {

@@ -6,8 +6,7 @@
 
 #include "proxy/base/text.hpp"
 #include "proxy/cluster/distributions/table.hpp"
-#include "proxy/cluster/doctor/api.hpp"
-#include "proxy/cluster/doctor/verdicts.hpp"
+#include "proxy/cluster/doctor/checks.hpp"
 #include "proxy/net/network.hpp"
 
 namespace towline::cluster {

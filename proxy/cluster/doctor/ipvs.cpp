@@ -24,17 +24,11 @@ bool has_ipvs_flag(const Json& list) {
   return json_text(list).contains("proxy-mode=ipvs");
 }
 
-// Whether this host has kube-proxy's IPVS interface. microk8s shows the mode in no ConfigMap, pod or node, but towline
-// may be running on one of its nodes.
-bool is_ipvs_node() {
-  std::error_code ignored;
-  return std::filesystem::exists("/sys/class/net/kube-ipvs0", ignored);
-}
-
 }  // namespace
 
 Result<bool> uses_ipvs(const kube::Kubeconfig& kubeconfig) {
-  if (is_ipvs_node()) return true;
+  // microk8s shows the mode in no ConfigMap, pod or node, but this host may be a node, with kube-proxy's interface.
+  if (std::error_code ignored; std::filesystem::exists("/sys/class/net/kube-ipvs0", ignored)) return true;
   auto access = kube::Credentials().access(kubeconfig, kPluginTimeout);
   if (!access) return std::unexpected(access.error());
   const auto addresses = net::resolve(kubeconfig.server.address.host, kStepLimit);

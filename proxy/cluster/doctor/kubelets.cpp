@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "proxy/base/text.hpp"
-#include "proxy/cluster/doctor/api.hpp"
+#include "proxy/cluster/doctor/checks.hpp"
 #include "proxy/kube/objects.hpp"
 
 namespace towline::cluster {
@@ -19,7 +19,7 @@ Check without_agents(const Subject& subject, const Api& api, const KonnectivityA
       "Agents are pods, which need their image and the CNI. See whether they run, and what they say:\n"
       "  kubectl -n kube-system describe pods -l k8s-app=konnectivity-agent";
   if (const auto& dial = agents.dial) {
-    const auto fault = try_advertised_address(api, *dial);
+    const auto fault = try_address(api, *dial);
     detail += fmt::format(". They dial {}{}", dial->text(), fault.empty() ? "" : fmt::format(" ({})", fault));
     if (!fault.empty() && dial->host == api.relay.host) {
       fix = fmt::format("Have the relay offer port {}.", dial->port);
@@ -33,7 +33,7 @@ Check without_agents(const Subject& subject, const Api& api, const KonnectivityA
 Check without_nodes(const Subject& subject, const Api& api, const KonnectivityAgents& agents) {
   std::string detail = "not checked: no node is Ready yet";
   if (const auto& dial = agents.dial; dial && dial->host != api.relay.host && dial->host != "localhost") {
-    if (const auto fault = try_advertised_address(api, *dial); !fault.empty())
+    if (const auto fault = try_address(api, *dial); !fault.empty())
       detail += fmt::format(". Its konnectivity agent will dial {} ({})", dial->text(), fault);
   }
   return subject.note(detail);

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "proxy/base/text.hpp"
-#include "proxy/cluster/doctor/api.hpp"
+#include "proxy/cluster/doctor/checks.hpp"
 #include "proxy/kube/objects.hpp"
 
 namespace towline::cluster {

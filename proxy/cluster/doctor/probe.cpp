@@ -34,15 +34,10 @@ Duration Deadline::within(Duration limit) const {
 }
 
 http::ExchangeResult ask(const Endpoint& to, const std::string& host, const std::string& path, Duration limit) {
-  tls::ClientContext::Options options;
-  options.verify = false;
-  const auto client = tls::ClientContext::create(options);
-  if (client) {
-    const auto request = path.empty() ? "" : http::get_request(host_and_port(host, to.port), path);
-    return http::fetch({.to = to, .tls = *client, .server = host, .request = request}, limit);
-  }
+  const auto call = http::unverified_get(to, host, path);
+  if (call) return http::fetch(*call, limit);
   http::ExchangeResult outcome;
-  outcome.reason = client.error();
+  outcome.reason = call.error();
   return outcome;
 }
 

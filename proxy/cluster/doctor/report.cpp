@@ -23,23 +23,6 @@ std::string name_in(const Names& names, Enum value) {
   return names.at(static_cast<std::size_t>(value));
 }
 
-std::string uses_text(const std::map<Use, UseState>& uses) {
-  std::string text;
-  for (const auto& [use, state] : uses) {
-    text += fmt::format("{:<14} {}{}{}\n", name_in(kUseTitles, use), name_in(kVerdictNames, state.verdict),
-                        state.detail.empty() ? "" : ": ", printable(state.detail));
-  }
-  return text.empty() ? text : text + "\n";
-}
-
-std::vector<std::string> titles_of(const std::map<Use, UseState>& uses, Verdict verdict) {
-  std::vector<std::string> titles;
-  for (const auto& [use, state] : uses) {
-    if (state.verdict == verdict) titles.push_back(name_in(kUseTitles, use));
-  }
-  return titles;
-}
-
 UseState unseen(Use use) {
   return {
       .verdict = Verdict::not_checked,
@@ -96,9 +79,16 @@ std::string Report::text() const {
     out += fmt::format("{:<5} {}: {}\n", name_in(kLabels, check.status), check.name, printable(check.detail));
     for (const auto& line : fix_lines(check)) out += fmt::format("        {}\n", line);
   }
-  out += "\n" + uses_text(uses);
+  out += "\n";
+  std::vector<std::string> failed_uses;
+  for (const auto& [use, state] : uses) {
+    out += fmt::format("{:<14} {}{}{}\n", name_in(kUseTitles, use), name_in(kVerdictNames, state.verdict),
+                       state.detail.empty() ? "" : ": ", printable(state.detail));
+    if (state.verdict == Verdict::fails) failed_uses.push_back(name_in(kUseTitles, use));
+  }
+  if (!uses.empty()) out += "\n";
   const auto failures = std::ranges::count(checks, Check::Status::failed, &Check::status);
-  const auto failing = join(titles_of(uses, Verdict::fails));
+  const auto failing = join(failed_uses);
   if (failures == 0) {
     return fmt::format("{}{} works from here{}. Not checked: {}.\n", out, address,
                        failing.empty() ? "" : ", except for " + failing, join(not_checked, "; "));

@@ -1,10 +1,10 @@
-#include "proxy/cluster/doctor/verdicts.hpp"
-
+// Turns the results of probes into checks.
 #include <fmt/core.h>
 
 #include <algorithm>
 
 #include "proxy/base/text.hpp"
+#include "proxy/cluster/doctor/checks.hpp"
 
 namespace towline::cluster {
 namespace {

@@ -25,15 +25,10 @@ std::expected<Path, RewriteError> chosen_cluster(const RewritePlan& plan) {
                      "Give the file that has that cluster, or choose another context with --context.");
 }
 
-// Points the cluster's `server` URL at the relay. Returns the old host.
-std::expected<std::string, RewriteError> move_cluster(RewritePlan& plan,
-                                                      const std::expected<Path, RewriteError>& cluster) {
-  return cluster ? plan.move_url(*cluster / "server", plan.request.address.port) : std::unexpected(cluster.error());
-}
-
 Planned plan_kubeconfig(RewritePlan& plan) {
   const auto cluster = chosen_cluster(plan);
-  const auto old = move_cluster(plan, cluster);
+  if (!cluster) return std::unexpected(cluster.error());
+  const auto old = plan.move_url(*cluster / "server", plan.request.address.port);
   if (!old) return std::unexpected(old.error());
   if (plan.at(*cluster / "insecure-skip-tls-verify").is_true()) {
     plan.warn("this cluster's certificate is not verified, before or after",
@@ -75,7 +70,9 @@ bool is_kubeconfig(const yaml::Node& root, const std::string& /*file*/) {
 }
 
 Planned move_server(RewritePlan& plan) {
-  const auto old = move_cluster(plan, chosen_cluster(plan));
+  const auto cluster = chosen_cluster(plan);
+  if (!cluster) return std::unexpected(cluster.error());
+  const auto old = plan.move_url(*cluster / "server", plan.request.address.port);
   return old ? Planned() : std::unexpected(old.error());
 }
 

@@ -7,7 +7,6 @@
 #include "proxy/base/text.hpp"
 #include "proxy/base/token_text.hpp"
 #include "proxy/cluster/rewrite/rewrite_plan.hpp"
-#include "proxy/cluster/rewrite/yaml_spaces.hpp"
 
 namespace towline::cluster {
 namespace {

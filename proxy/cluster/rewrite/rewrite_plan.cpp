@@ -43,10 +43,6 @@ std::string HostPortText::text() const {
   return host.contains(':') ? fmt::format("[{}]:{}", host, port) : fmt::format("{}:{}", host, port);
 }
 
-bool RewritePlan::lists(const Path& path, const std::string& value) const {
-  return std::ranges::any_of(at(path).items(), [&](const yaml::Node* item) { return same_host(item->text, value); });
-}
-
 void RewritePlan::edit(Edit::Kind kind, const Path& path, const std::string& value, const std::string& description) {
   edits.push_back({.kind = kind, .document = document, .path = path, .value = value, .description = description});
   result.changes.push_back(edits.back().text());
@@ -69,7 +65,8 @@ void RewritePlan::remove(const Path& path) {
 }
 
 void RewritePlan::add(const Path& path, const std::string& value, Edit::Kind where) {
-  if (!lists(path, value)) edit(where, path, value);
+  const auto is_value = [&](const yaml::Node* item) { return same_host(item->text, value); };
+  if (std::ranges::none_of(at(path).items(), is_value)) edit(where, path, value);
 }
 
 std::string RewritePlan::port_or(const Path& path, std::uint16_t usual) const {

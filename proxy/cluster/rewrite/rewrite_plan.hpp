@@ -12,7 +12,6 @@ using Planned = std::expected<void, RewriteError>;
 // What has to change in one YAML file. A value that is right already makes no edit.
 struct RewritePlan {
   [[nodiscard]] const yaml::Node& at(const Path& path) const { return node_at(*documents[document], path); }
-  [[nodiscard]] bool lists(const Path& path, const std::string& value) const;
   // Plans an edit of the current document, and reports it as a change.
   void edit(Edit::Kind kind, const Path& path, const std::string& value, const std::string& description = "");
   void set(const Path& path, const std::string& value);

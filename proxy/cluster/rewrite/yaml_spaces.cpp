@@ -1,12 +1,10 @@
-#include "proxy/cluster/rewrite/yaml_spaces.hpp"
-
 #include <fmt/core.h>
 
 #include <algorithm>
 
 #include "proxy/base/encoding.hpp"
 #include "proxy/base/lookalike.hpp"
-#include "proxy/base/yaml.hpp"
+#include "proxy/cluster/rewrite/yaml_edit.hpp"
 
 namespace towline::cluster {
 namespace {

@@ -1,13 +1,28 @@
 #pragma once
 
+#include <span>
+
 #include "proxy/base/json.hpp"
 #include "proxy/cluster/distribution.hpp"
 #include "proxy/cluster/doctor/probe.hpp"
 #include "proxy/cluster/doctor/report.hpp"
 #include "proxy/kube/credentials.hpp"
 
-// The checks that doctor makes through the Kubernetes API. They all block.
+// Doctor's checks. Those that go through the Kubernetes API block.
 namespace towline::cluster {
+
+// Judges one port by its probes at each of the name's addresses. If none answers, that is a failure, or a note if
+// `excuse` says why the port may be unused.
+Check judge_port(std::span<const Probe> probes, const std::string& excuse, const Distribution& distribution);
+// The failed check for a port whose certificate is not from the API's CA.
+Check wrong_cluster(const Probe& probe);
+
+// Checks that the certificate names the relay, unless its server stands alone, and then that it is in date.
+std::vector<Check> judge_certificate(const tls::Certificate& certificate, const PortRole& role,
+                                     const RelayAddress& relay, const Distribution& distribution,
+                                     bool clients_verify_other_name);
+
+bool is_in_date(const tls::Certificate& certificate);
 
 // An API server that answers from this host.
 struct Api {
@@ -43,8 +58,14 @@ Check not_checked(const Subject& subject, const http::ExchangeResult& outcome, s
 // Checks the addresses to which the cluster sends workers and pods. Without credentials, that is cluster-info alone,
 // where it is public.
 std::vector<Check> check_advertised(const Api& api);
+
+// What a server's certificate must match for the server to count as this cluster's.
+struct Expectation {
+  std::string authority;  // a CA in PEM that counts beside the kubeconfig's
+  bool names_address = true;
+};
 // Returns why a worker that dials `address` would not reach this cluster; empty if it would.
-std::string try_advertised_address(const Api& api, const config::HostPort& address);
+std::string try_address(const Api& api, const config::HostPort& address, const Expectation& expected = {});
 
 // What follows needs credentials.
 
