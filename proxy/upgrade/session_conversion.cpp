@@ -112,9 +112,10 @@ struct Conversion<tunnel::TunnelStream> {
       stream.activity_.record_busy(now);
       stream.lose_link(false);
     }
-    stream.wake_later();
+    if (!stream.state_.at_rest()) stream.wake_later();
     if (record.user == 0 || stream.abort_reason_) return nullptr;
-    auto socket = stream.make_socket();
+    auto socket = std::make_unique<tunnel::TunnelSocket>(stream);
+    stream.user_ = socket.get();
     stream.user_->connect_state_ = record.connect_state;
     if (record.theirs.has(Status::reset)) stream.user_->fail(Error::reset());
     return socket;
@@ -168,6 +169,7 @@ struct Conversion<tunnel::Session> {
       if (!session.is_valid(each.open.stream) || session.has_stream(each.open.stream)) continue;
       auto& stream = session.add_stream(each.open);
       sockets.add(each.user, Stream::restore(stream, each, now));
+      session.watch(stream);
       session.on_restore(stream);
     }
     for (const auto& [open, user] : record.flows) sockets.add_channel(user, session.add_flow(open));

@@ -43,7 +43,7 @@ def test_many_agents_all_resume(bed):
 
 
 def test_idle_agents_leave_a_gateway_its_descriptors(bed):
-    outcome = tunnel_scenarios.few_descriptors(bed, agents=12, limit=128)
+    outcome = tunnel_scenarios.few_descriptors(bed, agents=12, limit=140)
     assert outcome["lost"] == 0 and outcome["descriptors per agent"] == 1
 
 

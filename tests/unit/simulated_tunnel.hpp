@@ -170,6 +170,7 @@ class SimulatedTunnel {
       world.tickets_.emplace_back(world.now + world.delay(), ticket);
     }
     void send(const tunnel::Frame& frame) override {
+      if (const auto* status = std::get_if<tunnel::Status>(&frame)) reported.insert(status->stream);
       std::string bytes;
       tunnel::encode(frame, bytes);
       if (world.faulty && world.rng.one_in(10)) bytes += bytes;
@@ -199,6 +200,7 @@ class SimulatedTunnel {
     Session session;
     Queue outbox;
     std::vector<std::string> notes;
+    std::set<tunnel::StreamId> reported;  // the streams for which it has sent a Status
     Duration next_tick{0};
     bool run_scheduled = false;
     bool link_full = false;

@@ -93,6 +93,32 @@ TEST_CASE("by the simulated clock, a silent failure is mended within 8 s, and an
   });
 }
 
+TEST_CASE("after a login, only the streams at rest wait for the heartbeat to report") {
+  for_seeds([](std::uint64_t seed) {
+    HealthyTunnel healthy(seed);
+    auto& world = healthy.world;
+    world.data_links_get_through = false;
+    auto& stalled = healthy.add();
+    healthy.time_to_cross(stalled);
+    stalled.target.reads = false;
+    stalled.client.out.append(1'000'000, '\x80');
+    healthy.wait(5s);
+    // The Status that opens its window again is lost.
+    world.reset_every_link();
+    world.cut_everything(3s);
+    stalled.target.reads = true;
+    world.gateway.reported = world.agent.reported = {};
+    while (!world.gateway.session.online()) healthy.step();
+    const auto got = stalled.target.got.size();
+    healthy.wait(900ms);
+    CHECK(stalled.target.got.size() > got);
+    CHECK(world.gateway.reported == std::set<tunnel::StreamId>{2});
+    CHECK(world.agent.reported == std::set<tunnel::StreamId>{2});
+    healthy.wait(1s);
+    CHECK((world.gateway.reported.contains(1) && world.agent.reported.contains(1)));
+  });
+}
+
 TEST_CASE("a stream that the agent refuses counts as refused, even with resume off") {
   for_seeds([](std::uint64_t seed) {
     HealthyTunnel healthy(seed, 0s);

@@ -24,11 +24,19 @@ void Session::connect() {
   connected_ = true;
   datagrams_.set_connected(true);
   silent_ = false;
-  heard_at_ = next_beat_ = owner_.now();
+  heard_at_ = owner_.now();
   round_trip_ = peer_upgrades_until_ = login_due_ = Duration{0};
+  beat();
   on_connect();
-  for (auto& [id, stream] : streams_) stream.on_login();
-  schedule_pending();
+  for (auto& [id, stream] : streams_) {
+    stream.on_login();
+    watch(stream);
+  }
+}
+
+void Session::beat() {
+  next_beat_ = owner_.now() + timers::kHeartbeat;
+  if (online()) send(Ping{.stamp = static_cast<std::uint64_t>(owner_.now().count())});
 }
 
 void Session::disconnect() {
@@ -36,8 +44,10 @@ void Session::disconnect() {
   close_idle_links();
   datagrams_.set_connected(false);
   on_offline();
-  watch_all();
-  for (auto& [id, stream] : streams_) stream.on_control_link_lost();
+  for (auto& [id, stream] : streams_) {
+    stream.on_control_link_lost();
+    watch(stream);
+  }
 }
 
 void Session::end(const std::string& reason) {
@@ -155,17 +165,14 @@ Duration Session::tick() {
   }
   if (connected_ && silence() > timers::kSilence + (2 * round_trip_) && !std::exchange(silent_, true)) {
     on_offline();
-    watch_all();
+    for (auto& [id, stream] : streams_) watch(stream);
   }
-  const bool beat = now >= next_beat_;
-  if (beat) {
-    next_beat_ = now + timers::kHeartbeat;
-    if (online()) send(Ping{.stamp = static_cast<std::uint64_t>(now.count())});
-  }
+  const bool heartbeat = now >= next_beat_;
+  if (heartbeat) beat();
   // Tick faster near the silence limit, so that a dead link is noticed without waiting for the next heartbeat.
   fast_tick_ = online() && silence() > timers::kControlStall;
-  on_tick(now, beat);
-  if (beat) {
+  on_tick(now, heartbeat);
+  if (heartbeat) {
     limit_closed_streams();
     windows_shrunk_ = false;
   }
@@ -175,7 +182,7 @@ Duration Session::tick() {
     const auto found = streams_.find(id);
     if (found == streams_.end()) continue;
     auto& stream = found->second;
-    tick(stream, now, beat);
+    tick(stream, now, heartbeat);
     stream.queued.watched = false;
     if (!online() || !stream.state().settled()) watch(stream);
   }
@@ -224,10 +231,6 @@ void Session::shed_streams() {
 
 void Session::watch(TunnelStream& stream) {
   if (!std::exchange(stream.queued.watched, true)) watched_.push_back(stream.open().stream);
-}
-
-void Session::watch_all() {
-  for (auto& [id, stream] : streams_) watch(stream);
 }
 
 void Session::mark_pending(TunnelStream& stream) {

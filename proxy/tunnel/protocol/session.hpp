@@ -136,7 +136,7 @@ class Session : TunnelStream::Callbacks {
   void record_login_for_absent();
   void catch_up(TunnelStream& stream, const Absence& absence);
   void watch(TunnelStream& stream);
-  void watch_all();
+  void beat();
   void tick(TunnelStream& stream, Duration now, bool heartbeat);
   void limit_closed_streams();
   void shrink_windows();

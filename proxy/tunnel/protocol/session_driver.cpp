@@ -74,7 +74,7 @@ void SessionDriver::adopt(FramedLink framed) {
   link_.socket()->yield();  // frames may have come with the login
   session_->connect();
   was_online_ = true;
-  timer_.start(Duration{0});
+  timer_.start(timers::kFastTick);
 }
 
 void SessionDriver::on_ready() {

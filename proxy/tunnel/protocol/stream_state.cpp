@@ -134,6 +134,12 @@ bool StreamState::owes_bytes() const {
   return behind() || (unacknowledged() > 0 && !theirs_.has(Status::closed));
 }
 
+bool StreamState::at_rest() const {
+  const auto flags = static_cast<unsigned>(mine_.flags | theirs_.flags);
+  return shared() && theirs_.generation == mine_.generation && !owes_bytes() && mine_.sent < theirs_.limit &&
+         (flags & (Status::reached | Status::ended | Status::reset | Status::closed)) == Status::reached;
+}
+
 bool StreamState::keeps_replay() const {
   return resume_ > Duration{0} || !linked() || shared();
 }

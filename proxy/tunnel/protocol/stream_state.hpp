@@ -52,6 +52,8 @@ class StreamState {
   [[nodiscard]] bool exceeds_limit() const { return mine_.sent > theirs_.limit || theirs_.sent > mine_.limit; }
   // Whether time changes nothing for the stream as long as the control link works.
   [[nodiscard]] bool settled() const { return shared() && reported_ == mine_ && !mine_.has(Status::closed); }
+  // Whether the stream is open on the shared link, and waits for nothing from the peer as far as this end knows.
+  [[nodiscard]] bool at_rest() const;
   // The offset up to which the user has read.
   [[nodiscard]] std::uint64_t read_offset() const { return read_; }
   [[nodiscard]] std::size_t receive_window() const { return receive_window_; }

@@ -38,9 +38,12 @@ void TunnelStream::attach_shared(std::uint32_t generation) {
   if (!options_.assigns_links || state_.theirs().received >= replay_.begin()) start_writing();
 }
 
+// A stream at rest reports only with the next heartbeat, so that thousands of them do not delay the busy ones. If the
+// peer waits for something, that end reports at once, and is then answered.
 void TunnelStream::on_login() {
   state_.report_again();
   state_.suspect_link();
+  if (state_.at_rest() && writing()) return;
   if (shared() && writing()) start_writing();
   mark_pending();
 }
