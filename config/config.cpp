@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "config/settings.hpp"
 #include "proxy/base/text.hpp"
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <limits>
 
-#include "proxy/admin/status.hpp"
 #include "proxy/base/json.hpp"
 #include "proxy/base/text.hpp"
 

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstdint>
 
 #include "proxy/base/bytes.hpp"
 #include "proxy/base/text.hpp"

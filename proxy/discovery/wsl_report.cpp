@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "proxy/base/encoding.hpp"
-#include "proxy/base/text.hpp"
 
 namespace towline::discovery::wsl {
 namespace {

@@ -1,7 +1,6 @@
 #include "proxy/net/network.hpp"
 
 #include <algorithm>
-#include <memory>
 
 #include "proxy/event/timer.hpp"
 #include "proxy/event/work.hpp"

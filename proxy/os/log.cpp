@@ -6,7 +6,6 @@
 #include <spdlog/sinks/basic_file_sink.h>
 #include <spdlog/sinks/rotating_file_sink.h>
 
-#include <array>
 #include <future>
 #include <nlohmann/json.hpp>
 

@@ -1,7 +1,5 @@
 #include "proxy/route/admission.hpp"
 
-#include <algorithm>
-
 #include "proxy/base/memory.hpp"
 
 namespace towline::route {

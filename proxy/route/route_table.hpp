@@ -1,7 +1,5 @@
 #pragma once
 
-#include <set>
-
 #include "proxy/discovery/host_resolver.hpp"
 #include "proxy/kube/kubeconfig.hpp"
 #include "proxy/route/shared_state.hpp"

@@ -1,7 +1,5 @@
 #include "proxy/server/reloader.hpp"
 
-#include <algorithm>
-
 #include "config/reload_check.hpp"
 #include "proxy/base/encoding.hpp"
 #include "proxy/base/text.hpp"

@@ -1,7 +1,5 @@
 #include "proxy/target/target.hpp"
 
-#include <algorithm>
-
 namespace towline::target {
 namespace {
 

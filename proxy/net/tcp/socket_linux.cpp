@@ -7,8 +7,6 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
-#include <algorithm>
-
 #include "proxy/net/pipe_linux.hpp"
 #include "proxy/net/socket_options_linux.hpp"
 #include "proxy/net/tcp/congestion_linux.hpp"

@@ -1,6 +1,5 @@
 #include "proxy/tunnel/gateway/gateway_links.hpp"
 
-#include <algorithm>
 #include <ranges>
 
 #include "proxy/tunnel/protocol/timers.hpp"

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <algorithm>
-
 #include "config/config.hpp"
 #include "proxy/tunnel/enrolment/sightings.hpp"
 #include "proxy/tunnel/gateway/gateway_listener.hpp"

@@ -1,7 +1,5 @@
 #include "proxy/tunnel/protocol/tunnel_stream.hpp"
 
-#include <algorithm>
-
 #include "proxy/net/remote_connect.hpp"
 #include "proxy/tunnel/protocol/stream_loan.hpp"
 #include "proxy/tunnel/protocol/tunnel_socket.hpp"
