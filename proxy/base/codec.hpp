@@ -78,11 +78,11 @@ class Writer {
     std::vector<std::span<const char>> all;
     std::size_t done = 0;
     for (const auto& [offset, part] : payload_) {
-      if (offset > done) all.push_back(std::span(out_).subspan(done, offset - done));
+      if (offset > done) all.emplace_back(std::span(out_).subspan(done, offset - done));
       all.push_back(part);
       done = offset;
     }
-    all.push_back(std::span(out_).subspan(done));
+    all.emplace_back(std::span(out_).subspan(done));
     return all;
   }
 
@@ -150,7 +150,7 @@ class Writer {
   }
 
  private:
-  using Count = typename Format::Count;
+  using Count = Format::Count;
   static constexpr bool kRecords = std::is_same_v<Format, RecordFormat>;
 
   std::string& out_;
@@ -220,7 +220,7 @@ class Reader {
   }
 
  private:
-  using Count = typename Format::Count;
+  using Count = Format::Count;
   static constexpr bool kRecords = std::is_same_v<Format, RecordFormat>;
 
   // Fields past the end of the input keep their defaults.

@@ -45,7 +45,7 @@ class FreeList {
   [[nodiscard]] std::size_t size() const { return size_; }
 
  private:
-  using Pointer = typename Owner::pointer;
+  using Pointer = Owner::pointer;
 
   std::array<std::atomic<Pointer>, N> slots_{};
   std::atomic<std::size_t> size_ = 0;  // counts an item before it has a slot, and until it has left it

@@ -40,7 +40,7 @@ Block map_inherited(int descriptor, std::size_t size) {
 
 Block keep(std::span<const char> bytes) {
   const auto file = inherited_file().bytes;
-  const std::less<const char*> before;
+  const std::less<> before;
   const bool inside = inherited_file().blocks > 0 && !before(bytes.data(), file.data()) &&
                       before(bytes.data(), std::to_address(file.end()));
   if (!inside || bytes.size() <= kSmallPayload) return copy_payload(bytes);

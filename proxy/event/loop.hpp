@@ -53,7 +53,7 @@ class Loop {
   // The one T that all users of this loop share. It is made from the loop at the first call.
   template <class T>
   T& shared() {
-    static char key = 0;
+    static const char key = 0;
     auto& found = shared_[&key];
     if (!found) found = std::make_shared<T>(*this);
     return *static_cast<T*>(found.get());

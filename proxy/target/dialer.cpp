@@ -164,13 +164,17 @@ void Dialer::win(std::vector<Attempt>::iterator winner) {
 }
 
 void Dialer::on_timer() {
+  // While a target answers other clients, this one gets a last round, whether it waits its turn or is dialling already.
+  if (hold_is_over() && balancer_.retries().releasing()) {
+    for (auto& each : attempts_) each.first_round = true;
+    start_over();
+    return;
+  }
   while (!attempts_.empty() && attempts_.front().expires <= loop_.now()) {
     record_failure(attempts_.front().candidate, "connection timed out");
     attempts_.erase(attempts_.begin());
   }
-  if (queued_ && !may_launch() && balancer_.retries().releasing()) {
-    start_over();  // a target answers, so the client is not given up for having waited its turn
-  } else if (queued_ || !may_launch() || loop_.now() < next_launch_) {
+  if (queued_ || !may_launch() || loop_.now() < next_launch_) {
     wait();
   } else if (!untried_.empty()) {
     launch();
@@ -193,7 +197,7 @@ void Dialer::on_timer() {
 void Dialer::wait() {
   const bool found_closed =
       last_round_ && !first_round_ && untried_.empty() && attempts_.empty() && balancer_.has_present();
-  if (found_closed || (!may_launch() && std::ranges::none_of(attempts_, &Attempt::first_round))) {
+  if (found_closed || hold_is_over()) {
     cancel();
     owner_.on_dial_failed();
     return;

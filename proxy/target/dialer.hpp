@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -73,6 +74,9 @@ class Dialer final : net::SocketCallbacks {
   void win(std::vector<Attempt>::iterator winner);
   void wait();
   [[nodiscard]] bool may_launch() const { return first_round_ || loop_.now() < deadline_; }
+  [[nodiscard]] bool hold_is_over() const {
+    return !may_launch() && std::ranges::none_of(attempts_, &Attempt::first_round);
+  }
 
   event::Loop& loop_;
   LoadBalancer& balancer_;
