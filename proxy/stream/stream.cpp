@@ -110,7 +110,7 @@ void Stream::linger(std::unique_ptr<net::Socket> client) {
   owner_.limit_lingering();
 }
 
-void Stream::abort(const char* why) {
+void Stream::abort(const char* why) {  // NOLINT(readability-make-member-function-const): it changes the stage
   if (auto* connecting = in<Connecting>()) {
     connecting->abort(why);
   } else {

@@ -20,6 +20,9 @@ Result<Handover> Handover::decode(std::string_view bytes) {
 }
 
 std::vector<std::span<const char>> Handover::encode(std::string& buffer) const {
+  // Growing by steps would touch twice the memory, and page faults are most of an upgrade's pause.
+  static constexpr std::size_t kPerStream = 640;
+  buffer.reserve(kPerStream * (relay.streams.size() + relay.flows.open.size()));
   codec::Writer<codec::RecordFormat> writer(buffer.assign(kHandoverMagic));
   writer.put(kFormat);
   writer.put(*this);

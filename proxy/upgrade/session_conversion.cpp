@@ -133,7 +133,7 @@ struct Conversion<tunnel::TunnelStream> {
     state.theirs_ = theirs;
     state.read_ = mine.received - unread.size();
     state.granted_ = state.read_ + stream.largest_receive_window();  // the most that the peer can have been granted
-    state.report_again();
+    state.reported_ = state.mine_;  // nothing can be sent before the login, which reports anew
     if (replay.size() > mine.sent || theirs.received > mine.sent || !reads_on) {
       stream.abort(Error::protocol(), "its offsets were damaged in the upgrade");
     } else if (Buffer::restore(stream.replay_, mine.sent - replay.size(), replay) &&

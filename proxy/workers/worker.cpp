@@ -12,26 +12,6 @@ constexpr std::size_t kSpliceBesideMessages = std::size_t{128} * 1024;
 
 }  // namespace
 
-// A Progress that one thread writes and another reads. Its fields may be from two runs in a row.
-class SharedProgress {
- public:
-  void store(const pump::Progress& progress) {
-    to_target_.store(progress.to_target, std::memory_order_relaxed);
-    to_client_.store(progress.to_client, std::memory_order_relaxed);
-    spliced_.store(progress.spliced, std::memory_order_relaxed);
-    half_closed_.store(progress.half_closed, std::memory_order_relaxed);
-  }
-  [[nodiscard]] pump::Progress load() const {
-    return {.to_target = to_target_, .to_client = to_client_, .spliced = spliced_, .half_closed = half_closed_};
-  }
-
- private:
-  std::atomic<std::uint64_t> to_target_ = 0;
-  std::atomic<std::uint64_t> to_client_ = 0;
-  std::atomic<std::uint64_t> spliced_ = 0;
-  std::atomic<bool> half_closed_ = false;
-};
-
 // The owner of one transfer, for as long as the worker has it.
 class Worker::Stay final : public Remote,
                            public net::Stay,
@@ -40,10 +20,13 @@ class Worker::Stay final : public Remote,
  public:
   Stay(Worker& worker, const pump::Progress& progress, OnReturn on_return)
       : worker_(worker), on_return_(std::move(on_return)) {
-    progress_.store(progress);
+    publish(progress);
   }
 
-  [[nodiscard]] pump::Progress progress() const override { return progress_.load(); }
+  // Its fields may be from two runs in a row.
+  [[nodiscard]] pump::Progress progress() const override {
+    return {.to_target = to_target_, .to_client = to_client_, .spliced = spliced_, .half_closed = half_closed_};
+  }
   void recall() override {
     post_to_worker([this] { send_back(false); });
   }
@@ -83,16 +66,27 @@ class Worker::Stay final : public Remote,
 
  private:
   void on_run(pump::Moved moved) override {
-    progress_.store(transfer_->progress());
+    publish(transfer_->progress());
     moved_bulk_ = moved_bulk_ || moved == pump::Moved::bulk;
     if (transfer_->outcome()) end();
     worker_.give_way(moved);
   }
   void on_end() { send_back(false); }
+  void publish(const pump::Progress& progress) {
+    to_target_.store(progress.to_target, std::memory_order_relaxed);
+    to_client_.store(progress.to_client, std::memory_order_relaxed);
+    spliced_.store(progress.spliced, std::memory_order_relaxed);
+    half_closed_.store(progress.half_closed, std::memory_order_relaxed);
+  }
 
   Worker& worker_;
-  SharedProgress progress_;
   OnReturn on_return_;  // only for the main loop
+
+  // The worker writes these, and the main loop reads them.
+  std::atomic<std::uint64_t> to_target_ = 0;
+  std::atomic<std::uint64_t> to_client_ = 0;
+  std::atomic<std::uint64_t> spliced_ = 0;
+  std::atomic<bool> half_closed_ = false;
 
   // Only the worker's thread uses these.
   std::unique_ptr<pump::Transfer> transfer_;

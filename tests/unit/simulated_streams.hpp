@@ -32,7 +32,8 @@ class SimulatedStay final : public net::Stay {
   bool step(Rng& rng) {
     run(to_main_loop_);
     if (starved_for_ == 0 && rng.one_in(30)) starved_for_ = rng.below(300);
-    if (starved_for_ > 0 && --starved_for_ > 0) return false;
+    if (starved_for_ > 0) --starved_for_;
+    if (starved_for_ > 0) return false;
     over = over || rng.one_in(50);
     if (over) return true;
     run(to_worker_);

@@ -98,6 +98,7 @@ TEST_CASE("after a login, only the streams at rest wait for the heartbeat to rep
     HealthyTunnel healthy(seed);
     auto& world = healthy.world;
     world.data_links_get_through = false;
+    healthy.pair->client.pause = healthy.pair->target.pause = SIZE_MAX;
     auto& stalled = healthy.add();
     healthy.time_to_cross(stalled);
     stalled.target.reads = false;
