@@ -37,9 +37,10 @@ template <>
 struct Conversion<tunnel::StreamBuffer> {
   static codec::Payload save(tunnel::StreamBuffer& buffer) {
     buffer.leave_pipes();
+    const auto& [pool, chunks, current, begin, cursor, end] = buffer;
     codec::Payload payload;
-    for (const auto& chunk : buffer.chunks_) {
-      const auto trimmed = buffer.begin_ - std::min(buffer.begin_, chunk.start);
+    for (const auto& chunk : chunks) {
+      const auto trimmed = begin - std::min(begin, chunk.start);
       payload.parts.emplace_back(std::span(chunk.block.get(), chunk.size).subspan(trimmed));
     }
     return payload;
@@ -79,12 +80,13 @@ struct Conversion<tunnel::TunnelStream> {
     const auto& [mine, theirs, reported, resume, stalled_since, stuck_since, read, granted, state_window,
                  state_arrivals, failed_links, suspect] = state;
     const auto& [encrypted, hello, start, started_at] = encryption;
+    auto& [pool, unread_bytes, last_read] = unread;
     saved::TunnelStream record{.open = open,
                                .mine = mine,
                                .theirs = theirs,
                                .replay = Buffer::save(replay),
                                .replay_written = replay.cursor() - replay.begin(),
-                               .unread = Buffer::save(unread.unread_),
+                               .unread = Buffer::save(unread_bytes),
                                .encryption = {.encrypted = encrypted, .hello = save_hello(hello), .start = start},
                                .user = id_of(static_cast<net::Socket*>(user)),
                                .connect_state = user != nullptr ? user->connect_state_ : net::ConnectState::connected,

@@ -15,6 +15,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.handovers import stream_records
 from support.sockets import (assert_round_trip, client_hello, connect, fill, read_exactly, read_to_end, send_and_end,
                              wait_for)
 from support.towline import BINARY, run
@@ -50,6 +51,16 @@ def streams_of(process):
     return json.loads(run("streams", "--json", "--name", process.pid).stdout)["streams"]
 
 
+def hand_over(process, program):
+    """Upgrades a process that was started as `program` to the stand-in, and returns its handover."""
+    program.unlink()
+    program.write_text(f'#!/bin/sh\nexec {shlex.join([*STAND_IN, "record", str(BINARY), f"{program}.bin"])} "$@"')
+    program.chmod(0o755)
+    process.process.send_signal(signal.SIGUSR2)
+    assert process.wait() == 0
+    return Path(f"{program}.bin").read_bytes()
+
+
 def record(directory, enrolled, start, server, tmp_path):
     commands, identity = enrolled
     listeners, ends, processes = {port: server(TARGET, port).listen() for port in (DIRECT, TUNNELLED)}, {}, {}
@@ -69,12 +80,7 @@ def record(directory, enrolled, start, server, tmp_path):
     run("drain", f"{TARGET}:{DEAD}", "--name", processes["gateway"].pid)  # so that no dial is under way
     facts = {**identity, "hello": base64.b64encode(client_hello()).decode()}
     for role in ("agent", "gateway"):
-        (program := tmp_path / role).unlink()
-        program.write_text(f'#!/bin/sh\nexec {shlex.join([*STAND_IN, "record", str(BINARY), f"{program}.bin"])} "$@"')
-        program.chmod(0o755)
-        processes[role].process.send_signal(signal.SIGUSR2)
-        assert processes[role].wait() == 0
-        (directory / f"{role}.gz").write_bytes(gzip.compress((tmp_path / f"{role}.bin").read_bytes(), mtime=0))
+        (directory / f"{role}.gz").write_bytes(gzip.compress(hand_over(processes[role], tmp_path / role), mtime=0))
         facts[role] = {number: [kind, *(names.get(each, each) for each in rest)]
                        for number, (kind, *rest) in json.loads((tmp_path / f"{role}.bin.json").read_text()).items()}
         if role == "agent":
@@ -99,8 +105,9 @@ def take_over(role, directory, enrolled, ends, start, cleanup, tmp_path):
             elif kind != "admin":
                 given[number] = socket.create_server(tuple(rest)) if kind == "listener" else open(os.devnull)
     numbers = {number: given[number].fileno() if number in given else None for number in facts[role]}
+    (program := tmp_path / f"next-{role}").symlink_to(BINARY)
     process = start(*commands[role], prefix=[*STAND_IN, "replay", tmp_path / "state", json.dumps(numbers)],
-                    pass_fds=[each.fileno() for each in given.values()])
+                    program=[program], pass_fds=[each.fileno() for each in given.values()])
     for each in given.values():
         each.close()
     return process
@@ -131,3 +138,15 @@ def test_it_takes_over(recording, enrolled, start, server, cleanup, tmp_path):
     assert "takes new streams again" in run("drain", TARGET, "--undo", "--name", gateway.pid).stdout
     assert read_exactly(late.accept(), len(base64.b64decode(hello))) == base64.b64decode(hello)
     assert upgrade(gateway) == (4, 0)
+
+
+def test_what_is_saved_of_a_stream_is_restored(enrolled, start, server, cleanup, tmp_path):
+    """A field that a conversion saves and does not restore has another value in the next handover."""
+    record(tmp_path, enrolled, start, server, tmp_path)
+    gateway = take_over("gateway", tmp_path, enrolled, {}, start, cleanup, tmp_path)
+    gateway.wait_log("5 streams carried")
+    before = stream_records(gzip.decompress((tmp_path / "gateway.gz").read_bytes()))
+    after = stream_records(hand_over(gateway, tmp_path / "next-gateway"))
+    assert len(before) == 6  # five streams, and one's part in the tunnel
+    del before[2], after[2]  # the stalled stream has moved on, since its new socket had room
+    assert [each.hex() for each in after] == [each.hex() for each in before]
