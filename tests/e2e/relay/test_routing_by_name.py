@@ -115,8 +115,8 @@ def test_unfinished_hellos_are_bounded_and_keep_no_client_out(shared):
         relay.wait_log("too many clients have yet to send")
         slow.sendall(hello[20:])
         assert read_exactly(targets[1].accept(), len(hello)) == hello
-    assert routed(relay, targets[:2], hello_for(b"a.lab.example")) == 0
-    assert relay.descriptors("socket") < 1024 + 128 + 20
+        assert routed(relay, targets[:2], hello_for(b"a.lab.example")) == 0
+        assert relay.descriptors("socket") < 1024 + 128 + 20
 
 
 def test_each_route_has_its_own_allow_and_a_reload_changes_the_names(managed, server):

@@ -10,6 +10,7 @@ import pytest
 from support.delay import delayed_address
 from support.needs import need, need_programs
 from support.sockets import MIB, assert_round_trip, random_bytes, read_to_end, transfer, wait_for
+from support.towline import BINARY
 
 pytestmark = pytest.mark.linux
 SYSCTL = Path("/proc/sys/net/ipv4")
@@ -122,6 +123,7 @@ def test_polling_can_be_turned_off(calls_of, managed):
     assert calls_of(converse, start=start)["sched_yield"] == 0
 
 
+@pytest.mark.skipif(BINARY.parent.name.endswith("sanitize-threads"), reason="the sanitizer has a thread that polls")
 def test_after_bulk_and_a_conversation_no_thread_wakes(own_network, forward, server):
     listener = server().listen()
     relay = forward(listener)
