@@ -94,8 +94,8 @@ class FdWatcher {
   [[nodiscard]] Error control(int operation, std::uint32_t events) const;
 
   Loop* loop_;  // null between two threads
-  os::Descriptor fd_;
   Call again_ = Call::to<&FdWatcher::on_again>(this);
+  os::Descriptor fd_;  // last, so that a subclass can use the padding after it
 };
 
 }  // namespace towline::event
