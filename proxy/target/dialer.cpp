@@ -90,10 +90,12 @@ void Dialer::leave_queue() {
 void Dialer::launch() {
   bool started = false;
   for (; !started && !untried_.empty(); untried_.pop_back()) started = attempt(untried_.back());
-  next_launch_ = loop_.now() + std::max(started ? kHeadStart : 0ms, untried_.empty() ? pause_ : 0ms);
   // The first round stays open while a target's name is being looked up, since that target has not been tried.
   const bool names_pending = balancer_.awaiting_names() && loop_.now() < started_ + kConnectTimeout;
   if (untried_.empty() && !names_pending) first_round_ = false;
+  // Such a look-up, or an agent's login after an upgrade, often takes much less than the first pause.
+  const auto pause = names_pending ? std::min(pause_, (loop_.now() - started_) / 2) : pause_;
+  next_launch_ = loop_.now() + std::max(started ? kHeadStart : 0ms, untried_.empty() ? pause : 0ms);
   wait();
 }
 
@@ -179,7 +181,7 @@ void Dialer::on_timer() {
   } else if (!untried_.empty()) {
     launch();
   } else {
-    pause_ = std::min(pause_ * 2, RetryQueue::kMaxPause);
+    if (loop_.now() - round_began_ >= pause_) pause_ = std::min(pause_ * 2, RetryQueue::kMaxPause);
     if (first_round_) {
       start();
     } else {

@@ -55,7 +55,7 @@ class CutFinder {
       if (would_lose_its_end(stream, stays))
         lines.push_back(fmt::format("a stream to port {}: its last bytes are still in the tunnel", stream.open.port));
       if (stream.user == 0) continue;
-      tunnelled_[stream.user] = &stream.open;
+      if (!relay_.lost_streams.empty()) tunnelled_[stream.user] = &stream.open;
       if (!stays) without_tunnel_.insert(stream.user);
     }
     for (const auto& flow : session.flows) {
@@ -104,7 +104,7 @@ class CutFinder {
   const saved::Relay& relay_;
   const Successor& successor_;
   std::vector<route::PortKey> keys_;  // of relay_.ports
-  std::map<saved::SocketId, const tunnel::Open*> tunnelled_;
+  std::map<saved::SocketId, const tunnel::Open*> tunnelled_;  // only to explain lost streams
   std::set<saved::SocketId> without_tunnel_;
 };
 
