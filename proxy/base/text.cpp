@@ -80,7 +80,13 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
 }
 
 std::string join(std::span<const std::string> items, std::string_view separator) {
-  return fmt::format("{}", fmt::join(items, separator));
+  // Not fmt::join, in which g++ 12 at -O3 finds an overflow that is not there.
+  std::string result;
+  for (const auto& item : items) {
+    if (&item != items.data()) result += separator;
+    result += item;
+  }
+  return result;
 }
 
 std::optional<std::uint64_t> parse_number(std::string_view text) {
@@ -120,7 +126,9 @@ std::string shell_word(std::string_view text) {
 
 std::string one_line(const Problem& problem) {
   if (problem.fix.empty()) return problem.what;
-  return fmt::format("{}. {}", problem.what, fmt::join(split(problem.fix, '\n'), " "));
+  auto text = problem.what + ".";
+  for (const auto line : split(problem.fix, '\n')) text += fmt::format(" {}", line);
+  return text;
 }
 
 std::string suggestion(std::string_view word, std::span<const std::string> known) {
