@@ -1,6 +1,6 @@
 #include "tls/crypto.hpp"
 
-#include <fmt/ranges.h>
+#include <fmt/core.h>
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
 #include <openssl/rand.h>
@@ -54,7 +54,9 @@ bool constant_time_equal(std::string_view a, std::string_view b) {
 }
 
 std::string to_hex(std::string_view bytes) {
-  return fmt::format("{:02x}", fmt::join(raw(bytes.begin()), raw(bytes.end()), ""));
+  std::string text;
+  for (const char byte : bytes) text += fmt::format("{:02x}", static_cast<unsigned char>(byte));
+  return text;
 }
 
 std::string to_base64(std::string_view bytes) {

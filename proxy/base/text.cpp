@@ -1,6 +1,6 @@
 #include "proxy/base/text.hpp"
 
-#include <fmt/ranges.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <array>
