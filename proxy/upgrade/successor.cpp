@@ -103,7 +103,7 @@ class CutFinder {
 
   const saved::Relay& relay_;
   const Successor& successor_;
-  std::vector<route::PortKey> keys_;  // of relay_.ports
+  std::vector<route::PortKey> keys_;                          // of relay_.ports
   std::map<saved::SocketId, const tunnel::Open*> tunnelled_;  // only to explain lost streams
   std::set<saved::SocketId> without_tunnel_;
 };
