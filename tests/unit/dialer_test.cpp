@@ -1,7 +1,6 @@
 #include "proxy/target/dialer.hpp"
 
-#include <doctest/doctest.h>
-#include <uv.h>
+#include "tests/unit/sockets.hpp"
 
 namespace towline::target {
 namespace {
@@ -68,7 +67,7 @@ TEST_CASE("a client whose hold ends after a target has answered another is serve
   HeldClient second(*loop, balancer);
   provider->open = true;
   // Moves the loop's clock, so that the answer counts as later than the second client's failure.
-  for (const auto failed_at = loop->now(); loop->now() == failed_at;) uv_update_time(loop->uv());
+  test::run_until(*loop, [&, failed_at = loop->now()] { return loop->now() > failed_at; });
   slow->answer();
   REQUIRE(first.target != nullptr);
 
