@@ -1,4 +1,4 @@
-"""Ways over the emulated path that are no TCP tunnel: plain TCP and UDP, and WireGuard."""
+"""Ways over the emulated path that are no TCP tunnel: plain TCP and UDP, WireGuard and VXLAN."""
 
 import contextlib
 import os
@@ -32,14 +32,32 @@ def plain_tcp(spec: RelaySpec) -> Commands:
     return haproxy_pair(spec, ENDPOINT)
 
 
-def inside_wireguard(spec: RelaySpec) -> Commands:
+def inside_overlay(spec: RelaySpec) -> Commands:
     return haproxy_pair(spec, TunnelEndpoint("10.78.1.1", "10.78.0.2"))
 
 
 @contextlib.contextmanager
+def rewriting(name: str, hook: str, rule: str) -> Iterator[None]:
+    subprocess.run(["nft", f"table ip {name} {{ chain one {{ type {hook} priority raw; {rule}; }}; }}"], check=True)
+    try:
+        yield
+    finally:
+        subprocess.run(["nft", f"delete table ip {name}"], check=True)
+
+
+def addressed(name: str, own: int) -> contextlib.AbstractContextManager[None]:
+    """Both ends of an overlay are in this namespace, so each packet that arrives gets the addresses of its own device's
+    network."""
+    algorithm = re.findall(r" congctl \w+", subprocess.getoutput("ip route show dev far"))
+    ip(f"addr add 10.78.{own}.1/32 dev {name}", f"link set {name} mtu {MTU} up",
+       f"route add 10.78.{own}.2 dev {name} src 10.78.{own}.1{''.join(algorithm)}")
+    return rewriting(name, "filter hook prerouting",
+                     f"iifname {name} ip saddr set 10.78.{own}.2 ip daddr set 10.78.{own}.1")
+
+
+@contextlib.contextmanager
 def wireguard_pair(second: str) -> Iterator[None]:
-    """Two devices that reach each other; the first dials the `second`. Both are in this namespace, so each packet that
-    arrives gets the addresses of its own device's network."""
+    """Two devices that reach each other; the first dials the `second`."""
     keys = [wg("genkey"), wg("genkey")]
     with contextlib.ExitStack() as stack:
         for own, other in ((0, 1), (1, 0)):
@@ -48,13 +66,24 @@ def wireguard_pair(second: str) -> Iterator[None]:
             wg("set", name, "private-key", "/dev/stdin", "listen-port", str(PORT + own), "peer",
                wg("pubkey", given=keys[other]), "allowed-ips", "0.0.0.0/0", *(["endpoint", second] * other),
                given=keys[own])
-            algorithm = re.findall(r" congctl \w+", subprocess.getoutput("ip route show dev far"))
-            ip(f"addr add 10.78.{own}.1/32 dev {name}", f"link set {name} mtu {MTU} up",
-               f"route add 10.78.{own}.2 dev {name} src 10.78.{own}.1{''.join(algorithm)}")
-            rule = f"iifname {name} ip saddr set 10.78.{own}.2 ip daddr set 10.78.{own}.1"
-            hook = "type filter hook prerouting priority raw"
-            subprocess.run(["nft", f"table ip {name} {{ chain in {{ {hook}; {rule}; }}; }}"], check=True)
-            stack.callback(subprocess.check_call, ["nft", f"delete table ip {name}"])
+            stack.enter_context(addressed(name, own))
+        yield
+
+
+@contextlib.contextmanager
+def vxlan_pair(first: str, port: int) -> Iterator[None]:
+    """The second device, which sends the download, reaches the `first` at that address and port. The other way is
+    always the path, since a relay carries VXLAN one way only."""
+    with contextlib.ExitStack() as stack:
+        for own, other, address, to in ((0, 1, ENDPOINT.reached_as, PORT + 1), (1, 0, first, port)):
+            name = f"path{os.getpid()}{own}"
+            ip(f"link add {name} address 02:00:00:00:00:0{own} type vxlan id 1 dstport {PORT + own} nolearning "
+               "noudpcsum")
+            stack.callback(ip, f"link delete {name}")
+            stack.enter_context(addressed(name, own))
+            ip(f"neigh add 10.78.{own}.2 lladdr 02:00:00:00:00:0{other} dev {name}")
+            subprocess.run(f"bridge fdb add 02:00:00:00:00:0{other} dev {name} dst {address} port {to}".split(),
+                           check=True)
         yield
 
 
@@ -67,11 +96,28 @@ def wireguard_in_tunnel(spec: RelaySpec) -> contextlib.AbstractContextManager[No
 
 
 def towline_for_wireguard(spec: RelaySpec) -> Commands:
-    return [*tunnels.towline(replace(spec, ports=[]), udp=f"{RELAYED}:{PORT + 1}"), *inside_wireguard(spec)]
+    return [*tunnels.towline(replace(spec, ports=[]), udp=f"{RELAYED}:{PORT + 1}/udp"), *inside_overlay(spec)]
+
+
+def vxlan_on_path(_: RelaySpec) -> contextlib.AbstractContextManager[None]:
+    return vxlan_pair(ENDPOINT.reached_as, PORT)
+
+
+@contextlib.contextmanager
+def vxlan_in_tunnel(spec: RelaySpec) -> Iterator[None]:
+    """The kernel sends VXLAN to no local address but another VXLAN device's, so the relay gets one on the path."""
+    alias = "198.18.0.3"
+    with vxlan_pair(alias, RELAYED), rewriting("relayed", "route hook output",
+                                               f"ip daddr {alias} ip saddr set 127.0.0.1 ip daddr set {spec.host}"):
+        yield
+
+
+def towline_for_vxlan(spec: RelaySpec) -> Commands:
+    return [*tunnels.towline(replace(spec, ports=[]), udp=f"{RELAYED}:{PORT}/vxlan"), *inside_overlay(spec)]
 
 
 def towline_for_udp(spec: RelaySpec) -> Commands:
-    return tunnels.towline(spec, udp=str(IDLE))
+    return tunnels.towline(spec, udp=f"{IDLE}/udp")
 
 
 def plain_udp(spec: RelaySpec) -> Commands:

@@ -55,7 +55,7 @@ class Suite:
 
 
 def on_path(network: str, path_loads: Mapping[str, Load]) -> Suite:
-    peers = {**tunnels.PEERS, **variants({"wireguard": path_peers.inside_wireguard})}
+    peers = {**tunnels.PEERS, **variants({"wireguard": path_peers.inside_overlay})}
     return Suite(variants({"towline": tunnels.towline}), peers, path_loads, [network], direct=False,
                  plain_peers=variants({"tcp": path_peers.plain_tcp}),
                  beneath={"wireguard": path_peers.wireguard_on_path})
@@ -92,10 +92,13 @@ SUITES = {
     "lossy-path": on_path("a path of 50 ms with 1% loss", {"4mib": long_path.download(4)}),
     "lossy-udp": Suite({"towline": path_peers.towline_for_udp}, {"udp": path_peers.plain_udp},
                        {"echo": long_path.datagrams}, ["a path of 50 ms with 1% loss"], direct=False),
-    "lossy-wireguard": Suite({"towline": path_peers.towline_for_wireguard}, {"wireguard": path_peers.inside_wireguard},
+    "lossy-wireguard": Suite({"towline": path_peers.towline_for_wireguard}, {"wireguard": path_peers.inside_overlay},
                              {"4mib": long_path.download(4)}, ["a path of 50 ms with 1% loss"], direct=False,
                              beneath={"towline": path_peers.wireguard_in_tunnel,
                                       "wireguard": path_peers.wireguard_on_path}),
+    "lossy-vxlan": Suite({"towline": path_peers.towline_for_vxlan}, {"vxlan": path_peers.inside_overlay},
+                         {"4mib": long_path.download(4)}, ["a path of 50 ms with 1% loss"], direct=False,
+                         beneath={"towline": path_peers.vxlan_in_tunnel, "vxlan": path_peers.vxlan_on_path}),
     "uplink": Suite(variants({"towline": tunnels.towline}), variants({tunnels.SSH: tunnels.ssh}),
                     {"requests-beside-download": long_path.measure_uplink}, ["a lossy uplink"], direct=False),
     "websocket": Suite({"towline": ingress.towline},

@@ -16,8 +16,8 @@ STOCK_OPENSSL = ["env", "OPENSSL_CONF=/dev/null"]
 
 
 def towline(spec: RelaySpec, *flags: str, address: str = "", udp: str = "") -> Commands:
-    """`udp` is one more port, as LISTEN[:PORT]."""
-    near, far = ([f"--port={port}/udp"] * bool(udp) for port in (udp, udp.split(":")[-1]))
+    """`udp` is one more port, as [LISTEN:]PORT/KIND."""
+    near, far = ([f"--port={port}"] * bool(udp) for port in (udp, udp.split(":")[-1]))
     common = [*(f"--port={port}" for port in spec.ports), f"--state-dir={spec.directory / spec.host}"]
     endpoint = spec.near_endpoint
     address = address or f"{endpoint.reached_as}:{PORT}"

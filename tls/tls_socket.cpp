@@ -11,8 +11,9 @@ namespace {
 
 using net::IoResult;
 
-constexpr std::size_t kBatch = net::kBulkWrite;
-constexpr std::size_t kBatchWithHeaders = kBatch + 256;
+constexpr std::size_t kHeaders = 256;
+// A bulk write that comes with the headers of a WebSocket and of the TLS inside it still leaves in one packet.
+constexpr std::size_t kBatch = net::kBulkWrite + kHeaders;
 
 TlsSocket& owner_of(BIO* bio) {
   return *static_cast<TlsSocket*>(BIO_get_data(bio));
@@ -72,7 +73,7 @@ TlsSocket::TlsSocket(SSL_CTX* context, Role role, std::unique_ptr<net::Socket> i
   BIO_set_data(bio, this);
   BIO_set_init(bio, 1);
   SSL_set_bio(ssl_.get(), bio, bio);
-  SSL_set_default_read_buffer_len(ssl_.get(), kBatchWithHeaders);
+  SSL_set_default_read_buffer_len(ssl_.get(), kBatch + kHeaders);
   (role == Role::client ? SSL_set_connect_state : SSL_set_accept_state)(ssl_.get());
 }
 
@@ -152,7 +153,7 @@ IoResult TlsSocket::read(std::span<char> buffer) {
 IoResult TlsSocket::write(std::span<const char> bytes) {
   if (!handshake() || !flush() || error()) return {.status = error() ? IoResult::failed : IoResult::blocked};
   bytes = bytes.first(std::min(bytes.size(), kBatch));
-  outgoing_.reserve(bytes.size() + kBatchWithHeaders - kBatch);
+  outgoing_.reserve(bytes.size() + kHeaders);
   std::size_t count = 0;
   if (const int result = SSL_write_ex(ssl_.get(), bytes.data(), bytes.size(), &count); result != 1) {
     explain(result);

@@ -37,6 +37,10 @@ std::vector<std::string> prepare_process(int argc, char** argv) {
   for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_IGN);
   // One heap for all threads, so that the memory reserve serves any of them.
   mallopt(M_ARENA_MAX, 1);
+  // By default, the heap shrinks whenever two buffers of a bulk stream are free, and each step pays to grow it again.
+  static constexpr int kKeptFree = 1024 * 1024;
+  mallopt(M_TRIM_THRESHOLD, kKeptFree);
+  mallopt(M_MMAP_THRESHOLD, kKeptFree / 2);
   // A static program must not load the host's name-service modules, which are made for another C library.
   if (getauxval(AT_BASE) == 0) {
     __nss_configure_lookup("hosts", "files dns");

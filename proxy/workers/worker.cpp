@@ -8,7 +8,7 @@ namespace {
 
 constexpr Duration kReviewInterval{25};
 constexpr Duration kLongestStay{500};
-constexpr std::size_t kSpliceBesideMessages = std::size_t{128} * 1024;
+constexpr std::size_t kSpliceBesideMessages = std::size_t{256} * 1024;
 
 }  // namespace
 
