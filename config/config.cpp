@@ -58,6 +58,15 @@ bool Config::has_tunnel() const {
   return gateway || std::ranges::any_of(routes, [](const RouteConfig& route) { return route.agent.has_value(); });
 }
 
+std::vector<PortMap> Config::ports_to(const WslTarget& guest) const {
+  std::vector<PortMap> ports;
+  for (const auto& route : routes) {
+    if (std::ranges::count(route.targets, TargetSpec(guest), &TargetConfig::spec) > 0)
+      ports.insert(ports.end(), route.ports.begin(), route.ports.end());
+  }
+  return ports;
+}
+
 bool Config::has_kube_target() const {
   return std::ranges::any_of(routes, [](const RouteConfig& route) {
     return std::ranges::any_of(route.targets, &TargetConfig::is<KubeTarget>);

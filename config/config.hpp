@@ -130,6 +130,8 @@ struct KubeOptions {
 struct Config {
   [[nodiscard]] bool has_tunnel() const;
   [[nodiscard]] bool has_kube_target() const;
+  // The ports whose routes lead to `guest`.
+  [[nodiscard]] std::vector<PortMap> ports_to(const WslTarget& guest) const;
 
   std::vector<RouteConfig> routes;
   std::optional<ListenConfig> gateway;
@@ -142,6 +144,7 @@ struct Config {
   std::optional<std::size_t> max_per_client;
   bool splice = false;
   bool wsl_keepalive = false;
+  bool keep_awake = false;
   Duration drain{0};
 };
 

@@ -155,6 +155,12 @@ Result<void> finish_listener(RouteConfig& route, const RawRoute& raw) {
                        {"this is only for a route that leads to an agent", R"(Remove it, or write to = "agent".)"});
   }
   if (route.binds.empty()) route.binds = every_address();
+  if (route.has_wsl_target() && std::ranges::any_of(route.binds, &IpAddress::is_any, &Bind::address) &&
+      std::ranges::any_of(route.ports, [](const PortMap& map) { return map.contains(53, true); })) {
+    return with_origin(route.origin,
+                       {"port 53/udp cannot be taken on every address, since WSL's own network needs it",
+                        fmt::format("Give {} this host's address on the LAN.", route.option_name("bind"))});
+  }
   if (!route.sni.empty() && std::ranges::all_of(route.ports, &PortMap::is_udp)) {
     return with_origin(raw["sni"].front().origin,
                        {"only TCP is routed by name, and the route has no TCP port", "Leave it out."});

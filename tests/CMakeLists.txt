@@ -1,6 +1,6 @@
 towline_sources(unit_sources ${CMAKE_CURRENT_SOURCE_DIR}/unit)
 add_executable(unit-tests unit_main.cpp ${unit_sources})
-target_link_libraries(unit-tests PRIVATE towline_server towline_doctor doctest::doctest)
+target_link_libraries(unit-tests PRIVATE towline_server towline_wsl_doctor doctest::doctest)
 target_compile_definitions(unit-tests PRIVATE TOWLINE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_compile_options(unit-tests PRIVATE -O1)  # builds much faster
 
@@ -15,7 +15,7 @@ add_custom_target(test-programs DEPENDS towline unit-tests)
 
 if(WIN32)
   add_executable(stand-in windows/stand_in_windows.cpp)
-  target_link_libraries(stand-in PRIVATE towline_event ws2_32)
+  target_link_libraries(stand-in PRIVATE towline_event ws2_32 crypt32)
   add_dependencies(test-programs stand-in)
 else()
   # For perf/run.

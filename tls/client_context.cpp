@@ -11,15 +11,14 @@ namespace {
 // set_authority() and set_own_certificate() return an error message, or empty on success.
 std::string_view set_authority(SSL_CTX* context, const std::string& pem) {
   SSL_CTX_set_verify(context, SSL_VERIFY_PEER, nullptr);
-  auto* store = SSL_CTX_get_cert_store(context);
   if (pem.empty()) {
-    trust_system_authorities(store);
+    trust_system_authorities(context);
     return {};
   }
   // As in Go, a trusted certificate need not be a root.
   X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
   const auto authorities = certificates_in(pem);
-  for (const auto& authority : authorities) X509_STORE_add_cert(store, authority.get());
+  for (const auto& authority : authorities) X509_STORE_add_cert(SSL_CTX_get_cert_store(context), authority.get());
   return authorities.empty() ? "the certificate authority is not a PEM certificate" : "";
 }
 

@@ -5,7 +5,6 @@
 #include <string>
 
 struct ssl_ctx_st;
-struct x509_store_st;
 
 namespace towline::tls {
 
@@ -30,7 +29,8 @@ class ClientContext {
   std::shared_ptr<ssl_ctx_st> context_;
 };
 
-// Adds the operating system's certificate authorities to `store`. Used by ClientContext; implemented per platform.
-void trust_system_authorities(x509_store_st* store);
+// Makes `context` trust the operating system's certificate authorities. Used by ClientContext; implemented per
+// platform.
+void trust_system_authorities(ssl_ctx_st* context);
 
 }  // namespace towline::tls

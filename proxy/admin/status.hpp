@@ -26,7 +26,8 @@ RelayedPorts relayed_ports(const std::string& answer);
 // Whether that reply has `text` in the last error of one of `targets`.
 bool has_target_error(const std::string& answer, const std::set<std::string>& targets, std::string_view text);
 
-// Whether a process has finished starting: it listens and, as an agent, has logged in. Target health does not count.
+// Whether a process has finished starting: it listens, has found its WSL guests and, as an agent, has logged in.
+// Target health does not count.
 struct Readiness {
   enum class State : std::uint8_t {
     ready,

@@ -254,7 +254,7 @@ std::expected<Invocation, Exit> parse_arguments(std::vector<std::string> argumen
   const auto& invocation = invocations.at(&chosen_command(app));
   if (!mistake && !invocation.run) {
     const auto* hint = "Try `towline forward CONTROLLER-ADDRESS`. ";
-    if (app.got_subcommand("service")) hint = "Say install, list or uninstall. ";
+    if (app.got_subcommand("service")) hint = "Say install, start, stop, list or uninstall. ";
     if (app.got_subcommand("wireguard")) hint = "Say add, join, list or remove. ";
     mistake = Problem{.what = "no command given", .fix = hint + see_help(chosen_command(app))};
   }

@@ -32,10 +32,13 @@ std::span<const CommandRow> commands() {
       {"drain", "Send no new streams to a target", declare_drain},
       {"log-level", "Show or change how much a running relay logs", declare_log_level},
       {upgrade::kCheckCommand, "", declare_check_handover, kHidden},
-      {"service", "Install, list or remove towline as a service", declare_service},
+      {"service", "Install, start, stop or remove towline as a service", declare_service},
       {"service install", "Run a command at boot, or for wsl at logon", declare_service_install},
       {"service uninstall", "Remove all that install made", declare_service_uninstall},
+      {"service start", "Start an installed service", declare_service_start},
+      {"service stop", "Stop it, until the next boot or logon", declare_service_stop},
       {"service list", "Show the installed services, and whether they run", declare_service_list},
+      {"service firewall", "How an install changes the Windows firewall", declare_service_firewall, kHidden},
       {"service run", "How Windows starts an installed service", declare_service_run, kHidden},
   };
   return table;

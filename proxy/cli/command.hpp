@@ -126,6 +126,9 @@ void declare_check_handover(Command& command);
 void declare_service(Command& command);
 void declare_service_install(Command& command);
 void declare_service_uninstall(Command& command);
+void declare_service_start(Command& command);
+void declare_service_stop(Command& command);
+void declare_service_firewall(Command& command);
 void declare_service_list(Command& command);
 void declare_service_run(Command& command);
 

@@ -8,6 +8,7 @@
 #include "proxy/cluster/distributions/juju_client.hpp"
 #include "proxy/cluster/distributions/table.hpp"
 #include "proxy/kube/kubeconfig.hpp"
+#include "proxy/wsl_doctor/wsl_doctor.hpp"
 
 namespace towline::cli {
 namespace {
@@ -101,20 +102,45 @@ Result<cluster::DoctorOptions> doctor_options(DoctorFlags given) {
   return options;
 }
 
-Exit doctor(const DoctorFlags& given) {
+Result<cluster::Report> examine_guest(DoctorFlags given, const config::WslTarget& guest) {
+  // The flags are loaded as for a host, since a route to the guest would have rules of its own.
+  given.settings.routes.front()["to"] = {{.text = "localhost", .origin = "ADDR"}};
+  const auto config = load_config(given);
+  if (!config) return std::unexpected(config.error());
+  if (!given.uses.empty() || !given.controller.empty() || !config->kube.kubeconfig.empty() ||
+      !config->kube.context.empty()) {
+    return problem("`doctor wsl` checks this PC and its guest, and no cluster",
+                   "Give only --preset, --port or --json. For the cluster, give this host's address in place of wsl.");
+  }
+  const auto& route = config->routes.front();
+  return wsl_doctor::examine({.guest = guest,
+                              .ports = route.default_ports ? std::vector<config::PortMap>() : route.ports,
+                              .version = TOWLINE_VERSION});
+}
+
+Result<cluster::Report> examine_address(const DoctorFlags& given) {
+  if (const auto target = config::parse_target(given.address);
+      target && std::holds_alternative<config::WslTarget>(*target))
+    return examine_guest(given, std::get<config::WslTarget>(*target));
   const auto options = doctor_options(given);
-  if (!options) return fail(Exit::bad_input, options.error());
-  const auto report = cluster::examine(*options);
-  const auto printed = print(given.json ? report.json() : report.text());
-  return report.ok() ? printed : Exit::failure;
+  if (!options) return std::unexpected(options.error());
+  return cluster::examine(*options);
+}
+
+Exit doctor(const DoctorFlags& given) {
+  const auto report = examine_address(given);
+  if (!report) return fail(Exit::bad_input, report.error());
+  const auto printed = print(given.json ? report->json() : report->text());
+  return report->ok() ? printed : Exit::failure;
 }
 
 }  // namespace
 
 void declare_doctor(Command& command) {
-  auto& options = command.runs(
-      doctor, "Run it where the worker or client is. Example:\n  towline doctor 192.168.1.20 --kubeconfig admin.conf");
-  command.operand("ADDR", &options.address, "The relay's address or name");
+  auto& options = command.runs(doctor,
+                               "Run it where the worker or client is, or for wsl on the Windows host. Examples:\n"
+                               "  towline doctor 192.168.1.20 --kubeconfig admin.conf\n  towline doctor wsl");
+  command.operand("ADDR", &options.address, "The relay's address or name; or wsl[:DISTRO]");
   command.settings(config::command::kDoctor, &options.settings);
   command.option("--for", "USE", &options.uses,
                  "Fail only for kubectl, join, logs, pods, juju, add-k8s or talosctl (default: any)");

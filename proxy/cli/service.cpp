@@ -10,6 +10,7 @@
 #include "proxy/os/guarded_path.hpp"
 #include "proxy/os/private_file.hpp"
 #include "proxy/os/process.hpp"
+#include "proxy/wsl_doctor/wsl_doctor.hpp"
 
 namespace towline::cli {
 namespace {
@@ -26,6 +27,11 @@ struct InstallOptions : ServiceOptions {
   bool force = false;
 };
 
+struct FirewallOptions : ServiceOptions {
+  std::string program;
+  std::vector<std::string> rules;
+};
+
 struct HostOptions : ServiceOptions {
   bool worker = false;
 };
@@ -37,14 +43,31 @@ std::filesystem::path absolute(const std::string& path) {
   return as_it_is ? to_path(path) : std::filesystem::absolute(to_path(path), ignored);
 }
 
+void examine_guests(const config::Config& config) {
+  std::set<config::WslTarget> guests;
+  for (const auto& route : config.routes) {
+    for (const auto& target : route.targets) {
+      if (const auto* guest = std::get_if<config::WslTarget>(&target.spec); guest != nullptr && !route.agent)
+        guests.insert(*guest);
+    }
+  }
+  for (const auto& guest : guests) {
+    const auto report =
+        wsl_doctor::examine({.guest = guest, .ports = config.ports_to(guest), .version = TOWLINE_VERSION});
+    if (report) print(fmt::format("\ntowline doctor {}:\n{}\n", printable(guest.name()), report->text()));
+  }
+}
+
 // Runs the plan's steps, or only prints them for a dry run, and reports the result. `outcome` is the success message,
-// without its full stop.
-Exit carry_out(const service::InstallPlan& plan, bool dry_run, const std::string& outcome) {
+// without its full stop. The WSL guests of `config` are examined once the service has started.
+Exit carry_out(const service::InstallPlan& plan, bool dry_run, const std::string& outcome,
+               const config::Config& config = {}) {
   using State = admin::Readiness::State;
   if (const auto done = run_steps(plan, dry_run); done != Exit::success) return done;
   std::string notes;
   for (const auto& note : plan.notes) notes += indented(note);
   const auto [state, reason] = plan.await_service && !dry_run ? plan.await_service() : admin::Readiness();
+  if (!dry_run) examine_guests(config);
   if (state == State::ready) return print((dry_run ? "Nothing was changed" : outcome) + ".\n" + notes);
   const auto printed = print(notes);
   if (state == State::failed) {
@@ -126,7 +149,7 @@ Exit install_service(const InstallOptions& options) {
       plan->notes.push_back(fmt::format("Until now, {} ran: {}\nFor a second service, give --name before the --.",
                                         *name, running.info.command));
   }
-  return carry_out(*plan, options.dry_run, fmt::format("{} is installed", *name));
+  return carry_out(*plan, options.dry_run, fmt::format("{} is installed", *name), spec.config);
 }
 
 Exit uninstall_service(const ServiceOptions& options) {
@@ -135,6 +158,26 @@ Exit uninstall_service(const ServiceOptions& options) {
   const auto plan = service::plan_uninstall(*name);
   if (plan.steps.empty()) return print(fmt::format("{} is not installed.\n", *name));
   return carry_out(plan, options.dry_run, fmt::format("{} is removed", *name));
+}
+
+template <service::Switch To>
+Exit switch_service(const ServiceOptions& options) {
+  const auto name = admin::service_name(options.name);
+  if (!name) return fail(Exit::bad_input, name.error());
+  const auto plan = service::plan_switch(*name, To);
+  if (plan.steps.empty()) {
+    return fail(Exit::failure, {.what = fmt::format("{} is not installed", *name),
+                                .fix = "`towline service list` shows those that are; choose one with --name."});
+  }
+  return carry_out(plan, options.dry_run,
+                   fmt::format("{} is {}", *name, To == service::Switch::start ? "started" : "stopped"));
+}
+
+Exit change_firewall(const FirewallOptions& options) {
+  const auto name = admin::service_name(options.name);
+  if (!name) return fail(Exit::bad_input, name.error());
+  const auto done = service::change_firewall({.name = *name, .program = options.program, .rules = options.rules});
+  return done ? Exit::success : fail(Exit::failure, done.error());
 }
 
 Exit list_services(const ListingOptions& options) {
@@ -208,6 +251,22 @@ void declare_service_install(Command& command) {
 
 void declare_service_uninstall(Command& command) {
   declare_change(command, command.runs(uninstall_service, "Example:\n  towline service uninstall --name lab"));
+}
+
+void declare_service_start(Command& command) {
+  declare_change(command, command.runs(switch_service<service::Switch::start>, "Example:\n  towline service start"));
+}
+
+void declare_service_stop(Command& command) {
+  declare_change(command,
+                 command.runs(switch_service<service::Switch::stop>, "Example:\n  towline service stop --name lab"));
+}
+
+void declare_service_firewall(Command& command) {
+  auto& options = command.runs(change_firewall);
+  command.operand("PROGRAM", &options.program, "");
+  command.optional_operand("RULE", &options.rules, "");
+  declare_service_name(command, options);
 }
 
 void declare_service_list(Command& command) {

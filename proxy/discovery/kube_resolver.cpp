@@ -58,7 +58,7 @@ void classify_pods(const Json& service, const Json& list, std::vector<Pod>& read
   }
 }
 
-// Looks up the pods behind a Service. It blocks, and only the look-up's thread may touch it until on_found().
+// Looks up the pods behind a Service. It blocks, and only the look-up's thread may touch it until on_answer().
 struct PodSearch {
   std::expected<Json, ResolveError> get(std::string_view verb, std::string_view resource, const std::string& rest) {
     auto& access = found.access;
@@ -159,7 +159,9 @@ class KubeResolver final : public Resolver {
   }
 
  private:
-  void on_found() override { found_ = std::move(search_->found); }
+  void on_answer() override {
+    if (found_since(Duration{0})) found_ = std::move(search_->found);
+  }
 
   [[nodiscard]] const Pod* pod_at(const target::Destination& destination) const {
     const auto pod = std::ranges::find(found_.pods, std::get<IpAddress>(destination), &Pod::address);

@@ -57,6 +57,7 @@ void Resolver::resolve() {
     } else {
       on_error(answer.error());
     }
+    on_answer();
   };
   if (!work_.start(options_.find, done))
     done(unresolved(ResolveError::Kind::transient, "there is no thread for the look-up"));
@@ -73,7 +74,6 @@ void Resolver::on_addresses(std::vector<IpAddress> found) {
   if (!same) set_addresses(std::move(found));
   last_error_.reset();
   ever_found_ = true;
-  on_found();
 }
 
 void Resolver::on_error(const ResolveError& error) {

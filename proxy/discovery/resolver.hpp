@@ -73,6 +73,7 @@ class Resolver : public target::Provider {
   }
   // Whether the host was found earlier, and now needs the ports that this process listens on.
   [[nodiscard]] bool needs_our_ports() const { return ever_found_ && failed_as(ResolveError::Kind::conflicting); }
+  [[nodiscard]] bool ever_found() const { return ever_found_; }
   [[nodiscard]] bool awaits_first_answer() const { return resolving() && !ever_found_ && !last_error_; }
   [[nodiscard]] std::string last_error() const override {
     return last_error_ ? last_error_->problem.what : "the name look-up has not finished";
@@ -91,13 +92,17 @@ class Resolver : public target::Provider {
   Resolver(event::Loop& loop, std::string name, Options options);
   void set_addresses(std::vector<IpAddress> addresses);
   [[nodiscard]] event::Loop& loop() const { return loop_; }
+  [[nodiscard]] Options& options() { return options_; }
+  [[nodiscard]] bool failed_as(ResolveError::Kind kind) const { return last_error_ && last_error_->kind == kind; }
+  // Whether the last look-up succeeded, and ended at `time` or later.
+  [[nodiscard]] bool found_since(Duration time) const { return ever_found_ && !last_error_ && answered_at_ >= time; }
 
  private:
   template <class>
   friend struct upgrade::Conversion;
 
-  virtual void on_found() {}
-  [[nodiscard]] bool failed_as(ResolveError::Kind kind) const { return last_error_ && last_error_->kind == kind; }
+  // Called after each look-up, also one that has failed.
+  virtual void on_answer() {}
   void resolve();
   void on_addresses(std::vector<IpAddress> found);
   void on_error(const ResolveError& error);

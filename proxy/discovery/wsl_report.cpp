@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "config/presets.hpp"
 #include "proxy/base/encoding.hpp"
 
 namespace towline::discovery::wsl {
@@ -35,15 +36,39 @@ Unresolved local_system() {
                     "As that user, run `towline service install -- forward wsl`, which starts towline at logon.");
 }
 
-Unresolved mirrored() {
-  return unresolved(
-      Kind::conflicting, "WSL uses mirrored networking, so the guest already shares this host's addresses and ports",
-      fmt::format("You need no relay: let the ports through the Hyper-V firewall, as administrator in PowerShell:\n"
-                  "  New-NetFirewallHyperVRule -Name controller -DisplayName controller -Direction Inbound "
-                  "-VMCreatorId '{{40E0AC32-46A5-438A-A0B2-2B479E8F2E90}}' -Protocol TCP -LocalPorts "
-                  "6443,8132,17070\n"
-                  "To use towline instead, {}",
-                  kBackToNat));
+Unresolved mirrored(const std::vector<config::PortMap>& ports) {
+  static constexpr const char* kWhat =
+      "WSL uses mirrored networking, so the guest already shares this host's addresses and ports";
+  // That mode passes on only the ports that a process binds. The kernel has VXLAN and WireGuard, and NodePorts, which
+  // come as a range, are mere rules.
+  std::vector<config::PortMap> unbound;
+  std::ranges::copy_if(ports, std::back_inserter(unbound), [](const config::PortMap& map) {
+    return map.is_range() || map.protocol == config::Protocol::vxlan ||
+           (map.is_udp() && map.target_port() == config::kWireGuardPort);
+  });
+  if (!unbound.empty()) {
+    return unresolved(
+        Kind::conflicting, kWhat,
+        fmt::format("That mode does not pass VXLAN, WireGuard or NodePorts to the guest, and you relay {}.\n"
+                    "So {}",
+                    list_text(unbound), kBackToNat));
+  }
+  std::string rules;
+  for (const bool udp : {false, true}) {
+    std::vector<std::string> numbers;
+    for (const auto& map : ports) {
+      if (map.is_udp() == udp) numbers.push_back(std::to_string(map.target_port()));
+    }
+    if (numbers.empty()) continue;
+    rules += fmt::format(
+        "  New-NetFirewallHyperVRule -Name controller-{0} -DisplayName controller-{0} -Direction Inbound "
+        "-VMCreatorId '{{40E0AC32-46A5-438A-A0B2-2B479E8F2E90}}' -Protocol {0} -LocalPorts {1}\n",
+        udp ? "UDP" : "TCP", join(numbers, ","));
+  }
+  return unresolved(Kind::conflicting, kWhat,
+                    fmt::format("These ports need no relay. Let them through the Hyper-V firewall, as administrator in "
+                                "PowerShell:\n{}To use towline instead, {}",
+                                rules, kBackToNat));
 }
 
 std::vector<Distro> parse_distros(std::string_view output) {
@@ -75,16 +100,17 @@ std::expected<Distro, ResolveError> choose_distro(const std::vector<Distro>& dis
   return *found;
 }
 
-ResolveResult parse_guest_report(std::string_view output) {
+ResolveResult parse_guest_report(std::string_view output, const std::vector<config::PortMap>& ports) {
   const auto text = decode_text(output);
   for (const auto line : split(text, '\n')) {
     if (!line.starts_with("mode ")) continue;  // an old WSL has no wslinfo
     const auto mode = line.substr(5);
-    if (mode == "mirrored") return mirrored();
+    if (mode == "mirrored") return mirrored(ports);
     if (mode == "wsl1") return version_1("DISTRO");
     if (mode == "none" || mode == "virtioproxy" || mode == "consomme") {
+      // The last two open the guest's ports on this host themselves.
       return unresolved(
-          Kind::fatal, fmt::format("in WSL's networking mode \"{}\" the guest has no address to dial", mode),
+          Kind::conflicting, fmt::format("in WSL's networking mode \"{}\" the guest has no address to dial", mode),
           fmt::format("WSL falls back to that mode when it cannot set up its network. Check that the "
                       "Windows feature Virtual Machine Platform is on,\nand that the service hns (Host "
                       "Network Service) is not disabled; then restart Windows.\nIf you chose the mode, {}",

@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include "config/ports.hpp"
 #include "proxy/base/text.hpp"
 #include "proxy/discovery/resolver.hpp"
 #include "proxy/event/program.hpp"
@@ -25,12 +26,12 @@ std::vector<Distro> parse_distros(std::string_view output);
 std::expected<Distro, ResolveError> choose_distro(const std::vector<Distro>& distros, const std::string& wanted);
 
 // A /bin/sh script that prints the guest's networking mode, and its routes and addresses: by `ip` where there is one,
-// otherwise from /proc. It has no quotes, since they would have to survive the command line of wsl.exe.
+// otherwise from /proc.
 constexpr const char* kGuestScript =
     "PATH=$PATH:/usr/sbin:/sbin; echo mode $(wslinfo --networking-mode 2>/dev/null); "
     "{ ip -4 route show && ip -o -4 addr show; } 2>/dev/null || cat /proc/net/route /proc/net/fib_trie";
 // The source address of the guest's default route, from what kGuestScript printed.
-ResolveResult parse_guest_report(std::string_view output);
+ResolveResult parse_guest_report(std::string_view output, const std::vector<config::PortMap>& ports);
 // The source address of the best default route that is not on a bridge or a tunnel.
 std::optional<IpAddress> default_route_source(std::string_view report);
 
@@ -39,6 +40,6 @@ Unresolved explain_failure(const event::ProcessResult& finished);
 
 Unresolved not_installed();
 Unresolved local_system();
-Unresolved mirrored();
+Unresolved mirrored(const std::vector<config::PortMap>& ports);
 
 }  // namespace towline::discovery::wsl

@@ -1,5 +1,6 @@
 #include <array>
 
+#include "proxy/net/ip_tables_windows.hpp"
 #include "proxy/net/network.hpp"
 #include "proxy/net/sockaddr.hpp"
 #include "proxy/os/win32_windows.hpp"
@@ -41,8 +42,12 @@ std::optional<std::vector<Interface>> list_interfaces() {
   return interfaces;
 }
 
-std::vector<IpAddress> listeners_on(std::uint16_t /*port*/, bool /*udp*/) {
-  return {};
+std::vector<IpAddress> listeners_on(std::uint16_t port, bool udp) {
+  std::vector<IpAddress> addresses;
+  for (const auto& each : win32::bound_sockets(udp)) {
+    if (each.at.port == port) addresses.push_back(each.at.address);
+  }
+  return addresses;
 }
 
 std::string network_identity() {

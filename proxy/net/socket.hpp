@@ -80,7 +80,7 @@ class Socket {
   // Makes room for this many bytes in flight to this end at once, where the system would only grow that room by
   // degrees.
   virtual void reserve_receive_window(std::size_t /*bytes*/) {}
-  // Whether the system reports unacknowledged bytes. If not, unsent() is a guess.
+  // Whether the system always reports unacknowledged bytes. If not, unsent() may be a guess.
   static bool knows_unsent();
   // Calls on_ready() in the next iteration, so that a busy stream can let others go first.
   virtual void yield() = 0;

@@ -16,7 +16,10 @@ bool is_foreign_link(const std::filesystem::path& path) {
   auto* const raw = CreateFileW(path.c_str(), READ_CONTROL | FILE_READ_ATTRIBUTES,
                                 FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE, nullptr, OPEN_EXISTING,
                                 FILE_FLAG_OPEN_REPARSE_POINT | FILE_FLAG_BACKUP_SEMANTICS, nullptr);
-  if (raw == INVALID_HANDLE_VALUE) return false;
+  // Whoever makes a link can keep administrators from asking whose it is.
+  if (raw == INVALID_HANDLE_VALUE)
+    return GetLastError() == ERROR_ACCESS_DENIED &&
+           (GetFileAttributesW(path.c_str()) & FILE_ATTRIBUTE_REPARSE_POINT) != 0;
   const win32::Object file(raw);
   FILE_ATTRIBUTE_TAG_INFO info{};
   if (GetFileInformationByHandleEx(raw, FileAttributeTagInfo, &info, sizeof(info)) == 0 ||

@@ -23,7 +23,7 @@ win32::LocalMemory owner_only() {
       fmt::format("D:P(A;OICI;FA;;;{})(A;OICI;FA;;;SY)(A;OICI;FA;;;BA)", win32::narrowest_sid()));
 }
 
-// If the directory has its own access list, files inherit it, so a service keeps its access whoever writes them.
+// If the directory has a private access list, files inherit it, so a service keeps its access whoever writes them.
 class WindowsDirectory final : public PrivateDirectory {
  public:
   WindowsDirectory(fs::path path, win32::Object lock) : path_(std::move(path)), lock_(std::move(lock)) {}
@@ -32,7 +32,7 @@ class WindowsDirectory final : public PrivateDirectory {
     const auto path = path_ / to_path(name);
     const auto draft = fs::path(path) += ".new";
     DeleteFileW(draft.c_str());
-    const auto rights = win32::has_own_access_list(path_) ? nullptr : owner_only();
+    const auto rights = win32::has_private_access_list(path_) ? nullptr : owner_only();
     if (win32::create_file(draft, bytes, rights.get()) && win32::move_over(draft, path)) return {};
     const auto code = GetLastError();
     DeleteFileW(draft.c_str());

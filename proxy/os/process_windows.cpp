@@ -7,8 +7,6 @@
 
 #include "proxy/os/process.hpp"
 #include "proxy/os/win32_windows.hpp"
-// Must come after windows.h.
-#include <shellapi.h>
 
 namespace towline::os {
 namespace {
@@ -31,11 +29,8 @@ bool write_all(HANDLE handle, std::basic_string_view<Char> text, Write write) {
 // Reads the UTF-16 command line instead of argv, which Windows has converted to the ANSI code page.
 std::vector<std::string> prepare_process(int /*argc*/, char** /*argv*/) {
   _setmode(0, _O_BINARY);  // stdin's line ends must reach `rewrite` as they are
-  int count = 0;
-  auto** words = CommandLineToArgvW(GetCommandLineW(), &count);
-  const win32::LocalMemory owner(static_cast<HLOCAL>(words));
-  std::vector<std::string> arguments;
-  for (int i = 1; i < count; ++i) arguments.push_back(win32::narrow(words[i]));
+  auto arguments = win32::split_command_line(GetCommandLineW());
+  if (!arguments.empty()) arguments.erase(arguments.begin());
   return arguments;
 }
 
@@ -46,8 +41,9 @@ std::size_t free_descriptors() {
 }
 
 std::string environment(const char* name) {
-  const wchar_t* value = _wgetenv(win32::wide(name).c_str());
-  return value == nullptr ? "" : win32::narrow(value);
+  std::wstring value(32768, L'\0');  // none is longer
+  value.resize(GetEnvironmentVariableW(win32::wide(name).c_str(), value.data(), static_cast<DWORD>(value.size())));
+  return win32::narrow(value);
 }
 
 std::filesystem::path own_executable() {

@@ -1,3 +1,5 @@
+#include <uv.h>
+
 #include "proxy/base/encoding.hpp"
 #include "proxy/base/text_file.hpp"
 #include "proxy/os/guarded_path.hpp"
@@ -11,15 +13,23 @@ Error error_unless(bool done) {
   return done ? Error() : Error::from_system(static_cast<int>(GetLastError()));
 }
 
+// MinGW's std::filesystem knows no links.
+std::filesystem::path behind_link(const std::filesystem::path& path) {
+  if ((GetFileAttributesW(path.c_str()) & FILE_ATTRIBUTE_REPARSE_POINT) == 0) return path;
+  uv_fs_t request{};
+  const bool resolved = uv_fs_realpath(nullptr, &request, path_text(path).c_str(), nullptr) == 0;
+  auto target = resolved ? to_path(static_cast<const char*>(request.ptr)) : path;
+  uv_fs_req_cleanup(&request);
+  return target;
+}
+
 }  // namespace
 
 Result<ReplacedFile> ReplacedFile::open(const std::filesystem::path& path) {
   const auto checked = check_links(path);
   const auto contents = checked ? read_text_bytes(path_text(path)) : std::unexpected(checked.error());
   if (!contents) return std::unexpected(contents.error());
-  std::error_code ignored;
-  const auto target = is_symlink(path, ignored) ? canonical(path, ignored) : path;
-  return ReplacedFile{.path = target, .contents = *contents, .native = nullptr};
+  return ReplacedFile{.path = behind_link(path), .contents = *contents, .native = nullptr};
 }
 
 Error ReplacedFile::create(const std::string& suffix, std::string_view bytes) const {

@@ -14,4 +14,8 @@ void end_batch_thread();
 // Names the calling thread, and lowers its priority.
 void become_background_thread(const char* name);
 
+bool can_keep_awake();
+// Keeps the machine from sleeping when it is idle, until the calling thread says otherwise or ends.
+void keep_awake(bool awake);
+
 }  // namespace towline::os

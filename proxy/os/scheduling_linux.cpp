@@ -31,4 +31,10 @@ void become_background_thread(const char* name) {
   pthread_setname_np(pthread_self(), name);
 }
 
+bool can_keep_awake() {
+  return false;
+}
+
+void keep_awake(bool /*awake*/) {}
+
 }  // namespace towline::os

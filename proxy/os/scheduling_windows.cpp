@@ -20,4 +20,12 @@ void become_background_thread(const char* /*name*/) {
   SetThreadPriority(GetCurrentThread(), THREAD_PRIORITY_BELOW_NORMAL);
 }
 
+bool can_keep_awake() {
+  return true;
+}
+
+void keep_awake(bool awake) {
+  SetThreadExecutionState(awake ? ES_CONTINUOUS | ES_SYSTEM_REQUIRED : ES_CONTINUOUS);
+}
+
 }  // namespace towline::os

@@ -3,6 +3,7 @@
 #include <aclapi.h>
 #include <fmt/core.h>
 #include <sddl.h>
+#include <shellapi.h>
 #include <shlobj.h>
 
 #include <array>
@@ -77,6 +78,14 @@ std::string user_sid(HANDLE process) {
   return user ? sid_text(static_cast<TOKEN_USER*>(user.get())->User.Sid) : "";
 }
 
+std::filesystem::path program_of(DWORD process) {
+  const Object opened(OpenProcess(PROCESS_QUERY_LIMITED_INFORMATION, FALSE, process));
+  std::wstring path(32768, L'\0');
+  auto size = static_cast<DWORD>(path.size());
+  path.resize(opened && QueryFullProcessImageNameW(opened.get(), 0, path.data(), &size) != 0 ? size : 0);
+  return path;
+}
+
 std::string narrowest_sid() {
   auto user = user_sid();
   const auto memory = token_information(GetCurrentProcess(), TokenGroups);
@@ -102,12 +111,17 @@ LocalMemory access_list(const std::filesystem::path& path) {
   return LocalMemory(descriptor);
 }
 
-bool has_own_access_list(const std::filesystem::path& path) {
+bool has_private_access_list(const std::filesystem::path& path) {
   const auto descriptor = access_list(path);
-  SECURITY_DESCRIPTOR_CONTROL control = 0;
-  DWORD revision = 0;
-  return descriptor && GetSecurityDescriptorControl(descriptor.get(), &control, &revision) != 0 &&
-         (control & SE_DACL_PROTECTED) != 0;
+  wchar_t* text = nullptr;
+  if (!descriptor || ConvertSecurityDescriptorToStringSecurityDescriptorW(
+                         descriptor.get(), SDDL_REVISION_1, DACL_SECURITY_INFORMATION, &text, nullptr) == 0)
+    return false;
+  const LocalMemory owner(text);
+  const auto sddl = narrow(text);
+  // Everyone, Users, Authenticated Users, Interactive and Domain Users.
+  const auto names = [&](auto... groups) { return (sddl.contains(groups) || ...); };
+  return sddl.starts_with("D:P") && !names(";WD)", ";BU)", ";AU)", ";IU)", ";DU)");
 }
 
 std::filesystem::path known_folder(int id) {
@@ -165,6 +179,15 @@ std::string command_line(std::span<const std::string> arguments) {
   parts.reserve(arguments.size());
   for (const auto& argument : arguments) parts.push_back(quoted(argument));
   return join(parts, " ");
+}
+
+std::vector<std::string> split_command_line(const std::wstring& line) {
+  int count = 0;
+  auto** words = CommandLineToArgvW(line.c_str(), &count);
+  const LocalMemory owner(static_cast<HLOCAL>(words));
+  std::vector<std::string> arguments;
+  for (const auto* word : std::span(words, static_cast<std::size_t>(count))) arguments.push_back(narrow(word));
+  return arguments;
 }
 
 }  // namespace towline::win32

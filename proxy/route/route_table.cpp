@@ -5,6 +5,7 @@
 
 #include "config/parsers.hpp"
 #include "proxy/net/tcp/listener.hpp"
+#include "proxy/os/scheduling.hpp"
 
 namespace towline::route {
 namespace {
@@ -210,6 +211,8 @@ Result<void> RouteTable::check() {
 }
 
 Result<void> RouteTable::check_platform() const {
+  if (config_->keep_awake && !os::can_keep_awake())
+    return problem("only Windows can be kept awake", "Leave that setting out, and run towline under systemd-inhibit.");
   for (const auto& route : config_->routes) {
     if (route.reuse_port && !net::Listener::can_share_ports()) {
       return problem(located(route.origin, route.option_name("reuse_port") + " is not possible on Windows"),

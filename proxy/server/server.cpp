@@ -32,6 +32,7 @@ Server::Server(route::SharedState& shared, std::unique_ptr<route::RouteTable> ta
       started_(loop_.now()),
       listeners_(loop_),
       timer_(loop_, [this] { on_timer(); }),
+      keep_awake_(loop_, [this] { return relay_ && !(relay_->streams().open().empty() && relay_->flows().empty()); }),
       reloader_(shared, table_->shared_config(), options_.file, options_.load,
                 [this](std::unique_ptr<route::RouteTable>& fresh) { return adopt(fresh); }),
       upgrader_(loop_, listeners_, options_.arguments, options_.file, *this),
@@ -47,6 +48,7 @@ Server::Server(route::SharedState& shared, std::unique_ptr<route::RouteTable> ta
           inherited_admin_socket(inheritance_.get())) {}
 
 std::expected<void, Server::Failure> Server::run() {
+  keep_awake_.set_enabled(table_->config().keep_awake);
   table_->start_searches([this, upgraded = inheritance_ != nullptr](const Problem& found) {
     upgraded ? on_problem_with_streams_open(found) : on_problem(found);
   });
@@ -173,6 +175,7 @@ Result<std::size_t> Server::adopt(std::unique_ptr<route::RouteTable>& fresh) {
   if (!reset) return reset;
   tunnels_.reconfigure(fresh->shared_config());
   table_.swap(fresh);
+  keep_awake_.set_enabled(table_->config().keep_awake);
   table_->start_searches([this](const Problem& found) { on_problem_with_streams_open(found); });
   return reset;
 }
@@ -222,6 +225,11 @@ void Server::close() {
 
 admin::Readiness Server::readiness() const {
   using Ready = admin::Readiness::State;
+  for (const auto* guest : table_->guests()) {
+    if (guest->fatal()) return {.state = Ready::failed, .reason = guest->last_error()};
+    if (guest->awaits_first_answer()) return {.state = Ready::starting, .reason = "WSL has not answered yet"};
+    if (!guest->ever_found()) return {.state = Ready::retrying, .reason = guest->last_error()};
+  }
   if (!relay_) {
     const bool explained = !why_not_listening_.empty() && why_not_listening_ != kWaitingForWsl;
     return {.state = explained ? Ready::retrying : Ready::starting,

@@ -3,6 +3,7 @@
 #include "proxy/admin/admin_server.hpp"
 #include "proxy/admin/instances.hpp"
 #include "proxy/admin/metrics_server.hpp"
+#include "proxy/server/keep_awake.hpp"
 #include "proxy/server/reloader.hpp"
 #include "proxy/server/server_task.hpp"
 #include "proxy/server/tunnel_manager.hpp"
@@ -94,6 +95,7 @@ class Server final : upgrade::Upgrader::Callbacks {
   std::optional<admin::MetricsServer> metrics_;
   std::unique_ptr<ServerTask> task_;
   event::Timer timer_;
+  KeepAwake keep_awake_;
   Reloader reloader_;
   upgrade::Upgrader upgrader_;
   event::StopSignals signals_;

@@ -78,16 +78,14 @@ Result<void> check_links_below(const fs::path& path) {
 
 }  // namespace
 
-InstallStep copy_program_step(const fs::path& to, const std::function<void(std::string&)>& edit) {
-  const auto from = os::own_executable();
+InstallStep copy_program_step(const fs::path& from, const fs::path& to) {
+  const auto image = from == os::own_executable() ? os::own_image() : from;
   const auto action = [=]() -> Result<void> {
     std::ostringstream contents;
-    if (!(contents << std::ifstream(os::own_image(), std::ios::binary).rdbuf())) {
+    if (!(contents << std::ifstream(image, std::ios::binary).rdbuf())) {
       return file_problem("read", from, {errno, std::generic_category()});
     }
-    auto bytes = contents.str();
-    if (edit) edit(bytes);
-    return replace_file(to, bytes, kPublicProgram);
+    return replace_file(to, contents.view(), kPublicProgram);
   };
   return {.description = fmt::format("copy {} to {}", printable(path_text(from)), path_text(to)), .action = action};
 }

@@ -30,8 +30,8 @@ struct InstallPlan {
   std::function<admin::Readiness()> await_service;  // called after the steps, if the plan starts a service
 };
 
-// Copies the running program to `to`. `edit` may change the bytes before they are written.
-InstallStep copy_program_step(const std::filesystem::path& to, const std::function<void(std::string&)>& edit = nullptr);
+// Copies a program. If that is the running one, it is copied as it was at its start.
+InstallStep copy_program_step(const std::filesystem::path& from, const std::filesystem::path& to);
 InstallStep write_step(const std::filesystem::path& path, const std::string& text);
 // Copies the user's configuration file, as UTF-8, for a service account that cannot read the original.
 InstallStep snapshot_step(const std::filesystem::path& from, const std::filesystem::path& to);

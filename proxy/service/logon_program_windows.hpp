@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <functional>
 #include <string>
 #include <vector>
@@ -13,10 +12,9 @@ namespace towline::service::logon_program {
 bool exists(const std::string& name);
 
 InstallStep stop_step(const std::string& name);
-// Copies this program to `to`, changed so that Windows opens no console for it.
-InstallStep copy_step(const std::filesystem::path& to);
 InstallStep register_step(const std::string& name, const std::string& command_line);
-InstallStep start_step(const std::filesystem::path& program, const std::string& command_line);
+// Runs the command that is registered, as Windows does at logon.
+InstallStep start_step(const std::string& name);
 InstallStep delete_step(const std::string& name);
 
 // Runs the command `worker` and restarts it until asked to stop, since Windows does not restart logon programs.

@@ -12,7 +12,6 @@
 namespace towline::service {
 namespace {
 
-constexpr std::chrono::seconds kStartLimit{15};
 constexpr std::chrono::milliseconds kStartPoll{50};
 
 Result<void> copy_registry(const std::filesystem::path& from, const std::filesystem::path& to) {
@@ -61,10 +60,10 @@ void plan_keys(InstallPlan& plan, const ServiceSpec& spec) {
   }
 }
 
-admin::Readiness await_service(const std::string& name,
+admin::Readiness await_service(const std::string& name, Duration limit,
                                const std::function<std::optional<admin::Readiness>()>& without_process) {
   admin::Readiness last{.state = admin::Readiness::State::starting, .reason = "it has not started yet"};
-  for (const auto end = std::chrono::steady_clock::now() + kStartLimit; std::chrono::steady_clock::now() < end;
+  for (const auto end = std::chrono::steady_clock::now() + limit; std::chrono::steady_clock::now() < end;
        std::this_thread::sleep_for(kStartPoll)) {
     if (auto known = without_process()) return std::move(*known);
     for (const auto& instance : admin::find_instances(name)) {

@@ -17,6 +17,9 @@ namespace towline::service {
 // The file name of the kubeconfig in a service's state directory.
 constexpr const char* kKubeconfigCopy = "kubeconfig";
 
+// How long a service has to become ready.
+constexpr std::chrono::seconds kStartLimit{15};
+
 struct ServiceSpec {
   [[nodiscard]] bool has_kubeconfig() const { return !kubeconfig.files.empty(); }
   [[nodiscard]] bool has_state() const { return config.has_tunnel() || has_kubeconfig(); }
@@ -60,13 +63,28 @@ void plan_lost_ports(InstallPlan& plan, const admin::Instance& running, const Se
 
 // Waits until a service that was just started is ready, or shows why it is not. `without_process` returns the state if
 // the system knows that the service is not running, and nothing otherwise.
-admin::Readiness await_service(const std::string& name,
+admin::Readiness await_service(const std::string& name, Duration limit,
                                const std::function<std::optional<admin::Readiness>()>& without_process);
 
 // Plans an install. An error means that the arguments are wrong; other obstacles are reported in the plan.
 Result<InstallPlan> plan_install(const ServiceSpec& spec);
 // Plans an uninstall. The plan has no steps if nothing is installed.
 InstallPlan plan_uninstall(const std::string& name);
+
+enum class Switch : std::uint8_t { start, stop };
+
+// Plans to start or to stop an installed service. The plan has no steps if nothing is installed.
+InstallPlan plan_switch(const std::string& name, Switch to);
+
+// The rules that a service has in the Windows firewall from now on.
+struct FirewallChange {
+  std::string name;
+  std::string program;
+  std::vector<std::string> rules;  // each has netsh's words for a protocol, ports and peers
+};
+
+// The work of the process that an install elevates.
+Result<void> change_firewall(const FirewallChange& change);
 
 // Runs towline with the given arguments, and returns its exit code.
 using ServiceBody = std::function<int(std::vector<std::string>)>;

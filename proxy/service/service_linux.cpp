@@ -119,6 +119,11 @@ fs::path unit_path(const std::string& name) {
   return fs::path("/etc/systemd/system") / (name + ".service");
 }
 
+// The packages' unit counts until `service install` writes one of that name.
+fs::path packaged_unit_path(const std::string& name) {
+  return "/usr/lib/systemd/system" / unit_path(name).filename();
+}
+
 // Whether `holds` is true of the file and of every directory above it, both as written and with links resolved.
 // Components that do not exist are skipped.
 template <class Test>
@@ -220,8 +225,7 @@ std::optional<admin::Instance> main_process(const std::string& name) {
 
 // Whether the process works, and can become what the unit `text` describes without a restart.
 bool is_upgradable(const admin::Instance& running, const std::string& name, const std::string& text) {
-  // The packages' unit is in the second place, and counts until `service install` writes one of that name.
-  const auto unit = present(unit_path(name)) ? unit_path(name) : "/usr/lib/systemd/system" / unit_path(name).filename();
+  const auto unit = present(unit_path(name)) ? unit_path(name) : packaged_unit_path(name);
   return has_same_environment(read_text_file(unit).value_or(""), text) &&
          running.info.readiness.state == admin::Readiness::State::ready;
 }
@@ -240,6 +244,12 @@ InstallStep upgrade_step(const admin::Instance& running, const std::vector<std::
                            fmt::format("{}\nMend that and install it again, or run `systemctl restart {}`.",
                                        fix.substr(0, fix.rfind('\n')), running.address.name));
           }};
+}
+
+void plan_await(InstallPlan& plan, const std::string& name) {
+  plan.await_service = [name] {
+    return await_service(name, kStartLimit, [&] { return state_without_process(name + ".service"); });
+  };
 }
 
 // Adds the step that upgrades or restarts the service, which is an obstacle if it would cut a stream unasked.
@@ -295,7 +305,7 @@ Result<InstallPlan> plan_install(const ServiceSpec& spec) {
   if (!usable_in_place(program, {"/usr/bin/", "/usr/local/", "/opt/"}, fs::perms::others_exec) ||
       !only_root_can_change(program)) {
     program = home / "towline";
-    plan.steps.push_back(copy_program_step(program));
+    plan.steps.push_back(copy_program_step(os::own_executable(), program));
   }
   auto command = spec.arguments;
   command.insert(command.begin(), program);
@@ -317,9 +327,7 @@ Result<InstallPlan> plan_install(const ServiceSpec& spec) {
   plan.steps.push_back(systemctl({"daemon-reload"}));
   plan.steps.push_back(systemctl({"enable", unit}));
   plan_start(plan, spec, command, text);
-  plan.await_service = [name = spec.name, unit] {
-    return await_service(name, [&] { return state_without_process(unit); });
-  };
+  plan_await(plan, spec.name);
   plan.notes.push_back(fmt::format("Its log: journalctl -u {}", spec.name));
   return plan;
 }
@@ -348,8 +356,28 @@ InstallPlan plan_uninstall(const std::string& name) {
   return plan;
 }
 
-Result<int> run_service(const std::string& name, bool /*worker*/, const ServiceBody& /*body*/) {
-  return problem("`service run` is how Windows starts towline", fmt::format("Here, use `systemctl start {}`.", name));
+InstallPlan plan_switch(const std::string& name, Switch to) {
+  InstallPlan plan;
+  if (!present(unit_path(name)) && !present(packaged_unit_path(name))) return plan;
+  plan.obstacle = obstacle_for(name);
+  if (!plan.obstacle && !systemd_runs()) plan.obstacle = no_systemd();
+  const auto unit = name + ".service";
+  if (to == Switch::stop) {
+    plan.steps.push_back(systemctl({"stop", unit}));
+    plan.notes.emplace_back("It starts again at the next boot, or with `towline service start`.");
+    return plan;
+  }
+  plan.steps.push_back(systemctl({"start", unit}, OnFailure::ignore));
+  plan_await(plan, name);
+  return plan;
+}
+
+Result<void> change_firewall(const FirewallChange& /*change*/) {
+  return problem("`service firewall` is for Windows", "On Linux, towline changes no firewall.");
+}
+
+Result<int> run_service(const std::string& /*name*/, bool /*worker*/, const ServiceBody& /*body*/) {
+  return problem("`service run` is how Windows starts towline", "Use `towline service start`.");
 }
 
 }  // namespace towline::service

@@ -1,17 +1,18 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <set>
 
 #include "proxy/admin/instances.hpp"
 #include "proxy/base/encoding.hpp"
 #include "proxy/base/json.hpp"
 #include "proxy/base/text.hpp"
 #include "proxy/base/text_file.hpp"
-#include "proxy/net/network_profile_windows.hpp"
+#include "proxy/os/elevation_windows.hpp"
 #include "proxy/os/process.hpp"
 #include "proxy/os/win32_windows.hpp"
+#include "proxy/service/firewall_rules_windows.hpp"
 #include "proxy/service/logon_program_windows.hpp"
+#include "proxy/service/search_path_windows.hpp"
 #include "proxy/service/service.hpp"
 #include "proxy/service/system_service_windows.hpp"
 // Must come after windows.h.
@@ -21,13 +22,13 @@ namespace towline::service {
 namespace {
 
 namespace fs = std::filesystem;
-using Command = std::vector<std::string>;
 
 enum class Kind : std::uint8_t { system, logon };
 
 // The arguments live in a file beside the installed program, because a logon command has at most 260 characters.
 constexpr const char* kArgumentsFile = "service.json";
-constexpr std::size_t kPortsPerRule = 200;
+constexpr const char* kLogonProgram = "towlinew.exe";
+constexpr std::chrono::seconds kDistroBootLimit{40};
 
 fs::path install_directory(Kind kind, const std::string& name) {
   return win32::known_folder(kind == Kind::system ? CSIDL_PROGRAM_FILES : CSIDL_LOCAL_APPDATA) / "towline" / name;
@@ -40,6 +41,10 @@ fs::path state_directory_of(Kind kind, const std::string& name) {
 
 Kind kind_of(const config::Config& config) {
   return std::ranges::any_of(config.routes, &config::RouteConfig::has_wsl_target) ? Kind::logon : Kind::system;
+}
+
+HKEY registry_root(Kind kind) {
+  return kind == Kind::system ? HKEY_LOCAL_MACHINE : HKEY_CURRENT_USER;
 }
 
 bool installed(Kind kind, const std::string& name) {
@@ -74,11 +79,28 @@ InstallStep move_program_step(const fs::path& program) {
           }};
 }
 
-void plan_stop(InstallPlan& plan, Kind kind, const std::string& name) {
+void check_account(InstallPlan& plan, Kind kind) {
   if (kind == Kind::system && !os::is_privileged()) {
     plan.obstacle = {.what = "changing a Windows service needs an administrator",
                      .fix = "Run this in a terminal opened with \"Run as administrator\"."};
   }
+  if (kind == Kind::logon && os::is_privileged() && win32::runs_as_other_account()) {
+    plan.obstacle = {
+        .what = "this terminal has an administrator's account, but distros belong to the user who is logged on",
+        .fix = "Run this in an ordinary terminal. Windows then asks for an administrator, for the firewall."};
+  }
+}
+
+void plan_start(InstallPlan& plan, Kind kind, const std::string& name) {
+  check_account(plan, kind);
+  plan.steps.push_back(kind == Kind::system ? system_service::start_step(name) : logon_program::start_step(name));
+  plan.await_service = [name, limit = kind == Kind::logon ? kStartLimit + kDistroBootLimit : kStartLimit] {
+    return await_service(name, limit, [] { return std::nullopt; });
+  };
+}
+
+void plan_stop(InstallPlan& plan, Kind kind, const std::string& name) {
+  check_account(plan, kind);
   if (kind == Kind::system && system_service::exists(name)) plan.steps.push_back(system_service::stop_step(name));
   if (kind == Kind::logon && installed(kind, name)) plan.steps.push_back(logon_program::stop_step(name));
 }
@@ -89,92 +111,24 @@ void plan_removal(InstallPlan& plan, Kind kind, const std::string& name) {
   if (kind == Kind::system && system_service::exists(name)) plan.steps.push_back(system_service::delete_step(name));
   if (kind == Kind::logon && logon_program::exists(name)) plan.steps.push_back(logon_program::delete_step(name));
   const auto home = install_directory(kind, name);
+  search_path::plan_remove(plan, registry_root(kind), home);
   if (same_file(os::own_executable(), home / "towline.exe"))
     plan.steps.push_back(move_program_step(home / "towline.exe"));
   plan.steps.push_back(remove_step(home));
 }
 
-bool exposed(const std::vector<config::Bind>& binds) {
-  return std::ranges::any_of(binds, [](const auto& bind) { return !bind.address.is_loopback(); });
-}
-
-// "localport=..." for each rule that these ports need.
-std::vector<std::string> port_lists(const config::Config& config, bool udp, bool wsl_only) {
-  std::set<std::pair<std::uint16_t, std::uint16_t>> ports;  // the first of each range, and how many it has
-  for (const auto& route : config.routes) {
-    if (!exposed(route.binds) || (wsl_only && !route.has_wsl_target())) continue;
-    for (const auto& map : route.ports) {
-      if (map.is_udp() == udp) ports.emplace(map.listen, map.count);
-    }
+void plan_programs(InstallPlan& plan, Kind kind, const fs::path& home) {
+  const auto for_logon = os::own_executable().replace_filename(kLogonProgram);
+  std::error_code ignored;
+  const bool has_both = fs::exists(for_logon, ignored);
+  if (kind == Kind::logon && !has_both) {
+    plan.obstacle = {.what = fmt::format("{} is missing, which starts towline at logon", path_text(for_logon)),
+                     .fix = "Keep both programs of towline's zip in one folder."};
   }
-  for (const auto& own : {config.gateway, config.metrics}) {
-    if (own && exposed(own->binds) && !udp && !wsl_only) ports.emplace(own->port, 1);
-  }
-  std::vector<std::string> lists;
-  std::size_t listed = 0;
-  for (const auto& [first, count] : ports) {
-    const bool starts = listed++ % kPortsPerRule == 0;
-    (starts ? lists.emplace_back("localport=") : lists.back() += ',') +=
-        config::PortMap{.listen = first, .target = std::nullopt, .count = count}.text();
-  }
-  return lists;
-}
-
-// The subnet that WSL has recorded for its guests, if any.
-std::optional<CidrRange> wsl_network() {
-  const auto text =
-      win32::registry_text(HKEY_LOCAL_MACHINE, R"(Software\Microsoft\Windows\CurrentVersion\Lxss)", "NatNetwork");
-  const auto network = CidrRange::parse(text.value_or(""));
-  return network && network->address.is_private() ? network : std::nullopt;
-}
-
-// The netsh commands that let the exposed ports through Windows Defender Firewall. All rules have the service's
-// name, so one command removes them.
-std::vector<Command> add_firewall_rules(const ServiceSpec& spec, const std::string& program) {
-  std::vector<Command> commands;
-  const auto add = [&](bool wsl_only, const Command& scope) {
-    for (const bool udp : {false, true}) {
-      for (const auto& ports : port_lists(spec.config, udp, wsl_only)) {
-        auto& command = commands.emplace_back(
-            Command{"netsh", "advfirewall", "firewall", "add", "rule", "name=" + spec.name, "dir=in", "action=allow",
-                    "program=" + program, udp ? "protocol=UDP" : "protocol=TCP", ports});
-        command.insert(command.end(), scope.begin(), scope.end());
-      }
-    }
-  };
-  add(false, {spec.public_networks ? "profile=any" : "profile=domain,private"});
-  // WSL's adapter counts as Public, and is made anew at each boot, so a rule cannot name it. Its subnet comes from
-  // 172.16/12 unless that is in use.
-  std::string guests = "remoteip=172.16.0.0/12";
-  if (const auto wsl = wsl_network(); wsl && !CidrRange::parse("172.16.0.0/12").value_or(*wsl).contains(wsl->address)) {
-    guests += fmt::format(",{}", wsl->text());
-  }
-  add(true, {"profile=public", "interfacetype=lan", guests});
-  return commands;
-}
-
-// Replaces the service's firewall rules. Old rules are deleted first, so that a port no longer exposed is closed.
-void plan_firewall(InstallPlan& plan, const std::string& name, const fs::path& program,
-                   const std::vector<Command>& additions) {
-  // The second is for the rules that Windows made at its firewall prompt, since a blocking rule would override ours.
-  const std::vector<Command> deletions{
-      {"netsh", "advfirewall", "firewall", "delete", "rule", "name=" + name},
-      {"netsh", "advfirewall", "firewall", "delete", "rule", "name=all", "program=" + path_text(program)}};
-  if (!os::is_privileged()) {
-    std::string note =
-        "The firewall is unchanged, since that needs an administrator. In a Command Prompt opened as one, run:";
-    for (const auto* commands : {&deletions, &additions}) {
-      for (const auto& command : *commands) note += fmt::format("\n{}", win32::command_line(command));
-    }
-    plan.notes.push_back(note);
-    return;
-  }
-  const auto run = [&](const Command& command, OnFailure on_failure) {
-    plan.steps.push_back(
-        run_step(command, win32::command_line(command), "Open these ports in your firewall by hand.", on_failure));
-  };
-  for (const auto& command : deletions) run(command, OnFailure::ignore);  // netsh fails when there is no such rule
-  for (const auto& command : additions) run(command, OnFailure::warn);
+  if (same_file(os::own_executable(), home / "towline.exe")) return;
+  plan.steps.push_back(copy_program_step(os::own_executable(), home / "towline.exe"));
+  // A service gets it too, since the next install may be run from there.
+  if (has_both) plan.steps.push_back(copy_program_step(for_logon, home / kLogonProgram));
 }
 
 void plan_files(InstallPlan& plan, const ServiceSpec& spec, Kind kind, const fs::path& home) {
@@ -202,9 +156,7 @@ void plan_files(InstallPlan& plan, const ServiceSpec& spec, Kind kind, const fs:
                     {"arguments", arguments}};
   plan.steps.push_back(write_step(home / kArgumentsFile, stored.dump() + "\n"));
   if (!in_place) plan.steps.push_back(snapshot_step(spec.file, copy));
-  if (const auto program = home / "towline.exe"; !same_file(os::own_executable(), program)) {
-    plan.steps.push_back(kind == Kind::logon ? logon_program::copy_step(program) : copy_program_step(program));
-  }
+  plan_programs(plan, kind, home);
   if (kind == Kind::system) plan.steps.push_back(system_service::grant_step(spec.name, home / "logs", false));
 }
 
@@ -250,24 +202,17 @@ Result<InstallPlan> plan_install(const ServiceSpec& spec) {
   // Remove an installation of the other kind only after the copy, since this program or its configuration may be in it.
   plan_removal(plan, kind == Kind::logon ? Kind::system : Kind::logon, spec.name);
   const auto program = home / "towline.exe";
-  const auto rules = add_firewall_rules(spec, path_text(program));
-  plan_firewall(plan, spec.name, program, rules);
-  if (!rules.empty() && !spec.public_networks && win32::on_public_network()) {
-    plan.warnings.push_back(
-        {.what = "this host is on a network whose profile is Public, where the firewall stays closed",
-         .fix = "If workers come from there, find it with Get-NetConnectionProfile, and as administrator run:\n"
-                "  Set-NetConnectionProfile -Name NAME -NetworkCategory Private\n"
-                "Or install again, with --public before the --."});
-  }
-  const auto command = win32::command_line(service_command(program, spec.name));
+  firewall_rules::plan_install(plan, spec, program);
+  // One copy on PATH is enough.
+  if (spec.name == "towline") search_path::plan_add(plan, registry_root(kind), home);
   if (kind == Kind::system) {
-    plan.steps.push_back(system_service::register_step(spec.name, command));
-    plan.steps.push_back(system_service::start_step(spec.name));
+    plan.steps.push_back(
+        system_service::register_step(spec.name, win32::command_line(service_command(program, spec.name))));
   } else {
-    plan.steps.push_back(logon_program::register_step(spec.name, command));
-    plan.steps.push_back(logon_program::start_step(program, command));
+    plan.steps.push_back(
+        logon_program::register_step(spec.name, win32::command_line(service_command(home / kLogonProgram, spec.name))));
   }
-  plan.await_service = [name = spec.name] { return await_service(name, [] { return std::nullopt; }); };
+  plan_start(plan, kind, spec.name);
   for (const auto& running : admin::find_instances(spec.name)) {
     if (spec.force || plan.obstacle || !running.info.is_service) continue;
     if (const auto harmless = admin::check_restart(running); !harmless) plan.obstacle = harmless.error();
@@ -280,11 +225,25 @@ InstallPlan plan_uninstall(const std::string& name) {
   InstallPlan plan;
   for (const auto kind : {Kind::system, Kind::logon}) {
     // Remove the install directory last: while it exists, a failed uninstall can be repeated.
-    if (installed(kind, name)) plan_firewall(plan, name, install_directory(kind, name) / "towline.exe", {});
+    if (installed(kind, name)) firewall_rules::plan_removal(plan, name, install_directory(kind, name) / "towline.exe");
     plan_removal(plan, kind, name);
     plan_leftovers(plan, state_directory_of(kind, name));
   }
   refuse_foreign_service(plan, name);
+  return plan;
+}
+
+InstallPlan plan_switch(const std::string& name, Switch to) {
+  InstallPlan plan;
+  const auto kind = installed(Kind::logon, name) ? Kind::logon : Kind::system;
+  if (!installed(kind, name)) return plan;
+  if (to == Switch::start) {
+    plan_start(plan, kind, name);
+    return plan;
+  }
+  plan_stop(plan, kind, name);
+  plan.notes.push_back(fmt::format("It starts again at the next {}, or with `towline service start`.",
+                                   kind == Kind::logon ? "logon" : "boot"));
   return plan;
 }
 

@@ -37,16 +37,33 @@ Service open(const std::string& name, DWORD access) {
   return service;
 }
 
-Result<void> await_state(const Service& service, const std::string& name, DWORD wanted) {
+Result<void> reach_state(const Service& service, const std::string& name, DWORD wanted) {
   SERVICE_STATUS status{};
   for (DWORD waited = 0; waited < kTimeoutMs; waited += kPollMs) {
     if (QueryServiceStatus(service.get(), &status) == 0) return failure("query", name);
     if (status.dwCurrentState == wanted) return {};
     if (status.dwCurrentState == SERVICE_STOPPED) break;
+    // One that is still starting takes no request, so this is not sent just once.
+    if (wanted == SERVICE_STOPPED && status.dwCurrentState == SERVICE_RUNNING)
+      ControlService(service.get(), SERVICE_CONTROL_STOP, &status);
     Sleep(kPollMs);
   }
   return problem(fmt::format("the service {} did not {}", name, wanted == SERVICE_STOPPED ? "stop in time" : "start"),
                  "See its log, and run this again.");
+}
+
+// After a failure, Windows has a restart queued, which only fails while the service is disabled.
+Result<void> outwait_restart(const Service& service, const std::string& name) {
+  SERVICE_STATUS status{};
+  if (QueryServiceStatus(service.get(), &status) == 0) return failure("query", name);
+  if (status.dwWin32ExitCode == NO_ERROR || status.dwWin32ExitCode == ERROR_SERVICE_NEVER_STARTED) return {};
+  const auto set_start = [&](DWORD type) {
+    return ChangeServiceConfigW(service.get(), SERVICE_NO_CHANGE, type, SERVICE_NO_CHANGE, nullptr, nullptr, nullptr,
+                                nullptr, nullptr, nullptr, nullptr) != 0;
+  };
+  if (!set_start(SERVICE_DISABLED)) return failure("stop", name);
+  Sleep(kRestartMs + (kRestartMs / 2));
+  return set_start(SERVICE_AUTO_START) ? reach_state(service, name, SERVICE_STOPPED) : failure("change", name);
 }
 
 Result<void> register_service(const std::string& name, const std::string& command_line) {
@@ -145,11 +162,10 @@ std::string sid_of(const std::string& name) {
 
 InstallStep stop_step(const std::string& name) {
   const auto action = [name]() -> Result<void> {
-    const auto service = open(name, SERVICE_STOP | SERVICE_QUERY_STATUS);
+    const auto service = open(name, SERVICE_STOP | SERVICE_QUERY_STATUS | SERVICE_CHANGE_CONFIG);
     if (!service) return failure("stop", name);
-    SERVICE_STATUS status{};
-    ControlService(service.get(), SERVICE_CONTROL_STOP, &status);  // fails if it is not running, which is fine
-    return await_state(service, name, SERVICE_STOPPED);
+    const auto stopped = reach_state(service, name, SERVICE_STOPPED);
+    return stopped ? outwait_restart(service, name) : stopped;
   };
   return {.description = fmt::format("stop the service {}, letting its connections drain", name), .action = action};
 }
@@ -191,8 +207,9 @@ InstallStep register_step(const std::string& name, const std::string& command_li
 InstallStep start_step(const std::string& name) {
   const auto action = [name]() -> Result<void> {
     const auto service = open(name, SERVICE_START | SERVICE_QUERY_STATUS);
-    if (!service || StartServiceW(service.get(), 0, nullptr) == 0) return failure("start", name);
-    return await_state(service, name, SERVICE_RUNNING);
+    if (!service || (StartServiceW(service.get(), 0, nullptr) == 0 && GetLastError() != ERROR_SERVICE_ALREADY_RUNNING))
+      return failure("start", name);
+    return reach_state(service, name, SERVICE_RUNNING);
   };
   return {.description = "start the service " + name, .action = action};
 }
@@ -211,7 +228,7 @@ Result<int> host(const std::string& name, const std::function<int()>& body) {
   hosted().body = body;
   const std::array<SERVICE_TABLE_ENTRYW, 2> table{{{hosted().name.data(), service_main}, {nullptr, nullptr}}};
   if (StartServiceCtrlDispatcherW(table.data()) != 0) return hosted().exit_code;
-  return problem("`service run` is how Windows starts towline", fmt::format("Use `net start {}`.", name));
+  return problem("`service run` is how Windows starts towline", "Use `towline service start`.");
 }
 
 }  // namespace towline::service::system_service

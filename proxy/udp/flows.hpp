@@ -92,6 +92,7 @@ class Flows {
 
   // The flows that are shown beside streams: all but those that VXLAN's clients share.
   [[nodiscard]] const ById& listed() const { return listed_; }
+  [[nodiscard]] bool empty() const { return flows_.empty(); }
   [[nodiscard]] std::uint64_t closed() const { return closed_; }
   // Of open flows too.
   [[nodiscard]] const route::Traffic& traffic() const { return traffic_; }

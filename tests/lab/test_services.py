@@ -79,7 +79,14 @@ def test_it_is_installed_reloaded_killed_stalled_and_uninstalled(machine, echo, 
         wait_for(lambda: is_served(b"b"), "clients to be served again")
     assert "Watchdog timeout" in machine.must(f"journalctl --sync; journalctl -u {unit}")
 
+    assert f"{unit} is stopped." in machine.must(f"towline service stop --name {name}")
+    assert machine.unit(unit)["ActiveState"] == "inactive"
+    assert f"{unit} is started." in machine.must(f"towline service start --name {name}")
+    assert machine.unit(unit)["SubState"] == "running"
+    wait_for(lambda: is_served(b"b"), "clients to be served again")
+
     assert "is removed" in machine.must(f"towline service uninstall --name {name}")
+    assert "is not installed" in machine.run(f"towline service start --name {name}").stderr
     assert machine.unit(unit)["LoadState"] == "not-found"
     assert "is running" in machine.run(f"towline status --name {name}").stderr
 

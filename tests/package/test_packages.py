@@ -32,7 +32,7 @@ def test_checksums_and_licences(unpacked):
     with zipfile.ZipFile(*DIST.glob("*.zip")) as archive:
         zipped = {os.path.basename(name) for name in archive.namelist()}
     shared = {"libuv1.txt", "libssl.txt", "libspdlog.txt", "libyaml.txt", "libwslay.txt", "node-llhttp.txt", "LICENSE"}
-    assert shared | {"towline.exe", "mingw-w64-common.txt", "reference.md"} <= zipped
+    assert shared | {"towline.exe", "towlinew.exe", "mingw-w64-common.txt", "reference.md"} <= zipped
     assert shared | {"libc6.txt", "towline.1"} <= {path.name for path in unpacked.rglob("*")}
 
 
@@ -50,6 +50,19 @@ def test_the_programs_are_hardened(unpacked, tmp_path):
         archive.extractall(tmp_path / "windows")
     for program in (unpacked / "bin/towline", *tmp_path.glob("windows/*/towline.exe")):
         assert missing_protections(program) == set()
+
+
+def test_the_windows_programs_can_be_signed(tmp_path):
+    with zipfile.ZipFile(*DIST.glob("*.zip")) as archive:
+        archive.extractall(tmp_path)
+    programs = list(tmp_path.glob("*/*.exe"))
+    subprocess.run("openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext extendedKeyUsage=codeSigning "
+                   "-keyout key -out crt && openssl pkcs12 -export -inkey key -in crt -passout 'pass:a b' -out pfx",
+                   shell=True, cwd=tmp_path, check=True, capture_output=True)
+    subprocess.run([ROOT / "scripts/sign-windows", *programs], check=True,
+                   env={**os.environ, "TOWLINE_SIGN_WITH": tmp_path / "pfx", "TOWLINE_SIGN_PASSWORD": "a b"})
+    assert [subprocess.run(["osslsigncode", "verify", "-CAfile", tmp_path / "crt", "-in", each]).returncode
+            for each in programs] == [0, 0]
 
 
 @pytest.fixture

@@ -3,26 +3,20 @@
 #include "proxy/net/tcp/listener.hpp"
 #include "proxy/os/win32_windows.hpp"
 #include "proxy/service/system_service_windows.hpp"
-// Must come after windows.h.
-#include <shellapi.h>
 
 using namespace towline;
 
 TEST_CASE("a command line splits into the arguments that it was made from") {
   const std::vector<std::string> arguments{
       R"(C:\Program Files\t.exe)", "", R"(a "b" c)", R"(ends in \)", R"(\\"x\y)", "a&b", "\u65e5\u672c \U0001F600"};
-  int count = 0;
-  auto** words = CommandLineToArgvW(win32::wide(win32::command_line(arguments)).c_str(), &count);
-  const win32::LocalMemory owner(static_cast<HLOCAL>(words));
-  std::vector<std::string> again;
-  for (const auto* word : std::span(words, static_cast<std::size_t>(count))) again.push_back(win32::narrow(word));
-  CHECK(again == arguments);
+  CHECK(win32::split_command_line(win32::wide(win32::command_line(arguments))) == arguments);
 }
 
 TEST_CASE("error 10013 explains reserved port ranges") {
   const auto advice = net::Listener::advice(Error::from_system(10013), {.port = 6443}, "--bind");
   CHECK(advice.contains("show excludedportrange"));
-  CHECK(advice.contains("startport=6443"));
+  CHECK(advice.contains("set dynamicport tcp start=49152"));
+  CHECK(!advice.contains("net stop"));
 }
 
 TEST_CASE("a service's SID is the one that Windows gives it") {

@@ -1,4 +1,5 @@
 import pytest
+from services import Service
 from stand_ins import Guest, StandIns
 
 
@@ -12,3 +13,11 @@ def windows(tmp_path, cleanup):
 def guest(windows, cleanup):
     windows.guest = Guest(cleanup)
     return windows.guest
+
+
+@pytest.fixture
+def service(windows):
+    service = Service(windows)
+    yield service
+    print(service.log())
+    service.ok("uninstall")

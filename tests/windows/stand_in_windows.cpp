@@ -2,14 +2,22 @@
 // exit code and the output. The connection closes when this process dies, which the test can see.
 //
 // As `stand-in --unelevated PROGRAM ARGUMENT...` it runs a program without the administrators' group instead.
+// As `stand-in --handles PID` it prints how many handles that process has.
+// As `stand-in --trust FILE` it adds a certificate, in DER, to Windows' roots.
 // As `wsl --interactive` it takes the console as wsl.exe does for a command in the guest, until that gets a ^C.
 #include <winsock2.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <fstream>
+#include <sstream>
 
 #include "proxy/os/process.hpp"
 #include "proxy/os/win32_windows.hpp"
+// After windows.h, which they need.
+#include <wincrypt.h>
+#include <winternl.h>
 
 using namespace towline;
 
@@ -36,6 +44,35 @@ int run_unelevated(std::span<const std::string> command) {
     GetExitCodeProcess(child.hProcess, &code);
   }
   return static_cast<int>(code);
+}
+
+// Wine's GetProcessHandleCount always says zero.
+int count_handles(const std::string& process) {
+  struct Entry {
+    ULONG process;
+    std::array<ULONG, 5> rest;
+  };
+  struct Table {
+    alignas(void*) ULONG count;
+    ULONG padding;
+    std::array<Entry, 1U << 19U> entries;
+  };
+  const auto table = std::make_unique<Table>();
+  if (NtQuerySystemInformation(SystemHandleInformation, table.get(), sizeof(Table), nullptr) != 0) return kBroken;
+  const auto count =
+      std::ranges::count(std::span(table->entries).first(table->count), std::stoul(process), &Entry::process);
+  return os::write_output(os::Output::out, std::to_string(count)) ? 0 : kBroken;
+}
+
+int trust(const std::string& file) {
+  std::ostringstream read;
+  read << std::ifstream(file, std::ios::binary).rdbuf();
+  const auto bytes = read.str();
+  auto* roots = CertOpenStore(CERT_STORE_PROV_SYSTEM_W, 0, 0, CERT_SYSTEM_STORE_LOCAL_MACHINE, L"ROOT");
+  const auto added =
+      CertAddEncodedCertificateToStore(roots, X509_ASN_ENCODING, reinterpret_cast<const BYTE*>(bytes.data()),
+                                       static_cast<DWORD>(bytes.size()), CERT_STORE_ADD_ALWAYS, nullptr);
+  return added != 0 && CertCloseStore(roots, 0) != 0 ? 0 : kBroken;
 }
 
 int hold_console() {
@@ -90,6 +127,8 @@ int main(int argc, char** argv) {
   const auto arguments = os::prepare_process(argc, argv);
   if (!arguments.empty() && arguments.front() == "--unelevated") return run_unelevated(std::span(arguments).subspan(1));
   if (!arguments.empty() && arguments.front() == "--interactive") return hold_console();
+  if (arguments.size() == 2 && arguments.front() == "--handles") return count_handles(arguments.back());
+  if (arguments.size() == 2 && arguments.front() == "--trust") return trust(arguments.back());
   const char* port = std::getenv("STAND_IN_PORT");
   return port == nullptr ? kBroken : play(arguments, port);
 }

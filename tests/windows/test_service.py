@@ -1,105 +1,17 @@
 """The Windows service under Wine's service manager, and the logon program."""
 
-import contextlib
 import os
 import re
 import shutil
 import signal
 import struct
-import subprocess
-import tempfile
-import uuid
-from pathlib import Path
 
 import pytest
-from stand_ins import STAND_IN
+from services import RUN_KEY, Service, wine
 from support import towline
 from support.sockets import PATIENCE, background, connect, free_port, fresh_address, read_to_end, send_and_end, wait_for
 
 pytestmark = pytest.mark.windows
-RUN_KEY = r"HKCU\Software\Microsoft\Windows\CurrentVersion\Run"
-
-
-def wine(*args, **options):
-    """Through files: under Wine, a detached child keeps its parent's pipes open."""
-    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
-        result = subprocess.run(["wine", *map(str, args)], stdin=subprocess.DEVNULL, stdout=out, stderr=err,
-                                timeout=PATIENCE, **options)
-        out.seek(0)
-        err.seek(0)
-        result.stdout, result.stderr = out.read(), err.read()
-    return result
-
-
-class Service:
-    def __init__(self, windows):
-        self.windows = windows
-        self.name = f"towline-{uuid.uuid4().hex[:8]}"
-
-    def command(self, *args, program=towline.BINARY, elevated=True):
-        launcher = [] if elevated else [STAND_IN, "--unelevated"]
-        return wine(*launcher, program, "service", args[0], "--name", self.name, *args[1:],
-                    env=self.windows.environment)
-
-    def ok(self, *args, **options):
-        result = self.command(*args, **options)
-        assert result.returncode == 0, result.stdout + result.stderr
-        return result
-
-    def homes(self):
-        drive = Path(os.environ["WINEPREFIX"]) / "drive_c"
-        return [*drive.glob(f"Program Files/towline/{self.name}"),
-                *drive.glob(f"users/*/AppData/Local/towline/{self.name}")]
-
-    def log(self):
-        return "".join(path.read_text() for home in self.homes() for path in home.glob("logs/towline.log"))
-
-    def wait_log(self, text, count=1):
-        wait_for(lambda: self.log().count(text) >= count, f"{text!r} in the service's log")
-
-    def registered(self):
-        return {kind for kind, key in [("system", [rf"HKLM\System\CurrentControlSet\Services\{self.name}"]),
-                                       ("logon", [RUN_KEY, "/v", self.name])]
-                if wine("reg", "query", *key).returncode == 0}
-
-    def processes(self):
-        found = {}
-        for path in Path("/proc").glob("[0-9]*/cmdline"):
-            with contextlib.suppress(OSError):
-                words = path.read_bytes().rstrip(b"\0 ").split(b"\0")
-                if b"run" in words and self.name.encode() in words:
-                    found[int(path.parent.name)] = words
-        return found
-
-    def lone_worker(self):
-        """Wine starts a program by forking, so for a moment a child has the worker's command line."""
-        workers = [pid for pid, words in self.processes().items() if b"--worker" in words]
-        return workers[0] if len(workers) == 1 else None
-
-    def rules(self):
-        """What the recorded netsh calls leave in the firewall."""
-        rules = []
-        for call in self.windows.calls["netsh"]:
-            settings = dict(word.split("=", 1) for word in call[4:])
-            assert (call[:2], call[3]) == (["advfirewall", "firewall"], "rule")
-            if settings["name"] == "all":
-                assert call[2] == "delete" and settings["program"].endswith(rf"\{self.name}\towline.exe")
-            else:
-                assert settings.pop("name") == self.name
-                rules = {"add": [*rules, settings], "delete": []}[call[2]]
-        return rules
-
-    def assert_gone(self):
-        assert self.homes() == [] and self.rules() == []
-        wait_for(lambda: not self.registered() and not self.processes(), "all traces to go")
-
-
-@pytest.fixture
-def service(windows):
-    service = Service(windows)
-    yield service
-    print(service.log())
-    service.ok("uninstall")
 
 
 def route_to(target):
@@ -111,7 +23,7 @@ def route_to(target):
 def exchange(address, listener):
     client = connect(address)
     client.sendall(b"?")
-    while not (target := listener.accept()).recv(1):
+    while (target := listener.accept()).recv(1) != b"?":  # the others are towline's trial, and doctor's request
         pass
     return client, target
 
@@ -206,7 +118,10 @@ def test_a_wsl_target_starts_at_logon_without_a_console_and_survives_a_crash(ser
     service.ok("install", "--", "forward", "wsl", "--bind", guest.gateway, "-p", f"{port}:6443")
     wait_for(lambda: service.registered() == {"logon"}, "the logon program to replace the service")
     home, = service.homes()
-    image = (home / "towline.exe").read_bytes()
+    for name in ("towline.exe", "towlinew.exe"):  # or a signature would be void
+        assert (home / name).read_bytes() == towline.BINARY.with_name(name).read_bytes()
+    assert rf"\{service.name}\towlinew.exe service run" in wine("reg", "query", RUN_KEY, "/v", service.name).stdout
+    image = (home / "towlinew.exe").read_bytes()
     assert struct.unpack_from("<H", image, struct.unpack_from("<I", image, 60)[0] + 92) == (2,)  # the GUI subsystem
     assert [(rule["profile"], rule.get("remoteip"), rule["localport"]) for rule in service.rules()] == [
         ("domain,private", None, str(port)), ("public", "172.16.0.0/12", str(port))]
@@ -230,17 +145,11 @@ def test_a_wsl_target_starts_at_logon_without_a_console_and_survives_a_crash(ser
     wait_for(lambda: windows.alive("keep-alive") == 0, "the keep-alive to die")
 
 
-@pytest.mark.parametrize("from_the_start", [True, False])
-def test_in_mirrored_mode_the_logon_program_gives_the_ports_back(service, windows, guest, from_the_start):
-    if from_the_start:
-        windows.gate.clear()
+def test_after_a_switch_to_mirrored_mode_the_logon_program_gives_the_ports_back(service, windows, guest):
     address, arguments = route_to("wsl")
     service.ok("install", "--", *arguments)
-    service.wait_log("listening: ")
-    if not from_the_start:
-        windows.wait_keep_alive(1)
+    windows.wait_keep_alive(1)
     guest.mode = "mirrored"
-    windows.gate.set()
     windows.shut_down()
     service.wait_log("stopped: ")
     assert "mirrored networking" in service.log() and service.processes()
@@ -248,16 +157,84 @@ def test_in_mirrored_mode_the_logon_program_gives_the_ports_back(service, window
         connect(address)
 
 
+@pytest.mark.parametrize("mode, cause", [("mirrored", "mirrored networking"), ("consomme", "no address to dial")])
+def test_in_another_mode_install_fails_and_the_distro_still_keeps_running(service, windows, guest, mode, cause):
+    guest.mode = mode
+    windows.running.clear()
+    windows.gate.clear()
+    address, arguments = route_to("wsl")
+    install = background(service.command, "install", "--", *arguments)
+    service.wait_log("listening: ")  # which is no reason yet to report success
+    windows.gate.set()
+    result = install.result(PATIENCE)
+    assert result.returncode == 1 and re.search(f"cannot work: .*{cause}", result.stderr)
+    assert "networkingMode=nat" in result.stdout
+    service.wait_log("stopped: ")
+    with pytest.raises(ConnectionRefusedError):
+        connect(address)
+    windows.wait_keep_alive(1)
+    windows.idle_timeout = 0
+    assert windows.running
+    service.ok("stop")
+    wait_for(lambda: not windows.running, "WSL to stop the idle distro")
+    assert windows.boots == 1
+
+
+@pytest.mark.parametrize("to_wsl", [False, True], ids=["service", "logon"])
+def test_it_is_stopped_and_started(service, guest, server, to_wsl):
+    assert "is not installed" in service.command("start").stderr and service.command("stop").returncode == 1
+    listener = guest.serve() if to_wsl else server().listen()
+    address, arguments = route_to("wsl" if to_wsl else listener.label)
+    arguments[-1] = f"{address[1]}:{listener.port}" if to_wsl else address[1]
+    service.ok("install", "--", *arguments, "--drain=0s")
+    for _ in range(2):
+        assert f"{service.name} is stopped." in service.ok("stop").stdout
+    with pytest.raises(ConnectionRefusedError):
+        connect(address)
+    assert service.registered()
+    for _ in range(2):
+        assert f"{service.name} is started." in service.ok("start").stdout
+    exchange(address, listener)
+    assert service.log().count("listening: ") == 2
+
+
+def test_the_default_service_is_put_on_path_and_the_rest_of_that_stays_as_it_was(service, guest):
+    def path():
+        shown = wine("reg", "query", r"HKCU\Environment", "/v", "Path").stdout
+        return re.search(r"Path +(REG_\w+) +(.*)", shown).groups()
+
+    before = r"%USERPROFILE%\bin;;C:\Program Files\x" + "x" * 3000
+    wine("reg", "add", r"HKCU\Environment", "/v", "Path", "/t", "REG_EXPAND_SZ", "/d", before, "/f")
+    service.name = "towline"
+    assert "A new terminal finds it" in service.ok("install", "--", *route_to("wsl")[1], elevated=False).stdout
+    home = service.homes()[0]
+    service.ok("install", "--", *route_to("wsl")[1], elevated=False, program=home / "towline.exe")
+    assert path() == ("REG_EXPAND_SZ", before + ";C:\\" + str(home).split("drive_c/")[1].replace("/", "\\"))
+    service.ok("uninstall")
+    assert path() == ("REG_EXPAND_SZ", before)
+
+
+def test_a_missing_logon_program_is_named(service, tmp_path):
+    result = service.command("install", "--", *route_to("wsl")[1], program=shutil.copy(towline.BINARY, tmp_path))
+    assert result.returncode == 1 and "towlinew.exe is missing" in result.stderr and service.homes() == []
+
+
 def test_a_network_path_stays_one(service):
     output = service.ok("install", "--dry-run", "--", "forward", "wsl", "--log-file", r"\\nas.test\logs\t.log").stdout
     assert r"Its log: \\nas.test\logs\t.log" in output
 
 
-def test_without_elevation_the_firewall_commands_are_printed(service, guest):
+def test_an_ordinary_user_installs_and_only_the_firewall_is_left_to_another_process(service, guest):
+    """Wine starts that process without asking, and without more rights."""
     port = free_port(guest.gateway)
-    output = service.ok("install", "--", "forward", "wsl", "--bind", guest.gateway, "-p", port, elevated=False).stdout
-    assert f"netsh advfirewall firewall add rule name={service.name} " in output and f"localport={port} " in output
-    assert service.windows.calls["netsh"] == [] and service.registered() == {"logon"}
+    command = ["install", "--", "forward", "wsl", "--bind", guest.gateway, "-p", port]
+    output = service.ok(*command, elevated=False).stdout
+    assert "ask for an administrator's consent" in output and "ok    host to guest: " in output
+    assert [rule["localport"] for rule in service.rules()] == [str(port)] * 2 and service.registered() == {"logon"}
+    assert service.rules()[0]["program"].endswith(rf"\AppData\Local\towline\{service.name}\towline.exe")
+    service.windows.netsh_code = 1
+    warning = service.ok(*command, elevated=False).stderr
+    assert "the firewall was not changed" in warning and f"add rule name={service.name} " in warning
     refused = service.command("install", "--", *route_to("127.0.0.2:1")[1], elevated=False)
     assert refused.returncode == 1 and "Run as administrator" in refused.stderr
     assert service.registered() == {"logon"}
@@ -266,7 +243,7 @@ def test_without_elevation_the_firewall_commands_are_printed(service, guest):
 @pytest.mark.parametrize("target, step", [("127.0.0.2", "would register the service"), ("wsl", "user's logon")])
 def test_a_dry_run_changes_nothing(service, target, step):
     output = service.ok("install", "--dry-run", "--", "forward", target, "-p", "16443:6443").stdout
-    assert step in output and "would run netsh advfirewall firewall add rule" in output
+    assert step in output and "netsh advfirewall firewall add rule" in output
     assert service.windows.calls == {"wsl": [], "netsh": []}
     service.assert_gone()
 

@@ -1,6 +1,7 @@
 """The wsl target, against a stand-in wsl.exe."""
 
 import random
+import re
 
 import pytest
 from support.towline import run
@@ -200,6 +201,29 @@ def test_mirrored_mode_is_named_even_when_the_guest_has_taken_the_port(windows, 
     windows.gate.set()
     assert relay.wait() == 1
     assert "mirrored networking" in relay.log and "portproxy" not in relay.log
+
+
+@pytest.mark.parametrize("flags, advice", [
+    ("-p {0}:9443 -p {0}:514/udp", r"-Protocol TCP -LocalPorts 9443\n.* -Protocol UDP -LocalPorts 514\n"),
+    ("--preset wireguard -p {0}", "does not pass .* you relay 51820/udp"), ("-p {0}/vxlan", "you relay {0}/"),
+    ("-p 31000-31009", "you relay 31000-31009")])
+def test_the_advice_for_mirrored_mode_fits_the_ports(windows, guest, flags, advice):
+    guest.mode, host = "mirrored", fresh_address()
+    port = free_port(host)
+    error = run("forward", "wsl", "--bind", host, *flags.format(port).split(), env=windows.environment).stderr
+    assert re.search(advice.format(port), error) and ("need no relay" in error) == ("LocalPorts" in advice)
+
+
+def test_a_closed_port_starts_no_further_look_ups(windows, guest, forward_wsl):
+    relay = forward_wsl("--hold", "5s")
+    windows.wait_keep_alive(1)
+    assert read_to_end(relay.connect()) == (b"", "fin")
+    assert "connection refused" in relay.log and len(windows.calls["wsl"]) == 3
+
+
+def test_wsls_own_dns_port_is_not_taken(windows):
+    result = run("forward", "wsl", "-p", "53/udp", env=windows.environment)
+    assert result.returncode == 2 and "WSL's own network needs it" in result.stderr and "--bind" in result.stderr
 
 
 def test_a_switch_to_mirrored_mode_ends_it(windows, guest, forward_wsl):

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "proxy/net/movable.hpp"
+#include "proxy/net/polled_socket_windows.hpp"
 #include "proxy/net/sockaddr.hpp"
 #include "proxy/net/tcp/congestion.hpp"
 #include "proxy/net/tcp/keepalive.hpp"
@@ -14,7 +15,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Windows does not report unacknowledged bytes, so a write is assumed to be in flight for this long.
+// A write counts as in flight for at least this long, since not every Windows reports unacknowledged bytes.
 constexpr Duration kAssumedDelivery = 250ms;
 constexpr Duration kHalfClosedCheck = 2s;
 constexpr int kWindowsKeepaliveProbes = 10;  // Windows fixes this count
@@ -24,20 +25,33 @@ struct Write {
   std::vector<char> bytes;
 };
 
-Error socket_error() {
-  return Error::from_system(WSAGetLastError());
-}
-
-// SIO_TCP_INITIAL_RTO, whose parameters mingw-w64 lacks. libuv does this for loopback only.
-void send_one_syn(uv_tcp_t& tcp) {
+// SIO_TCP_INITIAL_RTO, whose parameters mingw-w64 lacks. A lost SYN then costs a second, as on Linux, and a closed port
+// half of one. For loopback, libuv replaces this with no repetition at all.
+void repeat_syn_once(uv_tcp_t& tcp) {
   static constexpr DWORD kInitialRto = _WSAIOW(IOC_VENDOR, 17);
-  static constexpr UCHAR kNoSynRetransmissions = 0xFE;
   struct {
-    USHORT round_trip_ms = 3000;  // how long that one SYN may take
-    UCHAR retransmissions = kNoSynRetransmissions;
+    USHORT round_trip_ms = 1000;
+    UCHAR retransmissions = 1;
   } parameters;
   DWORD returned = 0;
   WSAIoctl(tcp.socket, kInitialRto, &parameters, sizeof(parameters), nullptr, 0, &returned, nullptr, nullptr);
+}
+
+bool enable_option(uv_tcp_t& tcp, int level, int name) {
+  const BOOL on = TRUE;
+  return setsockopt(tcp.socket, level, name, reinterpret_cast<const char*>(&on), sizeof(on)) == 0;
+}
+
+// How many of the `written` bytes the peer has not acknowledged. Zero before Windows 10 1703, which does not tell.
+std::uint64_t unacknowledged(const uv_tcp_t& tcp, std::uint64_t written) {
+  DWORD version = 0;
+  TCP_INFO_v0 info{};
+  DWORD returned = 0;
+  if (WSAIoctl(tcp.socket, SIO_TCP_INFO, &version, sizeof(version), &info, sizeof(info), &returned, nullptr, nullptr) !=
+      0)
+    return 0;
+  const auto sent = info.BytesOut - std::min<std::uint64_t>(info.BytesRetrans, info.BytesOut);
+  return written - std::min(sent, written) + info.BytesInFlight;
 }
 
 template <class T>
@@ -64,11 +78,6 @@ std::expected<event::Handle<uv_tcp_t>, Error> open_tcp(event::Loop& loop, int fa
   return tcp;
 }
 
-bool enable_option(uv_tcp_t& tcp, int level, int name) {
-  const BOOL on = TRUE;
-  return setsockopt(tcp.socket, level, name, reinterpret_cast<const char*>(&on), sizeof(on)) == 0;
-}
-
 Endpoint local_endpoint(const uv_tcp_t& tcp) {
   return ask_endpoint(tcp, uv_tcp_getsockname);
 }
@@ -80,7 +89,7 @@ Endpoint peer_endpoint(const uv_tcp_t& tcp) {
 std::expected<std::unique_ptr<Socket>, Error> Socket::connect(event::Loop& loop, const Endpoint& to, Retries retries) {
   auto tcp = open_tcp(loop, SockAddr(to).family());
   if (!tcp) return std::unexpected(tcp.error());
-  if (retries == Retries::by_caller) send_one_syn(**tcp);
+  if (retries == Retries::by_caller) repeat_syn_once(**tcp);
   auto socket = std::make_unique<WindowsSocket>(loop, std::move(*tcp));
   socket->reset_on_close(true);
   if (const auto error = socket->dial(to)) return std::unexpected(error);
@@ -147,10 +156,11 @@ IoResult WindowsSocket::read(std::span<char> buffer) {
   if (readable_) {
     const int count = recv(tcp_->socket, buffer.data(), static_cast<int>(buffer.size()), 0);
     if (count > 0) {
-      readable_ = static_cast<std::size_t>(count) == buffer.size() || error();
+      // It waits at once, so that a reset shows even if the caller reads no more, as while a client is held.
+      if (static_cast<std::size_t>(count) < buffer.size() && !error()) await_bytes();
       return {.status = IoResult::moved, .bytes = static_cast<std::size_t>(count)};
     }
-    if (count < 0 && WSAGetLastError() != WSAEWOULDBLOCK) fail_with(socket_error());
+    if (count < 0 && WSAGetLastError() != WSAEWOULDBLOCK) fail_with(winsock_error());
     if (count == 0) check_for_reset();  // under Wine, a reset behind the last bytes reads like an end
     if (count == 0 && !error()) {
       half_closed_.start(kHalfClosedCheck);
@@ -206,9 +216,12 @@ IoResult WindowsSocket::write(std::span<const char> bytes) {
   if (overlapped_bytes_ > 0) return {.status = IoResult::moved, .bytes = std::exchange(overlapped_bytes_, 0)};
   reset_on_close(true);
   const int count = send(tcp_->socket, bytes.data(), static_cast<int>(bytes.size()), 0);
-  if (count > 0) return {.status = IoResult::moved, .bytes = static_cast<std::size_t>(count)};
+  if (count > 0) {
+    written_ += static_cast<std::size_t>(count);
+    return {.status = IoResult::moved, .bytes = static_cast<std::size_t>(count)};
+  }
   if (WSAGetLastError() == WSAEWOULDBLOCK) return write_later(bytes);
-  fail_with(socket_error());
+  fail_with(winsock_error());
   return {.status = IoResult::failed};
 }
 
@@ -236,17 +249,18 @@ IoResult WindowsSocket::write_later(std::span<const char> bytes) {
 void WindowsSocket::on_written(int status, std::size_t count) {
   writing_ = false;
   overlapped_bytes_ = count;
+  written_ += count;
   if (status != 0) fail_with(Error::from_uv(status == UV_ECANCELED ? UV_ECONNRESET : status));
   notify();
 }
 
 void WindowsSocket::shutdown_write() {
   if (std::exchange(writing_ended_, true) || error()) return;
-  if (shutdown(tcp_->socket, SD_SEND) != 0) fail_with(socket_error());
+  if (shutdown(tcp_->socket, SD_SEND) != 0) fail_with(winsock_error());
 }
 
 std::size_t WindowsSocket::unsent() const {
-  return overlapped_bytes_ + (loop_.now() < last_write_ + kAssumedDelivery ? 1 : 0);
+  return overlapped_bytes_ + unacknowledged(*tcp_, written_) + (loop_.now() < last_write_ + kAssumedDelivery ? 1 : 0);
 }
 
 void WindowsSocket::apply_linger(bool reset) {

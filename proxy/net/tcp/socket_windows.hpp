@@ -6,9 +6,8 @@
 
 namespace towline::net {
 
-// Opens a TCP handle. With AF_UNSPEC the handle has no socket yet, as uv_accept needs.
+// Opens a TCP handle. With AF_UNSPEC the handle has no socket yet, as uv_tcp_open needs.
 std::expected<event::Handle<uv_tcp_t>, Error> open_tcp(event::Loop& loop, int family);
-bool enable_option(uv_tcp_t& tcp, int level, int name);
 Endpoint local_endpoint(const uv_tcp_t& tcp);
 Endpoint peer_endpoint(const uv_tcp_t& tcp);
 
@@ -44,6 +43,7 @@ class WindowsSocket final : public Socket {
   event::Handle<uv_tcp_t> tcp_;
   event::Timer half_closed_;
   Duration last_write_{0};
+  std::uint64_t written_ = 0;
   std::size_t overlapped_bytes_ = 0;
   std::uint16_t dialled_port_ = 0;
   bool writing_ = false;

@@ -12,7 +12,7 @@
 #include "proxy/event/turns.hpp"
 #include "proxy/net/socket_options_linux.hpp"
 #include "proxy/net/tcp/listener.hpp"
-#include "proxy/net/udp/datagram_socket.hpp"
+#include "proxy/net/udp/segments.hpp"
 
 namespace towline::net {
 namespace {
@@ -23,9 +23,6 @@ constexpr std::size_t kReceiveBatch = 128;
 // A buffer that has overflowed holds more messages than this, or more bytes.
 constexpr std::size_t kLongQueue = 8;
 constexpr std::size_t kLongQueueBytes = std::size_t{32} * 1024;
-// The kernel's limits for one segmented send (GSO).
-constexpr std::size_t kMaxSegments = 64;
-constexpr std::size_t kMaxSegmentedBytes = 65000;
 
 // All UDP sockets share one budget, so that a flood on many ports delays streams no more than one.
 struct DatagramTurns : event::Turns {
@@ -129,7 +126,7 @@ class LinuxDatagramSocket final : public DatagramSocket, public event::FdWatcher
         sent.datagrams += result->datagrams;
         sent.bytes += result->bytes;
         datagrams = datagrams.subspan(result->datagrams);
-      } else if (segment_count(datagrams) > 1 &&
+      } else if (segment_count(datagrams, max_segment_) > 1 &&
                  (result.error() == EINVAL || result.error() == EMSGSIZE || result.error() == EIO)) {
         // A segment must fit the path's MTU, and the device must compute checksums.
         max_segment_ = result.error() == EIO ? 0 : datagrams.front().size() - 1;
@@ -156,16 +153,6 @@ class LinuxDatagramSocket final : public DatagramSocket, public event::FdWatcher
   }
 
  private:
-  // How many of the first datagrams can go as one: they have one size, but for a shorter last one.
-  [[nodiscard]] std::size_t segment_count(Datagrams datagrams) const {
-    const auto size = datagrams.front().size();
-    if (size == 0 || size > max_segment_) return 1;
-    const auto most = std::min({datagrams.size(), kMaxSegments, kMaxSegmentedBytes / size});
-    std::size_t count = 1;
-    while (count < most && datagrams[count].size() == size) ++count;
-    return count < most && !datagrams[count].empty() && datagrams[count].size() < size ? count + 1 : count;
-  }
-
   // One sendmmsg() for up to kMaxSegments datagrams. The error is an errno value.
   std::expected<Sent, int> send_some(Datagrams datagrams, const DatagramPeer* to) {
     std::array<mmsghdr, kMaxSegments> headers;
@@ -181,7 +168,7 @@ class LinuxDatagramSocket final : public DatagramSocket, public event::FdWatcher
       message = {.msg_name = to != nullptr ? name.get() : nullptr,
                  .msg_namelen = to != nullptr ? name.size() : 0,
                  .msg_iov = &vectors.at(next),
-                 .msg_iovlen = segment_count(datagrams.subspan(next)),
+                 .msg_iovlen = segment_count(datagrams.subspan(next), max_segment_),
                  .msg_control = &(controls.at(count) = {}),
                  .msg_controllen = 0,
                  .msg_flags = 0};

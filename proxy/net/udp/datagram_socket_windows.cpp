@@ -4,22 +4,17 @@
 #include <array>
 #include <cstring>
 
-#include "proxy/event/handle.hpp"
+#include "proxy/net/polled_socket_windows.hpp"
 #include "proxy/net/sockaddr.hpp"
-#include "proxy/net/udp/datagram_socket.hpp"
+#include "proxy/net/udp/segments.hpp"
 
 // libuv's UDP handle does not tell which local address a datagram came to, so this uses Winsock, and libuv only polls.
 namespace towline::net {
 namespace {
 
-constexpr SOCKET kNoSocket = INVALID_SOCKET;
-constexpr int kReceivesPerIteration = 32;
+constexpr int kUdpSendMessageSize = 2;  // UDP_SEND_MSG_SIZE, which mingw-w64 lacks
 
-Error winsock_error() {
-  return Error::from_system(WSAGetLastError());
-}
-
-// The one control message that is used: the local address of a datagram.
+// The local address of a datagram.
 struct PacketInfo {
   WSACMSGHDR header;
   union {
@@ -28,85 +23,93 @@ struct PacketInfo {
   };
 };
 
+// The control messages of a send, which Winsock takes as one block. Either may be left out.
+struct SendControls {
+  struct SegmentSize {
+    WSACMSGHDR header{
+        .cmsg_len = sizeof(WSACMSGHDR) + sizeof(DWORD), .cmsg_level = IPPROTO_UDP, .cmsg_type = kUdpSendMessageSize};
+    DWORD bytes = 0;
+  };
+
+  WSABUF block() {
+    const auto first = segment.bytes == 0 ? offsetof(SendControls, source) : 0;
+    const auto size = offsetof(SendControls, source) + WSA_CMSGDATA_ALIGN(source.header.cmsg_len) - first;
+    return {.len = static_cast<ULONG>(size), .buf = size == 0 ? nullptr : reinterpret_cast<char*>(this) + first};
+  }
+
+  SegmentSize segment;
+  PacketInfo source{};
+};
+
+// The datagrams that one wake-up reads. All sockets share it, since only the main loop has any.
+//
+// Each takes a call. Winsock can join them (UDP_RECV_MAX_COALESCED_SIZE), but on some machines it then does not say
+// where one ends, and they would be relayed as one.
+struct Received {
+  static Received& shared() {
+    static Received batch;
+    return batch;
+  }
+
+  std::array<DatagramSocket::Message, kMaxSegments> messages;
+  std::array<char, 3 * kMaxDatagram> bytes;
+};
+
 class WindowsDatagramSocket final : public DatagramSocket {
  public:
   WindowsDatagramSocket(event::Loop& loop, const IpAddress& address, bool connected, Callbacks& callbacks)
-      : loop_(loop),
-        socket_(WSASocketW(address.is_v4() ? AF_INET : AF_INET6, SOCK_DGRAM, IPPROTO_UDP, nullptr, 0,
-                           WSA_FLAG_OVERLAPPED | WSA_FLAG_NO_HANDLE_INHERIT)),
-        callbacks_(callbacks),
-        v4_(address.is_v4()),
-        connected_(connected) {}
-  WindowsDatagramSocket(const WindowsDatagramSocket&) = delete;
-  WindowsDatagramSocket& operator=(const WindowsDatagramSocket&) = delete;
-
-  ~WindowsDatagramSocket() override {
-    poll_.reset();  // libuv must let go of the socket before it closes
-    if (socket_ != kNoSocket) closesocket(socket_);
-  }
+      : loop_(loop), socket_(address, SOCK_DGRAM), callbacks_(callbacks), v4_(address.is_v4()), connected_(connected) {}
 
   Error open(const Endpoint& endpoint) {
     const SockAddr address(endpoint);
     const GUID id = WSAID_WSARECVMSG;
     const bool opened =
-        socket_ != kNoSocket &&
-        control(SIO_GET_EXTENSION_FUNCTION_POINTER, id, static_cast<void*>(&receive_), sizeof(receive_)) &&
-        set(SOL_SOCKET, SO_RCVBUF, kDatagramBuffer) && set(SOL_SOCKET, SO_SNDBUF, kDatagramBuffer) &&
-        (connected_ ? ::connect(socket_, address.get(), address.size()) == 0 : bind_to(endpoint));
+        socket_ && control(SIO_GET_EXTENSION_FUNCTION_POINTER, id, static_cast<void*>(&receive_), sizeof(receive_)) &&
+        socket_.set(SOL_SOCKET, SO_RCVBUF, kDatagramBuffer) && socket_.set(SOL_SOCKET, SO_SNDBUF, kDatagramBuffer) &&
+        (connected_ ? ::connect(socket_.get(), address.get(), address.size()) == 0 : bind_to(endpoint));
     if (!opened) return winsock_error();
-    int status = 0;
-    poll_ = event::make_handle<uv_poll_t>(
-        this, status, [&](uv_poll_t* poll) { return uv_poll_init_socket(loop_.uv(), poll, socket_); });
-    if (poll_) status = uv_poll_start(poll_.get(), UV_READABLE, on_poll);
-    return Error::from_uv(status);
+    // Zero is that option's default. A Windows that does not know it would send the joined datagrams as one.
+    if (socket_.set(IPPROTO_UDP, kUdpSendMessageSize, 0)) max_segment_ = kMaxSegmentedBytes;
+    return socket_.watch(loop_, this, on_poll);
   }
 
   Sent send(Datagrams datagrams, const DatagramPeer* to) override {
-    auto name = to != nullptr ? SockAddr(to->remote) : SockAddr();
-    auto source = to != nullptr ? source_info(to->local) : PacketInfo{};
     Sent sent;
-    for (const auto bytes : datagrams) {
-      WSABUF buffer{.len = static_cast<ULONG>(bytes.size()),
-                    .buf = const_cast<char*>(bytes.data())};  // NOLINT(*-const-cast)
-      WSAMSG message{};
-      message.lpBuffers = &buffer;
-      message.dwBufferCount = 1;
-      if (to != nullptr) {
-        message.name = name.get();
-        message.namelen = name.size();
-        message.Control = {.len = static_cast<ULONG>(WSA_CMSGDATA_ALIGN(source.header.cmsg_len)),
-                           .buf = reinterpret_cast<char*>(&source)};
-      }
-      if (DWORD count = 0; WSASendMsg(socket_, &message, 0, &count, nullptr, nullptr) == 0) {
-        ++sent.datagrams;
-        sent.bytes += bytes.size();
-      } else if (const int code = WSAGetLastError(); code != WSAEMSGSIZE) {
+    while (!datagrams.empty()) {
+      const auto joined = datagrams.first(segment_count(datagrams, max_segment_));
+      const int code = send_as_one(joined, to);
+      if (code == 0) {
+        sent.datagrams += joined.size();
+        for (const auto bytes : joined) sent.bytes += bytes.size();
+      } else if (joined.size() > 1 && (code == WSAEMSGSIZE || code == WSAEINVAL || code == WSAEOPNOTSUPP)) {
+        max_segment_ = joined.front().size() - 1;  // a segment must fit the path's MTU
+        continue;
+      } else if (code != WSAEMSGSIZE) {
         if (code != WSAEWOULDBLOCK && code != WSAENOBUFS) fail(code);
         break;
       }
+      datagrams = datagrams.subspan(joined.size());
     }
     return sent;
   }
 
- private:
-  [[nodiscard]] bool set(int level, int name, int value) const {
-    return setsockopt(socket_, level, name, reinterpret_cast<const char*>(&value), sizeof(value)) == 0;
-  }
+  void never_segment() override { max_segment_ = 0; }
 
+ private:
   template <class Input>
   bool control(DWORD code, Input input, void* output = nullptr, DWORD size = 0) const {
     DWORD returned = 0;
-    return WSAIoctl(socket_, code, &input, sizeof(input), output, size, &returned, nullptr, nullptr) == 0;
+    return WSAIoctl(socket_.get(), code, &input, sizeof(input), output, size, &returned, nullptr, nullptr) == 0;
   }
 
   [[nodiscard]] bool bind_to(const Endpoint& at) const {
     const SockAddr address(at);
     // Otherwise a reply to a client that has gone makes the next receive fail.
     control(SIO_UDP_CONNRESET, BOOL{FALSE});
-    return set(SOL_SOCKET, SO_EXCLUSIVEADDRUSE, 1) &&
-           (v4_ ? set(IPPROTO_IP, IP_PKTINFO, 1)
-                : set(IPPROTO_IPV6, IPV6_V6ONLY, 1) && set(IPPROTO_IPV6, IPV6_PKTINFO, 1)) &&
-           bind(socket_, address.get(), address.size()) == 0;
+    return socket_.set(SOL_SOCKET, SO_EXCLUSIVEADDRUSE, 1) &&
+           (v4_ ? socket_.set(IPPROTO_IP, IP_PKTINFO, 1)
+                : socket_.set(IPPROTO_IPV6, IPV6_V6ONLY, 1) && socket_.set(IPPROTO_IPV6, IPV6_PKTINFO, 1)) &&
+           bind(socket_.get(), address.get(), address.size()) == 0;
   }
 
   [[nodiscard]] PacketInfo source_info(const IpAddress& local) const {
@@ -119,8 +122,29 @@ class WindowsDatagramSocket final : public DatagramSocket {
     return info;
   }
 
+  // Returns zero, or Winsock's error.
+  int send_as_one(Datagrams datagrams, const DatagramPeer* to) const {
+    std::array<WSABUF, kMaxSegments> buffers;
+    std::ranges::transform(datagrams, buffers.begin(), [](std::string_view bytes) {
+      // NOLINTNEXTLINE(*-const-cast)
+      return WSABUF{.len = static_cast<ULONG>(bytes.size()), .buf = const_cast<char*>(bytes.data())};
+    });
+    SendControls controls;
+    if (datagrams.size() > 1) controls.segment.bytes = buffers.front().len;
+    if (to != nullptr) controls.source = source_info(to->local);
+    auto name = to != nullptr ? SockAddr(to->remote) : SockAddr();
+    WSAMSG message{.name = to != nullptr ? name.get() : nullptr,
+                   .namelen = to != nullptr ? name.size() : 0,
+                   .lpBuffers = buffers.data(),
+                   .dwBufferCount = static_cast<DWORD>(datagrams.size()),
+                   .Control = controls.block(),
+                   .dwFlags = 0};
+    DWORD count = 0;
+    return WSASendMsg(socket_.get(), &message, 0, &count, nullptr, nullptr) == 0 ? 0 : WSAGetLastError();
+  }
+
   void fail(int code) {
-    if (!connected_) return;
+    if (!connected_ || code == WSAENETRESET) return;  // that is only one datagram whose hops ran out
     // Winsock reports a closed UDP port as a reset.
     error_ = code == WSAECONNRESET ? Error::refused() : Error::from_system(code);
     loop_.call_next_iteration(report_error_);
@@ -132,14 +156,29 @@ class WindowsDatagramSocket final : public DatagramSocket {
     auto* self = static_cast<WindowsDatagramSocket*>(poll->data);
     if (self == nullptr) return;
     if (status != 0) uv_poll_start(poll, UV_READABLE, on_poll);  // libuv stops polling after an error
-    for (int count = 0; count < kReceivesPerIteration && self->receive(); ++count) {
-    }
+    self->receive_batch();
   }
 
-  // Returns false if nothing is waiting.
-  bool receive() {
-    std::array<char, kMaxDatagram> bytes;
-    WSABUF buffer{.len = kMaxDatagram, .buf = bytes.data()};
+  void receive_batch() {
+    auto& batch = Received::shared();
+    std::span<char> room(batch.bytes);
+    std::size_t count = 0;
+    for (std::size_t tries = 0; tries < batch.messages.size() && room.size() >= kMaxDatagram; ++tries) {
+      const auto message = receive(room.first(kMaxDatagram));
+      if (message) {
+        batch.messages.at(count++) = *message;
+        room = room.subspan(message->bytes.size());
+      } else if (message.error() == WSAEWOULDBLOCK) {
+        break;
+      } else {
+        fail(message.error());
+      }
+    }
+    if (count > 0) callbacks_.on_messages(std::span(batch.messages).first(count), 0);
+  }
+
+  [[nodiscard]] std::expected<Message, int> receive(std::span<char> room) const {
+    WSABUF buffer{.len = static_cast<ULONG>(room.size()), .buf = room.data()};
     SockAddr name;
     PacketInfo info{};
     WSAMSG header{.name = name.get(),
@@ -149,25 +188,19 @@ class WindowsDatagramSocket final : public DatagramSocket {
                   .Control = {.len = sizeof(info), .buf = reinterpret_cast<char*>(&info)},
                   .dwFlags = 0};
     DWORD count = 0;
-    if (receive_(socket_, &header, &count, nullptr, nullptr) != 0) {
-      const int code = WSAGetLastError();
-      if (code != WSAEWOULDBLOCK) fail(code);
-      return code != WSAEWOULDBLOCK;
-    }
+    if (receive_(socket_.get(), &header, &count, nullptr, nullptr) != 0) return std::unexpected(WSAGetLastError());
     const std::span local(reinterpret_cast<const std::uint8_t*>(&info.v6.ipi6_addr),
                           v4_ ? sizeof(IN_ADDR) : sizeof(IN6_ADDR));
-    Message message{.bytes = {bytes.data(), count},
-                    .peer = {.remote = name.endpoint(), .local = IpAddress::from_bytes(local)}};
-    callbacks_.on_messages({&message, 1}, 0);
-    return true;
+    return Message{.bytes = {room.data(), count},
+                   .peer = {.remote = name.endpoint(), .local = IpAddress::from_bytes(local)}};
   }
 
   event::Loop& loop_;
   event::Call report_error_ = event::Call::to<&WindowsDatagramSocket::report_error>(this);
-  SOCKET socket_;
+  PolledSocket socket_;
   Callbacks& callbacks_;
   LPFN_WSARECVMSG receive_ = nullptr;
-  event::Handle<uv_poll_t> poll_;
+  std::size_t max_segment_ = 0;
   Error error_;
   bool v4_;
   bool connected_;
@@ -200,7 +233,7 @@ std::string DatagramSocket::advice(Error error, const Endpoint& at, std::string_
   return fmt::format(
       "Another program has this port, or Hyper-V or WinNAT has reserved it. Stop that, or choose an address with {}. "
       "These tell which:\n"
-      "  netstat -ano -p udp | findstr :{}\n"
+      "  netstat -ano | findstr :{}\n"
       "  netsh interface ipv4 show excludedportrange protocol=udp",
       bind, at.port);
 }

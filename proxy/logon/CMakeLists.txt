@@ -1,0 +1,6 @@
+if(WIN32)
+  add_executable(towlinew WIN32 main_windows.cpp)
+  towline_strict(towlinew)
+  towline_resources(towlinew "Starts towline without a window")
+  install(TARGETS towlinew)
+endif()

@@ -1,0 +1,1 @@
+towline_layer(wsl_doctor PUBLIC towline_admin towline_doctor)

@@ -1,0 +1,62 @@
+// The checks of Windows Defender Firewall.
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "proxy/base/text.hpp"
+#include "proxy/wsl_doctor/checks_windows.hpp"
+
+namespace towline::wsl_doctor {
+namespace {
+
+using Rule = win32::Firewall::Rule;
+
+// A rule without a program and without ports is limited in some other way, such as to one app of the Store.
+bool covers(const Rule& rule, const std::string& program, std::uint16_t port, bool udp) {
+  if (rule.udp != udp || !(rule.program.empty() || lower(rule.program) == lower(program))) return false;
+  if (rule.ports == "*") return !rule.program.empty();
+  return std::ranges::any_of(split(rule.ports, ','), [&](std::string_view item) {
+    const auto listed = config::parse_port_map(item);
+    return listed && listed->contains(port, false);
+  });
+}
+
+Check check_rules(const win32::Firewall& firewall, bool on_public_network, const std::string& program,
+                  std::span<const Port> ports) {
+  const Subject subject("firewall");
+  std::vector<config::PortMap> closed;
+  for (const auto& port : ports) {
+    const auto is_for_it = [&](const Rule& rule) {
+      return covers(rule, program, port.map.listen, port.map.is_udp()) && (rule.for_private || rule.for_public);
+    };
+    const auto blocking =
+        std::ranges::find_if(firewall.rules, [&](const Rule& rule) { return !rule.allows && is_for_it(rule); });
+    if (blocking != firewall.rules.end()) {
+      return subject.failed(fmt::format("the rule {} blocks port {}, and overrides any that allows it",
+                                        quote(blocking->name), port.map.text()),
+                            "Delete it in wf.msc. Dismissing the firewall's prompt makes such a rule.");
+    }
+    if (std::ranges::none_of(firewall.rules, [&](const Rule& rule) {
+          return is_for_it(rule) && (rule.for_private || on_public_network);
+        }))
+      closed.push_back(port.map);
+  }
+  if (closed.empty()) return subject.ok("its rules admit each port");
+  return subject.failed("no rule admits " + list_text(closed),
+                        "Run `towline service install` with your command, and agree when Windows asks.");
+}
+
+}  // namespace
+
+Check check_firewall(const win32::Firewall& firewall, bool on_public_network, const std::string& program,
+                     std::span<const Port> ports) {
+  if (const auto obstacle = firewall.obstacle()) {
+    const auto status = firewall.policy_everywhere ? Check::Status::failed : Check::Status::note;
+    return Subject("firewall").check(status, obstacle->what, obstacle->fix);
+  }
+  auto check = check_rules(firewall, on_public_network, program, ports);
+  if (firewall.enabled || check.status == Check::Status::ok) return check;
+  return Subject("firewall").note("it is off, unless a policy turns it on; if so, " + check.detail);
+}
+
+}  // namespace towline::wsl_doctor
