@@ -111,9 +111,8 @@ def test_the_published_figures_follow_from_their_samples():
     reports = {path.stem: subprocess.check_output([sys.executable, "-B", ROOT / "perf/report.py", path], text=True)
                for path in (ROOT / "docs/performance").glob("*.json")}
     assert {"relay", "tunnel"} <= reports.keys()
-    for name, report in reports.items():
-        only_ratios = name.endswith(("-veth", "-unprivileged", "-hardening"))
-        parts = re.findall(rf"{ratio} \S+" if only_ratios else r"\|.*", report)
+    for report in reports.values():
+        parts = re.findall(r"\|.*", report)
         assert parts and [part for part in parts if part not in page] == []
     assert set(re.findall(ratio, PAGES[ROOT / "README.md"])) <= set(re.findall(ratio, page))
 
