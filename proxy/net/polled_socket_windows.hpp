@@ -7,6 +7,8 @@
 
 namespace towline::net {
 
+constexpr auto kNoSocket = INVALID_SOCKET;
+
 inline Error winsock_error() {
   return Error::from_system(WSAGetLastError());
 }
@@ -24,7 +26,7 @@ class PolledSocket {
     if (*this) closesocket(socket_);
   }
 
-  explicit operator bool() const { return socket_ != INVALID_SOCKET; }
+  explicit operator bool() const { return socket_ != kNoSocket; }
   [[nodiscard]] SOCKET get() const { return socket_; }
   [[nodiscard]] bool set(int level, int name, int value) const {
     return setsockopt(socket_, level, name, reinterpret_cast<const char*>(&value), sizeof(value)) == 0;

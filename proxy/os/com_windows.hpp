@@ -47,7 +47,7 @@ ComObject<Interface> com_cast(IUnknown* object) {
 // A property of `object`. It is zero, or a null object, if either cannot be had.
 template <class Interface, class Base, class Value>
 auto com_get(const ComObject<Interface>& object, HRESULT (Base::*getter)(Value*)) {
-  Value value{};
+  Value value{};  // NOLINT(bugprone-invalid-enum-default-initialization): then it equals none of the values
   if (object) (object.get()->*getter)(&value);
   if constexpr (std::is_same_v<Value, BSTR>) {
     const ComString owner(value);

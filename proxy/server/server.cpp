@@ -19,6 +19,16 @@ int inherited_admin_socket(upgrade::Inheritance* inheritance) {
   return descriptor ? inheritance->descriptors.take(*descriptor) : -1;
 }
 
+std::optional<admin::Readiness> missing_guest(const route::RouteTable& table) {
+  using enum admin::Readiness::State;
+  for (const auto* guest : table.guests()) {
+    if (guest->fatal()) return {{.state = failed, .reason = guest->last_error()}};
+    if (guest->awaits_first_answer()) return {{.state = starting, .reason = "WSL has not answered yet"}};
+    if (!guest->ever_found()) return {{.state = retrying, .reason = guest->last_error()}};
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Server::Server(route::SharedState& shared, std::unique_ptr<route::RouteTable> table, TunnelManager& tunnels,
@@ -225,11 +235,7 @@ void Server::close() {
 
 admin::Readiness Server::readiness() const {
   using Ready = admin::Readiness::State;
-  for (const auto* guest : table_->guests()) {
-    if (guest->fatal()) return {.state = Ready::failed, .reason = guest->last_error()};
-    if (guest->awaits_first_answer()) return {.state = Ready::starting, .reason = "WSL has not answered yet"};
-    if (!guest->ever_found()) return {.state = Ready::retrying, .reason = guest->last_error()};
-  }
+  if (auto missing = missing_guest(*table_)) return std::move(*missing);
   if (!relay_) {
     const bool explained = !why_not_listening_.empty() && why_not_listening_ != kWaitingForWsl;
     return {.state = explained ? Ready::retrying : Ready::starting,

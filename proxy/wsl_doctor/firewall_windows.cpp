@@ -25,6 +25,7 @@ Check check_rules(const win32::Firewall& firewall, bool on_public_network, const
                   std::span<const Port> ports) {
   const Subject subject("firewall");
   std::vector<config::PortMap> closed;
+  bool all_public = true;
   for (const auto& port : ports) {
     const auto is_for_it = [&](const Rule& rule) {
       return covers(rule, program, port.map.listen, port.map.is_udp()) && (rule.for_private || rule.for_public);
@@ -40,10 +41,19 @@ Check check_rules(const win32::Firewall& firewall, bool on_public_network, const
           return is_for_it(rule) && (rule.for_private || on_public_network);
         }))
       closed.push_back(port.map);
+    all_public = all_public && std::ranges::any_of(firewall.rules, [&](const Rule& rule) {
+                   return is_for_it(rule) && rule.for_public;
+                 });
   }
-  if (closed.empty()) return subject.ok("its rules admit each port");
-  return subject.failed("no rule admits " + list_text(closed),
-                        "Run `towline service install` with your command, and agree when Windows asks.");
+  const auto on_public = win32::public_network_problem();
+  if (!closed.empty()) {
+    return subject.failed("no rule admits " + list_text(closed) + (on_public_network ? " from a Public network" : ""),
+                          on_public_network
+                              ? on_public.fix
+                              : "Run `towline service install` with your command, and agree when Windows asks.");
+  }
+  return on_public_network && !all_public ? subject.check(Check::Status::note, on_public.what, on_public.fix)
+                                          : subject.ok("its rules admit each port");
 }
 
 }  // namespace

@@ -56,11 +56,13 @@ Check check_mtu(const GuestFacts& facts, const win32::Adapter& lan) {
 }
 
 Checks check_ports(std::span<const Port> ports, const std::string& target) {
+  const auto tcp_sockets = win32::bound_sockets(false);
+  const auto udp_sockets = win32::bound_sockets(true);
   Checks checks;
   for (const auto& port : ports) {
     const Subject subject("port " + port.map.text());
     const bool udp = port.map.is_udp();
-    const auto sockets = win32::bound_sockets(udp);
+    const auto& sockets = udp ? udp_sockets : tcp_sockets;
     // On loopback, WSL itself listens for the guest. Beside towline, a wildcard gets only what towline does not want.
     const auto rival = std::ranges::find_if(sockets, [&](const win32::BoundSocket& each) {
       if (!port.map.contains(each.at.port, udp) || each.at.address.is_loopback()) return false;

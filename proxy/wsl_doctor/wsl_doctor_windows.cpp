@@ -27,8 +27,7 @@ std::vector<Port> relayed_to(const discovery::wsl::Distro& distro) {
     for (const auto& [listener, targets] : admin::relayed_ports(json_text(admin::ask_briefly(relay, "routes")))) {
       const auto map = config::parse_port_map(listener.second);
       if (map && std::ranges::any_of(targets, is_distro))
-        ports.push_back(
-            {.map = *map, .process = static_cast<std::uint32_t>(relay.pid), .bound = listener.first});
+        ports.push_back({.map = *map, .process = static_cast<std::uint32_t>(relay.pid), .bound = listener.first});
     }
   }
   return ports;
@@ -114,11 +113,10 @@ class Examination {
   void add_firewall(std::span<const Port> exposed) {
     if (exposed.empty()) return;
     const bool is_public = win32::on_public_network();
-    const Subject profile("network profile");
-    const auto closed = win32::public_network_problem();
-    add(is_public ? profile.check(Check::Status::note, closed.what, closed.fix) : profile.ok("it is not Public"));
     const auto firewall = win32::read_firewall();
     if (!firewall) {
+      const auto closed = win32::public_network_problem();
+      if (is_public) add(Subject("firewall").check(Check::Status::note, closed.what, closed.fix));
       report_.not_checked.emplace_back("the firewall's rules and policy, which Windows did not tell");
       return;
     }

@@ -33,7 +33,7 @@ TEST_CASE_FIXTURE(FirewallCase, "a port needs a rule for its protocol and for th
   CHECK(failure() == "no rule admits 51820/udp");
   firewall.rules.at(0).for_public = !(firewall.rules.at(0).for_private = false);
   CHECK(failure() == "no rule admits 6443, 51820/udp");
-  CHECK(failure(true) == "no rule admits 51820/udp");
+  CHECK(failure(true) == "no rule admits 51820/udp from a Public network");
   firewall.enabled = false;
   CHECK(failure().empty());
 }

@@ -9,7 +9,7 @@ from support.sockets import background, free_port
 from support.towline import run
 
 pytestmark = pytest.mark.windows
-NOTES_OF_WINE = {"network profile"}  # it calls every network Public
+NOTES_OF_WINE = {"firewall"}  # it calls every network Public
 
 
 @pytest.fixture

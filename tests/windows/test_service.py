@@ -214,6 +214,20 @@ def test_the_default_service_is_put_on_path_and_the_rest_of_that_stays_as_it_was
     assert path() == ("REG_EXPAND_SZ", before)
 
 
+def test_a_logon_program_in_the_layout_of_0_2_0_is_stopped_started_and_replaced(service, guest):
+    """That release had no towlinew.exe."""
+    arguments = route_to("wsl")[1]
+    service.ok("install", "--", *arguments)
+    command = re.search(r"REG_SZ +(.*)", wine("reg", "query", RUN_KEY, "/v", service.name).stdout)[1]
+    wine("reg", "add", RUN_KEY, "/v", service.name, "/d", command.replace("towlinew.exe", "towline.exe"), "/f")
+    (service.homes()[0] / "towlinew.exe").unlink()
+    service.ok("stop")
+    assert service.ok("start").stderr == "" and service.log().count("listening: ") == 2
+    service.ok("install", "--", *arguments)
+    assert command in wine("reg", "query", RUN_KEY, "/v", service.name).stdout
+    assert service.log().count("listening: ") == 3
+
+
 def test_a_missing_logon_program_is_named(service, tmp_path):
     result = service.command("install", "--", *route_to("wsl")[1], program=shutil.copy(towline.BINARY, tmp_path))
     assert result.returncode == 1 and "towlinew.exe is missing" in result.stderr and service.homes() == []

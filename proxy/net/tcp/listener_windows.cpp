@@ -71,11 +71,11 @@ class WindowsListener final : public Listener {
 
   std::expected<Client, Error> accept() override {
     SockAddr peer;
-    SOCKET accepted = INVALID_SOCKET;
+    SOCKET accepted = kNoSocket;
     do {  // that error is of a client that has left
       accepted = ::accept(socket_.get(), peer.get(), peer.size_out());
-    } while (accepted == INVALID_SOCKET && WSAGetLastError() == WSAECONNRESET);
-    if (accepted == INVALID_SOCKET) {
+    } while (accepted == kNoSocket && WSAGetLastError() == WSAECONNRESET);
+    if (accepted == kNoSocket) {
       if (WSAGetLastError() != WSAEWOULDBLOCK) return std::unexpected(winsock_error());
       const auto error = socket_.watch(loop_, this, on_poll);
       return std::unexpected(error ? error : Error::would_block());

@@ -145,3 +145,11 @@ def test_help_and_version_go_to_stdout(args, text):
 def test_a_character_that_only_looks_right_is_named(line, character):
     result = run(*line.split(" "))
     assert result.returncode == 2 and character in result.stderr and "Type it again" in result.stderr
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("words, fix", [("doctor wsl", "towline.exe doctor wsl"),
+                                        ("forward 127.0.0.2 --keep-awake", "systemd-inhibit")])
+def test_what_is_for_windows_says_so(words, fix):
+    result = run(*words.split())
+    assert result.returncode == 2 and fix in result.stderr
