@@ -68,10 +68,13 @@ if(TOWLINE_TESTS)
 endif()
 
 install(TARGETS towline)
-install(FILES README.md CHANGELOG.md SECURITY.md LICENSE TYPE DOC)
+install(FILES README.md CHANGELOG.md CONTRIBUTING.md SECURITY.md LICENSE TYPE DOC)
 install(DIRECTORY docs config/examples TYPE DOC)
 if(NOT WIN32)
   install(FILES ${PROJECT_BINARY_DIR}/towline.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
   install(FILES scripts/deploy/completion.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions
           RENAME towline)
+  install(FILES scripts/deploy/completion.zsh DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/site-functions RENAME _towline)
+  install(FILES scripts/deploy/completion.fish DESTINATION ${CMAKE_INSTALL_DATADIR}/fish/vendor_completions.d
+          RENAME towline.fish)
 endif()

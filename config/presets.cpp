@@ -18,13 +18,13 @@ std::vector<Preset>& all_presets() {
   return presets;
 }
 
+}  // namespace
+
 std::vector<std::string> preset_names() {
   std::vector<std::string> names;
   std::ranges::transform(all_presets(), std::back_inserter(names), &Preset::name);
   return names;
 }
-
-}  // namespace
 
 void define_presets(const std::vector<Preset>& presets) {
   all_presets().insert(all_presets().begin(), presets.begin(), presets.end());

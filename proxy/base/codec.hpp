@@ -16,9 +16,9 @@
 #include "proxy/base/duration.hpp"
 #include "proxy/base/ip.hpp"
 
-// The encoding of the tunnel's frames and of the handover's records, as docs/protocol.md and docs/handover.md specify
-// them. A record is a struct that lists its fields() in order. Fields are only ever added at the end, and a reader
-// skips those that it does not know.
+// The encoding of the tunnel's frames and of the handover's records, as docs/internals/protocol.md and
+// docs/internals/handover.md specify them. A record is a struct that lists its fields() in order. Fields are only ever
+// added at the end, and a reader skips those that it does not know.
 namespace towline::codec {
 
 // Counts have 16 bits, and an address is text. A record has no length, and may lack only its optional_fields().

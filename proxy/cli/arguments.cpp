@@ -51,6 +51,8 @@ Exit print_version(const CommonOptions& /*none*/) {
   return print(fmt::format("{}\n", kVersionLine));
 }
 
+constexpr const char* kOther = "Other commands";
+
 using Invocations = std::map<const CLI::App*, Invocation>;
 
 void describe(CLI::App& app, CommonOptions& common, Invocations& invocations, std::vector<std::string>& help_topic) {
@@ -62,14 +64,15 @@ void describe(CLI::App& app, CommonOptions& common, Invocations& invocations, st
     const auto words = split(row.name, ' ');
     auto* parent = words.size() > 1 ? app.get_subcommand(std::string(words.front())) : &app;
     auto* added = parent->add_subcommand(std::string(words.back()), row.summary);
-    if (row.hidden) added->group("");
+    added->group(row.heading);
     auto command = command_of(added);
     row.declare(command);
   }
-  auto help = command_of(app.add_subcommand("help", "Show a command's flags and examples"));
+  auto help = command_of(app.add_subcommand("help", "Show a command's flags and examples")->group(kOther));
   help.optional_operand("COMMAND", &help_topic, "Without it, the commands are listed");
   help.footer("Example:\n  towline help forward");
-  command_of(app.add_subcommand("version", "Print the version")).runs(print_version, "Example:\n  towline version");
+  command_of(app.add_subcommand("version", "Print the version")->group(kOther))
+      .runs(print_version, "Example:\n  towline version");
   command_of(&app).common_flags();
   app.set_version_flag("--version", kVersionLine, "Print the version and exit");
   app.footer("Start with:\n  towline forward CONTROLLER-ADDRESS");
@@ -144,7 +147,9 @@ Problem unexpected_word(const CLI::App& command, const std::string& word) {
       for (const auto& name : option->get_lnames()) known.push_back("--" + name);
     }
   } else {
-    for (const auto* child : command.get_subcommands({})) known.push_back(child->get_name());
+    for (const auto* child : command.get_subcommands({})) {
+      if (!child->get_group().empty()) known.push_back(child->get_name());
+    }
     if (!known.empty()) what = "unknown command";
   }
   const auto name = word.substr(0, word.find('='));
@@ -225,6 +230,24 @@ void Command::footer(const std::string& text) {
   app_.footer(text);
 }
 
+Vocabulary vocabulary_of(std::span<const std::string> path) {
+  CommonOptions common;
+  Invocations invocations;
+  std::vector<std::string> help_topic;
+  CLI::App app;
+  describe(app, common, invocations, help_topic);
+  const auto* command = &app;
+  for (const auto& word : path) command = command->get_subcommand(word);
+  Vocabulary vocabulary;
+  for (const auto* child : command->get_subcommands({})) {
+    if (!child->get_group().empty()) vocabulary.commands.push_back(child->get_name());
+  }
+  for (const auto* option : command->get_options()) {
+    for (const auto& name : option->get_lnames()) vocabulary.flags.push_back("--" + name);
+  }
+  return vocabulary;
+}
+
 std::expected<Invocation, Exit> parse_arguments(std::vector<std::string> arguments) {
   CommonOptions common;
   common.arguments = arguments;
@@ -232,6 +255,10 @@ std::expected<Invocation, Exit> parse_arguments(std::vector<std::string> argumen
   std::vector<std::string> help_topic;
   CLI::App app("Makes a Kubernetes or Juju controller behind a NAT reachable.", "towline");
   describe(app, common, invocations, help_topic);
+  if (arguments.empty()) {
+    print(app.help());
+    return std::unexpected(Exit::bad_input);
+  }
   join_ranges(arguments);
   std::ranges::reverse(arguments);  // CLI11 takes them from the back
   std::optional<Problem> mistake;

@@ -86,14 +86,22 @@ class Command {
 };
 
 struct CommandRow {
-  std::string name;  // two words for a command below another
+  std::string heading;  // under which --help lists it; empty to hide it
+  std::string name;     // two words for a command below another
   std::string summary;
   void (*declare)(Command& command);
-  bool hidden = false;
 };
 
 // All commands but `help` and `version`, in the order of --help.
 std::span<const CommandRow> commands();
+
+struct Vocabulary {
+  std::vector<std::string> commands;
+  std::vector<std::string> flags;
+};
+
+// What may follow the command that `path` names, without the hidden commands.
+Vocabulary vocabulary_of(std::span<const std::string> path);
 
 // If parsing prints help, the version or an error, returns the exit code instead.
 std::expected<Invocation, Exit> parse_arguments(std::vector<std::string> arguments);
@@ -122,6 +130,7 @@ void declare_streams(Command& command);
 void declare_close(Command& command);
 void declare_drain(Command& command);
 void declare_log_level(Command& command);
+void declare_complete(Command& command);
 void declare_check_handover(Command& command);
 void declare_service(Command& command);
 void declare_service_install(Command& command);

@@ -6,8 +6,9 @@
 #include "proxy/route/counters.hpp"
 #include "proxy/tunnel/protocol/session.hpp"
 
-// All that one program passes to the next in an upgrade, as docs/handover.md specifies it. The next release must take
-// over from it, so a field is never removed, moved or given another type. A new one goes at the end of its record.
+// All that one program passes to the next in an upgrade, as docs/internals/handover.md specifies it. The next release
+// must take over from it, so a field is never removed, moved or given another type. A new one goes at the end of its
+// record.
 
 namespace towline::codec {
 

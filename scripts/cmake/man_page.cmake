@@ -7,7 +7,7 @@ function(describe)
   string(STRIP "${text}" text)
   string(JOIN " " name towline ${ARGN})
   file(APPEND ${PAGE} ".SS ${name}\n.nf\n${text}\n.fi\n")
-  string(REGEX MATCH "Subcommands:(\n  [^\n]*)*" listed "${help}")
+  string(REGEX MATCHALL "commands:(\n  [^\n]*)*" listed "${help}")
   string(REGEX MATCHALL "\n  [a-z][a-z-]*" commands "${listed}")
   foreach(command ${commands})
     string(STRIP "${command}" command)
@@ -33,5 +33,5 @@ SIGINT or SIGTERM closes the ports and lets connections finish; a second one cut
 .SH EXIT STATUS
 0 on success, 1 on a failure at run time, and 2 on bad usage or configuration.
 .SH SEE ALSO
-The manual, in share/doc/towline/docs. Its reference.md has every key and metric.
+The manual, in share/doc/towline/docs. Its reference/reference.md has every key and metric.
 ]])

@@ -26,8 +26,8 @@ cni = {{bin_dir = "/usr/lib/cni", conf_dir = "/var/lib/cni.d"}}
 """
 
 
-def start_node(lab, network, address, *images):
-    """The node is called `node`. Its pods must use the host's network. `images` are archives."""
+def start_node(lab, network, address, *images, cni=None):
+    """The node is called `node`. `images` are archives. Without a `cni` plug-in, pods must use the host's network."""
     need_programs("containerd", "ctr", "runc", "kubelet", "busybox", "unshare")
     need(IS_V1, "needs cgroup v1")
     var = lab.directory / "var"
@@ -37,7 +37,7 @@ def start_node(lab, network, address, *images):
     (var / "image.tar").write_bytes(image([IMAGE]))
     (var / "containerd.toml").write_text(CONTAINERD)
     (var / "lib/cni.d/lo.conflist").write_text(
-        json.dumps({"cniVersion": "0.4.0", "name": "lo", "plugins": [{"type": "loopback"}]}))
+        json.dumps({"cniVersion": "0.4.0", "name": "lo", "plugins": [cni or {"type": "loopback"}]}))
     (var / "kubelet.json").write_text(json.dumps({
         "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration", "cgroupDriver": "cgroupfs",
         "authentication": {"x509": {"clientCAFile": str(lab.ca.crt)}}, "failSwapOn": False, "resolvConf": "",

@@ -66,7 +66,7 @@ def printed_fix(report, check):
 
 def commands(page, section):
     """The blocks of commands under a heading, with the lab's addresses for the relay and the worker."""
-    text = (ROOT / "docs" / page).read_text().split(f"## {section}\n")[1].split("\n##")[0]
+    text = (ROOT / "docs/tasks" / page).read_text().split(f"## {section}\n")[1].split("\n##")[0]
     blocks = re.findall(r"\n((?: {4,}\S.*\n)+)", text.replace("192.168.1.20", HOST).replace("192.168.1.31", WORKER))
     return [textwrap.dedent(block) for block in blocks]
 

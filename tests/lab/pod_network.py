@@ -1,4 +1,4 @@
-"""docs/pods.md, word for word, on a kubeadm cluster that has its worker."""
+"""docs/tasks/pods.md, word for word, on a kubeadm cluster that has its worker."""
 
 import itertools
 import json

@@ -1,4 +1,4 @@
-"""docs/k0s.md, word for word, with a real k0s, k0sctl and konnectivity."""
+"""docs/tasks/k0s.md, word for word, with a real k0s, k0sctl and konnectivity."""
 
 import json
 import re

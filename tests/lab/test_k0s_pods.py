@@ -1,4 +1,5 @@
-"""docs/k0s.md for a controller that runs pods, with a real k0s, kube-router, kube-proxy, CoreDNS and metrics-server."""
+"""docs/tasks/k0s.md for a controller that runs pods, with a real k0s, kube-router, kube-proxy, CoreDNS and
+metrics-server."""
 
 import itertools
 import os

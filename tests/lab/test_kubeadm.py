@@ -1,4 +1,5 @@
-"""docs/kubeadm.md, word for word, with a whole `kubeadm init` and a whole `kubeadm join`; then docs/pods.md."""
+"""docs/tasks/kubeadm.md, word for word, with a whole `kubeadm init` and a whole `kubeadm join`; then
+docs/tasks/pods.md."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""docs/juju.md, word for word, with the Juju on PATH."""
+"""docs/tasks/juju.md, word for word, with the Juju on PATH."""
 
 import re
 

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import subprocess
-import tarfile
 import zipfile
 
 import pytest
@@ -20,20 +19,21 @@ from support.sockets import connect, wait_for
 DIST = ROOT / "dist"
 
 
-@pytest.fixture
-def unpacked(tmp_path):
-    with tarfile.open(*DIST.glob("*.tar.gz")) as tar:
-        tar.extractall(tmp_path)
-    return next(tmp_path.glob("towline-*"))
-
-
 def test_checksums_and_licences(unpacked):
-    assert subprocess.check_output(["sha256sum", "-c", "SHA256SUMS"], cwd=DIST, text=True).count(": OK") == 3
+    assert subprocess.check_output(["sha256sum", "-c", "SHA256SUMS"], cwd=DIST, text=True).count(": OK") >= 5
     with zipfile.ZipFile(*DIST.glob("*.zip")) as archive:
         zipped = {os.path.basename(name) for name in archive.namelist()}
     shared = {"libuv1.txt", "libssl.txt", "libspdlog.txt", "libyaml.txt", "libwslay.txt", "node-llhttp.txt", "LICENSE"}
     assert shared | {"towline.exe", "towlinew.exe", "mingw-w64-common.txt", "reference.md"} <= zipped
     assert shared | {"libc6.txt", "towline.1"} <= {path.name for path in unpacked.rglob("*")}
+
+
+def test_the_list_of_what_is_linked_in_has_the_version_that_each_program_has(unpacked):
+    listed = re.findall(r"(?m)^openssl ([\d.]+)", (DIST / "LINKED.txt").read_text())
+    with zipfile.ZipFile(*DIST.glob("*.zip")) as archive:
+        windows = archive.read(next(name for name in archive.namelist() if name.endswith("/towline.exe")))
+    programs = (unpacked / "bin/towline").read_bytes(), windows
+    assert [re.search(rb"OpenSSL (3\.[\d.]+)", each)[1].decode() for each in programs] == listed
 
 
 def test_the_binary_needs_no_other_file(unpacked):
@@ -119,6 +119,19 @@ def test_the_deb_upgrades_the_last_release_and_cuts_no_stream(machine, echo, rel
     assert machine.unit("towline")["ActiveState"] == "inactive"
 
 
+def test_the_rpm_is_installed_relays_is_upgraded_with_its_streams_and_removed(machine, echo):
+    machine.write("/root/new.rpm", next(DIST.glob("*.rpm")).read_bytes())
+    machine.must("rpm --install --nodeps new.rpm")  # Debian's rpm does not know that there is a /bin/sh
+    machine.write("/etc/towline/towline.toml",
+                  f'drain = "0s"\n[[route]]\nbind = "127.0.0.1"\nports = 6443\nto = "{echo(b"a").label}"\n')
+    machine.must("systemctl enable --now towline")
+    with connect(("127.0.0.1", 6443)) as client:
+        assert greeting(client) == b"a"
+        assert "1 stream carried" in machine.must("rpm --upgrade --force --nodeps new.rpm") and echoes(client)
+    machine.must("rpm --erase towline; ! test -e /usr/bin/towline")
+    assert machine.unit("towline")["ActiveState"] == "inactive"
+
+
 @pytest.mark.timeout(400)
 def test_a_newer_deb_leaves_a_real_watch_and_exec_uncut(tmp_path, cleanup):
     lab = Cluster(tmp_path, cleanup)
@@ -154,24 +167,3 @@ def test_a_newer_deb_leaves_a_real_watch_and_exec_uncut(tmp_path, cleanup):
 
     host.must("echo nonsense >> /etc/towline/towline.toml")
     assert "upgrade of the service is not complete" in host.run("dpkg -i newer.deb").stderr and streams() == before
-
-
-@pytest.mark.timeout(400)
-def test_the_manifests_pod_relays_on_a_real_kubelet(tmp_path, cleanup, unpacked):
-    need_programs("buildah", "kube-controller-manager", "kube-scheduler")
-    lab = Cluster(tmp_path, cleanup)
-    lab.start_api()
-    buildah = ["buildah", "--root=images", "--runroot=images-run", "--storage-driver=vfs"]
-    lab.must(*buildah, "build", "--isolation=chroot", "-t", "towline", unpacked)
-    lab.must(*buildah, "push", "towline", "docker-archive:towline.tar:localhost/towline:latest")
-    lab.wait_ready()
-    for program in (["kube-controller-manager", "--controllers=daemonset,serviceaccount"], ["kube-scheduler"]):
-        lab.spawn(lab.controller, *program, "--kubeconfig=admin.conf", "--leader-elect=false", "--secure-port=0")
-    start_node(lab, lab.host, HOST, "towline.tar")
-    lab.must("kubectl", "taint", "node", "node", "node.kubernetes.io/not-ready-")  # no controller here does it
-    lab.must("kubectl", "apply", "-f", unpacked / "daemonset.yaml")
-    cleanup.callback(lambda: print(lab.kubectl(lab.controller, "describe", "pods").stdout))
-    wait_for(lambda: " 1/1 " in lab.kubectl(lab.controller, "get", "pods").stdout, "the pod to be ready", 100)
-    relayed = ["kubectl", f"--server=https://{HOST}:6443", "--tls-server-name=kubernetes"]
-    assert "No hop is known to be broken" in \
-        lab.must(*relayed, "exec", "daemonset/towline", "--", "/towline", "status", on=lab.worker)

@@ -1,4 +1,4 @@
-"""Reads as much of a handover as leads to the records of its streams. docs/handover.md has the format."""
+"""Reads as much of a handover as leads to the records of its streams. docs/internals/handover.md has the format."""
 
 import io
 

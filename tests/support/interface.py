@@ -9,7 +9,7 @@ def helps(*parent, program=COMMAND):
     """Each command, as a tuple of words, with its --help."""
     text = run(*parent, "--help", program=program).stdout
     yield parent, text
-    for name in re.findall(r"^  ([a-z][a-z-]*)  ", text.partition("Subcommands:")[2].split("\n\n")[0], re.MULTILINE):
+    for name in re.findall(r"^  ([a-z][a-z-]*)  ", "".join(re.findall(r"commands:((?:\n.+)*)", text)), re.MULTILINE):
         yield from helps(*parent, name, program=program)
 
 

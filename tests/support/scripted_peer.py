@@ -1,4 +1,5 @@
-"""Either end of the tunnel, written from docs/protocol.md, so that a test can say what towline never would."""
+"""Either end of the tunnel, written from docs/internals/protocol.md, so that a test can say what towline never
+would."""
 
 import base64
 import hashlib

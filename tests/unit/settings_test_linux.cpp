@@ -17,7 +17,7 @@ std::string manual_page(const std::string& name) {
 
 // The cells of each row of the reference's tables of settings: flag, key, default and meaning.
 std::vector<std::vector<std::string>> reference_rows() {
-  const auto page = manual_page("reference.md");
+  const auto page = manual_page("reference/reference.md");
   const auto start = page.find("## Settings");
   std::vector<std::vector<std::string>> rows;
   for (const auto line : split(std::string_view(page).substr(start, page.find("### Presets") - start), '\n')) {
@@ -58,7 +58,7 @@ TEST_CASE("the reference has no key that is not a setting") {
 }
 
 TEST_CASE("the manual says which settings a reload cannot change") {
-  const auto page = manual_page("operating.md");
+  const auto page = manual_page("operating/operating.md");
   const auto start = page.find("- These need an [upgrade]");
   const auto sentence = page.substr(start, page.find(".\n", start) - start);
   for (const auto& setting : settings()) {
@@ -68,7 +68,7 @@ TEST_CASE("the manual says which settings a reload cannot change") {
 }
 
 TEST_CASE("the reference has each distribution's preset, with its ports") {
-  const auto page = manual_page("reference.md");
+  const auto page = manual_page("reference/reference.md");
   const auto lines = split(std::string_view(page).substr(page.find("### Presets")), '\n');
   for (const auto& preset : cluster::presets()) {
     CAPTURE(preset.name);
@@ -84,7 +84,7 @@ std::vector<std::string_view> target_words(std::index_sequence<Index...> /*kinds
 }
 
 TEST_CASE("the reference has each kind of target") {
-  const auto page = manual_page("reference.md");
+  const auto page = manual_page("reference/reference.md");
   for (const auto word : target_words(std::make_index_sequence<std::variant_size_v<TargetSpec> - 1>())) {
     CAPTURE(word);
     CHECK(page.find("\n- `" + std::string(word), page.find("### Targets")) < page.find("## The file"));
@@ -92,7 +92,7 @@ TEST_CASE("the reference has each kind of target") {
 }
 
 TEST_CASE("the reference says which words cannot name a host") {
-  const auto page = manual_page("reference.md");
+  const auto page = manual_page("reference/reference.md");
   const auto end = page.find(" are reserved words");
   REQUIRE(end != std::string::npos);
   const auto start = page.rfind('\n', end);

@@ -1,6 +1,6 @@
 <#
 .SYNOPSIS
-Takes this Windows host through docs/wsl.md, with a service and a port of its own, and removes both again.
+Takes this Windows host through docs/tasks/wsl.md, with a service and a port of its own, and removes both again.
 
 .DESCRIPTION
 Run it in an ordinary terminal. Windows asks twice for an administrator, for the firewall.

@@ -37,8 +37,12 @@ std::vector<std::string> fix_lines(const Check& check) {
 
 }  // namespace
 
+std::vector<std::string> use_names() {
+  return {kUseNames.begin(), kUseNames.end()};
+}
+
 Result<Use> parse_use(std::string_view text) {
-  const std::vector<std::string> names(kUseNames.begin(), kUseNames.end());
+  const auto names = use_names();
   const auto found = std::ranges::find(names, lower(trim(text)));
   if (found != names.end()) return static_cast<Use>(found - names.begin());
   return problem(fmt::format("{} is not known", quote(text)),

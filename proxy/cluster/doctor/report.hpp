@@ -9,7 +9,8 @@
 
 namespace towline::cluster {
 
-// Parses a use's name, as --for and the JSON spell it.
+// The uses' names, as --for and the JSON spell them.
+std::vector<std::string> use_names();
 Result<Use> parse_use(std::string_view text);
 
 struct Check {

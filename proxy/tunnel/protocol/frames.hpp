@@ -12,7 +12,7 @@
 #include "proxy/tunnel/protocol/window.hpp"
 #include "tls/crypto.hpp"
 
-// The wire format of the tunnel protocol, as docs/protocol.md specifies it.
+// The wire format of the tunnel protocol, as docs/internals/protocol.md specifies it.
 namespace towline::tunnel {
 
 constexpr std::uint16_t kVersion = 1;

@@ -89,7 +89,7 @@ def test_a_bad_file_exits_2(check, content, message):
 
 
 @pytest.mark.parametrize("args, message", [
-    ([], "no command given"),
+    (["--log-level", "info"], "no command given"),
     (["forwrd"], 'Did you mean "forward"?'),
     (["forward"], "has no target"),
     (["forward", "127.0.0.2", "--prest", "k0s"], 'Did you mean "--preset"?'),
@@ -153,3 +153,9 @@ def test_a_character_that_only_looks_right_is_named(line, character):
 def test_what_is_for_windows_says_so(words, fix):
     result = run(*words.split())
     assert result.returncode == 2 and fix in result.stderr
+
+
+def test_without_a_word_it_lists_the_commands_by_their_jobs():
+    result = run()
+    assert (result.returncode, result.stdout) == (2, run("--help").stdout)
+    assert "Relay commands:\n  forward " in result.stdout and "Tunnel commands:\n  gateway " in result.stdout

@@ -11,8 +11,8 @@ from support.interface import flags_of
 from support.towline import BINARY, ROOT, run
 
 pytestmark = pytest.mark.linux
-PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
-REFERENCE = PAGES[ROOT / "docs/reference.md"]
+PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*/*.md"))]}
+REFERENCE = PAGES[ROOT / "docs/reference/reference.md"]
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +44,7 @@ def test_the_reference_lists_no_metric_that_is_gone(managed, server):
 
 
 def test_the_architecture_page_names_only_what_exists():
-    page = PAGES[ROOT / "docs/architecture.md"]
+    page = PAGES[ROOT / "docs/internals/architecture.md"]
     source = "".join(path.read_text() for folder in ("config", "proxy", "tls") for path in (ROOT / folder).rglob("*pp"))
     paths = re.findall(r"`((?:config|proxy|tls|tests|docs|scripts)/[\w/.]*)`", page)
     methods = re.findall(r"`(?:\w+::)*([A-Z]\w+)::(\w+)`", page)
@@ -78,7 +78,8 @@ def test_the_examples_are_valid(own_network, helps, tmp_path):
 @pytest.fixture(scope="module")
 def advice(helps):
     """Each text that shows a user a command: the manual, the help, the shipped files and the program's messages."""
-    shipped = [path.read_text() for each in ("config/examples", "scripts/deploy") for path in (ROOT / each).iterdir()]
+    shipped = [path.read_text() for each in ("config/examples", "scripts/deploy") for path in (ROOT / each).rglob("*")
+               if path.is_file()]
     messages = [each.decode() for each in re.findall(rb"[\n -~]{12,}", BINARY.read_bytes())]
     assert any("towline service install -- forward" in each for each in messages)
     return [*PAGES.values(), *helps.values(), *shipped, *messages]
@@ -95,7 +96,7 @@ def test_no_advice_puts_a_token_where_the_process_list_shows_it(advice):
 
 def test_only_the_section_that_needs_it_opens_the_kubelets_port(advice):
     opens = r"(-p|--port|ports\s*=).*\b10250\b"
-    section = PAGES[ROOT / "docs/pods.md"].split("\n### The kubelet\n")[1].split("\n##")[0]
+    section = PAGES[ROOT / "docs/tasks/pods.md"].split("\n### The kubelet\n")[1].split("\n##")[0]
     assert lines_with(opens, advice) == lines_with(opens, [section]) != []
 
 
@@ -107,9 +108,10 @@ def test_no_example_overwrites_a_file(advice):
 
 
 def test_the_published_figures_follow_from_their_samples():
-    page, ratio = PAGES[ROOT / "docs/performance.md"] + PAGES[ROOT / "docs/benchmarks.md"], r"\d+\.\d\dx"
+    page = PAGES[ROOT / "docs/reference/performance.md"] + PAGES[ROOT / "docs/reference/benchmarks.md"]
+    ratio = r"\d+\.\d\dx"
     reports = {path.stem: subprocess.check_output([sys.executable, "-B", ROOT / "perf/report.py", path], text=True)
-               for path in (ROOT / "docs/performance").glob("*.json")}
+               for path in (ROOT / "docs/reference/performance").glob("*.json")}
     assert {"relay", "tunnel"} <= reports.keys()
     for report in reports.values():
         parts = re.findall(r"\|.*", report)
@@ -118,20 +120,9 @@ def test_the_published_figures_follow_from_their_samples():
 
 
 def test_links_lead_somewhere():
-    for path, text in PAGES.items():
+    for path, text in {**PAGES, **{path: path.read_text() for path in ROOT.glob("*.md")}}.items():
         for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
             content = (path.parent / (target or path.name)).read_text()
             headings = [re.sub(r"[^\w-]", "", each.lower().replace(" ", "-"))
                         for each in re.findall("#+ (.*)", content)]
             assert not anchor or anchor in headings, f"{path.name}: {target}#{anchor}"
-
-
-@pytest.mark.parametrize("line, offered", [
-    ("re", "rewrite revoke reload"), ("forward --hea", "--health --health-interval"), ("service un", "uninstall"),
-    ("forward --preset k", "k0s kubeadm k3s"), ("service install -- forward --hol", "--hold"), ("bootstrap j", "juju"),
-    ("lo", "log-level"), ("log-level d", "debug"), ("help up", "upgrade"), ("drain --u", "--undo")])
-def test_completion(line, offered):
-    script = 'source "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _towline; echo "${COMPREPLY[*]}"'
-    result = subprocess.run(["bash", "-c", script, ROOT / "scripts/deploy/completion.bash", BINARY, *line.split()],
-                            capture_output=True, text=True)
-    assert (result.stdout.strip(), result.stderr) == (offered, "")
