@@ -27,6 +27,8 @@ std::filesystem::path own_image();
 bool is_privileged();
 
 std::uint64_t process_id();
+// Ends the process without any cleaning up, which other threads might be in the way of.
+[[noreturn]] void exit_at_once(int code);
 
 // Stops child processes from inheriting the file. On Windows, a child that held it would block renaming and removal.
 void keep_from_children(std::FILE* file);

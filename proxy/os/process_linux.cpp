@@ -93,6 +93,10 @@ void truncate_file(std::FILE* file, std::uint64_t size) {
   if (ftruncate(fileno(file), static_cast<off_t>(size)) == 0) lseek(fileno(file), 0, SEEK_END);
 }
 
+void exit_at_once(int code) {
+  std::_Exit(code);
+}
+
 std::uint64_t process_id() {
   return static_cast<std::uint64_t>(getpid());
 }

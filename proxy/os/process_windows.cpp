@@ -94,6 +94,12 @@ bool stderr_is_journal() {
   return false;
 }
 
+// Even _Exit lets each DLL clean up, on a heap that a thread may have been killed in the middle of changing.
+void exit_at_once(int code) {
+  TerminateProcess(GetCurrentProcess(), static_cast<UINT>(code));
+  std::_Exit(code);
+}
+
 std::uint64_t process_id() {
   return GetCurrentProcessId();
 }

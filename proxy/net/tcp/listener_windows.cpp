@@ -136,7 +136,7 @@ std::string Listener::advice(Error error, const Endpoint& at, std::string_view b
   if (error.kind() == Error::Kind::in_use) {
     const auto taken = rival_of(at, rival_listeners()).value_or(at);
     return fmt::format(
-        "Another program listens on {} (error 10048). Stop it, or choose an address with {}.\n"
+        "Another program has this port, at {} (error 10048). Stop it, or choose an address with {}.\n"
         "It may be a leftover portproxy rule. List those, and delete it as administrator:\n"
         "  netsh interface portproxy show all\n"
         "  netsh interface portproxy delete {} listenport={} listenaddress={}",
