@@ -28,7 +28,7 @@ Result<void> report_skipped(const route::RoutePort& range, const IpAddress& addr
                    fmt::format("Free those ports, or choose an address with {}.", range.route().option_name("bind")));
   }
   const auto all = config::as_ranges(outcome.skipped, range.map().protocol);
-  log::warning("skipping {}{} of the range {} on {}: {}; a reload tries again",
+  log::warning("skipping {}{} of the range {} on {}: {}; a reload or a restart tries again",
                list_text(std::span(all).first(std::min(all.size(), kMaxSkippedShown))),
                all.size() > kMaxSkippedShown ? " and more" : "", range.map().text(), address.text(),
                outcome.cause.text());

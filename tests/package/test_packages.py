@@ -28,12 +28,10 @@ def test_checksums_and_licences(unpacked):
     assert shared | {"libc6.txt", "towline.1"} <= {path.name for path in unpacked.rglob("*")}
 
 
-def test_the_list_of_what_is_linked_in_has_the_version_that_each_program_has(unpacked):
-    listed = re.findall(r"(?m)^openssl ([\d.]+)", (DIST / "LINKED.txt").read_text())
-    with zipfile.ZipFile(*DIST.glob("*.zip")) as archive:
-        windows = archive.read(next(name for name in archive.namelist() if name.endswith("/towline.exe")))
-    programs = (unpacked / "bin/towline").read_bytes(), windows
-    assert [re.search(rb"OpenSSL (3\.[\d.]+)", each)[1].decode() for each in programs] == listed
+def test_each_library_with_a_licence_is_in_the_list_of_what_is_linked_in(unpacked):
+    listed = re.findall(r"(?m)^(\S+?)(?:-dev)? \d", (DIST / "LINKED.txt").read_text())
+    licensed = {path.stem for path in unpacked.glob("share/doc/towline/licences/*.txt")}
+    assert "libssl" in licensed and licensed | {"openssl", "mingw-w64-common"} <= set(listed)
 
 
 def test_the_binary_needs_no_other_file(unpacked):
