@@ -50,6 +50,7 @@ def test_bulk_in_both_directions_survives_links_that_are_cut_again_and_again(beh
 def test_a_resumable_stream_is_spliced_where_it_enters_the_tunnel_and_outlives_its_link(behind, flags):
     outside, path, listener = behind(*flags)
     client, target = open_stream(outside, listener, HELLO)
+    make_busy(outside, client, target)  # Only a link of the stream's own is spliced to.
     data = random_bytes(64 * MIB)
     background(send_and_end, client, data)
     for at in range(0, len(data), 16 * MIB):
