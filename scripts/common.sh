@@ -46,8 +46,11 @@ install_packages() (
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 )
 
+# Debian 12 and Ubuntu 24.04 have llhttp only as C sources, in a package for Node.js.
+LLHTTP=libllhttp-dev
+! grep -qsE 'CODENAME=(bookworm|noble)' /etc/os-release || LLHTTP=node-llhttp
 LIBRARIES=(libuv1-dev libssl-dev libspdlog-dev libfmt-dev libcli11-dev libtomlplusplus-dev nlohmann-json3-dev doctest-dev
-  libyaml-dev libwslay-dev zlib1g-dev node-llhttp libutfcpp-dev)
+  libyaml-dev libwslay-dev zlib1g-dev "$LLHTTP" libutfcpp-dev)
 
 # For the libraries that the scripts build from source; scripts/cmake/hardening.cmake has towline's own.
 HARDENING=(-fstack-protector-strong -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2 -D_GLIBCXX_ASSERTIONS)
