@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import subprocess
+import tempfile
 from pathlib import Path
 
 from support.sockets import PATIENCE, connect, wait_for
@@ -24,7 +25,16 @@ def native(path):
 def run(*args, prefix=(), program=COMMAND, **options):
     """For a command that ends by itself."""
     options = {"text": True, **({} if "input" in options else {"stdin": subprocess.DEVNULL}), **options}
-    return subprocess.run([*prefix, *program, *map(str, args)], capture_output=True, timeout=PATIENCE, **options)
+    command = [*prefix, *program, *map(str, args)]
+    if not WINDOWS:
+        return subprocess.run(command, capture_output=True, timeout=PATIENCE, **options)
+    # A program that uses COM makes Wine start explorer.exe. That inherits stderr and outlives the program, so a pipe
+    # would stay open.
+    with tempfile.TemporaryFile("w+" if options["text"] else "w+b") as errors:
+        result = subprocess.run(command, stdout=subprocess.PIPE, stderr=errors, timeout=PATIENCE, **options)
+        errors.seek(0)
+        result.stderr = errors.read()
+    return result
 
 
 class Towline:

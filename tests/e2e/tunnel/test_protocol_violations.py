@@ -120,7 +120,7 @@ def test_an_agent_cannot_name_anothers_stream(outside, enrolled):
 
 
 def test_an_offset_that_was_never_sent_resets_that_stream(outside, enrolled, opened):
-    enrolled.send(speak.STATUS, speak.status(opened, received=999, flags=speak.REACHED))
+    enrolled.send(speak.STATUS, speak.status(opened, received=1 << 20, flags=speak.REACHED))
     assert enrolled.expect(speak.FORGET) == struct.pack(">Q", opened)
     outside.wait_log("agent impostor: refused a frame .*offset that was never sent")
 
