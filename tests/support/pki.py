@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric import ec, utils
 
 PEM = serialization.Encoding.PEM
 
@@ -16,6 +16,14 @@ def _alternative(name):
         return x509.IPAddress(ipaddress.ip_address(name))
     except ValueError:
         return x509.DNSName(name)
+
+
+def _sign(draft, key):
+    """Wine 8 refuses a signature in which a number starts with a zero byte, as one in 128 does."""
+    while True:
+        certificate = draft.sign(key, hashes.SHA256())
+        if min(utils.decode_dss_signature(certificate.signature)) >= 2 ** 248:
+            return certificate
 
 
 class Identity:
@@ -37,7 +45,7 @@ class Identity:
             draft = draft.add_extension(identifier, critical=False)
         if names:
             draft = draft.add_extension(x509.SubjectAlternativeName(map(_alternative, names)), critical=False)
-        self.crt.write_bytes(draft.sign(signer._key, hashes.SHA256()).public_bytes(PEM))
+        self.crt.write_bytes(_sign(draft, signer._key).public_bytes(PEM))
         self.key.write_bytes(self._key.private_bytes(PEM, serialization.PrivateFormat.TraditionalOpenSSL,
                                                      serialization.NoEncryption()))
 
