@@ -3,14 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 
 #include "proxy/base/text.hpp"
 
 namespace towline::config {
 namespace {
 
-constexpr std::array kHealthKinds{"off", "tcp", "tls", "https"};
 constexpr std::size_t kMaxPath = 1024;
 constexpr Duration kMinInterval{100};
 

@@ -1,11 +1,15 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 
 #include "proxy/base/duration.hpp"
 
 namespace towline::config {
+
+// In the order of HealthConfig::Kind.
+inline constexpr std::array kHealthKinds{"off", "tcp", "tls", "https"};
 
 // The health check of a target.
 struct HealthConfig {

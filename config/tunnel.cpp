@@ -31,7 +31,7 @@ std::uint64_t size_of_unit(std::string_view unit) {
 }  // namespace
 
 Result<Encryption> parse_encryption(std::string_view text) {
-  const std::vector<std::string> words{"never", "auto", "always"};
+  const std::vector<std::string> words(kEncryptionNames.begin(), kEncryptionNames.end());
   const auto found = std::ranges::find(words, lower(text));
   if (found != words.end()) return static_cast<Encryption>(found - words.begin());
   return problem(fmt::format("{} is not a way to encrypt", quote(text)),

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -15,6 +16,7 @@ constexpr std::uint16_t kGatewayPort = 7443;
 
 // Ordered from weakest to strongest. If the gateway and the agent differ, the stronger setting applies.
 enum class Encryption : std::uint8_t { never, automatic, always };
+inline constexpr std::array kEncryptionNames{"never", "auto", "always"};
 
 Result<Encryption> parse_encryption(std::string_view text);
 std::string_view encryption_meaning(Encryption encryption);

@@ -181,7 +181,7 @@ class Bootstrap {
   config::RawRoute& route() { return options_.settings.routes.front(); }
 
   Planning plan() {
-    const std::vector<std::string> kinds{"juju", "k0s", "kubeadm"};
+    const std::vector<std::string> kinds(kBootstrapKinds.begin(), kBootstrapKinds.end());
     if (std::ranges::count(kinds, kind_) == 0) {
       const auto by_hand = fmt::format(
           "Choose from {}. For {}, run `towline forward CONTROLLER --preset {}`, and `towline rewrite` on its "

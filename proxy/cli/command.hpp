@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <expected>
 #include <functional>
@@ -111,6 +112,7 @@ void declare_forward(Command& command);
 void declare_doctor(Command& command);
 void declare_rewrite(Command& command);
 void declare_bootstrap(Command& command);
+inline constexpr std::array kBootstrapKinds{"juju", "k0s", "kubeadm"};
 void declare_wireguard(Command& command);
 void declare_wireguard_add(Command& command);
 void declare_wireguard_join(Command& command);

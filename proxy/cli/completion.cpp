@@ -19,16 +19,13 @@ struct CompletionOptions : CommonOptions {
 
 // The choices after that flag or command. Nullopt if it has no fixed ones.
 std::optional<Words> choices_after(const std::string& word) {
-  const Words levels(log::kLevelNames.begin(), log::kLevelNames.end());
-  const std::map<std::string, Words> choices{{"--preset", config::preset_names()},
-                                             {"--for", cluster::use_names()},
-                                             {"--health", {"off", "tcp", "tls", "https"}},
-                                             {"--encrypt", {"auto", "always", "never"}},
-                                             {"--log-level", levels},
-                                             {"log-level", levels},
-                                             {"--log-format", {"text", "json"}},
-                                             {"bootstrap", {"juju", "k0s", "kubeadm"}},
-                                             {"--", {"forward", "gateway", "agent", "run"}}};
+  const auto words = [](const auto& names) { return Words(names.begin(), names.end()); };
+  const std::map<std::string, Words> choices{
+      {"--preset", config::preset_names()},          {"--for", cluster::use_names()},
+      {"--health", words(config::kHealthKinds)},     {"--encrypt", words(config::kEncryptionNames)},
+      {"--log-level", words(log::kLevelNames)},      {"log-level", words(log::kLevelNames)},
+      {"--log-format", words(log::kFormatNames)},    {"bootstrap", words(kBootstrapKinds)},
+      {"--", {"forward", "gateway", "agent", "run"}}};
   return choices.contains(word) ? std::optional(choices.at(word)) : std::nullopt;
 }
 

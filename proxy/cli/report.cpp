@@ -52,7 +52,7 @@ Result<log::Level> parse_log_level(std::string_view origin, const std::string& t
 Result<log::Options> parse_log_flags(const LogFlags& flags) {
   const auto level = parse_log_level("--log-level", flags.level);
   if (!level) return std::unexpected(level.error());
-  const auto format = choose("--log-format", flags.format, {"text", "json"});
+  const auto format = choose("--log-format", flags.format, {log::kFormatNames.begin(), log::kFormatNames.end()});
   if (!format) return std::unexpected(format.error());
   return log::Options{.level = *level, .json = *format == 1, .file = flags.file};
 }

@@ -16,6 +16,7 @@ enum class Level : std::uint8_t { debug, info, warning, error, off };
 
 // In the order of Level.
 constexpr std::array<std::string_view, 5> kLevelNames{"debug", "info", "warning", "error", "off"};
+inline constexpr std::array kFormatNames{"text", "json"};
 
 struct Options {
   Level level = Level::info;

@@ -23,7 +23,7 @@ struct Port {
 class GuestFacts {
  public:
   // Prints what the constructor reads.
-  static const char* script();
+  static std::string script(std::span<const Port> ports);
   explicit GuestFacts(std::string_view output);
 
   [[nodiscard]] std::vector<std::string> lines(const std::string& name) const;

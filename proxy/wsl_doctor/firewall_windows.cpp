@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <iterator>
 
 #include "proxy/base/text.hpp"
 #include "proxy/wsl_doctor/checks_windows.hpp"
@@ -27,23 +28,17 @@ Check check_rules(const win32::Firewall& firewall, bool on_public_network, const
   std::vector<config::PortMap> closed;
   bool all_public = true;
   for (const auto& port : ports) {
-    const auto is_for_it = [&](const Rule& rule) {
+    std::vector<Rule> rules;
+    std::ranges::copy_if(firewall.rules, std::back_inserter(rules), [&](const Rule& rule) {
       return covers(rule, program, port.map.listen, port.map.is_udp()) && (rule.for_private || rule.for_public);
-    };
-    const auto blocking =
-        std::ranges::find_if(firewall.rules, [&](const Rule& rule) { return !rule.allows && is_for_it(rule); });
-    if (blocking != firewall.rules.end()) {
+    });
+    if (const auto blocking = std::ranges::find(rules, false, &Rule::allows); blocking != rules.end()) {
       return subject.failed(fmt::format("the rule {} blocks port {}, and overrides any that allows it",
                                         quote(blocking->name), port.map.text()),
                             "Delete it in wf.msc. Dismissing the firewall's prompt makes such a rule.");
     }
-    if (std::ranges::none_of(firewall.rules, [&](const Rule& rule) {
-          return is_for_it(rule) && (rule.for_private || on_public_network);
-        }))
-      closed.push_back(port.map);
-    all_public = all_public && std::ranges::any_of(firewall.rules, [&](const Rule& rule) {
-                   return is_for_it(rule) && rule.for_public;
-                 });
+    if (on_public_network ? rules.empty() : std::ranges::none_of(rules, &Rule::for_private)) closed.push_back(port.map);
+    all_public = all_public && std::ranges::any_of(rules, &Rule::for_public);
   }
   const auto on_public = win32::public_network_problem();
   if (!closed.empty()) {

@@ -52,14 +52,22 @@ Check check_mounts(const GuestFacts& facts) {
       fmt::format("In the distro, put command=mount --make-rshared / under [boot] in /etc/wsl.conf, {}", kThenRestart));
 }
 
-Check check_modules(const GuestFacts& facts, std::span<const Port> ports) {
-  std::vector<std::string> needed{"overlay", "nf_conntrack"};
-  // Built in, that one has no trace but its settings.
-  if (facts.line("proc/sys/net/bridge/bridge-nf-call-iptables").empty()) needed.emplace_back("br_netfilter");
+constexpr const char* kBridgeFilter = "br_netfilter";
+
+// The kernel modules of a node that is reached at these ports.
+std::vector<std::string> modules_for(std::span<const Port> ports) {
+  std::vector<std::string> modules{"overlay", "nf_conntrack", kBridgeFilter};
   if (std::ranges::any_of(ports, [](const Port& port) { return port.map.protocol == config::Protocol::vxlan; }))
-    needed.emplace_back("vxlan");
+    modules.emplace_back("vxlan");
   if (std::ranges::any_of(ports, [](const Port& port) { return port.map.contains(config::kWireGuardPort, true); }))
-    needed.emplace_back("wireguard");
+    modules.emplace_back("wireguard");
+  return modules;
+}
+
+Check check_modules(const GuestFacts& facts, std::span<const Port> ports) {
+  auto needed = modules_for(ports);
+  // Built in, that one has no trace but its settings.
+  if (!facts.line("proc/sys/net/bridge/bridge-nf-call-iptables").empty()) std::erase(needed, kBridgeFilter);
   const auto absent = facts.lines("absent");
   std::erase_if(needed, [&](const std::string& name) { return std::ranges::count(absent, name) == 0; });
   const Subject modules("kernel modules");
@@ -70,10 +78,12 @@ Check check_modules(const GuestFacts& facts, std::span<const Port> ports) {
 
 }  // namespace
 
-const char* GuestFacts::script() {
+std::string GuestFacts::script(std::span<const Port> ports) {
   return "cd /; PATH=$PATH:/usr/sbin:/sbin; grep -sH . proc/1/comm proc/swaps proc/mounts proc/self/mountinfo "
          "proc/sys/kernel/osrelease proc/sys/net/bridge/bridge-nf-call-iptables sys/class/net/eth0/mtu; "
-         "for each in overlay nf_conntrack br_netfilter vxlan wireguard; do "
+         "for each in " +
+         join(modules_for(ports), " ") +
+         "; do "
          "[ -d sys/module/$each ] || modprobe -n $each 2>/dev/null || echo absent:$each; done; "
          "perl -MIO::Socket::INET -e 1 2>/dev/null || echo absent:perl";
 }

@@ -85,7 +85,7 @@ class Examination {
     std::ranges::transform(ports, std::back_inserter(maps), &Port::map);
     const auto addresses = discovery::wsl::find_guest(distro->name, true, maps);
     if (!addresses) return std::unexpected(addresses.error());
-    const auto output = discovery::wsl::run_in_guest(distro->name, GuestFacts::script(), kFactsLimit);
+    const auto output = discovery::wsl::run_in_guest(distro->name, GuestFacts::script(ports), kFactsLimit);
     if (!output) return std::unexpected(output.error());
     const GuestFacts facts(*output);
     const auto& guest = addresses->front();
