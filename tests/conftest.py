@@ -11,11 +11,11 @@ from support import needs  # noqa: E402
 from support.echo import Echo  # noqa: E402
 from support.https import Https  # noqa: E402
 from support.network import Network  # noqa: E402
-from support.managed_relay import ManagedRelay  # noqa: E402
+from support.managed_relay import ManagedRelay, fresh_name  # noqa: E402
 from support.timers import pytest_runtest_protocol  # noqa: E402, F401
 from support.towline import WINDOWS, Towline, run  # noqa: E402
 from support.tunnel import Gateway, Tunnel  # noqa: E402
-from support.udp import Udp  # noqa: E402
+from support.udp import OFFER, PORT, Udp, UdpPath  # noqa: E402
 from support.sockets import Server, free_port, fresh_address  # noqa: E402
 
 
@@ -161,6 +161,23 @@ def stream(relay_to, server):
     target = server().listen()
     relay = relay_to(target)
     return relay, relay.connect(), target.accept()
+
+
+@pytest.fixture(params=["direct", "tunnel"])
+def path_to(request, start, gateway):
+    """Relays PORT to TARGET_PORT of `host`. `flags` go to the process that listens."""
+    def path_to(host, *flags, ports=OFFER, **options):
+        name = fresh_name()
+        if request.param == "direct":
+            front = fresh_address()
+            relay = start("forward", host, "--bind", front, "-p", ports, "--name", name, "--log-level=debug",
+                          "--no-probe", *flags, **options)
+            return UdpPath(name, (front, PORT), relay)
+        outside = gateway("-p", re.sub(r":[\d-]+", "", ports), "--name", name, "--no-probe", *flags).start(**options)
+        agent = outside.join(flags=[host, "-p", ports, "--no-probe"], **options)
+        return UdpPath(name, (outside.address[0], PORT), outside.process, agent)
+
+    return path_to
 
 
 @pytest.fixture

@@ -1,15 +1,18 @@
 """UDP sockets for tests."""
 
 import contextlib
+import json
 import os
 import socket
 
+from support.managed_relay import status
 from support.sockets import PATIENCE, family, fresh_address
-from support.towline import WINDOWS
+from support.towline import WINDOWS, run
 
 # Wine binds a UDP port on every address, so each of pytest's workers has ports of its own, below the ephemeral ones.
 PORT = 16000 + 100 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
 TARGET_PORT = PORT + 50
+LISTEN, OFFER = f"{PORT}/udp", f"{PORT}:{TARGET_PORT}/udp"
 
 
 class Udp(socket.socket):
@@ -42,6 +45,21 @@ class Udp(socket.socket):
             return False
         finally:
             self.settimeout(PATIENCE)
+
+
+class UdpPath:
+    """The processes between a client and a target: the one that listens, and then any agent."""
+
+    def __init__(self, name, address, *processes):
+        self.name, self.address, self.processes = name, address, processes
+        self.first, self.last = processes[0], processes[-1]
+
+    def route(self, suffix="/udp"):
+        return next(each for each in status(self.name)["routes"] if each["listen"].endswith(suffix))
+
+    def flows(self):
+        streams = json.loads(run("streams", "--json", "--name", self.name).stdout)["streams"]
+        return [each for each in streams if each["protocol"] == "udp"]
 
 
 def exchange(client, target, request=b"ping", reply=b"pong"):

@@ -1,7 +1,5 @@
 """UDP, directly and through a tunnel."""
 
-import contextlib
-import json
 import os
 import re
 import socket
@@ -11,49 +9,14 @@ import threading
 import pytest
 from cluster import CONTROLLER, HOST, Networks
 from support.managed_relay import fresh_name, status
-from support.middlebox import Middlebox
 from support.needs import need_programs
 from support.resolver import Resolver
-from support.sockets import (MIB, assert_round_trip, background, connect, fresh_address, random_bytes, transfer,
-                             wait_for)
+from support.sockets import assert_round_trip, background, connect, fresh_address, random_bytes, wait_for
 from support.towline import SANITIZED, run
-from support.udp import PORT, TARGET_PORT, Udp, exchange
+from support.udp import LISTEN, OFFER, PORT, TARGET_PORT, Udp, exchange
 from support.upgrades import resident_kib, upgrade
 
-LISTEN, OFFER = f"{PORT}/udp", f"{PORT}:{TARGET_PORT}/udp"
 UDP_SEGMENT, SO_TIMESTAMPNS = 103, 35
-
-
-class Path:
-    """The processes between a client and a target: the one that listens, and then any agent."""
-
-    def __init__(self, name, address, *processes):
-        self.name, self.address, self.processes = name, address, processes
-        self.first, self.last = processes[0], processes[-1]
-
-    def route(self, suffix="/udp"):
-        return next(each for each in status(self.name)["routes"] if each["listen"].endswith(suffix))
-
-    def flows(self):
-        streams = json.loads(run("streams", "--json", "--name", self.name).stdout)["streams"]
-        return [each for each in streams if each["protocol"] == "udp"]
-
-
-@pytest.fixture(params=["direct", "tunnel"])
-def path_to(request, start, gateway):
-    """Relays PORT to TARGET_PORT of `host`. `flags` go to the process that listens."""
-    def path_to(host, *flags, ports=OFFER, **options):
-        name = fresh_name()
-        if request.param == "direct":
-            front = fresh_address()
-            relay = start("forward", host, "--bind", front, "-p", ports, "--name", name, "--log-level=debug",
-                          "--no-probe", *flags, **options)
-            return Path(name, (front, PORT), relay)
-        outside = gateway("-p", re.sub(r":[\d-]+", "", ports), "--name", name, "--no-probe", *flags).start(**options)
-        agent = outside.join(flags=[host, "-p", ports, "--no-probe"], **options)
-        return Path(name, (outside.address[0], PORT), outside.process, agent)
-
-    return path_to
 
 
 def test_every_size_keeps_its_boundaries_both_ways(path_to, udp):
@@ -211,17 +174,6 @@ def test_a_refused_client_gets_no_answer_and_is_counted(path_to, udp):
     path.first.wait_log(f"refused {stranger.address[0]} on port {PORT}/udp")
 
 
-@pytest.mark.linux
-def test_a_gateway_admits_only_private_udp_clients(own_network, gateway, udp):
-    own_network.ip("route add local 198.51.100.0/24 dev lo")
-    target = udp(port=TARGET_PORT)
-    outside = gateway("-p", LISTEN).start()
-    outside.join(flags=[target.address[0], "-p", OFFER, "--no-probe"])
-    udp("198.51.100.7").sendto(b"reflect me", (outside.address[0], PORT))
-    outside.wait_log(f"refused 198.51.100.7 on port {PORT}/udp")
-    exchange(udp(to=(outside.address[0], PORT)), target)
-
-
 def test_a_closed_target_is_reported_and_stays_ready(path_to, udp):
     host = fresh_address()
     path = path_to(host)
@@ -351,97 +303,10 @@ def test_a_flood_of_sources_is_bounded_and_streams_go_on(own_network, path_to, u
         assert process.descriptors() < 350 and (SANITIZED or resident_kib(process) < before + 2048)
 
 
-def test_a_tunnel_that_is_behind_drops_datagrams_and_keeps_its_streams(gateway, udp, server):
-    target, name = udp(port=TARGET_PORT), fresh_name()
-    outside = gateway("-p", LISTEN, "--name", name).start()
-    listener = server(target.address[0], outside.address[1]).listen()
-    agent = outside.join(flags=[target.address[0], "-p", OFFER, "--no-probe"])
-    path, stream = Path(name, (outside.address[0], PORT), outside), (outside.connect(), listener.accept())
-    exchange(client := udp(to=path.address), target)
-
-    def overflows():
-        for _ in range(40):
-            client.send(bytes(60_000))
-        return path.route()["datagrams"]["dropped"] > 0
-
-    with agent.frozen():
-        wait_for(overflows, "a datagram to be dropped")
-    background(transfer, *stream, random_bytes(MIB)).result(30)
-    assert {len(target.take()[0]) for _ in range(3)} == {60_000}
-
-
-def test_a_flow_outlasts_its_link_and_its_bytes_are_encrypted(gateway, udp, cleanup):
-    target, outside = udp(port=TARGET_PORT), gateway("-p", LISTEN).start()
-    between = cleanup.enter_context(contextlib.closing(Middlebox(outside.listen_address)))
-    agent = outside.join(via=between.address, flags=[target.address[0], "-p", OFFER, "--no-probe"])
-    client = udp(to=(outside.address[0], PORT))
-    source = exchange(client, target, b"a secret question", b"a secret answer")
-    assert not any(b"a secret" in link.up + link.down for link in between.links)
-    for link in list(between.links):
-        link.cut()
-    agent.wait_log("connected as", 2)
-    assert exchange(client, target) == source
-
-
-def test_a_port_that_the_agent_lacks_is_named(gateway, udp):
-    outside = gateway("-p", LISTEN).start()
-    outside.join(flags=[fresh_address(), "-p", PORT, "--no-probe"])
-    udp().sendto(b"?", (outside.address[0], PORT))
-    outside.wait_log(f"dropping datagrams for port {PORT}/udp: agent office does not offer .* with -p {PORT}/udp")
-
-
-@pytest.mark.linux
-def test_a_loop_is_refused_or_stops_after_one_pass(own_network, gateway, udp):
-    result = run("forward", "localhost", "-p", "53/udp")
-    assert result.returncode == 2 and "leads back to this relay" in result.stderr and "10053:53/udp" in result.stderr
-    outside = gateway("-p", LISTEN).start()
-    agent = outside.join(flags=[outside.address[0], "-p", LISTEN, "--no-probe"])
-    udp().sendto(b"again and again", (outside.address[0], PORT))
-    agent.wait_log("now leads back to this relay")
-    outside.wait_log("flow peer=.* to_target=15 .*leads back")
-
-
 def test_a_taken_port_is_an_error(udp):
     taken = udp()
     result = run("forward", fresh_address(), "--bind", taken.address[0], "-p", f"{taken.address[1]}/udp")
     assert result.returncode == 1 and f"cannot listen on {taken.label}/udp" in result.stderr
-
-
-def internet_sum(data):
-    total = sum(struct.unpack(f"!{(len(data) + 1) // 2}H", data + b"\0" * (len(data) % 2)))
-    return total % 0xffff or 0xffff
-
-
-def vxlan_packet(version, protocol, payload, checksum=None):
-    """`checksum` is "unfinished", a number, or None for the right one."""
-    segment = bytes(range(1, 13)) + b"\x50\x18\xff\xff" + bytes(4) if protocol == 6 else \
-        struct.pack("!4H", 1, 2, 8 + len(payload), 0)
-    segment, at = segment + payload, 16 if protocol == 6 else 6
-    addresses = random_bytes(8 if version == 4 else 32)
-    pseudo = addresses + struct.pack("!HH", protocol, len(segment))
-    field = {None: 0xffff - internet_sum(pseudo + segment), "unfinished": internet_sum(pseudo)}.get(checksum, checksum)
-    header = struct.pack("!HBBHHHBBH", 0x0800, 0x45, 0, 20 + len(segment), 7, 0x4000, 64, protocol, 0) if version == 4 \
-        else struct.pack("!HIHBB", 0x86dd, 6 << 28, len(segment), protocol, 64)
-    return b"\x08" + bytes(19) + header + addresses + segment[:at] + struct.pack("!H", field) + segment[at + 2:]
-
-
-def test_vxlan_shares_a_few_sockets_drops_replies_and_finishes_checksums(path_to, udp):
-    target = udp(port=TARGET_PORT)
-    path, sources = path_to(target.address[0], ports=f"{PORT}:{TARGET_PORT}/vxlan"), set()
-    for number in range(100):
-        (client := udp(to=path.address)).send(b"%d" % number)
-        data, source = target.take()
-        assert data == b"%d" % number
-        sources.add(source)
-    assert 1 < len(sources) <= 4 and path.flows() == []
-    target.sendto(b"reply", source)
-    for version, protocol, size in ((4, 6, 1400), (4, 17, 33), (6, 6, 1), (6, 17, 100)):
-        right, wrong, unfinished = (vxlan_packet(version, protocol, random_bytes(size), checksum)
-                                    for checksum in (None, 1234, "unfinished"))
-        for sent, expected in ((unfinished, right), (right, right), (wrong, wrong), (unfinished[:-1], unfinished[:-1])):
-            client.send(sent)
-            assert target.take()[0] == expected
-    assert not client.has_datagram() and path.route("/vxlan")["datagrams"]["to_client"] == 0
 
 
 @pytest.mark.linux
