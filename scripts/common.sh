@@ -2,7 +2,6 @@
 # Shared by the scripts beside it: finds the project, installs packages, builds.
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-SCRIPT=$(realpath "$0")
 BUILD=${TOWLINE_BUILD:-$ROOT/build}
 PERF_BUILD=$BUILD-perf
 CACHE=${TOWLINE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/towline}
@@ -52,41 +51,8 @@ LLHTTP=libllhttp-dev
 LIBRARIES=(libuv1-dev libssl-dev libspdlog-dev libfmt-dev libcli11-dev libtomlplusplus-dev nlohmann-json3-dev doctest-dev
   libyaml-dev libwslay-dev zlib1g-dev "$LLHTTP" libutfcpp-dev)
 
-# For the libraries that the scripts build from source; scripts/cmake/hardening.cmake has towline's own.
-HARDENING=(-fstack-protector-strong -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2 -D_GLIBCXX_ASSERTIONS)
-
 install_build_packages() {
   install_packages g++ make cmake ninja-build pkg-config "${LIBRARIES[@]}"
-}
-
-# cached NAME PACKAGE...: a directory named after the running script and the libraries, so that a change makes a new one.
-cached() {
-  echo "$CACHE/$1-$({ dpkg-query -W "${LIBRARIES[@]}" "${@:2}" && cat "$SCRIPT" "$ROOT/scripts/sources.txt" - <<<"${HARDENING[*]}"; } |
-    sha256sum | cut -c1-12)"
-}
-
-# fetch_source NAME: unpacks the release that scripts/sources.txt pins into ./NAME. It tries the Debian mirrors that apt
-# uses, then the one in TOWLINE_DEBIAN_MIRROR, and then the project's own site.
-fetch_source() {
-  local sha256 in_pool upstream url mirrors
-  read -r _ sha256 in_pool upstream < <(grep "^$1 " "$ROOT/scripts/sources.txt")
-  # shellcheck disable=SC2016 # that is apt's placeholder
-  mapfile -t mirrors < <(apt-get indextargets --format '$(REPO_URI)' | sort -u)
-  for url in "${mirrors[@]/%/$in_pool}" ${TOWLINE_DEBIAN_MIRROR:+"$TOWLINE_DEBIAN_MIRROR/$in_pool"} ${upstream:+"$upstream"}; do
-    /usr/lib/apt/apt-helper download-file "$url" "$PWD/$1.tar.gz" "SHA256:$sha256" >/dev/null 2>&1 || continue
-    mkdir "$1"
-    tar -xf "$1.tar.gz" -C "$1" --strip-components=1 --no-same-owner
-    return
-  done
-  echo "error: cannot download $1 with the SHA-256 of scripts/sources.txt. Name a Debian mirror in" \
-    "TOWLINE_DEBIAN_MIRROR, or pin a newer release." >&2
-  return 1
-}
-
-# wslay's own build would write the header with its version.
-fetch_wslay() {
-  fetch_source wslay
-  cp wslay/lib/includes/wslay/wslayver.h{.in,}
 }
 
 # configure DIRECTORY [CMAKE_ARGUMENT...]: a directory that exists keeps its generator.
@@ -115,4 +81,12 @@ build_checked() {
 # build_measured TARGET: as a release, in $PERF_BUILD.
 build_measured() {
   build "$PERF_BUILD" "$1" -DTOWLINE_ASSERTIONS=OFF
+}
+
+# build_static windows|x86_64|aarch64 TARGET: as the packages have it, in build-PLATFORM.
+build_static() {
+  local libraries
+  libraries=$("$ROOT/scripts/build-libraries" "$1")
+  build "$ROOT/build-$1" "$2" --toolchain "$ROOT/scripts/cmake/toolchain_$1.cmake" -DTOWLINE_MERGED=ON \
+    "-DTOWLINE_STATIC_LIBRARIES=$libraries"
 }

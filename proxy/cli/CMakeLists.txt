@@ -13,7 +13,7 @@ towline_strict(towline)
 if(WIN32)
   towline_resources(towline "Relay for a Kubernetes or Juju controller")
   add_dependencies(towline towlinew)
-else()
+elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL CMAKE_HOST_SYSTEM_PROCESSOR)
   add_custom_command(TARGET towline POST_BUILD COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:towline>
                      -DPAGE=${PROJECT_BINARY_DIR}/towline.1 -P ${PROJECT_SOURCE_DIR}/scripts/cmake/man_page.cmake)
 endif()

@@ -1,3 +1,4 @@
+import platform
 import tarfile
 
 import pytest
@@ -5,7 +6,12 @@ from support.towline import ROOT
 
 
 @pytest.fixture
-def unpacked(tmp_path):
-    with tarfile.open(*(ROOT / "dist").glob("*.tar.gz")) as tar:
+def architecture():
+    return platform.machine()
+
+
+@pytest.fixture
+def unpacked(tmp_path, architecture):
+    with tarfile.open(*(ROOT / "dist").glob(f"*-{architecture}.tar.gz")) as tar:
         tar.extractall(tmp_path)
     return next(tmp_path.glob("towline-*"))

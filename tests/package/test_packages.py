@@ -2,9 +2,12 @@
 
 import json
 import os
+import platform
 import re
+import shutil
 import subprocess
 import zipfile
+from pathlib import Path
 
 import pytest
 from cluster import CONTROLLER, HOST, Cluster
@@ -13,14 +16,22 @@ from node import IMAGE, start_node
 from support.echo import echoes, greeting
 from support.hardening import missing_protections
 from support.needs import need_programs, need_root
-from support.towline import ROOT
-from support.sockets import connect, wait_for
+from support.pki import Identity
+from support.towline import ROOT, emulator_of, run
+from support.sockets import connect, fresh_address, wait_for
 
 DIST = ROOT / "dist"
+DEBIAN_NAMES = {"x86_64": "amd64", "aarch64": "arm64"}
+each_architecture = pytest.mark.parametrize("architecture", DEBIAN_NAMES)
+
+
+def package(kind, architecture=platform.machine()):
+    (path,) = DIST.glob(f"*{DEBIAN_NAMES[architecture] if kind == 'deb' else architecture}.{kind}")
+    return path.read_bytes()
 
 
 def test_checksums_and_licences(unpacked):
-    assert subprocess.check_output(["sha256sum", "-c", "SHA256SUMS"], cwd=DIST, text=True).count(": OK") >= 5
+    assert subprocess.check_output(["sha256sum", "-c", "SHA256SUMS"], cwd=DIST, text=True).count(": OK") >= 8
     with zipfile.ZipFile(*DIST.glob("*.zip")) as archive:
         zipped = {os.path.basename(name) for name in archive.namelist()}
     shared = {"libuv1.txt", "libssl.txt", "libspdlog.txt", "libyaml.txt", "libwslay.txt", "node-llhttp.txt", "LICENSE"}
@@ -31,7 +42,19 @@ def test_checksums_and_licences(unpacked):
 def test_each_library_with_a_licence_is_in_the_list_of_what_is_linked_in(unpacked):
     listed = re.findall(r"(?m)^(\S+?)(?:-dev)? \d", (DIST / "LINKED.txt").read_text())
     licensed = {path.stem for path in unpacked.glob("share/doc/towline/licences/*.txt")}
-    assert "libssl" in licensed and licensed | {"openssl", "mingw-w64-common"} <= set(listed)
+    # A licence is named after Debian's package, and a library that is built from source after its project.
+    sources = {"libssl": "openssl", "libuv1": "libuv", "libfmt": "fmt", "libwslay": "wslay", "zlib1g": "zlib"}
+    assert "libssl" in licensed
+    assert {sources.get(name, name) for name in licensed} | {"mingw-w64-common"} <= set(listed)
+
+
+@each_architecture
+def test_the_programs_have_the_openssl_that_is_listed(unpacked):
+    listed = re.search(r"(?m)^openssl (.*)", (DIST / "LINKED.txt").read_text())[1].encode()
+    with zipfile.ZipFile(*DIST.glob("*.zip")) as archive:
+        windows = archive.read(next(name for name in archive.namelist() if name.endswith("/towline.exe")))
+    for image in ((unpacked / "bin/towline").read_bytes(), windows):
+        assert b"\0" + listed + b"\0" in image
 
 
 def test_the_binary_needs_no_other_file(unpacked):
@@ -43,6 +66,27 @@ def test_the_binary_needs_no_other_file(unpacked):
     assert "controller resolves to 127.0.0.5" in result.stderr
 
 
+def test_the_image_trusts_the_public_authorities_and_one_that_is_added(root, unpacked, https, start, tmp_path):
+    image = tmp_path / "image"
+    for source, place in re.findall(r"(?m)^COPY (\S+) /(\S+)", (unpacked / "Containerfile").read_text()):
+        (image / place).parent.mkdir(parents=True, exist_ok=True)
+        (image / place).symlink_to("/" + source)
+    shutil.copytree(unpacked, image, dirs_exist_ok=True)
+    public = Path("/usr/share/ca-certificates/mozilla/ISRG_Root_X1.crt")
+    assert public.read_bytes() in (image / "authorities.pem").read_bytes()
+    own, host = Identity(tmp_path / "own", "CN=Own"), fresh_address()
+    with open(image / "authorities.pem", "ab") as authorities:
+        authorities.write(own.crt.read_bytes())
+    ingress = https(own.issue("ingress", "CN=ingress", host), host=host)
+    program = [unpacked / "bin/towline"]
+    token = run("invite", "a", f"--address=wss://{ingress.label}/t", "--state-dir", tmp_path / "gateway",
+                program=program).stdout
+    agent = start("agent", "127.0.0.2", "--token", token.strip(), "--state-dir=/state",
+                  program=["chroot", image, "/towline"])
+    agent.wait_log("the ingress answers 404")
+
+
+@each_architecture
 def test_the_programs_are_hardened(unpacked, tmp_path):
     with zipfile.ZipFile(*DIST.glob("*.zip")) as archive:
         archive.extractall(tmp_path / "windows")
@@ -66,8 +110,23 @@ def test_the_windows_programs_can_be_signed(tmp_path):
 @pytest.fixture
 def machine(own_network, tmp_path, cleanup):
     machine = Machine("host", tmp_path, own_network, cleanup, towline=None)
-    machine.write("/root/new.deb", next(DIST.glob("*.deb")).read_bytes())
+    machine.write("/root/new.deb", package("deb"))
     return machine
+
+
+@each_architecture
+@pytest.mark.parametrize("kind, install", [
+    ("deb", "dpkg --add-architecture amd64; dpkg --add-architecture arm64; dpkg -i package"),
+    ("rpm", "rpm --install --nodeps --ignorearch package"),
+    ("tar.gz", "tar -xf package; cp towline-*/bin/towline /usr/local/bin")], ids=["deb", "rpm", "tarball"])
+def test_the_program_of_each_package_relays(machine, echo, architecture, kind, install):
+    need_programs(*emulator_of(architecture))
+    machine.write("/root/package", package(kind, architecture))
+    program = machine.must(f"({install}) >&2; command -v towline").strip()
+    machine.spawn(" ".join([*emulator_of(architecture), program, "forward", echo(b"a").label, "-p", "6443"]))
+    wait_for(lambda: machine.must("ss -Hltn sport 6443"), "the relay")
+    with connect(("127.0.0.1", 6443)) as client:
+        assert greeting(client) == b"a" and echoes(client)
 
 
 def test_the_deb_has_its_manual_and_the_unit_of_service_install(machine):
@@ -118,7 +177,7 @@ def test_the_deb_upgrades_the_last_release_and_cuts_no_stream(machine, echo, rel
 
 
 def test_the_rpm_is_installed_relays_is_upgraded_with_its_streams_and_removed(machine, echo):
-    machine.write("/root/new.rpm", next(DIST.glob("*.rpm")).read_bytes())
+    machine.write("/root/new.rpm", package("rpm"))
     machine.must("rpm --install --nodeps new.rpm")  # Debian's rpm does not know that there is a /bin/sh
     machine.write("/etc/towline/towline.toml",
                   f'drain = "0s"\n[[route]]\nbind = "127.0.0.1"\nports = 6443\nto = "{echo(b"a").label}"\n')
@@ -135,7 +194,7 @@ def test_a_newer_deb_leaves_a_real_watch_and_exec_uncut(tmp_path, cleanup):
     lab = Cluster(tmp_path, cleanup)
     lab.start_api()
     host = Machine("host", tmp_path, lab.host, cleanup, towline=None)
-    host.write("/root/this.deb", next(DIST.glob("*.deb")).read_bytes())
+    host.write("/root/this.deb", package("deb"))
     host.write("/etc/towline/towline.toml", f'[[route]]\nports = 6443\nto = "{CONTROLLER}"\n')
     host.must("dpkg-deb -R this.deb newer; sed -i 's/^Version:.*/&+1/' newer/DEBIAN/control\n"
               "dpkg-deb -Znone -b newer newer.deb; dpkg -i this.deb; systemctl enable --now towline")

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import platform
 import re
 import signal
 import subprocess
@@ -14,7 +15,14 @@ ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("TOWLINE", ROOT / "build/towline")).resolve()
 WINDOWS = BINARY.suffix == ".exe"
 SANITIZED = "sanitize" in BINARY.parent.name
-COMMAND = ["wine", str(BINARY)] if WINDOWS else [str(BINARY)]
+
+
+def emulator_of(architecture):
+    return [] if architecture == platform.machine() else [f"qemu-{architecture}"]
+
+
+EMULATOR = emulator_of(BINARY.parent.name[6:]) if BINARY.parent.name in ("build-x86_64", "build-aarch64") else []
+COMMAND = [*(["wine"] if WINDOWS else EMULATOR), str(BINARY)]
 
 
 def native(path):
