@@ -20,13 +20,15 @@ struct DoctorFlags : ConfigOptions {
   bool json = false;
 };
 
-Result<void> check_controller(const std::string& name) {
+// The addresses at which juju dials that controller. There are none if no name is given.
+Result<std::vector<config::HostPort>> endpoints_of_controller(const std::string& name) {
   if (name.empty()) return {};
   const auto file = cluster::read_juju_controllers();
   if (!file) return std::unexpected(file.error());
+  const auto named = std::ranges::find(file->entries, name, &cluster::ClientFile::Entry::name);
+  if (named != file->entries.end()) return named->endpoints;
   std::vector<std::string> known;
   std::ranges::transform(file->entries, std::back_inserter(known), &cluster::ClientFile::Entry::name);
-  if (std::ranges::count(known, name) > 0) return {};
   return problem(fmt::format("--controller: {} has no controller {}", file->path, quote(name)),
                  known.empty() ? "Run this as the user who runs juju, or set JUJU_DATA."
                                : fmt::format("{}Choose from {}.", suggestion(name, known), join(known)));
@@ -55,10 +57,19 @@ void put_first(std::vector<config::PortMap>& maps, std::uint16_t port, const std
 }
 
 Result<cluster::DoctorOptions> doctor_options(DoctorFlags given) {
-  const auto address = parse_relay_address(given.address, "ADDR");
+  auto address = parse_relay_address(given.address, "ADDR");
   if (!address) return std::unexpected(address.error());
+  const auto endpoints = endpoints_of_controller(given.controller);
+  if (!endpoints) return std::unexpected(endpoints.error());
   // Treat the flags as a route to the address, so that load_config() parses and checks them.
   auto& flags = given.settings.routes.front();
+  // With --controller and no ports, the port to check is the one that juju dials on that host.
+  const auto dialled = std::ranges::find(*endpoints, address->host, &config::HostPort::host);
+  if (dialled != endpoints->end() && given.uses.empty() && !address->port && flags["ports"].empty() &&
+      flags["preset"].empty()) {
+    address->port = dialled->port;
+    flags["preset"] = {{.text = "juju", .origin = "--controller"}};
+  }
   flags["to"] = {{.text = "tcp://" + address->host, .origin = "ADDR"}};
   auto config = load_config(given);
   if (!config) return std::unexpected(config.error());
@@ -87,7 +98,6 @@ Result<cluster::DoctorOptions> doctor_options(DoctorFlags given) {
   if (!wanted) return std::unexpected(wanted.error());
   options.wanted = *wanted;
   options.controller = given.controller;
-  if (const auto known = check_controller(given.controller); !known) return std::unexpected(known.error());
   if (options.ports.size() > cluster::kMaxDoctorPorts) {
     return problem(fmt::format("that is {} ports", options.ports.size()),
                    fmt::format("doctor checks up to {} at a time.", cluster::kMaxDoctorPorts));

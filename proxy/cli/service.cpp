@@ -7,6 +7,7 @@
 #include "proxy/cli/plan.hpp"
 #include "proxy/cli/report.hpp"
 #include "proxy/cli/serve.hpp"
+#include "proxy/discovery/wsl_guest.hpp"
 #include "proxy/os/guarded_path.hpp"
 #include "proxy/os/private_file.hpp"
 #include "proxy/os/process.hpp"
@@ -43,7 +44,7 @@ std::filesystem::path absolute(const std::string& path) {
   return as_it_is ? to_path(path) : std::filesystem::absolute(to_path(path), ignored);
 }
 
-void examine_guests(const config::Config& config) {
+std::set<config::WslTarget> guests_of(const config::Config& config) {
   std::set<config::WslTarget> guests;
   for (const auto& route : config.routes) {
     for (const auto& target : route.targets) {
@@ -51,7 +52,24 @@ void examine_guests(const config::Config& config) {
         guests.insert(*guest);
     }
   }
-  for (const auto& guest : guests) {
+  return guests;
+}
+
+// A new service may wait for its distro, but a mistyped name must not cost a service that runs.
+std::optional<Problem> find_missing_distro(const config::Config& config) {
+  for (const auto& guest : guests_of(config)) {
+    const auto distro = discovery::wsl::find_distro(guest.distro);
+    if (distro) continue;
+    const auto& cause = distro.error().problem;
+    return Problem{.what = cause.what,
+                   .fix = fmt::format("{}\nTo replace the running service all the same, give --force.{}", cause.fix,
+                                      admin::kUnchanged)};
+  }
+  return std::nullopt;
+}
+
+void examine_guests(const config::Config& config) {
+  for (const auto& guest : guests_of(config)) {
     const auto report =
         wsl_doctor::examine({.guest = guest, .ports = config.ports_to(guest), .version = TOWLINE_VERSION});
     if (report) print(fmt::format("\ntowline doctor {}:\n{}\n", printable(guest.name()), report->text()));
@@ -145,6 +163,7 @@ Exit install_service(const InstallOptions& options) {
   for (const auto& running : admin::find_instances(*name)) {
     if (running.address.name != *name || !running.answer) continue;
     if (running.info.is_service) service::plan_lost_ports(*plan, running, spec);
+    if (running.info.is_service && !spec.force && !plan->obstacle) plan->obstacle = find_missing_distro(spec.config);
     if (!running.info.command.starts_with(command))
       plan->notes.push_back(fmt::format("Until now, {} ran: {}\nFor a second service, give --name before the --.",
                                         *name, running.info.command));

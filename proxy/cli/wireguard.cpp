@@ -100,7 +100,7 @@ Exit add_node(const AddOptions& options) {
   os::make_stdout_private();
   const auto printed = print(wireguard::file_text(theirs));
   os::write_output(os::Output::err, fmt::format("Copy the file to {}, and run there: sudo towline wireguard join FILE\n"
-                                                "The relay at {} needs {}.\n",
+                                                "If the relay at {} does not have {} yet, add that.\n",
                                                 node->text(), endpoint.host, wireguard::relay_flag(endpoint.port)));
   return printed;
 }

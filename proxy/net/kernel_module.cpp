@@ -8,6 +8,11 @@
 
 namespace towline::net {
 
+bool can_see_kernel_modules() {
+  std::error_code ignored;
+  return std::filesystem::exists("/sys/module", ignored);
+}
+
 bool has_kernel_module(const std::string& name) {
   if (std::error_code ignored; std::filesystem::exists("/sys/module/" + name, ignored)) return true;
   const auto loader = read_text_file("/proc/sys/kernel/modprobe");

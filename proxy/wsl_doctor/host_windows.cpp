@@ -58,6 +58,8 @@ Check check_mtu(const GuestFacts& facts, const win32::Adapter& lan) {
 Checks check_ports(std::span<const Port> ports, const std::string& target) {
   const auto tcp_sockets = win32::bound_sockets(false);
   const auto udp_sockets = win32::bound_sockets(true);
+  std::vector<std::string> all;
+  std::ranges::transform(ports, std::back_inserter(all), [](const Port& port) { return port.map.text(); });
   Checks checks;
   for (const auto& port : ports) {
     const Subject subject("port " + port.map.text());
@@ -71,10 +73,11 @@ Checks check_ports(std::span<const Port> ports, const std::string& target) {
     if (rival != sockets.end()) {
       checks.push_back(taken_by(subject, *rival, udp));
     } else if (port.process == 0) {
-      checks.push_back(subject.failed(fmt::format("no towline relays it to {}", target),
-                                      fmt::format("Run `towline service start`, or install one with your ports:\n"
-                                                  "  towline service install -- forward {} --preset k0s",
-                                                  target)));
+      checks.push_back(
+          subject.failed(fmt::format("no towline relays it to {}", target),
+                         fmt::format("Run `towline service start`, or install the service with every port "
+                                     "that you need, as in:\n  towline service install -- forward {} --port {}",
+                                     target, join(all, ","))));
     } else if (port.bound.is_loopback()) {
       checks.push_back(
           subject.note(fmt::format("towline listens on {} only, which the LAN cannot reach", port.bound.text())));

@@ -25,10 +25,16 @@ def chart():
 
 @pytest.mark.parametrize("values, message", [
     ("role=relay", "a relay needs a target"), ("role=proxy", "role must be"), ("to=10.0.0.4", "to must be a list"),
-    ("role=agent", "an agent needs tokenSecret"), ("role=gateway,ports={53/udp}", "plain TCP ports")])
+    ("role=agent", "an agent needs tokenSecret"), ("role=gateway,ports={53/udp}", "plain TCP ports"),
+    ("role=agent,tokenSecret=a,ports={6443,8132}", "offers only the API")])
 def test_values_that_cannot_work_are_refused(chart, values, message):
     result = subprocess.run(["helm", "template", chart, "--set", values], capture_output=True, text=True)
     assert result.returncode == 1 and message in result.stderr
+
+
+def test_a_second_relay_can_leave_the_first_ones_metrics_port_alone(chart):
+    rendered = subprocess.check_output(["helm", "template", chart, "--set", "to={a},metricsPort=9465"], text=True)
+    assert "--metrics=:9465" in rendered and "containerPort: 9465" in rendered and "9464" not in rendered
 
 
 def test_a_gateway_outside_the_cluster_sees_its_clients_own_addresses(chart):

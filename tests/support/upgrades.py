@@ -8,13 +8,16 @@ import selectors
 import socket
 import threading
 
+import pytest
 from support.sockets import PATIENCE, background, connect, fresh_address, read_exactly, read_to_end, wait_for
-from support.towline import run
+from support.towline import EMULATOR, run
 
 BLOCK = random.Random(0).randbytes(1 << 18)
 
 
 def try_upgrade(process, *flags):
+    if EMULATOR:
+        pytest.skip("a program under qemu-user cannot execute another of its architecture")
     return run("upgrade", "--name", process.pid, *flags)
 
 

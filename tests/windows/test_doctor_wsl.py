@@ -117,7 +117,7 @@ def test_a_guest_that_cannot_reach_the_hosts_lan_address(doctor, relay, guest, p
 
 
 def test_a_port_without_a_relay_and_one_that_another_program_has(doctor, server, port):
-    assert "towline service install" in doctor()[f"port {port}"]["fix"]
+    assert doctor()[f"port {port}"]["fix"].endswith(f"towline service install -- forward wsl --port {port}")
     server(LAN, port).listen()
     assert f"delete v4tov4 listenport={port} listenaddress={LAN}" in doctor()[f"port {port}"]["fix"]
 

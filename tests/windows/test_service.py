@@ -145,6 +145,16 @@ def test_a_wsl_target_starts_at_logon_without_a_console_and_survives_a_crash(ser
     wait_for(lambda: windows.alive("keep-alive") == 0, "the keep-alive to die")
 
 
+def test_a_mistyped_distro_does_not_replace_a_running_service(service, windows, guest):
+    service.ok("install", "--", *route_to("wsl")[1])
+    before = service.processes()
+    result = service.command("install", "--", *route_to("wsl:Ubunto")[1])
+    assert result.returncode == 1 and re.search("(?s)Ubunto.*--force.*Nothing was changed", result.stderr), result
+    assert service.processes() == before and "stopp" not in service.log()
+    service.command("install", "--force", "--", *route_to("wsl:Ubunto")[1])
+    service.wait_log("Ubunto")
+
+
 def test_after_a_switch_to_mirrored_mode_the_logon_program_gives_the_ports_back(service, windows, guest):
     address, arguments = route_to("wsl")
     service.ok("install", "--", *arguments)

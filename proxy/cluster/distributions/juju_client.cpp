@@ -86,8 +86,9 @@ Result<config::KubeOptions> choose_context(const JujuCloud& cloud, config::KubeO
                                             cloud.server->address.text(), quote(cloud.name))
                               : fmt::format("neither Juju's clouds.yaml nor a kube context says where the cloud {} is",
                                             quote(cloud.name)),
-                 "Name that cluster's kubeconfig with --kubeconfig. If its context has another name or address, also "
-                 "give --context.");
+                 fmt::format("{}Name that cluster's kubeconfig with --kubeconfig. If its context has another name or "
+                             "address, also give --context.",
+                             cloud.server ? "" : "If Juju lacks that cloud, add it with `juju add-k8s`.\n"));
 }
 
 Result<ClientFile> read_juju_controllers() {

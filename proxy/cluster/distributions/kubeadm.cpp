@@ -15,7 +15,7 @@ bool has_certificate(const tls::Certificate& api) {
 
 std::string names_fix(const RelayAddress& relay, const tls::Certificate& certificate) {
   return fmt::format(
-      "On each controller:\n  mv --backup=numbered {0}/apiserver.crt {0}/apiserver.crt.old\n"
+      "As root on each controller:\n  mv --backup=numbered {0}/apiserver.crt {0}/apiserver.crt.old\n"
       "  mv --backup=numbered {0}/apiserver.key {0}/apiserver.key.old\n"
       "  kubeadm init phase certs apiserver --cert-dir {0} --apiserver-cert-extra-sans {1}",
       "/etc/kubernetes/pki", generic::names_with_relay(relay, certificate));
@@ -23,7 +23,7 @@ std::string names_fix(const RelayAddress& relay, const tls::Certificate& certifi
 
 std::string endpoints_fix(const RelayAddress& relay) {
   return fmt::format(
-      "On the controller, whose API server then restarts:\n"
+      "As root on the controller, whose API server then restarts:\n"
       "  sed -i 's/--advertise-address=.*/--advertise-address={}/' /etc/kubernetes/manifests/kube-apiserver.yaml",
       relay.api.address.text());
 }

@@ -125,7 +125,9 @@ Check check_kubelets(const Api& api, const NodeList& list, const KonnectivityAge
     const auto& outcome = outcomes[i];
     if (outcome.response.body.contains(kNoAgent)) return without_agents(subject, api, agents);
     // A 403 in JSON is the API server denying this user. One in plain text is a kubelet denying the API server.
-    if (outcome.response.status == 403 && parse_json(outcome.response.body).is_object())
+    const bool is_denied = outcome.response.status == 403 && parse_json(outcome.response.body).is_object();
+    // If the request was never sent, as while the API server restarts, the kubelet is not to blame.
+    if (is_denied || outcome.stage < http::ExchangeResult::Stage::asking)
       return not_checked(subject, outcome, "get", "nodes/proxy", "");
     if (outcome.response.status == 200) continue;
     faults.push_back(

@@ -142,7 +142,7 @@ class PodNetwork {
   }
 
   [[nodiscard]] std::optional<Check> check_module(const std::optional<Check>& traffic) const {
-    if (self_->cni_module.empty()) return std::nullopt;
+    if (self_->cni_module.empty() || !net::can_see_kernel_modules()) return std::nullopt;
     const Subject subject("kernel", {Use::pods});
     const auto needed = fmt::format("{}, which {} needs for its tunnels", self_->cni_module, self_->cni);
     if (net::has_kernel_module(self_->cni_module)) return subject.ok("it has " + needed);

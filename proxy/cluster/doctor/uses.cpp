@@ -50,6 +50,7 @@ void list_uses(Report& report, const DoctorOptions& given, const std::optional<A
     uses[Use::kubectl].detail = api->is_dialled ? "" : "with a kubeconfig that `towline rewrite` has pointed here";
     uses[Use::join] = joining(given, *api->distribution);
     uses[Use::logs] = open_verdict(given.kubeconfig ? "see above" : "that needs --kubeconfig");
+    if (api->access && given.wanted.contains(Use::pods)) uses[Use::pods] = open_verdict("that needs two nodes");
     list_add_k8s(report, given);
   }
   for (const auto& check : report.checks) {
@@ -64,10 +65,12 @@ void list_uses(Report& report, const DoctorOptions& given, const std::optional<A
 }
 
 void list_unchecked(Report& report, const DoctorOptions& given, bool has_api) {
-  if (const auto pods = report.uses.find(Use::pods);
-      pods == report.uses.end() || pods->second.verdict != Verdict::works)
-    report.not_checked = {"the CNI", "pod-to-pod traffic"};
-  report.not_checked.emplace_back("the kubelet's own state");
+  if (has_api || !report.uses.contains(Use::juju)) {
+    if (const auto pods = report.uses.find(Use::pods);
+        pods == report.uses.end() || pods->second.verdict != Verdict::works)
+      report.not_checked = {"the CNI", "pod-to-pod traffic"};
+    report.not_checked.emplace_back("the kubelet's own state");
+  }
   if (report.uses.contains(Use::juju)) report.not_checked.emplace_back("a login to Juju");
   if (has_api && !given.kubeconfig)
     report.not_checked.emplace_back(

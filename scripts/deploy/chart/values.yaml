@@ -1,4 +1,4 @@
-# relay: on each node's own address, a relay to `to`.
+# relay: on each node's own address, a relay to `to`. It uses the node's network, which Pod Security's baseline forbids.
 # gateway: behind a Service, the ports of a controller whose agent dials in.
 # agent: offers this cluster's API, or `to`, to a gateway.
 role: relay
@@ -12,6 +12,8 @@ to: []
 ports: [6443]
 # As for --allow. Without it, only private clients are admitted.
 allow: []
+# For /metrics and the probes. A relay takes this port of its node, so a second relay there needs another.
+metricsPort: 9464
 # Further flags, such as [--hold, 1m].
 extraArgs: []
 

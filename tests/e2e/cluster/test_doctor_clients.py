@@ -83,6 +83,14 @@ def test_juju_works_only_with_the_controller_that_the_client_expects(juju):
     assert result.returncode == 2 and 'Did you mean "lab"' in result.stderr
 
 
+def test_a_named_controller_is_checked_at_the_port_that_juju_dials(juju):
+    first = juju("first")
+    juju.knows(first=first.label, second=juju("second", first.host, 17071).label)
+    result = run("doctor", first.host, "--controller=second")
+    assert result.returncode == 0 and re.findall(r"(?m)^\S+ +port (\d+):", result.stdout) == ["17071"]
+    assert result.stdout.endswith("Not checked: a login to Juju.\n")
+
+
 def test_a_controller_that_juju_dials_elsewhere_is_left_open(juju, tmp_path):
     lab = juju("lab", port=17071)
     juju("first", lab.host)

@@ -320,6 +320,21 @@ def test_another_controller_of_the_same_cluster_may_answer_on_8132(controller):
     assert not doctor(k0s.host)[1] and not doctor(k0s.host, *k0s.kubeconfig())[1]
 
 
+def test_a_kubelet_is_not_blamed_when_the_api_server_goes_away(controller):
+    cluster = controller("kubeadm")
+    cluster.has_nodes(a=(200, "ok"))
+    nodes = cluster.pages[NODES]
+    cluster.pages[NODES] = lambda _: cluster.api.close() or nodes
+    assert doctor(cluster.host, *cluster.kubeconfig())[1]["logs and exec"].startswith("not checked: ")
+
+
+def test_with_one_node_the_pod_network_waits_for_a_second(controller):
+    cluster = controller("kubeadm")
+    cluster.has_nodes(a=(200, "ok"))
+    assert doctor(cluster.host, *cluster.kubeconfig(), "--for=pods")[1]["--for pods"].strip() == \
+        "not checked: that needs two nodes"
+
+
 def test_nodes_with_one_address_fail_though_a_kubelet_answers_for_each(controller):
     cluster = controller("kubeadm")
     cluster.has_nodes(a=(200, "ok"), b=(200, "ok"))

@@ -56,8 +56,8 @@ def lab(own_network, https, tmp_path, cleanup):
         **{f"/api/v1/nodes/{name}/proxy/healthz": (200, "ok") for name in ("here", "there")}}, HERE, 6443)
     (tmp_path / "config").write_text(json.dumps(kubeconfig(f"https://{HERE}:6443")))
 
-    def examine():
-        report = doctor(HERE, "--kubeconfig", tmp_path / "config", "--for=pods")[0]
+    def examine(**options):
+        report = doctor(HERE, "--kubeconfig", tmp_path / "config", "--for=pods", **options)[0]
         return {"verdict": report["uses"]["pods"]["verdict"], "ok": report["ok"],
                 **{check["name"]: "{status}: {detail}\n{fix}".format(**check) for check in report["checks"]}}
 
@@ -101,6 +101,8 @@ def test_a_missing_route_is_explained_by_the_kernels_missing_module(lab):
     report = lab.examine()
     assert "network is unreachable" in report["pod network"]
     assert report["kernel"].startswith("ok" if has_ipip else "failed")
+    hiding_modules = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none /sys && exec "$@"', "-"]
+    assert "kernel" not in lab.examine(prefix=hiding_modules)
 
 
 def test_dns_alone_can_fail_and_a_kubelet_is_only_a_note(lab):

@@ -12,7 +12,7 @@ from support.managed_relay import fresh_name, status
 from support.needs import need_programs
 from support.resolver import Resolver
 from support.sockets import assert_round_trip, background, connect, fresh_address, random_bytes, wait_for
-from support.towline import SANITIZED, run
+from support.towline import EMULATOR, SANITIZED, run
 from support.udp import LISTEN, OFFER, PORT, TARGET_PORT, Udp, exchange
 from support.upgrades import resident_kib, upgrade
 
@@ -69,8 +69,7 @@ def test_a_burst_of_replies_fits_the_buffer_that_a_burst_from_a_client_does(star
 def test_bulk_in_datagrams_makes_a_batch_thread_only_while_there_is_no_stream(start, udp, server):
     listener = server(fresh_address(), TARGET_PORT).listen()
     target, front = udp(listener.host, TARGET_PORT), fresh_address()
-    relay = start("forward", target.address[0], "--bind", front, "-p", f"{OFFER},{PORT}:{TARGET_PORT}", "--no-probe",
-                  "--name", name := fresh_name())
+    relay = start("forward", target.address[0], "--bind", front, "-p", f"{OFFER},{PORT}:{TARGET_PORT}", "--no-probe")
     client, sending = udp(to=(front, PORT)), threading.Event()
 
     def flood():
@@ -87,7 +86,7 @@ def test_bulk_in_datagrams_makes_a_batch_thread_only_while_there_is_no_stream(st
         with connect((front, PORT)), listener.accept():
             becomes(os.SCHED_OTHER)
         becomes(os.SCHED_BATCH)
-        assert run("upgrade", "--name", name).returncode == 0
+        upgrade(relay)
     finally:
         sending.clear()
         flooding.result()
@@ -95,6 +94,7 @@ def test_bulk_in_datagrams_makes_a_batch_thread_only_while_there_is_no_stream(st
 
 
 @pytest.mark.linux
+@pytest.mark.skipif(bool(EMULATOR), reason="qemu-user does not pass SO_MEMINFO on")
 @pytest.mark.parametrize("size, count", [(1, 20000), (60000, 300)])
 def test_what_overflows_the_buffer_is_counted_without_a_further_datagram(start, udp, size, count):
     target, front = udp(port=TARGET_PORT), fresh_address()

@@ -15,11 +15,12 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- $ports := .Values.ports }}
 {{- if and (eq $role "relay") (not $to) }}{{ fail "a relay needs a target, as in --set 'to={172.29.77.2}'" }}{{ end }}
 {{- if and (eq $role "agent") (not $to) }}
+  {{- if ne (len $ports) 1 }}{{ fail "an agent without `to` offers only the API, so give it one port, or set to" }}{{ end }}
   {{- /* The kubelet fills these in. */}}
   {{- $to = list "$(KUBERNETES_SERVICE_HOST)" }}
   {{- $ports = list (printf "%v:$(KUBERNETES_SERVICE_PORT)" (first $ports)) }}
 {{- end }}
-{{- $args := concat (list $command) $to (list "--metrics=:9464") }}
+{{- $args := concat (list $command) $to (list (printf "--metrics=:%v" .Values.metricsPort)) }}
 {{- range $ports }}{{ $args = append $args (printf "--port=%v" .) }}{{ end }}
 {{- range .Values.allow }}{{ $args = append $args (printf "--allow=%v" .) }}{{ end }}
 {{- if eq $role "agent" }}{{ $args = append $args "--token-file=/token/token" }}{{ end }}

@@ -41,7 +41,7 @@ spec:
           imagePullPolicy: IfNotPresent
           args: {{ include "towline.args" . }}
           ports:
-            - {name: metrics, containerPort: 9464}
+            - {name: metrics, containerPort: {{ .Values.metricsPort }}}
           resources: {{ toJson .Values.resources }}
           securityContext:
             runAsNonRoot: true
