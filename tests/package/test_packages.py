@@ -82,7 +82,7 @@ def test_the_image_trusts_the_public_authorities_and_one_that_is_added(root, unp
     token = run("invite", "a", f"--address=wss://{ingress.label}/t", "--state-dir", tmp_path / "gateway",
                 program=program).stdout
     agent = start("agent", "127.0.0.2", "--token", token.strip(), "--state-dir=/state",
-                  program=["chroot", image, "/towline"])
+                  program=[shutil.which("chroot"), image, "/towline"], env={})  # a pod has no SSL_CERT_FILE
     agent.wait_log("the ingress answers 404")
 
 
