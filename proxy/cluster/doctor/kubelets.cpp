@@ -36,6 +36,13 @@ std::vector<http::ExchangeResult> ask_kubelets(const Api& api, std::span<const s
   return outcomes;
 }
 
+// Whether the API server has not asked the kubelet: it was not reached, as while it restarts, or it has denied this
+// user. Its own 403 is in JSON. One in plain text is a kubelet denying the API server.
+bool was_not_passed_on(const http::ExchangeResult& outcome) {
+  return outcome.stage < http::ExchangeResult::Stage::asking ||
+         (outcome.response.status == 403 && parse_json(outcome.response.body).is_object());
+}
+
 Check without_agents(const Subject& subject, const Api& api, const KonnectivityAgents& agents) {
   auto detail = fmt::format(R"(the API server says "{}": no konnectivity agent has connected)", kNoAgent);
   std::string fix =
@@ -124,11 +131,7 @@ Check check_kubelets(const Api& api, const NodeList& list, const KonnectivityAge
   for (std::size_t i = 0; i < asked.size(); ++i) {
     const auto& outcome = outcomes[i];
     if (outcome.response.body.contains(kNoAgent)) return without_agents(subject, api, agents);
-    // A 403 in JSON is the API server denying this user. One in plain text is a kubelet denying the API server.
-    const bool is_denied = outcome.response.status == 403 && parse_json(outcome.response.body).is_object();
-    // If the request was never sent, as while the API server restarts, the kubelet is not to blame.
-    if (is_denied || outcome.stage < http::ExchangeResult::Stage::asking)
-      return not_checked(subject, outcome, "get", "nodes/proxy", "");
+    if (was_not_passed_on(outcome)) return not_checked(subject, outcome, "get", "nodes/proxy", "");
     if (outcome.response.status == 200) continue;
     faults.push_back(
         fmt::format("{} ({})", asked[i], outcome.done() ? kube::status_text(outcome.response) : outcome.reason));
