@@ -94,6 +94,7 @@ def test_doctor_names_each_fault_and_its_fix_mends_it(lab, start, https):
     lab.spawn(lab.controller, "kube-controller-manager", "--kubeconfig=admin.conf", "--controllers=bootstrapsigner",
               "--leader-elect=false", "--secure-port=0")
     failed = examine(lab)
+    failed.pop("juju add-k8s", None)  # which doctor checks only where juju is on PATH
     assert list(failed) == ["certificate", "cluster-info", "kube-proxy", "Endpoints"]
     assert failed["certificate"].startswith(f"it does not name {HOST}")
     assert all(f"is sent to {CONTROLLER}:6443 (timed out)" in text for text in list(failed.values())[1:])

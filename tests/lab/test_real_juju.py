@@ -87,8 +87,8 @@ def second_controller(office):
     assert refused.returncode == 1 and "--config api-port=17071" in refused.stderr
     assert "towline-second is installed" in bootstrap_and_install(host, line)
     assert has_controller(host, "lab") and has_controller(host, "second")
-    host.must(f"towline doctor {HOST}:17071 --preset juju --controller second")
-    wrong = host.run(f"towline doctor {HOST} --controller second")
+    host.must(f"towline doctor {HOST} --controller second")
+    wrong = host.run(f"towline doctor {HOST}:17070 --controller second")
     assert wrong.returncode == 1 and 'leads to "lab", and not to the controller "second"' in wrong.stdout
 
 
