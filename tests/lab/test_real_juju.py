@@ -69,7 +69,8 @@ def another_client(office):
     add, doctor = commands("juju.md", "Another client")
     register = re.search(r"juju register \S+", office.host.must(add))[0]
     office.worker.must(rf"printf 'secret\nsecret\nlab\n' | {register}")
-    assert "guest" in office.worker.must("juju show-user")
+    # A new controller restarts its own API server once, when it has moved Dqlite to loopback.
+    until_it_works(office.worker, "juju show-user | grep guest")
     assert re.search("juju +works", office.worker.must(doctor))
     office.worker.must("juju unregister lab --no-prompt")
 
